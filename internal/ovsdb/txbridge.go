@@ -1,0 +1,116 @@
+package ovsdb
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	wire "github.com/ovn-org/libovsdb/ovsdb"
+)
+
+// BridgeSpec is what a bridge should have. A zero field leaves that part alone.
+type BridgeSpec struct {
+	Name string
+	// Create allows a missing bridge to be made; otherwise it is an [ErrNoBridge].
+	Create bool
+	// DatapathType "system" is the same as an empty column.
+	DatapathType string
+	// Protocols are added to those of the bridge, unless it lists none and so offers all.
+	Protocols []string
+	// Controller, if the bridge lacks that target, replaces its controllers.
+	Controller      string
+	InactivityProbe time.Duration
+	McastSnooping   *bool
+	// OtherConfig is merged into the bridge's.
+	OtherConfig map[string]string
+}
+
+// bridge returns the transaction's own copy of a bridge, or nil.
+func (tx *Tx) bridge(name string) *Bridge {
+	if tx.bridges[name] == nil {
+		if b, ok := tx.s.Bridge(name); ok {
+			tx.bridges[name] = &b
+		}
+	}
+	return tx.bridges[name]
+}
+
+// EnsureBridge gives a bridge what spec says, secure fail mode, and no in-band
+// control. Changing the fail mode, the datapath type or the controllers can wipe
+// a bridge's flows, so each is written only if it is wrong.
+func (tx *Tx) EnsureBridge(spec BridgeSpec) {
+	b := tx.bridge(spec.Name)
+	if b == nil {
+		if b = tx.createBridge(spec); b == nil {
+			return
+		}
+	}
+
+	columns := wire.Row{}
+	if b.FailMode != "secure" {
+		b.FailMode, columns["fail_mode"] = "secure", "secure"
+	}
+	if spec.DatapathType != "" && spec.DatapathType != cmp.Or(b.DatapathType, "system") {
+		b.DatapathType, columns["datapath_type"] = spec.DatapathType, spec.DatapathType
+	}
+	if on := spec.McastSnooping; on != nil && *on != b.McastSnooping {
+		b.McastSnooping, columns["mcast_snooping_enable"] = *on, *on
+	}
+	if spec.Controller != "" && !slices.Contains(b.Controllers, spec.Controller) {
+		b.Controllers = []string{spec.Controller}
+		columns["controller"] = refs(tx.insert(tableController, wire.Row{
+			"target": spec.Controller, "connection_mode": "out-of-band",
+			"inactivity_probe": unlessZero(int(spec.InactivityProbe.Milliseconds())),
+		}))
+	}
+
+	// In-band control installs hidden flows that outrank ours.
+	config := map[string]string{}
+	maps.Copy(config, spec.OtherConfig)
+	config["disable-in-band"] = "true"
+	mutations := merge("other_config", &b.OtherConfig, config, nil)
+	if all := sortedSet(slices.Concat(b.Protocols, spec.Protocols)); len(b.Protocols) > 0 && len(all) > len(b.Protocols) {
+		b.Protocols = all
+		mutations = append(mutations, add("protocols", setOf(all...)))
+	}
+	tx.edit(tableBridge, b.UUID, columns, mutations)
+}
+
+func (tx *Tx) createBridge(spec BridgeSpec) *Bridge {
+	switch {
+	case !spec.Create || spec.Name == "":
+		tx.refuse("bridge %s: %w", spec.Name, ErrNoBridge)
+		return nil
+	case tx.port(spec.Name) != nil || tx.deviceTaken(spec.Name):
+		tx.refuse("bridge %s: a port already has that name; remove it or choose another", spec.Name)
+		return nil
+	}
+	b := &Bridge{Name: spec.Name, DatapathType: spec.DatapathType, Protocols: sortedSet(spec.Protocols)}
+	b.UUID = tx.insert(tableBridge, wire.Row{"name": b.Name, "datapath_type": b.DatapathType, "protocols": setOf(b.Protocols...)})
+	tx.bridges[b.Name] = b
+
+	tx.s.mu.RLock()
+	root := tx.s.mirror.root.UUID
+	tx.s.mu.RUnlock()
+	tx.edit(tableSystem, root, nil, []wire.Mutation{add("bridges", refs(b.UUID))})
+	tx.createPort(PortSpec{Bridge: b.Name, Name: b.Name, Type: "internal"})
+	return b
+}
+
+// SetBridgeExternalID sets one key of a bridge's external_ids.
+func (tx *Tx) SetBridgeExternalID(bridge, key, value string) {
+	b := tx.bridge(bridge)
+	if b == nil {
+		tx.refuse("bridge %s: %w", bridge, ErrNoBridge)
+		return
+	}
+	tx.edit(tableBridge, b.UUID, nil, merge("external_ids", &b.ExternalIDs, map[string]string{key: value}, nil))
+}
+
+// DeleteBridgeExternalID removes one key of a bridge's external_ids, if both exist.
+func (tx *Tx) DeleteBridgeExternalID(bridge, key string) {
+	if b := tx.bridge(bridge); b != nil {
+		tx.edit(tableBridge, b.UUID, nil, merge("external_ids", &b.ExternalIDs, nil, []string{key}))
+	}
+}
