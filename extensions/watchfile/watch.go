@@ -1,0 +1,174 @@
+// Package watchfile follows a file, or a folder of files, that an operator edits while the agent runs.
+//
+// A file cut off at the end of a line is often still valid, and acting on it would drop what the rest
+// holds. So Watch keeps quiet while a file is being written, and Read refuses such a file.
+package watchfile
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// settle gathers the several events of one save.
+	settle = 2 * time.Millisecond
+	// recheck is the pace while a change is held back.
+	recheck = 25 * time.Millisecond
+	// removalGrace covers editors that move a file away before they write its successor.
+	removalGrace = 250 * time.Millisecond
+	// writerPatience ends the wait for a close that may never come: truncate(2) has none.
+	writerPatience = 30 * time.Second
+	// pollInterval is the safety net for what inotify cannot see, such as writes by another NFS client.
+	pollInterval = 2 * time.Second
+)
+
+// Watch calls changed once the watch is in place, and then whenever path may have new content: after an
+// edit, a rename over it, its removal or return, or a change to a folder or symbolic link on the way to
+// it. The path need not exist. For a folder, the files directly in it count, except hidden ones.
+//
+// Calls come one at a time, from the caller's goroutine, a few milliseconds after the writer has closed
+// the file; a removal is announced after a quarter of a second. Watch returns nil when ctx ends.
+func Watch(ctx context.Context, path string, changed func()) error {
+	return watch(ctx, path, changed, pollInterval, probeWriter)
+}
+
+func watch(ctx context.Context, path string, changed func(), poll time.Duration, probe func(string) writerState) error {
+	if path == "" {
+		return errors.New("there is no path to watch")
+	}
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return err
+	}
+	w := &watcher{path: path, probe: probe, events: newNotifier()}
+	defer w.events.close()
+	defer context.AfterFunc(ctx, w.events.interrupt)()
+
+	w.announced = w.scan()
+	changed()
+	for pause := poll; ctx.Err() == nil; {
+		if w.events.wait(ctx, pause) {
+			time.Sleep(settle)
+		}
+		fire, held := w.judge()
+		pause = poll
+		if held {
+			pause = recheck
+		}
+		if fire && ctx.Err() == nil {
+			changed()
+		}
+	}
+	return nil
+}
+
+// stamp tells one version of a file from another.
+type stamp struct {
+	// target is the file's path without symbolic links.
+	target       string
+	dev, ino     uint64
+	size         int64
+	mtime, ctime unix.Timespec
+	regular      bool
+}
+
+type watcher struct {
+	path   string
+	probe  func(string) writerState
+	events *notifier
+	// announced holds the files as they were at the last call of changed.
+	announced    map[string]stamp
+	missingSince time.Time
+}
+
+// scan renews the watches, and then notes the state of each file, so that no change falls in between.
+func (w *watcher) scan() map[string]stamp {
+	w.events.begin()
+	defer w.events.end()
+	files := map[string]stamp{}
+	note := func(name, target string) {
+		var st unix.Stat_t
+		if unix.Stat(target, &st) == nil && st.Mode&unix.S_IFMT != unix.S_IFDIR {
+			files[name] = stamp{target, st.Dev, st.Ino, st.Size, st.Mtim, st.Ctim, st.Mode&unix.S_IFMT == unix.S_IFREG}
+		}
+	}
+	root := w.events.follow("/", w.path)
+	if info, err := os.Stat(root); err != nil || !info.IsDir() {
+		note(w.path, root)
+		return files
+	}
+	w.events.add(root, anyName)
+	entries, err := os.ReadDir(root)
+	if err == nil {
+		// An empty folder differs from none.
+		files[w.path] = stamp{}
+	}
+	for _, entry := range entries {
+		if !strings.HasPrefix(entry.Name(), ".") {
+			note(entry.Name(), w.events.follow(root, entry.Name()))
+		}
+	}
+	return files
+}
+
+// judge says whether to announce a change now, and whether one is being held back.
+func (w *watcher) judge() (fire, held bool) {
+	files := w.scan()
+	// Reading the events after the scan shows every write that the scan saw a part of.
+	if w.events.drain() {
+		held = true
+	}
+	for name := range w.announced {
+		if _, ok := files[name]; !ok {
+			fire = true
+		}
+	}
+	if !fire {
+		w.missingSince = time.Time{}
+	} else if w.missingSince.IsZero() {
+		w.missingSince = time.Now()
+	}
+	if fire && time.Since(w.missingSince) < removalGrace {
+		return false, true
+	}
+
+	var finished []string
+	for name, now := range files {
+		old, known := w.announced[name]
+		write, written := w.events.writes[now.target]
+		if known && old == now && !written {
+			continue
+		}
+		state := writerAbsent
+		if now.regular {
+			state = w.probe(now.target)
+		}
+		switch {
+		case state == writerUnknown && write.open && time.Since(write.at) < writerPatience:
+			// Read could not tell that this file is unfinished, so its neighbours wait too.
+			return false, true
+		case state == writerPresent:
+			held = true
+			if files[name] = old; !known {
+				delete(files, name)
+			}
+		default:
+			fire = true
+			finished = append(finished, now.target)
+		}
+	}
+	for _, target := range finished {
+		delete(w.events.writes, target)
+	}
+	if !held {
+		clear(w.events.writes)
+	}
+	w.announced, w.missingSince = files, time.Time{}
+	return fire, held
+}
