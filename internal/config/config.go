@@ -1,7 +1,7 @@
 // Package config reads the agent's settings: Neutron's options, in the syntax and with the precedence
 // of oslo.config.
 //
-// Every option is declared once, in the tables of options*.go, which drive parsing, validation, the
+// Every option is declared once, in the table of options.go, which drives parsing, validation, the
 // report behind --check-config and the manual. A loaded Config is not changed by anything but Section.
 package config
 
@@ -32,7 +32,7 @@ type Config struct {
 	// Warnings holds what looks like a mistake but does not stop the agent. Section adds to it.
 	Warnings []string
 
-	//state
+	settings *settings
 }
 
 // Log holds the options of oslo.log.
@@ -77,7 +77,7 @@ type Rabbit struct {
 	SSLKeyFile, SSLCertFile, SSLCAFile string
 	SSLEnforceHostnameVerification     bool
 
-	// LoginMethod is "AMQPLAIN", "PLAIN", "EXTERNAL" or "RABBIT-CR-DEMO".
+	// LoginMethod is "AMQPLAIN", "PLAIN" or "EXTERNAL".
 	LoginMethod string
 	// HeartbeatTimeout is zero for no heartbeats.
 	HeartbeatTimeout time.Duration
@@ -149,6 +149,8 @@ type ResourceProvider struct {
 	PacketProcessingWithoutDirection  map[string]AnyDirection
 	PacketProcessingInventoryDefaults Inventory
 	TunnelledNetworkName              string
+
+	defaultHypervisor string
 }
 
 // Directions is a capacity each way; nil means that none is reported.

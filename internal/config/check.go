@@ -1,0 +1,158 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+)
+
+// checker gathers the faults that involve more than one option.
+type checker struct {
+	*Config
+	faults []error
+}
+
+func (k *checker) option(group, name string) *option { return k.settings.byKey[key(group, name)] }
+
+// accepted is false for an option that already has a fault, from which others would only follow.
+func (k *checker) accepted(group, name string) bool {
+	e := k.settings.lookup(k.option(group, name))
+	return e == nil || e.verdict == ""
+}
+
+func (k *checker) fail(group, name, format string, args ...any) {
+	if k.accepted(group, name) {
+		k.faults = append(k.faults, k.settings.fault(k.option(group, name), fmt.Errorf(format, args...)))
+	}
+}
+
+// check compares options with each other, and fills in the defaults that depend on others.
+func (c *Config) check(m machine) error {
+	k := &checker{Config: c}
+	if c.Host == "" {
+		k.fail(defaultGroup, "host", "the machine has no name; set this option")
+	}
+	if c.Standalone.Path == "" {
+		k.neutron()
+	} else if e := c.settings.lookup(k.option("ovs", "ovsdb_connection")); e == nil || e.value == "" {
+		c.OVS.OVSDBConnection = "unix:" + filepath.Join(c.OVS.RunDir, "db.sock")
+	}
+	if _, err := c.OVS.TLS(); err != nil {
+		k.fail("ovs", "ovsdb_connection", "%w", err)
+	}
+	k.bridges()
+	k.placement(m)
+	for _, name := range c.Agent.RequiredExtensions {
+		if !slices.Contains(c.Agent.Extensions, name) && k.accepted("agent", "extensions") {
+			k.fail("agent", "required_extensions", "%s is not loaded; add it to [agent] extensions", name)
+		}
+	}
+	if l := c.Log; l.RotationType == "interval" {
+		if l.RotateIntervalType == "weekday" && l.RotateInterval > 6 {
+			k.fail(defaultGroup, "log_rotate_interval", "a weekday is from 0 for Monday to 6 for Sunday")
+		} else if l.RotateIntervalType != "weekday" && (l.RotateInterval < 1 || l.RotateInterval > 100_000) {
+			k.fail(defaultGroup, "log_rotate_interval", "the interval must be from 1 to 100000")
+		}
+	}
+	return errors.Join(k.faults...)
+}
+
+func (k *checker) neutron() {
+	if k.Agent.ARPResponder && !k.Agent.L2Population {
+		k.Agent.ARPResponder = false
+		k.warn(k.settings.lookup(k.option("agent", "arp_responder")), "has no effect without l2_population")
+	}
+	r := k.Rabbit
+	if r.HAQueues && r.QuorumQueue {
+		k.fail(rabbitGroup, "rabbit_ha_queues", "a queue cannot be both mirrored and a quorum queue; turn off this or rabbit_quorum_queue")
+	}
+	if r.StreamFanout && (!r.TransientQuorumQueue || r.PrefetchCount == 0) {
+		k.fail(rabbitGroup, "rabbit_stream_fanout", "it needs rabbit_transient_quorum_queue = true and rabbit_qos_prefetch_count above 0")
+	}
+	if r.PrefetchCount > 65535 {
+		k.fail(rabbitGroup, "rabbit_qos_prefetch_count", "AMQP allows at most 65535")
+	}
+	if r.SSL && r.SSLKeyFile != "" && r.SSLCertFile == "" {
+		k.fail(rabbitGroup, "ssl_key_file", "a key needs its certificate; set ssl_cert_file")
+	}
+}
+
+func (k *checker) bridges() {
+	o := k.OVS
+	if len(k.Agent.TunnelTypes) > 0 {
+		if !o.LocalIP.IsValid() && k.accepted("ovs", "local_ip") {
+			k.fail("agent", "tunnel_types", "tunnels need this host's address; set [ovs] local_ip")
+		}
+		if o.LocalIP.IsUnspecified() || o.LocalIP.IsMulticast() {
+			k.fail("ovs", "local_ip", "other hosts cannot send to %s; give an address of this host", o.LocalIP)
+		}
+		if o.IntegrationBridge == o.TunnelBridge && o.TunnelBridge != "" {
+			k.fail("ovs", "tunnel_bridge", "it must differ from integration_bridge")
+		}
+		if o.IntPeerPatchPort == o.TunPeerPatchPort && o.TunPeerPatchPort != "" {
+			k.fail("ovs", "tun_peer_patch_port", "it must differ from int_peer_patch_port")
+		}
+	}
+	for _, m := range o.BridgeMappings {
+		if m.Bridge == o.IntegrationBridge || m.Bridge == o.TunnelBridge && len(k.Agent.TunnelTypes) > 0 {
+			k.fail("ovs", "bridge_mappings", "%s is the integration or tunnel bridge; give %s a bridge of its own", m.Bridge, m.PhysicalNetwork)
+		}
+	}
+}
+
+func (k *checker) placement(m machine) {
+	const prefix = "resource_provider_"
+	p := &k.OVS.ResourceProvider
+	var devices []string
+	for _, mapping := range k.OVS.BridgeMappings {
+		devices = append(devices, mapping.Bridge)
+	}
+	if _, ok := p.Bandwidths[p.TunnelledNetworkName]; ok {
+		devices = append(devices, p.TunnelledNetworkName)
+	}
+	for _, name := range slices.Sorted(maps.Keys(p.Bandwidths)) {
+		if !slices.Contains(devices, name) && k.accepted("ovs", "bridge_mappings") {
+			k.fail("ovs", prefix+"bandwidths", "%q is not a bridge of bridge_mappings; add it there, or remove it here", name)
+		}
+	}
+
+	hypervisors := map[string]string{}
+	for _, name := range devices {
+		if p.Hypervisors[name] == "" && p.defaultHypervisor == "" {
+			// This may ask DNS, which a standalone host has no reason to wait for.
+			if p.defaultHypervisor = m.hostname; k.Standalone.Path == "" {
+				p.defaultHypervisor = m.canonicalName(m.hostname)
+			}
+		}
+		hypervisors[name] = cmp.Or(p.Hypervisors[name], p.defaultHypervisor)
+	}
+	p.Hypervisors = hypervisors
+
+	const twice = "%s is listed both by name and with an empty name; keep one"
+	if !nameHost(p.PacketProcessingWithDirection, k.Host) {
+		k.fail("ovs", prefix+"packet_processing_with_direction", twice, k.Host)
+	}
+	if !nameHost(p.PacketProcessingWithoutDirection, k.Host) {
+		k.fail("ovs", prefix+"packet_processing_without_direction", twice, k.Host)
+	}
+	if len(p.PacketProcessingWithDirection) > 0 && len(p.PacketProcessingWithoutDirection) > 0 {
+		k.fail("ovs", prefix+"packet_processing_without_direction", "it excludes %spacket_processing_with_direction; keep one", prefix)
+	}
+}
+
+// nameHost moves the entry with no name to host, unless host has one.
+func nameHost[T any](rates map[string]T, host string) bool {
+	rate, unnamed := rates[""]
+	if !unnamed {
+		return true
+	}
+	if _, named := rates[host]; named {
+		return false
+	}
+	delete(rates, "")
+	rates[host] = rate
+	return true
+}

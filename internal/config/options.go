@@ -1,0 +1,204 @@
+package config
+
+import "slices"
+
+const rabbitGroup = "oslo_messaging_rabbit"
+
+// firewallDrivers lists the accepted values of firewall_driver: a short name, then its other spellings.
+var firewallDrivers = [][]string{
+	{"noop", "neutron.agent.firewall.NoopFirewallDriver"},
+}
+
+// table declares every option, tied to the fields of c.
+func table(c *Config, m machine) []*option {
+	return slices.Concat(
+		group(defaultGroup, generalOptions(c, m), logOptions(&c.Log)),
+		group("standalone", []*option{
+			opt("path", text(&c.Standalone.Path), "", "A YAML file, or a folder of them, that describes the network. If set, no Neutron server is used."),
+		}),
+		group("ovs", ovsOptions(&c.OVS), placementOptions(&c.OVS.ResourceProvider)),
+		group("agent", agentOptions(&c.Agent)),
+		group("securitygroup", []*option{
+			opt("firewall_driver", firewallDriver(&c.SecurityGroup.FirewallDriver), "noop", "What enforces security groups; `noop` enforces none. The class path is accepted too. Any other driver is refused."),
+			opt("enable_security_group", boolean(&c.SecurityGroup.Enable), "true", "Whether security groups are enforced at all."),
+			opt("permitted_ethertypes", list(&c.SecurityGroup.PermittedEthertypes, parseEthertype), "", "Further ethertypes that filtered ports may use, such as `0x4008`."),
+		}, inert("Only the iptables drivers use it.", "enable_ipset")),
+		group("ml2", []*option{
+			opt("tunnelled_network_rp_name", word(&c.OVS.ResourceProvider.TunnelledNetworkName), "rp_tunnelled", "The name that stands for tunnel networks in `resource_provider_bandwidths`."),
+		}),
+		group(rabbitGroup, rabbitOptions(&c.Rabbit, m)),
+	)
+}
+
+func generalOptions(c *Config, m machine) []*option {
+	url := opt("transport_url", transportURL(&c.RPC.TransportURL), "rabbit://", "The brokers: `rabbit://user:password@host:port,.../vhost`. A query such as `?ssl=1` overrides `[oslo_messaging_rabbit]`. Other schemes are refused.")
+	url.secret = true
+	return slices.Concat([]*option{
+		opt("host", word(&c.Host), m.hostname, "This host's name, as ports are bound to it.").shownAs("the host name"),
+		opt("state_path", text(&c.StatePath).orDefault(), "/var/lib/neutron", "The folder for the agent's control socket."),
+		url,
+		opt("control_exchange", word(&c.RPC.ControlExchange), "neutron", "The topic exchange; the same as the server's."),
+		opt("rpc_response_timeout", timeout(&c.RPC.ResponseTimeout), "60", "How long a call waits for the server at first."),
+		opt("rpc_response_max_timeout", timeout(&c.RPC.ResponseMaxTimeout), "600", "What that wait can grow to after timeouts."),
+		opt("rpc_resources_processing_step", integer(&c.RPC.ResourcesProcessingStep, 1), "20", "The number of ports in one status call."),
+		opt("rpc_ping_enabled", boolean(&c.RPC.PingEnabled), "false", "Answer `oslo_rpc_server_ping`."),
+	},
+		inert("The agent has no pools of connections or threads.", "rpc_conn_pool_size", "conn_pool_min_size", "conn_pool_ttl", "executor_thread_pool_size", "rpc_thread_pool_size"),
+		inert("The agent keeps the process name that it was started with.", "setproctitle"),
+		inert("They open a Python prompt.", "backdoor_port", "backdoor_socket"),
+		inert("Use `--check-config` to list the options.", "log_options"),
+		inert("`quitting_rpc_timeout` bounds the shutdown.", "graceful_shutdown_timeout"),
+		[]*option{refuseSet("config_source", "Options are not fetched from remote sources; put them in a file.")},
+	)
+}
+
+func logOptions(l *Log) []*option {
+	return slices.Concat([]*option{
+		opt("debug", boolean(&l.Debug), "false", "Log debug messages too."),
+		opt("log_file", text(&l.File), "", "The log file; a relative name is taken from `log_dir`.", "logfile"),
+		opt("log_dir", text(&l.Dir), "", "The folder of the log file, which without `log_file` is named after the program.", "logdir"),
+		opt("use_stderr", boolean(&l.UseStderr), "false", "Log to standard error as well. It is used anyway when nothing else is."),
+		opt("use_json", boolean(&l.UseJSON), "false", "Write each message as a JSON object."),
+		opt("use_syslog", boolean(&l.UseSyslog), "false", "Log to syslog."),
+		opt("syslog_log_facility", parsed("name", &l.SyslogFacility, parseFacility).orDefault(), "LOG_USER", "The facility for syslog and the journal."),
+		opt("use_journal", boolean(&l.UseJournal), "false", "Log to the systemd journal, with fields."),
+		opt("log_date_format", text(&l.DateFormat).orDefault(), "%Y-%m-%d %H:%M:%S", "The time in text logs, for strftime. Milliseconds follow it."),
+		opt("watch_log_file", boolean(&l.WatchFile), "false", "Open the log file again when it is moved away. As in oslo.log, this also happens whenever `log_rotation_type` is `none`."),
+		opt("log_rotation_type", choice(&l.RotationType, "none", "size", "interval"), "none", "When the agent itself rotates the log file."),
+		opt("log_rotate_interval", integer(&l.RotateInterval, 0), "1", "The number of units between rotations; for `weekday` the day, with 0 for Monday."),
+		opt("log_rotate_interval_type", choice(&l.RotateIntervalType, "seconds", "minutes", "hours", "days", "weekday", "midnight"), "days", "The unit of that interval."),
+		opt("max_logfile_count", integer(&l.MaxFileCount, 0), "30", "The number of rotated files to keep. With 0, none is removed and size does not rotate."),
+		opt("max_logfile_size_mb", integer(&l.MaxFileSizeMB, 0), "200", "The size in MiB at which the file is rotated; 0 for never."),
+		refuseSet("log_config_append", "It configures Python's logging; remove it, and use log_file, use_syslog, use_journal or use_json.", "log_config", "log-config"),
+		refuseOn("publish_errors", "Errors are not sent as notifications; turn it off and collect the log."),
+		refuseOn("use_eventlog", "The event log exists only on Windows; turn it off."),
+	},
+		inert("They shape Python's log records. Messages here have one format, with fields.", "logging_context_format_string", "logging_default_format_string",
+			"logging_debug_format_suffix", "logging_exception_prefix", "logging_user_identity_format", "instance_format", "instance_uuid_format", "log_color"),
+		inert("They concern Python modules.", "default_log_levels", "fatal_deprecations"),
+		inert("The agent drops no messages; the journal and syslog have rate limits of their own.", "rate_limit_interval", "rate_limit_burst", "rate_limit_except_level"),
+	)
+}
+
+func ovsOptions(o *OVS) []*option {
+	return slices.Concat([]*option{
+		opt("integration_bridge", device(&o.IntegrationBridge), "br-int", "The bridge that guests are plugged into.", "ovs_integration_bridge"),
+		opt("tunnel_bridge", device(&o.TunnelBridge), "br-tun", "The bridge that holds the tunnels."),
+		opt("int_peer_patch_port", device(&o.IntPeerPatchPort), "patch-tun", "The integration bridge's port to the tunnel bridge."),
+		opt("tun_peer_patch_port", device(&o.TunPeerPatchPort), "patch-int", "The tunnel bridge's port to the integration bridge."),
+		opt("local_ip", address(&o.LocalIP), "", "This host's tunnel endpoint. Required with `tunnel_types`."),
+		opt("bridge_mappings", parsed("list", &o.BridgeMappings, parseMappings), "", "`physical_network:bridge` for each flat or VLAN network. The bridges must exist."),
+		opt("datapath_type", choice(&o.DatapathType, "system", "netdev", "dummy"), "system", "The datapath of the agent's bridges. `dummy` is for a switch started with `--enable-dummy`."),
+		opt("vhostuser_socket_dir", text(&o.VhostUserSocketDir), "/var/run/openvswitch", "The folder of vhost-user sockets, as reported to the server."),
+		opt("bridge_mac_table_size", integer(&o.BridgeMACTableSize, 1), "50000", "The number of addresses that a bridge may learn."),
+		opt("igmp_snooping_enable", boolean(&o.IGMPSnooping), "false", "Snoop IGMP on the integration bridge."),
+		opt("igmp_flood", boolean(&o.IGMPFlood), "false", "With snooping, send all multicast to the other bridges."),
+		opt("igmp_flood_reports", boolean(&o.IGMPFloodReports), "true", "With snooping, send membership reports to the other bridges."),
+		opt("igmp_flood_unregistered", boolean(&o.IGMPFloodUnregistered), "false", "With snooping, flood multicast that nobody has joined."),
+		opt("ovsdb_connection", parsed("text", &o.OVSDBConnection, parseOVSDBConnection).orDefault(), "tcp:127.0.0.1:6640", "`tcp:HOST:PORT`, `ssl:HOST:PORT` or `unix:PATH`. A standalone agent defaults to `unix:$OVS_RUNDIR/db.sock`."),
+		opt("ssl_key_file", text(&o.SSLKeyFile), "", "The private key for an `ssl:` connection."),
+		opt("ssl_cert_file", text(&o.SSLCertFile), "", "The certificate for an `ssl:` connection."),
+		opt("ssl_ca_cert_file", text(&o.SSLCACertFile), "", "The authority that signed the switch's certificate. As in Open vSwitch, the name in it is not checked."),
+		opt("ovsdb_timeout", timeout(&o.OVSDBTimeout), "10", "How long a database request may take."),
+		opt("of_listen_address", address(&o.OFListenAddress), "127.0.0.1", "Where the agent listens for the switch's OpenFlow connections."),
+		opt("of_listen_port", port(&o.OFListenPort), "6633", "The port for those connections."),
+		opt("of_connect_timeout", timeout(&o.OFConnectTimeout), "300", "How long to wait for a bridge to connect."),
+		opt("of_request_timeout", timeout(&o.OFRequestTimeout), "300", "How long an OpenFlow request may take."),
+		opt("of_inactivity_probe", seconds(&o.OFInactivityProbe), "10", "The idle time after which the switch probes the agent; 0 for never."),
+	},
+		inert("It turns on the debug log of a Python library; use `debug`.", "ovsdb_debug"),
+		inert("Flows always go out in atomic bundles.", "openflow_processed_per_port"),
+		inert("The database is always reached natively, and so is OpenFlow.", "ovsdb_interface", "of_interface"),
+		inert("It concerns the `qos` extension, which this agent lacks.", "qos_meter_bandwidth"),
+		inert("This agent does not wire trunks.", "trunk_enabled"),
+		[]*option{refuseOn("use_veth_interconnection", "Bridges are linked by patch ports; turn it off.")},
+	)
+}
+
+func placementOptions(p *ResourceProvider) []*option {
+	const prefix, inventory = "resource_provider_", "allocation_ratio:1.0,min_unit:1,step_size:1,reserved:0"
+	return []*option{
+		opt(prefix+"bandwidths", parsed("list", &p.Bandwidths, parseDirections), "", "`bridge:egress:ingress` in kbit/s, for Placement."),
+		opt(prefix+"hypervisors", parsed("list", &p.Hypervisors, parseHypervisors), "", "`bridge:hypervisor`, where that is not the default hypervisor."),
+		opt(prefix+"default_hypervisor", word(&p.defaultHypervisor), "", "The hypervisor's name in Placement.").shownAs("the canonical host name"),
+		opt(prefix+"inventory_defaults", parsed("list", &p.InventoryDefaults, parseInventory), inventory, "The fields of bandwidth inventories."),
+		opt(prefix+"packet_processing_with_direction", parsed("list", &p.PacketProcessingWithDirection, parseDirections), "", "`hypervisor:egress:ingress` in kpps. An empty name stands for `host`."),
+		opt(prefix+"packet_processing_without_direction", parsed("list", &p.PacketProcessingWithoutDirection, parseAnyDirection), "", "`hypervisor:rate` in kpps, instead of the option above."),
+		opt(prefix+"packet_processing_inventory_defaults", parsed("list", &p.PacketProcessingInventoryDefaults, parseInventory), inventory, "The fields of packet rate inventories."),
+	}
+}
+
+func agentOptions(a *Agent) []*option {
+	return slices.Concat([]*option{
+		opt("tunnel_types", list(&a.TunnelTypes, parseTunnelType), "", "Any of `vxlan`, `gre` and `geneve`."),
+		opt("vxlan_udp_port", port(&a.VXLANUDPPort), "4789", "The UDP port of VXLAN tunnels."),
+		opt("l2_population", boolean(&a.L2Population), "false", "Build tunnels and forwarding entries from the known places of ports, instead of a full mesh."),
+		opt("arp_responder", boolean(&a.ARPResponder), "false", "Answer ARP for other hosts' ports locally. With Neutron it needs `l2_population`."),
+		opt("dont_fragment", boolean(&a.DontFragment), "true", "Set the DF bit on tunnel packets."),
+		opt("tunnel_csum", boolean(&a.TunnelCsum), "false", "Put checksums on tunnel packets."),
+		opt("dscp", parsed("integer", &a.DSCP, parseDSCP), "", "The DSCP mark of tunnel packets, from 0 to 63."),
+		opt("dscp_inherit", boolean(&a.DSCPInherit), "false", "Copy the inner packet's mark instead."),
+		opt("explicitly_egress_direct", boolean(&a.ExplicitlyEgressDirect), "false", "Send accepted unicast straight to its bridge or port, instead of flooding it."),
+		opt("drop_flows_on_start", boolean(&a.DropFlowsOnStart), "false", "Delete all flows at start, which interrupts traffic."),
+		opt("delete_foreign_flows", boolean(&a.DeleteForeignFlows), "false", "Delete flows that others add to the agent's bridges, instead of reporting them. Not in Neutron."),
+		opt("extensions", list(&a.Extensions, parseWord), "", "The extensions to load, in order of rank."),
+		opt("required_extensions", list(&a.RequiredExtensions, parseWord), "", "Those of them that must have handled a port before it is up. Not in Neutron."),
+		opt("extension_timeout", timeout(&a.ExtensionTimeout), "2", "How long a port waits for an extension that is not required. Not in Neutron."),
+		opt("l2pop_grace_period", seconds(&a.L2PopGracePeriod), "30", "How long after a start the l2population entries found on the switch are kept unconfirmed. Not in Neutron."),
+		opt("polling_interval", seconds(&a.PollingInterval), "2", "The pace of the safety net; events are handled at once."),
+		opt("report_interval", seconds(&a.ReportInterval), "30", "The time between state reports to the server; 0 sends none."),
+		opt("log_agent_heartbeats", boolean(&a.LogAgentHeartbeats), "false", "Ask the server to log each state report."),
+		opt("quitting_rpc_timeout", seconds(&a.QuittingRPCTimeout), "10", "How long calls to the server may still take after SIGTERM."),
+		refuseOn("enable_distributed_routing", "Distributed routers are not supported; keep the Python agent on this host, or use centralised routers and turn it off."),
+		refuseOn("baremetal_smartnic", "Smart NIC ports are not supported; keep the Python agent on this host."),
+	},
+		inert("The agent always follows the database over its own connection.", "minimize_polling", "ovsdb_monitor_respawn_interval"),
+		inert("The agent does not run commands as root. Its own user needs access to the switch.", "root_helper", "root_helper_daemon", "use_helper_for_ns_read"),
+		inert("Bridges are linked by patch ports, which have no MTU.", "veth_mtu"),
+		inert("Only the iptables drivers use them.", "comment_iptables_rules", "debug_iptables_rules", "use_random_fully"),
+		inert("The agent has no child processes to watch.", "check_child_processes_action", "check_child_processes_interval", "kill_scripts_path"),
+		inert("Only the DHCP and L3 agents report it.", "availability_zone"),
+	)
+}
+
+func rabbitOptions(r *Rabbit, m machine) []*option {
+	return slices.Concat([]*option{
+		opt("ssl", boolean(&r.SSL), "false", "Reach the brokers over TLS.", "rabbit_use_ssl"),
+		opt("ssl_version", parsed("name", &r.SSLMinVersion, parseTLSVersion), "", "The oldest version to accept: `TLSv1`, `TLSv1_1`, `TLSv1_2` or `TLSv1_3`.", "kombu_ssl_version").shownAs("TLS 1.2"),
+		opt("ssl_key_file", text(&r.SSLKeyFile), "", "The key of the client certificate.", "kombu_ssl_keyfile"),
+		opt("ssl_cert_file", text(&r.SSLCertFile), "", "The client certificate.", "kombu_ssl_certfile"),
+		opt("ssl_ca_file", text(&r.SSLCAFile), "", "The authority that signed the brokers' certificates. Without it they are not checked.", "kombu_ssl_ca_certs"),
+		opt("ssl_enforce_hostname_verification", boolean(&r.SSLEnforceHostnameVerification), "true", "With `ssl_ca_file`, check the broker's name too. Zed's default is false."),
+		refuseOn("ssl_enforce_fips_mode", "It switches OpenSSL, which is not used; turn it off and start the agent with GODEBUG=fips140=on."),
+		opt("rabbit_login_method", choice(&r.LoginMethod, "AMQPLAIN", "PLAIN", "EXTERNAL"), "AMQPLAIN", "The SASL mechanism. `RABBIT-CR-DEMO` is refused.", "default.rabbit_login_method"),
+		opt("heartbeat_timeout_threshold", seconds(&r.HeartbeatTimeout), "60", "The silence after which a broker counts as lost; 0 for no heartbeats."),
+		opt("heartbeat_rate", integer(&r.HeartbeatRate, 1), "3", "The number of heartbeats in that time."),
+		opt("kombu_failover_strategy", choice(&r.FailoverStrategy, "round-robin", "shuffle"), "round-robin", "How the next broker is chosen."),
+		opt("kombu_reconnect_delay", seconds(&r.ReconnectDelay), "1.0", "The pause after a connection is lost.", "default.kombu_reconnect_delay"),
+		opt("kombu_reconnect_splay", seconds(&r.ReconnectSplay), "0", "The most that is added to that pause at random."),
+		opt("rabbit_retry_interval", seconds(&r.RetryInterval), "1", "The first pause between attempts to connect."),
+		opt("rabbit_retry_backoff", seconds(&r.RetryBackoff), "2", "What each failure adds to it.", "default.rabbit_retry_backoff"),
+		opt("rabbit_interval_max", timeout(&r.IntervalMax), "30", "The longest such pause."),
+		opt("kombu_missing_consumer_retry_timeout", seconds(&r.MissingConsumerRetryTimeout), "60", "How long to try a reply whose queue is gone.", "kombu_reconnect_timeout"),
+		opt("rabbit_qos_prefetch_count", integer(&r.PrefetchCount, 0), "0", "The limit on unacknowledged messages."),
+		opt("enable_cancel_on_failover", boolean(&r.CancelOnFailover), "false", "Have the broker cancel consumers when a mirrored queue fails over."),
+		opt("amqp_durable_queues", boolean(&r.DurableQueues), "false", "Declare durable queues. This and the options below must match the rest of the cloud."),
+		opt("amqp_auto_delete", boolean(&r.AutoDelete), "false", "Declare queues that go with their last consumer.", "default.amqp_auto_delete"),
+		opt("rabbit_ha_queues", boolean(&r.HAQueues), "false", "Ask for mirrored queues.", "default.rabbit_ha_queues"),
+		opt("rabbit_transient_queues_ttl", seconds(&r.TransientQueuesTTL), "1800", "How long unused reply and fanout queues last; 0 for no expiry."),
+		opt("rabbit_quorum_queue", boolean(&r.QuorumQueue), "false", "Declare topic queues as quorum queues."),
+		opt("rabbit_transient_quorum_queue", boolean(&r.TransientQuorumQueue), "false", "Declare reply and fanout queues so too."),
+		opt("rabbit_quorum_delivery_limit", integer(&r.QuorumDeliveryLimit, 0), "0", "The limit on redeliveries; 0 for none."),
+		opt("rabbit_quorum_max_memory_length", integer(&r.QuorumMaxMemoryLength, 0), "0", "The limit on a quorum queue's messages in memory; 0 for none.", "rabbit_quroum_max_memory_length"),
+		opt("rabbit_quorum_max_memory_bytes", integer(&r.QuorumMaxMemoryBytes, 0), "0", "The same in bytes.", "rabbit_quroum_max_memory_bytes"),
+		opt("rabbit_stream_fanout", boolean(&r.StreamFanout), "false", "Read fanouts from streams. It needs transient quorum queues and a prefetch count."),
+		opt("use_queue_manager", boolean(&r.UseQueueManager), "false", "Give reply and fanout queues names that outlast a restart."),
+		opt("hostname", word(&r.Hostname), m.hostname, "The host's part of those names.").shownAs("the host name"),
+		opt("processname", text(&r.ProcessName).orDefault(), m.program, "The program's part of those names.").shownAs("the program's name"),
+		refuseSet("kombu_compression", "Compressed messages are not supported; unset it here and on the server."),
+	},
+		inert("Heartbeats never wait for other work.", "heartbeat_in_pthread"),
+		inert("Replies are always sent as mandatory.", "direct_mandatory_flag"),
+		inert("The agent has no pool of connections.", "rpc_conn_pool_size", "conn_pool_min_size", "conn_pool_ttl"),
+	)
+}

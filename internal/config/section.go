@@ -1,0 +1,95 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
+
+// Option is an option of an extension.
+type Option struct {
+	Name, Help, Default string
+	// Required makes it an error to leave the option unset or empty.
+	Required bool
+	// Set receives the value, or else Default. It is not called if the option is unset and has no default.
+	Set func(string) error
+}
+
+// Section feeds the options of an extension's section, and adds to Warnings. The error holds every fault.
+// It is not safe for concurrent use.
+func (c *Config) Section(name string, opts []Option) error {
+	if c.settings == nil {
+		c.settings = newSettings(nil)
+	}
+	s := c.settings
+	options := make([]*option, len(opts))
+	for i, o := range opts {
+		options[i] = &option{group: fold(name), name: fold(o.Name), def: o.Default, help: o.Help, value: value{set: o.Set}}
+	}
+	for _, o := range options {
+		// An extension may read an option that the core or another extension has declared.
+		if s.byKey[key(o.group, o.name)] == nil {
+			s.declare([]*option{o})
+		}
+	}
+	var faults []error
+	for i, o := range options {
+		e := s.lookup(o)
+		switch {
+		case opts[i].Required && (e == nil && o.def == "" || e != nil && e.value == ""):
+			faults = append(faults, s.fault(o, errors.New(strings.TrimSpace("it must be set. "+o.help))))
+		case opts[i].Set != nil && (e != nil || o.def != ""):
+			faults = append(faults, s.apply(o))
+		}
+	}
+	return errors.Join(append(faults, c.review(options))...)
+}
+
+var secretName = regexp.MustCompile(`pass|secret|token|credential|key$|url$`)
+
+// Report writes a line for each option that is set, with its place and what becomes of it. Call it after
+// Section, or extensions' options count as another service's. It shows no secret, and no value of others.
+func (c *Config) Report(w io.Writer) {
+	if c.settings == nil {
+		return
+	}
+	var b strings.Builder
+	for _, e := range c.settings.codec.entries {
+		fmt.Fprintf(&b, "%s: %s", printable(e.place), e)
+		o := e.owner
+		if o != nil && o.standing != noEffect {
+			if o.secret || secretName.MatchString(o.name) || strings.Contains(e.value, "@") {
+				b.WriteString(" = (not shown)")
+			} else {
+				b.WriteString(" = " + printable(e.value))
+			}
+		}
+		switch {
+		case e.verdict != "":
+			b.WriteString(": REFUSED: " + e.verdict)
+		case o == nil:
+			b.WriteString(": ignored: not an option of this agent or of a loaded extension")
+		case o.standing == noEffect:
+			b.WriteString(": no effect: " + strings.ReplaceAll(o.help, "`", ""))
+		case e != e.winner:
+			b.WriteString(": overridden by " + printable(e.winner.place))
+		default:
+			b.WriteString(": honoured")
+		}
+		b.WriteByte('\n')
+	}
+	_, _ = io.WriteString(w, b.String())
+}
+
+// printable keeps text on one line, and away from the terminal's controls.
+func printable(s string) string {
+	if !utf8.ValidString(s) || strings.ContainsFunc(s, func(r rune) bool { return !unicode.IsPrint(r) }) {
+		return strconv.Quote(s)
+	}
+	return s
+}

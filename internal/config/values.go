@@ -1,0 +1,238 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+)
+
+// value is an option's type, tied to the field that it fills.
+type value struct {
+	kind string
+	set  func(string) error
+	// emptyIsDefault is true for types in which empty text has no meaning.
+	emptyIsDefault bool
+}
+
+// parsed makes a value that stores what parse returns.
+func parsed[T any](kind string, field *T, parse func(string) (T, error)) value {
+	return value{kind: kind, set: func(s string) error {
+		v, err := parse(strings.TrimSpace(s))
+		if err == nil {
+			*field = v
+		}
+		return err
+	}}
+}
+
+func (v value) orDefault() value {
+	v.emptyIsDefault = true
+	return v
+}
+
+func text(field *string) value {
+	return parsed("text", field, func(s string) (string, error) {
+		if !utf8.ValidString(s) {
+			return "", errors.New("the value is not UTF-8; save the file in that encoding")
+		}
+		if strings.Contains(s, "\n") {
+			return "", errors.New("the value runs on into the next line, which is indented; remove that line or its indent")
+		}
+		return s, nil
+	})
+}
+
+// word is a name without spaces. Typographic quotes are caught here, as they look like real ones.
+func word(field *string) value { return parsed("name", field, parseWord).orDefault() }
+
+func parseWord(s string) (string, error) {
+	if !utf8.ValidString(s) || strings.ContainsAny(s, `"'“”‘’`) || strings.ContainsFunc(s, func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) }) {
+		return "", fmt.Errorf("%q must be one name, without spaces or quotes", s)
+	}
+	return s, nil
+}
+
+func device(field *string) value { return parsed("name", field, parseDevice).orDefault() }
+
+func parseDevice(s string) (string, error) {
+	if s == "" || strings.Contains(s, "/") {
+		return "", fmt.Errorf("%q cannot name a bridge or port; write it like br-ex", s)
+	}
+	return parseWord(s)
+}
+
+func parseBool(s string) (bool, error) {
+	switch fold(s) {
+	case "true", "1", "on", "yes":
+		return true, nil
+	case "false", "0", "off", "no":
+		return false, nil
+	}
+	return false, fmt.Errorf("%q is neither true nor false", s)
+}
+
+func boolean(field *bool) value { return parsed("boolean", field, parseBool) }
+
+func parseInt(s string, lo, hi int64) (int64, error) {
+	n, err := strconv.ParseInt(strings.TrimSpace(s), 10, 64)
+	if err != nil || n < lo || n > hi {
+		return 0, fmt.Errorf("%q is not a whole number from %d to %d", s, lo, hi)
+	}
+	return n, nil
+}
+
+func integer(field *int, lo int64) value {
+	return parsed("integer", field, func(s string) (int, error) {
+		n, err := parseInt(s, lo, math.MaxInt)
+		return int(n), err
+	}).orDefault()
+}
+
+func port(field *uint16) value {
+	return parsed("port", field, func(s string) (uint16, error) {
+		n, err := parseInt(s, 1, math.MaxUint16)
+		return uint16(n), err
+	}).orDefault()
+}
+
+// seconds may be zero, which a timeout may not.
+func seconds(field *time.Duration) value { return duration(field, 0) }
+func timeout(field *time.Duration) value { return duration(field, 0.001) }
+
+func duration(field *time.Duration, least float64) value {
+	const most = math.MaxInt32
+	return parsed("seconds", field, func(s string) (time.Duration, error) {
+		n, err := strconv.ParseFloat(s, 64)
+		if err != nil || math.IsNaN(n) || n < least || n > most {
+			return 0, fmt.Errorf("%q is not a number of seconds from %g to %d; write it like 30 or 0.5", s, least, most)
+		}
+		return time.Duration(math.Round(n * float64(time.Second))), nil
+	}).orDefault()
+}
+
+func choice(field *string, choices ...string) value {
+	return parsed(strings.Join(choices, ", "), field, func(s string) (string, error) { return choose(s, choices) }).orDefault()
+}
+
+func choose(s string, choices []string) (string, error) {
+	for _, c := range choices {
+		if strings.EqualFold(s, c) {
+			return c, nil
+		}
+	}
+	return "", fmt.Errorf("%q is not one of %s", s, strings.Join(choices, ", "))
+}
+
+func address(field *netip.Addr) value {
+	return parsed("address", field, func(s string) (netip.Addr, error) {
+		if s == "" {
+			return netip.Addr{}, nil
+		}
+		addr, err := netip.ParseAddr(s)
+		if err != nil || addr.Zone() != "" {
+			return netip.Addr{}, fmt.Errorf("%q is not an IP address; write it like 192.0.2.1, without a prefix length", s)
+		}
+		return addr.Unmap(), nil
+	}).orDefault()
+}
+
+// items splits a list, and drops empty items.
+func items(s string) []string {
+	var out []string
+	for item := range strings.SplitSeq(s, ",") {
+		if item = strings.TrimSpace(item); item != "" {
+			out = append(out, item)
+		}
+	}
+	return out
+}
+
+// list keeps the first of equal items.
+func list[T comparable](field *[]T, parse func(string) (T, error)) value {
+	return parsed("list", field, func(s string) ([]T, error) {
+		var out []T
+		for _, item := range items(s) {
+			v, err := parse(item)
+			if err != nil {
+				return nil, err
+			}
+			if !slices.Contains(out, v) {
+				out = append(out, v)
+			}
+		}
+		return out, nil
+	})
+}
+
+// pairs reads key:value,key:value in order.
+func pairs(s, form string) ([][2]string, error) {
+	var out [][2]string
+	seen := map[string]bool{}
+	for _, item := range items(s) {
+		k, v, _ := strings.Cut(item, ":")
+		k, v = strings.TrimSpace(k), strings.TrimSpace(v)
+		if k == "" || v == "" || strings.Contains(v, ":") {
+			return nil, fmt.Errorf("%q is not of the form %s; separate items with commas", item, form)
+		}
+		if seen[k] {
+			return nil, fmt.Errorf("%q is listed twice; keep one", k)
+		}
+		seen[k] = true
+		out = append(out, [2]string{k, v})
+	}
+	return out, nil
+}
+
+// refuseOn is a boolean that must be false.
+func refuseOn(name, remedy string) *option {
+	return &option{name: name, def: "false", help: remedy, standing: refused, value: value{kind: "boolean", set: func(s string) error {
+		on, err := parseBool(s)
+		if on {
+			return errors.New("this agent cannot honour it: " + remedy)
+		}
+		return err
+	}}}
+}
+
+// refuseSet is text that must be empty.
+func refuseSet(name, remedy string, aliases ...string) *option {
+	return &option{name: name, aliases: aliases, help: remedy, standing: refused, value: value{kind: "text", set: func(s string) error {
+		if s != "" {
+			return errors.New("this agent cannot honour it: " + remedy)
+		}
+		return nil
+	}}}
+}
+
+func opt(name string, v value, def, help string, aliases ...string) *option {
+	return &option{name: name, value: v, def: def, help: help, aliases: aliases}
+}
+
+func (o *option) shownAs(defText string) *option {
+	o.defText = defText
+	return o
+}
+
+// inert declares options that have no effect, for one reason.
+func inert(reason string, names ...string) []*option {
+	options := make([]*option, len(names))
+	for i, name := range names {
+		options[i] = &option{name: name, help: reason, standing: noEffect}
+	}
+	return options
+}
+
+func group(name string, parts ...[]*option) []*option {
+	options := slices.Concat(parts...)
+	for _, o := range options {
+		o.group = name
+	}
+	return options
+}
