@@ -1,0 +1,229 @@
+package flow
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+)
+
+// maxText bounds the text of one flow. The largest that fits a message prints
+// in less than half of it.
+const maxText = 1 << 20
+
+// Parse reads one flow in ovs-ofctl's syntax, or one line of a flow dump, and
+// validates it. Unlike ovs-ofctl, it refuses a field that lacks its
+// prerequisite, since leaving the field out would widen the match.
+func Parse(text string) (Flow, error) {
+	h, err := parseHead(text, false)
+	switch {
+	case err != nil:
+		return Flow{}, err
+	case !h.hasActions:
+		return Flow{}, errors.New(`the flow has no actions; end it with "actions=...", or "actions=drop"`)
+	case h.cookieMask != ^Cookie(0):
+		return Flow{}, errors.New("a flow's cookie takes no mask; remove it")
+	}
+	var k key
+	if err := k.fill(h.Match); err != nil {
+		return Flow{}, err
+	}
+	known := k.facts()
+	if err := k.check(h.Match, known); err != nil {
+		return Flow{}, err
+	}
+	if h.Actions, err = parseActions(h.actions, scope{facts: known, hasMatch: true}); err != nil {
+		return Flow{}, err
+	}
+	if err := h.checkWith(&k, known); err != nil {
+		return Flow{}, err
+	}
+	return h.Flow, nil
+}
+
+// ParseActions reads what follows "actions=". Having no match to go by, it
+// refuses mod_tp_src and mod_tp_dst, and mod_vlan_vid and mod_vlan_pcp unless
+// they follow push_vlan. Flow.Validate does the checks that need the match.
+func ParseActions(text string) (Actions, error) {
+	text, err := tidy(text)
+	if err != nil {
+		return nil, err
+	}
+	actions, err := parseActions(text, scope{})
+	if err == nil {
+		_, err = actions.AppendBinary(nil)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return actions, nil
+}
+
+// head is what flows and selectors share: all that stands before the actions.
+type head struct {
+	Flow
+	tables                                       []Table // of a selector
+	cookieMask                                   Cookie
+	hasTable, hasPriority, hasCookie, hasActions bool
+	actions                                      string
+}
+
+func parseHead(text string, selector bool) (head, error) {
+	h := head{Flow: Flow{Priority: DefaultPriority}, cookieMask: ^Cookie(0)}
+	text, err := tidy(text)
+	if err != nil {
+		return h, err
+	}
+	var room [16]Condition
+	m := Match(room[:0])
+	for text = skipSeparators(text); text != ""; {
+		if h.actions, h.hasActions = cutActions(text); h.hasActions {
+			break
+		}
+		var t term
+		if t, text, err = nextTerm(text); err != nil {
+			return h, err
+		}
+		switch name := strings.ToLower(t.name); name {
+		case "table":
+			err = setOnce(&h.Table, &h.hasTable, t.value)
+			if selector {
+				h.tables, h.hasTable = append(h.tables, h.Table), false
+			}
+		case "priority":
+			err = setOnce(&h.Priority, &h.hasPriority, t.value)
+		case "idle_timeout":
+			err = setNumber(&h.IdleTimeout, t.value)
+		case "hard_timeout":
+			err = setNumber(&h.HardTimeout, t.value)
+		case "cookie":
+			value, mask, masked := strings.Cut(t.value, "/")
+			if err = setOnce(&h.Cookie, &h.hasCookie, value); err == nil && masked && mask != "-1" {
+				err = setNumber(&h.cookieMask, mask)
+			}
+		case "duration", "n_packets", "n_bytes", "idle_age", "hard_age", "reset_counts", "eth":
+			// A dump adds these, and they say nothing about what the flow does.
+		case "send_flow_rem", "check_overlap", "no_packet_counts", "no_byte_counts", "importance", "out_port", "out_group":
+			err = errors.New("not supported; remove it")
+		default:
+			m, err = appendCondition(m, name, t.value)
+		}
+		if err != nil {
+			return h, t.blame(err)
+		}
+	}
+	resolveNames(m)
+	h.Match = append(Match(nil), m...)
+	return h, nil
+}
+
+func setOnce[T unsigned](dst *T, seen *bool, s string) error {
+	if *seen {
+		return errors.New("given twice; remove one")
+	}
+	*seen = true
+	return setNumber(dst, s)
+}
+
+func cutActions(s string) (string, bool) {
+	if s[0]|0x20 == 'a' {
+		for _, word := range [...]string{"actions=", "action="} {
+			if len(s) >= len(word) && strings.EqualFold(s[:len(word)], word) {
+				return s[len(word):], true
+			}
+		}
+	}
+	return "", false
+}
+
+func isSpace(c byte) bool     { return c == ' ' || c >= '\t' && c <= '\r' }
+func isSeparator(c byte) bool { return c == ',' || isSpace(c) }
+
+func skipSeparators(s string) string {
+	for s != "" && isSeparator(s[0]) {
+		s = s[1:]
+	}
+	return s
+}
+
+// tidy removes the spaces around punctuation, so that those left separate terms.
+func tidy(s string) (string, error) {
+	if len(s) > maxText {
+		return "", fmt.Errorf("the text has %d bytes; the limit for one flow is %d", len(s), maxText)
+	}
+	s = strings.TrimSpace(strings.TrimPrefix(s, "\ufeff"))
+	var out []byte
+	copied := 0
+	for i := 1; i < len(s); i++ {
+		if s[i] > ' ' || !isSpace(s[i]) {
+			continue
+		}
+		before := s[:i]
+		for isSpace(s[i]) {
+			i++
+		}
+		last := before[len(before)-1]
+		if strings.IndexByte("=(/[>|", last) >= 0 || last == ':' && !strings.HasSuffix(before, "::") ||
+			strings.IndexByte("=:()/[]|+-", s[i]) >= 0 {
+			out, copied = append(out, before[copied:]...), i
+		}
+	}
+	if out == nil {
+		return s, nil
+	}
+	return string(append(out, s[copied:]...)), nil
+}
+
+// term is one of name, name=value, name:value and name(value).
+type term struct{ name, value, text string }
+
+func (t term) blame(err error) error { return fmt.Errorf("%q: %w", clip(t.text), err) }
+
+// nextTerm splits off the term that s starts with.
+func nextTerm(s string) (t term, rest string, err error) {
+	split, depth, end := -1, 0, 0
+	for ; end < len(s); end++ {
+		c := s[end]
+		if c > '=' || c > ',' && c < ':' {
+			continue
+		}
+		if depth == 0 && isSeparator(c) || depth < 0 {
+			break
+		}
+		if split < 0 && (c == '=' || c == ':' || c == '(') {
+			split = end
+		}
+		switch c {
+		case '(':
+			depth++
+		case ')':
+			depth--
+		}
+	}
+	t = term{name: s[:end], text: s[:end]}
+	if split >= 0 {
+		t.name, t.value = s[:split], s[split+1:end]
+	}
+	closed := true
+	if split >= 0 && s[split] == '(' {
+		t.value, closed = strings.CutSuffix(t.value, ")")
+	}
+	if depth != 0 || !closed {
+		return t, "", t.blame(errors.New("parentheses do not pair up, or a comma is missing after one"))
+	}
+	return t, skipSeparators(s[end:]), nil
+}
+
+// eachTerm calls do for each term of s, with the name in lower case.
+func eachTerm(s string, do func(name, value string) error) error {
+	for s = skipSeparators(s); s != ""; {
+		t, rest, err := nextTerm(s)
+		if err != nil {
+			return err
+		}
+		if err := do(strings.ToLower(t.name), t.value); err != nil {
+			return t.blame(err)
+		}
+		s = rest
+	}
+	return nil
+}
