@@ -1,0 +1,50 @@
+package pipeline
+
+import (
+	"net/netip"
+
+	"github.com/l2agent/l2agent/bridge/flow"
+	"github.com/l2agent/l2agent/internal/cookie"
+	"github.com/l2agent/l2agent/rpc/resource"
+)
+
+// The names of the core's owners, as recorded in OVSDB.
+const (
+	ForwardingOwner = "forwarding"
+	FirewallOwner   = "firewall"
+)
+
+// DeadVLAN is the local VLAN of ports that are to pass nothing.
+const DeadVLAN flow.VLAN = 4095
+
+// PriorityPortEntry is that of the one flow in Entry that lets a port of the integration bridge send.
+// Without it, the port's packets meet the table's default, which drops.
+const PriorityPortEntry = 9
+
+// Port is a port that is wired on the integration bridge.
+type Port struct {
+	resource.Port
+	OFPort    flow.OFPort
+	LocalVLAN flow.VLAN
+}
+
+// Update is all the flows that a scope should now have.
+type Update struct {
+	Scope cookie.Scope
+	Flows []flow.Flow
+}
+
+// PortScope returns the scope of a port's own flows.
+func PortScope(id string) cookie.Scope { return cookie.Scope{Kind: cookie.Port, ID: id} }
+
+// Admit returns a port's entry flow, which sends its packets on to the given table.
+func Admit(port flow.OFPort, next flow.Table) flow.Flow {
+	return flow.Flow{
+		Table: Entry, Priority: PriorityPortEntry, Match: flow.Match{flow.InPort(port)}, Actions: flow.Actions{flow.Goto(next)},
+	}
+}
+
+// LinkLocal returns the IPv6 link-local address that a guest derives from its MAC (RFC 4291, appendix A).
+func LinkLocal(m resource.MAC) netip.Addr {
+	return netip.AddrFrom16([16]byte{0: 0xfe, 0x80, 8: m[0] ^ 2, m[1], m[2], 0xff, 0xfe, m[3], m[4], m[5]})
+}

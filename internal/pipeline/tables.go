@@ -1,0 +1,67 @@
+// Package pipeline names the tables of the three kinds of bridge, and holds the values that the core's
+// flow-making parts share. The numbers are Neutron's, so that a host can change agents under traffic and
+// operators' knowledge still holds.
+package pipeline
+
+import (
+	"slices"
+
+	"github.com/l2agent/l2agent/bridge/flow"
+)
+
+// Role is the part that a bridge plays.
+type Role string
+
+// The roles.
+const (
+	Integration Role = "integration"
+	Tunnel      Role = "tunnel"
+	Physical    Role = "physical"
+)
+
+// Entry is where a packet starts, on every bridge.
+const Entry flow.Table = 0
+
+// The tables of the integration bridge.
+const (
+	Canary    flow.Table = 23
+	ARPSpoof  flow.Table = 24
+	MACSpoof  flow.Table = 25
+	Transient flow.Table = 60
+)
+
+// The tables of the tunnel bridge.
+const (
+	FromIntegration flow.Table = 2
+	FromGRE         flow.Table = 3
+	FromVXLAN       flow.Table = 4
+	FromGeneve      flow.Table = 6
+	Learn           flow.Table = 10
+	Unicast         flow.Table = 20
+	ARPResponder    flow.Table = 21
+	Flood           flow.Table = 22
+)
+
+var tableNames = map[Role]map[flow.Table]string{
+	Integration: {
+		Entry: "entry", Canary: "canary", ARPSpoof: "arp-spoof", MACSpoof: "mac-spoof", Transient: "transient",
+	},
+	Tunnel: {
+		Entry: "entry", FromIntegration: "from-br-int", FromGRE: "from-gre", FromVXLAN: "from-vxlan",
+		FromGeneve: "from-geneve", Learn: "learn", Unicast: "unicast", ARPResponder: "arp-responder", Flood: "flood",
+	},
+	Physical: {Entry: "entry"},
+}
+
+// TableName returns the name of a table that the agent uses, and is empty for any other.
+func TableName(role Role, t flow.Table) string { return tableNames[role][t] }
+
+// neutronTables lists where the Python agent looks for cookies to clean up when it starts.
+var neutronTables = map[Role][]flow.Table{
+	Integration: {0, 1, 2, 23, 24, 25, 30, 31, 58, 59, 60, 61, 62, 71, 72, 73, 77, 78, 81, 82, 91, 92, 93},
+	Tunnel:      {0, 1, 2, 3, 4, 6, 9, 10, 20, 21, 22},
+	Physical:    {0, 1, 2, 3},
+}
+
+// SweptByNeutron reports whether the Python agent, on starting, removes every cookie that it finds in t.
+func SweptByNeutron(role Role, t flow.Table) bool { return slices.Contains(neutronTables[role], t) }
