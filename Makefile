@@ -1,0 +1,39 @@
+GOLANGCI_VERSION := v2.15.0
+GOLANGCI := bin/tools/golangci-lint
+
+# "make build VERSION=1.2.3" stamps the programs with that version.
+LDFLAGS := $(if $(VERSION),-X github.com/l2agent/l2agent/internal/version.Version=$(VERSION))
+
+.DEFAULT_GOAL := help
+.PHONY: help build demo test bench lint clean
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-6s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+build: ## Build l2agent and agentctl into bin/
+	@scripts/setup build
+	go build -trimpath -ldflags '$(LDFLAGS)' -o bin/ ./cmd/l2agent ./cmd/agentctl
+
+demo: build ## Show the agent at work on a private Open vSwitch
+	@scripts/setup demo
+	go run ./test/demo
+
+# Two packages at a time suit two cores, as the tests run servers of their own.
+# The cache cannot know when those servers change, hence -count=1.
+test: ## Run all tests with the race detector; those with namespaces need root
+	@scripts/setup test
+	go test -race -count=1 -p 2 -timeout 25m ./...
+
+bench: build ## Measure against the targets; BENCH='...' passes arguments
+	@scripts/setup bench
+	go run ./test/bench $(BENCH)
+
+lint: ## Check all code with golangci-lint, which includes go vet and gofmt
+	@scripts/setup lint
+	@$(GOLANGCI) version --short 2>/dev/null | grep -qxF '$(GOLANGCI_VERSION:v%=%)' || { \
+		echo 'Installing golangci-lint $(GOLANGCI_VERSION) into bin/tools'; \
+		GOBIN='$(CURDIR)/bin/tools' go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_VERSION); }
+	$(GOLANGCI) run --allow-parallel-runners ./...
+
+clean: ## Remove what was built
+	rm -rf bin dist
