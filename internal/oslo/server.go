@@ -1,0 +1,262 @@
+package oslo
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+	"golang.org/x/sync/semaphore"
+)
+
+const (
+	// A topic's casts wait in memory up to these limits, and beyond them on the broker.
+	backlogCasts = 1024
+	backlogBytes = 2 * maxRequestSize
+	// maxAnswering bounds the calls served at once.
+	maxAnswering = 64
+	// rememberedIDs is how many of a topic's latest messages are known again as repeats.
+	rememberedIDs = 256
+	replyTimeout  = 30 * time.Second
+)
+
+// Queues is a set of ways in which requests reach an endpoint.
+type Queues uint8
+
+const (
+	// Shared requests go to any one listener on the topic.
+	Shared Queues = 1 << iota
+	// Host requests name this host. Those that were waiting when Run began are discarded.
+	Host
+	// Fanout requests go to every listener.
+	Fanout
+)
+
+// Request is what a Handler gets.
+type Request struct {
+	// Args is a JSON object.
+	Args json.RawMessage
+	// Fanout is true if every listener got this request.
+	Fanout bool
+}
+
+// Handler serves a method. Its result goes to a caller as JSON. An error in a cast counts as a dropped message.
+type Handler func(ctx context.Context, r Request) (any, error)
+
+// Endpoint serves a topic. Its casts are handled one at a time, in order; each call has its own goroutine.
+type Endpoint struct {
+	Topic  string
+	Queues Queues
+	// Version is the highest that the methods implement; empty means 1.0.
+	Version string
+	Methods map[string]Handler
+}
+
+type topic struct {
+	Endpoint
+	casts   chan *incoming
+	room    *semaphore.Weighted
+	retired atomic.Bool
+
+	// offset is that of the last message read from the topic's stream, or -1.
+	offset atomic.Int64
+	// since is when the stream was first read. It belongs to Run.
+	since time.Time
+
+	mu     sync.Mutex
+	seen   map[string]struct{}
+	order  []string
+	oldest int
+}
+
+type incoming struct {
+	request
+	fanout bool
+}
+
+// Serve adds an endpoint. It must be called before Run.
+func (b *Bus) Serve(e Endpoint) {
+	t := &topic{
+		Endpoint: e,
+		casts:    make(chan *incoming, backlogCasts),
+		room:     semaphore.NewWeighted(backlogBytes),
+		seen:     map[string]struct{}{},
+	}
+	t.offset.Store(-1)
+	b.topics = append(b.topics, t)
+}
+
+// Retire stops the fanouts of a topic for good.
+func (b *Bus) Retire(ctx context.Context, name string) error {
+	for _, t := range b.topics {
+		if t.Topic != name || t.retired.Swap(true) {
+			continue
+		}
+		if s := b.session.Load(); s != nil {
+			return s.detach(ctx, func() error { return s.unsubscribeFanout(t) })
+		}
+	}
+	return nil
+}
+
+// firstSight remembers an id, and reports whether it is new.
+func (t *topic) firstSight(id string) bool {
+	if id == "" {
+		return true
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if _, repeat := t.seen[id]; repeat {
+		return false
+	}
+	t.seen[id] = struct{}{}
+	if len(t.order) < rememberedIDs {
+		t.order = append(t.order, id)
+		return true
+	}
+	delete(t.seen, t.order[t.oldest])
+	t.order[t.oldest], t.oldest = id, (t.oldest+1)%rememberedIDs
+	return true
+}
+
+// dispatch hands a message on. It returns false if the session ended first, so that it must be read again.
+func (s *session) dispatch(t *topic, msg *amqp.Delivery, fanout bool) bool {
+	b := s.bus
+	r, err := decodeRequest(msg)
+	if err != nil {
+		b.Drop(t.Topic, err)
+		return true
+	}
+	in := &incoming{request: r, fanout: fanout}
+	if r.MsgID != "" && r.ReplyQueue != "" {
+		if t.firstSight(r.UniqueID) {
+			s.startCall(t, in)
+		}
+		return true
+	}
+	if t.room.Acquire(s.ctx, in.weight()) != nil {
+		return false
+	}
+	if t.firstSight(r.UniqueID) {
+		t.casts <- in
+	} else {
+		t.room.Release(in.weight())
+	}
+	return true
+}
+
+// weight is a cast's share of the backlog. Its floor keeps the number of casts within the channel's capacity.
+func (in *incoming) weight() int64 { return int64(max(len(in.Args), backlogBytes/backlogCasts)) }
+
+func (b *Bus) handleCasts(ctx context.Context, t *topic) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case in := <-t.casts:
+			if _, err := b.invoke(ctx, t, in); err != nil {
+				b.Drop(t.Topic, fmt.Errorf("%s: %w", in.Method, err))
+			}
+			t.room.Release(in.weight())
+		}
+	}
+}
+
+func (b *Bus) invoke(ctx context.Context, t *topic, in *incoming) (result any, err error) {
+	defer func() {
+		if p := recover(); p != nil {
+			result, err = nil, fmt.Errorf("the handler panicked: %v", p)
+		}
+	}()
+	// Health probes look for these very words.
+	const dispatcher = "oslo_messaging.rpc.dispatcher"
+	handler := t.Methods[in.Method]
+	switch {
+	case in.Namespace != "" || !compatible(cmp.Or(t.Version, "1.0"), in.Version):
+		return nil, &RemoteError{Class: "UnsupportedVersion", Module: dispatcher,
+			Message: "Endpoint does not support RPC version " + in.Version + ". Attempted method: " + in.Method}
+	case b.ping && in.Method == "oslo_rpc_server_ping":
+		return "pong", nil
+	case handler == nil:
+		return nil, &RemoteError{Class: "NoSuchMethod", Module: dispatcher,
+			Message: "Endpoint does not support RPC method " + in.Method}
+	}
+	if len(in.Args) == 0 {
+		in.Args = json.RawMessage("{}")
+	}
+	return handler(ctx, Request{Args: in.Args, Fanout: in.fanout})
+}
+
+func (s *session) startCall(t *topic, in *incoming) {
+	b := s.bus
+	select {
+	case b.answering <- struct{}{}:
+	default:
+		b.Drop(t.Topic, fmt.Errorf("%s: the limit of %d calls at once is reached", in.Method, maxAnswering))
+		return
+	}
+	b.workers.Go(func() {
+		defer func() { <-b.answering }()
+		stop := s.keepAlive(in)
+		result, err := b.invoke(s.ctx, t, in)
+		stop()
+		if err := s.sendReply(in, finalReply(result, err)); err != nil && s.ctx.Err() == nil {
+			b.log.WithError(err).WithField("method", in.Method).Warn("reply not delivered")
+		}
+	})
+}
+
+// keepAlive tells a caller that has asked for it that its call is still being served.
+func (s *session) keepAlive(in *incoming) (stop func()) {
+	if in.KeepAlive < 2 {
+		return func() {}
+	}
+	ctx, cancel := context.WithCancel(s.ctx)
+	s.bus.workers.Go(func() {
+		for sleep(ctx, time.Duration(min(in.KeepAlive, 3600)*float64(time.Second)/2)) {
+			_ = s.sendReply(in, reply{}) // the final reply meets the same fault, and logs it
+		}
+	})
+	return cancel
+}
+
+func finalReply(result any, err error) reply {
+	r := reply{Ending: true}
+	if err == nil {
+		if r.Result, err = json.Marshal(result); err == nil {
+			return r
+		}
+	}
+	remote := &RemoteError{Class: "RuntimeError", Module: "builtins", Message: err.Error()}
+	errors.As(err, &remote)
+	encoded, _ := json.Marshal(failure{ // strings always encode
+		RemoteError: *remote,
+		Traceback:   []string{remote.Module + "." + remote.Class + ": " + remote.Message + "\n"},
+		Args:        []string{remote.Message},
+	})
+	r.Failure = new(string(encoded))
+	return r
+}
+
+// sendReply keeps trying while the caller's queue is missing, since the caller may be reconnecting.
+func (s *session) sendReply(in *incoming, r reply) error {
+	r.MsgID, r.UniqueID = in.MsgID, newID()
+	msg, err := publishing(r.UniqueID, r)
+	if err != nil {
+		return err
+	}
+	giveUp := time.Now().Add(s.bus.opts.MissingConsumerRetryTimeout)
+	for {
+		ctx, cancel := context.WithTimeout(s.ctx, replyTimeout)
+		err := s.publish(ctx, "", in.ReplyQueue, true, msg)
+		cancel()
+		if !errors.Is(err, ErrNoListener) || time.Now().After(giveUp) || !sleep(s.ctx, 250*time.Millisecond) {
+			return err
+		}
+	}
+}

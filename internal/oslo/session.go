@@ -1,0 +1,215 @@
+package oslo
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+)
+
+const (
+	// setupTimeout bounds the declarations, which have no time limit of their own.
+	setupTimeout = time.Minute
+	// closeTimeout bounds the deletion of queues at a clean stop.
+	closeTimeout = 3 * time.Second
+	// defaultPrefetch stands in for "no limit", under which a backlog would be read into memory whole.
+	defaultPrefetch = 256
+)
+
+// session is one connection, with its channels and the calls in flight on it.
+type session struct {
+	bus    *Bus
+	conn   *amqp.Connection
+	socket net.Conn
+	in     *amqp.Channel
+	out    *amqp.Channel
+
+	// ctx ends with the session, and its cause says why.
+	ctx     context.Context
+	fail    context.CancelCauseFunc
+	workers sync.WaitGroup
+	// stopping is set when consumers end because we delete their queues.
+	stopping atomic.Bool
+
+	// caughtUp is received from whenever every return so far has been noted.
+	caughtUp chan struct{}
+
+	mu sync.Mutex
+	// returned holds the ids being published, and whether the broker has sent them back.
+	returned map[string]bool
+	calls    map[string]chan reply
+}
+
+func (b *Bus) connect(ctx context.Context, to broker) (*session, error) {
+	conn, socket, err := b.dial(ctx, to)
+	if err != nil {
+		return nil, err
+	}
+	s := &session{
+		bus: b, conn: conn, socket: socket,
+		caughtUp: make(chan struct{}),
+		returned: map[string]bool{},
+		calls:    map[string]chan reply{},
+	}
+	s.ctx, s.fail = context.WithCancelCause(context.WithoutCancel(ctx))
+	closed := conn.NotifyClose(make(chan *amqp.Error, 1))
+	s.workers.Go(func() { s.watch(ctx, closed) })
+
+	limit := time.AfterFunc(setupTimeout, func() { s.fail(errors.New("the broker did not finish declaring the queues")) })
+	defer limit.Stop()
+	if err := s.setUp(); err != nil {
+		s.fail(err)
+		s.workers.Wait()
+		return nil, context.Cause(s.ctx)
+	}
+	return s, nil
+}
+
+// watch closes the socket when the session fails, or takes too long over a clean stop.
+func (s *session) watch(run context.Context, closed <-chan *amqp.Error) {
+	defer func() { _ = s.socket.Close() }()
+	select {
+	case err := <-closed:
+		s.fail(closeReason(err))
+	case <-s.ctx.Done():
+	case <-run.Done():
+		sleep(s.ctx, closeTimeout)
+		s.fail(run.Err())
+	}
+}
+
+func closeReason(err *amqp.Error) error {
+	if err == nil {
+		return amqp.ErrClosed
+	}
+	return err
+}
+
+func (s *session) setUp() (err error) {
+	// The library starts to watch for silence only once a frame has followed the handshake.
+	silent := time.AfterFunc(handshakeTimeout, func() { s.fail(errors.New("the broker fell silent after the login")) })
+	s.out, err = s.conn.Channel()
+	silent.Stop()
+	if err != nil {
+		return err
+	}
+	returns, closed := s.out.NotifyReturn(make(chan amqp.Return)), s.out.NotifyClose(make(chan *amqp.Error, 1))
+	s.workers.Go(func() { s.noteReturns(returns, closed) })
+	if err := s.out.Confirm(false); err != nil {
+		return err
+	}
+
+	if s.in, err = s.conn.Channel(); err != nil {
+		return err
+	}
+	prefetch := s.bus.opts.PrefetchCount
+	if prefetch <= 0 {
+		prefetch = defaultPrefetch
+	}
+	if err := s.in.Qos(min(prefetch, 1<<16-1), 0, false); err != nil {
+		return err
+	}
+	return s.subscribe()
+}
+
+// wait blocks until the session has ended, and says why it has.
+func (s *session) wait(run context.Context) error {
+	select {
+	case <-s.ctx.Done():
+	case <-run.Done():
+		s.deleteOwnQueues()
+		_ = s.conn.Close()
+		s.fail(run.Err())
+	}
+	s.workers.Wait()
+	return context.Cause(s.ctx)
+}
+
+func (s *session) noteReturns(returns <-chan amqp.Return, closed <-chan *amqp.Error) {
+	for {
+		select {
+		case r, ok := <-returns:
+			if !ok {
+				s.fail(closeReason(<-closed))
+				return
+			}
+			s.mu.Lock()
+			if _, waiting := s.returned[r.MessageId]; waiting {
+				s.returned[r.MessageId] = true
+			}
+			s.mu.Unlock()
+		case s.caughtUp <- struct{}{}:
+		}
+	}
+}
+
+// lost returns the error for work that the end of the session has cut short.
+func (s *session) lost() error { return fmt.Errorf("%w: %w", ErrDown, context.Cause(s.ctx)) }
+
+// await waits for a value unless ctx or the session ends first.
+func await[T any](ctx context.Context, s *session, c <-chan T) (v T, err error) {
+	select {
+	case v = <-c:
+		return v, nil
+	case <-ctx.Done():
+		return v, ctx.Err()
+	case <-s.ctx.Done():
+		return v, s.lost()
+	}
+}
+
+// detach runs f, which may block in the library until the session ends, without holding up its caller.
+func (s *session) detach(ctx context.Context, f func() error) error {
+	done := make(chan error, 1)
+	go func() { done <- f() }()
+	result, err := await(ctx, s, done)
+	return errors.Join(err, result)
+}
+
+// publish returns once the broker has the message. If it is mandatory and no queue took it, the error
+// is ErrNoListener.
+func (s *session) publish(ctx context.Context, exchange, key string, mandatory bool, msg amqp.Publishing) error {
+	s.mu.Lock()
+	s.returned[msg.MessageId] = false
+	s.mu.Unlock()
+	defer func() {
+		s.mu.Lock()
+		delete(s.returned, msg.MessageId)
+		s.mu.Unlock()
+	}()
+
+	var confirm *amqp.DeferredConfirmation
+	err := s.detach(ctx, func() (err error) {
+		if confirm, err = s.out.PublishWithDeferredConfirm(exchange, key, mandatory, false, msg); err != nil {
+			s.fail(err)
+			return s.lost()
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	if _, err := await(ctx, s, confirm.Done()); err != nil {
+		return err
+	}
+	// A return comes before the confirmation, but to another goroutine.
+	if _, err := await(ctx, s, s.caughtUp); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case s.returned[msg.MessageId]:
+		return ErrNoListener
+	case confirm.Acked():
+		return nil
+	case s.out.IsClosed():
+		return ErrDown
+	}
+	return errors.New("the broker refused the message")
+}
