@@ -13,7 +13,7 @@ var (
 	// namesakeGroups are other services' sections that have options named like ours.
 	namesakeGroups = []string{
 		"oslo_messaging_amqp", "oslo_messaging_kafka", "oslo_messaging_notifications", "ovn", "vxlan",
-		"linux_bridge", "sriov_nic", "macvtap", "cache", "ssl", "os_vif_ovs", "ovs_driver", "fwaas",
+		"linux_bridge", "sriov_nic", "macvtap", "cache", "ssl", "os_vif_ovs", "ovs_driver", "fwaas", "oslo_reports",
 	}
 	// lookalikes are real options of Neutron that come close to one of ours.
 	lookalikes = []string{
