@@ -30,7 +30,7 @@ const (
 // A test program reaches the broker through the Node's Dial or DialContext.
 type Controller struct {
 	*Node
-	// The daemons, to stop and start. Neutron stops much sooner with Kill than with Stop.
+	// The daemons, to stop and start.
 	MariaDB, RabbitMQ, Neutron *Process
 
 	http *http.Client

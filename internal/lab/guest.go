@@ -3,7 +3,9 @@ package lab
 import (
 	"cmp"
 	"fmt"
+	"net"
 	"net/netip"
+	"slices"
 	"strconv"
 )
 
@@ -115,7 +117,7 @@ func (g *Guest) vsctl(args ...string) {
 }
 
 // MoveTo unplugs the guest and plugs it in on another host, keeping its
-// connections, as a live migration does. It tells Neutron nothing.
+// connections, as a live migration does. It tells Neutron nothing; see also [Guest.Announce].
 func (g *Guest) MoveTo(h *Host) {
 	g.lab.t.Helper()
 	g.Unplug()
@@ -123,6 +125,17 @@ func (g *Guest) MoveTo(h *Host) {
 	h.ip(fmt.Sprintf("link set %s up", g.Tap))
 	g.Host = h
 	g.Plug()
+}
+
+// Announce broadcasts the RARP frame with which QEMU teaches switches where a
+// migrated guest is. It helps only once the port is wired, so QEMU repeats it.
+func (g *Guest) Announce() {
+	g.lab.t.Helper()
+	mac, err := net.ParseMAC(g.MAC)
+	g.lab.check(err)
+	broadcast := []byte{0xff, 0xff, 0xff, 0xff, 0xff, 0xff}
+	reverseRequest, noIP := []byte{0x80, 0x35, 0, 1, 8, 0, 6, 4, 0, 3}, make([]byte, 4)
+	g.Link().Inject(slices.Concat(broadcast, mac, reverseRequest, mac, noIP, mac, noIP, make([]byte, 18)))
 }
 
 // Link returns the guest's end of its cable.

@@ -56,9 +56,14 @@ func (l *Lab) AddHost() *Host {
 	l.Fabric.ip(outside...)
 	h.ip(append(inside, fmt.Sprintf("address add 192.0.2.%d/24 dev %s", 10+n, Management))...)
 
-	h.Switch = ovstest.StartWith(l.t, ovstest.Options{Dir: h.Dir, Netns: h.Netns, DBArgs: []string{"--remote=ptcp:6640:127.0.0.1"}})
+	h.Switch = ovstest.StartWith(l.t, ovstest.Options{Dir: h.Dir, Netns: h.Netns})
 	h.env = h.Switch.Env()
-	var args []string
+	// A Manager row, not a --remote: the Python agent would add the row, and the
+	// server would then hang up on it, costing it ten seconds.
+	args := []string{
+		"--", "--id=@m", "create", "Manager", `target="ptcp:6640:127.0.0.1"`, "inactivity_probe=10000",
+		"--", "add", "Open_vSwitch", ".", "manager_options", "@m",
+	}
 	for bridge, segment := range map[string]Segment{"br-under": Underlay, "br-phys": Physnet1, "br-phys2": Physnet2} {
 		args = append(args, "--", "add-br", bridge, "--", "set", "Bridge", bridge, "datapath_type=netdev",
 			"--", "add-port", bridge, string(segment))

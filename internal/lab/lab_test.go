@@ -44,7 +44,10 @@ func TestPythonAgentsCarryPingOverVXLAN(t *testing.T) {
 	if got := c.Bindings(b.PortID); len(got) != 1 || got[0].Host != h1.Name {
 		t.Errorf("bindings after a migration: %+v", got)
 	}
-	a.AwaitPing(b.IP)
+	ovstest.Eventually(t, "the migrated guest to answer", func() bool {
+		b.Announce()
+		return a.PingWithin(b.IP, 200*time.Millisecond)
+	})
 	if got := c.UnbindPort(b.PortID).VIFType; got != "unbound" {
 		t.Errorf("vif_type after unbinding: %s", got)
 	}

@@ -44,7 +44,7 @@ func (s *Switch) Run(ctx context.Context) error {
 			outage, pause = false, 0
 		})
 		if ctx.Err() != nil {
-			return nil
+			return nil //nolint:nilerr // being told to stop is no failure
 		}
 		if errors.Is(err, ErrLocked) {
 			return err
