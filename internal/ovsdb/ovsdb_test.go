@@ -2,6 +2,7 @@ package ovsdb_test
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
 	"slices"
 	"sync"
@@ -66,7 +67,7 @@ func setUp(t testing.TB) (*ovstest.Switch, *running) {
 // catchUp waits until the mirror shows all that was written so far.
 func catchUp(t testing.TB, sw *ovstest.Switch, s *running) {
 	t.Helper()
-	sw.Vsctl("init")
+	sw.Vsctl("set", "Open_vSwitch", ".", "external_ids:marker="+rand.Text()) // only a real change moves cur_cfg
 	cfg := sw.Vsctl("get", "Open_vSwitch", ".", "cur_cfg")
 	ovstest.Eventually(t, "the mirror to catch up", func() bool { return fmt.Sprint(s.System().CurCfg) == cfg })
 }

@@ -85,8 +85,9 @@ func (s *Switch) configured() bool {
 	if !s.OVSDB.Running() {
 		return true
 	}
-	_, err := s.TryVsctl("init") // waits for cur_cfg even though it changes nothing
-	return err == nil
+	wanted, dbErr := s.TryVsctl("--real", "list-br")
+	made, err := s.TryAppctl("ofproto/list") // unknown until the database has been read
+	return dbErr == nil && err == nil && len(strings.Fields(made)) >= len(strings.Fields(wanted))
 }
 
 func (s *Switch) daemon(name string, args ...string) func() *exec.Cmd {
