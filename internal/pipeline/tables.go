@@ -45,6 +45,14 @@ const (
 var tableNames = map[Role]map[flow.Table]string{
 	Integration: {
 		Entry: "entry", Canary: "canary", ARPSpoof: "arp-spoof", MACSpoof: "mac-spoof", Transient: "transient",
+		LocalDelivery: "local-delivery", Anchors: "anchors",
+		FirewallSource: "fw-source", FirewallUnaddressed: "fw-unaddressed", FirewallEgress: "fw-egress",
+		FirewallClaims: "fw-claims", FirewallHolders: "fw-holders", FirewallUntag: "fw-untag",
+		FirewallIngress: "fw-ingress", FirewallTrack: "fw-track", FirewallOrigin: "fw-origin",
+		FirewallState: "fw-state", FirewallGroups: "fw-groups", FirewallRules: "fw-rules",
+		FirewallRemoteRules: "fw-remote-rules", FirewallVerdict: "fw-verdict", FirewallPass: "fw-pass",
+		FirewallCommit: "fw-commit", FirewallOutput: "fw-output", FirewallAccepted: "fw-accepted",
+		FirewallDropped: "fw-dropped",
 	},
 	Tunnel: {
 		Entry: "entry", FromIntegration: "from-br-int", FromGRE: "from-gre", FromVXLAN: "from-vxlan",

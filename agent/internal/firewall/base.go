@@ -1,0 +1,144 @@
+package firewall
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/l2agent/l2agent/bridge/flow"
+	"github.com/l2agent/l2agent/internal/pipeline"
+)
+
+// ICMPv6 types.
+const (
+	listenerQuery          = 130
+	listenerReport         = 131
+	listenerDone           = 132
+	routerSolicitation     = 133
+	routerAdvertisement    = 134
+	neighbourSolicitation  = 135
+	neighbourAdvertisement = 136
+	redirect               = 137
+	listenerReportV2       = 143
+)
+
+const etherTypeRARP = 0x8035
+
+// dhcp is one version of the protocol.
+type dhcp struct {
+	ipv6           bool
+	client, server uint16
+}
+
+var dhcpVersions = [...]dhcp{{false, 68, 67}, {true, 546, 547}}
+
+func (d dhcp) request() flow.Match {
+	return match(family(d.ipv6), flow.UDP(), flow.UDPSrc(d.client), flow.UDPDst(d.server))
+}
+
+func (d dhcp) answer() flow.Match {
+	return match(family(d.ipv6), flow.UDP(), flow.UDPSrc(d.server), flow.UDPDst(d.client))
+}
+
+func icmpv6(kind uint8) flow.Match { return match(flow.IPv6(), flow.ICMPv6(), flow.ICMPv6Type(kind)) }
+
+// forward sends on a packet that has passed its sender's filter.
+func forward() flow.Action { return to(pipeline.LocalDelivery) }
+
+func drop() flow.Action { return to(pipeline.FirewallDropped) }
+
+// deliver hands a packet to the port in RegPort.
+func deliver() flow.Actions {
+	return flow.Actions{to(pipeline.FirewallCommit), flow.OutputField{Src: register(pipeline.RegPort).Bits(0, 15)}}
+}
+
+// baseFlows returns the flows that depend on no port or group. They have one cookie, so the Python agent
+// removes them all at once, and no allowing flow outlives a dropping one above it.
+func baseFlows(ethertypes []uint16) []flow.Flow {
+	return slices.Concat(sourceFlows(ethertypes), egressFlows(), ingressFlows(ethertypes),
+		trackFlows(), stateFlows(), verdictFlows(), outputFlows())
+}
+
+// sourceFlows frames the ports' own flows in FirewallSource, and deals with what a guest may send from
+// its MAC address but from none of its IP addresses.
+func sourceFlows(ethertypes []uint16) []flow.Flow {
+	const source, bare = pipeline.FirewallSource, pipeline.FirewallUnaddressed
+	unspecified := flow.IPSrc(netip.IPv6Unspecified())
+	flows := []flow.Flow{
+		// A tag with only a priority is valid on an access port.
+		entry(source, 110, match(flow.VLANID(0)), flow.PopVLAN{}, to(source)),
+		entry(source, 100, match(flow.AnyVLAN()), drop()),
+		entry(source, 0, nil, drop()),
+
+		entry(bare, 10, with(dhcpVersions[0].request(), flow.IPSrc(netip.IPv4Unspecified())), forward()),
+		// QEMU announces a migrated guest with RARP.
+		entry(bare, 20, match(flow.EthType(etherTypeRARP), flow.Multicast()), forward()),
+		entry(bare, 10, icmpv6(neighbourAdvertisement), to(pipeline.FirewallClaims)),
+		// Duplicate address detection, and the report that comes before it.
+		entry(bare, 10, with(icmpv6(neighbourSolicitation), unspecified), to(pipeline.FirewallClaims)),
+		entry(bare, 10, with(icmpv6(listenerReport), unspecified, flow.Multicast()), forward()),
+		entry(bare, 10, with(icmpv6(listenerReportV2), unspecified, flow.Multicast()), forward()),
+		entry(bare, 0, nil, drop()),
+
+		entry(pipeline.FirewallClaims, 0, nil, drop()),
+	}
+	for _, t := range ethertypes {
+		flows = append(flows, entry(bare, 10, match(flow.EthType(t)), forward()))
+	}
+	return flows
+}
+
+// egressFlows settles, for IP packets with a true source, what no rule has a say in.
+func egressFlows() []flow.Flow {
+	const table = pipeline.FirewallEgress
+	flows := []flow.Flow{
+		entry(table, 10, icmpv6(neighbourAdvertisement), to(pipeline.FirewallClaims)),
+		entry(table, 10, icmpv6(routerAdvertisement), drop()),
+		entry(table, 10, icmpv6(redirect), drop()),
+		entry(table, 0, nil, to(pipeline.FirewallTrack)),
+	}
+	for _, kind := range []uint8{listenerQuery, routerSolicitation, neighbourSolicitation} {
+		flows = append(flows, entry(table, 10, icmpv6(kind), forward()))
+	}
+	for _, kind := range []uint8{listenerReport, listenerDone, listenerReportV2} {
+		flows = append(flows, entry(table, 10, with(icmpv6(kind), flow.Multicast()), forward()))
+	}
+	for _, d := range dhcpVersions {
+		flows = append(flows, entry(table, 10, d.request(), forward()), entry(table, 10, d.answer(), drop()))
+	}
+	return flows
+}
+
+// ingressFlows delivers what every guest needs, and passes other IP packets to the rules.
+func ingressFlows(ethertypes []uint16) []flow.Flow {
+	const table = pipeline.FirewallIngress
+	flows := []flow.Flow{
+		entry(table, 100, match(flow.AnyVLAN()), drop()),
+		entry(table, 10, match(flow.ARP()), deliver()...),
+		entry(table, 5, match(flow.IPv4()), to(pipeline.FirewallTrack)),
+		entry(table, 5, match(flow.IPv6()), to(pipeline.FirewallTrack)),
+		entry(table, 0, nil, drop()),
+	}
+	for _, kind := range []uint8{listenerQuery, routerAdvertisement, neighbourSolicitation, neighbourAdvertisement} {
+		flows = append(flows, entry(table, 10, icmpv6(kind), deliver()...))
+	}
+	for _, d := range dhcpVersions {
+		flows = append(flows, entry(table, 10, d.answer(), deliver()...))
+	}
+	for _, t := range ethertypes {
+		flows = append(flows, entry(table, 10, match(flow.EthType(t)), deliver()...))
+	}
+	return flows
+}
+
+func outputFlows() []flow.Flow {
+	vlan := flow.Move{Src: flow.FieldVLANTCI.Bits(0, 11), Dst: register(pipeline.RegNetwork).Bits(0, 11)}
+	return []flow.Flow{
+		// Broadcasts from other hosts are flooded too, unless they are really for one filtered port.
+		entry(pipeline.Transient, priorityBroadcast, match(flow.AnyVLAN(), flow.Multicast()), vlan, to(pipeline.FirewallOutput)),
+		entry(pipeline.FirewallUntag, 10, match(flow.AnyVLAN()), flow.PopVLAN{}),
+		entry(pipeline.LocalDelivery, 1, match(when(fromLocal, 0)), to(pipeline.FirewallOutput)),
+		entry(pipeline.FirewallOutput, 0, nil, to(pipeline.FirewallCommit), flow.Normal()),
+		entry(pipeline.FirewallAccepted, 0, nil),
+		entry(pipeline.FirewallDropped, 0, nil),
+	}
+}

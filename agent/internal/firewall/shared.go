@@ -1,0 +1,250 @@
+package firewall
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/l2agent/l2agent/bridge/flow"
+	"github.com/l2agent/l2agent/internal/cookie"
+	"github.com/l2agent/l2agent/internal/pipeline"
+	"github.com/l2agent/l2agent/rpc/resource"
+)
+
+const (
+	maxRules   = 10_000
+	maxMembers = 100_000
+)
+
+// groupKey is a group as the ports of one kind use it. A stateless group on a stateful port is stateful.
+type groupKey struct {
+	id        string
+	stateless bool
+}
+
+func (k groupKey) kind() string {
+	if k.stateless {
+		return "stateless "
+	}
+	return ""
+}
+
+func (k groupKey) name() name { return nameOf(k.kind()+"group", k.id) }
+
+func (k groupKey) scope(part string) cookie.Scope {
+	return cookie.Scope{Kind: cookie.SecurityGroup, ID: k.id, Part: k.kind() + part}
+}
+
+type group struct {
+	ports int
+	// rules holds what has been planned, by id, and is nil until then.
+	rules    map[string]resource.SecurityGroupRule
+	tooLarge bool
+}
+
+// remoteKey is the addresses of one family in a security group or an address group.
+type remoteKey struct {
+	id           string
+	addressGroup bool
+	ipv6         bool
+}
+
+func remoteOf(r resource.SecurityGroupRule) (remoteKey, bool) {
+	id := cmp.Or(r.RemoteGroupID, r.RemoteAddressGroupID)
+	return remoteKey{id, r.RemoteGroupID == "", r.IPv6}, id != ""
+}
+
+func (k remoteKey) scope(part string) cookie.Scope {
+	if k.addressGroup {
+		return cookie.Scope{Kind: cookie.Named, ID: "address-group " + k.id, Part: part}
+	}
+	return cookie.Scope{Kind: cookie.SecurityGroup, ID: k.id, Part: part}
+}
+
+// head returns the scope of the flows that the remote has even with no members.
+func (k remoteKey) head() cookie.Scope {
+	if k.ipv6 {
+		return k.scope("IPv6 members")
+	}
+	return k.scope("IPv4 members")
+}
+
+func (k remoteKey) member(m resource.AddressPair) cookie.Scope {
+	if m.MAC != (resource.MAC{}) {
+		return k.scope("member " + m.Prefix.String() + " at " + m.MAC.String())
+	}
+	return k.scope("member " + m.Prefix.String())
+}
+
+func (k remoteKey) name() name { return nameOf(k.head().Kind.String(), k.head().ID, k.head().Part) }
+
+type remote struct {
+	id    conjunction
+	rules int
+	// members holds what has been planned, and is nil until then. Only a prefix of length 0 has a MAC.
+	members  map[resource.AddressPair]struct{}
+	tooLarge bool
+}
+
+// Shared returns, in a fixed order, the scopes of groups, rules and members that have changed since the
+// last call. A scope with no flows has ended.
+func (d *Driver) Shared() []pipeline.Update {
+	if d.resend {
+		for _, s := range d.ended {
+			d.pending[s] = nil
+		}
+	}
+	for key := range d.dirtyGroups {
+		d.planGroup(key)
+	}
+	for key := range d.dirtyRemotes {
+		d.planRemote(key)
+	}
+	// New maps, as walking a cleared one costs as much as its largest size.
+	d.dirtyGroups, d.dirtyRemotes, d.resend = map[groupKey]struct{}{}, map[remoteKey]struct{}{}, false
+	if len(d.pending) == 0 {
+		return nil
+	}
+
+	updates := make([]pipeline.Update, 0, len(d.pending))
+	d.ended = nil
+	for s, flows := range d.pending {
+		updates = append(updates, pipeline.Update{Scope: s, Flows: flows})
+		if len(flows) == 0 {
+			d.ended = append(d.ended, s)
+		}
+	}
+	d.pending = map[cookie.Scope][]flow.Flow{}
+	slices.SortFunc(updates, func(a, b pipeline.Update) int {
+		return cmp.Or(cmp.Compare(a.Scope.Kind, b.Scope.Kind), cmp.Compare(a.Scope.ID, b.Scope.ID), cmp.Compare(a.Scope.Part, b.Scope.Part))
+	})
+	return updates
+}
+
+func (d *Driver) planGroup(key groupKey) {
+	g := d.groups[key]
+	rules := map[string]resource.SecurityGroupRule{}
+	if g.ports == 0 {
+		delete(d.groups, key)
+		d.pending[key.scope("rules")] = nil
+	} else {
+		for _, r := range d.readRules(key, g) {
+			rules[r.ID] = r
+		}
+		if g.rules == nil || d.resend {
+			d.pending[key.scope("rules")] = []flow.Flow{anchor(key.name(), 0)}
+		}
+	}
+
+	for id, old := range g.rules {
+		if now, kept := rules[id]; (!kept || now != old) && checkRule(old) == nil {
+			d.pending[key.scope("rule "+id)] = nil
+			d.countRule(old, -1)
+		}
+	}
+	for id, r := range rules {
+		old, had := g.rules[id]
+		changed := !had || old != r
+		if !changed && !d.resend {
+			continue
+		}
+		if err := checkRule(r); err != nil {
+			if changed {
+				d.opts.Log.WithFields(logrus.Fields{"security_group": key.id, "rule": id}).WithError(err).
+					Error("a security group rule cannot be understood and allows nothing")
+			}
+			continue
+		}
+		added := 0
+		if changed {
+			added = 1
+		}
+		d.pending[key.scope("rule "+id)] = ruleFlows(key, r, d.countRule(r, added))
+	}
+	g.rules = rules
+}
+
+func (d *Driver) readRules(key groupKey, g *group) []resource.SecurityGroupRule {
+	sg, _ := d.source.SecurityGroup(key.id)
+	tooLarge := len(sg.Rules) > maxRules
+	if tooLarge && !g.tooLarge {
+		d.opts.Log.WithFields(logrus.Fields{"security_group": key.id, "rules": len(sg.Rules), "limit": maxRules}).
+			Error("a security group has too many rules; those past the limit, in order of id, allow nothing")
+	}
+	g.tooLarge = tooLarge
+	return sg.Rules[:min(len(sg.Rules), maxRules)]
+}
+
+// countRule adds n to the number of rules that name r's remote, and returns its id, or 0 if r has none.
+func (d *Driver) countRule(r resource.SecurityGroupRule, n int) conjunction {
+	key, ok := remoteOf(r)
+	if !ok {
+		return 0
+	}
+	rem := d.remotes[key]
+	if rem == nil {
+		rem = &remote{id: d.ids.take(key.name())}
+		d.remotes[key] = rem
+	}
+	if rem.rules += n; rem.rules == 0 || rem.members == nil {
+		d.dirtyRemotes[key] = struct{}{}
+	}
+	return rem.id
+}
+
+func (d *Driver) planRemote(key remoteKey) {
+	rem := d.remotes[key]
+	var members map[resource.AddressPair]struct{}
+	if rem.rules == 0 {
+		delete(d.remotes, key)
+		d.ids.release(rem.id)
+		d.pending[key.head()] = nil
+	} else {
+		members = d.readMembers(key, rem)
+		if rem.members == nil || d.resend {
+			d.pending[key.head()] = []flow.Flow{rem.id.flow(), anchor(key.name(), rem.id)}
+		}
+	}
+	for m := range rem.members {
+		if _, kept := members[m]; !kept {
+			d.pending[key.member(m)] = nil
+		}
+	}
+	for m := range members {
+		if _, had := rem.members[m]; !had || d.resend {
+			d.pending[key.member(m)] = memberFlows(rem.id, m)
+		}
+	}
+	rem.members = members
+}
+
+func (d *Driver) readMembers(key remoteKey, rem *remote) map[resource.AddressPair]struct{} {
+	members := make(map[resource.AddressPair]struct{}, len(rem.members))
+	add := func(m resource.AddressPair) {
+		if m.Prefix.Bits() != 0 {
+			m.MAC = resource.MAC{}
+		}
+		if m.Prefix = m.Prefix.Masked(); m.Prefix.IsValid() && m.Prefix.Addr().Is6() == key.ipv6 {
+			members[m] = struct{}{}
+		}
+	}
+	if key.addressGroup {
+		for _, prefix := range d.source.AddressGroup(key.id) {
+			add(resource.AddressPair{Prefix: prefix})
+		}
+	} else {
+		for _, m := range d.source.Members(key.id) {
+			add(m)
+		}
+	}
+	tooLarge := len(members) > maxMembers
+	if tooLarge && !rem.tooLarge {
+		d.opts.Log.WithFields(logrus.Fields{"remote": key.id, "addresses": len(members), "limit": maxMembers}).
+			Error("a remote group has too many addresses; the rules that name it allow nothing")
+	}
+	if rem.tooLarge = tooLarge; tooLarge {
+		return map[resource.AddressPair]struct{}{}
+	}
+	return members
+}

@@ -1,0 +1,115 @@
+package firewall
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"slices"
+	"strings"
+
+	"github.com/l2agent/l2agent/bridge/flow"
+	"github.com/l2agent/l2agent/internal/pipeline"
+)
+
+// flags are the bits of pipeline.RegFirewallFlags. Like the tables, they are shared with the flows of
+// the previous run during a restart, so a bit never changes its meaning.
+type flags uint32
+
+const (
+	// toGuest is set in a port's ingress filter, where the peer is the packet's source.
+	toGuest flags = 1 << iota
+	// stateless is set in the filter of a port whose groups are all stateless.
+	stateless
+	// opener is set if the connection's label lets this port count as the one that opened it.
+	opener
+	// allowed is set once a rule of this port has matched.
+	allowed
+	// ingressRules selects the rules to try. For a reply they are those of the other direction.
+	ingressRules
+	// fromLocal marks what came through our egress pipeline and not the Python agent's.
+	fromLocal
+	// tracked says that the packet has been through conntrack in its network's zone. ct_state cannot
+	// tell, as a packet may arrive with the state of another zone.
+	tracked
+	// fragmented says that the packet's ports were hidden before conntrack.
+	fragmented
+	// commit and label ask for the connection to be recorded, once every filter has passed the packet.
+	commit
+	label
+
+	// perPort are the flags that start afresh in each port's filter.
+	perPort = toGuest | stateless | opener | allowed | ingressRules
+
+	// The slot of a shared MAC address's holder is kept above the flags.
+	slotShift       = 16
+	slotBits  flags = (maxHolders - 1) << slotShift
+)
+
+// Neutron's values of ct_mark.
+const (
+	markLive  = 0
+	markEnded = 1
+)
+
+// Two values of a connection's label name no port: nobody local is known to have opened it, or
+// several have sent its packets, as when a guest routes for another.
+const (
+	labelNobody  = 0
+	labelSeveral = 0xffffffff
+)
+
+const (
+	protoICMP   = 1
+	protoTCP    = 6
+	protoUDP    = 17
+	protoICMPv6 = 58
+	protoSCTP   = 132
+)
+
+func register(n int) flow.Field { return flow.FieldReg0 + flow.Field(n) }
+
+func when(set, unset flags) flow.Condition {
+	return flow.Reg(pipeline.RegFirewallFlags, uint32(set)).Masked(uint64(set | unset))
+}
+
+// assign gives the flags in mask the values that they have in value.
+func assign(mask, value flags) flow.Action {
+	return flow.SetField{Field: register(pipeline.RegFirewallFlags), Value: flow.Uint(uint64(value)), Mask: flow.Uint(uint64(mask))}
+}
+
+func raise(f flags) flow.Action { return assign(f, f) }
+
+func to(t flow.Table) flow.Action { return flow.Resubmit{Table: t} }
+
+func entry(t flow.Table, priority uint16, m flow.Match, actions ...flow.Action) flow.Flow {
+	return flow.Flow{Table: t, Priority: priority, Match: m, Actions: actions}
+}
+
+func match(conditions ...flow.Condition) flow.Match { return conditions }
+
+func with(m flow.Match, more ...flow.Condition) flow.Match { return slices.Concat(m, more) }
+
+func family(ipv6 bool) flow.Condition {
+	if ipv6 {
+		return flow.IPv6()
+	}
+	return flow.IPv4()
+}
+
+func labelled(n uint32) flow.Condition { return flow.CTLabel(flow.Uint(uint64(n))).Masked(0xffffffff) }
+
+// name stands for a group or a port in the flows. It is derived, so it is the same in every run and on
+// every host, and it is too long for two to meet.
+type name uint64
+
+func nameOf(parts ...string) name {
+	sum := sha256.Sum256([]byte(strings.Join(parts, "\x00")))
+	return name(binary.BigEndian.Uint64(sum[:]))
+}
+
+func (n name) match() flow.Match {
+	return match(flow.Reg(pipeline.RegGroup, uint32(n>>32)), flow.Reg(pipeline.RegGroup+1, uint32(n)))
+}
+
+func (n name) load() flow.Actions {
+	return flow.Actions{flow.SetReg(pipeline.RegGroup, uint32(n>>32)), flow.SetReg(pipeline.RegGroup+1, uint32(n))}
+}

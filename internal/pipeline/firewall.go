@@ -1,0 +1,55 @@
+package pipeline
+
+import "github.com/l2agent/l2agent/bridge/flow"
+
+// The two tables that the firewall has in common with the Python agent, besides Transient.
+const (
+	// LocalDelivery picks the filtered port, if any, that a local port's packet is for. Both agents'
+	// egress pipelines pass through it, which keeps ports filtered while the two are installed together.
+	LocalDelivery flow.Table = 73
+	// Anchors holds one inert flow for each cookie that has no other in a table that the Python agent
+	// sweeps. No packet of ours comes here.
+	Anchors flow.Table = 93
+)
+
+// The firewall's own tables on the integration bridge, roughly in the order that a packet meets them.
+// The Python agent uses none of them.
+const (
+	FirewallSource flow.Table = 100 + iota
+	FirewallUnaddressed
+	FirewallEgress
+	FirewallClaims
+	FirewallHolders
+	FirewallUntag
+	FirewallIngress
+	FirewallTrack
+	FirewallOrigin
+	FirewallState
+	FirewallGroups
+	FirewallRules
+	FirewallRemoteRules
+	FirewallVerdict
+	FirewallPass
+	FirewallCommit
+	FirewallOutput
+	// FirewallAccepted and FirewallDropped are for observers. The first is shown each packet that a rule
+	// lets open a connection or pass a stateless port, the second each packet that the firewall drops.
+	FirewallAccepted
+	FirewallDropped
+)
+
+// The firewall's registers. The first two mean what they do in Neutron.
+const (
+	// RegPort is the OpenFlow number of the port whose filter the packet is in.
+	RegPort = 5
+	// RegNetwork is the local VLAN, and so the conntrack zone.
+	RegNetwork = 6
+	// RegAllowedBy is the low half of RegGroup as it was when a rule allowed the packet.
+	RegAllowedBy = 7
+	// RegGroup and the register after it name the security group whose rules are being tried.
+	RegGroup = 8
+	// RegFirewallFlags is private to the firewall.
+	RegFirewallFlags = 10
+	// RegSender names the local port that sent the packet, for the label of its connection.
+	RegSender = 11
+)
