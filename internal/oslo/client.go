@@ -112,7 +112,7 @@ func (s *session) endCall(id string) chan<- reply {
 }
 
 func (s *session) takeReply(msg *amqp.Delivery) {
-	r, err := decodeReply(msg)
+	r, err := decodeReply(msg.Body)
 	if err != nil {
 		s.bus.Drop(s.bus.replyQueue, err)
 		reason := "malformed reply: " + err.Error()

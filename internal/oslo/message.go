@@ -1,22 +1,18 @@
 package oslo
 
 import (
-	"bytes"
-	"compress/bzip2"
-	"compress/zlib"
 	"crypto/rand"
 	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"strconv"
 	"strings"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 )
 
-// Limits on the body of a message, after decompression. A reply may hold every port of a security group.
+// Limits on the body of a message. A reply may hold every port of a security group.
 const (
 	maxRequestSize = 16 << 20
 	maxReplySize   = 128 << 20
@@ -96,11 +92,7 @@ func publishing[T adminRequest | reply](id string, content T) (amqp.Publishing, 
 }
 
 // unwrap returns the content of a message.
-func unwrap(d *amqp.Delivery, limit int) ([]byte, error) {
-	body, err := inflate(d, limit)
-	if err != nil {
-		return nil, err
-	}
+func unwrap(body []byte, limit int) ([]byte, error) {
 	if len(body) > limit {
 		return nil, fmt.Errorf("the message is larger than the limit of %d MiB", limit>>20)
 	}
@@ -117,28 +109,9 @@ func unwrap(d *amqp.Delivery, limit int) ([]byte, error) {
 	return []byte(e.Message), nil
 }
 
-// inflate undoes a sender's kombu_compression, reading no more than it takes to pass the limit.
-func inflate(d *amqp.Delivery, limit int) ([]byte, error) {
-	var r io.Reader = bytes.NewReader(d.Body)
-	switch method, _ := d.Headers["compression"].(string); method {
-	case "":
-		return d.Body, nil
-	case "application/x-gzip": // kombu's name for zlib
-		var err error
-		if r, err = zlib.NewReader(r); err != nil {
-			return nil, err
-		}
-	case "application/x-bz2":
-		r = bzip2.NewReader(r)
-	default:
-		return nil, fmt.Errorf("compression %.40q is not supported", method)
-	}
-	return io.ReadAll(io.LimitReader(r, int64(limit)+1))
-}
-
-func decodeRequest(d *amqp.Delivery) (request, error) {
+func decodeRequest(body []byte) (request, error) {
 	var r request
-	content, err := unwrap(d, maxRequestSize)
+	content, err := unwrap(body, maxRequestSize)
 	if err != nil {
 		return r, err
 	}
@@ -158,9 +131,9 @@ func decodeRequest(d *amqp.Delivery) (request, error) {
 }
 
 // decodeReply fills in what it can even when it fails, so that the caller may be told.
-func decodeReply(d *amqp.Delivery) (reply, error) {
+func decodeReply(body []byte) (reply, error) {
 	var r reply
-	content, err := unwrap(d, maxReplySize)
+	content, err := unwrap(body, maxReplySize)
 	if err != nil {
 		return r, err
 	}

@@ -127,7 +127,7 @@ func (t *topic) firstSight(id string) bool {
 // dispatch hands a message on. It returns false if the session ended first, so that it must be read again.
 func (s *session) dispatch(t *topic, msg *amqp.Delivery, fanout bool) bool {
 	b := s.bus
-	r, err := decodeRequest(msg)
+	r, err := decodeRequest(msg.Body)
 	if err != nil {
 		b.Drop(t.Topic, err)
 		return true
