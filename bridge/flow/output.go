@@ -236,10 +236,10 @@ func (a Controller) encode(b []byte, _ int) ([]byte, error) {
 		b = pad(appendValue(b, Uint(uint64(n)), size), start)
 	}
 	if a.MaxLen != wholePacket {
-		property(propMaxLen, 2, uint32(a.MaxLen))
+		property(propMaxLen, 4, uint32(a.MaxLen)<<16) // the switch counts a 16-bit property's padding in its length
 	}
 	if a.ID != 0 {
-		property(propControllerID, 2, uint32(a.ID))
+		property(propControllerID, 4, uint32(a.ID)<<16)
 	}
 	if a.Reason != ReasonAction {
 		property(propReason, 1, uint32(a.Reason.swapped()))
@@ -320,9 +320,9 @@ func decodeController2(raw []byte, _ int) Action {
 			return nil
 		}
 		switch kind, body := be.Uint16(rest), rest[4:n]; {
-		case kind == propMaxLen && len(body) == 2:
+		case kind == propMaxLen && len(body) >= 2:
 			a.MaxLen = be.Uint16(body)
-		case kind == propControllerID && len(body) == 2:
+		case kind == propControllerID && len(body) >= 2:
 			a.ID = be.Uint16(body)
 		case kind == propReason && len(body) == 1 && int(body[0]) < len(reasonNames):
 			a.Reason = Reason(body[0]).swapped()

@@ -243,7 +243,7 @@ func parseFlags(s string, names []string) (v, mask Value, err error) {
 		s = s[end:]
 	}
 	if !signed {
-		mask = ones(uint(len(names)))
+		mask = ones(64)
 	}
 	return v, mask, nil
 }
@@ -293,9 +293,6 @@ func parseField(f Field, s string) (Condition, error) {
 			if mask, maskErr = parseWide(maskText); !mask.within(ones(8 * uint(info.size))) {
 				maskErr = fmt.Errorf("the mask is wider than the field's %d bits", info.bits)
 			}
-		}
-		if as == asTCPFlags {
-			mask = mask.and(ones(12)) // as ovs-ofctl sends it
 		}
 	}
 	if err == nil {

@@ -51,6 +51,8 @@ func (k *key) check(m Match, known facts) error {
 	switch port := OFPort(k.low(FieldInPort)); {
 	case !port.exists():
 		return badPort(port)
+	case k.has(FieldDPHash) || k.has(FieldRecircID):
+		return errors.New("the switch keeps matches on dp_hash and recirc_id for itself; remove them")
 	case k.low(FieldARPOp) > 255:
 		return errARPOp
 	case k.slots[FieldTCPFlags].value.Lo > 0xfff:
