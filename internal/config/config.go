@@ -81,7 +81,6 @@ type Rabbit struct {
 	LoginMethod string
 	// HeartbeatTimeout is zero for no heartbeats.
 	HeartbeatTimeout time.Duration
-	HeartbeatRate    int
 
 	// FailoverStrategy is "round-robin" or "shuffle".
 	FailoverStrategy                         string

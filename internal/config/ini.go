@@ -10,8 +10,12 @@ import (
 	"github.com/l2agent/l2agent/internal/usertext"
 )
 
-// maxFaults keeps a file of the wrong kind from filling the screen.
-const maxFaults = 20
+const (
+	// maxFaults keeps a file of the wrong kind from filling the screen.
+	maxFaults = 20
+	// maxEntries is for all files together, as the time of viper's merge grows with its square.
+	maxEntries = 5000
+)
 
 // entry is one assignment, from a file, the environment or the command line.
 type entry struct {
@@ -116,6 +120,9 @@ func (c *iniCodec) parse(text string) []*entry {
 			fault("expected name = value, a [section], or a comment that starts with #")
 		case group == "":
 			fault("an option comes before any section; put [DEFAULT] or another section above it")
+		case len(c.entries)+len(entries) >= maxEntries:
+			fault(fmt.Sprintf("the files are over the limit of %d options", maxEntries))
+			return entries
 		default:
 			open = &entry{
 				group: group, name: fold(line[:at]), place: fmt.Sprintf("%s:%d", c.file, number),

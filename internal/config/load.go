@@ -55,6 +55,9 @@ func load(args, environ []string, m machine) (*Config, error) {
 	faults = append(faults, err)
 	for _, path := range c.Files {
 		faults = append(faults, s.readFile(path))
+		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && info.Size() == 0 {
+			c.Warnings = append(c.Warnings, path+" is empty; restore it if it should hold settings")
+		}
 	}
 	for _, variable := range environ {
 		name, value, _ := strings.Cut(variable, "=")

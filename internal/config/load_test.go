@@ -115,7 +115,8 @@ func TestSpellingsMeanTheSame(t *testing.T) {
 
 func TestFaults(t *testing.T) {
 	for text, wants := range map[string][]string{
-		"x = 1\n[ovs\nwords": {"a.conf:1: an option comes before", "a.conf:2: a section's name", "a.conf:3: expected name"},
+		"\n[x]\n" + strings.Repeat("a=1\n", maxEntries+1): {"limit of 5000 options"},
+		"x = 1\n[ovs\nwords":                              {"a.conf:1: an option comes before", "a.conf:2: a section's name", "a.conf:3: expected name"},
 		"[agent]\ndscp = 64\nvxlan_udp_port = 70000\nl2_population = true # c\ntunnel_types = vxlan\nrequired_extensions = x": {
 			":2: [agent] dscp", ":3: [agent] vxlan_udp_port", "a line of its own", "set [ovs] local_ip", ":6: [agent] required_extensions",
 		},
@@ -125,6 +126,7 @@ func TestFaults(t *testing.T) {
 		"[security_group]\nfirewall-driver = openvswitch":               {"did you mean [securitygroup] firewall_driver?"},
 		"[agent]\nfirewall_driver = openvswitch":                        {"did you mean [securitygroup] firewall_driver?"},
 		"[securitygroup]\nenable_ipset = 1\n  firewall_driver = other":  {`no driver "other"`},
+		"[agent]\nextensions = " + strings.Repeat("a,", maxItems):       {"over the limit"},
 		"[ovs]\nbridge_mappings = a:x,b:x":                              {"mapped twice"},
 		"[ovs]\nbridge_mappings = a:x\n b:y":                            {"separate items with commas"},
 		"[ovs]\novsdb_connection = ssl:127.0.0.1:6640":                  {"needs ssl_key_file"},
@@ -162,6 +164,8 @@ func TestSecretsStayOut(t *testing.T) {
 
 func TestWarnings(t *testing.T) {
 	for text, want := range map[string]string{
+		"":                                                    "is empty",
+		"[fwaas]\nfirewall_l2_driver = ovs":                   "",
 		"[agent]\ntunnel_type = vxlan":                        "did you mean [agent] tunnel_types?",
 		"[agent]\nlocal_ip = 192.0.2.1":                       "did you mean [ovs] local_ip?",
 		"[agnet]\nextensions = x":                             "did you mean [agent] extensions?",
@@ -247,6 +251,13 @@ func TestSectionAndReport(t *testing.T) {
 			t.Errorf("%q is not in\n%s", want, out)
 		}
 	}
+}
+
+func TestSectionClaimsANamesake(t *testing.T) {
+	c, err := loadText(t, "[ext]\nreport_interval = 1")
+	must(t, err)
+	must(t, c.Section("ext", []Option{{Name: "report_interval"}}))
+	equal(t, len(c.Warnings), 0)
 }
 
 func FuzzRead(f *testing.F) {

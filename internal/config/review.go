@@ -9,6 +9,8 @@ import (
 	"github.com/l2agent/l2agent/internal/usertext"
 )
 
+const maxWarnings = 100
+
 var (
 	// namesakeGroups are other services' sections that have options named like ours.
 	namesakeGroups = []string{
@@ -17,7 +19,7 @@ var (
 	}
 	// lookalikes are real options of Neutron that come close to one of ours.
 	lookalikes = []string{
-		key(defaultGroup, "ovs_integration_bridge"), key(defaultGroup, "use_ssl"),
+		key(defaultGroup, "ovs_integration_bridge"), key(defaultGroup, "use_ssl"), key("fwaas", "firewall_l2_driver"),
 		key(defaultGroup, "ssl_ca_file"), key(defaultGroup, "ssl_cert_file"), key(defaultGroup, "ssl_key_file"),
 	}
 	// sharedGroups also hold options of other programs, so an unknown name in them is no cause for alarm.
@@ -26,7 +28,7 @@ var (
 
 func (c *Config) warn(e *entry, problem string) {
 	warning := fmt.Sprintf("%s: %s %s", e.place, e, problem)
-	if !slices.Contains(c.Warnings, warning) {
+	if len(c.Warnings) < maxWarnings && !slices.Contains(c.Warnings, warning) {
 		c.Warnings = append(c.Warnings, warning)
 	}
 }
@@ -49,6 +51,8 @@ func (c *Config) review(options []*option) error {
 		}
 		if o := s.byKey[key(e.group, e.name)]; o != nil {
 			e.owner, e.winner = o, s.lookup(o)
+			// An extension's option may have looked like a stray one until now.
+			c.Warnings = slices.DeleteFunc(c.Warnings, func(w string) bool { return strings.HasPrefix(w, e.place+": ") })
 			if o.standing == noEffect {
 				continue
 			}

@@ -16,6 +16,7 @@ const (
 	defaultGroup = "default"
 
 	maxFileSize = 4 << 20
+	maxItems    = 10_000
 	// These two bound what $references can grow to.
 	maxReferences = 200
 	maxValueSize  = 1 << 20
@@ -167,6 +168,9 @@ func (s *settings) apply(o *option) error {
 	}
 	x := expansion{settings: s, secret: o.secret}
 	expanded, err := x.expand(o.group, text)
+	if err == nil && strings.Count(expanded, ",") >= maxItems {
+		err = fmt.Errorf("the list is over the limit of %d items", maxItems)
+	}
 	if err == nil {
 		err = o.value.set(expanded)
 		if err != nil && x.borrowed && !o.secret {

@@ -84,3 +84,11 @@ func listFiles(path string) ([]listed, error) {
 	}
 	return files, nil
 }
+
+// lacksAny reports whether a file of old is not among files, which are sorted by path.
+func lacksAny(files, old []file) bool {
+	return slices.ContainsFunc(old, func(f file) bool {
+		_, found := slices.BinarySearchFunc(files, f, func(a, b file) int { return strings.Compare(a.path, b.path) })
+		return !found
+	})
+}

@@ -31,6 +31,8 @@ func TestFaults(t *testing.T) {
 		{"hosts: []\nports:\n", ":2: ports has no value"},
 		{base[:len(base)-9], "not valid YAML"},
 		{"ports:\n\t- id: x\n", ":2: not valid YAML: found character that cannot start any token; indent with spaces"},
+		{"```yaml\n" + base + "```\n", "remove the ``` lines"},
+		{edit("- id: web", "- id:\u00a0web"), "line 10 has a no-break space"},
 		{"hosts: []\nports: *x\n", ":2: not valid YAML: unknown anchor"},
 		{"routers: []\nversion: 2\n", `:2: version "2" is not supported`},
 		{edit("fixed_ips", "fixed_ip"), `:15: "fixed_ip" is not a field of a port; did you mean fixed_ips?`},

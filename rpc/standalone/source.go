@@ -19,8 +19,13 @@ import (
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
-// retryPause is the wait after a read that failed, for a cause that may pass with no change to the file.
-const retryPause = time.Second
+const (
+	// retryPause is the wait after a read that failed, for a cause that may pass with no change to the file.
+	retryPause = time.Second
+	// confirmPause is the wait before a file's absence is believed. A read that one file has caused may
+	// fall between the removal and the return of another, as during a git checkout.
+	confirmPause = 200 * time.Millisecond
+)
 
 // Options says what to read, and which host this is.
 type Options struct {
@@ -67,7 +72,11 @@ func (s *Source) Run(ctx context.Context, notify func(rpc.Change)) error {
 			}
 		})
 	})
-	var retry <-chan time.Time
+	var (
+		retry        <-chan time.Time
+		inForce      []file
+		missingSince time.Time
+	)
 	for {
 		select {
 		case <-ctx.Done():
@@ -82,10 +91,24 @@ func (s *Source) Run(ctx context.Context, notify func(rpc.Change)) error {
 			s.refuse(err)
 			continue
 		}
+		if lacksAny(files, inForce) {
+			if missingSince.IsZero() {
+				missingSince = time.Now()
+			}
+			if wait := confirmPause - time.Since(missingSince); wait > 0 {
+				retry = time.After(wait)
+				continue
+			}
+		}
+		missingSince = time.Time{}
 		m, err := parse(files)
 		if err != nil {
 			s.refuse(err)
 			continue
+		}
+		inForce = files
+		for i := range inForce {
+			inForce[i].data = nil
 		}
 		if change, differs := s.adopt(newView(m, s.opts)); differs {
 			notify(change)

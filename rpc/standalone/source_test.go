@@ -203,6 +203,13 @@ func TestLastGoodStateStays(t *testing.T) {
 		}
 	}
 	equal(t, errorsLogged, 2)
+
+	must(t, os.Remove(dir+"/b.YML"))
+	s.expect(rpc.Change{
+		Ports: []string{"007"}, SecurityGroups: []string{"web"}, Members: []string{"web"},
+		AddressGroups: []string{"office"}, Remotes: []string{"net"},
+	})
+	equal(t, s.Port("007").State, rpc.Unbound)
 }
 
 func TestSample(t *testing.T) {

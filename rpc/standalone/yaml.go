@@ -117,8 +117,14 @@ func (r *reader) syntaxFault(text string, err error) {
 		line += strings.Count(text[:offset], "\n")
 	}
 	remedy := "check the indentation, brackets and quotes from this line on"
-	if tabIndent.MatchString(text) {
+	switch {
+	case strings.HasPrefix(text, "```") || strings.Contains(text, "\n```"):
+		remedy = "remove the ``` lines of Markdown"
+	case tabIndent.MatchString(text):
 		remedy = "indent with spaces, not tabs"
+	case strings.Contains(text, "\u00a0"):
+		before, _, _ := strings.Cut(text, "\u00a0")
+		remedy = fmt.Sprintf("line %d has a no-break space, as text copied from a web page may; use plain spaces", 1+strings.Count(before, "\n"))
 	}
 	r.fail(place{r.file, line}, "not valid YAML: %.200s; %s", problem, remedy)
 }
