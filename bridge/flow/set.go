@@ -109,7 +109,8 @@ func (a SetField) normal() SetField {
 	case a.Field == FieldTOS && a.Mask == a.whole():
 		return SetField{FieldDSCP, a.Value.shr(2), ones(6)}
 	case a.Field == FieldInPort && a.Mask == a.whole():
-		a.Value.Lo = uint64(OFPort(a.Value.Lo).wide())
+		// The switch takes set_field only on the 16-bit view.
+		return SetField{FieldInPort16, a.Value.and(ones(16)), ones(16)}
 	}
 	return a
 }
