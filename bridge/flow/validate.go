@@ -53,6 +53,10 @@ func (k *key) check(m Match, known facts) error {
 		return badPort(port)
 	case k.has(FieldDPHash) || k.has(FieldRecircID):
 		return errors.New("the switch keeps matches on dp_hash and recirc_id for itself; remove them")
+	case (k.has(FieldCTIPv4Src) || k.has(FieldCTIPv4Dst)) && known.ether != etherIPv4:
+		return known.require("ct_nw_src or ct_nw_dst", needIPv4)
+	case (k.has(FieldCTIPv6Src) || k.has(FieldCTIPv6Dst)) && known.ether != etherIPv6:
+		return known.require("ct_ipv6_src or ct_ipv6_dst", needIPv6)
 	case k.low(FieldARPOp) > 255:
 		return errARPOp
 	case k.slots[FieldTCPFlags].value.Lo > 0xfff:
