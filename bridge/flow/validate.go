@@ -61,7 +61,7 @@ func (k *key) check(m Match, known facts) error {
 		return errARPOp
 	case k.slots[FieldTCPFlags].value.Lo > 0xfff:
 		return errors.New("tcp_flags is out of range; the most is 0xfff")
-	case frag.value.Lo == fragLater:
+	case frag.value.Lo == fragLater, frag.value.Lo == 0 && frag.mask.Lo == 1: // no name has these bits
 		return errors.New("ip_frag has bad bits; use no, yes, first, later or not_later")
 	case vlan.value.Lo != 0 && !known.tagged() && vlan.mask.Lo&tagPresent != 0:
 		return errors.New("a VLAN ID without bit 0x1000 matches no packet; add the bit, or use dl_vlan")
