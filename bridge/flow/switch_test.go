@@ -49,6 +49,8 @@ func drawFlow(t *rapid.T) (Flow, string) {
 	for f := Field(1); f < numFields; f++ {
 		so, _ := Parse(match + " actions=")
 		_, _, used := so.Match.Lookup(f)
+		// Without its prerequisite, a name such as tp_dst would mean another field.
+		used = used || Selector{Match: append(so.Match, Is(f, Value{}))}.Validate() != nil
 		switch c := Is(f, value(f)); rapid.IntRange(0, 9).Draw(t, "use") {
 		case 3:
 			mask := value(f)
