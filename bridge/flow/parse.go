@@ -100,7 +100,7 @@ func parseHead(text string, selector bool) (head, error) {
 			if err = setOnce(&h.Cookie, &h.hasCookie, value); err == nil && masked && mask != "-1" {
 				err = setNumber(&h.cookieMask, mask)
 			}
-		case "duration", "n_packets", "n_bytes", "idle_age", "hard_age", "reset_counts", "eth":
+		case "duration", "n_packets", "n_bytes", "idle_age", "hard_age", "reset_counts":
 			// A dump adds these, and they say nothing about what the flow does.
 		case "send_flow_rem", "check_overlap", "no_packet_counts", "no_byte_counts", "importance", "out_port", "out_group":
 			err = errors.New("not supported; remove it")

@@ -20,8 +20,8 @@ func TestMain(m *testing.M) {
 }
 
 var (
-	someProtocols = strings.Fields(`eth ip ipv6 arp tcp tcp,tcp_flags=syn|ack tcp6 udp udp6 sctp icmp icmp6,icmp_type=135 icmp6,icmp_type=136`)
-	someContexts  = strings.Fields(`eth dl_vlan=5 dl_vlan=0xffff vlan_tci=0x1000/0x1000 ct_state=+trk+est,ct_nw_proto=6`)
+	someProtocols = strings.Fields(`none ip ipv6 arp tcp tcp,tcp_flags=syn|ack tcp6 udp udp6 sctp icmp icmp6,icmp_type=135 icmp6,icmp_type=136`)
+	someContexts  = strings.Fields(`none dl_vlan=5 dl_vlan=0xffff vlan_tci=0x1000/0x1000 ct_state=+trk+est,ct_nw_proto=6`)
 	someActions   = strings.Fields(`output:3 in_port normal flood local all output:NXM_NX_REG0[0..15] resubmit(,4) resubmit:3
 		resubmit(2,0) goto_table:9 write_metadata:1/3 mod_dl_src:0:0:0:0:0:1 mod_nw_dst:192.0.2.1 mod_nw_tos:8 mod_nw_ttl:3
 		mod_nw_ecn:1 mod_tp_dst:5 mod_vlan_vid:7 mod_vlan_pcp:2 strip_vlan push_vlan:0x88a8 set_tunnel:9 dec_ttl ct_clear
@@ -39,7 +39,7 @@ func drawFlow(t *rapid.T) (Flow, string) {
 	match := rapid.SampledFrom(someProtocols).Draw(t, "protocol") + "," + rapid.SampledFrom(someContexts).Draw(t, "context")
 	actions := ""
 	try := func(m, a string) {
-		if _, err := Parse(match + m + " actions=" + actions + a); err == nil {
+		if _, err := Parse(strings.ReplaceAll(match, "none", "") + m + " actions=" + actions + a); err == nil {
 			match, actions = match+m, actions+a
 		}
 	}
@@ -47,7 +47,7 @@ func drawFlow(t *rapid.T) (Flow, string) {
 		return Value{rapid.Uint64().Draw(t, "hi"), rapid.Uint64().Draw(t, "lo")}.and(ones(uint(fields[f].bits)))
 	}
 	for f := Field(1); f < numFields; f++ {
-		so, _ := Parse(match + " actions=")
+		so, _ := Parse(strings.ReplaceAll(match, "none", "") + " actions=")
 		_, _, used := so.Match.Lookup(f)
 		// Without its prerequisite, a name such as tp_dst would mean another field.
 		used = used || Selector{Match: append(so.Match, Is(f, Value{}))}.Validate() != nil
@@ -75,7 +75,7 @@ func drawFlow(t *rapid.T) (Flow, string) {
 	for _, a := range rapid.SliceOfN(rapid.SampledFrom(someActions), 3, 12).Draw(t, "actions") {
 		try("", a+",")
 	}
-	text := strings.ReplaceAll("table=2,"+match+" actions="+actions, ",eth,", ",")
+	text := strings.ReplaceAll("table=2,"+match+", actions="+actions, ",none", "")
 	f, err := Parse(text)
 	if err != nil {
 		t.Fatalf("%s: %v", text, err)
