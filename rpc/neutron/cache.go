@@ -62,6 +62,8 @@ type cache struct {
 	firewall bool
 	changes  *changes
 	needs    needs
+	// resynced is when pushes were last found to be missing.
+	resynced stamp
 
 	plugs map[string]*plug
 	ports map[string]*port
@@ -103,7 +105,6 @@ func (c *cache) follow(id string) {
 	}
 	c.plugs[id] = &plug{}
 	c.dirtyPorts.add(id)
-	c.relink = true
 	if c.local[id] == nil {
 		c.needs.add(needPort, id, true)
 	}
@@ -113,10 +114,11 @@ func (c *cache) forget(id string) {
 	if c.plugs[id] == nil {
 		return
 	}
+	// Only a plug that is held back has groups which its port lacks.
+	c.relink = c.relink || c.waiting.has(id)
 	delete(c.plugs, id)
 	delete(c.waiting, id)
 	c.dirtyPorts.add(id)
-	c.relink = true
 	if p := c.ports[id]; p != nil {
 		c.store(*p)
 	} else {
@@ -271,6 +273,7 @@ func (c *cache) deleteNetwork(network string) {
 
 // resync asks for everything again. Reads go on giving what is known.
 func (c *cache) resync() {
+	c.resynced = c.tick()
 	for id := range c.groups {
 		c.needs.add(needGroup, id, false)
 	}
@@ -331,6 +334,6 @@ func (c *cache) publishPort(id string) {
 	plug.binding = now
 	if !reflect.DeepEqual(was, now) {
 		c.changes.ports.add(id)
-		c.relink = c.relink || !slices.Equal(was.Port.SecurityGroups, now.Port.SecurityGroups)
+		c.relink = c.relink || was.State == rpc.Bound && !slices.Equal(was.Port.SecurityGroups, now.Port.SecurityGroups)
 	}
 }

@@ -4,12 +4,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/l2agent/l2agent/internal/oslo"
 )
 
-const greetingMethod = "has_alive_neutron_server"
+const (
+	greetingMethod = "has_alive_neutron_server"
+	pullMethod     = "bulk_pull"
+	statusMethod   = "update_device_list"
+)
 
 var errNoResult = errors.New("the server's answer is empty")
 
@@ -67,6 +73,23 @@ func (s *Source) callWithin(ctx context.Context, timeout time.Duration, to oslo.
 		}
 	}
 	return err
+}
+
+func (s *Source) serverProblem() string {
+	// A failed call stops being a problem when there is nothing left to make it for.
+	if len(s.cache.needs.open)+len(s.l2pop.sweeping) == 0 {
+		delete(s.problems, pullMethod)
+	}
+	if len(s.reports.waiting)+s.reports.urgent+len(s.l2pop.wanting) == 0 {
+		delete(s.problems, statusMethod)
+	}
+	switch {
+	case len(s.problems) > 0:
+		return slices.Min(slices.Collect(maps.Values(s.problems)))
+	case !s.ready:
+		return "waiting for neutron-server to answer"
+	}
+	return ""
 }
 
 func (s *Source) setReady() {

@@ -2,6 +2,7 @@ package neutron
 
 import (
 	"context"
+	"maps"
 	"net/netip"
 	"slices"
 	"time"
@@ -118,17 +119,11 @@ func (l *l2pop) find(network string, addressedToUs bool) *table {
 	if t := l.tables[network]; t != nil {
 		return t
 	}
-	if addressedToUs && len(network) <= maxIDSize {
-		now := time.Now()
-		for id, t := range l.early {
-			if now.After(t.expires) {
-				delete(l.early, id)
-			}
-		}
-		if l.early[network] == nil && len(l.early) < maxEarlyTables {
-			l.early[network] = newTable(network)
-			l.early[network].expires = now.Add(earlyTableLife)
-		}
+	now := time.Now()
+	maps.DeleteFunc(l.early, func(_ string, t *table) bool { return now.After(t.expires) })
+	if addressedToUs && l.early[network] == nil && len(l.early) < maxEarlyTables && len(network) <= maxIDSize {
+		l.early[network] = newTable(network)
+		l.early[network].expires = now.Add(earlyTableLife)
 	}
 	return l.early[network]
 }

@@ -25,12 +25,12 @@ type pullArgs struct {
 }
 
 func (s *Source) bulkPull(ctx context.Context, args pullArgs) (objects []json.RawMessage, err error) {
-	if err := s.call(ctx, oslo.Target{Topic: pluginTopic, Version: "1.1"}, "bulk_pull", args, &objects); err != nil {
+	if err := s.call(ctx, oslo.Target{Topic: pluginTopic, Version: "1.1"}, pullMethod, args, &objects); err != nil {
 		return nil, err
 	}
 	if objects == nil {
 		// Taking null for an empty list would unbind every port asked for.
-		s.bus.Drop("bulk_pull", errNoResult)
+		s.bus.Drop(pullMethod, errNoResult)
 		return nil, errNoResult
 	}
 	return objects, nil
@@ -85,8 +85,8 @@ func (s *Source) decodePort(raw json.RawMessage) decoded[*port] { return decodeP
 // applyPull takes the answer to a pull.
 func (c *cache) applyPull(p *pull, result pulled) {
 	c.needs.end(p)
-	if max(c.traces.forgotten, c.deleted.forgotten) > p.began {
-		return // we no longer know all that has overtaken this answer
+	if max(c.resynced, c.traces.forgotten, c.deleted.forgotten) > p.began {
+		return // we do not know all that has overtaken this answer
 	}
 	var listed set
 	for _, d := range result.ports {

@@ -313,7 +313,7 @@ func (s *Source) nextReport(a *alarm) job {
 			Up   []string `json:"failed_devices_up"`
 			Down []string `json:"failed_devices_down"`
 		}
-		err := s.call(ctx, oslo.Target{Topic: pluginTopic, Version: "1.9"}, "update_device_list", args, &result)
+		err := s.call(ctx, oslo.Target{Topic: pluginTopic, Version: "1.9"}, statusMethod, args, &result)
 		var refused set
 		if refused.add(append(result.Up, result.Down...)...); len(refused) > 0 {
 			s.log.WithField("ports", refused.sorted()).Warn("the server failed to record the status of ports; see its log")

@@ -8,7 +8,6 @@ package neutron
 import (
 	"context"
 	"errors"
-	"maps"
 	"net/netip"
 	"slices"
 	"sync"
@@ -213,13 +212,10 @@ func (s *Source) Health() rpc.Health {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	h := rpc.Health{Ready: s.ready, Dropped: s.bus.Dropped()}
-	switch {
-	case s.link != nil:
+	if s.link != nil {
 		h.Problem = "cut off from the message bus: " + s.link.Error()
-	case len(s.problems) > 0:
-		h.Problem = s.problems[slices.Min(slices.Collect(maps.Keys(s.problems)))]
-	case !s.ready:
-		h.Problem = "waiting for neutron-server to answer"
+	} else {
+		h.Problem = s.serverProblem()
 	}
 	return h
 }

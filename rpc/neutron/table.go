@@ -19,12 +19,8 @@ func (e entry) floods() bool { return e.MAC == resource.MAC{} }
 // station is a remote port.
 type station struct {
 	endpoint netip.Addr
-	ips      []heardIP
-}
-
-type heardIP struct {
-	addr  netip.Addr
-	heard stamp
+	// ips says when each address was last heard of.
+	ips map[netip.Addr]stamp
 }
 
 // table is what other hosts have on one tunnel network. Its methods report whether a read would differ.
@@ -75,21 +71,15 @@ func (t *table) add(e entry, now stamp) (changed bool) {
 	}
 	s := t.stations[e.MAC]
 	if s == nil {
-		s = &station{}
+		s = &station{ips: map[netip.Addr]stamp{}}
 		t.stations[e.MAC] = s
 	}
-	changed, s.endpoint = s.endpoint != e.Endpoint, e.Endpoint
-	for i := range s.ips {
-		if s.ips[i].addr == e.IP {
-			s.ips[i].heard = now
-			return changed
-		}
-	}
-	s.ips = append(s.ips, heardIP{e.IP, now})
+	changed = s.endpoint != e.Endpoint || s.ips[e.IP] == 0
+	s.endpoint, s.ips[e.IP] = e.Endpoint, now
 	if e.IP.IsValid() {
 		t.owners[e.IP] = e.MAC
 	}
-	return true
+	return changed
 }
 
 // remove ignores an entry of a host that the port has already left.
@@ -100,15 +90,11 @@ func (t *table) remove(e entry) (changed bool) {
 		return known
 	}
 	s := t.stations[e.MAC]
-	if s == nil || s.endpoint != e.Endpoint {
-		return false
-	}
-	i := slices.IndexFunc(s.ips, func(ip heardIP) bool { return ip.addr == e.IP })
-	if i < 0 {
+	if s == nil || s.endpoint != e.Endpoint || s.ips[e.IP] == 0 {
 		return false
 	}
 	delete(t.owners, e.IP)
-	if s.ips = slices.Delete(s.ips, i, i+1); len(s.ips) == 0 {
+	if delete(s.ips, e.IP); len(s.ips) == 0 {
 		delete(t.stations, e.MAC)
 	}
 	return true
@@ -123,8 +109,8 @@ func (t *table) claim(e entry) (changed bool) {
 	if s == nil {
 		return changed
 	}
-	for _, ip := range s.ips {
-		delete(t.owners, ip.addr)
+	for ip := range s.ips {
+		delete(t.owners, ip)
 	}
 	delete(t.stations, e.MAC)
 	return true
@@ -133,9 +119,9 @@ func (t *table) claim(e entry) (changed bool) {
 // heardBefore lists the stations that have not been heard of since the given time.
 func (t *table) heardBefore(limit stamp) (entries []entry) {
 	for mac, s := range t.stations {
-		for _, ip := range s.ips {
-			if ip.heard < limit {
-				entries = append(entries, entry{MAC: mac, IP: ip.addr, Endpoint: s.endpoint})
+		for ip, heard := range s.ips {
+			if heard < limit {
+				entries = append(entries, entry{MAC: mac, IP: ip, Endpoint: s.endpoint})
 			}
 		}
 	}
