@@ -1,0 +1,112 @@
+package flowmgr
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"github.com/l2agent/l2agent/internal/cookie"
+)
+
+// Handle is one owner's right to one bridge.
+type Handle struct {
+	Bridge *Bridge
+	Owner  *Owner
+}
+
+// Batch gathers the edits made during one callback, which carries it in its context.
+type Batch struct {
+	scope cookie.Scope
+	// send outlives the callback's deadline, which is for the extension's time and not the switch's.
+	send func(*Change) error
+
+	mu sync.Mutex
+	// changes is nil once the batch has ended.
+	changes map[*Bridge]*Change
+}
+
+type batchKey struct{}
+
+// Begin starts a batch whose edits belong to scope unless they name another. Its waits end with ctx.
+func Begin(ctx context.Context, scope cookie.Scope) (context.Context, *Batch) {
+	b := &Batch{scope: scope, changes: map[*Bridge]*Change{}, send: func(c *Change) error {
+		// Conflicts are told through Owner.OnConflict, and are no error here.
+		var conflict *Conflict
+		if err := c.commitWhenConnected(ctx); !errors.As(err, &conflict) {
+			return err
+		}
+		return nil
+	}}
+	return context.WithValue(ctx, batchKey{}, b), b
+}
+
+// commitWhenConnected holds a change back while the switch is away, since one that the switch has not
+// judged could not be undone whole if it turned out to be bad.
+func (c *Change) commitWhenConnected(ctx context.Context) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if err := c.bridge.AwaitConnected(ctx); err != nil {
+		return err
+	}
+	return c.Commit(ctx)
+}
+
+// Edit runs edit on the change of the batch in ctx, with its scope. With no batch, or one that has
+// ended, the scope is nil, and Edit commits a change of its own.
+func (h Handle) Edit(ctx context.Context, edit func(*Change, *cookie.Scope) error) error {
+	if b, ok := ctx.Value(batchKey{}).(*Batch); ok {
+		if open, err := b.edit(h.Bridge, edit); open {
+			return err
+		}
+	}
+	c := h.Bridge.NewChange()
+	if err := edit(c, nil); err != nil {
+		return err
+	}
+	return c.commitWhenConnected(ctx)
+}
+
+// Flush sends what the batch in ctx, if any, has gathered for the bridge.
+func (h Handle) Flush(ctx context.Context) error {
+	if b, ok := ctx.Value(batchKey{}).(*Batch); ok {
+		return b.Flush(h.Bridge)
+	}
+	return nil
+}
+
+func (b *Batch) edit(bridge *Bridge, edit func(*Change, *cookie.Scope) error) (open bool, err error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.changes == nil {
+		return false, nil
+	}
+	if b.changes[bridge] == nil {
+		b.changes[bridge] = bridge.NewChange()
+	}
+	return true, edit(b.changes[bridge], &b.scope)
+}
+
+// Flush sends the edits gathered for these bridges, in order, stopping at the first that refuses.
+func (b *Batch) Flush(bridges ...*Bridge) error {
+	for _, bridge := range bridges {
+		b.mu.Lock()
+		c := b.changes[bridge]
+		delete(b.changes, bridge)
+		b.mu.Unlock()
+		if c == nil {
+			continue
+		}
+		if err := b.send(c); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// End forgets the edits that have not been sent. Later ones are no longer part of the batch.
+func (b *Batch) End() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.changes = nil
+}

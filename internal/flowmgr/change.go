@@ -1,0 +1,205 @@
+package flowmgr
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/l2agent/l2agent/bridge/flow"
+	"github.com/l2agent/l2agent/internal/cookie"
+	"github.com/l2agent/l2agent/internal/openflow"
+)
+
+// Owner is a core part or an extension, the same on every bridge.
+type Owner struct {
+	Name string
+	ID   cookie.Owner
+	// Rank settles conflicts: the lower wins. No two owners share one.
+	Rank int
+	// OnConflict, if set, hears of each flow of this owner that begins to wait. It must not block.
+	OnConflict func(Conflict)
+}
+
+// Change is a list of edits to a bridge's wanted flows that takes effect whole or not at all.
+// An edit that returns an error has added nothing to the list.
+type Change struct {
+	bridge *Bridge
+	edits  []func(*transaction) error
+
+	done     chan struct{}
+	err      error
+	conflict *Conflict
+}
+
+// NewChange returns an empty change.
+func (b *Bridge) NewChange() *Change { return &Change{bridge: b, done: make(chan struct{})} }
+
+// Set replaces the flows of a scope. With none, the scope ends, and what it learned goes too.
+func (c *Change) Set(o *Owner, s cookie.Scope, flows []flow.Flow) error {
+	return c.put(o, s, flows, (*transaction).set)
+}
+
+// Add adds flows to a scope, each replacing the scope's flow with the same key.
+func (c *Change) Add(o *Owner, s cookie.Scope, flows []flow.Flow) error {
+	return c.put(o, s, flows, (*transaction).add)
+}
+
+// Drop ends a scope.
+func (c *Change) Drop(o *Owner, s cookie.Scope) {
+	c.edit(func(t *transaction) { t.set(t.scope(o, s), nil) })
+}
+
+func (c *Change) put(o *Owner, s cookie.Scope, flows []flow.Flow, apply func(*transaction, *scope, []encoded)) error {
+	stamp := cookie.For(o.ID, s)
+	list := make([]encoded, len(flows))
+	for i, f := range flows {
+		var err error
+		if list[i], err = encode(f, stamp); err != nil {
+			return &FlowError{Bridge: c.bridge.name, Flow: f, Err: err}
+		}
+	}
+	c.edit(func(t *transaction) { apply(t, t.scope(o, s), list) })
+	return nil
+}
+
+// Delete removes the owner's flows that sel selects, from one scope or, if s is nil, from all.
+func (c *Change) Delete(o *Owner, s *cookie.Scope, sel flow.Selector) error {
+	picker, err := c.bridge.newPicker(o, sel)
+	if err != nil {
+		return err
+	}
+	c.edit(func(t *transaction) {
+		for _, sc := range t.scopes(o, s) {
+			t.removeIf(sc, func(e *entry) bool { return picker.picks(sc, e) })
+		}
+	})
+	return nil
+}
+
+// Modify gives the actions of each pattern to the owner's flows in its table that are within its match.
+func (c *Change) Modify(o *Owner, s *cookie.Scope, patterns []flow.Flow) error {
+	var edits []func(*transaction) error
+	for _, f := range patterns {
+		pattern, err := encode(f, cookie.For(o.ID, cookie.Scope{}))
+		if err != nil {
+			return &FlowError{Bridge: c.bridge.name, Flow: f, Err: err}
+		}
+		picker, err := c.bridge.newPicker(o, flow.Selector{Tables: []flow.Table{f.Table}, Match: f.Match})
+		if err != nil {
+			return err
+		}
+		edits = append(edits, func(t *transaction) error { return t.modify(t.scopes(o, s), picker, pattern.body) })
+	}
+	c.edits = append(c.edits, edits...)
+	return nil
+}
+
+// Unlearn removes the flows that a scope has taught the switch, in one table, within a match.
+func (c *Change) Unlearn(o *Owner, s cookie.Scope, table flow.Table, match flow.Match) error {
+	wire, err := match.AppendBinary(nil)
+	if err != nil {
+		return &FlowError{Bridge: c.bridge.name, Flow: flow.Flow{Table: table, Match: match}, Err: err}
+	}
+	mod := deleteCookie(cookie.Learned(cookie.For(o.ID, s)))
+	mod.Table, mod.Match = uint8(table), string(wire)
+	c.edit(func(t *transaction) { t.unlearn = append(t.unlearn, mod) })
+	return nil
+}
+
+// Synced says that all that the owner wants is now known, so its other installed flows are stale.
+func (c *Change) Synced(o *Owner) {
+	c.edit(func(t *transaction) { t.raise(&t.table.owners[o.ID].synced) })
+}
+
+// CoreSynced says that the flows of owners that are no longer configured may go.
+func (c *Change) CoreSynced() {
+	c.edit(func(t *transaction) { t.raise(&t.table.coreSynced) })
+}
+
+// Release lets the bridge be written to. In the same bundle as all that is wanted so far, it removes the
+// flows that evict picks, if that is not nil. It cannot be undone, so it takes a change of its own.
+func (c *Change) Release(evict Eviction) {
+	c.edit(func(*transaction) {
+		if b := c.bridge; !b.released {
+			b.released, b.evict = true, evict
+		}
+	})
+}
+
+func (c *Change) edit(f func(*transaction)) {
+	c.edits = append(c.edits, func(t *transaction) error { f(t); return nil })
+}
+
+// Wait returns once the switch has acknowledged a submitted change, or the change has failed.
+// If the switch is away or ctx ends first, the change still goes ahead.
+func (c *Change) Wait(ctx context.Context) error {
+	for {
+		changed := c.bridge.StateChanged()
+		select {
+		case <-c.done:
+			return c.err
+		default:
+		}
+		if !c.bridge.Connected() {
+			return c.bridge.disconnected()
+		}
+		select {
+		case <-c.done:
+		case <-changed:
+		case <-ctx.Done():
+			return fmt.Errorf("%s: waiting for the switch: %w", c.bridge.name, context.Cause(ctx))
+		}
+	}
+}
+
+// Commit submits the change and waits for it, through any outage of the switch.
+// A *Conflict is no failure: the change is in force, but one of its flows waits for its key.
+func (c *Change) Commit(ctx context.Context) error {
+	for {
+		c.bridge.Submit(c)
+		err := c.Wait(ctx)
+		if err == nil && c.conflict != nil {
+			return c.conflict
+		}
+		if !isDisconnected(err) {
+			return err
+		}
+		if err := c.bridge.AwaitConnected(ctx); err != nil {
+			return err
+		}
+		// Edits are idempotent, and going through them again finds out what the switch makes of them.
+		c = &Change{bridge: c.bridge, edits: c.edits, done: make(chan struct{})}
+	}
+}
+
+func deleteCookie(c flow.Cookie) openflow.FlowMod {
+	return openflow.FlowMod{Command: openflow.Delete, Table: openflow.AllTables, Cookie: uint64(c), CookieMask: ^uint64(0)}
+}
+
+// picker tests flows against a selector that has been checked and copied.
+type picker struct {
+	sel   flow.Selector
+	match key
+}
+
+func (b *Bridge) newPicker(o *Owner, sel flow.Selector) (picker, error) {
+	own := cookie.For(o.ID, cookie.Scope{})
+	if (sel.Cookie^own)&sel.CookieMask&cookie.OwnerMask != 0 {
+		return picker{}, fmt.Errorf("%s: %w: %#x/%#x; leave the cookie out to select among your own flows",
+			b.name, ErrForeignCookie, uint64(sel.Cookie), uint64(sel.CookieMask))
+	}
+	wire, err := sel.Match.AppendBinary(nil)
+	if err != nil {
+		return picker{}, fmt.Errorf("%s: match %s: %w", b.name, sel.Match, err)
+	}
+	sel.Match, sel.Tables = slices.Clone(sel.Match), slices.Clone(sel.Tables)
+	return picker{sel, key(wire)}, nil
+}
+
+func (p picker) picks(sc *scope, e *entry) bool {
+	// Most flows can be ruled out without decoding them.
+	if len(p.sel.Tables) > 0 && !slices.Contains(p.sel.Tables, e.key.table()) || p.sel.Strict && e.key[keyHeader:] != p.match {
+		return false
+	}
+	return p.sel.Selects(decode(e.key, sc.cookie, ""))
+}

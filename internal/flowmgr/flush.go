@@ -1,0 +1,275 @@
+package flowmgr
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/l2agent/l2agent/bridge/flow"
+	"github.com/l2agent/l2agent/internal/cookie"
+	"github.com/l2agent/l2agent/internal/openflow"
+)
+
+// flush applies the waiting changes and, given a connection, writes the difference. If the switch refuses
+// a flow, the change that brought it is undone and the rest are sent again. An error ends the connection.
+func (b *Bridge) flush(ctx context.Context, conn *openflow.Conn) error {
+	changes := b.takeChanges()
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	t := b.table
+	all := changes
+	defer func() {
+		for _, c := range all {
+			close(c.done)
+		}
+	}()
+
+	skip := map[*entry]error{}
+	for {
+		txs := b.applyAll(changes)
+		if conn == nil || !b.released {
+			b.keep(txs, conn == nil)
+			return nil
+		}
+		refused, err := b.write(ctx, conn, txs, skip)
+		if err != nil {
+			b.keep(txs, true)
+			return err
+		}
+		if len(refused) == 0 {
+			b.settle(txs, skip)
+			return nil
+		}
+
+		changes = nil
+		blamed := false
+		for _, tx := range txs {
+			if e := tx.culprit(refused); e != nil {
+				tx.change.err, blamed = b.flowError(e, refused[e]), true
+			} else {
+				changes = append(changes, tx.change)
+			}
+		}
+		if !blamed {
+			maps.Copy(skip, refused)
+		}
+		for _, tx := range slices.Backward(txs) {
+			tx.undo()
+		}
+		for _, tx := range txs {
+			for _, s := range tx.endedScopes() {
+				t.forgetIfEmpty(s)
+			}
+		}
+	}
+}
+
+func (b *Bridge) applyAll(changes []*Change) []*transaction {
+	var txs []*transaction
+	for _, c := range changes {
+		if tx, err := b.table.apply(c); err != nil {
+			c.err = err
+		} else {
+			txs = append(txs, tx)
+		}
+	}
+	return txs
+}
+
+func (b *Bridge) flowError(e *entry, err error) error {
+	return &FlowError{Bridge: b.name, Flow: decode(e.key, 0, e.claims[0].body), Err: err}
+}
+
+// write sends one bundle, and returns the flows that kept it from being applied. It is called with mu held.
+func (b *Bridge) write(ctx context.Context, conn *openflow.Conn, txs []*transaction, skip map[*entry]error) (map[*entry]error, error) {
+	evicted := b.evictions()
+	restore := b.table.hide(evicted)
+	p := b.table.plan(txs, skip)
+	for c := range evicted {
+		p.deletes = append(p.deletes, deleteCookie(c))
+	}
+	if len(p.unfit) > 0 {
+		restore()
+		return p.unfit, nil
+	}
+	refused, err := b.commit(ctx, conn, p)
+	if err != nil || len(refused) > 0 {
+		restore()
+		return refused, err
+	}
+	b.table.record(p)
+	b.evict = nil
+	return nil, nil
+}
+
+// commit sends p. It is called with mu held, and lets go of it while it waits.
+func (b *Bridge) commit(ctx context.Context, conn *openflow.Conn, p *plan) (map[*entry]error, error) {
+	if len(p.deletes)+len(p.adds) == 0 {
+		return nil, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, b.opts.RequestTimeout)
+	defer cancel()
+	b.mu.Unlock()
+	err := conn.Commit(ctx, p.mods())
+	b.mu.Lock()
+
+	var rejected *openflow.RejectedError
+	if errors.As(err, &rejected) {
+		refused := map[*entry]error{}
+		for _, r := range rejected.Rejections {
+			if i := r.Index - len(p.deletes); i >= 0 && i < len(p.adds) {
+				refused[p.adds[i].entry] = fmt.Errorf("the switch refused it: %w", r.Err)
+			}
+		}
+		if len(refused) > 0 {
+			return refused, nil
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	b.counters.Bundles++
+	b.counters.Added += uint64(len(p.adds))
+	b.counters.Deleted += uint64(len(p.removed))
+	return nil, nil
+}
+
+// evictions returns the cookies that Release asked to have removed.
+func (b *Bridge) evictions() map[flow.Cookie]struct{} {
+	if b.evict == nil {
+		return nil
+	}
+	evicted := map[flow.Cookie]struct{}{}
+	for _, e := range b.table.entries {
+		if e.body != "" && b.evict(e.key.table(), e.cookie) {
+			evicted[e.cookie] = struct{}{}
+		}
+	}
+	for c := range b.table.learned {
+		if b.evict(0, c) {
+			evicted[c] = struct{}{}
+		}
+	}
+	return evicted
+}
+
+// hide takes the flows with these cookies out of the mirror, and returns the way to put them back.
+func (t *table) hide(cookies map[flow.Cookie]struct{}) (restore func()) {
+	var hidden []write
+	if len(cookies) > 0 {
+		for _, e := range t.entries {
+			if _, gone := cookies[e.cookie]; gone && e.body != "" {
+				hidden = append(hidden, write{e, e.cookie, e.body})
+				e.body, e.cookie, e.confirmed = "", 0, false
+				t.touch(e)
+			}
+		}
+	}
+	return func() {
+		for _, w := range hidden {
+			w.entry.body, w.entry.cookie = w.body, w.cookie
+		}
+	}
+}
+
+// keep leaves changes in the wanted set that could not be written. Their entries stay dirty.
+func (b *Bridge) keep(txs []*transaction, disconnected bool) {
+	t := b.table
+	for _, tx := range txs {
+		if disconnected {
+			tx.change.err = b.disconnected()
+		}
+		for _, s := range tx.endedScopes() {
+			if s.learns {
+				t.ended = append(t.ended, cookie.Learned(s.cookie))
+			}
+			t.forgetIfEmpty(s)
+		}
+		// Forgetting all that the scope learned is as safe as forgetting a part, and takes no more room
+		// however long the switch is away.
+		for _, mod := range tx.unlearn {
+			t.ended = append(t.ended, flow.Cookie(mod.Cookie))
+		}
+	}
+	slices.Sort(t.ended)
+	t.ended = slices.Compact(t.ended)
+}
+
+// settle closes the books on a write that the switch has taken.
+func (b *Bridge) settle(txs []*transaction, skipped map[*entry]error) {
+	t := b.table
+	for _, tx := range txs {
+		for _, made := range tx.contested {
+			if i, still := made.entry.find(made.claim.scope); still && t.waits(made.entry, made.entry.claims[i]) {
+				tx.change.conflict = b.conflict(made.entry, made.entry.claims[i])
+				break
+			}
+		}
+		for _, s := range tx.endedScopes() {
+			t.forgetIfEmpty(s)
+		}
+	}
+	for _, e := range t.dirty {
+		e.dirty = false
+		b.noteRefusal(e, skipped[e])
+		b.tellLosers(e)
+		if len(e.claims) == 0 && (e.body == "" || cookie.IsLearned(e.cookie)) {
+			delete(t.entries, e.key)
+		}
+	}
+	t.dirty = nil
+}
+
+func (b *Bridge) noteRefusal(e *entry, err error) {
+	if err == nil || len(e.claims) == 0 {
+		delete(b.table.refused, e)
+		return
+	}
+	if b.table.refused[e] == nil {
+		b.log.WithField("owner", e.claims[0].scope.owner.Name).WithError(b.flowError(e, err)).
+			Error("a wanted flow cannot be installed; retrying")
+	}
+	b.table.refused[e] = err
+}
+
+// retryRefused tries each refused flow alone, as a bundle would reveal only one refusal at a time.
+func (b *Bridge) retryRefused(ctx context.Context, conn *openflow.Conn) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, e := range slices.Collect(maps.Keys(b.table.refused)) {
+		p := &plan{unfit: map[*entry]error{}}
+		b.table.planWanted(p, e)
+		refused, err := b.commit(ctx, conn, p)
+		if err != nil {
+			return err
+		}
+		if len(refused)+len(p.unfit) == 0 {
+			b.table.record(p)
+			delete(b.table.refused, e)
+		}
+	}
+	return nil
+}
+
+func (b *Bridge) conflict(e *entry, c claim) *Conflict {
+	return &Conflict{Bridge: b.name, Flow: decode(e.key, 0, c.body), Loser: c.scope.owner.Name, Winner: b.table.holder(e).Name}
+}
+
+func (b *Bridge) tellLosers(e *entry) {
+	for i, c := range e.claims {
+		waits := b.table.waits(e, c)
+		if e.claims[i].told = waits; !waits || c.told {
+			continue
+		}
+		conflict := b.conflict(e, c)
+		b.log.WithFields(logrus.Fields{"owner": conflict.Loser, "winner": conflict.Winner, "flow": brief(conflict.Flow)}).
+			Warn("flow conflict: the flow waits until its table, priority and match are free")
+		if tell := c.scope.owner.OnConflict; tell != nil {
+			tell(*conflict)
+		}
+	}
+}

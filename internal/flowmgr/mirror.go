@@ -1,0 +1,108 @@
+package flowmgr
+
+import (
+	"slices"
+
+	"github.com/l2agent/l2agent/bridge/flow"
+	"github.com/l2agent/l2agent/internal/cookie"
+	"github.com/l2agent/l2agent/internal/openflow"
+)
+
+// observer brings the mirror in line with what the switch reports, and notes the drift.
+type observer struct {
+	table   *table
+	drifted []*entry
+	buf     []byte
+}
+
+// lookup finds the entry of a reported flow, or returns the key that it would have.
+func (o *observer) lookup(f openflow.Flow) (*entry, []byte) {
+	o.buf = append(appendKeyHeader(o.buf[:0], flow.Table(f.Table), f.Priority), f.Match...)
+	if e := o.table.entries[key(o.buf)]; e != nil {
+		return e, nil
+	}
+	o.buf = canonicalKey(o.buf[:0], f)
+	return o.table.entries[key(o.buf)], o.buf
+}
+
+// present records that the switch has f, and returns its entry. Learned flows get none of their own.
+func (o *observer) present(f openflow.Flow) *entry {
+	c := flow.Cookie(f.Cookie)
+	e, k := o.lookup(f)
+	if cookie.IsLearned(c) {
+		o.table.learned[c] = struct{}{}
+		if e == nil {
+			return nil
+		}
+	}
+	if e == nil {
+		e = o.table.entry(key(k))
+	}
+	// Two flows can dump alike (vlan_tci=0 and vlan_vid=0). Ours is the one to follow.
+	if _, ours := cookie.OwnerOf(e.cookie); e.marked && ours {
+		return e
+	}
+	o.buf = append(appendBodyHeader(o.buf[:0], f.IdleTimeout, f.HardTimeout), f.Instructions...)
+	if e.cookie != c || e.body == "" || e.body != body(o.buf) && !sameBody(body(o.buf), e.body) {
+		o.set(e, c, body(o.buf))
+	}
+	return e
+}
+
+func (o *observer) set(e *entry, c flow.Cookie, b body) {
+	if e.confirmed && len(e.claims) > 0 {
+		o.drifted = append(o.drifted, e)
+	}
+	e.body, e.cookie, e.confirmed = b, c, false
+	o.table.touch(e)
+}
+
+func (o *observer) event(ev openflow.FlowEvent) {
+	if ev.Kind == openflow.Added || ev.Kind == openflow.Modified {
+		o.present(ev.Flow)
+		return
+	}
+	e, _ := o.lookup(ev.Flow)
+	if e == nil || e.body == "" {
+		return
+	}
+	if ev.Kind == openflow.Expired && e.cookie == flow.Cookie(ev.Flow.Cookie) {
+		o.table.expire(e)
+	}
+	o.set(e, 0, "")
+}
+
+// expire withdraws the claims on a flow that has timed out, as its owner asked.
+func (t *table) expire(e *entry) {
+	for _, c := range slices.Clone(e.claims) {
+		if s := c.scope; s.owner == t.installer(e) && c.body[:bodyHeader] == e.body[:bodyHeader] {
+			e.setClaim(claim{scope: s})
+			s.entries = slices.DeleteFunc(s.entries, func(other *entry) bool { return other == e })
+			t.forgetIfEmpty(s)
+		}
+	}
+}
+
+func (t *table) forgetIfEmpty(s *scope) {
+	if len(s.entries) == 0 {
+		delete(s.owner.scopes, s.name)
+	}
+}
+
+// dumped takes one flow of a full dump.
+func (o *observer) dumped(f openflow.Flow) {
+	if e := o.present(f); e != nil {
+		e.marked = true
+	}
+}
+
+// endDump records the absence of what a complete dump did not list.
+func (o *observer) endDump(complete bool) {
+	for _, e := range o.table.entries {
+		if complete && !e.marked && e.body != "" {
+			o.set(e, 0, "")
+		}
+		e.marked = false
+	}
+	o.table.sweepLearned = true
+}

@@ -1,0 +1,189 @@
+package flowmgr
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/l2agent/l2agent/bridge/flow"
+	"github.com/l2agent/l2agent/internal/cookie"
+	"github.com/l2agent/l2agent/internal/openflow"
+)
+
+// State is how an installed flow stands to the wanted set.
+type State string
+
+// The states.
+const (
+	Wanted  State = "wanted"
+	Learned State = "learned"
+	// Stale flows are in our namespace and not wanted.
+	Stale   State = "stale"
+	Foreign State = "foreign"
+)
+
+// Record is a flow as the switch has it now.
+type Record struct {
+	Flow           flow.Flow
+	Packets, Bytes uint64
+	Duration       time.Duration
+	State          State
+	// Scopes lists those that want the flow, or that taught it.
+	Scopes []cookie.Scope
+}
+
+// Read streams the flows that filter selects from any connection, with no State or Scopes.
+func Read(ctx context.Context, conn *openflow.Conn, filter openflow.Filter, each func(Record)) error {
+	return conn.Dump(ctx, filter, func(f openflow.Flow) { each(newRecord(f)) })
+}
+
+func newRecord(f openflow.Flow) Record {
+	k := append(appendKeyHeader(nil, flow.Table(f.Table), f.Priority), f.Match...)
+	b := append(appendBodyHeader(nil, f.IdleTimeout, f.HardTimeout), f.Instructions...)
+	return Record{Flow: decode(key(k), flow.Cookie(f.Cookie), body(b)), Packets: f.Packets, Bytes: f.Bytes, Duration: f.Duration}
+}
+
+// Dump reads the switch's flows, and says how each stands. It has all of them in hand before it calls
+// each, so that a slow caller holds up no one.
+func (b *Bridge) Dump(ctx context.Context, filter openflow.Filter, each func(Record)) error {
+	var flows []openflow.Flow
+	err := b.WithConnection(ctx, func(ctx context.Context, conn *openflow.Conn) error {
+		return conn.Dump(ctx, filter, func(f openflow.Flow) {
+			f.Match, f.Instructions = slices.Clone(f.Match), slices.Clone(f.Instructions)
+			flows = append(flows, f)
+		})
+	})
+	if err != nil {
+		return err
+	}
+	b.mu.RLock()
+	live := b.table.liveLearned()
+	b.mu.RUnlock()
+	o := observer{table: b.table}
+	for _, f := range flows {
+		r := newRecord(f)
+		b.mu.RLock()
+		e, _ := o.lookup(f)
+		r.State, r.Scopes = b.table.standing(e, r.Flow.Cookie, live)
+		b.mu.RUnlock()
+		each(r)
+	}
+	return nil
+}
+
+// DumpOwn reads an owner's flows that sel selects.
+func (b *Bridge) DumpOwn(ctx context.Context, o *Owner, sel flow.Selector, each func(Record)) error {
+	if _, err := b.newPicker(o, sel); err != nil {
+		return err
+	}
+	if err := b.AwaitConnected(ctx); err != nil {
+		return err
+	}
+	filter := openflow.Filter{Cookie: uint64(cookie.For(o.ID, cookie.Scope{})), CookieMask: uint64(cookie.OwnerMask)}
+	if len(sel.Tables) == 1 {
+		filter.OneTable, filter.Table = true, uint8(sel.Tables[0])
+	}
+	return b.Dump(ctx, filter, func(r Record) {
+		if sel.Selects(r.Flow) {
+			each(r)
+		}
+	})
+}
+
+func (t *table) standing(e *entry, c flow.Cookie, live map[flow.Cookie]*scope) (State, []cookie.Scope) {
+	id, ours := cookie.OwnerOf(c)
+	if !ours {
+		return Foreign, nil
+	}
+	if s := live[c]; s != nil {
+		return Learned, []cookie.Scope{s.name}
+	}
+	var scopes []cookie.Scope
+	if e != nil && !cookie.IsLearned(c) {
+		for _, cl := range e.claims {
+			if cl.scope.owner.ID == id && !t.waits(e, cl) {
+				scopes = append(scopes, cl.scope.name)
+			}
+		}
+	}
+	if len(scopes) == 0 {
+		return Stale, nil
+	}
+	return Wanted, scopes
+}
+
+// Installed returns the mirror's flows in the given tables, in a fixed order, without our learned ones.
+// It visits every flow, and is meant for start-up.
+func (b *Bridge) Installed(tables ...flow.Table) []flow.Flow {
+	b.mu.RLock()
+	defer b.mu.RUnlock()
+	var found []*entry
+	for _, e := range b.table.entries {
+		if e.body != "" && slices.Contains(tables, e.key.table()) && !cookie.IsLearned(e.cookie) {
+			found = append(found, e)
+		}
+	}
+	slices.SortFunc(found, func(x, y *entry) int { return cmp.Compare(x.key, y.key) })
+	flows := make([]flow.Flow, len(found))
+	for i, e := range found {
+		flows[i] = decode(e.key, e.cookie, e.body)
+	}
+	return flows
+}
+
+// Counters returns the bridge's counters.
+func (b *Bridge) Counters() Counters {
+	b.mu.RLock()
+	defer b.mu.RUnlock()
+	return b.counters
+}
+
+// Census counts a bridge's flows, learned ones aside.
+type Census struct {
+	Owners map[cookie.Owner]OwnerCensus
+	// Stale and Foreign count installed flows. Missing counts wanted ones that are not installed.
+	Stale, Foreign, Missing int
+	// Refused counts the wanted flows that the switch will not take.
+	Refused int
+}
+
+// OwnerCensus counts one owner's wanted flows: those that have their key, and those that wait for it.
+type OwnerCensus struct{ Flows, Waiting int }
+
+// Census visits every flow.
+func (b *Bridge) Census() Census {
+	b.mu.RLock()
+	defer b.mu.RUnlock()
+	t := b.table
+	counts := map[*owner]*OwnerCensus{}
+	for _, o := range t.owners {
+		counts[o] = &OwnerCensus{}
+	}
+	c := Census{Owners: map[cookie.Owner]OwnerCensus{}, Refused: len(t.refused)}
+	for _, e := range t.entries {
+		_, ours := cookie.OwnerOf(e.cookie)
+		switch {
+		case len(e.claims) > 0:
+			if winner := e.claims[0].scope.owner; t.holder(e) == winner {
+				counts[winner].Flows++
+			}
+			if t.installer(e) != t.holder(e) {
+				c.Missing++
+			}
+		case e.body != "" && ours:
+			c.Stale++
+		case e.body != "":
+			c.Foreign++
+		}
+		for _, cl := range e.claims {
+			if t.waits(e, cl) {
+				counts[cl.scope.owner].Waiting++
+			}
+		}
+	}
+	for o, n := range counts {
+		c.Owners[o.ID] = *n
+	}
+	return c
+}

@@ -1,0 +1,216 @@
+package flowmgr
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/l2agent/l2agent/internal/backoff"
+	"github.com/l2agent/l2agent/internal/openflow"
+)
+
+const (
+	// auditInterval is the time between full dumps, in case the monitor has missed something.
+	auditInterval = 10 * time.Minute
+	// pollInterval takes its place on a switch without a flow monitor. Refused flows are retried as often.
+	pollInterval = time.Second
+	// mendPause keeps a fight over a flow from taking a whole core.
+	mendPause = 100 * time.Millisecond
+	// driftLines bounds the flows named in the log for one incident.
+	driftLines = 5
+)
+
+// Every wait here is an outage for guests, and an attempt on a local socket costs next to nothing.
+var redial = backoff.Policy{First: 5 * time.Millisecond, Max: 25 * time.Millisecond}
+
+// Run keeps the bridge connected and its flows as wanted until ctx ends. It leaves the flows in place.
+func (b *Bridge) Run(ctx context.Context) {
+	defer close(b.stopped)
+	var lastErr string
+	for failures := 0; ctx.Err() == nil; {
+		reached, err := b.connect(ctx)
+		if ctx.Err() != nil {
+			return
+		}
+		if failures++; reached {
+			failures, lastErr = 1, err.Error()
+			b.log.WithError(err).Warn("lost the bridge; reconnecting")
+		} else if failures > 100 && err.Error() != lastErr {
+			lastErr = err.Error()
+			b.log.WithError(err).Warn("cannot reach the bridge; still trying")
+		}
+		_ = b.flush(ctx, nil) // With no connection there is nothing to fail.
+		redial.Sleep(ctx, failures)
+	}
+}
+
+// connect serves one connection, and returns why it ended or could not be made.
+func (b *Bridge) connect(ctx context.Context) (reached bool, err error) {
+	dialCtx, cancel := context.WithTimeout(ctx, b.opts.ProbeInterval)
+	conn, err := b.opts.Dial(dialCtx, openflow.Handlers{FlowEvent: b.queueEvent})
+	cancel()
+	if err != nil {
+		return false, err
+	}
+	var prober sync.WaitGroup
+	defer func() {
+		_ = conn.Close()
+		prober.Wait()
+		b.setConnection(nil, false)
+	}()
+
+	// The monitor starts before the dump, so that no change falls between them.
+	interval := auditInterval
+	monitorCtx, cancel := context.WithTimeout(ctx, b.opts.RequestTimeout)
+	err = conn.Monitor(monitorCtx)
+	cancel()
+	if errors.Is(err, openflow.ErrUnsupported) {
+		interval = pollInterval
+	} else if err != nil {
+		return false, err
+	}
+	lost, err := b.dump(ctx, conn)
+	if err != nil {
+		return false, err
+	}
+	b.mu.Lock()
+	b.counters.Connections++
+	again := b.counters.Connections > 1
+	b.mu.Unlock()
+	if again {
+		b.log.WithField("flows_to_restore", len(lost)).Info("bridge is back")
+	}
+	b.setConnection(conn, false)
+	prober.Go(func() { b.probe(ctx, conn) })
+	return true, b.serve(ctx, conn, interval)
+}
+
+func (b *Bridge) serve(ctx context.Context, conn *openflow.Conn, auditEvery time.Duration) error {
+	audit := time.NewTicker(auditEvery)
+	defer audit.Stop()
+	var retry, resume <-chan time.Time
+	events := b.events
+	for {
+		if err := b.flush(ctx, conn); err != nil {
+			return err
+		}
+		if retry == nil && len(b.table.refused) > 0 {
+			retry = time.After(pollInterval)
+		}
+		var drifted []*entry
+		var err error
+		select {
+		case <-b.work:
+		case <-events:
+			drifted, err = b.catchUp(ctx, conn)
+		case <-resume:
+			events = b.events
+		case <-audit.C:
+			drifted, err = b.dump(ctx, conn)
+		case <-retry:
+			retry, err = nil, b.retryRefused(ctx, conn)
+		case <-conn.Done():
+			err = conn.Err()
+		case <-ctx.Done():
+			err = ctx.Err()
+		}
+		if err != nil {
+			return err
+		}
+		if len(drifted) > 0 {
+			b.reportDrift(drifted)
+			events, resume = nil, time.After(mendPause)
+		}
+	}
+}
+
+// probe notices a switch that has stopped answering. A busy one looks the same, so the connection and
+// the work in flight on it are given the full request timeout.
+func (b *Bridge) probe(ctx context.Context, conn *openflow.Conn) {
+	tick := time.NewTicker(b.opts.ProbeInterval)
+	defer tick.Stop()
+	for {
+		select {
+		case <-conn.Done():
+			return
+		case <-tick.C:
+		}
+		err := ping(ctx, conn, b.opts.ProbeInterval)
+		if err == nil {
+			continue
+		}
+		if conn.Err() != nil || ctx.Err() != nil {
+			return
+		}
+		b.log.Warn("the switch does not answer")
+		b.setConnection(conn, true)
+		if ping(ctx, conn, b.opts.RequestTimeout) != nil {
+			_ = conn.Close()
+			return
+		}
+		b.log.Info("the switch answers again")
+		b.setConnection(conn, false)
+	}
+}
+
+func ping(ctx context.Context, conn *openflow.Conn, timeout time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	return conn.Ping(ctx)
+}
+
+// dump reads all flows into the mirror, and returns the wanted ones that are no longer as we left them.
+func (b *Bridge) dump(ctx context.Context, conn *openflow.Conn) ([]*entry, error) {
+	ctx, cancel := context.WithTimeout(ctx, b.opts.RequestTimeout)
+	defer cancel()
+	b.takeEvents() // The dump is newer than they are.
+	b.mu.Lock()
+	clear(b.table.learned)
+	b.mu.Unlock()
+
+	o := observer{table: b.table}
+	err := conn.Dump(ctx, openflow.Filter{}, func(f openflow.Flow) {
+		b.mu.Lock()
+		o.dumped(f)
+		b.mu.Unlock()
+	})
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	o.endDump(err == nil)
+	return o.drifted, err
+}
+
+// catchUp applies the monitor's events to the mirror.
+func (b *Bridge) catchUp(ctx context.Context, conn *openflow.Conn) ([]*entry, error) {
+	events, overflow := b.takeEvents()
+	if overflow {
+		return b.dump(ctx, conn)
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	o := observer{table: b.table}
+	for _, ev := range events {
+		o.event(ev)
+	}
+	return o.drifted, nil
+}
+
+func (b *Bridge) reportDrift(drifted []*entry) {
+	b.mu.Lock()
+	b.counters.Drift += uint64(len(drifted))
+	b.mu.Unlock()
+	for _, e := range drifted[:min(len(drifted), driftLines)] {
+		fields := logrus.Fields{"flows": len(drifted), "drift": "deleted"}
+		if e.body != "" {
+			fields["drift"], fields["found"] = "edited", brief(decode(e.key, e.cookie, e.body))
+		}
+		if len(e.claims) > 0 {
+			first := e.claims[0]
+			fields["owner"], fields["flow"] = first.scope.owner.Name, brief(decode(e.key, 0, first.body))
+		}
+		b.log.WithFields(fields).Warn("someone changed a flow of ours; restoring it")
+	}
+}

@@ -1,0 +1,177 @@
+package flowmgr
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/l2agent/l2agent/bridge/flow"
+	"github.com/l2agent/l2agent/internal/cookie"
+)
+
+// table is all that is known about one bridge's flows. It does no I/O.
+type table struct {
+	entries map[key]*entry
+	owners  map[cookie.Owner]*owner
+	// dirty holds the entries whose two sides may differ.
+	dirty []*entry
+	// learned holds the cookies of learned flows found by the last dump. The flows themselves are the
+	// switch's business.
+	learned map[flow.Cookie]struct{}
+	// refused holds wanted flows that the switch will not take although no change is to blame, such as
+	// one whose group has been deleted.
+	refused map[*entry]error
+	// ended holds the learned cookies of scopes that have ended since the last write.
+	ended []flow.Cookie
+
+	coreSynced    bool
+	deleteForeign bool
+	// sweepLearned asks the next write to look for learned flows whose scope is gone.
+	sweepLearned bool
+}
+
+// owner is an Owner's state on one bridge.
+type owner struct {
+	*Owner
+	scopes map[cookie.Scope]*scope
+	synced bool
+}
+
+type scope struct {
+	owner   *owner
+	name    cookie.Scope
+	cookie  flow.Cookie
+	entries []*entry
+	learns  bool
+}
+
+// entry is one key: who wants what there, and what the switch has.
+type entry struct {
+	key key
+	// claims is sorted with the winner first.
+	claims []claim
+
+	// body is empty if the switch has no flow at this key.
+	body   body
+	cookie flow.Cookie
+	// confirmed is true if the installed flow has been wanted during this run. Such a flow goes as
+	// soon as it is not, whether or not its owner has synced.
+	confirmed bool
+	dirty     bool
+	// marked is scratch space for one walk over entries, and false between walks.
+	marked bool
+}
+
+type claim struct {
+	scope       *scope
+	body        body
+	conjunctive bool
+	// told is true while the claim waits and its owner knows.
+	told bool
+}
+
+func newTable(owners []*Owner, deleteForeign bool) *table {
+	t := &table{
+		entries:       map[key]*entry{},
+		owners:        map[cookie.Owner]*owner{},
+		learned:       map[flow.Cookie]struct{}{},
+		refused:       map[*entry]error{},
+		deleteForeign: deleteForeign,
+	}
+	for _, o := range owners {
+		t.owners[o.ID] = &owner{Owner: o, scopes: map[cookie.Scope]*scope{}}
+	}
+	return t
+}
+
+func (t *table) entry(k key) *entry {
+	e := t.entries[k]
+	if e == nil {
+		e = &entry{key: k}
+		t.entries[k] = e
+	}
+	return e
+}
+
+func (t *table) touch(e *entry) {
+	if !e.dirty {
+		e.dirty = true
+		t.dirty = append(t.dirty, e)
+	}
+}
+
+// touchUnsettled marks every entry whose two sides are not known to agree.
+func (t *table) touchUnsettled() {
+	for _, e := range t.entries {
+		if len(e.claims) != 1 || e.body != e.claims[0].body || e.cookie != e.claims[0].scope.cookie {
+			t.touch(e)
+		}
+	}
+}
+
+// installer returns the configured owner whose flow is installed at e, if any.
+func (t *table) installer(e *entry) *owner {
+	id, ours := cookie.OwnerOf(e.cookie)
+	if e.body == "" || !ours || cookie.IsLearned(e.cookie) {
+		return nil
+	}
+	return t.owners[id]
+}
+
+// holder returns the owner that has the right to a claimed key. That is the winner of the claims, unless
+// an owner of higher rank had it before the restart and has yet to say whether it still wants it.
+func (t *table) holder(e *entry) *owner {
+	winner := e.claims[0].scope.owner
+	if o := t.installer(e); o != nil && !o.synced && !e.confirmed && o.Rank < winner.Rank {
+		return o
+	}
+	return winner
+}
+
+// waits reports whether a claim on e is kept off the switch by another.
+func (t *table) waits(e *entry, c claim) bool {
+	first := e.claims[0]
+	return c.scope.owner != t.holder(e) || c.body != first.body && (!c.conjunctive || !first.conjunctive)
+}
+
+// find returns the position of a scope's claim, or where it would go.
+func (e *entry) find(s *scope) (int, bool) {
+	return slices.BinarySearchFunc(e.claims, s, func(c claim, s *scope) int {
+		a := c.scope
+		if a == s {
+			return 0
+		}
+		return cmp.Or(cmp.Compare(a.owner.Rank, s.owner.Rank), cmp.Compare(a.name.Kind, s.name.Kind),
+			cmp.Compare(a.name.ID, s.name.ID), cmp.Compare(a.name.Part, s.name.Part))
+	})
+}
+
+// setClaim puts c in the place of its scope's claim, or removes that if c has no body, and returns the
+// claim that would undo it.
+func (e *entry) setClaim(c claim) claim {
+	old := claim{scope: c.scope}
+	switch i, found := e.find(c.scope); {
+	case found && c.body == "":
+		old = e.claims[i]
+		e.claims = slices.Delete(e.claims, i, i+1)
+	case found:
+		old, e.claims[i] = e.claims[i], c
+	case c.body != "":
+		e.claims = slices.Insert(e.claims, i, c)
+	}
+	return old
+}
+
+// wanted returns the body that the claims on e add up to.
+func (e *entry) wanted() (body, error) {
+	first := e.claims[0]
+	if !first.conjunctive || len(e.claims) == 1 {
+		return first.body, nil
+	}
+	var bodies []body
+	for _, c := range e.claims {
+		if c.scope.owner == first.scope.owner && c.conjunctive {
+			bodies = append(bodies, c.body)
+		}
+	}
+	return mergeConjunctions(e.key, bodies)
+}

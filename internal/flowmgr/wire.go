@@ -1,0 +1,197 @@
+package flowmgr
+
+import (
+	"cmp"
+	"encoding/binary"
+	"fmt"
+	"slices"
+
+	"github.com/l2agent/l2agent/bridge/flow"
+	"github.com/l2agent/l2agent/internal/cookie"
+	"github.com/l2agent/l2agent/internal/openflow"
+)
+
+// Flows are kept as strings of their canonical wire form, which is several times smaller than the typed
+// form and is compared with ==.
+type (
+	// key is a flow's identity on the switch: table, priority and match.
+	key string
+	// body is the rest but for the cookie: idle timeout, hard timeout and instructions.
+	body string
+)
+
+const (
+	keyHeader  = 3
+	bodyHeader = 4
+)
+
+func appendKeyHeader(b []byte, table flow.Table, priority uint16) []byte {
+	return binary.BigEndian.AppendUint16(append(b, byte(table)), priority)
+}
+
+func appendBodyHeader(b []byte, idle, hard uint16) []byte {
+	return binary.BigEndian.AppendUint16(binary.BigEndian.AppendUint16(b, idle), hard)
+}
+
+func uint16At(s string, i int) uint16 { return uint16(s[i])<<8 | uint16(s[i+1]) }
+
+func (k key) table() flow.Table { return flow.Table(k[0]) }
+
+// mod returns the command that puts b at k, or with an empty body, the start of one that removes k.
+func (k key) mod(command openflow.Command, c flow.Cookie, b body) openflow.FlowMod {
+	m := openflow.FlowMod{
+		Command: command, Table: k[0], Priority: uint16At(string(k), 1), Match: string(k[keyHeader:]), Cookie: uint64(c),
+	}
+	if b != "" {
+		m.IdleTimeout, m.HardTimeout = uint16At(string(b), 0), uint16At(string(b), 2)
+		m.Instructions = string(b[bodyHeader:])
+	}
+	return m
+}
+
+// decode returns as much of a flow as can be read. Whatever we encoded can be read whole.
+func decode(k key, c flow.Cookie, b body) flow.Flow {
+	f := flow.Flow{Table: k.table(), Priority: uint16At(string(k), 1), Cookie: c}
+	_ = f.Match.UnmarshalBinary([]byte(k[keyHeader:]))
+	if b != "" {
+		f.IdleTimeout, f.HardTimeout = uint16At(string(b), 0), uint16At(string(b), 2)
+		_ = f.Actions.UnmarshalBinary([]byte(b[bodyHeader:]))
+	}
+	return f
+}
+
+// canonicalKey appends the key of a flow that the switch reported, whose order of fields may not be ours.
+func canonicalKey(buf []byte, f openflow.Flow) []byte {
+	buf = appendKeyHeader(buf, flow.Table(f.Table), f.Priority)
+	var m flow.Match
+	if m.UnmarshalBinary(f.Match) == nil {
+		if out, err := m.AppendBinary(buf); err == nil {
+			return out
+		}
+	}
+	return append(buf, f.Match...)
+}
+
+// sameBody compares an installed body with a wanted one. Equal bytes are the rule, and need no decoding.
+func sameBody(installed, wanted body) bool {
+	if installed == wanted {
+		return true
+	}
+	var actions flow.Actions
+	if installed[:bodyHeader] != wanted[:bodyHeader] || actions.UnmarshalBinary([]byte(installed[bodyHeader:])) != nil {
+		return false
+	}
+	canonical, err := actions.AppendBinary(nil)
+	return err == nil && body(canonical) == wanted[bodyHeader:]
+}
+
+// encoded is a flow that has passed the checks, stamped for one scope.
+type encoded struct {
+	key  key
+	body body
+	// conjunctive flows have only conjunction actions, and merge with their like.
+	conjunctive bool
+	learns      bool
+}
+
+// encode checks f and stamps it with c. Nothing reaches the wanted set by another way.
+func encode(f flow.Flow, c flow.Cookie) (encoded, error) {
+	var e encoded
+	if err := checkCookie(f.Cookie, c); err != nil {
+		return e, err
+	}
+	if err := f.Validate(); err != nil {
+		return e, err
+	}
+	var err error
+	if f.Actions, e.learns, err = stampLearns(f.Actions, c); err != nil {
+		return e, err
+	}
+	if e.conjunctive = isConjunctive(f.Actions); e.conjunctive && len(f.Actions) > 1 {
+		f.Actions = sortConjunctions(slices.Clone(f.Actions))
+	}
+
+	var scratch [256]byte
+	buf, err := f.Match.AppendBinary(appendKeyHeader(scratch[:0], f.Table, f.Priority))
+	if err != nil {
+		return e, err
+	}
+	e.key = key(buf)
+	if buf, err = f.Actions.AppendBinary(appendBodyHeader(buf[:0], f.IdleTimeout, f.HardTimeout)); err != nil {
+		return e, err
+	}
+	e.body = body(buf)
+	return e, nil
+}
+
+// checkCookie allows no cookie, or any of the owner's own, so that a dumped flow can be added again.
+func checkCookie(named, own flow.Cookie) error {
+	if named != 0 && named&cookie.OwnerMask != own&cookie.OwnerMask {
+		return fmt.Errorf("%w: %#x; leave the cookie out, and the agent fills it in", ErrForeignCookie, uint64(named))
+	}
+	return nil
+}
+
+// stampLearns gives every learn action, however deeply nested, the learned form of c.
+// The caller's actions are left as they are.
+func stampLearns(actions flow.Actions, c flow.Cookie) (stamped flow.Actions, found bool, err error) {
+	stamped = actions
+	for i, action := range actions {
+		var changed bool
+		switch a := action.(type) {
+		case flow.Learn:
+			err = checkCookie(a.Cookie, c)
+			a.Cookie = cookie.Learned(c)
+			action, changed = a, true
+		case flow.Clone:
+			a.Actions, changed, err = stampLearns(a.Actions, c)
+			action = a
+		case flow.CT:
+			if a.Exec, changed, err = stampLearns(a.Exec, c); changed {
+				action = a
+			}
+		}
+		if err != nil {
+			return nil, false, err
+		}
+		if changed {
+			if !found {
+				stamped, found = slices.Clone(actions), true
+			}
+			stamped[i] = action
+		}
+	}
+	return stamped, found, nil
+}
+
+func isConjunctive(actions flow.Actions) bool {
+	return len(actions) > 0 && !slices.ContainsFunc(actions, func(a flow.Action) bool {
+		_, ok := a.(flow.Conjunction)
+		return !ok
+	})
+}
+
+// sortConjunctions orders conjunction actions and drops repeats, as the switch keeps the order it is given.
+func sortConjunctions(actions flow.Actions) flow.Actions {
+	compare := func(x, y flow.Action) int {
+		a, _ := x.(flow.Conjunction)
+		b, _ := y.(flow.Conjunction)
+		return cmp.Or(cmp.Compare(a.ID, b.ID), cmp.Compare(a.Clause, b.Clause), cmp.Compare(a.Clauses, b.Clauses))
+	}
+	slices.SortFunc(actions, compare)
+	return slices.CompactFunc(actions, func(x, y flow.Action) bool { return compare(x, y) == 0 })
+}
+
+// mergeConjunctions joins the actions of conjunctive bodies. It fails if they do not fit in one flow.
+func mergeConjunctions(k key, bodies []body) (body, error) {
+	f := decode(k, 0, bodies[0])
+	for _, b := range bodies[1:] {
+		var actions flow.Actions
+		if actions.UnmarshalBinary([]byte(b[bodyHeader:])) == nil && isConjunctive(actions) {
+			f.Actions = append(f.Actions, actions...)
+		}
+	}
+	f.Actions = sortConjunctions(f.Actions)
+	e, err := encode(f, 0)
+	return e.body, err
+}
