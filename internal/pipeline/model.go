@@ -14,6 +14,13 @@ const (
 	FirewallOwner   = "firewall"
 )
 
+// Where os-vif and Neutron keep a port's id (in the Interface's external_ids) and its network's (in the
+// Port's other_config).
+const (
+	PortIDKey    = "iface-id"
+	NetworkIDKey = "net_uuid"
+)
+
 // DeadVLAN is the local VLAN of ports that are to pass nothing.
 const DeadVLAN flow.VLAN = 4095
 

@@ -12,6 +12,9 @@ import (
 // Role is the part that a bridge plays.
 type Role string
 
+// RoleKey is the key in a Bridge row's external_ids that records its role, for agentctl.
+const RoleKey = "l2agent-role"
+
 // The roles.
 const (
 	Integration Role = "integration"

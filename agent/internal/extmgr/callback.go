@@ -1,0 +1,108 @@
+package extmgr
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"time"
+
+	"github.com/l2agent/l2agent/internal/cookie"
+	"github.com/l2agent/l2agent/internal/flowmgr"
+)
+
+// inCallback marks a callback's context.
+type inCallback struct{}
+
+// callback runs an extension's code under its deadline, and then sends its flow edits.
+//
+// Code that ignores the deadline cannot be stopped, and a second callback beside it would break the
+// promise of one at a time. So the queue waits, with the extension degraded and no port waiting for it.
+// If the callback does finish its work in the end, the work counts.
+func (w *worker) callback(ctx context.Context, name string, scope cookie.Scope, f func(context.Context) error) error {
+	callCtx, batch := flowmgr.Begin(context.WithValue(ctx, inCallback{}, w), scope)
+	defer batch.End()
+	callCtx, cancel := context.WithTimeout(callCtx, w.m.opts.Timeout)
+	defer cancel()
+	result := w.spawn(func() error { return f(callCtx) })
+
+	var err error
+	select {
+	case err = <-result:
+	case <-callCtx.Done():
+		if ctx.Err() == nil {
+			w.setStuck(fmt.Errorf("%s has not returned within %s", name, w.m.opts.Timeout))
+			defer w.setStuck(nil)
+		}
+		err = w.finish(ctx, result)
+	}
+	if err == nil {
+		err = batch.Flush(w.m.bridges...)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", name, err)
+	}
+	return nil
+}
+
+func (w *worker) setStuck(err error) {
+	w.mu.Lock()
+	w.stuck = err
+	w.mu.Unlock()
+	if err != nil {
+		w.log.WithError(err).Error("extension missed its deadline")
+		w.releasePorts()
+	}
+}
+
+// spawn runs f on a goroutine of its own, and turns a panic into an error.
+func (w *worker) spawn(f func() error) <-chan error {
+	result := make(chan error, 1)
+	go func() {
+		err := errors.New("its goroutine exited")
+		defer func() {
+			if p := recover(); p != nil {
+				err = fmt.Errorf("panic: %v", p)
+				w.log.WithError(err).WithField("stack", string(debug.Stack())).Error("extension panicked")
+			}
+			result <- err
+		}()
+		err = f()
+	}()
+	return result
+}
+
+// finish waits for spawned code. When the agent is stopping, it waits one deadline and no more.
+func (w *worker) finish(ctx context.Context, result <-chan error) error {
+	select {
+	case err := <-result:
+		return err
+	case <-ctx.Done():
+	}
+	select {
+	case err := <-result:
+		return err
+	case <-time.After(w.m.opts.Timeout):
+		w.log.Warn("extension does not stop; leaving it")
+		return ctx.Err()
+	}
+}
+
+// do implements API.Do.
+func (w *worker) do(ctx context.Context, f func(context.Context) error) error {
+	if ctx.Value(inCallback{}) == w && ctx.Err() == nil {
+		return errors.New("API.Do was called from a callback, and would wait for itself; call the function directly")
+	}
+	c := call{f: f, result: make(chan error, 1)}
+	select {
+	case w.calls <- c:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	select {
+	case err := <-c.result:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}

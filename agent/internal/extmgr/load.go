@@ -1,0 +1,61 @@
+package extmgr
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/l2agent/l2agent/extensions"
+	"github.com/l2agent/l2agent/internal/config"
+)
+
+var validName = regexp.MustCompile(`^[a-z][a-z0-9_]{0,63}$`)
+
+// Load makes the extensions that cfg enables, in its order, and gives them their options.
+// No extension may take one of the reserved names.
+func Load(cfg *config.Config, defs []extensions.Definition, reserved []string) ([]extensions.Extension, error) {
+	known := map[string]extensions.Extension{}
+	for _, def := range defs {
+		ext := def()
+		switch name := ext.Name(); {
+		case !validName.MatchString(name):
+			return nil, fmt.Errorf("extension name %q: use up to 64 lower-case letters, digits and underscores, starting with a letter", name)
+		case known[name] != nil || slices.Contains(reserved, name):
+			return nil, fmt.Errorf("extension name %q is taken in this build; give the extension another", name)
+		default:
+			known[name] = ext
+		}
+	}
+
+	var loaded []extensions.Extension
+	var errs []error
+	for _, name := range cfg.Agent.Extensions {
+		ext := known[strings.ToLower(name)]
+		if ext == nil {
+			errs = append(errs, fmt.Errorf("[agent] extensions: there is no extension %q; this build has: %s",
+				name, strings.Join(slices.Sorted(maps.Keys(known)), ", ")))
+			continue
+		}
+		if slices.ContainsFunc(loaded, func(e extensions.Extension) bool { return e.Name() == ext.Name() }) {
+			continue
+		}
+		loaded = append(loaded, ext)
+		errs = append(errs, configure(cfg, ext))
+	}
+	return loaded, errors.Join(errs...)
+}
+
+func configure(cfg *config.Config, ext extensions.Extension) error {
+	configurable, ok := ext.(extensions.Configurable)
+	if !ok {
+		return nil
+	}
+	var opts []config.Option
+	for _, o := range configurable.Options() {
+		opts = append(opts, config.Option{Name: o.Name, Help: o.Help, Default: o.Default, Required: o.Required, Set: o.Set})
+	}
+	return cfg.Section(ext.Name(), opts)
+}

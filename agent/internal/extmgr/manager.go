@@ -1,0 +1,164 @@
+// Package extmgr runs extensions, each on a queue of its own, so that none can stop the agent or another.
+//
+// A queue holds the latest state of each port rather than events, and so never outgrows the ports.
+// A Manager is safe for concurrent use, and only its Await methods wait.
+package extmgr
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/l2agent/l2agent/extensions"
+	"github.com/l2agent/l2agent/internal/flowmgr"
+	"github.com/l2agent/l2agent/internal/wake"
+)
+
+// Options configures a Manager.
+type Options struct {
+	// Tun is nil when tunnelling is off.
+	Int, Tun *flowmgr.Bridge
+	// Timeout is the deadline of a callback.
+	Timeout time.Duration
+	// OnPort is called when WaitingFor may have changed for a port. It must not block.
+	OnPort func(portID string)
+	Log    *logrus.Entry
+}
+
+// Member is an enabled extension.
+type Member struct {
+	Extension extensions.Extension
+	Owner     *flowmgr.Owner
+	// Required extensions keep a new port closed until they have handled it.
+	Required bool
+}
+
+// Manager hands port events to the extensions.
+type Manager struct {
+	opts Options
+	// bridges is the order of a callback's writes: outer bridges first.
+	bridges  []*flowmgr.Bridge
+	workers  []*worker
+	progress wake.Broadcast
+}
+
+// New returns a manager that calls no extension until Run. It sets each owner's OnConflict.
+func New(opts Options, members []Member) *Manager {
+	m := &Manager{opts: opts, bridges: []*flowmgr.Bridge{opts.Int}}
+	if opts.Tun != nil {
+		m.bridges = []*flowmgr.Bridge{opts.Tun, opts.Int}
+	}
+	for _, member := range members {
+		m.workers = append(m.workers, newWorker(m, member))
+	}
+	return m
+}
+
+// Run serves the queues until ctx ends. It waits no longer than the deadline for a stuck extension.
+func (m *Manager) Run(ctx context.Context) {
+	var wg sync.WaitGroup
+	for i, w := range m.workers {
+		wg.Go(func() { w.run(ctx) })
+		// Extensions start in their configured order, but one that is stuck does not hold back the next.
+		m.await(ctx, m.opts.Timeout, m.workers[i].triedToStart)
+	}
+	wg.Wait()
+}
+
+// HandlePort queues a new or changed port.
+func (m *Manager) HandlePort(p extensions.Port) {
+	for _, w := range m.workers {
+		w.handlePort(p)
+	}
+}
+
+// DeletePort queues a port's removal, and drops its flows without waiting for any extension.
+func (m *Manager) DeletePort(portID string) {
+	for _, w := range m.workers {
+		w.dropScope(portID)
+		w.deletePort(portID)
+	}
+}
+
+// Resync queues every port again.
+func (m *Manager) Resync() {
+	for _, w := range m.workers {
+		w.resync()
+	}
+}
+
+// EndFirstPass says that every port that was there at the start has been queued.
+func (m *Manager) EndFirstPass() {
+	for _, w := range m.workers {
+		w.endFirstPass()
+	}
+}
+
+// WaitingFor names an extension that a new port is still waiting for, or is empty.
+// With overdue set, only a required extension counts.
+func (m *Manager) WaitingFor(portID string, overdue bool) string {
+	for _, w := range m.workers {
+		if (w.Required || !overdue) && w.holdsUp(portID) {
+			return w.Owner.Name
+		}
+	}
+	return ""
+}
+
+// AwaitSynced waits until every extension has synced, or none has got any further within the deadline.
+func (m *Manager) AwaitSynced(ctx context.Context) {
+	for {
+		before := m.backlog()
+		m.await(ctx, m.opts.Timeout, func() bool { return m.backlog() == 0 })
+		if left := m.backlog(); left == 0 || left >= before {
+			return
+		}
+	}
+}
+
+// backlog counts the steps that stand between the extensions and their being synced.
+func (m *Manager) backlog() int {
+	n := 0
+	for _, w := range m.workers {
+		n += w.backlog()
+	}
+	return n
+}
+
+func (m *Manager) await(ctx context.Context, limit time.Duration, done func() bool) {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	for {
+		progress := m.progress.Next()
+		if done() {
+			return
+		}
+		select {
+		case <-progress:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// Status is the state of one extension.
+type Status struct {
+	Owner    *flowmgr.Owner
+	Required bool
+	Synced   bool
+	// Problem is empty unless the extension is degraded.
+	Problem  string
+	Queued   int
+	Failures uint64
+}
+
+// Status lists the extensions in their configured order.
+func (m *Manager) Status() []Status {
+	list := make([]Status, len(m.workers))
+	for i, w := range m.workers {
+		list[i] = w.status()
+	}
+	return list
+}

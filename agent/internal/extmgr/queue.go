@@ -1,0 +1,202 @@
+package extmgr
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/l2agent/l2agent/extensions"
+	"github.com/l2agent/l2agent/internal/flowmgr"
+	"github.com/l2agent/l2agent/internal/wake"
+)
+
+// maxConflicts bounds the conflicts that wait to be told. The log has all of them.
+const maxConflicts = 10000
+
+// worker is one extension and its queue.
+type worker struct {
+	Member
+	m    *Manager
+	log  *logrus.Entry
+	bell wake.Bell
+	// calls carries the functions given to API.Do.
+	calls chan call
+
+	mu        sync.Mutex
+	ports     map[string]*item
+	queue     []*item
+	conflicts []flowmgr.Conflict
+	// firstPass holds the ports of the first pass that are yet to be handled. It is nil until that pass ends.
+	firstPass map[string]bool
+
+	tried, synced bool
+	failures      uint64
+	// The reasons for being degraded.
+	startErr, runErr, stuck, problem error
+	failing                          map[string]error
+}
+
+type call struct {
+	f      func(context.Context) error
+	result chan error
+}
+
+// item is what an extension has yet to be told about one port.
+type item struct {
+	id string
+	// port is the state to hand over; nil once the port is gone.
+	port *extensions.Port
+	// seen is the state last handed over, which DeletePort is owed.
+	seen *extensions.Port
+	// deleted is true if DeletePort is due, before any HandlePort.
+	deleted bool
+	// handled is true once HandlePort has succeeded for the present attachment.
+	handled  bool
+	queued   bool
+	failures int
+	retry    *time.Timer
+}
+
+func newWorker(m *Manager, member Member) *worker {
+	w := &worker{
+		Member: member, m: m, log: m.opts.Log.WithField("extension", member.Owner.Name),
+		bell: wake.NewBell(), calls: make(chan call), ports: map[string]*item{}, failing: map[string]error{},
+	}
+	if _, wants := member.Extension.(extensions.ConflictHandler); wants {
+		member.Owner.OnConflict = w.queueConflict
+	}
+	return w
+}
+
+// enqueue is called with mu held.
+func (w *worker) enqueue(it *item) {
+	if it.retry != nil {
+		it.retry.Stop()
+		it.retry = nil
+	}
+	if !it.queued {
+		it.queued = true
+		w.queue = append(w.queue, it)
+	}
+	w.bell.Ring()
+}
+
+func (w *worker) handlePort(p extensions.Port) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	it := w.ports[p.ID]
+	if it == nil {
+		it = &item{id: p.ID}
+		w.ports[p.ID] = it
+	}
+	it.port = &p
+	w.enqueue(it)
+}
+
+func (w *worker) deletePort(id string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	it := w.ports[id]
+	if it == nil {
+		return
+	}
+	it.port, it.handled, it.failures = nil, false, 0
+	delete(w.firstPass, id)
+	delete(w.failing, id)
+	if it.seen != nil {
+		it.deleted = true
+		w.enqueue(it)
+		return
+	}
+	// The extension never heard of this port.
+	delete(w.ports, id)
+	w.queue = slices.DeleteFunc(w.queue, func(other *item) bool { return other == it })
+	w.bell.Ring()
+}
+
+func (w *worker) resync() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, id := range slices.Sorted(maps.Keys(w.ports)) {
+		w.enqueue(w.ports[id])
+	}
+}
+
+func (w *worker) endFirstPass() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.firstPass = map[string]bool{}
+	for id, it := range w.ports {
+		if it.port != nil && !it.handled {
+			w.firstPass[id] = true
+		}
+	}
+	w.bell.Ring()
+}
+
+func (w *worker) queueConflict(c flowmgr.Conflict) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if len(w.conflicts) < maxConflicts {
+		w.conflicts = append(w.conflicts, c)
+	}
+	w.bell.Ring()
+}
+
+// holdsUp reports whether a new port has reason to wait for this extension.
+func (w *worker) holdsUp(id string) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	it := w.ports[id]
+	if it == nil || it.handled {
+		return false
+	}
+	return w.Required || it.failures == 0 && w.startErr == nil && w.stuck == nil
+}
+
+func (w *worker) triedToStart() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.tried
+}
+
+func (w *worker) backlog() int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.synced {
+		return 0
+	}
+	return 1 + len(w.firstPass)
+}
+
+func (w *worker) setProblem(err error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if err != nil && (w.problem == nil || w.problem.Error() != err.Error()) {
+		w.log.WithError(err).Error("extension reports a problem")
+	}
+	w.problem = err
+}
+
+func (w *worker) status() Status {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	s := Status{Owner: w.Owner, Required: w.Required, Synced: w.synced, Queued: len(w.queue), Failures: w.failures}
+	var portErr error
+	if len(w.failing) > 0 {
+		id := slices.Min(slices.Collect(maps.Keys(w.failing)))
+		portErr = fmt.Errorf("%d port(s) failing; port %s: %w", len(w.failing), id, w.failing[id])
+	}
+	for _, err := range []error{w.stuck, w.startErr, w.runErr, portErr, w.problem} {
+		if err != nil {
+			s.Problem = err.Error()
+			break
+		}
+	}
+	return s
+}

@@ -1,0 +1,273 @@
+package extmgr
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/l2agent/l2agent/extensions"
+	"github.com/l2agent/l2agent/internal/backoff"
+	"github.com/l2agent/l2agent/internal/cookie"
+	"github.com/l2agent/l2agent/internal/exthost"
+	"github.com/l2agent/l2agent/internal/flowmgr"
+	"github.com/l2agent/l2agent/internal/pipeline"
+)
+
+var retries = backoff.Policy{First: 100 * time.Millisecond, Max: 30 * time.Second}
+
+// deleteTries bounds the attempts at DeletePort, so that ports that are long gone do not pile up.
+const deleteTries = 6
+
+func (w *worker) run(ctx context.Context) {
+	if !w.start(ctx) {
+		return
+	}
+	var background sync.WaitGroup
+	defer background.Wait()
+	if runner, ok := w.Extension.(extensions.Runner); ok {
+		background.Go(func() { w.supervise(ctx, runner) })
+	}
+	for ctx.Err() == nil {
+		w.checkSynced(ctx)
+		w.m.progress.Send()
+		if w.step(ctx) {
+			w.bell.Ring()
+		}
+		// When both are ready the choice is random, so neither starves the other.
+		select {
+		case <-w.bell:
+		case c := <-w.calls:
+			c.result <- w.callback(ctx, "Do", cookie.Scope{}, c.f)
+		case <-ctx.Done():
+		}
+	}
+}
+
+// start hands over the API and initialises the extension, for as long as that takes.
+func (w *worker) start(ctx context.Context) bool {
+	consumer, owed := w.Extension.(extensions.APIConsumer)
+	api := extensions.NewAPI(exthost.Host{
+		Int: flowmgr.Handle{Bridge: w.m.opts.Int, Owner: w.Owner},
+		Tun: flowmgr.Handle{Bridge: w.m.opts.Tun, Owner: w.Owner},
+		Log: w.log, Do: w.do, Resync: w.resync, SetProblem: w.setProblem,
+	})
+	for failures := 1; ; failures++ {
+		err := w.callback(ctx, "Initialize", cookie.Scope{}, func(ctx context.Context) error {
+			if owed {
+				consumer.ConsumeAPI(api)
+				owed = false
+			}
+			return w.Extension.Initialize(ctx)
+		})
+		if ctx.Err() != nil {
+			return false
+		}
+		w.mu.Lock()
+		w.tried, w.startErr = true, w.failed(err, "")
+		w.mu.Unlock()
+		if err == nil {
+			return true
+		}
+		w.releasePorts()
+		if !retries.Sleep(ctx, failures) {
+			return false
+		}
+	}
+}
+
+// failed logs and counts a callback's error, if there is one. It is called with mu held.
+func (w *worker) failed(err error, portID string) error {
+	if err != nil {
+		w.failures++
+		log := w.log.WithError(err)
+		if portID != "" {
+			log = log.WithField("port", portID)
+		}
+		log.Error("extension failed; its flows stay as they are")
+	}
+	return err
+}
+
+// releasePorts tells the agent that no queued port need wait for this extension, unless it is required.
+func (w *worker) releasePorts() {
+	w.mu.Lock()
+	var ids []string
+	for _, it := range w.queue {
+		ids = append(ids, it.id)
+	}
+	w.mu.Unlock()
+	for _, id := range ids {
+		w.m.opts.OnPort(id)
+	}
+	w.m.progress.Send()
+}
+
+// step runs one callback from the queue, and reports whether there was any.
+func (w *worker) step(ctx context.Context) bool {
+	w.mu.Lock()
+	switch {
+	case len(w.queue) > 0:
+		it := w.queue[0]
+		w.queue, it.queued = w.queue[1:], false
+		deleted, port := it.deleted, it.port
+		if deleted {
+			port = it.seen
+		} else if port != nil {
+			it.seen = port
+		}
+		w.mu.Unlock()
+		if deleted {
+			w.callDelete(ctx, it, *port)
+		} else if port != nil {
+			w.callHandle(ctx, it, *port)
+		}
+	case len(w.conflicts) > 0:
+		conflicts := w.conflicts
+		w.conflicts = nil
+		w.mu.Unlock()
+		w.callConflicts(ctx, conflicts)
+	default:
+		w.mu.Unlock()
+		return false
+	}
+	return true
+}
+
+func (w *worker) callHandle(ctx context.Context, it *item, p extensions.Port) {
+	err := w.callback(ctx, "HandlePort", pipeline.PortScope(p.ID), func(ctx context.Context) error { return w.Extension.HandlePort(ctx, p) })
+	if ctx.Err() != nil {
+		return
+	}
+	w.mu.Lock()
+	opens := !it.handled
+	// If the port went meanwhile, the outcome says nothing about its next attachment.
+	if !it.deleted {
+		if w.conclude(it, err); err == nil {
+			it.handled = true
+			delete(w.firstPass, it.id)
+		}
+	}
+	w.mu.Unlock()
+	if opens {
+		w.m.opts.OnPort(p.ID)
+	}
+}
+
+func (w *worker) callDelete(ctx context.Context, it *item, p extensions.Port) {
+	// A HandlePort that was running when the port went may have added flows since.
+	w.dropScope(p.ID)
+	err := w.callback(ctx, "DeletePort", pipeline.PortScope(p.ID), func(ctx context.Context) error { return w.Extension.DeletePort(ctx, p) })
+	w.dropScope(p.ID)
+	if ctx.Err() != nil {
+		return
+	}
+	w.mu.Lock()
+	defer w.m.opts.OnPort(p.ID)
+	defer w.mu.Unlock()
+	if w.conclude(it, err); err != nil && it.failures < deleteTries {
+		return
+	}
+	it.deleted, it.seen = false, nil
+	w.conclude(it, nil)
+	if it.port != nil {
+		w.enqueue(it)
+	} else {
+		delete(w.ports, it.id)
+	}
+}
+
+// conclude records the outcome of a port's callback, and after a failure plans the next try.
+// It is called with mu held.
+func (w *worker) conclude(it *item, err error) {
+	if it.retry != nil {
+		it.retry.Stop()
+		it.retry = nil
+	}
+	if w.failed(err, it.id) == nil {
+		it.failures = 0
+		delete(w.failing, it.id)
+		return
+	}
+	it.failures++
+	w.failing[it.id] = err
+	it.retry = time.AfterFunc(retries.After(it.failures), func() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.enqueue(it)
+	})
+}
+
+func (w *worker) callConflicts(ctx context.Context, conflicts []flowmgr.Conflict) {
+	handler, _ := w.Extension.(extensions.ConflictHandler)
+	for _, c := range conflicts {
+		err := w.callback(ctx, "HandleConflict", cookie.Scope{}, func(ctx context.Context) error {
+			handler.HandleConflict(ctx, c)
+			return nil
+		})
+		if ctx.Err() != nil {
+			return
+		}
+		w.mu.Lock()
+		_ = w.failed(err, "") // There is nothing to try again.
+		w.mu.Unlock()
+	}
+}
+
+func (w *worker) dropScope(portID string) {
+	for _, b := range w.m.bridges {
+		c := b.NewChange()
+		c.Drop(w.Owner, pipeline.PortScope(portID))
+		b.Submit(c)
+	}
+}
+
+// checkSynced lets the extension's stale flows go, once it has had its chance to claim them.
+func (w *worker) checkSynced(ctx context.Context) {
+	w.mu.Lock()
+	due := !w.synced && w.firstPass != nil && len(w.firstPass) == 0
+	w.mu.Unlock()
+	if !due {
+		return
+	}
+	if reporter, ok := w.Extension.(extensions.SyncReporter); ok {
+		var synced bool
+		err := w.callback(ctx, "Synced", cookie.Scope{}, func(context.Context) error { synced = reporter.Synced(); return nil })
+		if err != nil || !synced {
+			return
+		}
+	}
+	for _, b := range w.m.bridges {
+		c := b.NewChange()
+		c.Synced(w.Owner)
+		b.Submit(c)
+		_ = c.Wait(ctx) // It holds whether or not the switch is there to hear it.
+	}
+	w.mu.Lock()
+	w.synced = true
+	w.mu.Unlock()
+	w.log.Info("extension synced")
+}
+
+// supervise keeps an extension's Run going.
+func (w *worker) supervise(ctx context.Context, runner extensions.Runner) {
+	for failures := 1; ; failures++ {
+		began := time.Now()
+		err := w.finish(ctx, w.spawn(func() error { return runner.Run(ctx) }))
+		if err == nil || ctx.Err() != nil {
+			return
+		}
+		if time.Since(began) > retries.Max {
+			failures = 1
+		}
+		w.mu.Lock()
+		w.runErr = w.failed(fmt.Errorf("in Run: %w", err), "")
+		w.mu.Unlock()
+		if !retries.Sleep(ctx, failures) {
+			return
+		}
+		w.mu.Lock()
+		w.runErr = nil
+		w.mu.Unlock()
+	}
+}

@@ -1,0 +1,15 @@
+// Package bundled lists the extensions that come with l2agent.
+package bundled
+
+import (
+	"github.com/l2agent/l2agent/extensions"
+	"github.com/l2agent/l2agent/extensions/staticflows"
+)
+
+// Definitions returns the bundled extensions, to be handed to agent.Main with any others.
+// Which of them run, and in what order, is up to [agent] extensions.
+func Definitions() []extensions.Definition {
+	return []extensions.Definition{
+		staticflows.New,
+	}
+}

@@ -1,0 +1,101 @@
+// Package extensions is what an extension of the L2 agent implements, and what it is given.
+//
+// An extension is an [Extension] and any of the optional interfaces here. Pin those that you mean, as in
+// "var _ extensions.APIConsumer = (*DSCP)(nil)", so that a misspelt method fails to compile. The agent calls
+// Options, ConsumeAPI and Initialize, in that order, and then Run and the port callbacks.
+//
+// # Callbacks
+//
+// Initialize, HandlePort, DeletePort, HandleConflict and the functions given to [API.Do] are callbacks.
+// Those of one extension run one at a time, on a queue of its own, so they need no locks between them.
+// A callback's context ends after [agent] extension_timeout. Flow edits made with that context take
+// effect together when the callback returns nil, and not at all otherwise.
+//
+// An error, a panic or a missed deadline marks the extension degraded. The callback is tried again with
+// back-off, the extension's installed flows stay, and other extensions go on. So callbacks must be idempotent.
+package extensions
+
+import (
+	"context"
+
+	"github.com/l2agent/l2agent/bridge"
+	"github.com/l2agent/l2agent/bridge/flow"
+	"github.com/l2agent/l2agent/rpc/resource"
+)
+
+// Extension is the part that every extension has. It will never gain a method.
+type Extension interface {
+	// Name is the extension's name in [agent] extensions, the name of its config section, and the owner
+	// of its flows: up to 64 lower-case letters, digits and underscores, starting with a letter.
+	Name() string
+	// Initialize is called until it has once returned nil. No port is handled before that.
+	Initialize(ctx context.Context) error
+	// HandlePort is called for a port that is being wired, has changed, or is part of a resync.
+	// A new port passes no traffic until it returns, fails or misses its deadline.
+	HandlePort(ctx context.Context, p Port) error
+	// DeletePort is called with the port as it was last handled, once it is unplugged, unbound or
+	// administratively down, and before it is handled under another OFPort or local VLAN.
+	// The flows in the port's scope go without being asked.
+	DeletePort(ctx context.Context, p Port) error
+}
+
+// Definition makes an extension. The agent calls it to learn the name even if the extension is not
+// enabled, so it must start nothing.
+type Definition func() Extension
+
+// Port is a port that is wired on this host.
+type Port struct {
+	resource.Port
+	// Interface is the name of the port on the integration bridge.
+	Interface string
+	OFPort    flow.OFPort
+	// LocalVLAN tells the port's network segment from the others on this host's bridges.
+	LocalVLAN flow.VLAN
+}
+
+// Scope returns the scope of the flows that serve p.
+func (p Port) Scope() bridge.Scope { return bridge.PortScope(p.ID) }
+
+// APIConsumer is an extension that wants the API object, as any that writes flows does.
+type APIConsumer interface {
+	// ConsumeAPI is called once, before Initialize. It should keep api and return.
+	ConsumeAPI(api *API)
+}
+
+// Configurable is an extension with options, in the config section that bears its name.
+type Configurable interface {
+	Options() []Option
+}
+
+// Option is one option of an extension.
+type Option struct {
+	Name string
+	Help string
+	// Default is given to Set when the operator gives nothing, unless it is empty.
+	Default string
+	// Required options must be given, or the agent does not start.
+	Required bool
+	// Set checks and stores the value. Its error is shown with the file and line.
+	Set func(value string) error
+}
+
+// Runner is an extension with work of its own, such as watching a file.
+type Runner interface {
+	// Run is started after Initialize and returns when ctx ends. If it fails or panics before that, it is
+	// started again with back-off. It runs beside the callbacks; use API.Do to join their queue.
+	Run(ctx context.Context) error
+}
+
+// SyncReporter is an extension that needs more than the first pass over the ports to know all of its flows.
+type SyncReporter interface {
+	// Synced is asked on the callback queue once that pass is over, and after each callback from then on,
+	// until it returns true. Only then are the extension's flows from before a restart removed, if it
+	// has not asked for them again.
+	Synced() bool
+}
+
+// ConflictHandler is an extension that wants to hear when one of its flows has to wait for another's.
+// The agent logs every conflict in any case.
+type ConflictHandler interface {
+	HandleConflict(ctx context.Context, c bridge.Conflict)
+}

@@ -1,0 +1,163 @@
+package staticflows
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+const (
+	formatVersion = "1"
+	maxFileSize   = 32 << 20
+	// chunkSize is how much of a long file is parsed at a time. A YAML tree takes some twenty times the
+	// room of its text.
+	chunkSize = 128 << 10
+)
+
+// fault is something wrong at a line of the file.
+type fault struct {
+	line int
+	err  error
+}
+
+// parseFile reads the entries. An error means that the file as a whole cannot be read.
+func parseFile(data []byte) (entries []entry, faults []fault, err error) {
+	r := reader{}
+	if !r.inChunks(data) {
+		r = reader{}
+		err = r.read(data)
+	}
+	if err == nil && !r.sawList {
+		err = errors.New("the file is empty; write [] to have no flows")
+	}
+	return r.entries, r.faults, err
+}
+
+type reader struct {
+	entries []entry
+	faults  []fault
+	// offset is the number of lines before the text in hand.
+	offset  int
+	sawList bool
+}
+
+// inChunks reads a long list in pieces, cut before a dash in the first column. It reports false for a
+// file that is short, or whose pieces do not all stand alone.
+func (r *reader) inChunks(data []byte) bool {
+	if len(data) < 2*chunkSize {
+		return false
+	}
+	for len(data) > 0 {
+		end := len(data)
+		if end > chunkSize {
+			if i := bytes.Index(data[chunkSize:], []byte("\n- ")); i >= 0 {
+				end = chunkSize + i + 1
+			}
+		}
+		if r.read(data[:end]) != nil {
+			return false
+		}
+		r.offset += bytes.Count(data[:end], []byte("\n"))
+		data = data[end:]
+	}
+	return true
+}
+
+func (r *reader) read(data []byte) error {
+	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
+		var doc yaml.Node
+		if err := decoder.Decode(&doc); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return fmt.Errorf("%s; a flow that starts with a brace or holds \": \" needs quotes", strings.TrimPrefix(err.Error(), "yaml: "))
+		}
+		if len(doc.Content) == 0 || doc.Content[0].Tag == "!!null" {
+			continue
+		}
+		list, err := unwrap(doc.Content[0])
+		if err != nil {
+			return err
+		}
+		r.sawList = true
+		for _, node := range list.Content {
+			if e, line, err := readEntry(resolve(node)); err != nil {
+				r.faults = append(r.faults, fault{line + r.offset, err})
+			} else {
+				e.line += r.offset
+				r.entries = append(r.entries, e)
+			}
+		}
+	}
+}
+
+// unwrap finds the list of entries: the document itself, or its "flows" if it states a version.
+func unwrap(doc *yaml.Node) (*yaml.Node, error) {
+	list := doc
+	for i := 0; doc.Kind == yaml.MappingNode && i < len(doc.Content); i += 2 {
+		switch key, value := doc.Content[i], resolve(doc.Content[i+1]); fold(key.Value) {
+		case "flows":
+			list = value
+		case "version":
+			if fold(value.Value) != formatVersion {
+				return nil, fmt.Errorf("line %d: format version %q is not known here; this agent reads version %s", value.Line, value.Value, formatVersion)
+			}
+		default:
+			return nil, fmt.Errorf("line %d: %q is not expected here; each entry starts with a dash, as in \"- bridge: br-int\"", key.Line, key.Value)
+		}
+	}
+	if list.Kind != yaml.SequenceNode {
+		return nil, fmt.Errorf("line %d: expected a list of entries, each with bridge and flow", list.Line)
+	}
+	return list, nil
+}
+
+// readEntry returns an entry, or what is wrong with it and where.
+func readEntry(node *yaml.Node) (e entry, line int, err error) {
+	if node.Kind != yaml.MappingNode {
+		return e, node.Line, errors.New("an entry needs the fields bridge and flow")
+	}
+	seen := map[string]bool{}
+	for i := 0; i < len(node.Content); i += 2 {
+		key, value := node.Content[i], resolve(node.Content[i+1])
+		name := fold(key.Value)
+		if seen[name] {
+			return e, key.Line, fmt.Errorf("%s is given twice; is a dash missing before a new entry?", name)
+		}
+		if seen[name] = true; value.Kind != yaml.ScalarNode {
+			return e, key.Line, fmt.Errorf("%q must be plain text; put it in quotes", key.Value)
+		}
+		switch name {
+		case "bridge":
+			e.bridge = strings.TrimSpace(value.Value)
+		case "flow":
+			e.text, e.line = strings.Join(strings.Fields(value.Value), " "), key.Line
+		case "each_port":
+			switch fold(value.Value) {
+			case "true", "yes", "on", "1":
+				e.eachPort = true
+			case "false", "no", "off", "0":
+			default:
+				return e, key.Line, fmt.Errorf("each_port is %q; write true or false", value.Value)
+			}
+		default:
+			return e, key.Line, fmt.Errorf("unknown field %q; the fields are bridge, flow and each_port", key.Value)
+		}
+	}
+	if e.bridge == "" || e.text == "" {
+		return e, node.Line, errors.New("an entry needs both bridge and flow")
+	}
+	return e, 0, nil
+}
+
+func resolve(node *yaml.Node) *yaml.Node {
+	if node.Kind == yaml.AliasNode {
+		return node.Alias
+	}
+	return node
+}
+
+func fold(s string) string { return strings.ToLower(strings.TrimSpace(s)) }

@@ -1,0 +1,166 @@
+// Package staticflows is the static_flows extension: flows from a file, which may be edited while the
+// agent runs. README.md has the format.
+package staticflows
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/l2agent/l2agent/bridge"
+	"github.com/l2agent/l2agent/bridge/flow"
+	"github.com/l2agent/l2agent/extensions"
+	"github.com/l2agent/l2agent/extensions/watchfile"
+)
+
+// New is the extension's definition.
+func New() extensions.Extension { return &staticFlows{ports: map[string]extensions.Port{}} }
+
+var (
+	_ extensions.APIConsumer     = (*staticFlows)(nil)
+	_ extensions.Configurable    = (*staticFlows)(nil)
+	_ extensions.Runner          = (*staticFlows)(nil)
+	_ extensions.SyncReporter    = (*staticFlows)(nil)
+	_ extensions.ConflictHandler = (*staticFlows)(nil)
+)
+
+type staticFlows struct {
+	path string
+	api  *extensions.API
+	// bridges has the outer bridge first.
+	bridges []*bridge.Bridge
+
+	// The rest is used only in callbacks.
+	ports map[string]extensions.Port
+	// global and perPort are the entries in force.
+	global, perPort []entry
+	// lines finds the entry behind an installed flow. It is built when first needed.
+	lines map[identity]int
+	// digest is that of the text last read.
+	digest [sha256.Size]byte
+	// loaded is true once a file has been read, and clean once one had nothing wrong with it.
+	loaded, clean bool
+}
+
+func (*staticFlows) Name() string { return "static_flows" }
+
+func (s *staticFlows) Options() []extensions.Option {
+	return []extensions.Option{{
+		Name: "path", Help: "The YAML file of flows.", Required: true,
+		Set: func(path string) error { s.path = path; return nil },
+	}}
+}
+
+func (s *staticFlows) ConsumeAPI(api *extensions.API) {
+	s.api = api
+	if tun, err := api.RequestTunBr(); err == nil {
+		s.bridges = append(s.bridges, tun)
+	}
+	s.bridges = append(s.bridges, api.RequestIntBr())
+}
+
+func (s *staticFlows) Initialize(ctx context.Context) error { return s.reload(ctx) }
+
+func (s *staticFlows) Run(ctx context.Context) error {
+	return watchfile.Watch(ctx, s.path, func() {
+		if err := s.api.Do(ctx, s.reload); err != nil && ctx.Err() == nil {
+			s.api.SetProblem(err)
+		}
+	})
+}
+
+// Synced keeps the last run's flows for as long as the file may be missing some by mistake.
+func (s *staticFlows) Synced() bool { return s.clean }
+
+func (s *staticFlows) HandlePort(ctx context.Context, p extensions.Port) error {
+	if !s.loaded {
+		return fmt.Errorf("%s has not been read yet", s.path)
+	}
+	s.ports[p.ID], s.lines = p, nil
+	for {
+		err := s.setPort(ctx, p)
+		if err == nil {
+			err = s.flush(ctx)
+		}
+		// One entry that the switch refuses must not cost the port the others.
+		line := s.lineOfError(err)
+		if line == 0 {
+			return err
+		}
+		s.perPort = slices.DeleteFunc(s.perPort, func(e entry) bool { return e.line == line })
+		s.lines, s.digest = nil, [sha256.Size]byte{}
+		s.report([]fault{{line, err}})
+	}
+}
+
+func (s *staticFlows) DeletePort(_ context.Context, p extensions.Port) error {
+	delete(s.ports, p.ID)
+	s.lines = nil
+	return nil
+}
+
+func (s *staticFlows) HandleConflict(_ context.Context, c bridge.Conflict) {
+	place := fmt.Sprintf("%s:%d", s.path, max(s.lineOf(c.Bridge, c.Flow), 0))
+	s.api.Log().WithFields(logrus.Fields{"at": place, "winner": c.Winner}).WithError(&c).Warn("a static flow conflicts with another flow")
+}
+
+func (s *staticFlows) setPort(ctx context.Context, p extensions.Port) error {
+	fill := filler(p)
+	lists := map[string]flow.List{}
+	for _, e := range s.perPort {
+		f, err := e.flow(fill)
+		if err != nil {
+			return fmt.Errorf("%s:%d: %w", s.path, e.line, err)
+		}
+		lists[e.bridge] = append(lists[e.bridge], f)
+	}
+	for _, br := range s.bridges {
+		if err := br.SetFlows(ctx, p.Scope(), lists[br.Name()]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *staticFlows) flush(ctx context.Context) error {
+	for _, br := range s.bridges {
+		if err := br.Flush(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// lineOfError returns the line of the entry that err blames, or 0.
+func (s *staticFlows) lineOfError(err error) int {
+	var refused *bridge.FlowError
+	if !errors.As(err, &refused) {
+		return 0
+	}
+	return s.lineOf(refused.Bridge, refused.Flow)
+}
+
+func (s *staticFlows) lineOf(bridgeName string, f flow.Flow) int {
+	if s.lines == nil {
+		s.lines = map[identity]int{}
+		s.index(s.global, samplePort)
+		for p := range maps.Values(s.ports) {
+			s.index(s.perPort, p)
+		}
+	}
+	return s.lines[identify(bridgeName, f)]
+}
+
+func (s *staticFlows) index(entries []entry, p extensions.Port) {
+	fill := filler(p)
+	for _, e := range entries {
+		if f, err := e.flow(fill); err == nil {
+			s.lines[identify(e.bridge, f)] = e.line
+		}
+	}
+}
