@@ -1,0 +1,35 @@
+package agent
+
+import (
+	"os"
+	"time"
+
+	"github.com/l2agent/l2agent/agent/internal/rpcloop"
+	"github.com/l2agent/l2agent/internal/control"
+	"github.com/l2agent/l2agent/internal/version"
+)
+
+// health is the agent as the control socket sees it.
+type health struct {
+	*rpcloop.Loop
+	started time.Time
+}
+
+func (h health) Status() control.Status {
+	source := h.Source.Health()
+	s := control.Status{
+		Version: version.String(), Host: h.Config.Host, PID: os.Getpid(), UptimeSeconds: time.Since(h.started).Seconds(),
+		Source: control.Source{Kind: "neutron", Ready: source.Ready, Dropped: source.Dropped}, Problems: []string{},
+	}
+	if isStandalone(h.Config) {
+		s.Source.Kind = "standalone"
+	}
+	if source.Problem != "" {
+		s.Problems = append(s.Problems, "source: "+source.Problem)
+	}
+	if err := h.DB.Err(); err != nil {
+		s.Problems = append(s.Problems, err.Error())
+	}
+	h.Loop.Status(&s)
+	return s
+}

@@ -1,0 +1,95 @@
+// Package forwarding makes the flows that carry networks between the integration bridge, the physical
+// bridges and the tunnels. Its functions are pure, and keep the keys of Neutron's flows wherever it has one.
+//
+// On the integration bridge, each network segment is a local VLAN and the switch's NORMAL action does the
+// learning and flooding. The other bridges translate between that VLAN and the segment.
+package forwarding
+
+import (
+	"github.com/l2agent/l2agent/bridge/flow"
+	"github.com/l2agent/l2agent/internal/pipeline"
+	"github.com/l2agent/l2agent/rpc/resource"
+)
+
+const (
+	priorityDefault = 0
+	// priorityLink admits what comes in by a patch or tunnel port.
+	priorityLink = 1
+	// priorityUnmapped drops what crosses between br-int and a physical bridge unless a network's flow,
+	// just above, translates it. Local VLANs must never meet provider VLANs.
+	priorityUnmapped = 2
+	priorityInbound  = 3
+	priorityOutbound = 4
+	// priorityNormal is the key of Neutron's own NORMAL flow, from Zed on, or sits above it.
+	priorityNormal = 3
+	priorityDead   = 65535
+)
+
+func jump(table flow.Table, priority uint16, match flow.Match, next flow.Table) flow.Flow {
+	return flow.Flow{Table: table, Priority: priority, Match: match, Actions: flow.Actions{flow.Goto(next)}}
+}
+
+// IntegrationBase returns br-int's flows that depend on no network. Unlike Neutron's, its entry table
+// drops by default. The patch port to the tunnel bridge is 0 if there is none.
+func IntegrationBase(toTunnel flow.OFPort, toPhysical []flow.OFPort) []flow.Flow {
+	flows := []flow.Flow{
+		{Table: pipeline.Entry, Priority: priorityDefault},
+		{Table: pipeline.Entry, Priority: priorityDead, Match: flow.Match{flow.VLANID(pipeline.DeadVLAN)}},
+		{Table: pipeline.Canary},
+		{Table: pipeline.Transient, Priority: priorityNormal, Actions: flow.Actions{flow.Normal()}},
+	}
+	if toTunnel != 0 {
+		flows = append(flows, Unmanaged(toTunnel))
+	}
+	for _, port := range toPhysical {
+		flows = append(flows, flow.Flow{Table: pipeline.Entry, Priority: priorityUnmapped, Match: flow.Match{flow.InPort(port)}})
+	}
+	return flows
+}
+
+// Unmanaged lets a port of br-int send with no check but that of its own VLAN settings.
+func Unmanaged(port flow.OFPort) flow.Flow {
+	return jump(pipeline.Entry, priorityLink, flow.Match{flow.InPort(port)}, pipeline.Transient)
+}
+
+// PhysicalBase returns a physical bridge's flows that depend on no network. Its patch port is 0 until
+// the switch has made it.
+func PhysicalBase(toIntegration flow.OFPort) []flow.Flow {
+	flows := []flow.Flow{{Table: pipeline.Entry, Priority: priorityDefault, Actions: flow.Actions{flow.Normal()}}}
+	if toIntegration != 0 {
+		flows = append(flows, flow.Flow{Table: pipeline.Entry, Priority: priorityUnmapped, Match: flow.Match{flow.InPort(toIntegration)}})
+	}
+	return flows
+}
+
+// Network is a network segment on this host.
+type Network struct {
+	Segment   resource.Segment
+	LocalVLAN flow.VLAN
+}
+
+// FromPhysical returns br-int's flow for a flat or VLAN network's frames that come in by a patch port.
+func FromPhysical(n Network, patch flow.OFPort) flow.Flow {
+	f := flow.Flow{
+		Table: pipeline.Entry, Priority: priorityInbound,
+		Match:   flow.Match{flow.InPort(patch), flow.VLANID(flow.VLAN(n.Segment.ID))},
+		Actions: flow.Actions{flow.SetVLAN(n.LocalVLAN), flow.Goto(pipeline.Transient)},
+	}
+	if n.Segment.Type == resource.Flat {
+		f.Match[1], f.Actions = flow.NoVLAN(), append(flow.Actions{flow.PushVLAN{}}, f.Actions...)
+	}
+	return f
+}
+
+// ToPhysical returns a physical bridge's flow for the frames that a flat or VLAN network sends out.
+func ToPhysical(n Network, patch flow.OFPort) flow.Flow {
+	translate := flow.SetVLAN(flow.VLAN(n.Segment.ID))
+	if n.Segment.Type == resource.Flat {
+		translate = flow.PopVLAN{}
+	}
+	return flow.Flow{
+		Table: pipeline.Entry, Priority: priorityOutbound,
+		Match:   flow.Match{flow.InPort(patch), flow.VLANID(n.LocalVLAN)},
+		Actions: flow.Actions{translate, flow.Normal()},
+	}
+}

@@ -1,0 +1,85 @@
+package forwarding
+
+import (
+	"github.com/l2agent/l2agent/bridge/flow"
+	"github.com/l2agent/l2agent/internal/pipeline"
+	"github.com/l2agent/l2agent/rpc/resource"
+)
+
+const (
+	priorityNetwork = 1
+	// priorityLearnNetwork is above Neutron's single learn flow. Ours is one for each network, so that
+	// what a network learned goes with it and cannot meet the next user of its VLAN.
+	priorityLearnNetwork = 2
+	priorityStation      = 2
+	// priorityLearned is above priorityStation: when an address moves, as a router's does on failover,
+	// its first frame from the new host beats the server's word, which may be long in coming.
+	priorityLearned = 3
+	// priorityAnnouncement keeps gratuitous ARP from the responder, which would swallow it.
+	priorityAnnouncement = 2
+
+	learnedSeconds = 300
+	arpReply       = 2
+)
+
+var broadcast = resource.MAC{0xff, 0xff, 0xff, 0xff, 0xff, 0xff}
+
+var tunnelTables = map[resource.NetworkType]flow.Table{
+	resource.GRE: pipeline.FromGRE, resource.VXLAN: pipeline.FromVXLAN, resource.Geneve: pipeline.FromGeneve,
+}
+
+// TunnelBase returns br-tun's flows that depend on no network. The patch port is 0 until the switch has made it.
+//
+// Only frames from br-int reach a tunnel, and frames from a tunnel go only to br-int, so the mesh has no loop.
+func TunnelBase(toIntegration flow.OFPort, arpResponder bool) []flow.Flow {
+	flows := []flow.Flow{
+		{Table: pipeline.Entry},
+		jump(pipeline.FromIntegration, priorityDefault, flow.Match{flow.Unicast()}, pipeline.Unicast),
+		jump(pipeline.FromIntegration, priorityDefault, flow.Match{flow.Multicast()}, pipeline.Flood),
+		{Table: pipeline.FromGRE},
+		{Table: pipeline.FromVXLAN},
+		{Table: pipeline.FromGeneve},
+		jump(pipeline.Unicast, priorityDefault, nil, pipeline.Flood),
+		{Table: pipeline.Flood},
+	}
+	if toIntegration != 0 {
+		flows = append(flows, jump(pipeline.Entry, priorityLink, flow.Match{flow.InPort(toIntegration)}, pipeline.FromIntegration))
+	}
+	if arpResponder {
+		flows = append(flows,
+			jump(pipeline.FromIntegration, priorityNetwork, flow.Match{flow.ARP(), flow.EthDst(broadcast)}, pipeline.ARPResponder),
+			jump(pipeline.ARPResponder, priorityAnnouncement+1, flow.Match{flow.ARP(), flow.ARPOp(arpReply)}, pipeline.Flood),
+			jump(pipeline.ARPResponder, priorityDefault, nil, pipeline.Flood))
+	}
+	return flows
+}
+
+// FromPeer admits what arrives by one tunnel port.
+func FromPeer(t resource.NetworkType, port flow.OFPort) flow.Flow {
+	return jump(pipeline.Entry, priorityLink, flow.Match{flow.InPort(port)}, tunnelTables[t])
+}
+
+// FromTunnels returns the flows that tag a network's tunnelled frames, learn their senders, and pass
+// them to br-int. At most macLimit addresses are learned.
+func FromTunnels(n Network, toIntegration flow.OFPort, macLimit uint32) []flow.Flow {
+	vid := flow.FieldVLANTCI.Bits(0, 11)
+	learn := flow.Learn{
+		Table: pipeline.Unicast, Priority: priorityLearned, HardTimeout: learnedSeconds, Limit: macLimit,
+		Specs: []flow.LearnSpec{
+			{Kind: flow.LearnMatch, Src: vid, Dst: vid},
+			{Kind: flow.LearnMatch, Src: flow.FieldEthSrc.All(), Dst: flow.FieldEthDst.All()},
+			{Kind: flow.LearnLoad, Dst: flow.FieldVLANTCI.All()},
+			{Kind: flow.LearnLoad, Src: flow.FieldTunnelID.All(), Dst: flow.FieldTunnelID.All()},
+			{Kind: flow.LearnOutput, Src: flow.FieldInPort16.All()},
+		},
+	}
+	return []flow.Flow{{
+		Table: tunnelTables[n.Segment.Type], Priority: priorityNetwork,
+		Match:   flow.Match{flow.TunnelID(uint64(n.Segment.ID))},
+		Actions: flow.Actions{flow.PushVLAN{}, flow.SetVLAN(n.LocalVLAN), flow.Goto(pipeline.Learn)},
+	}, {
+		Table: pipeline.Learn, Priority: priorityLearnNetwork,
+		Match:   flow.Match{flow.VLANID(n.LocalVLAN)},
+		Actions: flow.Actions{learn, flow.Output{Port: toIntegration}},
+	}}
+}

@@ -1,0 +1,181 @@
+// Package ofdial finds the way to a bridge's OpenFlow side: its .mgmt socket or, where that is out of
+// reach, as in a container without the switch's run folder, the connection that the switch makes to its
+// controller. A Dialer is safe for concurrent use.
+package ofdial
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"path/filepath"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/l2agent/l2agent/internal/backoff"
+	"github.com/l2agent/l2agent/internal/openflow"
+	"github.com/l2agent/l2agent/internal/ovsdb"
+	"github.com/l2agent/l2agent/internal/wake"
+)
+
+const (
+	handshakeTimeout = 10 * time.Second
+	// maxCallers bounds the connections that have come in and that no bridge has taken.
+	maxCallers = 64
+	// lingerTries is how often to look whether a Python agent that is stopping has let go of its port.
+	lingerTries = 12
+)
+
+var retries = backoff.Policy{First: 50 * time.Millisecond, Max: 500 * time.Millisecond}
+
+// Dialer reaches the bridges of one switch.
+type Dialer struct {
+	runDir string
+	listen netip.AddrPort
+	db     *ovsdb.Switch
+	log    *logrus.Entry
+
+	// reached is true once a .mgmt socket has answered. From then on a failure means that the switch is
+	// down, and not that it is out of reach.
+	reached atomic.Bool
+	needed  wake.Bell
+
+	mu      sync.Mutex
+	callers map[uint64]*caller
+}
+
+// caller is a connection from the switch. Its handlers are known only once it is known which bridge it is.
+type caller struct {
+	conn     *openflow.Conn
+	handlers atomic.Pointer[openflow.Handlers]
+}
+
+// New returns a Dialer. With the zero address it never listens.
+func New(runDir string, listen netip.AddrPort, db *ovsdb.Switch, log *logrus.Entry) *Dialer {
+	return &Dialer{runDir: runDir, listen: listen, db: db, log: log, needed: wake.NewBell(), callers: map[uint64]*caller{}}
+}
+
+// Controller returns the target that bridges are to dial, or "" if there is none.
+func (d *Dialer) Controller() string {
+	if !d.listen.IsValid() {
+		return ""
+	}
+	return "tcp:" + d.listen.String()
+}
+
+// CheckFree fails if another program, most likely the Python agent, is the bridges' controller.
+func (d *Dialer) CheckFree(ctx context.Context) error {
+	for try := 1; d.listen.IsValid(); try++ {
+		listener, err := d.open(ctx)
+		if err == nil {
+			return listener.Close()
+		}
+		if !errors.Is(err, syscall.EADDRINUSE) || try == lingerTries || !retries.Sleep(ctx, try) {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d *Dialer) open(ctx context.Context) (net.Listener, error) {
+	listener, err := (&net.ListenConfig{}).Listen(ctx, "tcp", d.listen.String())
+	if errors.Is(err, syscall.EADDRINUSE) {
+		return nil, fmt.Errorf("another agent is running on this switch; stop neutron-openvswitch-agent first ([ovs] of_listen_port: %w)", err)
+	} else if err != nil {
+		return nil, fmt.Errorf("[ovs] of_listen_address: %w", err)
+	}
+	return listener, nil
+}
+
+// Dial makes one attempt to reach a bridge.
+func (d *Dialer) Dial(ctx context.Context, bridge string, h openflow.Handlers) (*openflow.Conn, error) {
+	conn, err := openflow.Dial(ctx, filepath.Join(d.runDir, bridge+".mgmt"), h)
+	if err == nil {
+		d.reached.Store(true)
+	}
+	if err == nil || d.reached.Load() || !d.listen.IsValid() {
+		return conn, err
+	}
+	d.needed.Ring()
+	row, _ := d.db.Bridge(bridge)
+	id, parseErr := strconv.ParseUint(row.DatapathID, 16, 64)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if c := d.callers[id]; parseErr == nil && c != nil {
+		delete(d.callers, id)
+		c.handlers.Store(&h)
+		return c.conn, nil
+	}
+	return nil, fmt.Errorf("%w; nor has the bridge dialled %s", err, d.listen)
+}
+
+// Run listens for the switch, from the time that this turns out to be needed until ctx ends.
+func (d *Dialer) Run(ctx context.Context) error {
+	select {
+	case <-d.needed:
+	case <-ctx.Done():
+		return nil
+	}
+	listener, err := d.open(ctx)
+	if err != nil {
+		return err
+	}
+	d.log.WithFields(logrus.Fields{"address": d.listen.String(), "run_dir": d.runDir}).
+		Info("the bridges' sockets are out of reach; waiting for the switch to connect")
+	var callers sync.WaitGroup
+	defer callers.Wait()
+	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
+	slots := make(chan struct{}, maxCallers)
+	for ctx.Err() == nil {
+		socket, err := listener.Accept()
+		if err != nil {
+			retries.Sleep(ctx, 1)
+			continue
+		}
+		select {
+		case slots <- struct{}{}:
+			callers.Go(func() { d.greet(ctx, socket); <-slots })
+		default:
+			_ = socket.Close()
+		}
+	}
+	return nil
+}
+
+// greet holds a connection for its bridge to take, and returns when it ends.
+func (d *Dialer) greet(ctx context.Context, socket net.Conn) {
+	c := &caller{}
+	limited, cancel := context.WithTimeout(ctx, handshakeTimeout)
+	defer cancel()
+	var err error
+	c.conn, err = openflow.Handshake(limited, socket, openflow.Handlers{FlowEvent: func(ev openflow.FlowEvent) {
+		if h := c.handlers.Load(); h != nil {
+			h.FlowEvent(ev)
+		}
+	}})
+	if err != nil {
+		_ = socket.Close()
+		d.log.WithError(err).Debug("a caller did not speak OpenFlow 1.4")
+		return
+	}
+	id := c.conn.DatapathID()
+	d.mu.Lock()
+	d.callers[id] = c
+	d.mu.Unlock()
+	select {
+	case <-c.conn.Done():
+	case <-ctx.Done():
+		_ = c.conn.Close()
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.callers[id] == c {
+		delete(d.callers, id)
+	}
+}

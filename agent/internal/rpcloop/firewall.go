@@ -1,0 +1,90 @@
+package rpcloop
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/l2agent/l2agent/agent/internal/antispoof"
+	"github.com/l2agent/l2agent/bridge/flow"
+	"github.com/l2agent/l2agent/internal/flowmgr"
+	"github.com/l2agent/l2agent/internal/openflow"
+	"github.com/l2agent/l2agent/internal/pipeline"
+	"github.com/l2agent/l2agent/rpc"
+)
+
+// driver plans the flows that stand between each port and its network. It does no I/O.
+type driver interface {
+	// Adopt is called once, before any port, with a way to read the flows that the last run left.
+	Adopt(installed func(...flow.Table) []flow.Flow)
+	// Base returns the flows that depend on no port.
+	Base() []flow.Flow
+	// SetPort returns a port's own flows, among them the one that admits it.
+	SetPort(pipeline.Port) []flow.Flow
+	RemovePort(id string)
+	// Invalidate notes a change to groups, and returns the ports whose own flows it affects.
+	Invalidate(rpc.Change) []string
+	// Shared returns the scopes that ports share and that have changed since the last call.
+	Shared() []pipeline.Update
+	// Stateful reports whether the flows track connections, in the zone of the local VLAN.
+	Stateful() bool
+}
+
+func (l *Loop) newFirewall() driver {
+	return antispoof.Driver{}
+}
+
+// refilter has the flows of these ports made again.
+func (l *Loop) refilter(ids []string) {
+	for _, id := range ids {
+		if p := l.ports[id]; p != nil && p.at != nil {
+			p.at.stale, p.retryAt = true, time.Time{}
+			l.dirty.ports.add(id)
+		}
+	}
+}
+
+// writeSharedFilters sends what ports share in the same bundle as their own flows.
+func (l *Loop) writeSharedFilters(w *work) {
+	updates := l.firewall.Shared()
+	if len(updates) == 0 {
+		return
+	}
+	w.write(l.brInt, func(c *flowmgr.Change) error {
+		for _, u := range updates {
+			if err := c.Set(l.firewallOwner, u.Scope, u.Flows); err != nil {
+				return err
+			}
+		}
+		return nil
+	}, func(err error) {
+		if !errors.Is(err, flowmgr.ErrDisconnected) {
+			l.outcome("security groups", err, func() { l.refilter(l.firewall.Invalidate(rpc.Change{All: true})) })
+		}
+	})
+}
+
+// flushConnections forgets the tracked connections of a port's addresses, which its successor must not inherit.
+func (l *Loop) flushConnections(ctx context.Context, at *attachment) error {
+	if !l.firewall.Stateful() || len(at.FixedIPs) == 0 {
+		return nil
+	}
+	return l.request(ctx, func(ctx context.Context, conn *openflow.Conn) error {
+		for _, ip := range at.FixedIPs {
+			err := conn.FlushConnections(ctx, uint16(at.LocalVLAN), ip.Addr)
+			if err != nil && !errors.Is(err, openflow.ErrUnsupported) {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// request runs an exchange with br-int that is not about flows.
+func (l *Loop) request(ctx context.Context, f func(context.Context, *openflow.Conn) error) error {
+	ctx, cancel := context.WithTimeout(ctx, l.Config.OVS.OFInactivityProbe)
+	defer cancel()
+	began := time.Now()
+	defer func() { l.waited += time.Since(began) }()
+	return l.brInt.WithConnection(ctx, f)
+}

@@ -1,0 +1,326 @@
+// Package rpcloop is the agent's main loop: it scans the switch for ports, looks them up in the Source,
+// and wires them.
+//
+// The loop is level-triggered. An event only marks something dirty; a pass reads the present state of what
+// is dirty and takes each thing as far as it can go without waiting for anything but a write's
+// acknowledgement. So a pass costs in proportion to what changed, and start-up is an ordinary pass with
+// everything dirty.
+//
+// One goroutine owns a Loop's state. Only the methods in status.go may be called from others.
+package rpcloop
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/l2agent/l2agent/agent/internal/extmgr"
+	"github.com/l2agent/l2agent/extensions"
+	"github.com/l2agent/l2agent/internal/config"
+	"github.com/l2agent/l2agent/internal/cookie"
+	"github.com/l2agent/l2agent/internal/flowmgr"
+	"github.com/l2agent/l2agent/internal/openflow"
+	"github.com/l2agent/l2agent/internal/ovsdb"
+	"github.com/l2agent/l2agent/internal/pipeline"
+	"github.com/l2agent/l2agent/internal/wake"
+	"github.com/l2agent/l2agent/rpc"
+)
+
+// Options holds what a Loop works with.
+type Options struct {
+	Config *config.Config
+	// DB is connected, and kept running by the caller.
+	DB         *ovsdb.Switch
+	Source     rpc.Source
+	Extensions []extensions.Extension
+	// Dial makes one attempt to reach a bridge.
+	Dial func(ctx context.Context, bridge string, h openflow.Handlers) (*openflow.Conn, error)
+	// Controller is the target of the Controller row that each bridge is to have, if any.
+	Controller string
+	// OnSynced is called once, at the end of the first full pass.
+	OnSynced func()
+	Log      *logrus.Entry
+}
+
+// Loop keeps one host wired.
+type Loop struct {
+	Options
+	inbox inbox
+	view  view
+
+	records                        cookie.Records
+	forwardingOwner, firewallOwner *flowmgr.Owner
+	// bridges has the outer bridges first and br-int last, which is the order of writing.
+	bridges      []*bridge
+	brInt, brTun *bridge
+	physical     map[string]*bridge
+	firewall     driver
+	extensions   *extmgr.Manager
+
+	startup
+	host, reportedHost rpc.HostStatus
+	// applied is the last OVSDB configuration that the switch had applied when the pass began, and
+	// written the last that we wrote.
+	applied, written int
+
+	interfaces map[string]*iface
+	// admitted names the operator's own interfaces that have an entry flow.
+	admitted set[string]
+	ports    map[string]*port
+	// holders finds the port that has flows for an OpenFlow port number.
+	holders map[int]*port
+	networks
+	tunnels   tunnels
+	ancillary ancillary
+
+	dirty dirty
+	// awaiting holds the ports that wait for the switch to apply an OVSDB write.
+	awaiting set[string]
+	// failing holds the ports that are in back-off.
+	failing set[string]
+	// retries marks dirty again what has failed, ports aside. It runs at the next poll or reconnection.
+	retries map[string]func()
+	// waited is how long the present pass has waited for the switch.
+	waited time.Duration
+}
+
+type dirty struct {
+	topology          bool
+	interfaces, ports set[string]
+}
+
+// New checks the switch against the configuration, and returns a Loop that does nothing until Run.
+func New(opts Options) (*Loop, error) {
+	l := &Loop{
+		Options: opts, inbox: inbox{bell: wake.NewBell(), news: noNews()}, view: newView(),
+		physical: map[string]*bridge{}, interfaces: map[string]*iface{}, ports: map[string]*port{}, holders: map[int]*port{},
+		networks: newNetworks(), tunnels: newTunnels(), ancillary: newAncillary(),
+		dirty:    dirty{topology: true, interfaces: set[string]{}, ports: set[string]{}},
+		admitted: set[string]{}, awaiting: set[string]{}, failing: set[string]{}, retries: map[string]func(){},
+	}
+	if err := l.listBridges(); err != nil {
+		return nil, err
+	}
+	owners, err := l.allocateOwners()
+	if err != nil {
+		return nil, err
+	}
+	l.forwardingOwner, l.firewallOwner = owners[0], owners[1]
+	l.firewall = l.newFirewall()
+
+	cfg := opts.Config
+	for _, br := range l.bridges {
+		br.Bridge = flowmgr.New(flowmgr.Options{
+			Name: br.name, Owners: owners, DeleteForeign: cfg.Agent.DeleteForeignFlows,
+			RequestTimeout: cfg.OVS.OFRequestTimeout, ProbeInterval: cfg.OVS.OFInactivityProbe,
+			Dial: func(ctx context.Context, h openflow.Handlers) (*openflow.Conn, error) {
+				return opts.Dial(ctx, br.name, h)
+			},
+			OnState: l.inbox.bell.Ring, Log: opts.Log,
+		})
+	}
+	var members []extmgr.Member
+	for i, ext := range opts.Extensions {
+		owner := owners[len(CoreOwners)+i]
+		members = append(members, extmgr.Member{
+			Extension: ext, Owner: owner, Required: slices.Contains(cfg.Agent.RequiredExtensions, owner.Name),
+		})
+	}
+	extOpts := extmgr.Options{Int: l.brInt.Bridge, Timeout: cfg.Agent.ExtensionTimeout, OnPort: l.inbox.port, Log: opts.Log}
+	if l.brTun != nil {
+		extOpts.Tun = l.brTun.Bridge
+	}
+	l.extensions = extmgr.New(extOpts, members)
+	return l, nil
+}
+
+// CoreOwners names the core's owners of flows, in the order of their rank.
+var CoreOwners = []string{pipeline.ForwardingOwner, pipeline.FirewallOwner}
+
+// allocateOwners returns the core's owners and then the extensions', under their recorded numbers.
+func (l *Loop) allocateOwners() ([]*flowmgr.Owner, error) {
+	l.records = cookie.Records{}
+	for _, br := range slices.Backward(l.bridges) {
+		row, _ := l.DB.Bridge(br.name)
+		if err := l.records.Read(row.ExternalIDs); err != nil {
+			return nil, fmt.Errorf("bridge %s: %w", br.name, err)
+		}
+	}
+	names := slices.Clone(CoreOwners)
+	for _, ext := range l.Extensions {
+		names = append(names, ext.Name())
+	}
+	var owners []*flowmgr.Owner
+	for rank, name := range names {
+		id, err := l.records.Allocate(name)
+		if err != nil {
+			return nil, err
+		}
+		owners = append(owners, &flowmgr.Owner{Name: name, ID: id, Rank: rank})
+	}
+	return owners, nil
+}
+
+// Run sets up the switch and keeps it wired until ctx ends. It leaves all flows and rows in place.
+func (l *Loop) Run(parent context.Context) error {
+	ctx, stop := context.WithCancelCause(parent)
+	var children sync.WaitGroup
+	children.Go(func() {
+		if err := l.Source.Run(ctx, l.inbox.notify); err != nil {
+			stop(err)
+		}
+	})
+	err := l.setUp(ctx, &children)
+	if err == nil {
+		children.Go(func() { l.extensions.Run(ctx) })
+		l.serve(ctx)
+	}
+	stop(err)
+	children.Wait()
+	if parent.Err() != nil {
+		return nil
+	}
+	return context.Cause(ctx)
+}
+
+func (l *Loop) serve(ctx context.Context) {
+	poll := time.NewTicker(l.Config.Agent.PollingInterval)
+	defer poll.Stop()
+	for ctx.Err() == nil {
+		began := time.Now()
+		l.waited = 0
+		l.pass(ctx)
+		l.view.countPass(time.Since(began) - l.waited)
+		select {
+		case <-l.inbox.bell:
+		case <-l.DB.Wake():
+		case <-poll.C:
+			l.runRetries()
+		case <-ctx.Done():
+		}
+	}
+}
+
+// pass does all that can be done now. Nothing is atomic across bridges and OVSDB, so its order is what
+// keeps a port closed until it is filtered: the dead VLAN, the outer bridges, br-int, and then the tag.
+func (l *Loop) pass(ctx context.Context) {
+	l.scan()
+	l.readNews()
+	l.watchConnections()
+	w := l.newWork()
+
+	l.linkBridges(w)
+	first := !l.synced && l.readyForFirstPass()
+	if first {
+		l.beginFirstPass()
+	}
+	l.guardInterfaces(w)
+	if l.synced {
+		l.processPorts(ctx, w)
+		l.processNetworks(w)
+		l.syncTunnels(w)
+		l.writeRemotes(w)
+		l.writeSharedFilters(w)
+	} else {
+		l.showWaiting()
+	}
+	if first {
+		l.sweepStale(w)
+	}
+
+	if l.commit(ctx, w.before); first {
+		// A port that is no longer wanted must be shut before its old filter is swept away.
+		l.awaitApplied(ctx)
+	}
+	l.flush(ctx, w)
+	if first {
+		l.endFirstPass(ctx)
+	}
+	l.tagPorts(w)
+	l.commit(ctx, w.after)
+	l.reportHost()
+}
+
+// readNews turns what the Source and the extensions have said into dirty marks.
+func (l *Loop) readNews() {
+	n := l.inbox.take()
+	maps.Copy(l.dirty.ports, n.ports)
+	change := rpc.Change{
+		All: n.all, SecurityGroups: sorted(n.groups), Members: sorted(n.members), AddressGroups: sorted(n.addressGroups),
+	}
+	l.refilter(l.firewall.Invalidate(change))
+	if n.all {
+		l.dirty.ports.add(slices.Collect(maps.Keys(l.ports))...)
+		l.markNetworks(func(*network) bool { return true })
+		l.extensions.Resync()
+	}
+	l.tunnels.meshDirty = l.tunnels.meshDirty || n.all || n.peers
+	for id := range n.remotes {
+		l.dirtyRemotes.add(l.networksByID[id]...)
+	}
+}
+
+// watchConnections gives everything that has failed a new try when a part of the switch comes back.
+func (l *Loop) watchConnections() {
+	for _, br := range l.bridges {
+		connected, connections := br.Connected(), br.Counters().Connections
+		if connected && (!br.wasConnected || connections != br.connections) {
+			l.recover()
+		}
+		if br == l.brInt && connections != br.connections && br.connections > 0 {
+			l.host.SwitchRestarts++
+			// Extensions may have things on the switch besides flows.
+			l.extensions.Resync()
+			l.survey()
+		}
+		br.wasConnected, br.connections = connected, connections
+	}
+}
+
+func (l *Loop) recover() {
+	l.runRetries()
+	for id := range l.failing {
+		l.retryNow(l.ports[id])
+	}
+}
+
+func (l *Loop) runRetries() {
+	for what, retry := range l.retries {
+		delete(l.retries, what)
+		retry()
+	}
+}
+
+// outcome records how a piece of work other than a port went. A failure is logged when it is new, shown
+// by status, and has retry called later.
+func (l *Loop) outcome(what string, err error, retry func()) {
+	if l.view.setProblem(what, err) {
+		l.Log.WithField("task", what).WithError(err).Error("task failed; retrying")
+	}
+	if err != nil {
+		l.retries[what] = retry
+	}
+}
+
+func (l *Loop) reportHost() {
+	now := l.host
+	now.SwitchUp, now.Synced = l.DB.Connected() && l.brInt.Connected(), l.synced
+	now.Devices = len(l.ports) + len(l.ancillary.ports)
+	l.host = now
+	if !equalHosts(now, l.reportedHost) {
+		l.reportedHost = now
+		l.Source.SetHost(now)
+	}
+}
+
+func equalHosts(a, b rpc.HostStatus) bool {
+	return a.SwitchUp == b.SwitchUp && a.Synced == b.Synced && a.SwitchRestarts == b.SwitchRestarts && a.Devices == b.Devices &&
+		slices.Equal(a.DatapathTypes, b.DatapathTypes) && slices.Equal(a.InterfaceTypes, b.InterfaceTypes)
+}
+
+func sorted(s set[string]) []string { return slices.Sorted(maps.Keys(s)) }

@@ -1,0 +1,218 @@
+package rpcloop
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/l2agent/l2agent/bridge/flow"
+	"github.com/l2agent/l2agent/internal/cookie"
+	"github.com/l2agent/l2agent/internal/flowmgr"
+	"github.com/l2agent/l2agent/internal/pipeline"
+	"github.com/l2agent/l2agent/rpc"
+)
+
+// startup is the state of the time before the first full pass. Until that pass, ports that were wired
+// before are left just as they are, and no flow is removed.
+type startup struct {
+	// synced is true from the first full pass on.
+	synced bool
+	// released is true once the bridges that are not held have been opened for writing.
+	released bool
+	// expected holds the ports that had a local VLAN at the start, and whose fate is not known yet.
+	expected set[string]
+}
+
+// setUp makes the bridges, starts their flow managers, and looks at what the last agent left.
+func (l *Loop) setUp(ctx context.Context, children *sync.WaitGroup) error {
+	limit := l.Config.OVS.OFConnectTimeout
+	limited, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+
+	// Some of these settings wipe a bridge, so they are in force before its flows are read.
+	for failures := 1; ; failures++ {
+		tx := l.DB.Begin()
+		if err := l.ensureBridges(tx); err != nil {
+			return err
+		}
+		cfg, err := tx.Commit(limited)
+		if err == nil {
+			err = l.DB.AwaitApplied(limited, cfg)
+		}
+		if err == nil {
+			break
+		}
+		if !portRetries.Sleep(limited, failures) {
+			return fmt.Errorf("setting up the bridges: %w; are ovsdb-server and ovs-vswitchd running?", err)
+		}
+	}
+	for _, br := range l.bridges {
+		children.Go(func() { br.Run(ctx) })
+	}
+	for _, br := range l.bridges {
+		if err := br.AwaitConnected(limited); err != nil {
+			return fmt.Errorf("no OpenFlow connection to %s within [ovs] of_connect_timeout (%s); check that ovs-vswitchd runs, "+
+				"and that its sockets are in %s (OVS_RUNDIR)", br.name, limit, l.Config.OVS.RunDir)
+		}
+	}
+
+	l.scan()
+	l.expected = set[string]{}
+	for _, i := range l.interfaces {
+		if i.noteFormerVLAN(); i.formerVLAN != 0 && i.id != "" {
+			l.expected.add(i.id)
+		}
+	}
+	if !l.Config.Agent.DropFlowsOnStart {
+		l.holdForTakeover()
+		l.survey()
+	}
+	l.view.setPhase(phaseSyncing)
+	return nil
+}
+
+// pythonRanLast reports whether the canary on br-int is the Python agent's.
+func (l *Loop) pythonRanLast() bool {
+	return slices.ContainsFunc(l.brInt.Installed(pipeline.Canary), func(f flow.Flow) bool {
+		_, ours := cookie.OwnerOf(f.Cookie)
+		return !ours && f.Priority == 0 && len(f.Match) == 0
+	})
+}
+
+// holdForTakeover leaves the Python agent's flows in charge until ours are complete.
+func (l *Loop) holdForTakeover() {
+	if !l.pythonRanLast() {
+		return
+	}
+	l.Log.Info("the Python agent ran here last; its flows stay until ours are ready")
+	for _, br := range l.bridges {
+		br.held = len(br.Installed(pipeline.Entry)) > 0
+	}
+}
+
+// survey finds the ports that the switch is still serving, at the start and if it restarts before the
+// first pass. The others have no filter, and go to the dead VLAN like new ones.
+func (l *Loop) survey() {
+	if l.synced {
+		return
+	}
+	if l.brInt.held && !l.pythonRanLast() {
+		for _, br := range l.bridges {
+			br.held = false
+		}
+		l.released, l.dirty.topology = false, true
+	}
+	admitted := map[flow.OFPort]flow.Cookie{}
+	for _, f := range l.brInt.Installed(pipeline.Entry) {
+		if port, ok := f.Match.InPort(); ok && f.Priority == pipeline.PriorityPortEntry {
+			admitted[port] = f.Cookie
+		}
+	}
+	for name, i := range l.interfaces {
+		ours := admitted[flow.OFPort(i.row.OFPort)] == cookie.For(l.firewallOwner.ID, pipeline.PortScope(i.id))
+		i.inherited = i.id != "" && i.row.OFPort > 0 && i.formerVLAN != 0 && i.row.Tag == int(i.formerVLAN) && (ours || l.brInt.held)
+		l.dirty.interfaces.add(name)
+	}
+}
+
+// releaseBridges opens the bridges that are not held, with their base flows in the same bundle.
+func (l *Loop) releaseBridges(w *work) {
+	if l.released {
+		return
+	}
+	l.released = true
+	var evict flowmgr.Eviction
+	if l.Config.Agent.DropFlowsOnStart {
+		evict = func(flow.Table, flow.Cookie) bool { return true }
+	}
+	for _, br := range l.bridges {
+		if !br.held {
+			w.remove(br, func(c *flowmgr.Change) { c.Release(evict) })
+		}
+	}
+}
+
+// readyForFirstPass reports whether enough is known to make every flow that was there before. A pass over
+// some of the ports would shrink the flows that ports share.
+func (l *Loop) readyForFirstPass() bool {
+	if !l.released || !l.Source.Health().Ready || !l.DB.Connected() || !l.brInt.Connected() {
+		return false
+	}
+	for id := range l.expected {
+		if l.ports[id] != nil && l.Source.Port(id).State == rpc.Pending {
+			return false
+		}
+		delete(l.expected, id)
+	}
+	return true
+}
+
+func (l *Loop) beginFirstPass() {
+	l.synced = true
+	l.firewall.Adopt(l.brInt.Installed)
+	l.recoverVLANs()
+	l.recoverRemotes()
+	l.tunnels.meshDirty = true
+	l.dirty.interfaces.add(slices.Collect(maps.Keys(l.interfaces))...)
+	l.dirty.ports.add(slices.Collect(maps.Keys(l.ports))...)
+}
+
+// sweepStale has the core's stale flows removed in the same bundles that bring its wanted ones.
+func (l *Loop) sweepStale(w *work) {
+	for _, br := range l.bridges {
+		w.remove(br, func(c *flowmgr.Change) {
+			c.Synced(l.forwardingOwner)
+			c.Synced(l.firewallOwner)
+			c.CoreSynced()
+		})
+	}
+	l.extensions.EndFirstPass()
+}
+
+func (l *Loop) endFirstPass(ctx context.Context) {
+	if slices.ContainsFunc(l.bridges, func(br *bridge) bool { return br.held }) {
+		l.takeOver(ctx)
+	}
+	if ctx.Err() != nil {
+		return
+	}
+	l.forgetRecovered()
+	for _, br := range l.bridges {
+		if foreign := br.Census().Foreign; foreign > 0 {
+			l.Log.WithFields(logrus.Fields{"bridge": br.name, "flows": foreign}).
+				Warn("the bridge has flows that are not ours; they stay, and agentctl dump-flows marks them")
+		}
+	}
+	l.Log.WithFields(logrus.Fields{"ports": len(l.ports), "networks": len(l.networksByKey)}).Info("first pass done")
+	l.view.setPhase(phaseSynced)
+	l.OnSynced()
+}
+
+// takeOver swaps each held bridge's flows for ours in one bundle. br-int, with the canary, comes last,
+// so that an interrupted takeover is taken up again.
+func (l *Loop) takeOver(ctx context.Context) {
+	l.extensions.AwaitSynced(ctx)
+	for _, br := range l.bridges {
+		if !br.held || ctx.Err() != nil {
+			continue
+		}
+		c := br.NewChange()
+		c.Release(func(t flow.Table, c flow.Cookie) bool {
+			_, ours := cookie.OwnerOf(c)
+			return !ours && pipeline.SweptByNeutron(br.role, t)
+		})
+		br.Submit(c)
+		if err := c.Wait(ctx); err != nil && !errors.Is(err, context.Canceled) {
+			l.Log.WithError(err).WithField("bridge", br.name).Warn("the bridge is taken over when it answers")
+		}
+		br.held = false
+	}
+	l.dirty.topology = true
+	l.inbox.bell.Ring()
+	l.Log.Info("took over from the Python agent")
+}

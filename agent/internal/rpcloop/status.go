@@ -1,0 +1,162 @@
+package rpcloop
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/l2agent/l2agent/internal/control"
+	"github.com/l2agent/l2agent/internal/cookie"
+	"github.com/l2agent/l2agent/internal/flowdump"
+	"github.com/l2agent/l2agent/internal/flowmgr"
+)
+
+type phase int
+
+const (
+	phaseStarting phase = iota
+	phaseSyncing
+	phaseSynced
+)
+
+// view is the loop's state as others may read it, also while the loop waits for the switch.
+type view struct {
+	mu        sync.Mutex
+	phase     phase
+	ports     map[string]control.Port
+	problems  map[string]string
+	ancillary []string
+	passes    uint64
+	busy      time.Duration
+}
+
+func newView() view { return view{ports: map[string]control.Port{}, problems: map[string]string{}} }
+
+func (v *view) update(f func()) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	f()
+}
+
+func (v *view) setPhase(p phase)             { v.update(func() { v.phase = p }) }
+func (v *view) setPort(p control.Port)       { v.update(func() { v.ports[p.ID] = p }) }
+func (v *view) removePort(id string)         { v.update(func() { delete(v.ports, id) }) }
+func (v *view) setAncillary(names []string)  { v.update(func() { v.ancillary = names }) }
+func (v *view) countPass(busy time.Duration) { v.update(func() { v.passes++; v.busy += busy }) }
+
+// setProblem records or, for nil, clears a problem, and reports whether it is new.
+func (v *view) setProblem(what string, err error) (isNew bool) {
+	v.update(func() {
+		if err == nil {
+			delete(v.problems, what)
+			return
+		}
+		isNew, v.problems[what] = v.problems[what] != err.Error(), err.Error()
+	})
+	return isNew
+}
+
+// Status fills in what the loop knows of the agent's health.
+func (l *Loop) Status(s *control.Status) {
+	var now phase
+	var ancillary []string
+	failing := 0
+	l.view.update(func() {
+		v := &l.view
+		now, ancillary, s.Ports, s.Passes, s.BusySeconds = v.phase, v.ancillary, len(v.ports), v.passes, v.busy.Seconds()
+		for _, p := range v.ports {
+			switch p.State {
+			case control.PortActive:
+				s.ActivePorts++
+			case control.PortError:
+				failing++
+			}
+		}
+		for _, what := range slices.Sorted(maps.Keys(v.problems)) {
+			s.Problems = append(s.Problems, what+": "+v.problems[what])
+		}
+	})
+	if failing > 0 {
+		s.Problems = append(s.Problems, fmt.Sprintf("%d port(s) cannot be wired; see \"agentctl ports\"", failing))
+	}
+	for _, br := range slices.Backward(l.bridges) {
+		census, counters := br.Census(), br.Counters()
+		b := control.Bridge{
+			Name: br.name, Role: string(br.role), Connected: br.Connected(), Missing: census.Missing, Stale: census.Stale,
+			Foreign: census.Foreign, Added: counters.Added, Deleted: counters.Deleted, Drift: counters.Drift,
+		}
+		for _, o := range census.Owners {
+			b.Flows += o.Flows
+		}
+		if s.Bridges = append(s.Bridges, b); !b.Connected {
+			s.Problems = append(s.Problems, "bridge "+br.name+": no answer from ovs-vswitchd")
+		} else if census.Refused > 0 {
+			s.Problems = append(s.Problems, fmt.Sprintf("bridge %s: the switch refuses %d wanted flow(s); see the log", br.name, census.Refused))
+		}
+	}
+	for _, name := range ancillary {
+		s.Bridges = append(s.Bridges, control.Bridge{Name: name, Role: "ancillary"})
+	}
+	s.Synced = now == phaseSynced
+	for _, ext := range l.extensions.Status() {
+		if s.Synced = s.Synced && ext.Synced; ext.Problem != "" {
+			s.Problems = append(s.Problems, "extension "+ext.Owner.Name+": "+ext.Problem)
+		}
+	}
+	switch {
+	case now == phaseStarting:
+		s.State = control.Starting
+	case now == phaseSynced && len(s.Problems) > 0:
+		s.State = control.Degraded
+	case !s.Synced:
+		s.State = control.Syncing
+	default:
+		s.State = control.Ready
+	}
+}
+
+// Ports lists the ports by id.
+func (l *Loop) Ports() []control.Port {
+	var ports []control.Port
+	l.view.update(func() { ports = slices.Collect(maps.Values(l.view.ports)) })
+	slices.SortFunc(ports, func(a, b control.Port) int { return cmp.Compare(a.ID, b.ID) })
+	return ports
+}
+
+// ExtensionStatus lists the extensions in their configured order.
+func (l *Loop) ExtensionStatus() []control.Extension {
+	var censuses []flowmgr.Census
+	for _, br := range l.bridges {
+		censuses = append(censuses, br.Census())
+	}
+	var list []control.Extension
+	for _, ext := range l.extensions.Status() {
+		e := control.Extension{
+			Name: ext.Owner.Name, State: control.Ready, Problem: ext.Problem, Required: ext.Required, Queued: ext.Queued, Failures: ext.Failures,
+			Cookie: fmt.Sprintf("%#x/%#x", uint64(cookie.For(ext.Owner.ID, cookie.Scope{})), uint64(cookie.OwnerMask)),
+		}
+		if ext.Problem != "" {
+			e.State = control.Degraded
+		} else if !ext.Synced {
+			e.State = control.Syncing
+		}
+		for _, c := range censuses {
+			e.Flows, e.Conflicts = e.Flows+c.Owners[ext.Owner.ID].Flows, e.Conflicts+c.Owners[ext.Owner.ID].Waiting
+		}
+		list = append(list, e)
+	}
+	return list
+}
+
+// DumpFlows reads the switch's flows, and says how each stands with the agent.
+func (l *Loop) DumpFlows(ctx context.Context, q control.FlowQuery, each func(control.Flow)) error {
+	var bridges []flowdump.Bridge
+	for _, br := range slices.Backward(l.bridges) {
+		bridges = append(bridges, flowdump.Bridge{Name: br.name, Role: br.role, Dump: br.Dump})
+	}
+	return flowdump.Dump(ctx, l.DB, l.records, bridges, q, each)
+}

@@ -1,0 +1,107 @@
+package rpcloop
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/l2agent/l2agent/internal/flowmgr"
+	"github.com/l2agent/l2agent/internal/ovsdb"
+)
+
+// work gathers the writes of one pass.
+type work struct {
+	// before is committed ahead of the flows, and after behind them.
+	before, after *transaction
+	changes       map[*bridge][]pendingChange
+	// filtered holds the ports whose flows are in place, and that are due for their tag.
+	filtered []*port
+}
+
+type pendingChange struct {
+	change *flowmgr.Change
+	done   func(error)
+}
+
+// transaction is an OVSDB write, and those who wait for its outcome.
+type transaction struct {
+	*ovsdb.Tx
+	done []func(cfg int, err error)
+}
+
+func (l *Loop) newWork() *work {
+	return &work{
+		before: &transaction{Tx: l.DB.Begin()}, after: &transaction{Tx: l.DB.Begin()}, changes: map[*bridge][]pendingChange{},
+	}
+}
+
+func (tx *transaction) then(done func(cfg int, err error)) { tx.done = append(tx.done, done) }
+
+// write plans a change to a bridge's flows, which fails apart from all others. done hears how it went.
+func (w *work) write(br *bridge, edit func(*flowmgr.Change) error, done func(error)) {
+	c := br.NewChange()
+	if err := edit(c); err != nil {
+		done(err)
+		return
+	}
+	w.changes[br] = append(w.changes[br], pendingChange{c, done})
+}
+
+// remove plans a change that only takes flows away. The switch refuses no such change, and if it is
+// away, the flows are not there when it returns.
+func (w *work) remove(br *bridge, edit func(*flowmgr.Change)) {
+	w.write(br, func(c *flowmgr.Change) error { edit(c); return nil }, func(error) {})
+}
+
+// flush sends each bridge's changes as one bundle, and waits for it before turning to the next bridge.
+func (l *Loop) flush(ctx context.Context, w *work) {
+	for _, br := range l.bridges {
+		pending := w.changes[br]
+		if len(pending) == 0 {
+			continue
+		}
+		delete(w.changes, br)
+		changes := make([]*flowmgr.Change, len(pending))
+		for i, p := range pending {
+			changes[i] = p.change
+		}
+		br.Submit(changes...)
+		for _, p := range pending {
+			began := time.Now()
+			err := p.change.Wait(ctx)
+			l.waited += time.Since(began)
+			if ctx.Err() != nil {
+				return
+			}
+			p.done(err)
+		}
+	}
+}
+
+// commit tells those who wait the configuration number of the write, which is 0 if nothing was written.
+func (l *Loop) commit(ctx context.Context, tx *transaction) {
+	var cfg int
+	var err error
+	if !tx.Empty() && ctx.Err() == nil {
+		began := time.Now()
+		cfg, err = tx.Commit(ctx)
+		l.waited += time.Since(began)
+	}
+	if ctx.Err() != nil {
+		return
+	}
+	l.written = max(l.written, cfg)
+	for _, done := range tx.done {
+		done(cfg, err)
+	}
+}
+
+func (l *Loop) awaitApplied(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, l.Config.OVS.OVSDBTimeout)
+	defer cancel()
+	began := time.Now()
+	if err := l.DB.AwaitApplied(ctx, l.written); errors.Is(err, context.DeadlineExceeded) {
+		l.Log.Warn("ovs-vswitchd is slow to apply the configuration; going on")
+	}
+	l.waited += time.Since(began)
+}

@@ -1,0 +1,110 @@
+package flowdump
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/l2agent/l2agent/bridge/flow"
+	"github.com/l2agent/l2agent/internal/control"
+	"github.com/l2agent/l2agent/internal/cookie"
+	"github.com/l2agent/l2agent/internal/flowmgr"
+	"github.com/l2agent/l2agent/internal/ovsdb"
+	"github.com/l2agent/l2agent/internal/pipeline"
+)
+
+// selection is a query whose names have been checked. A name that means nothing is an error, as an
+// empty dump would be taken for an answer.
+type selection struct {
+	owner  string
+	owners cookie.Records
+	// tables is nil to take all tables.
+	tables map[pipeline.Role]flow.Table
+	port   *ovsdb.Port
+}
+
+func newSelection(q control.FlowQuery, owners cookie.Records, bridges []Bridge, rows []ovsdb.Port) (selection, error) {
+	s := selection{owner: strings.ToLower(q.Owner), owners: owners}
+	known := append(slices.Sorted(maps.Values(owners)), string(flowmgr.Foreign))
+	if s.owner != "" && !slices.Contains(known, s.owner) {
+		return s, fmt.Errorf("no owner %q; there are: %s", q.Owner, strings.Join(known, ", "))
+	}
+	var err error
+	if q.Table != "" {
+		if s.tables, err = findTable(q.Table, bridges); err != nil {
+			return s, err
+		}
+	}
+	if q.Port != "" {
+		s.port, err = findPort(q.Port, bridges, rows)
+	}
+	return s, err
+}
+
+func findTable(name string, bridges []Bridge) (map[pipeline.Role]flow.Table, error) {
+	tables := map[pipeline.Role]flow.Table{}
+	var known []string
+	for _, br := range bridges {
+		for t := range flow.MaxTable + 1 {
+			tableName := pipeline.TableName(br.Role, t)
+			if strings.EqualFold(name, tableName) || name == strconv.Itoa(int(t)) {
+				tables[br.Role] = t
+			}
+			if tableName != "" && !slices.Contains(known, tableName) {
+				known = append(known, tableName)
+			}
+		}
+	}
+	if len(tables) == 0 {
+		return nil, fmt.Errorf("no table %q; give a number up to %d, or one of: %s", name, flow.MaxTable, strings.Join(known, ", "))
+	}
+	return tables, nil
+}
+
+// findPort tries the surest reading of name first. An ofport is one of the first bridge dumped.
+func findPort(name string, bridges []Bridge, rows []ovsdb.Port) (*ovsdb.Port, error) {
+	for _, matches := range []func(ovsdb.Port) bool{
+		func(p ovsdb.Port) bool { return p.Name == name },
+		func(p ovsdb.Port) bool { return p.ExternalIDs[pipeline.PortIDKey] == name && p.OFPort > 0 },
+		func(p ovsdb.Port) bool { return p.Bridge == bridges[0].Name && strconv.Itoa(p.OFPort) == name },
+		func(p ovsdb.Port) bool { return strings.HasPrefix(p.ExternalIDs[pipeline.PortIDKey], name) },
+	} {
+		switch found := slices.DeleteFunc(slices.Clone(rows), func(p ovsdb.Port) bool { return !matches(p) }); {
+		case len(found) == 1:
+			return &found[0], nil
+		case len(found) > 1:
+			return nil, fmt.Errorf("port %q could be interface %s or %s; name one", name, found[0].Name, found[1].Name)
+		}
+	}
+	return nil, fmt.Errorf("no port %q is plugged in; give a port's id, an interface's name or an ofport", name)
+}
+
+func (s selection) selects(br Bridge, r flowmgr.Record) bool {
+	if t, ok := s.tables[br.Role]; s.tables != nil && (!ok || t != r.Flow.Table) {
+		return false
+	}
+	owner := string(flowmgr.Foreign)
+	if id, ours := cookie.OwnerOf(r.Flow.Cookie); ours {
+		owner = s.owners.Name(id)
+	}
+	return (s.owner == "" || s.owner == owner) && (s.port == nil || s.concerns(br, r))
+}
+
+// concerns reports whether a flow serves the port, takes packets from it or sends packets to it.
+func (s selection) concerns(br Bridge, r flowmgr.Record) bool {
+	id := s.port.ExternalIDs[pipeline.PortIDKey]
+	if slices.ContainsFunc(r.Scopes, func(sc cookie.Scope) bool { return sc.Kind == cookie.Port && sc.ID == id }) {
+		return true
+	}
+	if br.Name != s.port.Bridge || s.port.OFPort <= 0 {
+		return false
+	}
+	number := flow.OFPort(s.port.OFPort)
+	in, _ := r.Flow.Match.InPort()
+	return in == number || slices.ContainsFunc(r.Flow.Actions, func(a flow.Action) bool {
+		out, ok := a.(flow.Output)
+		return ok && out.Port == number
+	})
+}

@@ -1,0 +1,24 @@
+// Package version says which build this is.
+package version
+
+import "runtime/debug"
+
+const module = "github.com/l2agent/l2agent"
+
+// Version may be set by the linker.
+var Version string
+
+// String returns Version or, failing that, the version of this module that the program was built with.
+func String() string {
+	if Version != "" {
+		return Version
+	}
+	if info, ok := debug.ReadBuildInfo(); ok {
+		for _, m := range append(info.Deps, &info.Main) {
+			if m.Path == module && m.Version != "" {
+				return m.Version
+			}
+		}
+	}
+	return "(devel)"
+}
