@@ -1,0 +1,131 @@
+// Command demo shows the agent at work on a private Open vSwitch. It needs no root, asks nothing, and
+// fails if anything is not as it says. Run it with "make demo".
+package main
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+
+	"github.com/l2agent/l2agent/test/internal/rig"
+)
+
+var (
+	web1, web2 = rig.NewGuest("web1", 11), rig.NewGuest("web2", 12)
+	db1        = rig.NewGuest("db1", 21)
+
+	network = "networks:\n" +
+		"  - {id: web, network_type: vxlan, segmentation_id: 100}\n" +
+		"  - {id: db, network_type: vxlan, segmentation_id: 200}\n" +
+		"ports:\n" + web1.On("web") + web2.On("web") + db1.On("db")
+)
+
+const (
+	noMail = "- bridge: br-int\n  each_port: true\n  flow: table=0,priority=200,in_port={ofport},tcp,tp_dst=25,actions=drop\n"
+	noSSDP = "- bridge: br-int\n  flow: table=0,priority=200,udp,tp_dst=1900,actions=drop\n"
+)
+
+func main() {
+	if !rig.Run(func(p *rig.Program) { demo{Program: p}.run() }) {
+		os.Exit(1)
+	}
+}
+
+type demo struct {
+	*rig.Program
+	h *rig.Host
+}
+
+func (d demo) run() {
+	step("Starting a private Open vSwitch, and l2agent with the static_flows extension")
+	h := rig.NewHost(d.Program, "bin/l2agent")
+	d.h = h
+	h.Configure("[agent]\ntunnel_types = vxlan\nextensions = static_flows\n")
+	h.Write("network.yaml", network)
+	h.Write("static-flows.yaml", noMail+noSSDP)
+	show("network.yaml", network)
+	show("static-flows.yaml", noMail+noSSDP)
+	h.Start()
+
+	step("Plugging in three guests")
+	h.PlugGuests(web1, web2, db1)
+	h.Control().AwaitActive(web1.Name, web2.Name, db1.Name)
+	d.agentctl("ports")
+
+	step("Sending packets")
+	d.packets()
+
+	step("The flows, by owner")
+	d.agentctl("dump-flows", "br-int", "--owner", "static_flows")
+	d.agentctl("dump-flows", "br-int", "--owner", "forwarding")
+	d.agentctl("dump-flows", "br-int", "--owner", "firewall", "--port", "web1")
+
+	step("Killing the agent with SIGKILL: the switch goes on forwarding")
+	h.Agent.Kill()
+	d.packets()
+
+	step("While it is down: the port 1900 entry leaves the file, and an operator adds a flow by hand")
+	h.Write("static-flows.yaml", noMail)
+	h.Ofctl("add-flow", "br-int", "cookie=0xbeef,table=200,priority=5,actions=drop")
+	d.restart()
+	d.agentctl("dump-flows", "br-int", "--owner", "static_flows")
+	d.agentctl("dump-flows", "br-int", "--owner", "foreign")
+	d.packets()
+	step("Done: only the stale flow went. The private switch is now removed.")
+}
+
+func (d demo) restart() {
+	step("Starting the agent again")
+	before := strings.Split(d.h.Flows("br-int"), "\n")
+	d.h.Start()
+	after := d.h.Flows("br-int")
+	var gone []string
+	for _, f := range before {
+		if !strings.Contains(after+"\n", f+"\n") {
+			gone = append(gone, f)
+		}
+	}
+	added, deleted := d.h.Control().Written()
+	fmt.Printf("flows on br-int before: %d; written: %d; removed as stale: %d\n", len(before), added, deleted)
+	show("removed", strings.Join(gone, "\n")+"\n")
+	if added != 0 || deleted != 1 || len(gone) != 1 || !strings.Contains(gone[0], "tp_dst=1900") {
+		d.Fatalf("the restart should have removed the port 1900 flow, and written nothing")
+	}
+}
+
+func (d demo) packets() {
+	for _, c := range []struct {
+		to     rig.Guest
+		port   uint16
+		reason string
+	}{{web2, 80, ""}, {web2, 25, "static_flows"}, {db1, 80, "network isolation"}} {
+		fate := "delivered"
+		delivered := d.h.Delivered(web1.Name, c.to.Name, rig.TCP(web1, c.to, c.port))
+		if !delivered {
+			fate = "dropped by " + c.reason
+		}
+		if delivered != (c.reason == "") {
+			d.Fatalf("web1 -> %s tcp/%d: delivered is %t", c.to.Name, c.port, delivered)
+		}
+		fmt.Printf("web1 -> %-4s tcp/%d: %s\n", c.to.Name, c.port, fate)
+	}
+}
+
+func (d demo) agentctl(args ...string) {
+	fmt.Printf("\n$ agentctl %s\n", strings.Join(args, " "))
+	cmd := exec.Command("bin/agentctl", append(args, "--socket", d.h.Socket())...)
+	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
+	if err := cmd.Run(); err != nil {
+		d.Fatalf("agentctl: %v", err)
+	}
+}
+
+func step(title string) { fmt.Printf("\n== %s\n", title) }
+
+func show(name, text string) {
+	fmt.Printf("%s:\n", name)
+	for line := range strings.Lines(text) {
+		fmt.Print("    ", line)
+	}
+}
