@@ -277,3 +277,11 @@ func FuzzRead(f *testing.F) {
 		}
 	})
 }
+
+func TestFirewallDriverSpellings(t *testing.T) {
+	for _, name := range []string{"openvswitch", "neutron.agent.linux.openvswitch_firewall.OVSFirewallDriver"} {
+		c, err := loadText(t, "[securitygroup]\nfirewall_driver = "+name)
+		must(t, err)
+		equal(t, c.SecurityGroup.FirewallDriver, "openvswitch")
+	}
+}

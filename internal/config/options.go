@@ -7,6 +7,8 @@ const rabbitGroup = "oslo_messaging_rabbit"
 // firewallDrivers lists the accepted values of firewall_driver: a short name, then its other spellings.
 var firewallDrivers = [][]string{
 	{"noop", "neutron.agent.firewall.NoopFirewallDriver"},
+	{"openvswitch", "neutron.agent.linux.openvswitch_firewall.OVSFirewallDriver", "neutron.agent.linux.openvswitch_firewall.firewall.OVSFirewallDriver",
+		"neutron.agent.linux.openvswitch_firewall:OVSFirewallDriver"},
 }
 
 // table declares every option, tied to the fields of c.
@@ -19,7 +21,7 @@ func table(c *Config, m machine) []*option {
 		group("ovs", ovsOptions(&c.OVS), placementOptions(&c.OVS.ResourceProvider)),
 		group("agent", agentOptions(&c.Agent)),
 		group("securitygroup", []*option{
-			opt("firewall_driver", firewallDriver(&c.SecurityGroup.FirewallDriver), "noop", "What enforces security groups; `noop` enforces none. The class path is accepted too. Any other driver is refused."),
+			opt("firewall_driver", firewallDriver(&c.SecurityGroup.FirewallDriver), "noop", "What enforces [security groups](security-groups.md); `noop` enforces none. The class path is accepted too. Any other driver is refused."),
 			opt("enable_security_group", boolean(&c.SecurityGroup.Enable), "true", "Whether security groups are enforced at all."),
 			opt("permitted_ethertypes", list(&c.SecurityGroup.PermittedEthertypes, parseEthertype), "", "Further ethertypes that filtered ports may use, such as `0x4008`."),
 		}, inert("Only the iptables drivers use it.", "enable_ipset")),

@@ -55,6 +55,12 @@ func stateFlows() []flow.Flow {
 		try(50, ingressRules, when(0, toGuest), flow.CTState(valid|reply, flow.StateInvalid)),
 		entry(table, 0, nil, drop()),
 	}
+	// The userspace datapath hands a reassembled packet back in pieces, and only the first has the
+	// connection's ports. The verdict on that one decides, as the rest are of no use without it.
+	for _, ip := range match(flow.IPv4(), flow.IPv6()) {
+		later := match(ip, flow.IPFrag(flow.FragmentLater), flow.CTState(valid, flow.StateInvalid))
+		flows = append(flows, entry(table, 55, later, raise(allowed), to(pipeline.FirewallVerdict)))
+	}
 	// A DHCP server's answer in fragments got past FirewallEgress. The kernel's datapath has made it whole
 	// by now; the userspace one shows its ports only as those of the connection.
 	sent := when(fragmented, toGuest)
@@ -94,7 +100,8 @@ func verdictFlows() []flow.Flow {
 	}
 	sender := flow.Move{Src: register(pipeline.RegSender).All(), Dst: flow.FieldCTLabel.Bits(0, 31)}
 	for _, ip := range match(flow.IPv4(), flow.IPv6()) {
-		live := match(ip, when(0, stateless), flow.CTState(flow.StateEstablished, 0), flow.CTMark(markLive))
+		// A refused fragment must not enter conntrack again, where an accepted one could take it along.
+		live := match(ip, when(0, stateless|fragmented), flow.CTState(flow.StateEstablished, 0), flow.CTMark(markLive))
 		flows = append(flows,
 			entry(table, 10, live, drop(), record(markEnded)),
 			entry(pipeline.FirewallCommit, 20, match(ip, when(label, 0)), record(markLive, sender)),

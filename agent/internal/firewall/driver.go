@@ -40,8 +40,8 @@ type Options struct {
 	PermittedEthertypes []uint16
 	// ExplicitlyEgressDirect sends unicast that is for no local port to Uplink instead of flooding it.
 	ExplicitlyEgressDirect bool
-	// Uplink returns the patch port of the integration bridge that leads to a segment, or 0 if there is
-	// none. SetPort asks it, so the segment's ports must be set again when the answer changes.
+	// Uplink returns the patch port of the integration bridge that leads to segments of this type and
+	// physical network, or 0 if there is none. Invalidate notices when the answer changes.
 	Uplink func(resource.Segment) flow.OFPort
 	Log    *logrus.Entry
 }
@@ -58,6 +58,8 @@ type Driver struct {
 	remotes map[remoteKey]*remote
 	ids     conjunctions
 	holders holders
+	// uplinks holds the answers of Options.Uplink that ports' flows rest on.
+	uplinks map[resource.Segment]flow.OFPort
 
 	dirtyGroups  map[groupKey]struct{}
 	dirtyRemotes map[remoteKey]struct{}
@@ -88,8 +90,8 @@ func New(opts Options, groups Groups) *Driver {
 		opts: opts, source: groups,
 		ports: map[string]portPlan{}, usage: map[string]*usage{},
 		groups: map[groupKey]*group{}, remotes: map[remoteKey]*remote{},
-		ids:         conjunctions{owner: map[conjunction]name{}, adopted: map[name]conjunction{}},
-		holders:     holders{},
+		ids:     conjunctions{owner: map[conjunction]name{}, adopted: map[name]conjunction{}},
+		holders: holders{}, uplinks: map[resource.Segment]flow.OFPort{},
 		dirtyGroups: map[groupKey]struct{}{}, dirtyRemotes: map[remoteKey]struct{}{},
 		pending: map[cookie.Scope][]flow.Flow{},
 	}
@@ -113,7 +115,11 @@ func (d *Driver) SetPort(p pipeline.Port) []flow.Flow {
 	d.leaveGroups(old)
 	plan := portPlan{Port: p, direct: d.opts.ExplicitlyEgressDirect}
 	if plan.direct && d.opts.Uplink != nil {
-		plan.uplink = d.opts.Uplink(p.Segment)
+		way := wayOut(p.Segment)
+		if _, asked := d.uplinks[way]; !asked {
+			d.uplinks[way] = d.opts.Uplink(way)
+		}
+		plan.uplink = d.uplinks[way]
 	}
 	var macs []resource.MAC
 	if filtered(p.Port) {
@@ -208,7 +214,7 @@ func (d *Driver) Invalidate(c rpc.Change) []string {
 			d.dirtyRemotes[key] = struct{}{}
 		}
 	}
-	var ports []string
+	ports := d.relinked()
 	for _, id := range c.SecurityGroups {
 		u := d.usage[id]
 		if u == nil {
@@ -228,6 +234,26 @@ func (d *Driver) Invalidate(c rpc.Change) []string {
 	d.touchRemotes(c.AddressGroups, true)
 	slices.Sort(ports)
 	return slices.Compact(ports)
+}
+
+func wayOut(s resource.Segment) resource.Segment {
+	return resource.Segment{Type: s.Type, PhysicalNetwork: s.PhysicalNetwork}
+}
+
+// relinked returns the ports whose uplink has a new number.
+func (d *Driver) relinked() []string {
+	var ports []string
+	for way, was := range d.uplinks {
+		if d.uplinks[way] = d.opts.Uplink(way); d.uplinks[way] == was {
+			continue
+		}
+		for id, p := range d.ports {
+			if wayOut(p.Segment) == way {
+				ports = append(ports, id)
+			}
+		}
+	}
+	return ports
 }
 
 func (d *Driver) touchRemotes(ids []string, addressGroup bool) {

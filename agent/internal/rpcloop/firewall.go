@@ -6,11 +6,13 @@ import (
 	"time"
 
 	"github.com/l2agent/l2agent/agent/internal/antispoof"
+	"github.com/l2agent/l2agent/agent/internal/firewall"
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/flowmgr"
 	"github.com/l2agent/l2agent/internal/openflow"
 	"github.com/l2agent/l2agent/internal/pipeline"
 	"github.com/l2agent/l2agent/rpc"
+	"github.com/l2agent/l2agent/rpc/resource"
 )
 
 // driver plans the flows that stand between each port and its network. It does no I/O.
@@ -31,7 +33,20 @@ type driver interface {
 }
 
 func (l *Loop) newFirewall() driver {
-	return antispoof.Driver{}
+	sg := l.Config.SecurityGroup
+	if !sg.Enable || sg.FirewallDriver != "openvswitch" {
+		return antispoof.Driver{}
+	}
+	return firewall.New(firewall.Options{
+		PermittedEthertypes: sg.PermittedEthertypes, ExplicitlyEgressDirect: l.Config.Agent.ExplicitlyEgressDirect,
+		Uplink: func(s resource.Segment) flow.OFPort {
+			if br, err := l.uplink(s); err == nil && br != nil {
+				return br.far.port
+			}
+			return 0
+		},
+		Log: l.Log,
+	}, l.Source)
 }
 
 // refilter has the flows of these ports made again.

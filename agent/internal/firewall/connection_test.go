@@ -1,0 +1,190 @@
+package firewall
+
+import (
+	"net/netip"
+	"strings"
+	"testing"
+
+	"github.com/l2agent/l2agent/rpc/resource"
+)
+
+func udpIn(port uint16, ipv6 bool) rule {
+	return rule{Direction: resource.Ingress, IPv6: ipv6, Protocol: protoUDP, PortMin: port, PortMax: port}
+}
+
+func TestRepliesAndRelated(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, Options{})
+	h.setGroup("client", anyOut, anyOut6)
+	h.wire(guest(1, "client"), guest(2, "client"))
+	var open []packet
+	for _, station := range []func(int) end{station4, station6} {
+		a, b, far, router := station(1), station(2), station(20), station(21)
+		h.blocked("a reply with no request", h.open(a, far, protoUDP, 53).reply())
+		h.blocked("an error about nothing", unreachable(router, h.open(a, far, protoUDP, 53)))
+		p := h.connect(a, far, 80)
+		h.expect("an error from a router on the way", unreachable(router, p), "p1")
+		stray := unreachable(router, p)
+		stray.dst.mac = b.mac
+		h.blocked("that error, sent to a neighbour", stray)
+		open = append(open, p)
+	}
+	h.apply(h.setGroup("client"))
+	for _, p := range open {
+		h.ended("the connection", p)
+		h.blocked("an error about the ended connection", unreachable(p.dst, p))
+	}
+	if marked := strings.Count(h.sw.Appctl("dpctl/dump-conntrack", "zone=1"), "mark=1"); marked != len(open) {
+		t.Errorf("%d connections bear Neutron's mark for ended ones, want %d", marked, len(open))
+	}
+	h.apply(h.setGroup("client", anyOut, anyOut6))
+	for _, p := range open {
+		h.alive("the connection, with its rule back", p)
+		h.passes("an error about it", unreachable(p.dst, p))
+	}
+}
+
+func TestFragments(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, Options{ExplicitlyEgressDirect: true})
+	h.setGroup("dns", udpIn(53, false), udpIn(53, true))
+	h.setGroup("out", anyOut, anyOut6)
+	h.setGroup("stateless", anyOut, anyOut6, rule{Direction: resource.Ingress, Protocol: protoUDP, PortMax: 10})
+	h.wire(guest(1, "dns"), guest(2, "out"), guest(3, "stateless"))
+	for i, station := range []func(int) end{station4, station6} {
+		for _, client := range []end{station(20), station(2), station(3)} {
+			p := h.open(client, station(1), protoUDP, 53)
+			h.expectFrames("an allowed port", client.port, p.fragments(), "p1")
+			if client != station(3) {
+				h.expectFrames("the reply", "p1", p.reply().fragments(), client.port)
+			}
+			h.expectFrames("another port", client.port, h.open(client, station(1), protoUDP, 54).fragments())
+		}
+		for _, rogue := range []end{station(2), station(3)} {
+			offer := packet{src: rogue, dst: station(20), protocol: protoUDP, sport: dhcpVersions[i].server, dport: dhcpVersions[i].client}
+			h.expectFrames("a DHCP server's answer", rogue.port, offer.fragments())
+		}
+	}
+	p := h.open(station4(20), station4(1), protoUDP, 53)
+	h.passes("a request", p)
+	h.passes("its reply", p.reply())
+	h.expectFrames("an established connection", uplink, p.fragments(), "p1")
+	h.apply(h.setGroup("dns"))
+	h.expectFrames("an ended connection", uplink, p.fragments())
+	h.expectFrames("its reply", "p1", p.reply().fragments())
+	h.passes("a stateless range from port 0", h.open(station4(20), station4(3), protoUDP, 5))
+	h.expectFrames("fragments, whose ports read as 0", uplink, h.open(station4(20), station4(3), protoUDP, 54).fragments())
+}
+
+func TestZonesKeepNetworksApart(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, Options{})
+	h.sw.Vsctl("set", "Port", "p2", "tag=2")
+	h.setGroup("client", anyOut)
+	twin := guest(1, "client")
+	twin.ID, twin.OFPort, twin.LocalVLAN = "twin", 2, 2
+	h.wire(guest(1, "client"), twin)
+
+	p := h.open(station4(1), station4(20), protoUDP, 53)
+	h.passes("the request", p)
+	q := p
+	q.src.port, q.dst.vlan = "p2", 2
+	h.blocked("the reply, on the other network", q.reply())
+	h.expect("the reply", p.reply(), "p1")
+	h.expect("the same request on the other network", q, uplink)
+	h.expect("its reply", q.reply(), "p2")
+}
+
+func TestStatelessGroups(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, Options{})
+	h.setGroup("stateless", tcpIn(80))
+	h.wire(guest(1, "stateless"))
+	p := h.open(station4(20), station4(1), protoTCP, 80)
+	h.passes("the request", p)
+	h.blocked("a reply with no rule of its own", p.reply())
+	h.apply(h.setGroup("stateless", tcpIn(80), anyOut))
+	h.passes("a reply with a rule", p.reply())
+	if got := h.sw.Appctl("dpctl/dump-conntrack"); got != "" {
+		t.Errorf("a stateless port left entries in conntrack: %s", got)
+	}
+}
+
+// S1, S3, S4 and S5.
+func TestRemovalEndsOnlyWhatItAllowed(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, Options{})
+	server, both, onlyRed, onlyBlue, local := station4(1), station4(20), station4(21), station4(22), station4(2)
+	h.setMembers("red", both, onlyRed, local)
+	h.setMembers("blue", both, onlyBlue)
+	h.setGroup("one", from("red", tcpIn(80)), tcpIn(22), anyOut)
+	h.setGroup("two", from("blue", tcpIn(80)))
+	h.setGroup("client", anyOut)
+	h.wire(guest(1, "one", "two"), guest(2, "client"))
+	viaBoth, viaRed, viaBlue := h.connect(both, server, 80), h.connect(onlyRed, server, 80), h.connect(onlyBlue, server, 80)
+	viaLocal, ssh := h.connect(local, server, 80), h.connect(both, server, 22)
+	h.blocked("a stranger", h.open(station4(23), server, protoTCP, 80))
+
+	bundles := h.bridge.Counters().Bundles
+	h.apply(h.setGroup("one", from("red", tcpIn(80)), tcpIn(22), anyOut, tcpIn(443)))
+	if c := h.bridge.Counters(); c.Bundles != bundles+1 || c.Deleted != 0 {
+		t.Errorf("an unrelated rule took %d bundles and %d deletions, want 1 and 0", c.Bundles-bundles, c.Deleted)
+	}
+
+	h.apply(h.setMembers("red", both, onlyRed))
+	h.ended("a local member that left", viaLocal)
+	h.alive("a member that stayed", viaRed)
+
+	h.apply(h.setGroup("one", tcpIn(22), anyOut))
+	h.ended("the deleted rule's connection", viaRed)
+	h.alive("one that the other group allows too", viaBoth)
+	h.alive("the other group's", viaBlue)
+	if strings.Contains(h.dump(), onlyRed.ip.String()) {
+		t.Error("the members of a group that no rule names still have flows")
+	}
+
+	h.apply(h.setMembers("blue"))
+	h.ended("a member of a deleted group", viaBlue)
+	h.alive("another rule's connection", ssh)
+	h.wire(guest(1, "two"))
+	h.ended("a connection of a group that the port left", ssh)
+}
+
+func TestNewPortInheritsNoConnection(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, Options{})
+	h.setGroup("client", anyOut)
+	old := guest(1, "client")
+	old.AllowedAddressPairs = []resource.AddressPair{{MAC: old.MAC, Prefix: netip.MustParsePrefix("198.51.100.0/24")}}
+	h.wire(old, unfiltered(2))
+	src := station4(1).at("198.51.100.7")
+	far, near := h.connect(src, station4(20), 80), h.connect(src, station4(2), 80)
+
+	h.unwire(old.ID)
+	old.ID = "successor"
+	h.wire(old)
+	h.blocked("a reply from another host to the old port", far.reply())
+	h.blocked("a reply from this host to the old port", near.reply())
+	h.passes("the new port takes the connection up", far)
+	h.passes("and then has its replies", far.reply())
+}
+
+func TestGuestRoutesForItsNeighbour(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, Options{})
+	h.setGroup("client", anyOut)
+	h.setGroup("router", anyIn, anyOut)
+	router := guest(2, "router")
+	router.AllowedAddressPairs = []resource.AddressPair{{MAC: router.MAC, Prefix: netip.MustParsePrefix("0.0.0.0/0")}}
+	h.wire(guest(1, "client"), router)
+
+	first := h.open(station4(1), station4(2).at("203.0.113.1"), protoUDP, 53)
+	second := first
+	second.src, second.dst = station4(2).at("192.0.2.1"), station4(20).at("203.0.113.1")
+	for range 2 {
+		h.passes("to the router", first)
+		h.passes("from the router", second)
+		h.passes("back to the router", second.reply())
+		h.passes("back to the client", first.reply())
+	}
+}
