@@ -463,3 +463,18 @@ func BenchmarkForeignPush(b *testing.B) {
 		c.settle()
 	}
 }
+
+// BenchmarkFollow is the time until a port that was fetched ahead is Bound, beside 2,000 others.
+func BenchmarkFollow(b *testing.B) {
+	c := newBench()
+	for i := range 2000 {
+		c.push(guest(fmt.Sprint(i), i, "here", "g"))
+	}
+	c.drain()
+	for b.Loop() {
+		c.follow("1")
+		c.settle()
+		c.forget("1")
+		c.settle()
+	}
+}

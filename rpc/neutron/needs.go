@@ -68,8 +68,8 @@ type need struct {
 	opened, since    stamp
 	urgent, inFlight bool
 	retry            retry
-	// halvings shrinks the batches that hold this need, to single out an object that the server fails on.
-	halvings int
+	// limit bounds the batches that hold this need. It shrinks to single out an object that the server fails on.
+	limit int
 	// answers is how many calls the server had answered at the last failure.
 	answers uint64
 }
@@ -93,7 +93,7 @@ type pull struct {
 func (n *needs) add(kind needKind, id string, urgent bool) {
 	key := needKey{kind, id}
 	if n.open[key] == nil {
-		n.open[key] = &need{needKey: key, opened: n.clock.tick()}
+		n.open[key] = &need{needKey: key, opened: n.clock.tick(), limit: batchSize[kind]}
 	}
 	open := n.open[key]
 	open.since, open.urgent = n.clock.tick(), open.urgent || urgent
@@ -143,7 +143,7 @@ func (n *needs) next(a *alarm) *pull {
 	first := due[0]
 	p := &pull{kind: first.kind, began: n.clock.tick(), urgent: first.urgent}
 	for _, open := range due {
-		if open.kind == first.kind && open.halvings == first.halvings && len(p.ids) < max(batchSize[p.kind]>>first.halvings, 1) {
+		if open.kind == first.kind && open.limit == first.limit && len(p.ids) < first.limit {
 			open.inFlight = true
 			p.ids, p.needs = append(p.ids, open.id), append(p.needs, open)
 		}
@@ -171,8 +171,8 @@ func (n *needs) fail(p *pull, now time.Time, answers uint64) {
 	next := p.needs[0].retry
 	next.fail(now)
 	for _, open := range p.needs {
-		if open.answers != answers && batchSize[p.kind]>>open.halvings > 1 {
-			open.halvings++
+		if open.answers != answers {
+			open.limit = (len(p.needs) + 1) / 2
 		}
 		open.retry, open.answers = next, answers
 	}

@@ -134,7 +134,7 @@ func TestAPortThatBreaksTheServerIsSingledOut(t *testing.T) {
 		}
 		w.db.ports["good"] = guest("good", 1, "here")
 		w.Follow("bad", "good")
-		w.pass(5 * time.Minute)
+		w.pass(10 * time.Second)
 		equal(t, []rpc.BindingState{w.Port("bad").State, w.Port("good").State}, []rpc.BindingState{rpc.Pending, rpc.Bound})
 		equal(t, strings.Contains(w.Health().Problem, "ValueError"), true)
 		w.Forget("bad")

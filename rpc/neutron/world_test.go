@@ -132,6 +132,7 @@ func (w *world) delay(slow string, d time.Duration) {
 }
 
 func (w *world) pass(d time.Duration) {
+	w.do(func() {}) // orders what the test has done before what timers start
 	time.Sleep(d)
 	synctest.Wait()
 }
