@@ -79,7 +79,7 @@ type Rabbit struct {
 
 	// LoginMethod is "AMQPLAIN", "PLAIN" or "EXTERNAL".
 	LoginMethod string
-	// HeartbeatTimeout is zero for no heartbeats.
+	// HeartbeatTimeout is zero to leave the choice to the broker.
 	HeartbeatTimeout time.Duration
 
 	// FailoverStrategy is "round-robin" or "shuffle".

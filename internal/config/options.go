@@ -173,7 +173,7 @@ func rabbitOptions(r *Rabbit, m machine) []*option {
 		opt("ssl_enforce_hostname_verification", boolean(&r.SSLEnforceHostnameVerification), "true", "With `ssl_ca_file`, check the broker's name too. Zed's default is false."),
 		refuseOn("ssl_enforce_fips_mode", "It switches OpenSSL, which is not used; turn it off and start the agent with GODEBUG=fips140=on."),
 		opt("rabbit_login_method", choice(&r.LoginMethod, "AMQPLAIN", "PLAIN", "EXTERNAL"), "AMQPLAIN", "The SASL mechanism. `RABBIT-CR-DEMO` is refused.", "default.rabbit_login_method"),
-		opt("heartbeat_timeout_threshold", seconds(&r.HeartbeatTimeout), "60", "The silence after which a broker counts as lost; 0 for no heartbeats."),
+		opt("heartbeat_timeout_threshold", seconds(&r.HeartbeatTimeout), "60", "The silence after which a broker counts as lost; 0 takes the value that the broker proposes."),
 		opt("kombu_failover_strategy", choice(&r.FailoverStrategy, "round-robin", "shuffle"), "round-robin", "How the next broker is chosen."),
 		opt("kombu_reconnect_delay", seconds(&r.ReconnectDelay), "1.0", "The pause after a connection is lost.", "default.kombu_reconnect_delay"),
 		opt("kombu_reconnect_splay", seconds(&r.ReconnectSplay), "0", "The most that is added to that pause at random."),

@@ -166,9 +166,10 @@ func (l *Loop) allocateOwners() ([]*flowmgr.Owner, error) {
 	return owners, nil
 }
 
-// Run sets up the switch and keeps it wired until ctx ends. It leaves all flows and rows in place.
-func (l *Loop) Run(parent context.Context) error {
-	ctx, stop := context.WithCancelCause(parent)
+// Run sets up the switch and keeps it wired until ctx ends, and returns why it stopped. It leaves all
+// flows and rows in place.
+func (l *Loop) Run(ctx context.Context) error {
+	ctx, stop := context.WithCancelCause(ctx)
 	var children sync.WaitGroup
 	children.Go(func() {
 		if err := l.Source.Run(ctx, l.inbox.notify); err != nil {
@@ -182,9 +183,6 @@ func (l *Loop) Run(parent context.Context) error {
 	}
 	stop(err)
 	children.Wait()
-	if parent.Err() != nil {
-		return nil
-	}
 	return context.Cause(ctx)
 }
 

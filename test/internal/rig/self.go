@@ -13,7 +13,7 @@ import (
 // AgentName is the name under which a test program is the agent. It may also go by the Python agent's.
 const AgentName = "l2agent"
 
-// BecomeAgent, called first thing in a program, makes it the agent if it was started by a link from Self.
+// BecomeAgent makes a program the agent if it was started by a link from Self. Call it first thing.
 // So an agent under test has the test's own build flags, the race detector among them, and can carry the
 // test's extensions beside the bundled ones.
 func BecomeAgent(extra ...extensions.Definition) {
