@@ -92,8 +92,9 @@ type Binding struct {
 	State BindingState
 	// Reason explains Unbound to an operator, with the remedy.
 	Reason string
-	// Port is set for Bound.
-	Port resource.Port
+	// Port and Related are set for Bound. A change to either is a change to the port.
+	Port    resource.Port
+	Related resource.Related
 }
 
 // Remotes is a network's presence on other hosts.

@@ -78,4 +78,5 @@ type Port struct {
 	AllowedAddressPairs []AddressPair
 	// SecurityGroups holds group ids, sorted.
 	SecurityGroups []string
+	DHCPOptions    []DHCPOption
 }
