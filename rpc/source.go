@@ -21,14 +21,19 @@ type Source interface {
 	Run(ctx context.Context, notify func(Change)) error
 	// Health describes the link to the intent.
 	Health() Health
+	// Subscribe names the kinds that a Binding's Related is to hold. It is called at most once, before
+	// Run and Follow.
+	Subscribe(kinds ...resource.Kind)
+	// Bus returns the message bus that the Source is on, or nil if it is on none.
+	Bus() Bus
 
 	// Follow says that these ports are plugged in here. Following a port twice changes nothing.
 	Follow(portIDs ...string)
 	// Forget undoes Follow. Reports already made for these ports are still delivered.
 	Forget(portIDs ...string)
 
-	// Port looks up a followed port. It is Bound only once its groups, and the groups that their
-	// rules name, are known too.
+	// Port looks up a followed port. It is Bound only once its groups, the groups that their rules
+	// name, and its related resources are known too.
 	Port(id string) Binding
 	// SecurityGroup looks up a group of a Bound port.
 	SecurityGroup(id string) (resource.SecurityGroup, bool)

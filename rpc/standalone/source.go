@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"net/netip"
+	"slices"
 	"sync"
 	"time"
 
@@ -47,6 +48,7 @@ type Source struct {
 	view     *view
 	health   rpc.Health
 	followed map[string]struct{}
+	kinds    []resource.Kind
 }
 
 var _ rpc.Source = (*Source)(nil)
@@ -167,6 +169,12 @@ func (s *Source) Health() rpc.Health {
 	defer s.mu.RUnlock()
 	return s.health
 }
+
+// Subscribe names the kinds that ports come with. The files are checked whole in any case.
+func (s *Source) Subscribe(kinds ...resource.Kind) { s.kinds = slices.Clone(kinds) }
+
+// Bus returns nil, as there is no message bus.
+func (*Source) Bus() rpc.Bus { return nil }
 
 // Follow asks to hear of changes to these ports even while they do not belong here.
 func (s *Source) Follow(portIDs ...string) {
