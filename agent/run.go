@@ -58,15 +58,16 @@ func run(parent context.Context, cfg *config.Config, source rpc.Source, enabled 
 
 	group, ctx := errgroup.WithContext(parent)
 	group.Go(func() error { return db.Run(ctx) })
-	group.Go(func() error { return dialer.Run(ctx) })
 	group.Go(func() error {
 		// Being connected means holding the switch's lock: nothing is touched until then.
 		if err := db.AwaitConnected(ctx); err != nil {
 			return err
 		}
-		if err := dialer.CheckFree(ctx); err != nil {
+		controller, err := dialer.Listen(ctx)
+		if err != nil {
 			return err
 		}
+		group.Go(func() error { dialer.Serve(ctx, controller); return nil })
 		loop, err := rpcloop.New(rpcloop.Options{
 			Config: cfg, DB: db, Source: source, Extensions: enabled, Dial: dialer.Dial, Controller: dialer.Controller(), Log: log,
 			OnSynced: func() { _, _ = daemon.SdNotify(false, daemon.SdNotifyReady) }, // Without systemd there is no one to tell.

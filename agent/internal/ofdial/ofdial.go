@@ -21,12 +21,11 @@ import (
 	"github.com/l2agent/l2agent/internal/backoff"
 	"github.com/l2agent/l2agent/internal/openflow"
 	"github.com/l2agent/l2agent/internal/ovsdb"
-	"github.com/l2agent/l2agent/internal/wake"
 )
 
 const (
 	handshakeTimeout = 10 * time.Second
-	// maxCallers bounds the connections that have come in and that no bridge has taken.
+	// maxCallers bounds the connections that have come in.
 	maxCallers = 64
 	// lingerTries is how often to look whether a Python agent that is stopping has let go of its port.
 	lingerTries = 12
@@ -43,8 +42,8 @@ type Dialer struct {
 
 	// reached is true once a .mgmt socket has answered. From then on a failure means that the switch is
 	// down, and not that it is out of reach.
-	reached atomic.Bool
-	needed  wake.Bell
+	reached  atomic.Bool
+	fallback sync.Once
 
 	mu      sync.Mutex
 	callers map[uint64]*caller
@@ -58,7 +57,7 @@ type caller struct {
 
 // New returns a Dialer. With the zero address it never listens.
 func New(runDir string, listen netip.AddrPort, db *ovsdb.Switch, log *logrus.Entry) *Dialer {
-	return &Dialer{runDir: runDir, listen: listen, db: db, log: log, needed: wake.NewBell(), callers: map[uint64]*caller{}}
+	return &Dialer{runDir: runDir, listen: listen, db: db, log: log, callers: map[uint64]*caller{}}
 }
 
 // Controller returns the target that bridges are to dial, or "" if there is none.
@@ -69,28 +68,22 @@ func (d *Dialer) Controller() string {
 	return "tcp:" + d.listen.String()
 }
 
-// CheckFree fails if another program, most likely the Python agent, is the bridges' controller.
-func (d *Dialer) CheckFree(ctx context.Context) error {
+// Listen takes the controller's address, and returns nil if there is none. It fails if another program, most
+// likely the Python agent, has it. The address is held even where the .mgmt sockets serve: a Python agent that
+// starts later then gets no connection from the switch, and cannot fight us over the flows.
+func (d *Dialer) Listen(ctx context.Context) (net.Listener, error) {
 	for try := 1; d.listen.IsValid(); try++ {
-		listener, err := d.open(ctx)
-		if err == nil {
-			return listener.Close()
-		}
-		if !errors.Is(err, syscall.EADDRINUSE) || try == lingerTries || !retries.Sleep(ctx, try) {
-			return err
+		listener, err := (&net.ListenConfig{}).Listen(ctx, "tcp", d.listen.String())
+		switch {
+		case err == nil:
+			return listener, nil
+		case !errors.Is(err, syscall.EADDRINUSE):
+			return nil, fmt.Errorf("[ovs] of_listen_address: %w", err)
+		case try == lingerTries || !retries.Sleep(ctx, try):
+			return nil, fmt.Errorf("another agent is running on this switch; stop neutron-openvswitch-agent first ([ovs] of_listen_port: %w)", err)
 		}
 	}
-	return nil
-}
-
-func (d *Dialer) open(ctx context.Context) (net.Listener, error) {
-	listener, err := (&net.ListenConfig{}).Listen(ctx, "tcp", d.listen.String())
-	if errors.Is(err, syscall.EADDRINUSE) {
-		return nil, fmt.Errorf("another agent is running on this switch; stop neutron-openvswitch-agent first ([ovs] of_listen_port: %w)", err)
-	} else if err != nil {
-		return nil, fmt.Errorf("[ovs] of_listen_address: %w", err)
-	}
-	return listener, nil
+	return nil, nil
 }
 
 // Dial makes one attempt to reach a bridge.
@@ -102,7 +95,10 @@ func (d *Dialer) Dial(ctx context.Context, bridge string, h openflow.Handlers) (
 	if err == nil || d.reached.Load() || !d.listen.IsValid() {
 		return conn, err
 	}
-	d.needed.Ring()
+	d.fallback.Do(func() {
+		d.log.WithFields(logrus.Fields{"address": d.listen.String(), "run_dir": d.runDir}).
+			Info("the bridges' sockets are out of reach; waiting for the switch to connect")
+	})
 	row, _ := d.db.Bridge(bridge)
 	id, parseErr := strconv.ParseUint(row.DatapathID, 16, 64)
 	d.mu.Lock()
@@ -115,19 +111,11 @@ func (d *Dialer) Dial(ctx context.Context, bridge string, h openflow.Handlers) (
 	return nil, fmt.Errorf("%w; nor has the bridge dialled %s", err, d.listen)
 }
 
-// Run listens for the switch, from the time that this turns out to be needed until ctx ends.
-func (d *Dialer) Run(ctx context.Context) error {
-	select {
-	case <-d.needed:
-	case <-ctx.Done():
-		return nil
+// Serve takes the switch's connections on a listener from Listen, which may be nil, and closes it when ctx ends.
+func (d *Dialer) Serve(ctx context.Context, listener net.Listener) {
+	if listener == nil {
+		return
 	}
-	listener, err := d.open(ctx)
-	if err != nil {
-		return err
-	}
-	d.log.WithFields(logrus.Fields{"address": d.listen.String(), "run_dir": d.runDir}).
-		Info("the bridges' sockets are out of reach; waiting for the switch to connect")
 	var callers sync.WaitGroup
 	defer callers.Wait()
 	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
@@ -145,7 +133,6 @@ func (d *Dialer) Run(ctx context.Context) error {
 			_ = socket.Close()
 		}
 	}
-	return nil
 }
 
 // greet holds a connection for its bridge to take, and returns when it ends.
