@@ -14,11 +14,26 @@ import (
 // external bridge. Their ports are reported up and down, and get neither a tag nor a flow.
 type ancillary struct {
 	bridges set[string]
-	// ports gives the port id of each interface that is up.
-	ports map[string]string
+	// ports holds the interfaces that are up, by name.
+	ports map[string]ancillaryPort
 }
 
-func newAncillary() ancillary { return ancillary{bridges: set[string]{}, ports: map[string]string{}} }
+// ancillaryPort names the row too: a port that is plugged in again within one scan has gone down and come up.
+type ancillaryPort struct{ id, row string }
+
+func newAncillary() ancillary {
+	return ancillary{bridges: set[string]{}, ports: map[string]ancillaryPort{}}
+}
+
+// has reports whether a port is up on an ancillary bridge. Such a bridge has few.
+func (a *ancillary) has(id string) bool {
+	for _, p := range a.ports {
+		if p.id == id {
+			return true
+		}
+	}
+	return false
+}
 
 // findAncillaryBridges goes by Neutron's sign: external_ids:bridge-id is the bridge's own name.
 func (l *Loop) findAncillaryBridges() {
@@ -46,20 +61,20 @@ func (l *Loop) findAncillaryBridges() {
 
 func (l *Loop) scanAncillary(name string, row ovsdb.Port) {
 	a := &l.ancillary
-	var id string
-	if a.bridges.has(row.Bridge) && row.OFPort > 0 {
-		id = row.ExternalIDs[pipeline.PortIDKey]
+	var now ancillaryPort
+	if id := row.ExternalIDs[pipeline.PortIDKey]; id != "" && a.bridges.has(row.Bridge) && row.OFPort > 0 {
+		now = ancillaryPort{id, row.UUID}
 	}
 	old := a.ports[name]
-	if old == id {
+	if old == now {
 		return
 	}
-	if delete(a.ports, name); old != "" && l.ports[old] == nil {
-		l.Source.Report(rpc.PortStatus{ID: old, Ancillary: true})
-		l.view.removePort(old)
+	if delete(a.ports, name); old.id != "" && l.ports[old.id] == nil && !a.has(old.id) {
+		l.Source.Report(rpc.PortStatus{ID: old.id, Ancillary: true})
+		l.view.removePort(old.id)
 	}
-	if id != "" {
-		a.ports[name] = id
+	if id := now.id; id != "" {
+		a.ports[name] = now
 		l.Source.Report(rpc.PortStatus{ID: id, Up: true, Ancillary: true})
 		l.view.setPort(control.Port{
 			ID: id, Interface: name, OFPort: row.OFPort, State: control.PortActive, Reason: "on ancillary bridge " + row.Bridge,
