@@ -55,6 +55,12 @@ dhcp_agent_notification = false
 enable_traditional_dhcp = false
 [database]
 connection = mysql+pymysql://root@localhost/neutron?unix_socket=%[1]s/mysql.sock
+# After an outage, return at once.
+retry_interval = 1
+db_max_retry_interval = 1
+[oslo_messaging_rabbit]
+rabbit_retry_backoff = 0
+rabbit_interval_max = 1
 [oslo_concurrency]
 lock_path = %[1]s
 [quotas]
@@ -108,10 +114,39 @@ func (l *Lab) startController() *Controller {
 
 	c.Neutron = c.process("neutron-server", func() bool {
 		return c.Request(http.MethodGet, "agents", nil, nil) == nil && c.consumed("q-plugin", "q-reports-plugin")
-	}, "neutron-server", "--config-file", conf)
+	}, "neutron-server", "--config-file", conf, "--config-file", c.WriteFile("extra.ini", ""))
 	c.Neutron.Launch()
 	c.Neutron.AwaitReady(startLimit)
 	return c
+}
+
+// Resume starts whichever daemons are stopped or frozen, and waits until the server answers.
+func (c *Controller) Resume() {
+	c.lab.t.Helper()
+	for _, p := range []*Process{c.MariaDB, c.RabbitMQ, c.Neutron} {
+		p.Thaw()
+		p.Launch()
+		p.AwaitReady(startLimit)
+	}
+}
+
+// Reconfigure restarts the server with INI text that overrides its settings. When the test ends the server is
+// stopped, and a shared lab starts it as it was for the next test.
+func (c *Controller) Reconfigure(extra string) {
+	c.lab.t.Helper()
+	c.lab.t.Cleanup(func() {
+		c.Neutron.Kill()
+		c.WriteFile("extra.ini", "")
+	})
+	c.Neutron.Kill()
+	c.WriteFile("extra.ini", extra)
+	c.Resume()
+}
+
+// SQL runs a statement in Neutron's database, behind the server's back: no agent hears of it.
+func (c *Controller) SQL(statement string) string {
+	c.lab.t.Helper()
+	return c.Run("mariadb", "--no-defaults", "--socket="+filepath.Join(c.Dir, "mysql.sock"), "--skip-column-names", "neutron", "-e", statement)
 }
 
 // greets reports whether a MariaDB server is past its start-up; it listens earlier.

@@ -98,6 +98,18 @@ func (h *Host) introduce(peer *Host) {
 	}
 }
 
+// RestartSwitch kills ovs-vswitchd, which loses every flow, and starts it again.
+func (h *Host) RestartSwitch() {
+	h.lab.t.Helper()
+	h.Switch.Vswitchd.Kill()
+	h.Switch.Vswitchd.Start()
+	for _, peer := range h.lab.Hosts {
+		if peer != h {
+			h.introduce(peer)
+		}
+	}
+}
+
 // Link returns the far end of the host's cable to a segment. Inside the host,
 // the device has the segment's name.
 func (h *Host) Link(segment Segment) Link {
@@ -111,7 +123,7 @@ const PythonAgent = "neutron-openvswitch-agent"
 type AgentConfig struct {
 	// TunnelTypes are vxlan, gre and geneve if nil; an empty slice means none.
 	TunnelTypes []string
-	// IPv6Tunnels makes TunnelIP6 the local_ip.
+	// IPv6Tunnels makes TunnelIP6 the local_ip. The server takes it only with [ml2] overlay_ip_version = 6.
 	IPv6Tunnels bool
 	// L2Population also turns on the ARP responder.
 	L2Population bool

@@ -114,12 +114,15 @@ func New(t T, opts Options) *Lab {
 	return l
 }
 
+// T returns where the lab's failures go. For a shared lab that is whichever test or subtest is using it.
+func (l *Lab) T() T { return l.t }
+
 func need(t T, opts Options) {
 	t.Helper()
 	ovstest.NeedRoot(t)
 	ovstest.Need(t, "ip", "ethtool", "ovs-vswitchd")
 	if opts.Controller {
-		ovstest.Need(t, "mariadbd", rabbitServer, "neutron-server", "neutron-db-manage")
+		ovstest.Need(t, "mariadbd", "mariadb", rabbitServer, "neutron-server", "neutron-db-manage")
 	}
 }
 

@@ -98,9 +98,14 @@ func (n *Node) TryRun(program string, args ...string) (string, error) {
 // It is killed at clean-up, and the end of its log is shown after a failure.
 func (n *Node) Start(name, program string, args ...string) *Process {
 	n.lab.t.Helper()
-	p := n.process(name, nil, program, args...)
+	p := n.Prepare(name, program, args...)
 	p.Launch()
 	return p
+}
+
+// Prepare is Start without the launch, so that a program can outlive the subtest that starts it.
+func (n *Node) Prepare(name, program string, args ...string) *Process {
+	return n.process(name, nil, program, args...)
 }
 
 func (n *Node) process(name string, ready func() bool, program string, args ...string) *Process {

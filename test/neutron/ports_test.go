@@ -1,0 +1,250 @@
+package neutron_test
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/l2agent/l2agent/internal/control"
+	"github.com/l2agent/l2agent/internal/lab"
+	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/test/internal/rig"
+)
+
+func TestPorts(t *testing.T) {
+	p := mixedPair(cloud.Get(t), lab.AgentConfig{L2Population: true}, "vxlan", "vlan")
+	h, c, s := p.a, p.server, p.on("vxlan")
+	bound := lab.Port{NetworkID: s.ID, Host: h.Name, DeviceOwner: "compute:nova"}
+
+	step(t, "ACTIVE only once wired", func(t *testing.T) {
+		b, port := openBus(h), c.CreatePort(bound)
+		g := h.NewGuest(c.GuestSpec(port))
+		h.Switch.Vswitchd.Freeze()
+		defer h.Switch.Vswitchd.Thaw()
+		h.Switch.Vsctl("--no-wait", "add-port", "br-int", g.Tap, "--", "set", "Interface", g.Tap, "external_ids:iface-id="+port.ID)
+		h.AwaitPort(port.ID, control.PortBuild, "ovs-vswitchd")
+		if status, said := c.Port(port.ID).Status, b.said(h, port.ID); status != "DOWN" || len(said) > 0 {
+			t.Errorf("before the switch has the port, it is %s and was reported %v", status, said)
+		}
+		h.Switch.Vswitchd.Thaw()
+		b.awaitSaid(h, port.ID, "up")
+		deliver(g.Link(), s.b.Link(), broadcast(g))
+		p.awaitActive(g)
+	})
+
+	step(t, "plugged again in one transaction", func(t *testing.T) {
+		g := h.bootActive(s.Network, lab.Port{})
+		b, old := openBus(h), h.Switch.OFPort(g.Tap)
+		g.Plug()
+		b.awaitSaid(h, g.PortID, "down", "up")
+		deliver(g.Link(), s.b.Link(), broadcast(g))
+		p.awaitActive(g)
+		s.b.AwaitPing(g.IP)
+		if left := h.flows("br-int", fmt.Sprint("in_port=", old)); h.Switch.OFPort(g.Tap) != old && len(left) > 0 {
+			t.Errorf("flows stay on the old ofport: %q", left)
+		}
+	})
+
+	step(t, "unknown, unbound and disabled ports are shut", func(t *testing.T) {
+		unknown := h.AddGuest(lab.GuestSpec{Addresses: []string{"203.0.113.1/24"}})
+		unbound := h.AddGuest(c.GuestSpec(c.CreatePort(lab.Port{NetworkID: s.ID})))
+		disabled := h.Boot(s.Network, lab.Port{AdminStateUp: new(false)})
+		for _, g := range []*lab.Guest{unknown, unbound, disabled} {
+			h.awaitShut(g)
+		}
+		assertShut(t, s, unknown, unbound, disabled)
+		c.UpdatePort(unbound.PortID, lab.Port{Host: h.Name})
+		c.UpdatePort(disabled.PortID, lab.Port{AdminStateUp: new(true)})
+		p.awaitActive(unbound, disabled)
+		unbound.AwaitPing(disabled.IP)
+		s.b.AwaitPing(disabled.IP)
+		s.b.AwaitPing(unbound.IP)
+	})
+
+	step(t, "admin state, rebinding and deletion", func(t *testing.T) {
+		g := h.bootActive(s.Network, lab.Port{})
+		for _, change := range [][2]func(){
+			{
+				func() { c.UpdatePort(g.PortID, lab.Port{AdminStateUp: new(false)}); c.AwaitStatus(g.PortID, "DOWN") },
+				func() { c.UpdatePort(g.PortID, lab.Port{AdminStateUp: new(true)}) },
+			},
+			{func() { c.UnbindPort(g.PortID) }, func() { c.UpdatePort(g.PortID, lab.Port{Host: h.Name}) }},
+			{func() { c.UpdatePort(g.PortID, lab.Port{Host: p.b.Name}) }, func() { c.UpdatePort(g.PortID, lab.Port{Host: h.Name}) }},
+		} {
+			change[0]()
+			h.awaitShut(g)
+			assertShut(t, s, g)
+			change[1]()
+			p.awaitActive(g)
+			s.b.AwaitPing(g.IP)
+		}
+		c.Delete("ports", g.PortID)
+		h.awaitShut(g)
+		assertShut(t, s, g)
+	})
+
+	step(t, "a deleted network leaves no flow", func(t *testing.T) {
+		for _, kind := range []string{"gre", "vlan"} {
+			network := addNetwork(c, kind)
+			// Neutron deletes such ports with their network.
+			g, peer := h.bootActive(network, lab.Port{DeviceOwner: "network:dhcp"}), p.b.bootActive(network, lab.Port{DeviceOwner: "network:dhcp"})
+			g.AwaitPing(peer.IP)
+			vlan := strconv.Itoa(h.AwaitPort(g.PortID, control.PortActive).LocalVLAN)
+			c.Delete("networks", network.ID)
+			h.awaitShut(g)
+			ovstest.Eventually(t, "the flows of local VLAN "+vlan+" to go", func() bool {
+				return !slices.ContainsFunc(bridges, func(bridge string) bool {
+					return strings.Contains(h.Switch.Ofctl("dump-flows", bridge, "dl_vlan="+vlan), "actions")
+				})
+			})
+			h.awaitFlows(false, "br-tun", "table=3,tun_id="+strconv.Itoa(network.SegmentationID))
+			h.awaitFlows(false, "br-int", "table=0,dl_vlan="+strconv.Itoa(network.SegmentationID))
+			h.awaitTunnels(p.b.TunnelIP, 1)
+		}
+		p.awaitTraffic()
+	})
+
+	step(t, "a port vanishes before it is wired", func(t *testing.T) {
+		// An agent that has not heard of the ports has to ask the server, which is made to keep it waiting.
+		h.ours.Stop()
+		ports := c.CreatePorts([]lab.Port{bound, bound})
+		gone, stays := h.NewGuest(c.GuestSpec(ports[0])), h.NewGuest(c.GuestSpec(ports[1]))
+		h.start()
+		b := openBus(h)
+		c.Neutron.Freeze()
+		defer c.Neutron.Thaw()
+		for _, g := range []*lab.Guest{gone, stays} {
+			g.Plug()
+			h.AwaitPort(g.PortID, control.PortBuild, "details")
+		}
+		gone.Unplug()
+		c.Neutron.Thaw()
+		b.awaitSaid(h, gone.PortID, "down")
+		p.awaitActive(stays)
+		c.AwaitStatus(gone.PortID, "DOWN")
+		s.b.AwaitPing(stays.IP)
+	})
+
+	step(t, "the segmentation id changes", func(t *testing.T) {
+		const changed = 777
+		vlan := p.on("vlan")
+		c.UpdateNetwork(vlan.ID, lab.Network{SegmentationID: changed})
+		wire := h.Link(lab.Physnet1)
+		heard := wire.Capture()
+		ovstest.Eventually(t, "frames to leave with the new id", func() bool {
+			vlan.a.Link().Inject(broadcast(vlan.a))
+			return len(heard.Matching(func(frame []byte) bool { return rig.VLANOf(frame) == changed })) > 0
+		})
+		p.awaitTraffic()
+		p.awaitActive(vlan.a)
+		heard, old := vlan.a.Link().Capture(), rig.Tagged(broadcast(vlan.b), vlan.SegmentationID)
+		wire.Inject(old)
+		for range 2 {
+			deliver(wire, vlan.a.Link(), rig.Tagged(broadcast(vlan.b), changed))
+		}
+		if rig.Find(heard.Frames(), old) != nil {
+			t.Error("the old id still leads to the guest")
+		}
+		c.UpdateNetwork(vlan.ID, lab.Network{SegmentationID: vlan.SegmentationID})
+		p.awaitTraffic()
+	})
+
+	step(t, "two segments of one network", p.checkTwoSegments)
+
+	step(t, "ancillary bridge", func(t *testing.T) {
+		h.Switch.AddBridge("br-ex", "fail_mode=standalone", "external_ids:bridge-id=br-ex")
+		defer h.Switch.Vsctl("del-br", "br-ex")
+		spec := c.GuestSpec(c.CreatePort(lab.Port{NetworkID: p.on("vlan").ID, Host: h.Name, DeviceOwner: "network:router_gateway"}))
+		spec.Bridge = "br-ex"
+		flows, g := h.flows("br-ex"), h.AddGuest(spec)
+		p.awaitActive(g)
+		if tag := h.Switch.Vsctl("get", "Port", g.Tap, "tag"); tag != "[]" || !slices.Equal(flows, h.flows("br-ex")) {
+			t.Errorf("the port has tag %s, and the bridge %q", tag, h.flows("br-ex"))
+		}
+		b := openBus(h)
+		g.Plug()
+		b.awaitSaid(h, g.PortID, "down", "up")
+		p.awaitActive(g)
+		g.Unplug()
+		c.AwaitStatus(g.PortID, "DOWN")
+	})
+
+	step(t, "vhost-user", p.checkVhostUser)
+}
+
+// awaitShut waits until the agent has a guest's port down, and the switch has caught up.
+func (h *host) awaitShut(g *lab.Guest) {
+	h.AwaitPort(g.PortID, control.PortDown)
+	h.Switch.Vsctl("wait-until", "Port", g.Tap, "tag=4095")
+	h.Switch.Vsctl("set", "Interface", g.Tap, "external_ids:seen="+strconv.FormatUint(h.status().Passes, 10))
+	h.Switch.Appctl("revalidator/purge")
+}
+
+func (p *pair) checkTwoSegments(t *testing.T) {
+	type segmented struct {
+		ID       string        `json:"id,omitzero"`
+		Segments []lab.Network `json:"segments"`
+	}
+	h, c := p.a, p.server
+	network := lab.Create(c, "networks", "network", segmented{Segments: []lab.Network{
+		{Type: "vlan", Physical: lab.Physnet2}, {Type: "vlan", Physical: lab.Physnet1},
+	}})
+	c.CreateSubnet(lab.Subnet{NetworkID: network.ID, CIDR: prefix})
+	// The server binds to the first segment that the host can reach.
+	var guests [2]*lab.Guest
+	for i, mappings := range []string{"physnet1:br-phys", "physnet1:br-phys,physnet2:br-phys2"} {
+		h.restart("[ovs]\nbridge_mappings = " + mappings)
+		h.awaitListed("the mappings", func(r reported) bool { return len(r.Mappings) == i+1 })
+		guests[1-i] = h.bootActive(lab.Network{ID: network.ID}, lab.Port{})
+	}
+	tags := func() (tags [2]string) {
+		for i, g := range guests {
+			segment := network.Segments[i]
+			if got := rig.VLANOf(deliver(g.Link(), h.Link(segment.Physical), broadcast(g))); got != segment.SegmentationID {
+				t.Errorf("a frame left for %s with VLAN %d, want %d", segment.Physical, got, segment.SegmentationID)
+			}
+			deliver(h.Link(segment.Physical), g.Link(), rig.Tagged(rig.TCP(rig.NewGuest("far", 1), as(g), 80), segment.SegmentationID))
+			tags[i] = h.Switch.Vsctl("get", "Port", g.Tap, "tag")
+		}
+		return tags
+	}
+	before := tags()
+	h.restart("")
+	if after := tags(); before[0] == before[1] || after != before {
+		t.Errorf("local VLANs: %v, and after a restart %v", before, after)
+	}
+}
+
+// checkVhostUser goes as far as a switch without DPDK allows.
+func (p *pair) checkVhostUser(t *testing.T) {
+	const kind, name = "dpdkvhostuserclient", "vhu1"
+	h, c, s := p.a, p.server, p.on("vxlan")
+	// The switch would put its own list back at once.
+	h.Switch.Vswitchd.Freeze()
+	defer h.Switch.Vswitchd.Thaw()
+	h.Switch.Vsctl("--no-wait", "add", "Open_vSwitch", ".", "iface_types", kind)
+	h.awaitListed(kind, func(r reported) bool { return slices.Contains(r.Capabilities.InterfaceTypes, kind) })
+	port := c.CreatePort(lab.Port{NetworkID: s.ID, Host: h.Name, DeviceOwner: "compute:nova"})
+	if h.Switch.Vswitchd.Thaw(); port.VIFType != "vhostuser" {
+		t.Errorf("vif_type is %s", port.VIFType)
+	}
+
+	// The interface has no ofport until it gets a type that this switch can open.
+	b := openBus(h)
+	h.Switch.Vsctl(append(h.Switch.PlugArgs("br-int", name, port.ID, port.MAC), "--", "set", "Interface", name, "type="+kind)...)
+	defer h.Switch.Unplug(name)
+	h.AwaitPort(port.ID, control.PortBuild, "cannot open")
+	if said := b.said(h, port.ID); len(said) > 0 {
+		t.Errorf("with no ofport, the port was reported %v", said)
+	}
+	h.Switch.Vsctl("set", "Interface", name, "type=dummy")
+	c.AwaitStatus(port.ID, "ACTIVE")
+	g := h.NewGuest(c.GuestSpec(port))
+	heard, out, in := s.b.Link().Capture(), broadcast(g), rig.TCP(as(s.b), as(g), 80)
+	h.Switch.Send(name, out)
+	heard.Await("a frame from the interface", copyOf(out))
+	s.b.Link().Inject(in)
+	ovstest.Eventually(t, "a frame to reach the interface", func() bool { return rig.Find(h.Switch.Received(name), in) != nil })
+}

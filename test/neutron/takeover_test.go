@@ -1,0 +1,149 @@
+package neutron_test
+
+import (
+	"encoding/binary"
+	"io"
+	"net"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/l2agent/l2agent/internal/control"
+	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/test/internal/rig"
+)
+
+// tradePlaces moves host b from the Python agent to ours and back, twice.
+func (p *pair) tradePlaces(t *testing.T) {
+	step(t, "no start beside the Python agent", func(t *testing.T) {
+		h := p.b
+		rows := h.rows()
+		h.ours.Start()
+		if err := h.ours.Wait(); err == nil || h.logged("stop neutron-openvswitch-agent first") == 0 {
+			t.Errorf("the agent ended with %v", err)
+		}
+		if ours, _ := byAuthor(h.allFlows()); len(ours) > 0 || !cmp.Equal(rows, h.rows()) {
+			t.Errorf("it changed the switch: %q\n%s", ours, cmp.Diff(rows, h.rows()))
+		}
+	})
+	step(t, "takeover", p.takeOver)
+	step(t, "hand-back", p.handBack)
+	step(t, "interrupted takeover", p.interruptTakeover)
+	step(t, "second hand-back", p.handBack)
+}
+
+func (p *pair) takeOver(t *testing.T) {
+	h := p.b
+	ping, rows := p.startPings(), h.rows()
+	h.stopPython()
+	p.finishTakeover(t, ping, rows)
+}
+
+func (p *pair) finishTakeover(t *testing.T, ping pings, rows []string) {
+	h := p.b
+	h.start()
+	for _, s := range p.spans {
+		h.AwaitActive(s.b.PortID)
+		deliver(s.b.Link(), s.a.Link(), broadcast(s.b))
+		deliver(s.a.Link(), s.b.Link(), broadcast(s.a))
+	}
+	ping.stop(t, 0)
+	if _, left := byAuthor(h.allFlows()); len(left) > 0 {
+		t.Errorf("flows of the Python agent are left:\n%s", strings.Join(left, "\n"))
+	}
+	status := h.status()
+	if len(status.Problems) > 0 || slices.ContainsFunc(status.Bridges, func(b control.Bridge) bool { return b.Foreign+b.Stale > 0 }) {
+		t.Errorf("%+v", status)
+	}
+	if diff := cmp.Diff(rows, h.rows()); diff != "" {
+		t.Errorf("ports changed:\n%s", diff)
+	}
+}
+
+func (p *pair) handBack(t *testing.T) {
+	h := p.b
+	if !h.ours.Running() {
+		p.takeOver(t)
+	}
+	ping, rows := p.startPings(), h.rows()
+	h.ours.Stop()
+	h.startPython()()
+	ovstest.Eventually(t, "the Python agent to remove our flows", func() bool {
+		left, _ := byAuthor(h.allFlows())
+		return len(left) == 0
+	})
+	p.awaitTraffic()
+	ping.stop(t, time.Second-pingInterval)
+	if diff := cmp.Diff(rows, h.rows()); diff != "" {
+		t.Errorf("ports changed:\n%s", diff)
+	}
+}
+
+// interruptTakeover kills the agent when it has swapped the outer bridges, but not br-int.
+func (p *pair) interruptTakeover(t *testing.T) {
+	h := p.b
+	ping, rows := p.startPings(), h.rows()
+	h.stopPython()
+	runDir := ovstest.TempDir(t)
+	var withheld atomic.Bool
+	for _, bridge := range bridges {
+		relayOpenFlow(t, filepath.Join(runDir, bridge+".mgmt"), h.Switch.MgmtSocket(bridge), func(kind byte) bool {
+			const bundleControl = 33
+			if bridge == "br-int" && kind == bundleControl {
+				withheld.Store(true)
+				return false
+			}
+			return true
+		})
+	}
+	doomed := h.prepare(rig.AgentName, "OVS_RUNDIR="+runDir)
+	doomed.Start()
+	ovstest.Eventually(t, "the agent to turn to br-int", withheld.Load)
+	doomed.Kill()
+	for _, bridge := range bridges {
+		if ours, others := byAuthor(h.flows(bridge)); len(ours) > 0 && len(others) > 0 || len(ours) == 0 != (bridge == "br-int") {
+			t.Errorf("%s has %d flows of ours and %d others", bridge, len(ours), len(others))
+		}
+	}
+	p.awaitTraffic()
+	p.finishTakeover(t, ping, rows)
+}
+
+// relayOpenFlow leads from one socket to another. From the first message to the switch whose type pass refuses,
+// a connection's messages go nowhere.
+func relayOpenFlow(t *testing.T, from, to string, pass func(kind byte) bool) {
+	listener, err := net.Listen("unix", from)
+	check(t, err)
+	t.Cleanup(func() { _ = listener.Close() })
+	relay := func(agent net.Conn) {
+		defer func() { _ = agent.Close() }()
+		bridge, err := net.Dial("unix", to)
+		if err != nil {
+			return
+		}
+		defer func() { _ = bridge.Close() }()
+		go func() { _, _ = io.Copy(agent, bridge) }()
+		for header := make([]byte, 4); ; {
+			if _, err := io.ReadFull(agent, header); err != nil || !pass(header[1]) {
+				_, _ = io.Copy(io.Discard, agent)
+				return
+			}
+			_, _ = bridge.Write(header) // A failure shows in the next read.
+			_, _ = io.CopyN(bridge, agent, int64(binary.BigEndian.Uint16(header[2:]))-int64(len(header)))
+		}
+	}
+	go func() {
+		for {
+			agent, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			go relay(agent)
+		}
+	}()
+}
