@@ -15,6 +15,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 )
 
 // Handlers receive what the switch sends unasked. They run in the connection's
@@ -37,6 +38,9 @@ type Conn struct {
 	asides   chan []byte // from senders that must not wait
 	done     chan struct{}
 	running  sync.WaitGroup
+
+	monitorTurn chan struct{} // holds a value while Monitor runs
+	monitoring  atomic.Bool
 
 	mu      sync.Mutex
 	err     error
@@ -77,7 +81,7 @@ func Dial(ctx context.Context, socketPath string, h Handlers) (*Conn, error) {
 // socket on failure. ctx bounds only the handshake.
 func Handshake(ctx context.Context, socket net.Conn, h Handlers) (*Conn, error) {
 	c := &Conn{
-		socket: socket, handlers: h,
+		socket: socket, handlers: h, monitorTurn: make(chan struct{}, 1),
 		requests: make(chan []byte), asides: make(chan []byte, 16), done: make(chan struct{}),
 	}
 	c.asides <- hello()

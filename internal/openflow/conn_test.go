@@ -14,24 +14,18 @@ import (
 
 func TestAgainstSwitch(t *testing.T) {
 	sw, ctx, events := ovstest.Start(t), t.Context(), make(chan EventKind, 16)
-	must := func(err error) {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
 	sw.AddBridge("br0")
 	c, err := Dial(ctx, sw.MgmtSocket("br0"), Handlers{FlowEvent: func(e FlowEvent) { events <- e.Kind }})
-	must(err)
+	must(t, err)
 	defer c.Close()
 	expect := func(want int) {
 		t.Helper()
 		n := 0
-		if must(c.Dump(ctx, Filter{OneTable: true, Table: 1}, func(Flow) { n++ })); n != want {
+		if must(t, c.Dump(ctx, Filter{OneTable: true, Table: 1}, func(Flow) { n++ })); n != want {
 			t.Fatalf("%d flows, want %d", n, want)
 		}
 	}
-	must(c.Monitor(ctx))
+	must(t, c.Monitor(ctx))
 	mods := make([]FlowMod, 10000)
 	for i := range mods {
 		mods[i] = FlowMod{Table: 1, Match: string(be.AppendUint32([]byte{0, 1, 0, 4}, uint32(i)))}
@@ -46,7 +40,7 @@ func TestAgainstSwitch(t *testing.T) {
 		}
 		expect(0)
 	}
-	must(c.Commit(ctx, mods))
+	must(t, c.Commit(ctx, mods))
 	expect(len(mods))
 
 	sw.Ofctl("add-flow", "br0", "table=2,actions=drop")
@@ -70,9 +64,9 @@ func TestAgainstSwitch(t *testing.T) {
 		ovstest.Eventually(t, "tracked connections", func() bool { return strings.Count(sw.Appctl("dpctl/dump-conntrack"), "zone=") == n })
 	}
 	tracked(6)
-	must(c.FlushConnections(ctx, 5, netip.MustParseAddr("192.0.2.1")))
+	must(t, c.FlushConnections(ctx, 5, netip.MustParseAddr("192.0.2.1")))
 	tracked(4)
-	must(c.FlushZone(ctx, 5))
+	must(t, c.FlushZone(ctx, 5))
 	tracked(3)
 
 	sw.Vswitchd.Freeze()

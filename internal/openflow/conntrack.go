@@ -30,7 +30,7 @@ func (c *Conn) FlushZone(ctx context.Context, zone uint16) error {
 // end, before or after NAT. Before Open vSwitch 3.1 the error matches
 // ErrUnsupported.
 func (c *Conn) FlushConnections(ctx context.Context, zone uint16, addr netip.Addr) error {
-	if !addr.IsValid() || addr.Unmap().IsUnspecified() {
+	if !addr.IsValid() || addr.WithZone("").Unmap().IsUnspecified() {
 		// The switch takes a zero address for "any".
 		return fmt.Errorf("flush connections of %s: not a host's address", addr)
 	}

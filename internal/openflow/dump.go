@@ -88,20 +88,40 @@ func (c *Conn) Dump(ctx context.Context, filter Filter, each func(Flow)) error {
 }
 
 // Monitor makes the switch report changes to Handlers.FlowEvent from now on.
-// Before Open vSwitch 3.0 the error matches ErrUnsupported.
+// Calling it again changes nothing. Before Open vSwitch 3.0 the error matches
+// ErrUnsupported.
 func (c *Conn) Monitor(ctx context.Context) error {
+	if err := c.monitor(ctx); err != nil {
+		return fmt.Errorf("monitor flows: %w", err)
+	}
+	return nil
+}
+
+// monitor never asks for a monitor that exists, and trusts only a reply: Open
+// vSwitch 3.1 refuses one with a garbled error, whose transaction ID is anything.
+func (c *Conn) monitor(ctx context.Context) error {
+	select {
+	case c.monitorTurn <- struct{}{}:
+		defer func() { <-c.monitorTurn }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	// The ping settles an earlier call that gave up waiting.
+	if err := c.Ping(ctx); err != nil || c.monitoring.Load() {
+		return err
+	}
 	// Adds, removals and modifications, with instructions. Open vSwitch 3.1
 	// mistakes the flags about a connection's own changes, so neither is set.
 	const flags = 2 | 4 | 8 | 16
 	err := c.request(ctx, func(xid uint32) []byte {
-		b := be.AppendUint32(appendMultipart(nil, multipartMonitor, 24, xid), 1) // the monitor ID; a second Monitor is refused
+		b := be.AppendUint32(appendMultipart(nil, multipartMonitor, 24, xid), 1) // the monitor ID
 		b = be.AppendUint32(be.AppendUint32(b, anyID), anyID)
 		return appendMatch(append(b, 0, flags, AllTables, 0), "")
 	})
-	if err != nil {
-		return fmt.Errorf("monitor flows: %w", err)
+	if err == nil && !c.monitoring.Load() {
+		return errors.New("the switch did not confirm the monitor; ovs-vswitchd's log says why")
 	}
-	return nil
+	return err
 }
 
 func (c *Conn) handleMultipart(xid uint32, msg []byte) error {
@@ -110,6 +130,7 @@ func (c *Conn) handleMultipart(xid uint32, msg []byte) error {
 	}
 	switch body := msg[multipartSize:]; be.Uint16(msg[8:]) {
 	case multipartMonitor:
+		c.monitoring.Store(true)
 		if c.handlers.FlowEvent != nil {
 			return decodeEvents(body, c.handlers.FlowEvent)
 		}
