@@ -90,9 +90,13 @@ func (a Actions) next(i int) (act Action, set SetField, isSet bool, after int) {
 		if more = more.normal(); more.Field != set.Field {
 			break
 		}
-		set.Value, set.Mask = set.Value.clear(more.Mask).or(more.Value), set.Mask.or(more.Mask)
+		both := SetField{set.Field, set.Value.clear(more.Mask).or(more.Value), set.Mask.or(more.Mask)}
+		if both.check() != nil { // the parts add up to a value that set_field refuses
+			break
+		}
+		set = both.normal()
 	}
-	return nil, set.normal(), true, i
+	return nil, set, true, i
 }
 
 // AppendBinary appends a as OpenFlow 1.4 instructions. The spellings of one

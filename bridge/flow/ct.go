@@ -271,6 +271,9 @@ func (a *NAT) parseRange(s string) error {
 		if errs[0] = setNumber(&a.Port, first); isRange {
 			errs[1] = setNumber(&a.PortMax, last)
 		}
+		if errs[0] == nil && errs[1] == nil && isRange && a.PortMax < a.Port {
+			return errors.New("the port range is backwards; give the lower first")
+		}
 		s = s[:i]
 	}
 	first, last, isRange := strings.Cut(s, "-")

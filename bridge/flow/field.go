@@ -218,11 +218,3 @@ func parseSubfield(s string) (Subfield, error) {
 	}
 	return Subfield{}, fmt.Errorf("bad bit range in %q; write %s[first..last] within 0..%d", clip(s), name, fields[f].bits-1)
 }
-
-func unknownField(name string) error {
-	switch strings.ToLower(name) {
-	case "tun_ttl", "tun_tos", "vlan_tci1", "skb_priority":
-		return fmt.Errorf("OpenFlow cannot express %s; remove it", name)
-	}
-	return fmt.Errorf("unknown or unsupported field %q; docs/flows.md lists the fields", clip(name))
-}

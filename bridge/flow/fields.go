@@ -100,8 +100,9 @@ const (
 	FieldXXReg3
 
 	numFields
-	firstView         = FieldInPort16
-	fieldOpaque Field = 255
+	firstView           = FieldInPort16
+	fieldEthernet Field = 254 // the keyword eth, which has no value
+	fieldOpaque   Field = 255
 )
 
 // fields holds all that the parser, the printer and the codec know of each field.

@@ -12,7 +12,24 @@ type key struct {
 	used   [2]uint64
 	slots  [firstView]struct{ value, mask Value }
 	opaque bool
+	// ethernet is the keyword eth: packet_type says that there is an Ethernet header.
+	ethernet bool
 }
+
+const ethernetTLV = "\x80\x00\x58\x04\x00\x00\x00\x00"
+
+// impliesEthernet reports whether the switch adds eth to k by itself, as it does
+// for every field that has a prerequisite or lies in the Ethernet header.
+func (k *key) impliesEthernet() bool {
+	for f := k.next(0); f != 0; f = k.next(f) {
+		if f >= FieldEthSrc && f <= FieldVLANID || fields[f].needs != needNothing {
+			return true
+		}
+	}
+	return false
+}
+
+func (k *key) saysEthernet() bool { return k.ethernet && !k.impliesEthernet() }
 
 func (k *key) has(f Field) bool   { return k.used[f/64]>>(f%64)&1 != 0 }
 func (k *key) low(f Field) uint64 { return k.slots[f].value.Lo }
@@ -42,6 +59,9 @@ func (k *key) add(c *Condition) error {
 	switch {
 	case f == fieldOpaque:
 		k.opaque = true
+		return nil
+	case f == fieldEthernet:
+		k.ethernet = true
 		return nil
 	case f == 0 && c.text == "":
 		return errors.New("the match has an empty Condition; make each with a constructor")
@@ -144,6 +164,9 @@ func (m Match) appendOpaque(b []byte, packetType bool) []byte {
 }
 
 func (k *key) encode(b []byte) []byte {
+	if k.saysEthernet() {
+		b = append(b, ethernetTLV...)
+	}
 	for f := k.next(0); f != 0; f = k.next(f) {
 		info, s := &fields[f], &k.slots[f]
 		header := info.oxm + uint32(info.size)
@@ -176,6 +199,8 @@ func (m *Match) UnmarshalBinary(data []byte) error {
 		data = data[len(tlv):]
 		if f, v, mask := readTLV(tlv); f != 0 {
 			out = append(out, Is(f, v).MaskedBy(mask))
+		} else if string(tlv) == ethernetTLV {
+			out = append(out, Condition{field: fieldEthernet})
 		} else {
 			out = append(out, Condition{field: fieldOpaque, text: string(tlv)})
 		}
@@ -209,6 +234,9 @@ func readTLV(tlv []byte) (f Field, value, mask Value) {
 func (m Match) covers(narrow Match, equal bool) bool {
 	var a, b key
 	if a.fill(m) != nil || b.fill(narrow) != nil || equal && a.used != b.used {
+		return false
+	}
+	if a.saysEthernet() && !b.ethernet && !b.impliesEthernet() || equal && a.saysEthernet() != b.saysEthernet() {
 		return false
 	}
 	for f := a.next(0); f != 0; f = a.next(f) {

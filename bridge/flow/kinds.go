@@ -2,7 +2,6 @@ package flow
 
 import (
 	"errors"
-	"fmt"
 	"strings"
 )
 
@@ -193,5 +192,5 @@ func parseAction(name string, t term, s scope) (Action, error) {
 	if port, err := parsePort(t.text); err == nil {
 		return Output{port}, nil
 	}
-	return nil, fmt.Errorf("unknown or unsupported action %q; docs/flows.md lists the actions", clip(t.name))
+	return nil, unknownAction(t.name)
 }

@@ -31,6 +31,7 @@ func (m Match) format(b []byte) []byte {
 		}
 		return b
 	}
+	b = appendFlag(b, "eth", k.saysEthernet())
 	var saidEther, saidProto bool
 	for _, p := range protocols {
 		if k.low(FieldEthType) == uint64(p.ether) && (p.proto == 0 || k.low(FieldIPProto) == uint64(p.proto)) {
@@ -59,6 +60,8 @@ func (c Condition) format(b []byte) []byte {
 	switch f, n := c.field, c.value.Lo; {
 	case f == 0:
 		return fmt.Appendf(b, "invalid(%q)", c.text)
+	case f == fieldEthernet:
+		return append(b, "eth"...)
 	case f == fieldOpaque:
 		return fmt.Appendf(b, "unknown_field(0x%x)=0x%x", c.text[:4], c.text[4:])
 	case f == FieldVLANID && c.mask == fields[f].exact && n>>12 == 1:
@@ -73,7 +76,13 @@ func (c Condition) format(b []byte) []byte {
 
 // appendCondition parses one term of a match. name is in lower case.
 func appendCondition(m Match, name, value string) (Match, error) {
+	if name == "eth" && value == "" {
+		return append(m, Condition{field: fieldEthernet}), nil
+	}
 	if name == "dl_vlan" {
+		if value == "*" {
+			return m, nil
+		}
 		v, err := parseNumber[VLAN](value)
 		if v == 0xffff {
 			return append(m, NoVLAN()), err
@@ -94,14 +103,14 @@ func appendCondition(m Match, name, value string) (Match, error) {
 		switch {
 		case p.name != name:
 		case value != "":
-			return m, errors.New("a protocol takes no value")
+			return m, errors.New("a protocol takes no value; give it alone, and its fields after a comma")
 		case p.proto == 0:
 			return append(m, EthType(p.ether)), nil
 		default:
 			return append(m, EthType(p.ether), IPProto(p.proto)), nil
 		}
 	}
-	return m, unknownField(name)
+	return m, unknownInMatch(name)
 }
 
 // resolveNames settles the names whose meaning depends on the protocol, such

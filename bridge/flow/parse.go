@@ -3,6 +3,7 @@ package flow
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -67,6 +68,8 @@ type head struct {
 	actions                                      string
 }
 
+var notSelectable = []string{"idle_timeout", "hard_timeout", "duration", "n_packets", "n_bytes", "idle_age", "hard_age", "reset_counts"}
+
 func parseHead(text string, selector bool) (head, error) {
 	h := head{Flow: Flow{Priority: DefaultPriority}, cookieMask: ^Cookie(0)}
 	text, err := tidy(text)
@@ -83,7 +86,12 @@ func parseHead(text string, selector bool) (head, error) {
 		if t, text, err = nextTerm(text); err != nil {
 			return h, err
 		}
-		switch name := strings.ToLower(t.name); name {
+		name := strings.ToLower(t.name)
+		if selector && slices.Contains(notSelectable, name) {
+			// To pass over it would pick more flows than were asked for.
+			return h, t.blame(errors.New("flows cannot be selected by their timeouts, age or counters; remove it"))
+		}
+		switch name {
 		case "table":
 			err = setOnce(&h.Table, &h.hasTable, t.value)
 			if selector {

@@ -26,8 +26,20 @@ func (s Selector) Selects(f Flow) bool {
 		s.Match.covers(f.Match, s.Strict)
 }
 
-// Validate reports a match that is malformed or lacks a prerequisite.
+// Validate reports a match that is malformed or lacks a prerequisite, a reserved
+// table, and a Priority or Cookie that would have no effect.
 func (s Selector) Validate() error {
+	switch {
+	case s.Priority != 0 && !s.Strict:
+		return errors.New("the selector's Priority counts only with Strict; set that too, or leave it 0")
+	case s.Cookie != 0 && s.CookieMask == 0:
+		return errors.New("the selector's Cookie counts only with a CookieMask; set that too, or leave it 0")
+	}
+	for _, t := range s.Tables {
+		if err := checkTable(t); err != nil {
+			return err
+		}
+	}
 	var k key
 	if err := k.fill(s.Match); err != nil {
 		return err
@@ -65,8 +77,6 @@ func ParseSelector(text string) (Selector, error) {
 		return Selector{}, err
 	case h.hasActions:
 		return Selector{}, errors.New("flows cannot be selected by their actions; remove them")
-	case h.IdleTimeout != 0 || h.HardTimeout != 0:
-		return Selector{}, errors.New("flows cannot be selected by their timeouts; remove them")
 	}
 	s := Selector{Tables: h.tables, Match: h.Match, Strict: h.hasPriority}
 	if slices.Contains(s.Tables, 255) { // OpenFlow's "all tables"
@@ -76,7 +86,7 @@ func ParseSelector(text string) (Selector, error) {
 		s.Priority = h.Priority
 	}
 	if h.hasCookie {
-		s.Cookie, s.CookieMask = h.Cookie, h.cookieMask
+		s.Cookie, s.CookieMask = h.Cookie&h.cookieMask, h.cookieMask
 	}
 	if err := s.Validate(); err != nil {
 		return Selector{}, err

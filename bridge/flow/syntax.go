@@ -179,7 +179,8 @@ func parsePort(s string) (OFPort, error) {
 			return PortIn + OFPort(i), nil
 		}
 	}
-	return 0, fmt.Errorf("%q is not a port number; names are not looked up, so dump with --no-names", clip(s))
+	return 0, fmt.Errorf(`%q is not a port number; use the number from "ovs-vsctl get Interface NAME ofport", or dump with --no-names`,
+		clip(strings.Trim(s, `"`)))
 }
 
 func parseMAC(s string) (Value, error) {
@@ -200,9 +201,9 @@ func parseAddr(s string, as syntax) (Value, error) {
 	addr, err := netip.ParseAddr(s)
 	switch {
 	case as == asIPv4 && (err != nil || !addr.Is4()):
-		return Value{}, fmt.Errorf("%q is not an IPv4 address", clip(s))
+		return Value{}, fmt.Errorf("%q is not an IPv4 address; write it like 192.0.2.1, or use an IPv6 field", clip(s))
 	case as == asIPv6 && (err != nil || !addr.Is6() || addr.Zone() != ""):
-		return Value{}, fmt.Errorf("%q is not an IPv6 address", clip(s))
+		return Value{}, fmt.Errorf("%q is not an IPv6 address; write it like 2001:db8::1, or use an IPv4 field", clip(s))
 	}
 	return AddrValue(addr), nil
 }
@@ -253,7 +254,7 @@ func parseField(f Field, s string) (Condition, error) {
 	info := &fields[f]
 	text, maskText, masked := strings.Cut(s, "/")
 	if text == "" {
-		return Condition{}, errors.New("the value is missing")
+		return Condition{}, errors.New(`the value is missing; give one after "=" or ":"`)
 	}
 	v, mask := Value{}, info.exact
 	var err, maskErr error

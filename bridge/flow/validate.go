@@ -37,9 +37,13 @@ var errARPOp = errors.New("arp_op is out of range; the switch keeps only 0 to 25
 
 // check validates the match m, from which k was filled.
 func (k *key) check(m Match, known facts) error {
-	for i := 0; k.opaque && i < len(m); i++ {
-		if m[i].field == fieldOpaque {
-			return fmt.Errorf("%s is not supported; remove it", m[i])
+	for i := range m {
+		switch c := &m[i]; {
+		case c.field == fieldOpaque:
+			return fmt.Errorf("%s is not supported; remove it", *c)
+		case c.mask.isZero() && c.field.known() && !known.meet(fields[c.field].needs):
+			// It is not in k, yet whoever writes nw_src=0.0.0.0/0 means IPv4 alone.
+			return known.require(c.field.matchName(), fields[c.field].needs)
 		}
 	}
 	for f := k.next(0); f != 0; f = k.next(f) {

@@ -1,0 +1,71 @@
+package flow
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/l2agent/l2agent/internal/usertext"
+)
+
+// headWords are the names before "actions=" that are neither fields nor protocols.
+var headWords = []string{"table", "priority", "cookie", "idle_timeout", "hard_timeout", "dl_vlan", "eth"}
+
+func fieldNames() []string { return slices.Sorted(maps.Keys(fieldsByName)) }
+
+func matchWords() []string {
+	words := slices.Clone(headWords)
+	for _, p := range protocols {
+		words = append(words, p.name)
+	}
+	return append(words, fieldNames()...)
+}
+
+func actionWords() []string {
+	words := append(slices.Sorted(maps.Keys(kindsByName)), "drop")
+	for _, name := range portNames[:PortLocal-PortIn+1] {
+		words = append(words, strings.ToLower(name))
+	}
+	return words
+}
+
+func unknownName(what, name string, known []string) error {
+	if near := usertext.Closest(name, known); near != "" {
+		return fmt.Errorf("unknown %s %q; did you mean %s?", what, clip(name), near)
+	}
+	return fmt.Errorf("unknown or unsupported %s %q; docs/flows.md lists the %ss", what, clip(name), what)
+}
+
+func unknownField(name string) error { return unknownAmong(name, fieldNames()) }
+
+func unknownAmong(name string, known []string) error {
+	switch strings.ToLower(name) {
+	case "tun_ttl", "tun_tos", "vlan_tci1", "skb_priority":
+		return fmt.Errorf("OpenFlow cannot express %s; remove it", name)
+	case "dl_vlan":
+		return errors.New("dl_vlan is only for matches; use vlan_vid or vlan_tci here")
+	}
+	return unknownName("field", name, known)
+}
+
+func unknownInMatch(name string) error {
+	switch {
+	case name == "actions" || name == "action":
+		return errors.New(`write "actions=" before the actions, with an equals sign`)
+	case slices.Contains(actionWords(), name):
+		return fmt.Errorf(`%s is an action; put "actions=" before it`, name)
+	}
+	return unknownAmong(name, append(matchWords(), "actions"))
+}
+
+func unknownAction(name string) error {
+	switch lower := strings.ToLower(name); {
+	case lower == "actions" || lower == "action":
+		return errors.New(`"actions=" does not belong here; give it once, and one flow at a time`)
+	case slices.Contains(matchWords(), lower):
+		return fmt.Errorf(`%s is not an action; move it before "actions=", or write to a field with set_field`, lower)
+	}
+	return unknownName("action", name, actionWords())
+}
