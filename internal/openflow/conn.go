@@ -23,6 +23,8 @@ import (
 type Handlers struct {
 	// FlowEvent gets the changes that others make, once Monitor has been called.
 	FlowEvent func(FlowEvent)
+	// PacketIn gets packets, once ReceivePackets has been called.
+	PacketIn func(PacketIn)
 }
 
 // Conn is a connection to a bridge.
@@ -57,6 +59,7 @@ type call struct {
 	mu       sync.Mutex // held while each runs
 	each     func(Flow) // for a dump; nil once it has returned
 	refusals []refusal
+	objects  map[ObjectID]string
 }
 
 type refusal struct {
@@ -311,6 +314,8 @@ func (c *Conn) handle(msg []byte) error {
 		}
 	case typeError:
 		return c.handleError(xid, msg)
+	case typeExperimenter:
+		return c.handleExperimenter(msg)
 	case typeMultipartReply:
 		return c.handleMultipart(xid, msg)
 	}

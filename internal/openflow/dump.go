@@ -134,6 +134,14 @@ func (c *Conn) handleMultipart(xid uint32, msg []byte) error {
 		if c.handlers.FlowEvent != nil {
 			return decodeEvents(body, c.handlers.FlowEvent)
 		}
+	case multipartGroupDesc:
+		if op := c.find(xid); op != nil {
+			return op.deliverObjects(Group, body)
+		}
+	case multipartMeterDesc:
+		if op := c.find(xid); op != nil {
+			return op.deliverObjects(Meter, body)
+		}
 	case multipartFlows:
 		if op := c.find(xid); op != nil {
 			return op.deliver(body, be.Uint16(msg[10:])&multipartMore != 0)

@@ -145,6 +145,10 @@ func (d *Dialer) greet(ctx context.Context, socket net.Conn) {
 		if h := c.handlers.Load(); h != nil {
 			h.FlowEvent(ev)
 		}
+	}, PacketIn: func(p openflow.PacketIn) {
+		if h := c.handlers.Load(); h != nil {
+			h.PacketIn(p)
+		}
 	}})
 	if err != nil {
 		_ = socket.Close()
