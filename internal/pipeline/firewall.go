@@ -2,8 +2,13 @@ package pipeline
 
 import "github.com/l2agent/l2agent/bridge/flow"
 
-// The two tables that the firewall has in common with the Python agent, besides Transient.
+// The tables that the firewall has in common with the Python agent, besides Transient.
 const (
+	// These four hold the Python agent's filters. Ours are there only to cover its gaps in a hand-back.
+	NeutronEgress       flow.Table = 71
+	NeutronEgressRules  flow.Table = 72
+	NeutronIngress      flow.Table = 81
+	NeutronIngressRules flow.Table = 82
 	// LocalDelivery picks the filtered port, if any, that a local port's packet is for. Both agents'
 	// egress pipelines pass through it, which keeps ports filtered while the two are installed together.
 	LocalDelivery flow.Table = 73

@@ -48,6 +48,8 @@ const (
 var tableNames = map[Role]map[flow.Table]string{
 	Integration: {
 		Entry: "entry", Canary: "canary", ARPSpoof: "arp-spoof", MACSpoof: "mac-spoof", Transient: "transient",
+		NeutronEgress: "hand-back-egress", NeutronEgressRules: "hand-back-egress-rules",
+		NeutronIngress: "hand-back-ingress", NeutronIngressRules: "hand-back-ingress-rules",
 		LocalDelivery: "local-delivery", Anchors: "anchors",
 		FirewallSource: "fw-source", FirewallUnaddressed: "fw-unaddressed", FirewallEgress: "fw-egress",
 		FirewallClaims: "fw-claims", FirewallHolders: "fw-holders", FirewallUntag: "fw-untag",

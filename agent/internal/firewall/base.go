@@ -55,7 +55,7 @@ func deliver() flow.Actions {
 // removes them all at once, and no allowing flow outlives a dropping one above it.
 func baseFlows(ethertypes []uint16) []flow.Flow {
 	return slices.Concat(sourceFlows(ethertypes), egressFlows(), ingressFlows(ethertypes),
-		trackFlows(), stateFlows(), verdictFlows(), outputFlows())
+		trackFlows(), stateFlows(), verdictFlows(), outputFlows(), handBackFlows())
 }
 
 // sourceFlows frames the ports' own flows in FirewallSource, and deals with what a guest may send from
@@ -128,6 +128,21 @@ func ingressFlows(ethertypes []uint16) []flow.Flow {
 		flows = append(flows, entry(table, 10, match(flow.EthType(t)), deliver()...))
 	}
 	return flows
+}
+
+// handBackFlows gives our verdict on whatever the Python agent has no flow for yet. It writes a port's
+// flows in several bundles, the entry flows first and the rules last, and counts on its previous run's
+// flows in between. Without these, it would mark each open connection as ended, for good.
+func handBackFlows() []flow.Flow {
+	// Each is just above the Python agent's flows that give up on a packet.
+	const aboveDefault, aboveNoRule = 1, 45
+	leaving, arriving := assign(perPort|fromLocal, fromLocal), assign(perPort, toGuest)
+	return []flow.Flow{
+		entry(pipeline.NeutronEgress, aboveDefault, nil, leaving, to(pipeline.FirewallSource)),
+		entry(pipeline.NeutronEgressRules, aboveNoRule, nil, leaving, to(pipeline.FirewallTrack)),
+		entry(pipeline.NeutronIngress, aboveDefault, nil, arriving, to(pipeline.FirewallIngress)),
+		entry(pipeline.NeutronIngressRules, aboveNoRule, nil, arriving, to(pipeline.FirewallTrack)),
+	}
 }
 
 func outputFlows() []flow.Flow {

@@ -98,7 +98,8 @@ func checksum(parts ...[]byte) uint16 {
 }
 
 func (p packet) transport() []byte {
-	b, sumAt := be.AppendUint16(be.AppendUint16(nil, p.sport), p.dport), 0
+	var sumAt int
+	b := be.AppendUint16(be.AppendUint16(nil, p.sport), p.dport)
 	switch p.protocol {
 	case protoTCP:
 		var seq, acked, bits byte = 1, 0, 0

@@ -89,12 +89,12 @@ func TestFlowCounts(t *testing.T) {
 
 	h.setGroup("default", append(prefixRules(10), defaults...)...)
 	h.setMembers("default", members[:200]...)
-	equal("200 ports, members of a group of 14 rules", base+h.wire(ports[:200]...), 3322)
+	equal("200 ports, members of a group of 14 rules", base+h.wire(ports[:200]...), 3326)
 
 	h.apply(h.setGroup("default", append(prefixRules(996), defaults...)...))
 	h.apply(h.setMembers("default", members[:400]...))
 	h.wire(ports[200:400]...)
-	equal("400 ports, members of a group of 1,000 rules", len(strings.Split(h.dump(), "\n")), 8494)
+	equal("400 ports, members of a group of 1,000 rules", len(strings.Split(h.dump(), "\n")), 8498)
 
 	rules := append(prefixRules(997), defaults...)
 	equal("one more rule with a prefix", h.apply(h.setGroup("default", rules...)), 2)
@@ -206,6 +206,31 @@ func TestHandBack(t *testing.T) {
 			h.blocked("a closed port, before "+key+" goes", h.open(src, station4(1), protoTCP, 22))
 		}
 		h.sw.Ofctl("del-flows", "br-int", key)
+	}
+}
+
+// The Python agent writes a port's entry flows, and those that end connections, before its rules.
+func TestHandBackOfHalfWrittenPort(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, Options{})
+	h.setGroup("web", tcpIn(80), rule{Direction: resource.Egress, Protocol: protoTCP, PortMin: 443, PortMax: 443})
+	h.wire(guest(1, "web"))
+	in, out := h.connect(station4(20), station4(1), 80), h.connect(station4(1), station4(20), 443)
+	h.stop()
+	const end = "ct_state=+est,ip,reg5=1,actions=ct(commit,zone=1,exec(set_field:1->ct_mark))"
+	for _, text := range []string{
+		"table=60,priority=100,in_port=1,actions=set_field:1->reg5,set_field:1->reg6,resubmit(,71)",
+		"table=60,priority=90,dl_vlan=1,dl_dst=" + macOf(1).String() + ",actions=set_field:1->reg5,set_field:1->reg6,pop_vlan,resubmit(,81)",
+		"table=71,priority=65,ip,reg5=1,actions=ct(table=72,zone=1)",
+		"table=81,priority=90,ct_state=-trk,ip,reg5=1,actions=ct(table=82,zone=1)",
+		"table=82,priority=40," + end,
+		"table=72,priority=40," + end,
+	} {
+		h.sw.Ofctl("add-flow", "br-int", "cookie=0x99,"+text)
+		h.alive("inbound, after "+text, in)
+		h.alive("outbound, after "+text, out)
+		h.blocked("a closed port, after "+text, h.open(station4(20), station4(1), protoTCP, 22))
+		h.blocked("a closed destination, after "+text, h.open(station4(1), station4(20), protoTCP, 22))
 	}
 }
 
