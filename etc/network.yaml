@@ -20,6 +20,10 @@ security_groups:
       - {direction: ingress, protocol: icmp, port_range_min: 8, description: ping}
       - {direction: ingress, protocol: tcp, port_range_min: 22, port_range_max: 22, remote_ip_prefix: 203.0.113.0/24}
 
+# The dhcp extension answers from these. The qos, log and local_ip extensions have lists of their own.
+subnets:
+  - {id: app4, network_id: app, cidr: 192.0.2.0/24}
+
 # A port is wired once an interface on br-int carries its id:
 #   ovs-vsctl add-port br-int tap0 -- set Interface tap0 external_ids:iface-id=app1
 ports:

@@ -20,7 +20,8 @@ type Related struct {
 	// Subnets holds those of the port's fixed addresses, sorted by id.
 	Subnets []Subnet
 	// QoSPolicy is the port's own or else its network's, and nil if it has neither. A network's policy
-	// does not hold for the ports of routers, DHCP servers and other network services.
+	// does not hold for the ports of routers, DHCP servers and other network services, apart from a
+	// router's gateway.
 	QoSPolicy *QoSPolicy
 	// Logs holds the enabled logs that cover the port, sorted by id.
 	Logs []Log
@@ -31,7 +32,7 @@ type Related struct {
 // Network is what the segments of a network have in common.
 type Network struct {
 	ID string
-	// MTU is zero if it is not known.
+	// MTU is zero if it is not known. Follow Subnets to be sure of it.
 	MTU int
 }
 
@@ -52,7 +53,8 @@ type Subnet struct {
 // Route is a static route for guests.
 type Route struct {
 	Destination netip.Prefix
-	NextHop     netip.Addr
+	// NextHop is the unspecified address for a destination on the link.
+	NextHop netip.Addr
 }
 
 // DHCPOption is one of a port's extra DHCP options, as the user wrote it.

@@ -18,6 +18,7 @@ type model struct {
 	ports         []*port
 	groups        map[string]resource.SecurityGroup
 	addressGroups map[string][]netip.Prefix
+	related
 
 	defined    map[symbol]place
 	references []reference
@@ -29,11 +30,13 @@ type model struct {
 type network struct {
 	segment          resource.Segment
 	up, portSecurity bool
+	mtu              int
+	policy           string
 }
 
 type port struct {
 	resource.Port
-	host             string
+	host, policy     string
 	portSecuritySet  bool
 	place, hostPlace place
 }
@@ -50,6 +53,7 @@ func newModel() *model {
 	return &model{
 		hosts: map[string]netip.Addr{}, networks: map[string]network{}, groups: map[string]resource.SecurityGroup{},
 		addressGroups: map[string][]netip.Prefix{}, defined: map[symbol]place{}, derived: map[string]bool{},
+		related: newRelated(),
 	}
 }
 
@@ -113,6 +117,7 @@ func (m *model) link(r *reader) {
 			}
 		}
 	}
+	m.linkRelated(r)
 }
 
 func (m *model) remedy(missing symbol) string {
@@ -124,6 +129,9 @@ func (m *model) remedy(missing symbol) string {
 	}
 	slices.Sort(names)
 	add := "add it under " + strings.ReplaceAll(missing.kind, " ", "_") + "s"
+	if missing.kind == "QoS policy" {
+		add = "add it under qos_policies"
+	}
 	if near := usertext.Closest(missing.name, names); near != "" {
 		return "did you mean " + strconv.Quote(near) + "? If not, " + add
 	}

@@ -17,7 +17,7 @@ import (
 
 const formatVersion = 1
 
-var sections = []string{"ports", "networks", "hosts", "security_groups", "address_groups", "version"}
+var sections = []string{"ports", "networks", "hosts", "security_groups", "address_groups", "subnets", "qos_policies", "logs", "local_ips", "version"}
 
 // parse reads the files as one description, and checks it whole.
 func parse(files []file) (*model, error) {
@@ -59,6 +59,7 @@ func (m *model) readDocument(r *reader, root *yaml.Node) (lists int) {
 	}{
 		{"hosts", m.readHost}, {"networks", m.readNetwork}, {"ports", m.readPort},
 		{"security_groups", m.readGroup}, {"address_groups", m.readAddressGroup},
+		{"subnets", m.readSubnet}, {"qos_policies", m.readPolicy}, {"logs", m.readLog}, {"local_ips", m.readLocalIP},
 	} {
 		if o.get(section.name) != nil {
 			lists++
@@ -92,12 +93,15 @@ var maxSegmentID = map[resource.NetworkType]int64{
 
 func (m *model) readNetwork(r *reader, n *yaml.Node) {
 	o := r.object(n, "a network", "id", "network_type", "physical_network", "segmentation_id", "mtu",
-		"admin_state_up", "port_security_enabled", "name", "description")
+		"admin_state_up", "port_security_enabled", "qos_policy_id", "name", "description")
 	o.require("id", "network_type")
 	id := o.text("id")
 	m.define(r, "network", id, o.where("id"))
-	o.number("mtu", 68, 65535)
-	m.networks[id] = network{segment: m.readSegment(o), up: o.on("admin_state_up"), portSecurity: o.on("port_security_enabled")}
+	mtu, _ := o.number("mtu", 68, 65535)
+	m.networks[id] = network{
+		segment: m.readSegment(o), up: o.on("admin_state_up"), portSecurity: o.on("port_security_enabled"),
+		mtu: int(mtu), policy: m.reference(o, "qos_policy_id", "QoS policy"),
+	}
 }
 
 func (m *model) readSegment(o object) resource.Segment {
@@ -140,12 +144,13 @@ func (m *model) readSegment(o object) resource.Segment {
 
 func (m *model) readPort(r *reader, n *yaml.Node) {
 	o := r.object(n, "a port", "id", "network_id", "host", "mac_address", "fixed_ips", "security_groups", "allowed_address_pairs",
-		"port_security_enabled", "admin_state_up", "device_owner", "device_id", "name", "description")
+		"port_security_enabled", "admin_state_up", "device_owner", "device_id", "extra_dhcp_opts", "qos_policy_id", "name", "description")
 	o.require("id", "network_id", "host", "mac_address")
 	p := &port{place: o.place, hostPlace: o.where("host"), host: hostKey(o.text("host")), Port: resource.Port{
 		ID: o.text("id"), NetworkID: o.text("network_id"), MAC: o.mac(), AdminStateUp: o.on("admin_state_up"),
-		DeviceOwner: o.label("device_owner"), DeviceID: o.label("device_id"),
+		DeviceOwner: o.label("device_owner"), DeviceID: o.label("device_id"), DHCPOptions: readDHCPOptions(o),
 	}}
+	p.policy = m.reference(o, "qos_policy_id", "QoS policy")
 	p.PortSecurity, p.portSecuritySet = o.flag("port_security_enabled")
 	m.define(r, "port", p.ID, o.where("id"))
 	m.refer("network", p.NetworkID, o.where("network_id"))

@@ -106,6 +106,7 @@ func TestAddressPairs(t *testing.T) {
 
 func FuzzParse(f *testing.F) {
 	f.Add([]byte(base))
+	f.Add([]byte(documented(f)))
 	f.Add([]byte("ports: [&a {<<: [*a], fixed_ips: [{ip_address: ~}]}]"))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		m, err := parse([]file{{"n.yaml", data}})
@@ -115,7 +116,7 @@ func FuzzParse(f *testing.F) {
 			}
 			return
 		}
-		v := newView(m, hostA)
+		v := newView(m, hostA, allKinds...)
 		for id, p := range v.ports {
 			if id == "" || p.Segment.Type == "" || p.MAC == (resource.MAC{}) {
 				t.Fatalf("incomplete port %+v", p)

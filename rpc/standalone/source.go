@@ -112,7 +112,7 @@ func (s *Source) Run(ctx context.Context, notify func(rpc.Change)) error {
 		for i := range inForce {
 			inForce[i].data = nil
 		}
-		if change, differs := s.adopt(newView(m, s.opts)); differs {
+		if change, differs := s.adopt(newView(m, s.opts, s.kinds...)); differs {
 			notify(change)
 		}
 	}
@@ -201,7 +201,7 @@ func (s *Source) Port(id string) rpc.Binding {
 		return rpc.Binding{State: rpc.Pending}
 	}
 	if port, ok := v.ports[id]; ok {
-		return rpc.Binding{State: rpc.Bound, Port: port}
+		return rpc.Binding{State: rpc.Bound, Port: port, Related: v.related[id]}
 	}
 	return rpc.Binding{State: rpc.Unbound, Reason: v.whyUnbound(id, s.opts)}
 }

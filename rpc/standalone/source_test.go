@@ -71,11 +71,12 @@ type running struct {
 	logged  *test.Hook
 }
 
-func start(t *testing.T, path string) running {
+func start(t *testing.T, path string, kinds ...resource.Kind) running {
 	log, hook := test.NewNullLogger()
 	opts := hostA
 	opts.Path = path
 	s := running{New(opts, logrus.NewEntry(log)), t, make(chan rpc.Change, 100), hook}
+	s.Subscribe(kinds...)
 	ctx, cancel := context.WithCancel(t.Context())
 	done := make(chan error)
 	go func() { done <- s.Run(ctx, func(c rpc.Change) { s.changes <- c }) }()
@@ -116,7 +117,7 @@ func TestAnswers(t *testing.T) {
 		ID: "007", NetworkID: "net", Segment: resource.Segment{Type: resource.VXLAN, ID: 100}, MAC: mac1,
 		FixedIPs:     []resource.FixedIP{{Addr: netip.MustParseAddr("192.0.2.1")}},
 		AdminStateUp: true, PortSecurity: true, SecurityGroups: []string{"web"},
-	}})
+	}, Related: resource.Related{Network: resource.Network{ID: "net"}}})
 	for id, reason := range map[string]string{"no": `on host "b"`, "7": "no port with this id"} {
 		if b := s.Port(id); b.State != rpc.Unbound || !strings.Contains(b.Reason, reason) {
 			t.Errorf("port %s: %+v", id, b)

@@ -14,7 +14,8 @@ import (
 
 // view is what one host needs of a description.
 type view struct {
-	ports map[string]resource.Port
+	ports   map[string]resource.Port
+	related map[string]resource.Related
 	// elsewhere holds the host of each other port.
 	elsewhere     map[string]string
 	groups        map[string]resource.SecurityGroup
@@ -26,10 +27,11 @@ type view struct {
 	doubt string
 }
 
-func newView(m *model, opts Options) *view {
+func newView(m *model, opts Options, kinds ...resource.Kind) *view {
 	v := &view{
 		ports: map[string]resource.Port{}, elsewhere: map[string]string{}, groups: map[string]resource.SecurityGroup{},
 		members: map[string][]resource.AddressPair{}, addressGroups: map[string][]netip.Prefix{}, remotes: map[string]rpc.Remotes{},
+		related: map[string]resource.Related{},
 	}
 	self := hostKey(opts.Host)
 	for _, p := range m.ports {
@@ -37,7 +39,7 @@ func newView(m *model, opts Options) *view {
 			v.elsewhere[p.ID] = p.host
 			continue
 		}
-		v.ports[p.ID] = p.Port
+		v.ports[p.ID], v.related[p.ID] = p.Port, m.relatedTo(p, kinds)
 		for _, id := range p.SecurityGroups {
 			v.groups[id] = m.groups[id]
 		}
@@ -132,7 +134,7 @@ func (v *view) whyUnbound(id string, opts Options) string {
 // diff names what reads differently in next. Ports of other hosts count only if they are followed.
 func diff(old, next *view, followed map[string]struct{}) rpc.Change {
 	change := rpc.Change{
-		Ports:          changedKeys(old.ports, next.ports),
+		Ports:          append(changedKeys(old.ports, next.ports), changedKeys(old.related, next.related)...),
 		SecurityGroups: changedKeys(old.groups, next.groups),
 		Members:        changedKeys(old.members, next.members),
 		AddressGroups:  changedKeys(old.addressGroups, next.addressGroups),
