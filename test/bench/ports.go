@@ -1,0 +1,64 @@
+package main
+
+import (
+	"fmt"
+	"time"
+)
+
+// portHost is a host that is given one more port, again and again.
+type portHost struct {
+	*host
+	size int
+	// For each port: the wall time, and the CPU time of the agent and of the switch's two daemons.
+	wall, agent, daemons []time.Duration
+}
+
+func onePort(b *bench) {
+	const target = 2
+	extra := 8 * b.rounds
+	small, large := b.newPortHost(10, extra), b.newPortHost(1000, extra)
+	for n := range extra {
+		inTurn(n, func() { small.addPort(n) }, func() { large.addPort(n) })
+	}
+	for _, h := range []*portHost{small, large} {
+		progress("with %d ports, the agent's CPU time: mean %s, median %s", h.size, short(mean(h.agent)), short(median(h.agent)))
+	}
+	compare := func(what string, average func([]time.Duration) time.Duration, large, small []time.Duration) row {
+		times := ratio(average(large), average(small))
+		return row{
+			what: "one more port on a host with 1,000: " + what, ours: fmt.Sprintf("%s, %.2f× as long", short(average(large)), times),
+			peer: "host with 10: " + short(average(small)), met: times < target,
+		}
+	}
+	// The mean, as a median would hide the garbage collector's occasional run.
+	share := compare("agent's CPU", mean, large.agent, small.agent)
+	share.target = fmt.Sprintf("under %d× as long", target)
+	b.report(share)
+	b.report(compare("switch's CPU", mean, large.daemons, small.daemons))
+	b.report(compare("wall time", median, large.wall, small.wall))
+}
+
+func (b *bench) newPortHost(size, extra int) *portHost {
+	h := &portHost{host: b.newHost(b.agent, tunnelling), size: size}
+	h.Write("network.yaml", oneNetwork+localPorts(size+extra))
+	h.plug(size)
+	began := time.Now()
+	h.start()
+	h.awaitActive(size)
+	progress("%d ports wired %s after the agent's start", size, short(time.Since(began)))
+	return h
+}
+
+// addPort measures the wiring of a port, and then takes it away again.
+func (h *portHost) addPort(n int) {
+	b, p := h.b, port(h.size+n)
+	daemons := func() time.Duration { return b.cpu(h.Vswitchd) + b.cpu(h.OVSDB) }
+	b.awaitQuiet(h.Agent)
+	agentBefore, daemonsBefore, began := b.cpu(h.Agent), daemons(), time.Now()
+	h.Vsctl(append([]string{"--no-wait"}, p.plugArgs()...)...)
+	h.awaitLog("port wired interface=" + p.name())
+	h.wall, h.daemons = append(h.wall, time.Since(began)), append(h.daemons, daemons()-daemonsBefore)
+	b.awaitQuiet(h.Agent)
+	h.agent = append(h.agent, b.cpu(h.Agent)-agentBefore)
+	h.Unplug(p.name())
+}
