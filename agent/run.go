@@ -13,9 +13,9 @@ import (
 	"github.com/sirupsen/logrus"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/l2agent/l2agent/agent/internal/extmgr"
 	"github.com/l2agent/l2agent/agent/internal/ofdial"
 	"github.com/l2agent/l2agent/agent/internal/rpcloop"
-	"github.com/l2agent/l2agent/extensions"
 	"github.com/l2agent/l2agent/internal/config"
 	"github.com/l2agent/l2agent/internal/control"
 	"github.com/l2agent/l2agent/internal/ovsdb"
@@ -35,7 +35,7 @@ func newSource(cfg *config.Config, log *logrus.Entry) (rpc.Source, error) {
 }
 
 // run joins the parts and keeps them going until ctx ends or one of them fails.
-func run(parent context.Context, cfg *config.Config, source rpc.Source, enabled []extensions.Extension, log *logrus.Entry) error {
+func run(parent context.Context, cfg *config.Config, source rpc.Source, enabled []extmgr.Member, log *logrus.Entry) error {
 	log.WithFields(logrus.Fields{"version": version.String(), "host": cfg.Host}).Info("starting")
 	tlsConfig, err := cfg.OVS.TLS()
 	if err != nil {

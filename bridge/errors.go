@@ -19,3 +19,6 @@ type FlowError = flowmgr.FlowError
 // Its fields are Bridge, Flow (the loser's), and the names Loser and Winner. A call outside a callback
 // returns a *Conflict as its error.
 type Conflict = flowmgr.Conflict
+
+// ErrForeignID is matched by the error for a group or a meter whose id is not the owner's.
+var ErrForeignID = flowmgr.ErrForeignID

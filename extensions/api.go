@@ -1,37 +1,133 @@
 package extensions
 
 import (
+	"cmp"
 	"context"
 	"errors"
-
-	"github.com/sirupsen/logrus"
+	"fmt"
+	"slices"
 
 	"github.com/l2agent/l2agent/bridge"
+	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/exthost"
+	"github.com/l2agent/l2agent/internal/flowmgr"
+	"github.com/l2agent/l2agent/rpc"
+	"github.com/l2agent/l2agent/rpc/resource"
 )
 
-// ErrNoTunnelBridge is RequestTunBr's answer on a host without tunnelling.
-var ErrNoTunnelBridge = errors.New("this host has no tunnel bridge, as tunnelling is off; set [agent] tunnel_types")
+var (
+	// ErrNoTunnelBridge is RequestTunBr's answer on a host without tunnelling.
+	ErrNoTunnelBridge = errors.New("this host has no tunnel bridge, as tunnelling is off; set [agent] tunnel_types")
+	// ErrNoBus is Bus's answer on a standalone host.
+	ErrNoBus = errors.New("this host runs standalone, and has no message bus")
+)
 
 // API is one extension's access to the agent. It is safe for concurrent use.
-type API struct{ host exthost.Host }
+type API struct{ host exthost.Host[Port] }
 
 // NewAPI is how the agent makes an API. Extensions get theirs through [APIConsumer].
-func NewAPI(host exthost.Host) *API { return &API{host} }
+func NewAPI(host exthost.Host[Port]) *API { return &API{host} }
+
+func (a *API) wrap(br *flowmgr.Bridge) *bridge.Bridge {
+	return bridge.Wrap(flowmgr.Handle{Bridge: br, Owner: a.host.Owner})
+}
 
 // RequestIntBr returns the integration bridge, hardened with the extension's cookie.
-func (a *API) RequestIntBr() *bridge.Bridge { return bridge.Wrap(a.host.Int) }
+func (a *API) RequestIntBr() *bridge.Bridge { return a.wrap(a.host.Int) }
 
 // RequestTunBr returns the tunnel bridge, hardened with the extension's cookie, or ErrNoTunnelBridge.
 func (a *API) RequestTunBr() (*bridge.Bridge, error) {
-	if a.host.Tun.Bridge == nil {
+	if a.host.Tun == nil {
 		return nil, ErrNoTunnelBridge
 	}
-	return bridge.Wrap(a.host.Tun), nil
+	return a.wrap(a.host.Tun), nil
 }
 
-// Log returns the agent's logger, with the extension's name as a field.
-func (a *API) Log() *logrus.Entry { return a.host.Log }
+// RequestPhyBr returns the bridge of a physical network, hardened with the extension's cookie.
+func (a *API) RequestPhyBr(physicalNetwork string) (*bridge.Bridge, error) {
+	br := a.host.Physical[physicalNetwork]
+	if br == nil {
+		return nil, fmt.Errorf("physical network %q has no bridge; add it to [ovs] bridge_mappings", physicalNetwork)
+	}
+	return a.wrap(br), nil
+}
+
+// Hook returns the extension's place in a stage. It panics for a stage that is not among its [Needs].
+func (a *API) Hook(s Stage) Hook {
+	hook, ok := a.host.Hooks[string(s)]
+	if !ok {
+		panic(fmt.Sprintf("stage %q is not among the extension's Needs", s))
+	}
+	return Hook{Table: hook.Table, NextTable: hook.Next}
+}
+
+// Tables returns the tables that its Needs asked for. Only its own flows lead to them.
+func (a *API) Tables() []flow.Table { return slices.Clone(a.host.Tables) }
+
+// Registers returns the numbers of the registers that its Needs asked for, as [flow.Reg] takes them.
+func (a *API) Registers() []int { return slices.Clone(a.host.Registers) }
+
+// Punt returns an action, for flows of the integration bridge, that sends a copy of the packet to the
+// extension's [PacketHandler], on the account of p and with a tag of up to 64 bytes. The switch and the
+// agent both hold each port to the rate in the extension's Needs. Call it from the HandlePort of p.
+func (a *API) Punt(ctx context.Context, p Port, tag string) (flow.Action, error) {
+	return a.host.Punt(ctx, p, tag)
+}
+
+// Port looks up a port that is wired, or being wired. It may be ahead of the extension's own queue.
+func (a *API) Port(id string) (Port, bool) { return a.host.Port(id) }
+
+// Ports lists all such ports, by id.
+func (a *API) Ports() []Port { return a.host.Ports() }
+
+// Network is a network segment that has ports on this host.
+type Network struct {
+	resource.Network
+	Segment   resource.Segment
+	LocalVLAN flow.VLAN
+}
+
+// Networks lists the segments of Ports, by local VLAN.
+func (a *API) Networks() []Network {
+	var networks []Network
+	for _, p := range a.Ports() {
+		networks = append(networks, Network{Network: p.Related.Network, Segment: p.Segment, LocalVLAN: p.LocalVLAN})
+	}
+	slices.SortStableFunc(networks, func(x, y Network) int { return cmp.Compare(x.LocalVLAN, y.LocalVLAN) })
+	return slices.CompactFunc(networks, func(x, y Network) bool { return x.LocalVLAN == y.LocalVLAN })
+}
+
+// Host describes this host's configuration.
+type Host struct {
+	Name string
+	// DatapathType is "system" for the kernel's datapath and "netdev" for the userspace one.
+	DatapathType string
+	// SecurityGroups is false under the noop firewall.
+	SecurityGroups bool
+	// PhysicalNetworks lists those that have a bridge.
+	PhysicalNetworks []string
+}
+
+// Host describes this host.
+func (a *API) Host() Host {
+	cfg := a.host.Config
+	h := Host{
+		Name: cfg.Host, DatapathType: cfg.OVS.DatapathType,
+		SecurityGroups: cfg.SecurityGroup.Enable && cfg.SecurityGroup.FirewallDriver != "noop",
+	}
+	for _, m := range cfg.OVS.BridgeMappings {
+		h.PhysicalNetworks = append(h.PhysicalNetworks, m.PhysicalNetwork)
+	}
+	return h
+}
+
+// Bus returns the message bus, for calls and topics of the extension's own, or ErrNoBus.
+func (a *API) Bus() (rpc.Bus, error) {
+	if a.host.Bus == nil {
+		return nil, ErrNoBus
+	}
+	return a.host.Bus, nil
+}
 
 // Do runs f as a callback, and returns when the switch has acknowledged its flow edits. Unlike other
 // callbacks it is not tried again: its error, or the switch's, goes to the caller. Do must not be called
@@ -40,7 +136,3 @@ func (a *API) Do(ctx context.Context, f func(context.Context) error) error { ret
 
 // Resync has HandlePort called again for every port, and returns at once.
 func (a *API) Resync() { a.host.Resync() }
-
-// SetProblem marks the extension degraded for a reason of its own, which "agentctl extensions" shows,
-// until it is called with nil. A new problem is logged.
-func (a *API) SetProblem(err error) { a.host.SetProblem(err) }

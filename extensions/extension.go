@@ -2,11 +2,11 @@
 //
 // An extension is an [Extension] and any of the optional interfaces here. Pin those that you mean, as in
 // "var _ extensions.APIConsumer = (*DSCP)(nil)", so that a misspelt method fails to compile. The agent calls
-// Options, ConsumeAPI and Initialize, in that order, and then Run and the port callbacks.
+// Options, Needs, ConsumeAPI and Initialize, in that order, and then Run and the port callbacks.
 //
 // # Callbacks
 //
-// Initialize, HandlePort, DeletePort, HandleConflict and the functions given to [API.Do] are callbacks.
+// Initialize, HandlePort, DeletePort, HandlePacket, HandleConflict and the functions given to [API.Do] are callbacks.
 // Those of one extension run one at a time, on a queue of its own, so they need no locks between them.
 // A callback's context ends after [agent] extension_timeout. Flow edits made with that context take
 // effect together when the callback returns nil, and not at all otherwise.
@@ -51,6 +51,8 @@ type Port struct {
 	OFPort    flow.OFPort
 	// LocalVLAN tells the port's network segment from the others on this host's bridges.
 	LocalVLAN flow.VLAN
+	// Related holds the resources that bear on the port. When one changes, the port is handled again.
+	Related resource.Related
 }
 
 // Scope returns the scope of the flows that serve p.
@@ -60,23 +62,6 @@ func (p Port) Scope() bridge.Scope { return bridge.PortScope(p.ID) }
 type APIConsumer interface {
 	// ConsumeAPI is called once, before Initialize. It should keep api and return.
 	ConsumeAPI(api *API)
-}
-
-// Configurable is an extension with options, in the config section that bears its name.
-type Configurable interface {
-	Options() []Option
-}
-
-// Option is one option of an extension.
-type Option struct {
-	Name string
-	Help string
-	// Default is given to Set when the operator gives nothing, unless it is empty.
-	Default string
-	// Required options must be given, or the agent does not start.
-	Required bool
-	// Set checks and stores the value. Its error is shown with the file and line.
-	Set func(value string) error
 }
 
 // Runner is an extension with work of its own, such as watching a file.

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/l2agent/l2agent/extensions"
 )
 
 const (
@@ -136,12 +138,8 @@ func readEntry(node *yaml.Node) (e entry, line int, err error) {
 		case "flow":
 			e.text, e.line = strings.Join(strings.Fields(value.Value), " "), key.Line
 		case "each_port":
-			switch fold(value.Value) {
-			case "true", "yes", "on", "1":
-				e.eachPort = true
-			case "false", "no", "off", "0":
-			default:
-				return e, key.Line, fmt.Errorf("each_port is %q; write true or false", value.Value)
+			if err := extensions.Bool(&e.eachPort)(value.Value); err != nil {
+				return e, key.Line, fmt.Errorf("each_port: %w", err)
 			}
 		default:
 			return e, key.Line, fmt.Errorf("unknown field %q; the fields are bridge, flow and each_port", key.Value)

@@ -50,10 +50,7 @@ type staticFlows struct {
 func (*staticFlows) Name() string { return "static_flows" }
 
 func (s *staticFlows) Options() []extensions.Option {
-	return []extensions.Option{{
-		Name: "path", Help: "The YAML file of flows.", Required: true,
-		Set: func(path string) error { s.path = path; return nil },
-	}}
+	return []extensions.Option{{Name: "path", Help: "The YAML file of flows.", Required: true, Set: extensions.String(&s.path)}}
 }
 
 func (s *staticFlows) ConsumeAPI(api *extensions.API) {

@@ -93,6 +93,17 @@ func (s *session) extensions() *cobra.Command {
 				t.row(e.Name, e.State, strconv.FormatBool(e.Required), e.Cookie, number(e.Flows), number(e.Conflicts), number(e.Queued),
 					number(e.Failures), e.Problem)
 			}
+			heading := []string{"EXTENSION", "METRIC", "VALUE"}
+			for _, e := range list {
+				for _, m := range e.Metrics {
+					if heading != nil {
+						t.row()
+						t.row(heading...)
+						heading = nil
+					}
+					t.row(e.Name, m.Name, strconv.FormatFloat(m.Value, 'f', -1, 64))
+				}
+			}
 			return t.end()
 		}),
 	}

@@ -97,9 +97,18 @@ type Extension struct {
 	Cookie string `json:"cookie"`
 	Flows  int    `json:"flows"`
 	// Conflicts counts its flows that wait for another's to go.
-	Conflicts int    `json:"conflicts"`
-	Queued    int    `json:"queued"`
-	Failures  uint64 `json:"failures"`
+	Conflicts int      `json:"conflicts"`
+	Queued    int      `json:"queued"`
+	Failures  uint64   `json:"failures"`
+	Metrics   []Metric `json:"metrics,omitempty"`
+}
+
+// Metric is a number that an extension keeps: a counter, or else a gauge.
+type Metric struct {
+	Name    string  `json:"name"`
+	Help    string  `json:"help"`
+	Counter bool    `json:"counter"`
+	Value   float64 `json:"value"`
 }
 
 // Unchecked is the state of one of our flows when no agent is there to say whether it is wanted.

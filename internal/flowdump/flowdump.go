@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/control"
 	"github.com/l2agent/l2agent/internal/cookie"
 	"github.com/l2agent/l2agent/internal/flowmgr"
@@ -26,6 +27,12 @@ type Bridge struct {
 	Name string
 	Role pipeline.Role
 	Dump func(context.Context, openflow.Filter, func(flowmgr.Record)) error
+	// externalIDs holds the records of the extensions' tables.
+	externalIDs map[string]string
+}
+
+func (br Bridge) tableName(t flow.Table) string {
+	return cmp.Or(pipeline.TableName(br.Role, t), pipeline.ExtensionTables.Name(br.externalIDs, int(t)))
 }
 
 // Dump calls each for the flows that q selects: bridge by bridge, and within one in the order of lookup.
@@ -34,6 +41,10 @@ func Dump(ctx context.Context, db *ovsdb.Switch, owners cookie.Records, bridges 
 	bridges, err := pickBridges(bridges, q.Bridge)
 	if err != nil {
 		return err
+	}
+	for i, br := range bridges {
+		row, _ := db.Bridge(br.Name)
+		bridges[i].externalIDs = row.ExternalIDs
 	}
 	var rows []ovsdb.Port
 	for _, br := range db.Bridges() {
@@ -98,7 +109,7 @@ func knownScopes(rows []ovsdb.Port) map[cookie.Tag][]cookie.Scope {
 func explain(br Bridge, owners cookie.Records, r flowmgr.Record) control.Flow {
 	f := r.Flow
 	out := control.Flow{
-		Bridge: br.Name, Table: int(f.Table), TableName: pipeline.TableName(br.Role, f.Table), Priority: int(f.Priority),
+		Bridge: br.Name, Table: int(f.Table), TableName: br.tableName(f.Table), Priority: int(f.Priority),
 		Match: f.Match.String(), Actions: f.Actions.String(), Cookie: fmt.Sprintf("%#x", uint64(f.Cookie)),
 		IdleTimeout: int(f.IdleTimeout), HardTimeout: int(f.HardTimeout),
 		Packets: r.Packets, Bytes: r.Bytes, DurationSeconds: r.Duration.Seconds(), State: string(r.State),

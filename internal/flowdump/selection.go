@@ -48,7 +48,7 @@ func findTable(name string, bridges []Bridge) (map[pipeline.Role]flow.Table, err
 	var known []string
 	for _, br := range bridges {
 		for t := range flow.MaxTable + 1 {
-			tableName := pipeline.TableName(br.Role, t)
+			tableName := br.tableName(t)
 			if strings.EqualFold(name, tableName) || name == strconv.Itoa(int(t)) {
 				tables[br.Role] = t
 			}

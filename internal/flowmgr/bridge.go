@@ -24,6 +24,8 @@ type Options struct {
 	Owners []*Owner
 	// DeleteForeign removes flows that are not ours, once the core has synced.
 	DeleteForeign bool
+	// Packets asks the switch for the packets of controller actions.
+	Packets bool
 	// RequestTimeout bounds a dump or a bundle; past it the connection is made anew.
 	RequestTimeout time.Duration
 	// ProbeInterval is the time between echo requests, and how long one may take before the bridge
@@ -71,7 +73,7 @@ type Eviction func(flow.Table, flow.Cookie) bool
 
 // Counters only grow.
 type Counters struct {
-	// Added and Deleted count the flows written; Bundles the writes that carried them.
+	// Added and Deleted count the flows, groups and meters written; Bundles the writes of flows.
 	Added, Deleted, Bundles uint64
 	// Drift counts our flows that someone else deleted or edited.
 	Drift uint64

@@ -18,6 +18,8 @@ type Owner struct {
 	Rank int
 	// OnConflict, if set, hears of each flow of this owner that begins to wait. It must not block.
 	OnConflict func(Conflict)
+	// OnPacket, if set, gets the packets that its flows send to ControllerID, as an openflow handler would.
+	OnPacket func(openflow.PacketIn)
 }
 
 // Change is a list of edits to a bridge's wanted flows that takes effect whole or not at all.
@@ -44,9 +46,13 @@ func (c *Change) Add(o *Owner, s cookie.Scope, flows []flow.Flow) error {
 	return c.put(o, s, flows, (*transaction).add)
 }
 
-// Drop ends a scope.
+// Drop ends a scope, with its groups and meters.
 func (c *Change) Drop(o *Owner, s cookie.Scope) {
-	c.edit(func(t *transaction) { t.set(t.scope(o, s), nil) })
+	c.edit(func(t *transaction) {
+		t.set(t.scope(o, s), nil)
+		t.setObjects(objectScope{o.ID, s, openflow.Group}, nil)
+		t.setObjects(objectScope{o.ID, s, openflow.Meter}, nil)
+	})
 }
 
 func (c *Change) put(o *Owner, s cookie.Scope, flows []flow.Flow, apply func(*transaction, *scope, []encoded)) error {

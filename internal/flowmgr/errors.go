@@ -10,6 +10,8 @@ import (
 var (
 	// ErrForeignCookie is the refusal of a cookie that is not the caller's.
 	ErrForeignCookie = errors.New("the cookie belongs to another owner")
+	// ErrForeignID is the refusal of a group or meter that is not the caller's.
+	ErrForeignID = errors.New("the id is not one of this owner's; get it from Bridge.ID")
 	// ErrDisconnected means that a change is in the wanted set, but the switch could not be told.
 	// It is installed when the switch returns.
 	ErrDisconnected = errors.New("the bridge is not connected")

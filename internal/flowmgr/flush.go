@@ -35,27 +35,21 @@ func (b *Bridge) flush(ctx context.Context, conn *openflow.Conn) error {
 			b.keep(txs, conn == nil)
 			return nil
 		}
-		refused, err := b.write(ctx, conn, txs, skip)
+		blame, err := b.attempt(ctx, conn, txs, skip)
 		if err != nil {
 			b.keep(txs, true)
 			return err
 		}
-		if len(refused) == 0 {
+		if blame == nil {
 			b.settle(txs, skip)
-			return nil
+			return b.deleteObjects(ctx, conn)
 		}
 
 		changes = nil
-		blamed := false
 		for _, tx := range txs {
-			if e := tx.culprit(refused); e != nil {
-				tx.change.err, blamed = b.flowError(e, refused[e]), true
-			} else {
+			if tx.change.err = blame[tx]; tx.change.err == nil {
 				changes = append(changes, tx.change)
 			}
-		}
-		if !blamed {
-			maps.Copy(skip, refused)
 		}
 		for _, tx := range slices.Backward(txs) {
 			tx.undo()
@@ -66,6 +60,50 @@ func (b *Bridge) flush(ctx context.Context, conn *openflow.Conn) error {
 			}
 		}
 	}
+}
+
+// attempt writes what is dirty. If the switch refuses anything, blame is not nil and holds the transactions
+// that brought it. What none of them brought is set aside, so that the next attempt gets further.
+func (b *Bridge) attempt(ctx context.Context, conn *openflow.Conn, txs []*transaction, skip map[*entry]error) (map[*transaction]error, error) {
+	blame := map[*transaction]error{}
+	obj, err := b.putObjects(ctx, conn)
+	if obj != nil {
+		for _, tx := range txs {
+			if slices.Contains(tx.objects, obj) {
+				blame[tx] = err
+			}
+		}
+		if len(blame) == 0 {
+			obj.refused = true
+			b.log.WithError(err).Debug("a wanted group or meter cannot be installed") // Its flows are reported.
+		}
+		return blame, nil
+	} else if err != nil {
+		return nil, err
+	}
+
+	refused, err := b.write(ctx, conn, txs, skip)
+	if err != nil || len(refused) == 0 {
+		return nil, err
+	}
+	for _, tx := range txs {
+		if e := tx.culprit(refused); e != nil {
+			blame[tx] = b.flowError(e, refused[e])
+		}
+	}
+	if len(blame) == 0 {
+		maps.Copy(skip, refused)
+	}
+	return blame, nil
+}
+
+// unlocked lets go of mu for one exchange with the switch.
+func (b *Bridge) unlocked(ctx context.Context, exchange func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, b.opts.RequestTimeout)
+	defer cancel()
+	b.mu.Unlock()
+	defer b.mu.Lock()
+	return exchange(ctx)
 }
 
 func (b *Bridge) applyAll(changes []*Change) []*transaction {
@@ -111,11 +149,7 @@ func (b *Bridge) commit(ctx context.Context, conn *openflow.Conn, p *plan) (map[
 	if len(p.deletes)+len(p.adds) == 0 {
 		return nil, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, b.opts.RequestTimeout)
-	defer cancel()
-	b.mu.Unlock()
-	err := conn.Commit(ctx, p.mods())
-	b.mu.Lock()
+	err := b.unlocked(ctx, func(ctx context.Context) error { return conn.Commit(ctx, p.mods()) })
 
 	var rejected *openflow.RejectedError
 	if errors.As(err, &rejected) {

@@ -15,7 +15,8 @@ import (
 const (
 	// auditInterval is the time between full dumps, in case the monitor has missed something.
 	auditInterval = 10 * time.Minute
-	// pollInterval takes its place on a switch without a flow monitor. Refused flows are retried as often.
+	// pollInterval takes its place on a switch without a flow monitor. Refused flows are retried as often,
+	// and groups and meters checked if there are any.
 	pollInterval = time.Second
 	// mendPause keeps a fight over a flow from taking a whole core.
 	mendPause = 100 * time.Millisecond
@@ -50,7 +51,7 @@ func (b *Bridge) Run(ctx context.Context) {
 // connect serves one connection, and returns why it ended or could not be made.
 func (b *Bridge) connect(ctx context.Context) (reached bool, err error) {
 	dialCtx, cancel := context.WithTimeout(ctx, b.opts.ProbeInterval)
-	conn, err := b.opts.Dial(dialCtx, openflow.Handlers{FlowEvent: b.queueEvent})
+	conn, err := b.opts.Dial(dialCtx, openflow.Handlers{FlowEvent: b.queueEvent, PacketIn: b.routePacket})
 	cancel()
 	if err != nil {
 		return false, err
@@ -65,14 +66,22 @@ func (b *Bridge) connect(ctx context.Context) (reached bool, err error) {
 	// The monitor starts before the dump, so that no change falls between them.
 	interval := auditInterval
 	monitorCtx, cancel := context.WithTimeout(ctx, b.opts.RequestTimeout)
+	defer cancel()
+	if b.opts.Packets {
+		if err := conn.ReceivePackets(monitorCtx, ControllerID); err != nil {
+			return false, err
+		}
+	}
 	err = conn.Monitor(monitorCtx)
-	cancel()
 	if errors.Is(err, openflow.ErrUnsupported) {
 		interval = pollInterval
 	} else if err != nil {
 		return false, err
 	}
 	lost, err := b.dump(ctx, conn)
+	if err == nil {
+		err = b.dumpObjects(ctx, conn, false)
+	}
 	if err != nil {
 		return false, err
 	}
@@ -97,7 +106,7 @@ func (b *Bridge) serve(ctx context.Context, conn *openflow.Conn, auditEvery time
 		if err := b.flush(ctx, conn); err != nil {
 			return err
 		}
-		if retry == nil && len(b.table.refused) > 0 {
+		if retry == nil && len(b.table.refused)+len(b.table.objects) > 0 {
 			retry = time.After(pollInterval)
 		}
 		var drifted []*entry
@@ -111,11 +120,15 @@ func (b *Bridge) serve(ctx context.Context, conn *openflow.Conn, auditEvery time
 		case <-audit.C:
 			drifted, err = b.dump(ctx, conn)
 		case <-retry:
-			retry, err = nil, b.retryRefused(ctx, conn)
+			retry, err = nil, errors.Join(b.retryRefused(ctx, conn), b.dumpObjects(ctx, conn, true))
 		case <-conn.Done():
 			err = conn.Err()
 		case <-ctx.Done():
 			err = ctx.Err()
+		}
+		// Flows vanish with the meter or group that they use.
+		if err == nil && len(drifted) > 0 && len(b.table.objects) > 0 {
+			err = b.dumpObjects(ctx, conn, true)
 		}
 		if err != nil {
 			return err

@@ -6,6 +6,7 @@ import (
 
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/cookie"
+	"github.com/l2agent/l2agent/internal/openflow"
 )
 
 // table is all that is known about one bridge's flows. It does no I/O.
@@ -22,6 +23,10 @@ type table struct {
 	refused map[*entry]error
 	// ended holds the learned cookies of scopes that have ended since the last write.
 	ended []flow.Cookie
+
+	objects      map[openflow.ObjectID]*object
+	objectScopes map[objectScope][]uint32
+	dirtyObjects map[*object]struct{}
 
 	coreSynced    bool
 	deleteForeign bool
@@ -75,6 +80,9 @@ func newTable(owners []*Owner, deleteForeign bool) *table {
 		owners:        map[cookie.Owner]*owner{},
 		learned:       map[flow.Cookie]struct{}{},
 		refused:       map[*entry]error{},
+		objects:       map[openflow.ObjectID]*object{},
+		objectScopes:  map[objectScope][]uint32{},
+		dirtyObjects:  map[*object]struct{}{},
 		deleteForeign: deleteForeign,
 	}
 	for _, o := range owners {
@@ -101,6 +109,11 @@ func (t *table) touch(e *entry) {
 
 // touchUnsettled marks every entry whose two sides are not known to agree.
 func (t *table) touchUnsettled() {
+	for _, obj := range t.objects {
+		if obj.wanted != obj.installed {
+			t.dirtyObjects[obj] = struct{}{}
+		}
+	}
 	for _, e := range t.entries {
 		if len(e.claims) != 1 || e.body != e.claims[0].body || e.cookie != e.claims[0].scope.cookie {
 			t.touch(e)

@@ -15,7 +15,9 @@ type transaction struct {
 
 	oldClaims []entryClaim
 	oldScopes map[*scope][]*entry
-	raised    []*bool
+	// undos reverses the edits that are not to claims.
+	undos   []func()
+	objects []*object
 
 	// contested holds the claims made here on keys that others claim or have installed.
 	contested []entryClaim
@@ -148,7 +150,7 @@ func (t *transaction) removeIf(s *scope, gone func(*entry) bool) {
 func (t *transaction) raise(flag *bool) {
 	if !*flag {
 		*flag = true
-		t.raised = append(t.raised, flag)
+		t.undos = append(t.undos, func() { *flag = false })
 		t.table.touchUnsettled()
 		t.table.sweepLearned = true
 	}
@@ -162,8 +164,8 @@ func (t *transaction) undo() {
 	for s, entries := range t.oldScopes {
 		s.entries = entries
 	}
-	for _, flag := range t.raised {
-		*flag = false
+	for _, undo := range slices.Backward(t.undos) {
+		undo()
 	}
 }
 

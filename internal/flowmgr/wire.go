@@ -104,7 +104,7 @@ func encode(f flow.Flow, c flow.Cookie) (encoded, error) {
 		return e, err
 	}
 	var err error
-	if f.Actions, e.learns, err = stampLearns(f.Actions, c); err != nil {
+	if f.Actions, e.learns, err = harden(f.Actions, c); err != nil {
 		return e, err
 	}
 	if e.conjunctive = isConjunctive(f.Actions); e.conjunctive && len(f.Actions) > 1 {
@@ -130,38 +130,6 @@ func checkCookie(named, own flow.Cookie) error {
 		return fmt.Errorf("%w: %#x; leave the cookie out, and the agent fills it in", ErrForeignCookie, uint64(named))
 	}
 	return nil
-}
-
-// stampLearns gives every learn action, however deeply nested, the learned form of c.
-// The caller's actions are left as they are.
-func stampLearns(actions flow.Actions, c flow.Cookie) (stamped flow.Actions, found bool, err error) {
-	stamped = actions
-	for i, action := range actions {
-		var changed bool
-		switch a := action.(type) {
-		case flow.Learn:
-			err = checkCookie(a.Cookie, c)
-			a.Cookie = cookie.Learned(c)
-			action, changed = a, true
-		case flow.Clone:
-			a.Actions, changed, err = stampLearns(a.Actions, c)
-			action = a
-		case flow.CT:
-			if a.Exec, changed, err = stampLearns(a.Exec, c); changed {
-				action = a
-			}
-		}
-		if err != nil {
-			return nil, false, err
-		}
-		if changed {
-			if !found {
-				stamped, found = slices.Clone(actions), true
-			}
-			stamped[i] = action
-		}
-	}
-	return stamped, found, nil
 }
 
 func isConjunctive(actions flow.Actions) bool {

@@ -57,7 +57,7 @@ var tableNames = map[Role]map[flow.Table]string{
 		FirewallState: "fw-state", FirewallGroups: "fw-groups", FirewallRules: "fw-rules",
 		FirewallRemoteRules: "fw-remote-rules", FirewallVerdict: "fw-verdict", FirewallPass: "fw-pass",
 		FirewallCommit: "fw-commit", FirewallOutput: "fw-output", FirewallAccepted: "fw-accepted",
-		FirewallDropped: "fw-dropped",
+		FirewallDropped: "fw-dropped", Delivery: "delivery", StageEntry: "stage-entry", StageReturn: "stage-return",
 	},
 	Tunnel: {
 		Entry: "entry", FromIntegration: "from-br-int", FromGRE: "from-gre", FromVXLAN: "from-vxlan",

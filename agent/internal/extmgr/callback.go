@@ -22,7 +22,7 @@ type inCallback struct{}
 func (w *worker) callback(ctx context.Context, name string, scope cookie.Scope, f func(context.Context) error) error {
 	callCtx, batch := flowmgr.Begin(context.WithValue(ctx, inCallback{}, w), scope)
 	defer batch.End()
-	callCtx, cancel := context.WithTimeout(callCtx, w.m.opts.Timeout)
+	callCtx, cancel := context.WithTimeout(callCtx, w.m.timeout)
 	defer cancel()
 	result := w.spawn(func() error { return f(callCtx) })
 
@@ -31,7 +31,7 @@ func (w *worker) callback(ctx context.Context, name string, scope cookie.Scope, 
 	case err = <-result:
 	case <-callCtx.Done():
 		if ctx.Err() == nil {
-			w.setStuck(fmt.Errorf("%s has not returned within %s", name, w.m.opts.Timeout))
+			w.setStuck(fmt.Errorf("%s has not returned within %s", name, w.m.timeout))
 			defer w.setStuck(nil)
 		}
 		err = w.finish(ctx, result)
@@ -43,6 +43,16 @@ func (w *worker) callback(ctx context.Context, name string, scope cookie.Scope, 
 		return fmt.Errorf("%s: %w", name, err)
 	}
 	return nil
+}
+
+// notify runs a callback that has no result, and is not tried again.
+func (w *worker) notify(ctx context.Context, name string, scope cookie.Scope, f func(context.Context)) {
+	err := w.callback(ctx, name, scope, func(ctx context.Context) error { f(ctx); return nil })
+	if ctx.Err() == nil {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		_ = w.failed(err, scope.ID) // It is logged and counted.
+	}
 }
 
 func (w *worker) setStuck(err error) {
@@ -82,14 +92,14 @@ func (w *worker) finish(ctx context.Context, result <-chan error) error {
 	select {
 	case err := <-result:
 		return err
-	case <-time.After(w.m.opts.Timeout):
+	case <-time.After(w.m.timeout):
 		w.log.Warn("extension does not stop; leaving it")
 		return ctx.Err()
 	}
 }
 
-// do implements API.Do.
-func (w *worker) do(ctx context.Context, f func(context.Context) error) error {
+// Do implements the API's method.
+func (w *worker) Do(ctx context.Context, f func(context.Context) error) error {
 	if ctx.Value(inCallback{}) == w && ctx.Err() == nil {
 		return errors.New("API.Do was called from a callback, and would wait for itself; call the function directly")
 	}

@@ -1,6 +1,7 @@
 package extmgr
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -16,7 +17,7 @@ var validName = regexp.MustCompile(`^[a-z][a-z0-9_]{0,63}$`)
 
 // Load makes the extensions that cfg enables, in its order, and gives them their options.
 // No extension may take one of the reserved names.
-func Load(cfg *config.Config, defs []extensions.Definition, reserved []string) ([]extensions.Extension, error) {
+func Load(cfg *config.Config, defs []extensions.Definition, reserved []string) ([]Member, error) {
 	known := map[string]extensions.Extension{}
 	for _, def := range defs {
 		ext := def()
@@ -30,7 +31,7 @@ func Load(cfg *config.Config, defs []extensions.Definition, reserved []string) (
 		}
 	}
 
-	var loaded []extensions.Extension
+	var loaded []Member
 	var errs []error
 	for _, name := range cfg.Agent.Extensions {
 		ext := known[strings.ToLower(name)]
@@ -39,11 +40,18 @@ func Load(cfg *config.Config, defs []extensions.Definition, reserved []string) (
 				name, strings.Join(slices.Sorted(maps.Keys(known)), ", ")))
 			continue
 		}
-		if slices.ContainsFunc(loaded, func(e extensions.Extension) bool { return e.Name() == ext.Name() }) {
+		if slices.ContainsFunc(loaded, func(m Member) bool { return m.Extension.Name() == ext.Name() }) {
 			continue
 		}
-		loaded = append(loaded, ext)
-		errs = append(errs, configure(cfg, ext))
+		m := Member{Extension: ext, Required: slices.Contains(cfg.Agent.RequiredExtensions, name)}
+		err := configure(cfg, ext)
+		if declarer, ok := ext.(extensions.Declarer); ok && err == nil {
+			m.Needs = declarer.Needs()
+			if err = checkNeeds(m.Needs); err != nil {
+				err = fmt.Errorf("extension %s: %w", name, err)
+			}
+		}
+		loaded, errs = append(loaded, m), append(errs, err)
 	}
 	return loaded, errors.Join(errs...)
 }
@@ -53,9 +61,15 @@ func configure(cfg *config.Config, ext extensions.Extension) error {
 	if !ok {
 		return nil
 	}
-	var opts []config.Option
+	sections := map[string][]config.Option{}
 	for _, o := range configurable.Options() {
-		opts = append(opts, config.Option{Name: o.Name, Help: o.Help, Default: o.Default, Required: o.Required, Set: o.Set})
+		section := cmp.Or(o.Section, ext.Name())
+		sections[section] = append(sections[section],
+			config.Option{Name: o.Name, Help: o.Help, Default: o.Default, Required: o.Required, Set: o.Set})
 	}
-	return cfg.Section(ext.Name(), opts)
+	var errs []error
+	for _, section := range slices.Sorted(maps.Keys(sections)) {
+		errs = append(errs, cfg.Section(section, sections[section]))
+	}
+	return errors.Join(errs...)
 }

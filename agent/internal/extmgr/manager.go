@@ -6,22 +6,29 @@ package extmgr
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/sirupsen/logrus"
 
 	"github.com/l2agent/l2agent/extensions"
+	"github.com/l2agent/l2agent/internal/config"
+	"github.com/l2agent/l2agent/internal/exthost"
 	"github.com/l2agent/l2agent/internal/flowmgr"
 	"github.com/l2agent/l2agent/internal/wake"
+	"github.com/l2agent/l2agent/rpc"
 )
 
 // Options configures a Manager.
 type Options struct {
 	// Tun is nil when tunnelling is off.
 	Int, Tun *flowmgr.Bridge
-	// Timeout is the deadline of a callback.
-	Timeout time.Duration
+	// Physical is by physical network.
+	Physical map[string]*flowmgr.Bridge
+	Config   *config.Config
+	Bus      rpc.Bus
 	// OnPort is called when WaitingFor may have changed for a port. It must not block.
 	OnPort func(portID string)
 	Log    *logrus.Entry
@@ -33,23 +40,28 @@ type Member struct {
 	Owner     *flowmgr.Owner
 	// Required extensions keep a new port closed until they have handled it.
 	Required bool
+	Needs    extensions.Needs
+	Grant    exthost.Grant
 }
 
 // Manager hands port events to the extensions.
 type Manager struct {
 	opts Options
+	// timeout is the deadline of a callback.
+	timeout time.Duration
 	// bridges is the order of a callback's writes: outer bridges first.
 	bridges  []*flowmgr.Bridge
 	workers  []*worker
 	progress wake.Broadcast
 }
 
-// New returns a manager that calls no extension until Run. It sets each owner's OnConflict.
+// New returns a manager that calls no extension until Run. It sets each owner's OnConflict and OnPacket.
 func New(opts Options, members []Member) *Manager {
-	m := &Manager{opts: opts, bridges: []*flowmgr.Bridge{opts.Int}}
+	m := &Manager{opts: opts, timeout: opts.Config.Agent.ExtensionTimeout, bridges: slices.Collect(maps.Values(opts.Physical))}
 	if opts.Tun != nil {
-		m.bridges = []*flowmgr.Bridge{opts.Tun, opts.Int}
+		m.bridges = append(m.bridges, opts.Tun)
 	}
+	m.bridges = append(m.bridges, opts.Int)
 	for _, member := range members {
 		m.workers = append(m.workers, newWorker(m, member))
 	}
@@ -62,7 +74,7 @@ func (m *Manager) Run(ctx context.Context) {
 	for i, w := range m.workers {
 		wg.Go(func() { w.run(ctx) })
 		// Extensions start in their configured order, but one that is stuck does not hold back the next.
-		m.await(ctx, m.opts.Timeout, m.workers[i].triedToStart)
+		m.await(ctx, m.timeout, m.workers[i].triedToStart)
 	}
 	wg.Wait()
 }
@@ -85,7 +97,7 @@ func (m *Manager) DeletePort(portID string) {
 // Resync queues every port again.
 func (m *Manager) Resync() {
 	for _, w := range m.workers {
-		w.resync()
+		w.Resync()
 	}
 }
 
@@ -111,7 +123,7 @@ func (m *Manager) WaitingFor(portID string, overdue bool) string {
 func (m *Manager) AwaitSynced(ctx context.Context) {
 	for {
 		before := m.backlog()
-		m.await(ctx, m.opts.Timeout, func() bool { return m.backlog() == 0 })
+		m.await(ctx, m.timeout, func() bool { return m.backlog() == 0 })
 		if left := m.backlog(); left == 0 || left >= before {
 			return
 		}
@@ -152,6 +164,7 @@ type Status struct {
 	Problem  string
 	Queued   int
 	Failures uint64
+	Metrics  []*exthost.Metric
 }
 
 // Status lists the extensions in their configured order.

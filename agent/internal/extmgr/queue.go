@@ -2,7 +2,6 @@ package extmgr
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -11,6 +10,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/l2agent/l2agent/extensions"
+	"github.com/l2agent/l2agent/internal/exthost"
 	"github.com/l2agent/l2agent/internal/flowmgr"
 	"github.com/l2agent/l2agent/internal/wake"
 )
@@ -26,6 +26,8 @@ type worker struct {
 	bell wake.Bell
 	// calls carries the functions given to API.Do.
 	calls chan call
+	// packets is nil unless the extension handles packets.
+	packets *packets
 
 	mu        sync.Mutex
 	ports     map[string]*item
@@ -37,8 +39,11 @@ type worker struct {
 	tried, synced bool
 	failures      uint64
 	// The reasons for being degraded.
-	startErr, runErr, stuck, problem error
-	failing                          map[string]error
+	startErr, runErr, stuck error
+	// failing holds the errors of port callbacks, and problems what the extension has reported, by port.
+	failing, problems map[string]error
+
+	metrics map[string]*exthost.Metric
 }
 
 type call struct {
@@ -65,7 +70,11 @@ type item struct {
 func newWorker(m *Manager, member Member) *worker {
 	w := &worker{
 		Member: member, m: m, log: m.opts.Log.WithField("extension", member.Owner.Name),
-		bell: wake.NewBell(), calls: make(chan call), ports: map[string]*item{}, failing: map[string]error{},
+		bell: wake.NewBell(), calls: make(chan call), ports: map[string]*item{},
+		failing: map[string]error{}, problems: map[string]error{}, metrics: map[string]*exthost.Metric{},
+	}
+	if _, wants := member.Extension.(extensions.PacketHandler); wants {
+		w.packets, member.Owner.OnPacket = w.newPackets(), w.queuePacket
 	}
 	if _, wants := member.Extension.(extensions.ConflictHandler); wants {
 		member.Owner.OnConflict = w.queueConflict
@@ -108,6 +117,7 @@ func (w *worker) deletePort(id string) {
 	it.port, it.handled, it.failures = nil, false, 0
 	delete(w.firstPass, id)
 	delete(w.failing, id)
+	delete(w.problems, id)
 	if it.seen != nil {
 		it.deleted = true
 		w.enqueue(it)
@@ -119,7 +129,8 @@ func (w *worker) deletePort(id string) {
 	w.bell.Ring()
 }
 
-func (w *worker) resync() {
+// Resync queues every port again.
+func (w *worker) Resync() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, id := range slices.Sorted(maps.Keys(w.ports)) {
@@ -174,29 +185,9 @@ func (w *worker) backlog() int {
 	return 1 + len(w.firstPass)
 }
 
-func (w *worker) setProblem(err error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if err != nil && (w.problem == nil || w.problem.Error() != err.Error()) {
-		w.log.WithError(err).Error("extension reports a problem")
+func (w *worker) logFor(portID string) *logrus.Entry {
+	if portID == "" {
+		return w.log
 	}
-	w.problem = err
-}
-
-func (w *worker) status() Status {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	s := Status{Owner: w.Owner, Required: w.Required, Synced: w.synced, Queued: len(w.queue), Failures: w.failures}
-	var portErr error
-	if len(w.failing) > 0 {
-		id := slices.Min(slices.Collect(maps.Keys(w.failing)))
-		portErr = fmt.Errorf("%d port(s) failing; port %s: %w", len(w.failing), id, w.failing[id])
-	}
-	for _, err := range []error{w.stuck, w.startErr, w.runErr, portErr, w.problem} {
-		if err != nil {
-			s.Problem = err.Error()
-			break
-		}
-	}
-	return s
+	return w.log.WithField("port", portID)
 }

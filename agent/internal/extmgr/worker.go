@@ -9,7 +9,6 @@ import (
 	"github.com/l2agent/l2agent/extensions"
 	"github.com/l2agent/l2agent/internal/backoff"
 	"github.com/l2agent/l2agent/internal/cookie"
-	"github.com/l2agent/l2agent/internal/exthost"
 	"github.com/l2agent/l2agent/internal/flowmgr"
 	"github.com/l2agent/l2agent/internal/pipeline"
 )
@@ -31,7 +30,7 @@ func (w *worker) run(ctx context.Context) {
 	for ctx.Err() == nil {
 		w.checkSynced(ctx)
 		w.m.progress.Send()
-		if w.step(ctx) {
+		if more := w.step(ctx); w.stepPacket(ctx) || more {
 			w.bell.Ring()
 		}
 		// When both are ready the choice is random, so neither starves the other.
@@ -47,11 +46,7 @@ func (w *worker) run(ctx context.Context) {
 // start hands over the API and initialises the extension, for as long as that takes.
 func (w *worker) start(ctx context.Context) bool {
 	consumer, owed := w.Extension.(extensions.APIConsumer)
-	api := extensions.NewAPI(exthost.Host{
-		Int: flowmgr.Handle{Bridge: w.m.opts.Int, Owner: w.Owner},
-		Tun: flowmgr.Handle{Bridge: w.m.opts.Tun, Owner: w.Owner},
-		Log: w.log, Do: w.do, Resync: w.resync, SetProblem: w.setProblem,
-	})
+	api := w.newAPI()
 	for failures := 1; ; failures++ {
 		err := w.callback(ctx, "Initialize", cookie.Scope{}, func(ctx context.Context) error {
 			if owed {
@@ -80,11 +75,7 @@ func (w *worker) start(ctx context.Context) bool {
 func (w *worker) failed(err error, portID string) error {
 	if err != nil {
 		w.failures++
-		log := w.log.WithError(err)
-		if portID != "" {
-			log = log.WithField("port", portID)
-		}
-		log.Error("extension failed; its flows stay as they are")
+		w.logFor(portID).WithError(err).Error("extension failed; its flows stay as they are")
 	}
 	return err
 }
@@ -155,6 +146,9 @@ func (w *worker) callHandle(ctx context.Context, it *item, p extensions.Port) {
 }
 
 func (w *worker) callDelete(ctx context.Context, it *item, p extensions.Port) {
+	if w.packets != nil {
+		w.packets.closeLane(p)
+	}
 	// A HandlePort that was running when the port went may have added flows since.
 	w.dropScope(p.ID)
 	err := w.callback(ctx, "DeletePort", pipeline.PortScope(p.ID), func(ctx context.Context) error { return w.Extension.DeletePort(ctx, p) })
@@ -201,16 +195,9 @@ func (w *worker) conclude(it *item, err error) {
 func (w *worker) callConflicts(ctx context.Context, conflicts []flowmgr.Conflict) {
 	handler, _ := w.Extension.(extensions.ConflictHandler)
 	for _, c := range conflicts {
-		err := w.callback(ctx, "HandleConflict", cookie.Scope{}, func(ctx context.Context) error {
-			handler.HandleConflict(ctx, c)
-			return nil
-		})
-		if ctx.Err() != nil {
-			return
+		if ctx.Err() == nil {
+			w.notify(ctx, "HandleConflict", cookie.Scope{}, func(ctx context.Context) { handler.HandleConflict(ctx, c) })
 		}
-		w.mu.Lock()
-		_ = w.failed(err, "") // There is nothing to try again.
-		w.mu.Unlock()
 	}
 }
 
@@ -218,6 +205,7 @@ func (w *worker) dropScope(portID string) {
 	for _, b := range w.m.bridges {
 		c := b.NewChange()
 		c.Drop(w.Owner, pipeline.PortScope(portID))
+		c.Drop(w.Owner, puntScope(portID))
 		b.Submit(c)
 	}
 }

@@ -48,7 +48,7 @@ func drop() flow.Action { return to(pipeline.FirewallDropped) }
 
 // deliver hands a packet to the port in RegPort.
 func deliver() flow.Actions {
-	return flow.Actions{to(pipeline.FirewallCommit), flow.OutputField{Src: register(pipeline.RegPort).Bits(0, 15)}}
+	return flow.Actions{to(pipeline.FirewallCommit), to(pipeline.Delivery)}
 }
 
 // baseFlows returns the flows that depend on no port or group. They have one cookie, so the Python agent
@@ -153,6 +153,7 @@ func outputFlows() []flow.Flow {
 		entry(pipeline.FirewallUntag, 10, match(flow.AnyVLAN()), flow.PopVLAN{}),
 		entry(pipeline.LocalDelivery, 1, match(when(fromLocal, 0)), to(pipeline.FirewallOutput)),
 		entry(pipeline.FirewallOutput, 0, nil, to(pipeline.FirewallCommit), flow.Normal()),
+		entry(pipeline.Delivery, 0, nil, flow.OutputField{Src: register(pipeline.RegPort).Bits(0, 15)}),
 		entry(pipeline.FirewallAccepted, 0, nil),
 		entry(pipeline.FirewallDropped, 0, nil),
 	}

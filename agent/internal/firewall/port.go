@@ -90,7 +90,8 @@ func (p portPlan) unfilteredFlows() []flow.Flow {
 	}
 	// Without direct output, the answers need what NORMAL learns from the frames of other hosts.
 	if p.direct {
-		flows = append(flows, entry(pipeline.Transient, priorityToPort, match(flow.VLANID(p.LocalVLAN), flow.EthDst(p.MAC)), flow.PopVLAN{}, out))
+		flows = append(flows, entry(pipeline.Transient, priorityToPort, match(flow.VLANID(p.LocalVLAN), flow.EthDst(p.MAC)),
+			flow.PopVLAN{}, flow.SetReg(pipeline.RegPort, uint32(p.OFPort)), to(pipeline.Delivery)))
 	}
 	// Other sources behind the port go by NORMAL, which must learn where they are.
 	if p.uplink != 0 {

@@ -129,7 +129,11 @@ func (l *Loop) ensureBridges(tx *ovsdb.Tx) error {
 		for key, value := range l.records.ExternalIDs() {
 			tx.SetBridgeExternalID(br.name, key, value)
 		}
-		if br != l.brInt {
+		if br == l.brInt {
+			for key, value := range l.allotments {
+				tx.SetBridgeExternalID(br.name, key, value)
+			}
+		} else {
 			tx.EnsurePort(l.patchSpec(br.name, br.near, br.far, br.guarded))
 			far := l.patchSpec(l.brInt.name, br.far, br.near, br.guarded)
 			far.OtherConfig = map[string]string{
@@ -196,6 +200,7 @@ func (l *Loop) linkBridges(w *work) {
 	w.write(l.brInt, func(c *flowmgr.Change) error {
 		return errors.Join(
 			c.Set(l.forwardingOwner, cookie.Scope{}, forwarding.IntegrationBase(toTunnel, toPhysical)),
+			c.Set(l.forwardingOwner, cookie.Scope{Kind: cookie.Named, ID: "stages"}, l.hooks.Flows()),
 			c.Set(l.firewallOwner, cookie.Scope{}, l.firewall.Base()))
 	}, func(err error) {
 		l.flowOutcome("base flows of "+l.brInt.name, err, again)

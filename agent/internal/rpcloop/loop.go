@@ -20,7 +20,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/l2agent/l2agent/agent/internal/extmgr"
-	"github.com/l2agent/l2agent/extensions"
+	"github.com/l2agent/l2agent/agent/internal/stages"
 	"github.com/l2agent/l2agent/internal/config"
 	"github.com/l2agent/l2agent/internal/cookie"
 	"github.com/l2agent/l2agent/internal/flowmgr"
@@ -37,7 +37,7 @@ type Options struct {
 	// DB is connected, and kept running by the caller.
 	DB         *ovsdb.Switch
 	Source     rpc.Source
-	Extensions []extensions.Extension
+	Extensions []extmgr.Member
 	// Dial makes one attempt to reach a bridge.
 	Dial func(ctx context.Context, bridge string, h openflow.Handlers) (*openflow.Conn, error)
 	// Controller is the target of the Controller row that each bridge is to have, if any.
@@ -61,6 +61,9 @@ type Loop struct {
 	physical     map[string]*bridge
 	firewall     driver
 	extensions   *extmgr.Manager
+	hooks        stages.Chains
+	// allotments holds the records of the extensions' tables and registers.
+	allotments map[string]string
 
 	startup
 	host, reportedHost rpc.HostStatus
@@ -116,7 +119,7 @@ func New(opts Options) (*Loop, error) {
 	cfg := opts.Config
 	for _, br := range l.bridges {
 		br.Bridge = flowmgr.New(flowmgr.Options{
-			Name: br.name, Owners: owners, DeleteForeign: cfg.Agent.DeleteForeignFlows,
+			Name: br.name, Owners: owners, DeleteForeign: cfg.Agent.DeleteForeignFlows, Packets: br == l.brInt && len(opts.Extensions) > 0,
 			RequestTimeout: cfg.OVS.OFRequestTimeout, ProbeInterval: cfg.OVS.OFInactivityProbe,
 			Dial: func(ctx context.Context, h openflow.Handlers) (*openflow.Conn, error) {
 				return opts.Dial(ctx, br.name, h)
@@ -124,18 +127,24 @@ func New(opts Options) (*Loop, error) {
 			OnState: l.inbox.bell.Ring, Log: opts.Log,
 		})
 	}
-	var members []extmgr.Member
-	for i, ext := range opts.Extensions {
-		owner := owners[len(CoreOwners)+i]
-		members = append(members, extmgr.Member{
-			Extension: ext, Owner: owner, Required: slices.Contains(cfg.Agent.RequiredExtensions, owner.Name),
-		})
+	for i := range opts.Extensions {
+		opts.Extensions[i].Owner = owners[len(CoreOwners)+i]
 	}
-	extOpts := extmgr.Options{Int: l.brInt.Bridge, Timeout: cfg.Agent.ExtensionTimeout, OnPort: l.inbox.port, Log: opts.Log}
+	row, _ := l.DB.Bridge(l.brInt.name)
+	if l.hooks, l.allotments, err = extmgr.Allot(opts.Extensions, row.ExternalIDs); err != nil {
+		return nil, err
+	}
+	l.Source.Subscribe(extmgr.Resources(opts.Extensions)...)
+	extOpts := extmgr.Options{
+		Int: l.brInt.Bridge, Physical: map[string]*flowmgr.Bridge{}, Config: cfg, Bus: l.Source.Bus(), OnPort: l.inbox.port, Log: opts.Log,
+	}
+	for name, br := range l.physical {
+		extOpts.Physical[name] = br.Bridge
+	}
 	if l.brTun != nil {
 		extOpts.Tun = l.brTun.Bridge
 	}
-	l.extensions = extmgr.New(extOpts, members)
+	l.extensions = extmgr.New(extOpts, opts.Extensions)
 	return l, nil
 }
 
@@ -153,7 +162,7 @@ func (l *Loop) allocateOwners() ([]*flowmgr.Owner, error) {
 	}
 	names := slices.Clone(CoreOwners)
 	for _, ext := range l.Extensions {
-		names = append(names, ext.Name())
+		names = append(names, ext.Extension.Name())
 	}
 	var owners []*flowmgr.Owner
 	for rank, name := range names {

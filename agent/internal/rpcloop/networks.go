@@ -126,7 +126,7 @@ func (l *Loop) uplink(s resource.Segment) (*bridge, error) {
 func (l *Loop) assignVLAN(ctx context.Context, n *network) error {
 	if vlan := l.vlans.recovered[n.key]; vlan != 0 {
 		delete(l.vlans.recovered, n.key)
-		n.vlan, n.adopted = vlan, l.tunnels.recovered[vlan]
+		n.vlan, n.adopted, n.written = vlan, l.tunnels.recovered[vlan], l.tunnels.installed[vlan]
 		return nil
 	}
 	vlan, err := l.vlans.allocate()

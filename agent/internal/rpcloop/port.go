@@ -11,6 +11,7 @@ import (
 	"github.com/l2agent/l2agent/internal/control"
 	"github.com/l2agent/l2agent/internal/pipeline"
 	"github.com/l2agent/l2agent/rpc"
+	"github.com/l2agent/l2agent/rpc/resource"
 )
 
 var portRetries = backoff.Policy{First: 100 * time.Millisecond, Max: 30 * time.Second}
@@ -36,6 +37,7 @@ type port struct {
 // changes, the port is detached and attached anew.
 type attachment struct {
 	pipeline.Port
+	related resource.Related
 	iface   *iface
 	network *network
 	// deadline ends the wait for extensions that are not required.

@@ -42,9 +42,14 @@ func (n *network) remoteScope() cookie.Scope {
 
 func (n *network) remotesTask() string { return "remotes of network " + n.key.String() }
 
-// recoverRemotes reads the l2population entries back from br-tun, as the server sends them late.
+// recoverRemotes reads back from br-tun what the last run wrote. The server sends l2population entries
+// late, and learned entries have to follow whatever changed in between.
 func (l *Loop) recoverRemotes() {
-	if l.brTun == nil || !l.Config.Agent.L2Population {
+	if l.brTun == nil {
+		return
+	}
+	l.tunnels.installed = forwarding.RecoverRemotes(l.brTun.Installed(forwarding.RemoteTables...))
+	if !l.Config.Agent.L2Population {
 		return
 	}
 	endpoints := map[flow.OFPort]netip.Addr{}
@@ -52,7 +57,7 @@ func (l *Loop) recoverRemotes() {
 		endpoints[t.port] = t.key.remote
 	}
 	l.tunnels.recovered = map[flow.VLAN]*knownRemotes{}
-	for vlan, r := range forwarding.RecoverRemotes(l.brTun.Installed(forwarding.RemoteTables...)) {
+	for vlan, r := range l.tunnels.installed {
 		known := newKnownRemotes()
 		for _, port := range r.Flood {
 			known.flood.add(endpoints[port])
@@ -71,6 +76,10 @@ func (l *Loop) readRemotes(n *network) {
 	n.known = known
 	if n.bridge != l.brTun || !agent.L2Population && !agent.ARPResponder {
 		return
+	}
+	if n.written == nil && n.adopted != nil {
+		// Addresses that moved while we were away have learned entries to remove too.
+		n.written = l.resolve(n.key.segment.Type, n.adopted)
 	}
 	told := l.Source.Remotes(n.key.id)
 	if told.Complete {

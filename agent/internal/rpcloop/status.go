@@ -144,6 +144,9 @@ func (l *Loop) ExtensionStatus() []control.Extension {
 		} else if !ext.Synced {
 			e.State = control.Syncing
 		}
+		for _, m := range ext.Metrics {
+			e.Metrics = append(e.Metrics, control.Metric{Name: m.Name, Help: m.Help, Counter: m.Counter, Value: m.Value()})
+		}
 		for _, c := range censuses {
 			e.Flows, e.Conflicts = e.Flows+c.Owners[ext.Owner.ID].Flows, e.Conflicts+c.Owners[ext.Owner.ID].Waiting
 		}

@@ -63,8 +63,10 @@ type tunnels struct {
 	meshDirty, meshChanged bool
 	meshComplete           map[resource.NetworkType]bool
 	offload                bool
-	// recovered holds what the last run knew of each VLAN's remotes, during the first pass.
+	// recovered holds what the last run knew of each VLAN's remotes, and installed what it wrote, during
+	// the first pass.
 	recovered map[flow.VLAN]*knownRemotes
+	installed map[flow.VLAN]*forwarding.Remotes
 }
 
 func newTunnels() tunnels {

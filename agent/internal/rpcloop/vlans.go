@@ -73,5 +73,5 @@ func (l *Loop) forgetRecovered() {
 	for _, vlan := range l.vlans.recovered {
 		l.vlans.allocated[vlan] = false
 	}
-	l.vlans.recovered, l.tunnels.recovered = nil, nil
+	l.vlans.recovered, l.tunnels.recovered, l.tunnels.installed = nil, nil, nil
 }

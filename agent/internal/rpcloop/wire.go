@@ -87,6 +87,7 @@ func (l *Loop) detach(ctx context.Context, w *work, p *port) bool {
 	l.firewall.RemovePort(p.id)
 	w.write(l.brInt, func(c *flowmgr.Change) error {
 		c.Drop(l.firewallOwner, pipeline.PortScope(p.id))
+		c.Drop(l.forwardingOwner, pipeline.PortScope(p.id))
 		return nil
 	}, func(error) {
 		_ = l.flushConnections(ctx, at) // The next user of these addresses flushes them too.
@@ -115,8 +116,8 @@ func (l *Loop) advance(ctx context.Context, w *work, p *port) {
 		return
 	}
 	at := p.at
-	if p.binding.State == rpc.Bound && !reflect.DeepEqual(p.binding.Port, at.Port.Port) {
-		at.Port.Port, at.stale = p.binding.Port, true
+	if b := p.binding; b.State == rpc.Bound && !reflect.DeepEqual(b, rpc.Binding{State: rpc.Bound, Port: at.Port.Port, Related: at.related}) {
+		at.Port.Port, at.related, at.stale = b.Port, b.Related, true
 		l.tellExtensions(at)
 	}
 	if at.network.err != nil {
@@ -130,7 +131,10 @@ func (l *Loop) advance(ctx context.Context, w *work, p *port) {
 		return
 	}
 	flows := l.firewall.SetPort(at.Port)
-	w.write(l.brInt, func(c *flowmgr.Change) error { return c.Set(l.firewallOwner, pipeline.PortScope(p.id), flows) }, func(err error) {
+	w.write(l.brInt, func(c *flowmgr.Change) error {
+		scope := pipeline.PortScope(p.id)
+		return errors.Join(c.Set(l.firewallOwner, scope, flows), c.Set(l.forwardingOwner, scope, l.hooks.PortFlows(at.Port)))
+	}, func(err error) {
 		if err != nil {
 			l.fail(p, err)
 			return
@@ -170,8 +174,8 @@ func (l *Loop) attach(ctx context.Context, p *port, i *iface) bool {
 		}
 		inherited := i.inherited && i.formerVLAN == n.vlan && i.row.OtherConfig[pipeline.NetworkIDKey] == n.key.id
 		p.at = &attachment{
-			Port:  pipeline.Port{Port: b.Port, OFPort: flow.OFPort(i.row.OFPort), LocalVLAN: n.vlan},
-			iface: i, network: n, deadline: time.Now().Add(l.Config.Agent.ExtensionTimeout),
+			Port:    pipeline.Port{Port: b.Port, OFPort: flow.OFPort(i.row.OFPort), LocalVLAN: n.vlan},
+			related: b.Related, iface: i, network: n, deadline: time.Now().Add(l.Config.Agent.ExtensionTimeout),
 			open: inherited, rewired: !inherited, stale: true,
 		}
 		i.inherited, l.holders[i.row.OFPort] = false, p
@@ -186,7 +190,7 @@ func (l *Loop) attach(ctx context.Context, p *port, i *iface) bool {
 
 func (l *Loop) tellExtensions(at *attachment) {
 	l.extensions.HandlePort(extensions.Port{
-		Port: at.Port.Port, Interface: at.iface.row.Name, OFPort: at.OFPort, LocalVLAN: at.LocalVLAN,
+		Port: at.Port.Port, Interface: at.iface.row.Name, OFPort: at.OFPort, LocalVLAN: at.LocalVLAN, Related: at.related,
 	})
 }
 

@@ -1,0 +1,99 @@
+package extmgr
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/l2agent/l2agent/agent/internal/stages"
+	"github.com/l2agent/l2agent/bridge/flow"
+	"github.com/l2agent/l2agent/extensions"
+	"github.com/l2agent/l2agent/internal/pipeline"
+	"github.com/l2agent/l2agent/rpc/resource"
+)
+
+const maxPacketRate = 100_000
+
+var (
+	knownStages = []extensions.Stage{extensions.Egress, extensions.Ingress, extensions.Accepted, extensions.Dropped}
+	knownKinds  = []resource.Kind{resource.Subnets, resource.QoSPolicies, resource.Logs, resource.LocalIPs}
+)
+
+func checkNeeds(n extensions.Needs) error {
+	for i, stage := range n.Stages {
+		if !slices.Contains(knownStages, stage) || slices.Index(n.Stages, stage) != i {
+			return fmt.Errorf("stage %q is unknown or repeated; there are %v", stage, knownStages)
+		}
+	}
+	for _, kind := range n.Resources {
+		if !slices.Contains(knownKinds, kind) {
+			return fmt.Errorf("resource %q is unknown; there are %v", kind, knownKinds)
+		}
+	}
+	tables, registers := len(pipeline.ExtensionTables.Numbers), len(pipeline.ExtensionRegisters.Numbers)
+	if min(n.Tables, n.Registers, n.PacketRate, n.PacketBurst) < 0 || n.Tables > tables || n.Registers > registers ||
+		max(n.PacketRate, n.PacketBurst) > maxPacketRate {
+		return fmt.Errorf("it can have up to %d tables, %d registers and %d packets a second", tables, registers, maxPacketRate)
+	}
+	return nil
+}
+
+// Resources lists what the members need the Source to follow.
+func Resources(members []Member) []resource.Kind {
+	var kinds []resource.Kind
+	for _, m := range members {
+		kinds = append(kinds, m.Needs.Resources...)
+	}
+	slices.Sort(kinds)
+	return slices.Compact(kinds)
+}
+
+// Allot fills in each member's Grant, keeping to what is recorded in br-int's external_ids.
+// It returns the hooks in order, and the records to be written.
+func Allot(members []Member, recorded map[string]string) (stages.Chains, map[string]string, error) {
+	own := func(m Member, i int) string { return m.Extension.Name() + "/" + strconv.Itoa(i) }
+	hook := func(m Member, s extensions.Stage) (table, next string) {
+		table = m.Extension.Name() + "/" + string(s)
+		return table, table + "-next"
+	}
+	var tableNames, registerNames []string
+	for _, m := range members {
+		for _, stage := range m.Needs.Stages {
+			table, next := hook(m, stage)
+			tableNames = append(tableNames, table, next)
+		}
+		for i := range m.Needs.Tables {
+			tableNames = append(tableNames, own(m, i))
+		}
+		for i := range m.Needs.Registers {
+			registerNames = append(registerNames, own(m, i))
+		}
+	}
+	records := map[string]string{}
+	tables, err := pipeline.ExtensionTables.Allot(recorded, tableNames, records)
+	if err != nil {
+		return nil, nil, err
+	}
+	registers, err := pipeline.ExtensionRegisters.Allot(recorded, registerNames, records)
+	if err != nil {
+		return nil, nil, err
+	}
+
+	chains := stages.Chains{}
+	for n, m := range members {
+		grant := &members[n].Grant
+		grant.Hooks = map[string]pipeline.Hook{}
+		for _, stage := range m.Needs.Stages {
+			table, next := hook(m, stage)
+			h := pipeline.Hook{Table: flow.Table(tables[table]), Next: flow.Table(tables[next])}
+			grant.Hooks[string(stage)], chains[string(stage)] = h, append(chains[string(stage)], h)
+		}
+		for i := range m.Needs.Tables {
+			grant.Tables = append(grant.Tables, flow.Table(tables[own(m, i)]))
+		}
+		for i := range m.Needs.Registers {
+			grant.Registers = append(grant.Registers, registers[own(m, i)])
+		}
+	}
+	return chains, records, nil
+}

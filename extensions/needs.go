@@ -1,0 +1,89 @@
+package extensions
+
+import (
+	"context"
+
+	"github.com/l2agent/l2agent/bridge/flow"
+	"github.com/l2agent/l2agent/internal/pipeline"
+	"github.com/l2agent/l2agent/rpc/resource"
+)
+
+// Declarer is an extension that needs more than a cookie.
+type Declarer interface {
+	// Needs is called once, after the options are set. The agent does not start if it cannot be met.
+	Needs() Needs
+}
+
+// Needs is what an extension asks to be given. Tables and registers are those of the integration bridge.
+// They are recorded on the switch, and are the same after a restart.
+type Needs struct {
+	// Stages lists those in which it has a [Hook].
+	Stages []Stage
+	// Tables and Registers count the further ones that it wants for itself.
+	Tables, Registers int
+	// Resources lists what it wants to find in [Port.Related].
+	Resources []resource.Kind
+	// PacketRate is how many packets a second each port may send it through [API.Punt], and PacketBurst
+	// how many at once. Each is 100 if it is zero.
+	PacketRate, PacketBurst int
+}
+
+// Stage is a point of the integration bridge's pipeline at which extensions act on packets, one after
+// another in their configured order.
+type Stage string
+
+const (
+	// Egress has what a wired port sends, before its security groups do; its source may be forged.
+	// Match it with [Port.From]. If the stage rewrites a packet, the filters judge the result.
+	Egress Stage = pipeline.StageEgress
+	// Ingress has each packet that has passed the filters on this host, just before it is switched or
+	// output. It may be from anywhere, and has its local VLAN's tag or not. Match it with [Port.To] or [Port.InNetwork].
+	Ingress Stage = pipeline.StageIngress
+	// Accepted has a copy of each packet that security groups let open a connection or pass a stateless
+	// port, and Dropped of each that the firewall drops. Match them with [Port.Filter]. Under the noop
+	// firewall they see nothing.
+	Accepted Stage = pipeline.StageAccepted
+	Dropped  Stage = pipeline.StageDropped
+)
+
+// Hook is an extension's place in a stage.
+type Hook struct {
+	// Table is where its flows go, at priorities above 0. A packet that none matches is passed on.
+	Table flow.Table
+	// NextTable is where to go on after a ct action.
+	NextTable flow.Table
+}
+
+// Next passes the packet on, to the next extension or else the rest of the pipeline. A flow that does not
+// end with it takes the packet for itself.
+func (h Hook) Next() flow.Action { return flow.Resubmit{Table: h.NextTable} }
+
+// From matches the packets that p has sent.
+func (p Port) From() flow.Condition { return flow.InPort(p.OFPort) }
+
+// InNetwork matches, in any stage, the packets of p's network segment.
+func (p Port) InNetwork() flow.Condition { return flow.Reg(pipeline.RegNetwork, uint32(p.LocalVLAN)) }
+
+// To matches, in any stage, the packets for p's own MAC address.
+func (p Port) To() flow.Match { return flow.Match{p.InNetwork(), flow.EthDst(p.MAC)} }
+
+// Filter matches, in Accepted and Dropped, the packets that p's filter has judged.
+func (p Port) Filter() flow.Condition { return flow.Reg(pipeline.RegPort, uint32(p.OFPort)) }
+
+// PacketHandler is an extension that takes packets from its flows; see [API.Punt].
+type PacketHandler interface {
+	// HandlePacket is a callback. Ports take turns, so a flood from one does not delay another.
+	// A packet is not offered again after a panic.
+	HandlePacket(ctx context.Context, p Packet)
+}
+
+// Packet is one that an extension's flow has sent to it.
+type Packet struct {
+	// Port and Tag are those given to API.Punt.
+	Port Port
+	Tag  string
+	// Frame is the whole Ethernet frame, and the handler's to keep.
+	Frame []byte
+	// Metadata holds the packet's ingress port, registers and conntrack state, where they are not zero.
+	Metadata flow.Match
+}

@@ -1,0 +1,58 @@
+package extensions
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+)
+
+// Configurable is an extension with options.
+type Configurable interface {
+	Options() []Option
+}
+
+// Option is one option of an extension.
+type Option struct {
+	// Section is the extension's name, unless it is given.
+	Section string
+	Name    string
+	Help    string
+	// Default is given to Set when the operator gives nothing, unless it is empty.
+	Default string
+	// Required options must be given, or the agent does not start.
+	Required bool
+	// Set checks and stores the value, as [String], [Int] and [Bool] do. Its error is shown with the file and line.
+	Set func(value string) error
+}
+
+// String returns an Option.Set that stores any text.
+func String(into *string) func(string) error {
+	return func(value string) error { *into = value; return nil }
+}
+
+// Int returns an Option.Set that stores a whole number from least to most.
+func Int(into *int, least, most int) func(string) error {
+	return func(value string) error {
+		n, err := strconv.Atoi(strings.TrimSpace(value))
+		if err != nil || n < least || n > most {
+			return fmt.Errorf("%q is not a whole number from %d to %d", value, least, most)
+		}
+		*into = n
+		return nil
+	}
+}
+
+// Bool returns an Option.Set that stores a truth value, in any of oslo.config's spellings.
+func Bool(into *bool) func(string) error {
+	return func(value string) error {
+		switch strings.ToLower(strings.TrimSpace(value)) {
+		case "true", "yes", "on", "1":
+			*into = true
+		case "false", "no", "off", "0":
+			*into = false
+		default:
+			return fmt.Errorf("%q is neither true nor false", value)
+		}
+		return nil
+	}
+}

@@ -1,0 +1,45 @@
+package pipeline
+
+import (
+	"github.com/l2agent/l2agent/bridge/flow"
+	"github.com/l2agent/l2agent/internal/cookie"
+)
+
+// The tables of the integration bridge that lead into and out of the extensions' stages.
+const (
+	// Delivery outputs a packet to the port in RegPort, once every filter has passed it.
+	Delivery flow.Table = 120
+	// StageEntry finds the network of a packet that is about to meet its first stage.
+	StageEntry flow.Table = 121
+	// StageReturn takes a packet back to where it left the pipeline for the ingress stage.
+	StageReturn flow.Table = 122
+)
+
+// RegStages records which stages a packet has been through.
+const RegStages = 12
+
+// The stages, by the names under which their tables are recorded.
+const (
+	StageEgress   = "egress"
+	StageIngress  = "ingress"
+	StageAccepted = "accepted"
+	StageDropped  = "dropped"
+)
+
+// Hook is an extension's place in a stage. It has its flows in Table, and passes packets on to Next.
+// Next holds only a jump, so that the extension's flows do not depend on who follows it.
+type Hook struct{ Table, Next flow.Table }
+
+// What extensions can be allotted on the integration bridge. The tables from 200 on are left to operators.
+var (
+	ExtensionTables    = cookie.Pool{Kind: "table", Numbers: numbers(130, 199)}
+	ExtensionRegisters = cookie.Pool{Kind: "register", Numbers: []int{13, 14, 15, 0, 1, 2, 3, 4}}
+)
+
+func numbers(first, last int) []int {
+	var all []int
+	for n := first; n <= last; n++ {
+		all = append(all, n)
+	}
+	return all
+}
