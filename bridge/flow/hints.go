@@ -60,12 +60,16 @@ func unknownInMatch(name string) error {
 	return unknownAmong(name, append(matchWords(), "actions"))
 }
 
-func unknownAction(name string) error {
+func unknownAction(t term) error {
+	name := t.name
 	switch lower := strings.ToLower(name); {
 	case lower == "actions" || lower == "action":
 		return errors.New(`"actions=" does not belong here; give it once, and one flow at a time`)
 	case slices.Contains(matchWords(), lower):
 		return fmt.Errorf(`%s is not an action; move it before "actions=", or write to a field with set_field`, lower)
+	}
+	if usertext.Closest(name, actionWords()) == "" && name == t.text { // ovs-ofctl takes a bare word for a port's name
+		return fmt.Errorf("unknown or unsupported action %q; docs/flows.md lists the actions, and a port needs its number", clip(name))
 	}
 	return unknownName("action", name, actionWords())
 }

@@ -192,5 +192,5 @@ func parseAction(name string, t term, s scope) (Action, error) {
 	if port, err := parsePort(t.text); err == nil {
 		return Output{port}, nil
 	}
-	return nil, unknownAction(t.name)
+	return nil, unknownAction(t)
 }

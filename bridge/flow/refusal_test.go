@@ -28,9 +28,10 @@ func TestSlipsSayHowToMend(t *testing.T) {
 		"actions=drop\nip,actions=drop":          `move it before "actions="`,
 		"in_port=tap0,actions=drop":              "ovs-vsctl get Interface NAME ofport",
 		`actions=output:"tap0"`:                  `"tap0" is not a port number`,
+		"actions=tap0":                           "a port needs its number",
 		"tp_dst=22,actions=drop":                 "add tcp",
 		"ip,tp_dst=22,actions=drop":              "add tcp",
-		"tcp,tp_dst=70000,actions=drop":          "out of range",
+		"tcp,tp_dst=70000,actions=drop":          "70000 is out of range; the most is 65535",
 		"tcp,tp_dst=1-5,actions=drop":            "not a number",
 		"tcp,tp_dst=010,actions=drop":            "drop the leading zero",
 		"tcp,udp,actions=drop":                   "contradicts",
@@ -136,6 +137,7 @@ var refusals = []struct {
 	{"actions=resubmit:IN_PORT", true}, {"actions=resubmit(,254)", true},
 	{"actions=goto_table:254", true}, {"ip actions=ct(table=254)", true}, {"actions=learn(table=254)", true},
 	{"actions=clone(conjunction(1,1/2))", true}, {"ip actions=pop:ct_mark", true},
+	{"actions=learn(ct_state[]=0x100)", true}, {"actions=learn(dl_type=0x800,ip_frag=2)", true}, {"actions=learn(in_port_oxm=0x10001)", true},
 }
 
 func TestSwitchRefusesWhatValidateDoes(t *testing.T) {

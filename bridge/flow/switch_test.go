@@ -59,7 +59,7 @@ func drawAccess(t *rapid.T, f Field) Actions {
 // drawFlow grows a flow by random parts, and keeps those that leave it valid.
 func drawFlow(t *rapid.T) (Flow, string) {
 	match := fmt.Sprintf("table=2,priority=%d,cookie=%#x,idle_timeout=%d,hard_timeout=%d,%s,%s",
-		rapid.Uint16().Draw(t, "priority"), rapid.Uint64Max(1<<64-2).Draw(t, "cookie"),
+		rapid.Uint16().Draw(t, "priority"), rapid.Uint64().Draw(t, "cookie"),
 		600*rapid.IntRange(0, 2).Draw(t, "idle"), 700*rapid.IntRange(0, 2).Draw(t, "hard"),
 		rapid.SampledFrom(someProtocols).Draw(t, "protocol"), rapid.SampledFrom(someContexts).Draw(t, "context"))
 	start := rapid.SampledFrom([]string{"", "", "meter:1,"}).Draw(t, "start")

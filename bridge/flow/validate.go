@@ -292,6 +292,7 @@ func (f facts) checkLearn(a Learn) error {
 		switch s.Kind {
 		case LearnMatch:
 			if err = learned.facts().canRead(s.Dst.Field); err == nil && s.immediate() {
+				err = s.checkConstant()
 				learned.assume(s.Dst, s.Value)
 			}
 		case LearnLoad:
@@ -304,6 +305,17 @@ func (f facts) checkLearn(a Learn) error {
 	}
 	if err != nil {
 		return fmt.Errorf("learn: %w", err)
+	}
+	return nil
+}
+
+// checkConstant refuses to match a whole field with a value that no packet has,
+// and that ovs-ofctl could not read back.
+func (s *LearnSpec) checkConstant() error {
+	f := s.Dst.Field
+	if s.Dst.width() == uint(fields[f].bits) && (!s.Value.within(fields[f].exact) ||
+		f == FieldIPFrag && s.Value.Lo == fragLater || f == FieldInPort && s.Value.Lo > 0xffff && s.Value.Lo < 0xffffff00) {
+		return fmt.Errorf("%s is never %s; give a value that a packet can have", f, appendWideHex(nil, s.Value))
 	}
 	return nil
 }
