@@ -21,6 +21,10 @@ type Target struct {
 type Handler func(ctx context.Context, args json.RawMessage) (json.RawMessage, error)
 
 // Bus is the message bus that a Source is on. It is safe for concurrent use.
+//
+// While there is no connection, Call and Cast wait for one until their context ends. They send once: after
+// an error the request may or may not have been carried out. If the context has no deadline,
+// rpc_response_timeout applies from the sending. Arguments are a JSON object, or nil for none.
 type Bus interface {
 	// Call asks one receiver and waits for its result.
 	Call(ctx context.Context, to Target, method string, args json.RawMessage) (json.RawMessage, error)
@@ -28,6 +32,9 @@ type Bus interface {
 	Cast(ctx context.Context, to Target, method string, args json.RawMessage) error
 	// Serve listens on a topic of the caller's own, for what is sent to all, to any or to this host, until
 	// ctx ends. It lasts through reconnections. Of at, only Topic, Namespace and Version count. A topic
-	// that the agent or another caller is serving is refused.
+	// that the agent or another caller is serving is refused. Otherwise Serve blocks, and returns nil.
+	//
+	// Casts are handled one at a time, and calls concurrently. A handler's error or panic reaches a caller
+	// as a RuntimeError.
 	Serve(ctx context.Context, at Target, methods map[string]Handler) error
 }

@@ -44,7 +44,10 @@ type Bus struct {
 	// workers counts the goroutines that outlive a connection.
 	workers sync.WaitGroup
 
-	session atomic.Pointer[session]
+	session   atomic.Pointer[session]
+	listeners listeners
+	// parent is set in a Bus that Listen has made. It has no connection or reply queue of its own.
+	parent *Bus
 
 	dropMu     sync.Mutex
 	dropped    uint64
@@ -134,6 +137,7 @@ func (b *Bus) tryBrokers(ctx context.Context, link func(error)) (lasted time.Dur
 			log.Info("connected to the message bus")
 			b.connectedBefore = true
 			b.session.Store(s)
+			b.listeners.wake()
 			link(nil)
 			err = s.wait(ctx)
 			b.session.Store(nil)
@@ -183,6 +187,10 @@ func sleep(ctx context.Context, d time.Duration) bool {
 
 // Drop logs and counts a message, or a part of one, that cannot be used.
 func (b *Bus) Drop(origin string, reason error) {
+	if b.parent != nil {
+		b.parent.Drop(origin, reason)
+		return
+	}
 	b.dropMu.Lock()
 	defer b.dropMu.Unlock()
 	b.dropped++

@@ -170,11 +170,13 @@ func (s *session) subscribe() error {
 	if err := d.exchange(b.exchange, amqp.ExchangeTopic, b.durable(), b.opts.AutoDelete); err != nil {
 		return err
 	}
-	if err := d.privateQueue(b.transientQueue(b.replyQueue), true); err != nil {
-		return err
-	}
-	if err := s.consume(b.replyQueue, nil, nil, s.takeReply); err != nil {
-		return err
+	if b.parent == nil {
+		if err := d.privateQueue(b.transientQueue(b.replyQueue), true); err != nil {
+			return err
+		}
+		if err := s.consume(b.replyQueue, nil, nil, s.takeReply); err != nil {
+			return err
+		}
 	}
 	var fanouts []*topic
 	for _, t := range b.topics {
@@ -336,7 +338,7 @@ func (s *session) unsubscribeFanout(t *topic) error {
 func (s *session) deleteOwnQueues() {
 	s.stopping.Store(true)
 	d := &declarer{session: s}
-	for _, name := range []string{s.bus.fanoutQueue, s.bus.replyQueue} {
+	for _, name := range append(s.bus.listeners.fanoutQueues(), s.bus.fanoutQueue, s.bus.replyQueue) {
 		if err := d.delete(name); err != nil {
 			s.bus.log.WithError(err).WithField("queue", name).Warn("queue left on the broker")
 		}

@@ -50,8 +50,9 @@ type Handler func(ctx context.Context, r Request) (any, error)
 
 // Endpoint serves a topic. Its casts are handled one at a time, in order; each call has its own goroutine.
 type Endpoint struct {
-	Topic  string
-	Queues Queues
+	Topic     string
+	Queues    Queues
+	Namespace string
 	// Version is the highest that the methods implement; empty means 1.0.
 	Version string
 	Methods map[string]Handler
@@ -88,6 +89,8 @@ func (b *Bus) Serve(e Endpoint) {
 		seen:     map[string]struct{}{},
 	}
 	t.offset.Store(-1)
+	b.listeners.mu.Lock()
+	defer b.listeners.mu.Unlock()
 	b.topics = append(b.topics, t)
 }
 
@@ -177,7 +180,7 @@ func (b *Bus) invoke(ctx context.Context, t *topic, in *incoming) (result any, e
 	const dispatcher = "oslo_messaging.rpc.dispatcher"
 	handler := t.Methods[in.Method]
 	switch {
-	case in.Namespace != "" || !compatible(cmp.Or(t.Version, "1.0"), in.Version):
+	case in.Namespace != t.Namespace || !compatible(cmp.Or(t.Version, "1.0"), in.Version):
 		return nil, &RemoteError{Class: "UnsupportedVersion", Module: dispatcher,
 			Message: "Endpoint does not support RPC version " + in.Version + ". Attempted method: " + in.Method}
 	case b.ping && in.Method == "oslo_rpc_server_ping":

@@ -77,6 +77,7 @@ type cache struct {
 	addressGroups map[string]*addressGroup
 	// deleted holds groups, rules and address groups.
 	deleted recent[struct{}]
+	related related
 
 	dirtyPorts, dirtyGroups set
 	// waiting holds the plugs that are held back until a group is known.
@@ -274,6 +275,7 @@ func (c *cache) deleteNetwork(network string) {
 // resync asks for everything again. Reads go on giving what is known.
 func (c *cache) resync() {
 	c.resynced = c.tick()
+	c.resyncRelated()
 	for id := range c.groups {
 		c.needs.add(needGroup, id, false)
 	}
@@ -300,6 +302,7 @@ func (c *cache) settle() set {
 	c.link()
 	touched := c.dirtyPorts
 	c.dirtyPorts = nil
+	c.linkRelated(touched)
 	for id := range touched {
 		c.publishPort(id)
 	}
@@ -329,6 +332,12 @@ func (c *cache) publishPort(id string) {
 			// The filter changes in one step when the new groups are known. The rest need not wait.
 			now.Port = p.Port
 			now.Port.SecurityGroups, now.Port.PortSecurity = was.Port.SecurityGroups, was.Port.PortSecurity
+		}
+	}
+	if now.State == rpc.Bound {
+		var complete bool
+		if now.Related, complete = c.related.read(c.local[id], was.Related); !complete && was.State != rpc.Bound {
+			now = was
 		}
 	}
 	plug.binding = now

@@ -66,7 +66,7 @@ func (s *Source) callWithin(ctx context.Context, timeout time.Duration, to oslo.
 		if method != greetingMethod {
 			s.setReady()
 		}
-	case ctx.Err() == nil && !errors.Is(err, oslo.ErrDown):
+	case ctx.Err() == nil && !errors.Is(err, oslo.ErrDown) && !lacksPlugin(args, err):
 		s.log.WithError(err).Warn("call to the server failed")
 		if method != greetingMethod || !s.ready {
 			s.problems[method] = err.Error()

@@ -59,7 +59,7 @@ func (s *Source) subscribe() {
 
 	c := s.cache
 	watch(s, portType, s.decodePort, func(d decoded[*port]) { c.putPort(d, pushed) }, c.deletePort)
-	watch(s, networkType, decodeNetwork, func(d decoded[[]wireSegment]) { c.putNetwork(d.value) }, c.deleteNetwork)
+	s.watchNetworks()
 	if c.firewall {
 		watch(s, groupType, decodeGroup, func(d decoded[groupContent]) { c.putGroup(d, pushed) }, c.deleteGroup)
 		watch(s, ruleType, decodeRule, c.putRule, c.deleteRule)
@@ -102,6 +102,10 @@ func watch[T any](s *Source, t objectType, read func(json.RawMessage) decoded[T]
 		}
 		return nil
 	})
+	s.servePushes(t, push)
+}
+
+func (s *Source) servePushes(t objectType, push oslo.Handler) {
 	s.types = append(s.types, t)
 	for _, version := range append([]string{t.version}, t.newer...) {
 		s.bus.Serve(oslo.Endpoint{Topic: t.topic(version), Queues: oslo.Fanout, Version: pushVersion, Methods: methods{"push": push}})

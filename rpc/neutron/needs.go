@@ -15,10 +15,22 @@ const (
 	needGroup
 	needMembers
 	needAddressGroup
+
+	// The rest are shelves of related resources.
+	needNetwork
+	needSubnet
+	needPolicy
+	needPortLogs
+	needGroupLogs
+	needProjectLogs
+	needLocalIPs
 )
 
 // batchSize bounds the ids in one pull. Groups bring many objects each, and the server does not page.
-var batchSize = [...]int{needPort: 100, needGroup: 20, needMembers: 4, needAddressGroup: 20}
+var batchSize = [...]int{
+	needPort: 100, needGroup: 20, needMembers: 4, needAddressGroup: 20,
+	needNetwork: 100, needSubnet: 100, needPolicy: 100, needPortLogs: 100, needGroupLogs: 100, needProjectLogs: 100, needLocalIPs: 100,
+}
 
 const (
 	pullers = 4

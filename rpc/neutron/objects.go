@@ -103,6 +103,7 @@ type wireAddress struct {
 
 type wirePort struct {
 	identity
+	wirePortExtras
 	NetworkID    string                `json:"network_id"`
 	MAC          string                `json:"mac_address"`
 	AdminStateUp *bool                 `json:"admin_state_up"`
@@ -155,6 +156,7 @@ func (w *wirePort) details() (resource.Port, error) {
 		AdminStateUp:   *w.AdminStateUp,
 		PortSecurity:   w.Security.Data.Enabled == nil || *w.Security.Data.Enabled,
 		SecurityGroups: slices.Compact(slices.Sorted(slices.Values(w.Groups))),
+		DHCPOptions:    w.dhcpOptions(),
 	}
 	for _, ip := range w.FixedIPs {
 		addr, err := parseAddr(ip.Data.IP)

@@ -18,6 +18,8 @@ const (
 type placement struct {
 	resource.Port
 	segmentID string
+	// These lead to related resources.
+	project, policy, networkPolicy string
 	// unbound says why the port may not be wired here, and is empty if it may.
 	unbound string
 
@@ -34,7 +36,7 @@ type placement struct {
 // place applies the rules of Neutron's own agent, but is stricter in one point: of the hosts that a
 // migrating guest is not on, only its target may wire it.
 func (w *wirePort) place(details resource.Port, host string) *placement {
-	p := &placement{Port: details, active: w.Status == statusActive}
+	p := &placement{Port: details, active: w.Status == statusActive, project: w.Project, policy: w.Policy, networkPolicy: w.NetworkPolicy}
 	var active, ours *wireBinding
 	for i := range w.Bindings {
 		b := &w.Bindings[i].Data

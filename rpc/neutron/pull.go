@@ -15,6 +15,11 @@ type filter struct {
 	Groups   []string `json:"security_group_ids,omitempty"`
 	Networks []string `json:"network_id,omitempty"`
 	MACs     []string `json:"mac_address,omitempty"`
+
+	Projects   []string `json:"project_id,omitempty"`
+	Resources  []string `json:"resource_id,omitempty"`
+	Targets    []string `json:"target_id,omitempty"`
+	FixedPorts []string `json:"fixed_port_id,omitempty"`
 }
 
 type pullArgs struct {
@@ -60,6 +65,9 @@ func (s *Source) nextPull(a *alarm) job {
 	p := s.cache.needs.next(a)
 	if p == nil {
 		return nil
+	}
+	if p.kind >= needNetwork {
+		return func(ctx context.Context) { s.pullRelated(ctx, p) }
 	}
 	return func(ctx context.Context) {
 		objects, err := s.bulkPull(ctx, p.args())

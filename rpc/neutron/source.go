@@ -33,9 +33,10 @@ type messageBus interface {
 
 // Source is an rpc.Source that is fed by neutron-server.
 type Source struct {
-	cfg *config.Config
-	log *logrus.Entry
-	bus messageBus
+	cfg  *config.Config
+	log  *logrus.Entry
+	bus  messageBus
+	lent rpc.Bus
 	// types lists the objects that are watched.
 	types []objectType
 
@@ -63,7 +64,9 @@ func New(cfg *config.Config, log *logrus.Entry) (*Source, error) {
 	if err != nil {
 		return nil, err
 	}
-	return newSource(cfg, log, bus), nil
+	s := newSource(cfg, log, bus)
+	s.lent = lentBus{bus, cfg.RPC.ResponseTimeout}
+	return s, nil
 }
 
 func newSource(cfg *config.Config, log *logrus.Entry, bus messageBus) *Source {

@@ -67,7 +67,7 @@ func TestNewerVersionsBridgeTheFirstMinute(t *testing.T) {
 		p := guest("p", 1, "here")
 		w.cast("neutron-vo-Port-1.11", "push", true, fields{"event_type": "updated", "resource_list": []json.RawMessage{p.object()}})
 		w.find(p)
-		equal(t, w.Port("p"), rpc.Binding{State: rpc.Bound, Port: resource.Port{
+		equal(t, w.Port("p"), rpc.Binding{State: rpc.Bound, Related: resource.Related{Network: resource.Network{ID: "net"}}, Port: resource.Port{
 			ID: "p", NetworkID: "net", Segment: resource.Segment{Type: resource.VXLAN, ID: 7}, MAC: resource.MAC{0xfa, 0x16, 0x3e, 0, 0, 1},
 			FixedIPs:    []resource.FixedIP{{Addr: netip.MustParseAddr("2001:db8::1"), SubnetID: "subnet"}},
 			DeviceOwner: "compute:nova", DeviceID: "vm", AdminStateUp: true, PortSecurity: true,
