@@ -28,7 +28,7 @@ type Meter struct {
 	// ID comes from Bridge.ID.
 	ID uint32
 	// Rate is in kilobits a second and Burst in kilobits or, if Packets is set, both are in packets.
-	// A Burst of zero leaves it to the switch.
+	// A Burst of zero is one second's worth.
 	Rate, Burst uint32
 	Packets     bool
 }

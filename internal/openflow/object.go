@@ -38,7 +38,7 @@ const (
 )
 
 // MeterBody describes a meter that drops what exceeds rate, in packets or else kilobits a second.
-// A burst of 0 leaves that to the switch.
+// A burst of 0 is one second's worth.
 func MeterBody(packets bool, rate, burst uint32) string {
 	const kilobits, perPacket, hasBurst, keepStats, dropBand, bandSize = 1, 2, 4, 8, 1, 16
 	flags := uint16(kilobits | keepStats)
@@ -47,6 +47,8 @@ func MeterBody(packets bool, rate, burst uint32) string {
 	}
 	if burst > 0 {
 		flags |= hasBurst
+	} else {
+		burst = rate // The userspace datapath fills this in, and a dump would then differ.
 	}
 	b := append(be.AppendUint16(nil, flags), 0, dropBand, 0, bandSize)
 	return string(append(be.AppendUint32(be.AppendUint32(b, rate), burst), zeros[:4]...))
