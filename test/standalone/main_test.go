@@ -15,7 +15,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	rig.BecomeAgent(probeNamed("first"), probeNamed("second"))
+	rig.BecomeAgent(probeNamed("first"), probeNamed("second"), signerNamed("one", 1), signerNamed("two", 2))
 	m.Run()
 }
 
