@@ -12,6 +12,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"syscall"
 
 	"github.com/sirupsen/logrus"
@@ -29,10 +30,16 @@ const (
 	exitConfig  = 2
 )
 
+// gcPercent is below Go's 100, as the heap is mostly flows that stay, and the memory is taken from guests.
+const gcPercent = 60
+
 // Main runs the agent with the process's arguments and environment, and exits the process: with 0 after
 // SIGTERM or SIGINT, which leave all flows in place, with 2 for a fault in the configuration, and with 1
 // for any other. The definitions are the extensions that [agent] extensions may name.
 func Main(definitions ...extensions.Definition) {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(gcPercent)
+	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
 	context.AfterFunc(ctx, stop) // A second signal ends the process at once.
 	os.Exit(command(ctx, os.Args[1:], definitions))

@@ -57,7 +57,7 @@ func (e entry) check() (flow.Flow, error) {
 	if f.Cookie != 0 {
 		return f, fmt.Errorf("the flow names cookie %#x; leave it out, and the agent fills in its own", uint64(f.Cookie))
 	}
-	return f, f.Validate()
+	return f, nil
 }
 
 // identity stands for a bridge, table, priority and match: what makes two flows one to the switch.

@@ -28,6 +28,13 @@ type fault struct {
 
 // parseFile reads the entries. An error means that the file as a whole cannot be read.
 func parseFile(data []byte) (entries []entry, faults []fault, err error) {
+	if entries, ok := readRegular(data); ok {
+		return entries, nil, nil
+	}
+	return parseYAML(data)
+}
+
+func parseYAML(data []byte) (entries []entry, faults []fault, err error) {
 	r := reader{}
 	if !r.inChunks(data) {
 		r = reader{}

@@ -109,7 +109,7 @@ func (s *staticFlows) placeAll(entries []entry) (placed []entry, idle, faults []
 // install puts the good entries into force, and returns the faults of the others. If there are any, or
 // faulty is set, the previous entries stay in force too where no new one takes their place.
 func (s *staticFlows) install(ctx context.Context, entries, previous []entry, faulty bool) ([]fault, error) {
-	s.global, s.perPort, s.lines = nil, nil, nil
+	s.global, s.perPort, s.lines = make([]entry, 0, len(entries)), nil, nil
 	w := writer{s: s, taken: make(map[identity]*entry, len(entries)), pending: map[string]flow.List{}}
 	for _, br := range s.bridges {
 		if err := br.SetFlows(ctx, bridge.Scope{}); err != nil {

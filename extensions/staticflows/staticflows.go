@@ -3,12 +3,17 @@
 package staticflows
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"maps"
+	"os"
+	"runtime"
 	"slices"
+	"sync"
+	"time"
 
 	"github.com/sirupsen/logrus"
 
@@ -34,6 +39,8 @@ type staticFlows struct {
 	api  *extensions.API
 	// bridges has the outer bridge first.
 	bridges []*bridge.Bridge
+	// initial passes from Initialize to Run.
+	initial os.FileInfo
 
 	// The rest is used only in callbacks.
 	ports map[string]extensions.Port
@@ -61,10 +68,31 @@ func (s *staticFlows) ConsumeAPI(api *extensions.API) {
 	s.bridges = append(s.bridges, api.RequestIntBr())
 }
 
-func (s *staticFlows) Initialize(ctx context.Context) error { return s.reload(ctx) }
+func (s *staticFlows) Initialize(ctx context.Context) error {
+	info, statErr := os.Stat(s.path)
+	// A write within one tick of the last might leave the time as it is.
+	settled := statErr == nil && time.Since(info.ModTime()) > 2*time.Second
+	err := s.reload(ctx)
+	if err == nil && settled && s.clean {
+		s.initial = info
+	}
+	return err
+}
+
+// asInitialized reports, once, whether the file is still the one that Initialize read. The watch starts
+// with a call, and a second read of a long file would set the agent's peak memory.
+func (s *staticFlows) asInitialized() bool {
+	then := s.initial
+	s.initial = nil
+	now, err := os.Stat(s.path)
+	return then != nil && err == nil && os.SameFile(then, now) && now.Size() == then.Size() && now.ModTime().Equal(then.ModTime())
+}
 
 func (s *staticFlows) Run(ctx context.Context) error {
 	return watchfile.Watch(ctx, s.path, func() {
+		if s.asInitialized() {
+			return
+		}
 		if err := s.api.Do(ctx, s.reload); err != nil && ctx.Err() == nil {
 			s.api.SetProblem(err)
 		}
@@ -107,21 +135,46 @@ func (s *staticFlows) HandleConflict(_ context.Context, c bridge.Conflict) {
 }
 
 func (s *staticFlows) setPort(ctx context.Context, p extensions.Port) error {
-	fill := filler(p)
-	lists := map[string]flow.List{}
-	for _, e := range s.perPort {
-		f, err := e.flow(fill)
-		if err != nil {
-			return fmt.Errorf("%s:%d: %w", s.path, e.line, err)
-		}
-		lists[e.bridge] = append(lists[e.bridge], f)
+	flows, err := s.portFlows(p)
+	if err != nil {
+		return err
 	}
+	list := make(flow.List, 0, len(flows))
 	for _, br := range s.bridges {
-		if err := br.SetFlows(ctx, p.Scope(), lists[br.Name()]); err != nil {
+		list = list[:0]
+		for i, e := range s.perPort {
+			if e.bridge == br.Name() {
+				list = append(list, flows[i])
+			}
+		}
+		if err := br.SetFlows(ctx, p.Scope(), list); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// portFlows returns a flow for each entry of perPort. Many entries are shared among the processors.
+func (s *staticFlows) portFlows(p extensions.Port) ([]flow.Flow, error) {
+	const leastShare = 256
+	fill, flows := filler(p), make([]flow.Flow, len(s.perPort))
+	errs := make([]error, max(1, min(len(flows)/leastShare, runtime.GOMAXPROCS(0))))
+	share := func(n int) {
+		for i := n * len(flows) / len(errs); i < (n+1)*len(flows)/len(errs); i++ {
+			var err error
+			if flows[i], err = s.perPort[i].flow(fill); err != nil {
+				errs[n] = fmt.Errorf("%s:%d: %w", s.path, s.perPort[i].line, err)
+				return
+			}
+		}
+	}
+	var others sync.WaitGroup
+	for n := 1; n < len(errs); n++ {
+		others.Go(func() { share(n) })
+	}
+	share(0)
+	others.Wait()
+	return flows, cmp.Or(errs...)
 }
 
 func (s *staticFlows) flush(ctx context.Context) error {

@@ -43,6 +43,12 @@ func Begin(ctx context.Context, scope cookie.Scope) (context.Context, *Batch) {
 // commitWhenConnected holds a change back while the switch is away, since one that the switch has not
 // judged could not be undone whole if it turned out to be bad.
 func (c *Change) commitWhenConnected(ctx context.Context) error {
+	if gate := c.bridge.opts.Gate; gate != nil {
+		select {
+		case <-gate:
+		case <-ctx.Done():
+		}
+	}
 	if err := ctx.Err(); err != nil {
 		return err
 	}

@@ -17,6 +17,9 @@ import (
 
 // Options configures a Bridge.
 type Options struct {
+	// Gate, if set, holds back the edits of Handles until it is closed. Before a bridge is released, the
+	// switch could not judge them.
+	Gate <-chan struct{}
 	Name string
 	// Dial makes one attempt to reach the bridge.
 	Dial func(context.Context, openflow.Handlers) (*openflow.Conn, error)

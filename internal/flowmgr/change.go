@@ -1,9 +1,12 @@
 package flowmgr
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"runtime"
 	"slices"
+	"sync"
 
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/cookie"
@@ -56,16 +59,38 @@ func (c *Change) Drop(o *Owner, s cookie.Scope) {
 }
 
 func (c *Change) put(o *Owner, s cookie.Scope, flows []flow.Flow, apply func(*transaction, *scope, []encoded)) error {
-	stamp := cookie.For(o.ID, s)
+	list, err := c.bridge.encodeAll(flows, cookie.For(o.ID, s))
+	if err != nil {
+		return err
+	}
+	c.edit(func(t *transaction) {
+		t.reserve(len(list))
+		apply(t, t.scope(o, s), list)
+	})
+	return nil
+}
+
+// encodeAll shares a long list among the processors. Its error is that of the first bad flow.
+func (b *Bridge) encodeAll(flows []flow.Flow, stamp flow.Cookie) ([]encoded, error) {
+	const leastShare = 256
 	list := make([]encoded, len(flows))
-	for i, f := range flows {
-		var err error
-		if list[i], err = encode(f, stamp); err != nil {
-			return &FlowError{Bridge: c.bridge.name, Flow: f, Err: err}
+	errs := make([]error, max(1, min(len(flows)/leastShare, runtime.GOMAXPROCS(0))))
+	share := func(n int) {
+		for i := n * len(flows) / len(errs); i < (n+1)*len(flows)/len(errs); i++ {
+			var err error
+			if list[i], err = encode(flows[i], stamp); err != nil {
+				errs[n] = &FlowError{Bridge: b.name, Flow: flows[i], Err: err}
+				return
+			}
 		}
 	}
-	c.edit(func(t *transaction) { apply(t, t.scope(o, s), list) })
-	return nil
+	var others sync.WaitGroup
+	for n := 1; n < len(errs); n++ {
+		others.Go(func() { share(n) })
+	}
+	share(0)
+	others.Wait()
+	return list, cmp.Or(errs...)
 }
 
 // Delete removes the owner's flows that sel selects, from one scope or, if s is nil, from all.

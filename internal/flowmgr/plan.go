@@ -65,6 +65,9 @@ func (t *table) planWanted(p *plan, e *entry) {
 			return
 		}
 	}
+	if p.adds == nil {
+		p.adds = make([]write, 0, len(t.dirty))
+	}
 	p.adds = append(p.adds, write{e, first.scope.cookie, want})
 }
 

@@ -67,7 +67,18 @@ func (t *transaction) scopes(o *Owner, name *cookie.Scope) []*scope {
 	return all
 }
 
+// reserve makes room for n claims. Growing step by step would copy a large table several times over.
+func (t *transaction) reserve(n int) {
+	t.oldClaims = slices.Grow(t.oldClaims, n)
+	t.table.dirty = slices.Grow(t.table.dirty, n)
+	if old := t.table.entries; n > 2*len(old) {
+		t.table.entries = make(map[key]*entry, len(old)+n)
+		maps.Copy(t.table.entries, old)
+	}
+}
+
 func (t *transaction) add(s *scope, flows []encoded) {
+	s.entries = slices.Grow(s.entries, len(flows))
 	for _, f := range flows {
 		t.claim(s, f)
 	}

@@ -117,6 +117,8 @@ func New(opts Options) (*Loop, error) {
 	l.firewall = l.newFirewall()
 
 	cfg := opts.Config
+	gate := make(chan struct{})
+	l.admitExtensions = sync.OnceFunc(func() { close(gate) })
 	for _, br := range l.bridges {
 		br.Bridge = flowmgr.New(flowmgr.Options{
 			Name: br.name, Owners: owners, DeleteForeign: cfg.Agent.DeleteForeignFlows, Packets: br == l.brInt && len(opts.Extensions) > 0,
@@ -124,7 +126,7 @@ func New(opts Options) (*Loop, error) {
 			Dial: func(ctx context.Context, h openflow.Handlers) (*openflow.Conn, error) {
 				return opts.Dial(ctx, br.name, h)
 			},
-			OnState: l.inbox.bell.Ring, Log: opts.Log,
+			OnState: l.inbox.bell.Ring, Gate: gate, Log: opts.Log,
 		})
 	}
 	for i := range opts.Extensions {
@@ -187,7 +189,6 @@ func (l *Loop) Run(ctx context.Context) error {
 	})
 	err := l.setUp(ctx, &children)
 	if err == nil {
-		children.Go(func() { l.extensions.Run(ctx) })
 		l.serve(ctx)
 	}
 	stop(err)
@@ -245,6 +246,7 @@ func (l *Loop) pass(ctx context.Context) {
 		l.awaitApplied(ctx)
 	}
 	l.flush(ctx, w)
+	l.admitExtensions()
 	if first {
 		l.endFirstPass(ctx)
 	}

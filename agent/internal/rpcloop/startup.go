@@ -24,6 +24,8 @@ type startup struct {
 	synced bool
 	// released is true once the bridges that are not held have been opened for writing.
 	released bool
+	// admitExtensions lets their edits through, once each bridge is either released or held.
+	admitExtensions func()
 	// expected holds the ports that had a local VLAN at the start, and whose fate is not known yet.
 	expected set[string]
 }
@@ -54,6 +56,8 @@ func (l *Loop) setUp(ctx context.Context, children *sync.WaitGroup) error {
 	for _, br := range l.bridges {
 		children.Go(func() { br.Run(ctx) })
 	}
+	// Extensions work out their flows while the switch lists its own. Their edits wait for admitExtensions.
+	children.Go(func() { l.extensions.Run(ctx) })
 	for _, br := range l.bridges {
 		if err := br.AwaitConnected(limited); err != nil {
 			return fmt.Errorf("no OpenFlow connection to %s within [ovs] of_connect_timeout (%s); check that ovs-vswitchd runs, "+
