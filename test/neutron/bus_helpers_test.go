@@ -173,9 +173,12 @@ func entries(n lab.Network, endpoint netip.Addr, stations ...rig.Guest) fdb {
 }
 
 // tell sends one host l2population entries, by network, as the server would, and takes them back when the test ends.
+// It makes a call of the cast, to know when the host has them.
 func (b *bus) tell(h *host, update map[string]fdb) {
 	key := l2popTopic + "." + h.Name
-	b.cast(key, message{Method: "add_fdb_entries", Args: arguments{Entries: update}})
+	if failure := b.call(key, message{Method: "add_fdb_entries", Args: arguments{Entries: update}}); failure != "" {
+		b.t.Fatalf("%s", failure)
+	}
 	b.t.Cleanup(func() { b.call(key, message{Method: "remove_fdb_entries", Args: arguments{Entries: update}}) })
 }
 

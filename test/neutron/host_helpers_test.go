@@ -1,6 +1,7 @@
 package neutron_test
 
 import (
+	"crypto/rand"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -135,6 +136,24 @@ func (h *host) allFlows() (flows []string) {
 		}
 	}
 	return flows
+}
+
+// settle empties the datapath's cache, which trails the flows by a moment, for a check that sends only one frame.
+func (h *host) settle() { h.Switch.Appctl("revalidator/purge") }
+
+// awaitShut waits until the agent has a guest's port down, and the switch has caught up.
+func (h *host) awaitShut(g *lab.Guest) {
+	h.AwaitPort(g.PortID, control.PortDown)
+	h.Switch.Vsctl("wait-until", "Port", g.Tap, "tag=4095")
+	// A write returns when the switch has applied it, and so all before it.
+	h.Switch.Vsctl("set", "Interface", g.Tap, "external_ids:seen="+rand.Text())
+	h.settle()
+}
+
+func (h *host) awaitProblem(text string) {
+	h.AwaitStatus("the problem "+text, func(s control.Status) bool {
+		return slices.ContainsFunc(s.Problems, func(problem string) bool { return strings.Contains(problem, text) })
+	})
 }
 
 func cookieOf(line string) flow.Cookie {

@@ -1,9 +1,9 @@
 package neutron_test
 
 import (
-	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/l2agent/l2agent/internal/control"
@@ -42,6 +42,8 @@ func TestL2population(t *testing.T) {
 			g.Unplug()
 		}
 		p.a.RestartSwitch()
+		// Later steps wait for tunnel ports to go, and none does during a grace period.
+		p.a.configure("[agent]\nl2pop_grace_period = 1")
 		p.a.start()
 		p.a.awaitTunnels(p.b.TunnelIP, 0)
 		for _, g := range guests {
@@ -114,6 +116,7 @@ func (p *pair) checkLateEntries(t *testing.T) {
 	for _, peer := range peers {
 		h.awaitTunnels(peer, 0)
 	}
+	h.settle()
 	awaitBroadcast(t, s.a, s.b)
 	if got := flood(); !slices.Equal(got, everyone[:1]) {
 		t.Errorf("after the grace period, broadcasts go to %v", got)
@@ -124,19 +127,19 @@ func (p *pair) checkLateEntries(t *testing.T) {
 func (p *pair) checkMixedUpdate(t *testing.T) {
 	h, s, vlan := p.a, p.on("geneve"), p.on("vlan")
 	peer, onVLAN := h.absentPeer(6), h.absentPeer(7)
-	v4, v6, tagged := rig.NewGuest("v4", 250), rig.NewGuest("v6", 251), rig.NewGuest("tagged", 252)
+	v4, v6, tagged := rig.NewGuest("v4", 240), rig.NewGuest("v6", 241), rig.NewGuest("tagged", 242)
 	listed := v6
 	listed.IP = netip.MustParseAddr("2001:db8:1::251")
-	answers := func() int { return rig.CountLines(fmt.Sprintln(h.Switch.Ofctl("dump-flows", "br-tun", "table=21")), "IN_PORT") }
-	before := answers()
 	openBus(h).tell(h, map[string]fdb{s.ID: entries(s.Network, peer, listed, v4), vlan.ID: entries(vlan.Network, onVLAN, tagged)})
 	for _, station := range []rig.Guest{v4, v6} {
 		ovstest.Eventually(t, "unicast to go to its peer alone", func() bool {
 			return slices.Equal(endpointsOf(s.a, rig.TCP(as(s.a), station, 80)), []netip.Addr{peer})
 		})
 	}
-	if !answeredLocally(s.a, v4) || answers() != before+1 {
-		t.Errorf("want one new answer, for the IPv4 address:\n%q", h.flows("br-tun", "table=21"))
+	h.settle()
+	answers := h.Switch.Ofctl("dump-flows", "br-tun", "table=21")
+	if !answeredLocally(s.a, v4) || strings.Contains(answers, v6.MAC.String()) || strings.Contains(answers, tagged.MAC.String()) {
+		t.Errorf("want an answer for the IPv4 address on the tunnel network alone:\n%s", answers)
 	}
 	deliver(vlan.a.Link(), vlan.b.Link(), rig.ARP(as(vlan.a), tagged.IP))
 	if tunnels := h.tunnelsTo(onVLAN); len(tunnels) > 0 {
@@ -166,6 +169,18 @@ func (p *pair) checkFailover(t *testing.T) {
 	}
 	// The responder knows this address, and must not swallow its announcement.
 	deliver(here.Link(), s.b.Link(), rig.ARP(comingHere, comingHere.IP))
+
+	// What was learned gives way to the server's word, also to one that comes before a restart's first pass.
+	h.ours.Stop()
+	p.server.Neutron.Freeze()
+	defer p.server.Neutron.Thaw()
+	connections := h.logged("connected to the message bus")
+	h.ours.Start()
+	ovstest.Eventually(t, "the agent to connect", func() bool { return h.logged("connected to the message bus") > connections })
+	next := h.absentPeer(9)
+	b.tell(h, map[string]fdb{s.ID: entries(s.Network, next, byARP)})
+	p.server.Neutron.Thaw()
+	ovstest.Eventually(t, "unicast to go where the server says", goesTo(byARP, next))
 }
 
 // checkMigration takes Nova's steps, from the Python agent's host to ours and back.
@@ -195,6 +210,7 @@ func (p *pair) checkMigration(t *testing.T) {
 	s.a.AwaitPing(first.IP)
 	second := migrate(first, p.a, func(target *lab.Guest) {
 		p.a.AwaitActive(target.PortID)
+		p.a.settle()
 		heard := s.b.Link().Capture()
 		target.Announce()
 		heard.Await("the first RARP, on the other host", func(frame []byte) bool { return frame[12] == 0x80 && frame[13] == 0x35 })

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/gopacket/gopacket/layers"
 
 	"github.com/l2agent/l2agent/internal/lab"
 	"github.com/l2agent/l2agent/internal/ovstest"
@@ -14,7 +15,10 @@ import (
 )
 
 func TestFullMesh(t *testing.T) {
-	p := mixedPair(cloud.Get(t), lab.AgentConfig{}, allTypes...)
+	// A takeover shows that both agents make the same ports of these options.
+	const options = "[agent]\nvxlan_udp_port = 8472\ntunnel_csum = true\ndscp = 10\ndont_fragment = false\n"
+	layers.RegisterUDPPortLayerType(8472, layers.LayerTypeVXLAN)
+	p := mixedPair(cloud.Get(t), lab.AgentConfig{Extra: options}, allTypes...)
 	step(t, "each network keeps to its segment", p.checkSegments)
 
 	step(t, "the agent is listed", func(t *testing.T) {
@@ -43,6 +47,7 @@ func TestFullMesh(t *testing.T) {
 			ovstest.Eventually(t, "broadcasts to go to the new endpoint", func() bool { return flooded(endpoint) })
 		}
 		p.a.awaitTunnels(old, 0)
+		p.a.settle()
 		if flooded(old) || !flooded(p.b.TunnelIP) {
 			t.Errorf("broadcasts go to %v", endpointsOf(s.a, broadcast(s.a)))
 		}
@@ -146,6 +151,7 @@ func (p *pair) checkAntiSpoofing(t *testing.T) {
 	change := func(when string, port lab.Port, forgeries bool) {
 		p.server.UpdatePort(g.PortID, port)
 		ovstest.Eventually(t, "the change to take effect", func() bool { return passes(g, witness, rig.ARP(strangersIP, witness.IP)) == forgeries })
+		p.a.settle()
 		expect(when, forgeries)
 	}
 	expect("with port security", false)

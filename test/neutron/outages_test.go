@@ -18,7 +18,7 @@ import (
 )
 
 // eager keeps the agent's pauses from growing with the length of an outage.
-const eager = "[oslo_messaging_rabbit]\nrabbit_interval_max = 2\n"
+const eager = "[DEFAULT]\nrpc_response_timeout = 10\n[oslo_messaging_rabbit]\nrabbit_interval_max = 2\n"
 
 func TestOutages(t *testing.T) {
 	p := ownPair(cloud.Get(t), lab.AgentConfig{L2Population: true, Extra: eager}, "vxlan", "vlan")
@@ -133,16 +133,12 @@ func TestOutages(t *testing.T) {
 	})
 }
 
-func (h *host) awaitProblem(text string) control.Status {
-	return h.AwaitStatus("the problem "+text, func(s control.Status) bool {
-		return slices.ContainsFunc(s.Problems, func(problem string) bool { return strings.Contains(problem, text) })
-	})
-}
-
 // checkStartAlone takes the controller apart piece by piece, and starts the agent at each stage.
 func (p *pair) checkStartAlone(t *testing.T) {
 	h, c := p.a, p.server
 	ping := p.startPings()
+	// After a first pass, nothing is left of earlier steps' guests.
+	h.restart("")
 	h.ours.Stop()
 	clean := h.allFlows()
 	for _, bridge := range bridges {
@@ -174,6 +170,5 @@ func (p *pair) checkStartAlone(t *testing.T) {
 	ovstest.Within(t, 3*ovstest.Patience, "the planted flows to go", func() bool { return slices.Equal(clean, h.allFlows()) })
 	h.AwaitSynced()
 	ping.stop(t, 0)
-	// The server may have lost what the other host had asked of it.
-	p.b.restart("")
+	p.b.AwaitStatus("the other host to recover", func(s control.Status) bool { return s.State == control.Ready })
 }

@@ -30,6 +30,7 @@ func TestPorts(t *testing.T) {
 		}
 		h.Switch.Vswitchd.Thaw()
 		b.awaitSaid(h, port.ID, "up")
+		h.settle()
 		deliver(g.Link(), s.b.Link(), broadcast(g))
 		p.awaitActive(g)
 	})
@@ -39,6 +40,7 @@ func TestPorts(t *testing.T) {
 		b, old := openBus(h), h.Switch.OFPort(g.Tap)
 		g.Plug()
 		b.awaitSaid(h, g.PortID, "down", "up")
+		h.settle()
 		deliver(g.Link(), s.b.Link(), broadcast(g))
 		p.awaitActive(g)
 		s.b.AwaitPing(g.IP)
@@ -139,6 +141,7 @@ func TestPorts(t *testing.T) {
 		})
 		p.awaitTraffic()
 		p.awaitActive(vlan.a)
+		h.settle()
 		heard, old := vlan.a.Link().Capture(), rig.Tagged(broadcast(vlan.b), vlan.SegmentationID)
 		wire.Inject(old)
 		for range 2 {
@@ -172,14 +175,6 @@ func TestPorts(t *testing.T) {
 	})
 
 	step(t, "vhost-user", p.checkVhostUser)
-}
-
-// awaitShut waits until the agent has a guest's port down, and the switch has caught up.
-func (h *host) awaitShut(g *lab.Guest) {
-	h.AwaitPort(g.PortID, control.PortDown)
-	h.Switch.Vsctl("wait-until", "Port", g.Tap, "tag=4095")
-	h.Switch.Vsctl("set", "Interface", g.Tap, "external_ids:seen="+strconv.FormatUint(h.status().Passes, 10))
-	h.Switch.Appctl("revalidator/purge")
 }
 
 func (p *pair) checkTwoSegments(t *testing.T) {

@@ -14,12 +14,19 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/l2agent/l2agent/internal/control"
+	"github.com/l2agent/l2agent/internal/lab"
 	"github.com/l2agent/l2agent/internal/ovstest"
 	"github.com/l2agent/l2agent/test/internal/rig"
 )
 
 // tradePlaces moves host b from the Python agent to ours and back, twice.
 func (p *pair) tradePlaces(t *testing.T) {
+	s := p.spans[0]
+	disabled := p.b.bootActive(s.Network, lab.Port{})
+	p.server.UpdatePort(disabled.PortID, lab.Port{AdminStateUp: new(false)})
+	p.server.AwaitStatus(disabled.PortID, "DOWN")
+	p.b.Switch.Vsctl("wait-until", "Port", disabled.Tap, "tag=4095")
+
 	step(t, "no start beside the Python agent", func(t *testing.T) {
 		h := p.b
 		rows := h.rows()
@@ -31,10 +38,20 @@ func (p *pair) tradePlaces(t *testing.T) {
 			t.Errorf("it changed the switch: %q\n%s", ours, cmp.Diff(rows, h.rows()))
 		}
 	})
-	step(t, "takeover", p.takeOver)
-	step(t, "hand-back", p.handBack)
-	step(t, "interrupted takeover", p.interruptTakeover)
-	step(t, "second hand-back", p.handBack)
+	move := func(name string, f func(*testing.T)) {
+		step(t, name, func(t *testing.T) {
+			f(t)
+			assertShut(t, s, disabled)
+		})
+	}
+	move("takeover", p.takeOver)
+	move("hand-back", p.handBack)
+	move("interrupted takeover", p.interruptTakeover)
+	move("second hand-back", p.handBack)
+	step(t, "the Python agent opens a port that ours had shut", func(*testing.T) {
+		p.server.UpdatePort(disabled.PortID, lab.Port{AdminStateUp: new(true)})
+		s.a.AwaitPing(disabled.IP)
+	})
 }
 
 func (p *pair) takeOver(t *testing.T) {

@@ -18,8 +18,9 @@ import (
 )
 
 const (
-	// Every network has the same prefixes, so that only the agents keep them apart.
-	prefix, prefix6 = "203.0.113.0/24", "2001:db8:1::/64"
+	// Every network has the same prefixes, so that only the agents keep them apart. Made-up stations use the
+	// gateway's address, .1, or those above this prefix, which Neutron gives to no port.
+	prefix, prefix6 = "203.0.113.0/25", "2001:db8:1::/64"
 	pingInterval    = 10 * time.Millisecond
 )
 
@@ -96,6 +97,7 @@ func (p *pair) boot() {
 func (h *host) bootActive(network lab.Network, port lab.Port) *lab.Guest {
 	g := h.Boot(network, port)
 	h.server.AwaitStatus(g.PortID, "ACTIVE")
+	h.settle()
 	return g
 }
 
