@@ -176,11 +176,14 @@ func (b *Bus) listenOn(ctx context.Context, lender *session) error {
 	case <-ctx.Done():
 		s.fail(ctx.Err())
 	}
+	// A frame that follows the closing of its channel makes the broker drop the whole connection.
+	s.sending.Lock()
 	for _, ch := range []*amqp.Channel{s.in, s.out} {
 		if ch != nil {
 			_ = ch.Close()
 		}
 	}
+	s.sending.Unlock()
 	if ctx.Err() != nil {
 		d := &declarer{session: s}
 		_ = d.delete(b.fanoutQueue) // it expires otherwise

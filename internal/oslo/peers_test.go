@@ -185,8 +185,8 @@ func (n *node) works(topic string) {
 
 // order tells the Python peer what to send.
 type order struct {
-	Op, Topic, Server, Version, Method, Text string
-	Monitor                                  int
+	Op, Topic, Server, Version, Namespace, Method, Text string
+	Monitor                                             int
 }
 
 type outcome struct{ Result, Error string }

@@ -315,7 +315,7 @@ func (s *session) consume(name string, args amqp.Table, stream *topic, take func
 		for msg := range deliveries {
 			if s.ctx.Err() == nil {
 				take(&msg)
-				_ = msg.Ack(false) // a failure also ends the deliveries
+				s.ack(&msg)
 			}
 		}
 		if !s.conn.IsClosed() && !s.stopping.Load() && (stream == nil || !stream.retired.Load()) {
@@ -323,6 +323,14 @@ func (s *session) consume(name string, args amqp.Table, stream *topic, take func
 		}
 	})
 	return nil
+}
+
+func (s *session) ack(msg *amqp.Delivery) {
+	s.sending.RLock()
+	defer s.sending.RUnlock()
+	if s.ctx.Err() == nil {
+		_ = msg.Ack(false) // a failure also ends the deliveries
+	}
 }
 
 func (s *session) unsubscribeFanout(t *topic) error {

@@ -35,6 +35,8 @@ type session struct {
 	workers sync.WaitGroup
 	// stopping is set when consumers end because we delete their queues.
 	stopping atomic.Bool
+	// sending is held for reading by whatever sends on in or out while they may be closed.
+	sending sync.RWMutex
 
 	// caughtUp is received from whenever every return so far has been noted.
 	caughtUp chan struct{}
@@ -185,6 +187,11 @@ func (s *session) publish(ctx context.Context, exchange, key string, mandatory b
 
 	var confirm *amqp.DeferredConfirmation
 	err := s.detach(ctx, func() (err error) {
+		s.sending.RLock()
+		defer s.sending.RUnlock()
+		if s.ctx.Err() != nil {
+			return s.lost()
+		}
 		if confirm, err = s.out.PublishWithDeferredConfirm(exchange, key, mandatory, false, msg); err != nil {
 			s.fail(err)
 			return s.lost()

@@ -169,13 +169,17 @@ type model struct {
 	ports         map[string]modelPort
 	groups        map[string]modelGroup
 	addressGroups map[string]modelAddressGroup
+	related       relatedModel
 }
 
 func newModel() *model {
-	return &model{ports: map[string]modelPort{}, groups: map[string]modelGroup{}, addressGroups: map[string]modelAddressGroup{}}
+	return &model{ports: map[string]modelPort{}, groups: map[string]modelGroup{}, addressGroups: map[string]modelAddressGroup{}, related: relatedModel{}}
 }
 
 func (m *model) pull(args pullArgs) []json.RawMessage {
+	if !slices.Contains([]string{"Port", "SecurityGroup", "AddressGroup"}, args.Type) {
+		return m.related.pull(args)
+	}
 	objects, f := []json.RawMessage{}, args.Filter
 	if len(f.IDs)+len(f.Groups)+len(f.MACs) == 0 {
 		panic("a pull of the whole cloud")

@@ -71,6 +71,7 @@ l2pop_grace_period = 1
 	log, logs := test.NewNullLogger()
 	d.host = cfg.Host
 	d.Source = must(New(cfg, logrus.NewEntry(log)))
+	d.Subscribe(kindsFor(cfg)...)
 	d.SetHost(rpc.HostStatus{SwitchUp: true, Synced: true, DatapathTypes: []string{"netdev"}, InterfaceTypes: []string{"dpdkvhostuserclient"}})
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup

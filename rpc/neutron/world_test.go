@@ -46,6 +46,7 @@ func simulate(t *testing.T, options string, script func(*world)) {
 		log, _ := test.NewNullLogger()
 		w := &world{t: t, db: newModel(), endpoints: map[string]oslo.Endpoint{}, verdict: "alive"}
 		w.Source = newSource(cfg, logrus.NewEntry(log), scriptedBus{w})
+		w.Subscribe(kindsFor(cfg)...)
 		w.SetHost(rpc.HostStatus{SwitchUp: true, Synced: true})
 		ctx, cancel := context.WithCancel(t.Context())
 		var running sync.WaitGroup

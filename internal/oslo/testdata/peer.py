@@ -39,7 +39,8 @@ print("{}", flush=True)
 for line in sys.stdin:
     order = json.loads(line)
     target = oslo_messaging.Target(topic=order["Topic"], server=order["Server"] or None,
-                                   version=order["Version"] or None, fanout=order["Op"] == "fanout")
+                                   version=order["Version"] or None, namespace=order["Namespace"] or None,
+                                   fanout=order["Op"] == "fanout")
     client = make_client(transport, target, timeout=20, call_monitor_timeout=order["Monitor"] or None)
     send = client.call if order["Op"] == "call" else client.cast
     try:
