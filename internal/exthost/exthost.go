@@ -47,6 +47,7 @@ type Services[P any] interface {
 	Port(id string) (P, bool)
 	Ports() []P
 	Punt(ctx context.Context, p P, tag string) (flow.Action, error)
+	SetPortQoS(p P, q PortQoS)
 	Metric(name, help string, counter bool) *Metric
 }
 

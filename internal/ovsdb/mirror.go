@@ -14,13 +14,13 @@ type set map[string]struct{}
 type dirt struct {
 	ports                       set
 	bridges, system, connection bool
+	// qos has a reader of its own.
+	qos qosDirt
 }
 
 func (d *dirt) port(name string) {
-	if d.ports == nil {
-		d.ports = set{}
-	}
-	d.ports[name] = struct{}{}
+	d.ports.add(name)
+	d.qos.ports.add(name)
 }
 
 // mirror is a copy of the database. An update costs in proportion to its own size.
@@ -31,11 +31,14 @@ type mirror struct {
 	controllerRows map[string]controllerRow
 	portRows       map[string]portRow
 	interfaceRows  map[string]interfaceRow
+	qosRows        map[string]qosRow
+	queueRows      map[string]queueRow
 
 	// References, by UUID.
 	members  map[string]set // a bridge's ports
 	bridgeOf map[string]string
 	portOf   map[string]string
+	users    map[string]set // a QoS row's ports, and a Queue row's QoS rows
 
 	// What readers see, by name.
 	system  System
@@ -48,6 +51,7 @@ func newMirror() *mirror {
 	return &mirror{
 		bridgeRows: map[string]bridgeRow{}, controllerRows: map[string]controllerRow{},
 		portRows: map[string]portRow{}, interfaceRows: map[string]interfaceRow{},
+		qosRows: map[string]qosRow{}, queueRows: map[string]queueRow{}, users: map[string]set{},
 		members: map[string]set{}, bridgeOf: map[string]string{}, portOf: map[string]string{},
 		bridges: map[string]Bridge{}, ports: map[string]Port{}, devices: map[string]string{},
 	}
@@ -61,6 +65,7 @@ func (m *mirror) apply(updates wire.TableUpdates2, d *dirt) {
 	m.applyBridges(updates[tableBridge], updates[tableController], touched, d)
 	m.applyPorts(updates[tablePort], touched, d)
 	m.applyInterfaces(updates[tableInterface], touched)
+	m.applyQoS(updates[tableQoS], updates[tableQueue], d)
 	for uuid := range touched {
 		if row, ok := m.portRows[uuid]; ok {
 			if p := m.join(row); !reflect.DeepEqual(p, m.ports[p.Name]) {
@@ -171,12 +176,14 @@ func (m *mirror) applyPorts(updates wire.TableUpdate2, touched set, d *dirt) {
 		columns, ok := columnsOf(u)
 		if !ok {
 			// A successor of the same name is joined later, under the same lock.
+			m.refer(uuid, orZero(row.QoS), "", d)
 			delete(m.portRows, uuid)
 			delete(m.ports, row.Name)
 			d.port(row.Name)
 			continue
 		}
 		row = patch(row, uuid, columns)
+		m.refer(uuid, orZero(m.portRows[uuid].QoS), orZero(row.QoS), d)
 		m.portRows[uuid] = row
 		for _, iface := range row.Interfaces {
 			m.portOf[iface] = uuid
@@ -206,12 +213,13 @@ func (m *mirror) applyInterfaces(updates wire.TableUpdate2, touched set) {
 func (m *mirror) join(row portRow) Port {
 	p := Port{
 		UUID: row.UUID, Name: row.Name, Bridge: m.bridgeRows[m.bridgeOf[row.UUID]].Name,
-		Tag: orZero(row.Tag), VLANMode: orZero(row.VLANMode), Trunks: row.Trunks, OtherConfig: row.OtherConfig,
+		Tag: orZero(row.Tag), VLANMode: orZero(row.VLANMode), Trunks: row.Trunks, OtherConfig: row.OtherConfig, QoS: orZero(row.QoS),
 	}
 	if len(row.Interfaces) == 1 {
 		iface := m.interfaceRows[row.Interfaces[0]]
 		p.Interface, p.Type, p.OFPort, p.Error = iface.Name, iface.Type, orZero(iface.OFPort), orZero(iface.Error)
 		p.ExternalIDs, p.Options = iface.ExternalIDs, iface.Options
+		p.PolicingRate, p.PolicingBurst = iface.PolicingRate, iface.PolicingBurst
 	}
 	return p
 }
@@ -234,6 +242,7 @@ func (m *mirror) succeed(old *mirror, d *dirt) {
 			d.port(name)
 		}
 	}
+	m.markQoS(d)
 	for name := range old.ports {
 		if _, ok := m.ports[name]; !ok {
 			d.port(name)

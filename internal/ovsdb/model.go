@@ -18,6 +18,8 @@ const (
 	tablePort       = "Port"
 	tableInterface  = "Interface"
 	tableManager    = "Manager"
+	tableQoS        = "QoS"
+	tableQueue      = "Queue"
 )
 
 // The models hold only the columns that we read, so that any release's schema
@@ -60,23 +62,40 @@ type portRow struct {
 	Tag         *int              `ovsdb:"tag"`
 	VLANMode    *string           `ovsdb:"vlan_mode"`
 	Trunks      []int             `ovsdb:"trunks"`
+	QoS         *string           `ovsdb:"qos"`
 	OtherConfig map[string]string `ovsdb:"other_config"`
 }
 
 type interfaceRow struct {
+	UUID          string            `ovsdb:"_uuid"`
+	Name          string            `ovsdb:"name"`
+	Type          string            `ovsdb:"type"`
+	OFPort        *int              `ovsdb:"ofport"`
+	Error         *string           `ovsdb:"error"`
+	ExternalIDs   map[string]string `ovsdb:"external_ids"`
+	Options       map[string]string `ovsdb:"options"`
+	PolicingRate  int               `ovsdb:"ingress_policing_rate"`
+	PolicingBurst int               `ovsdb:"ingress_policing_burst"`
+}
+
+type qosRow struct {
 	UUID        string            `ovsdb:"_uuid"`
-	Name        string            `ovsdb:"name"`
 	Type        string            `ovsdb:"type"`
-	OFPort      *int              `ovsdb:"ofport"`
-	Error       *string           `ovsdb:"error"`
+	Queues      map[int]string    `ovsdb:"queues"`
+	OtherConfig map[string]string `ovsdb:"other_config"`
 	ExternalIDs map[string]string `ovsdb:"external_ids"`
-	Options     map[string]string `ovsdb:"options"`
+}
+
+type queueRow struct {
+	UUID        string            `ovsdb:"_uuid"`
+	OtherConfig map[string]string `ovsdb:"other_config"`
+	ExternalIDs map[string]string `ovsdb:"external_ids"`
 }
 
 func models() map[string]model.Model {
 	return map[string]model.Model{
 		tableSystem: &systemRow{}, tableBridge: &bridgeRow{}, tableController: &controllerRow{},
-		tablePort: &portRow{}, tableInterface: &interfaceRow{},
+		tablePort: &portRow{}, tableInterface: &interfaceRow{}, tableQoS: &qosRow{}, tableQueue: &queueRow{},
 	}
 }
 
@@ -134,7 +153,9 @@ func patch[Row any](row Row, uuid string, columns wire.Row) Row {
 		case *[]int:
 			*field = toggle(*field, value, number)
 		case *map[string]string:
-			*field = patchMap(*field, value)
+			*field = patchMap(*field, value, text)
+		case *map[int]string:
+			*field = patchMap(*field, value, number)
 		}
 	}
 	return row
@@ -187,15 +208,15 @@ func toggle[V int | string](set []V, diff any, convert func(any) V) []V {
 }
 
 // patchMap removes the pairs of diff that old has, and sets the others.
-func patchMap(old map[string]string, diff any) map[string]string {
+func patchMap[K comparable](old map[K]string, diff any, key func(any) K) map[K]string {
 	pairs, _ := diff.(wire.OvsMap)
-	result := make(map[string]string, len(old)+len(pairs.GoMap))
+	result := make(map[K]string, len(old)+len(pairs.GoMap))
 	maps.Copy(result, old)
 	for k, v := range pairs.GoMap {
-		if was, ok := old[text(k)]; ok && was == text(v) {
-			delete(result, text(k))
+		if was, ok := old[key(k)]; ok && was == text(v) {
+			delete(result, key(k))
 		} else {
-			result[text(k)] = text(v)
+			result[key(k)] = text(v)
 		}
 	}
 	if len(result) == 0 {

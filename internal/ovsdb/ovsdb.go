@@ -26,6 +26,8 @@ import (
 	"time"
 
 	"github.com/sirupsen/logrus"
+
+	"github.com/l2agent/l2agent/internal/wake"
 )
 
 var (
@@ -87,6 +89,8 @@ type Port struct {
 	VLANMode    string
 	Trunks      []int
 	OtherConfig map[string]string
+	// QoS is the UUID of its QoS row, if it has one.
+	QoS string
 
 	// Interface is the device's name, which is nearly always Name.
 	Interface string
@@ -96,6 +100,8 @@ type Port struct {
 	Error       string
 	ExternalIDs map[string]string
 	Options     map[string]string
+	// PolicingRate and PolicingBurst are in kilobits.
+	PolicingRate, PolicingBurst int
 }
 
 // Changes say what to read again.
@@ -112,9 +118,9 @@ type Changes struct {
 
 // Switch mirrors one Open_vSwitch database.
 type Switch struct {
-	opts Options
-	log  *logrus.Entry
-	wake chan struct{}
+	opts          Options
+	log           *logrus.Entry
+	wake, qosWake wake.Bell
 
 	mu      sync.RWMutex
 	mirror  *mirror
@@ -130,7 +136,7 @@ func New(opts Options, log *logrus.Entry) *Switch {
 		opts.Timeout = 10 * time.Second
 	}
 	return &Switch{
-		opts: opts, log: log, wake: make(chan struct{}, 1),
+		opts: opts, log: log, wake: wake.NewBell(), qosWake: wake.NewBell(),
 		mirror: newMirror(), err: ErrDisconnected, updated: make(chan struct{}),
 	}
 }
@@ -215,7 +221,7 @@ func (s *Switch) Wake() <-chan struct{} { return s.wake }
 func (s *Switch) TakeChanges() Changes {
 	s.mu.Lock()
 	d := s.dirty
-	s.dirty = dirt{}
+	s.dirty = dirt{qos: d.qos}
 	s.mu.Unlock()
 	return Changes{Ports: slices.Sorted(maps.Keys(d.ports)), Bridges: d.bridges, System: d.system, Connection: d.connection}
 }
@@ -262,9 +268,9 @@ func (s *Switch) change(edit func()) {
 	close(s.updated)
 	s.updated = make(chan struct{})
 	if d := s.dirty; len(d.ports) > 0 || d.bridges || d.system || d.connection {
-		select {
-		case s.wake <- struct{}{}:
-		default:
-		}
+		s.wake.Ring()
+	}
+	if d := s.dirty.qos; len(d.ports)+len(d.rows) > 0 {
+		s.qosWake.Ring()
 	}
 }

@@ -13,10 +13,12 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/l2agent/l2agent/agent/internal/portqos"
 	"github.com/l2agent/l2agent/extensions"
 	"github.com/l2agent/l2agent/internal/config"
 	"github.com/l2agent/l2agent/internal/exthost"
 	"github.com/l2agent/l2agent/internal/flowmgr"
+	"github.com/l2agent/l2agent/internal/ovsdb"
 	"github.com/l2agent/l2agent/internal/wake"
 	"github.com/l2agent/l2agent/rpc"
 )
@@ -27,6 +29,7 @@ type Options struct {
 	Int, Tun *flowmgr.Bridge
 	// Physical is by physical network.
 	Physical map[string]*flowmgr.Bridge
+	DB       *ovsdb.Switch
 	Config   *config.Config
 	Bus      rpc.Bus
 	// OnPort is called when WaitingFor may have changed for a port. It must not block.
@@ -52,6 +55,7 @@ type Manager struct {
 	// bridges is the order of a callback's writes: outer bridges first.
 	bridges  []*flowmgr.Bridge
 	workers  []*worker
+	qos      *portqos.Keeper
 	progress wake.Broadcast
 }
 
@@ -62,6 +66,7 @@ func New(opts Options, members []Member) *Manager {
 		m.bridges = append(m.bridges, opts.Tun)
 	}
 	m.bridges = append(m.bridges, opts.Int)
+	m.qos = newKeeper(opts, members)
 	for _, member := range members {
 		m.workers = append(m.workers, newWorker(m, member))
 	}
@@ -71,6 +76,7 @@ func New(opts Options, members []Member) *Manager {
 // Run serves the queues until ctx ends. It waits no longer than the deadline for a stuck extension.
 func (m *Manager) Run(ctx context.Context) {
 	var wg sync.WaitGroup
+	wg.Go(func() { m.qos.Run(ctx) })
 	for i, w := range m.workers {
 		wg.Go(func() { w.run(ctx) })
 		// Extensions start in their configured order, but one that is stuck does not hold back the next.

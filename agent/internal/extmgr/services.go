@@ -74,7 +74,7 @@ func (w *worker) status() Status {
 	for _, name := range slices.Sorted(maps.Keys(w.metrics)) {
 		s.Metrics = append(s.Metrics, w.metrics[name])
 	}
-	for _, err := range []error{w.stuck, w.startErr, w.runErr, firstOf(w.failing), firstOf(w.problems)} {
+	for _, err := range []error{w.stuck, w.startErr, w.runErr, firstOf(w.failing), firstOf(w.problems), firstOf(w.m.qos.Problems(w.Owner.Name))} {
 		if err != nil {
 			s.Problem = err.Error()
 			break

@@ -202,6 +202,7 @@ func (w *worker) callConflicts(ctx context.Context, conflicts []flowmgr.Conflict
 }
 
 func (w *worker) dropScope(portID string) {
+	w.m.qos.Drop(w.Owner.Name, portID)
 	for _, b := range w.m.bridges {
 		c := b.NewChange()
 		c.Drop(w.Owner, pipeline.PortScope(portID))
@@ -231,6 +232,7 @@ func (w *worker) checkSynced(ctx context.Context) {
 		b.Submit(c)
 		_ = c.Wait(ctx) // It holds whether or not the switch is there to hear it.
 	}
+	w.m.qos.Synced(ctx, w.Owner.Name)
 	w.mu.Lock()
 	w.synced = true
 	w.mu.Unlock()

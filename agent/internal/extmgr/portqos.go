@@ -1,0 +1,35 @@
+package extmgr
+
+import (
+	"github.com/l2agent/l2agent/agent/internal/portqos"
+	"github.com/l2agent/l2agent/extensions"
+	"github.com/l2agent/l2agent/internal/exthost"
+)
+
+func newKeeper(opts Options, members []Member) *portqos.Keeper {
+	var owners, bridges []string
+	for _, member := range members {
+		owners = append(owners, member.Owner.Name)
+	}
+	for _, br := range opts.Physical {
+		bridges = append(bridges, br.Name())
+	}
+	return portqos.New(opts.DB, owners, bridges, opts.Log)
+}
+
+// FollowPython says that the Python agent ran here last. Call it before Run.
+func (m *Manager) FollowPython() { m.qos.FollowPython() }
+
+// SetPortQoS implements the API's method.
+func (w *worker) SetPortQoS(p extensions.Port, q exthost.PortQoS) {
+	wish := portqos.Wish{PortQoS: q, Owner: w.Owner.Name, PortID: p.ID, Interface: p.Interface, OFPort: int(p.OFPort)}
+	if br := w.m.opts.Physical[p.Segment.PhysicalNetwork]; br != nil {
+		wish.Bridge = br.Name()
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	// Nothing would take back a wish for a port that has gone.
+	if it := w.ports[p.ID]; it != nil && it.port != nil {
+		w.m.qos.Set(wish)
+	}
+}

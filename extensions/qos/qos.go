@@ -1,0 +1,94 @@
+// Package qos is the extension that enforces Neutron's QoS policies: limits on bandwidth and packet rate,
+// DSCP marks, and minimum bandwidth.
+package qos
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/l2agent/l2agent/bridge"
+	"github.com/l2agent/l2agent/extensions"
+	"github.com/l2agent/l2agent/rpc/resource"
+)
+
+// Name is the extension's name in [agent] extensions.
+const Name = "qos"
+
+type extension struct {
+	api            *extensions.API
+	br             *bridge.Bridge
+	meterBandwidth bool
+	planner        planner
+}
+
+var (
+	_ extensions.APIConsumer  = (*extension)(nil)
+	_ extensions.Configurable = (*extension)(nil)
+	_ extensions.Declarer     = (*extension)(nil)
+)
+
+// New is the extension's [extensions.Definition].
+func New() extensions.Extension { return &extension{} }
+
+func (*extension) Name() string { return Name }
+
+func (e *extension) Options() []extensions.Option {
+	return []extensions.Option{{
+		Section: "ovs", Name: "qos_meter_bandwidth", Default: "false", Set: extensions.Bool(&e.meterBandwidth),
+		Help: "Limit what guests send by a meter on the kernel's datapath too, in the place of policing.",
+	}}
+}
+
+func (*extension) Needs() extensions.Needs {
+	return extensions.Needs{
+		Stages: []extensions.Stage{extensions.Egress, extensions.Ingress}, Tables: 1, Resources: []resource.Kind{resource.QoSPolicies},
+	}
+}
+
+func (e *extension) ConsumeAPI(api *extensions.API) { e.api, e.br = api, api.RequestIntBr() }
+
+func (e *extension) Initialize(context.Context) error {
+	userspace := e.api.Host().DatapathType == "netdev"
+	e.planner = planner{
+		egress: e.api.Hook(extensions.Egress), ingress: e.api.Hook(extensions.Ingress), second: e.api.Tables()[0], id: e.br.ID,
+		userspace: userspace, meterBandwidth: userspace || e.meterBandwidth,
+	}
+	return nil
+}
+
+func (e *extension) HandlePort(ctx context.Context, p extensions.Port) error {
+	var policy resource.QoSPolicy
+	if p.Related.QoSPolicy != nil {
+		policy = *p.Related.QoSPolicy
+	}
+	want := e.planner.plan(p, policy)
+	if refusal := e.install(ctx, p, want); refusal != nil {
+		// If the switch takes the rest, it was the meters that it would not have.
+		if len(want.meters) == 0 {
+			return refusal
+		}
+		want = e.planner.withoutMeters(p, policy)
+		if err := e.install(ctx, p, want); err != nil {
+			return refusal
+		}
+		want.gaps = append(want.gaps, fmt.Sprintf("packet-rate limits are not enforced, and the bandwidth that the guest sends is policed (%v)", refusal))
+	}
+	var problem error
+	if len(want.gaps) > 0 {
+		problem = fmt.Errorf("QoS policy %s: %s", policy.ID, strings.Join(want.gaps, "; "))
+	}
+	e.api.SetPortProblem(p, problem)
+	return e.api.SetPortQoS(p, want.rows)
+}
+
+func (e *extension) install(ctx context.Context, p extensions.Port, want plan) error {
+	if err := errors.Join(e.br.SetMeters(ctx, p.Scope(), want.meters...), e.br.SetFlows(ctx, p.Scope(), want.flows)); err != nil {
+		return err
+	}
+	return e.br.Flush(ctx)
+}
+
+// DeletePort has nothing to do: flows, meters and rows all go with the port.
+func (*extension) DeletePort(context.Context, extensions.Port) error { return nil }
