@@ -138,7 +138,7 @@ func New(opts Options) (*Loop, error) {
 	}
 	l.Source.Subscribe(extmgr.Resources(opts.Extensions)...)
 	extOpts := extmgr.Options{
-		Int: l.brInt.Bridge, Physical: map[string]*flowmgr.Bridge{}, Config: cfg, Bus: l.Source.Bus(), OnPort: l.inbox.port, Log: opts.Log,
+		Int: l.brInt.Bridge, Physical: map[string]*flowmgr.Bridge{}, DB: l.DB, Config: cfg, Bus: l.Source.Bus(), OnPort: l.inbox.port, Log: opts.Log,
 	}
 	for name, br := range l.physical {
 		extOpts.Physical[name] = br.Bridge
