@@ -3,6 +3,7 @@ package bundled
 
 import (
 	"github.com/l2agent/l2agent/extensions"
+	"github.com/l2agent/l2agent/extensions/qos"
 	"github.com/l2agent/l2agent/extensions/staticflows"
 )
 
@@ -10,6 +11,7 @@ import (
 // Which of them run, and in what order, is up to [agent] extensions.
 func Definitions() []extensions.Definition {
 	return []extensions.Definition{
+		qos.New,
 		staticflows.New,
 	}
 }

@@ -70,7 +70,7 @@ func (e *extension) HandlePort(ctx context.Context, p extensions.Port) error {
 			return refusal
 		}
 		want = e.planner.withoutMeters(p, policy)
-		if err := e.install(ctx, p, want); err != nil {
+		if e.install(ctx, p, want) != nil || e.br.Flush(ctx) != nil {
 			return refusal
 		}
 		want.gaps = append(want.gaps, fmt.Sprintf("packet-rate limits are not enforced, and the bandwidth that the guest sends is policed (%v)", refusal))
@@ -84,7 +84,8 @@ func (e *extension) HandlePort(ctx context.Context, p extensions.Port) error {
 }
 
 func (e *extension) install(ctx context.Context, p extensions.Port, want plan) error {
-	if err := errors.Join(e.br.SetMeters(ctx, p.Scope(), want.meters...), e.br.SetFlows(ctx, p.Scope(), want.flows)); err != nil {
+	err := errors.Join(e.br.SetMeters(ctx, p.Scope(), want.meters...), e.br.SetFlows(ctx, p.Scope(), want.flows))
+	if err != nil || len(want.meters) == 0 {
 		return err
 	}
 	return e.br.Flush(ctx)

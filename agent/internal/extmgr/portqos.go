@@ -17,7 +17,7 @@ func newKeeper(opts Options, members []Member) *portqos.Keeper {
 	return portqos.New(opts.DB, owners, bridges, opts.Log)
 }
 
-// FollowPython says that the Python agent ran here last. Call it before Run.
+// FollowPython says that the Python agent ran here last. Call it before EndFirstPass.
 func (m *Manager) FollowPython() { m.qos.FollowPython() }
 
 // SetPortQoS implements the API's method.

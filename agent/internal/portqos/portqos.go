@@ -104,11 +104,17 @@ func New(db *ovsdb.Switch, owners, bridges []string, log *logrus.Entry) *Keeper 
 	return k
 }
 
-// FollowPython says that the Python agent ran here last. Call it before Run.
+// FollowPython says that the Python agent ran here last. Call it before Synced.
 func (k *Keeper) FollowPython() {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.afterPython = true
+	for _, bridge := range k.db.Bridges() {
+		for _, port := range k.db.Ports(bridge.Name) {
+			k.dirty.ports[port.Name] = true
+		}
+	}
+	k.bell.Ring()
 }
 
 // Set replaces an owner's wish for a port.

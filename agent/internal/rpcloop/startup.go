@@ -72,6 +72,9 @@ func (l *Loop) setUp(ctx context.Context, children *sync.WaitGroup) error {
 			l.expected.add(i.id)
 		}
 	}
+	if l.pythonRanLast() {
+		l.extensions.FollowPython()
+	}
 	if !l.Config.Agent.DropFlowsOnStart {
 		l.holdForTakeover()
 		l.survey()
