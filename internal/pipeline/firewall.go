@@ -1,6 +1,11 @@
 package pipeline
 
-import "github.com/l2agent/l2agent/bridge/flow"
+import (
+	"crypto/sha256"
+	"encoding/binary"
+
+	"github.com/l2agent/l2agent/bridge/flow"
+)
 
 // The tables that the firewall has in common with the Python agent, besides Transient.
 const (
@@ -53,8 +58,25 @@ const (
 	RegAllowedBy = 7
 	// RegGroup and the register after it name the security group whose rules are being tried.
 	RegGroup = 8
-	// RegFirewallFlags is private to the firewall.
+	// RegFirewallFlags is private to the firewall, but for the bits below.
 	RegFirewallFlags = 10
 	// RegSender names the local port that sent the packet, for the label of its connection.
 	RegSender = 11
 )
+
+// The bits of RegFirewallFlags that observers rely on.
+const (
+	FirewallToGuest    = 1 << 0
+	FirewallStateless  = 1 << 1
+	FirewallAllowedBit = 3
+)
+
+// GroupName returns what stands for a security group in RegGroup, on a stateless port or a stateful one.
+func GroupName(id string, stateless bool) uint64 {
+	kind := "group"
+	if stateless {
+		kind = "stateless group"
+	}
+	sum := sha256.Sum256([]byte(kind + "\x00" + id))
+	return binary.BigEndian.Uint64(sum[:])
+}

@@ -30,7 +30,7 @@ func (k groupKey) kind() string {
 	return ""
 }
 
-func (k groupKey) name() name { return nameOf(k.kind()+"group", k.id) }
+func (k groupKey) name() name { return name(pipeline.GroupName(k.id, k.stateless)) }
 
 func (k groupKey) scope(part string) cookie.Scope {
 	return cookie.Scope{Kind: cookie.SecurityGroup, ID: k.id, Part: k.kind() + part}
@@ -98,11 +98,14 @@ func (d *Driver) Shared() []pipeline.Update {
 	for key := range d.dirtyGroups {
 		d.planGroup(key)
 	}
+	unsettled := map[remoteKey]struct{}{}
 	for key := range d.dirtyRemotes {
-		d.planRemote(key)
+		if !d.planRemote(key) {
+			unsettled[key] = struct{}{}
+		}
 	}
 	// New maps, as walking a cleared one costs as much as its largest size.
-	d.dirtyGroups, d.dirtyRemotes, d.resend = map[groupKey]struct{}{}, map[remoteKey]struct{}{}, false
+	d.dirtyGroups, d.dirtyRemotes, d.resend = map[groupKey]struct{}{}, unsettled, false
 	if len(d.pending) == 0 {
 		return nil
 	}
@@ -127,6 +130,10 @@ func (d *Driver) planGroup(key groupKey) {
 	rules := map[string]resource.SecurityGroupRule{}
 	if g.ports == 0 {
 		delete(d.groups, key)
+		if d.usage[key.id] == nil {
+			delete(d.described, key.id)
+			delete(d.missing, key.id)
+		}
 		d.pending[key.scope("rules")] = nil
 	} else {
 		for _, r := range d.readRules(key, g) {
@@ -166,7 +173,7 @@ func (d *Driver) planGroup(key groupKey) {
 }
 
 func (d *Driver) readRules(key groupKey, g *group) []resource.SecurityGroupRule {
-	sg, _ := d.source.SecurityGroup(key.id)
+	sg, _ := d.describe(key.id)
 	tooLarge := len(sg.Rules) > maxRules
 	if tooLarge && !g.tooLarge {
 		d.opts.Log.WithFields(logrus.Fields{"security_group": key.id, "rules": len(sg.Rules), "limit": maxRules}).
@@ -193,15 +200,18 @@ func (d *Driver) countRule(r resource.SecurityGroupRule, n int) conjunction {
 	return rem.id
 }
 
-func (d *Driver) planRemote(key remoteKey) {
-	rem := d.remotes[key]
+// planRemote reports false if the source has forgotten the remote, whose members then stay as they were.
+func (d *Driver) planRemote(key remoteKey) (settled bool) {
+	rem, settled := d.remotes[key], true
 	var members map[resource.AddressPair]struct{}
 	if rem.rules == 0 {
 		delete(d.remotes, key)
 		d.ids.release(rem.id)
 		d.pending[key.head()] = nil
 	} else {
-		members = d.readMembers(key, rem)
+		if members = d.readMembers(key, rem); len(members) == 0 && len(rem.members) > 0 && !d.followed(key) {
+			members, settled = rem.members, false
+		}
 		if rem.members == nil || d.resend {
 			d.pending[key.head()] = []flow.Flow{rem.id.flow(), anchor(key.name(), rem.id)}
 		}
@@ -217,6 +227,22 @@ func (d *Driver) planRemote(key remoteKey) {
 		}
 	}
 	rem.members = members
+	return settled
+}
+
+// followed tells a remote that is empty from one that the source has forgotten, ahead of the change that
+// takes away the last rule to name it.
+func (d *Driver) followed(key remoteKey) bool {
+	for id := range d.usage {
+		g, _ := d.source.SecurityGroup(id)
+		if slices.ContainsFunc(g.Rules, func(r resource.SecurityGroupRule) bool {
+			named, _ := remoteOf(r)
+			return named == key
+		}) {
+			return true
+		}
+	}
+	return false
 }
 
 func (d *Driver) readMembers(key remoteKey, rem *remote) map[resource.AddressPair]struct{} {

@@ -16,15 +16,15 @@ type flags uint32
 
 const (
 	// toGuest is set in a port's ingress filter, where the peer is the packet's source.
-	toGuest flags = 1 << iota
+	toGuest flags = pipeline.FirewallToGuest
 	// stateless is set in the filter of a port whose groups are all stateless.
-	stateless
+	stateless flags = pipeline.FirewallStateless
 	// opener is set if the connection's label lets this port count as the one that opened it.
-	opener
+	opener flags = 1 << iota
 	// allowed is set once a rule of this port has matched.
-	allowed
+	allowed flags = 1 << pipeline.FirewallAllowedBit
 	// ingressRules selects the rules to try. For a reply they are those of the other direction.
-	ingressRules
+	ingressRules flags = 1 << iota
 	// fromLocal marks what came through our egress pipeline and not the Python agent's.
 	fromLocal
 	// tracked says that the packet has been through conntrack in its network's zone. ct_state cannot
