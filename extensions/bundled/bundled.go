@@ -3,6 +3,7 @@ package bundled
 
 import (
 	"github.com/l2agent/l2agent/extensions"
+	"github.com/l2agent/l2agent/extensions/localip"
 	"github.com/l2agent/l2agent/extensions/qos"
 	"github.com/l2agent/l2agent/extensions/staticflows"
 )
@@ -13,5 +14,6 @@ func Definitions() []extensions.Definition {
 	return []extensions.Definition{
 		qos.New,
 		staticflows.New,
+		localip.New,
 	}
 }
