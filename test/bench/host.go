@@ -163,15 +163,25 @@ func (h *host) count(match ...string) int {
 // the switch's account: an add restarts a flow's duration, even if the flow was there.
 func (h *host) written(change func()) int {
 	before := h.count()
+	// A duration is read at some moment of a dump, so old flows need a lead that is longer than the dump.
+	lead := 3*h.timeOfctl("dump-flows", "br-int") + 200*time.Millisecond
+	time.Sleep(lead)
 	began := time.Now()
 	change()
+
+	var dump string
+	ovstest.Eventually(h.b, "a dump that takes less than "+short(lead), func() bool {
+		asked := time.Now()
+		dump = h.Ofctl("--no-names", "dump-flows", "br-int")
+		return time.Since(asked) < lead
+	})
 	age, old, young := time.Since(began).Seconds(), 0, 0
-	for line := range strings.Lines(h.Ofctl("--no-names", "dump-flows", "br-int")) {
+	for line := range strings.Lines(dump) {
 		if _, after, isFlow := strings.Cut(line, "duration="); isFlow {
 			text, _, _ := strings.Cut(after, "s")
 			seconds, err := strconv.ParseFloat(text, 64)
 			h.b.check(err)
-			if seconds >= age {
+			if seconds > age {
 				old++
 			} else {
 				young++

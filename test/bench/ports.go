@@ -15,7 +15,7 @@ type portHost struct {
 
 func onePort(b *bench) {
 	const target = 2
-	extra := 8 * b.rounds
+	extra := 6 * b.rounds
 	small, large := b.newPortHost(10, extra), b.newPortHost(1000, extra)
 	for n := range extra {
 		inTurn(n, func() { small.addPort(n) }, func() { large.addPort(n) })

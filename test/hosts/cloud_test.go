@@ -18,6 +18,10 @@ import (
 
 func TestMain(m *testing.M) {
 	rig.BecomeAgent()
+	// The race detector would hold every agent for a second at its exit.
+	if err := os.Setenv("GORACE", "atexit_sleep_ms=0 "+os.Getenv("GORACE")); err != nil {
+		panic(err)
+	}
 	os.Exit(m.Run())
 }
 

@@ -182,17 +182,17 @@ func TestSwitchRestart(t *testing.T) {
 
 func TestPhysicalBridgeIsRecreated(t *testing.T) {
 	c := newCloud(t, 2, lab.AgentConfig{})
-	kept := []*network{
-		c.add(network{kind: "vlan", physical: lab.Physnet2, segment: 100}, 0, 1),
-		c.add(network{kind: "vxlan", segment: 100}, 0, 1),
-	}
+	kept := c.add(network{kind: "vlan", physical: lab.Physnet2, segment: 100}, 0, 1)
+	c.add(network{kind: "vxlan", segment: 100}, 0, 1)
 	c.add(network{kind: "vlan", physical: lab.Physnet1, segment: 100}, 0, 1)
 	c.add(network{kind: "flat", physical: lab.Physnet1}, 0, 1)
 	c.publish()
 	c.awaitPings()
 
 	h := c.hosts[0]
-	pings := c.startPings(kept...)
+	// Tunnels are judged by their flows: this datapath drops tunnelled packets for a moment whenever a
+	// bridge comes or goes, with or without an agent.
+	pings, began := c.startPings(kept), time.Now()
 	create := []string{"add-br", "br-phys", "--", "set", "Bridge", "br-phys", "datapath_type=netdev", "--", "add-port", "br-phys", string(lab.Physnet1)}
 	h.Switch.Vsctl("del-br", "br-phys")
 	h.control.AwaitStatus("the missing bridge to be reported", func(s control.Status) bool {
@@ -207,6 +207,11 @@ func TestPhysicalBridgeIsRecreated(t *testing.T) {
 	c.awaitPings()
 	h.awaitIdle()
 	c.checkNoLoss(pings)
+	for _, line := range h.writtenSince(began) {
+		if strings.HasPrefix(line, "br-tun ") || strings.HasPrefix(line, "br-phys2 ") {
+			t.Errorf("a flow of another bridge was written: %s", line)
+		}
+	}
 
 	if mode := h.Switch.Vsctl("get-fail-mode", "br-phys"); mode != "secure" {
 		t.Errorf("the new bridge's fail mode is %q", mode)
