@@ -1,0 +1,234 @@
+// Package log is the extension that records what security groups accept and drop, in the line of Neutron's
+// extension of that name.
+package log
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/l2agent/l2agent/bridge"
+	"github.com/l2agent/l2agent/bridge/flow"
+	"github.com/l2agent/l2agent/extensions"
+	"github.com/l2agent/l2agent/rpc/resource"
+)
+
+const (
+	section = "network_log"
+	maxRate = 100_000
+	// backlog is how many lines can wait for a slow disk.
+	backlog = 4096
+
+	accept, drop = "ACCEPT", "DROP"
+	priority     = 10
+)
+
+type extension struct {
+	rate, burst int
+	path        string
+
+	api                   *extensions.API
+	br                    *bridge.Bridge
+	events                chan event
+	ingress, egress, lost extensions.Counter
+}
+
+var (
+	_ extensions.APIConsumer   = (*extension)(nil)
+	_ extensions.Configurable  = (*extension)(nil)
+	_ extensions.Declarer      = (*extension)(nil)
+	_ extensions.PacketHandler = (*extension)(nil)
+	_ extensions.Runner        = (*extension)(nil)
+)
+
+// New makes the extension. It is an [extensions.Definition].
+func New() extensions.Extension { return &extension{} }
+
+func (*extension) Name() string { return "log" }
+
+func (e *extension) Options() []extensions.Option {
+	return []extensions.Option{
+		{Section: section, Name: "rate_limit", Default: "100", Help: "Events logged a second, for each port.", Set: extensions.Int(&e.rate, 1, maxRate)},
+		{Section: section, Name: "burst_limit", Default: "25", Help: "Events logged at once, for each port.", Set: extensions.Int(&e.burst, 1, maxRate)},
+		{Section: section, Name: "local_output_log_base", Help: "The file to write to, in the place of syslog.", Set: extensions.String(&e.path)},
+	}
+}
+
+func (e *extension) Needs() extensions.Needs {
+	return extensions.Needs{
+		Stages: []extensions.Stage{extensions.Accepted, extensions.Dropped}, Tables: 1, Registers: 1,
+		Resources: []resource.Kind{resource.Logs}, PacketRate: e.rate, PacketBurst: e.burst,
+	}
+}
+
+func (e *extension) ConsumeAPI(api *extensions.API) {
+	e.api, e.br, e.events = api, api.RequestIntBr(), make(chan event, backlog)
+	e.ingress = api.Counter("ingress_events", "Events about packets on their way to a guest.")
+	e.egress = api.Counter("egress_events", "Events about packets from a guest.")
+	e.lost = api.Counter("lost_events", "Events that could not be written.")
+}
+
+func (e *extension) Initialize(context.Context) error {
+	if !e.api.Host().SecurityGroups {
+		e.api.SetProblem(errors.New("nothing can be logged, as security groups are not enforced; set [securitygroup] firewall_driver = openvswitch"))
+	}
+	return nil
+}
+
+func (*extension) DeletePort(context.Context, extensions.Port) error { return nil }
+
+// interest is what a port's logs ask for.
+type interest struct {
+	drops, allAccepts bool
+	// groups lists those whose accepts are logged, in the order of their verdicts' bits.
+	groups   []string
+	tooLarge bool
+}
+
+func interestOf(p extensions.Port) interest {
+	var in interest
+	for _, l := range p.Related.Logs {
+		in.drops = in.drops || l.Dropped
+		in.allAccepts = in.allAccepts || l.Accepted && l.SecurityGroupID == ""
+		if l.Accepted && slices.Contains(p.SecurityGroups, l.SecurityGroupID) {
+			in.groups = append(in.groups, l.SecurityGroupID)
+		}
+	}
+	slices.Sort(in.groups)
+	in.groups = slices.Compact(in.groups)
+	if in.tooLarge = len(in.groups) > extensions.MaxVerdicts; in.tooLarge {
+		in.groups = in.groups[:extensions.MaxVerdicts]
+	}
+	return in
+}
+
+// acceptTag names the groups too, so that a packet from before a change is not read by the new order of bits.
+func (in interest) acceptTag() string {
+	return fmt.Sprintf("%s %08x", accept, crc32.ChecksumIEEE([]byte(strings.Join(in.groups, "\x00"))))
+}
+
+func (e *extension) HandlePort(ctx context.Context, p extensions.Port) error {
+	if !e.api.Host().SecurityGroups {
+		return nil
+	}
+	in := interestOf(p)
+	var problem error
+	if in.tooLarge {
+		problem = fmt.Errorf("only the first %d of its groups, in order of id, have their accepts logged; use one log for the port instead", extensions.MaxVerdicts)
+	}
+	e.api.SetPortProblem(p, problem)
+
+	flows, err := e.acceptFlows(ctx, p, in)
+	if err != nil {
+		return err
+	}
+	if in.drops {
+		punt, err := e.api.Punt(ctx, p, drop)
+		if err != nil {
+			return err
+		}
+		hook := e.api.Hook(extensions.Dropped)
+		flows = append(flows, portFlow(p, hook.Table, punt, hook.Next()))
+	}
+	return e.br.SetFlows(ctx, p.Scope(), flows)
+}
+
+func portFlow(p extensions.Port, table flow.Table, actions ...flow.Action) flow.Flow {
+	return flow.Flow{Table: table, Priority: priority, Match: flow.Match{p.Filter()}, Actions: actions}
+}
+
+// acceptFlows sends one copy of a packet, however many logs want it.
+func (e *extension) acceptFlows(ctx context.Context, p extensions.Port, in interest) (flow.List, error) {
+	if !in.allAccepts && len(in.groups) == 0 {
+		return nil, nil
+	}
+	punt, err := e.api.Punt(ctx, p, in.acceptTag())
+	if err != nil {
+		return nil, err
+	}
+	hook, sieve, verdicts := e.api.Hook(extensions.Accepted), e.api.Tables()[0], e.api.Registers()[0]
+	direct := portFlow(p, hook.Table, punt, hook.Next())
+	switch {
+	case len(in.groups) == 0:
+		return flow.List{direct}, nil
+	case in.allAccepts:
+		return extensions.WithVerdicts(direct, verdicts, in.groups...)
+	}
+	// What no log wants must not use up the port's rate.
+	flows, err := extensions.WithVerdicts(portFlow(p, hook.Table, flow.Resubmit{Table: sieve}, hook.Next()), verdicts, in.groups...)
+	unwanted := flow.Flow{Table: sieve, Priority: priority + 1, Match: flow.Match{p.Filter(), flow.Reg(verdicts, 0)}}
+	return append(flows, unwanted, portFlow(p, sieve, punt)), err
+}
+
+func (e *extension) HandlePacket(_ context.Context, p extensions.Packet) {
+	ev := event{at: time.Now(), action: drop, port: p.Port.ID}
+	wants := func(l resource.Log) bool { return l.Dropped }
+	if p.Tag != drop {
+		in, verdicts := interestOf(p.Port), p.Register(e.api.Registers()[0])
+		if p.Tag != in.acceptTag() {
+			verdicts = 0
+		}
+		ev.action, wants = accept, func(l resource.Log) bool {
+			bit := slices.Index(in.groups, l.SecurityGroupID)
+			return l.Accepted && (l.SecurityGroupID == "" || bit >= 0 && verdicts>>bit&1 != 0)
+		}
+	}
+	for _, l := range p.Port.Related.Logs {
+		if wants(l) {
+			if ev.logs = append(ev.logs, l.ID); ev.project == "" {
+				ev.project = l.ProjectID
+			}
+		}
+	}
+	var later bool
+	// The firewall lets later fragments by unjudged: the verdict on the first is the event.
+	if ev.packet, later = describe(p.Frame); len(ev.logs) == 0 || later && ev.action == accept {
+		return
+	}
+	if p.Heading() == resource.Ingress {
+		e.ingress.Add(1)
+	} else {
+		e.egress.Add(1)
+	}
+	select {
+	case e.events <- ev:
+	default:
+		e.lost.Add(1)
+	}
+}
+
+// Run writes the events, so that a slow disk or syslog daemon never holds up a port.
+func (e *extension) Run(ctx context.Context) error {
+	if !e.api.Host().SecurityGroups {
+		<-ctx.Done()
+		return nil
+	}
+	var out output = &syslogOutput{dial: dialSyslog, fallback: e.api.Log()}
+	if e.path != "" {
+		file := &fileOutput{path: e.path}
+		e.api.SetProblem(file.open())
+		out = file
+	}
+	defer out.close()
+	write := func(ev event) {
+		err := out.write(ev)
+		if e.api.SetProblem(err); err != nil {
+			e.lost.Add(1)
+		}
+	}
+	for {
+		select {
+		case ev := <-e.events:
+			write(ev)
+		case <-ctx.Done():
+			for range len(e.events) {
+				write(<-e.events)
+			}
+			return nil
+		}
+	}
+}
