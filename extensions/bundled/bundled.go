@@ -3,7 +3,9 @@ package bundled
 
 import (
 	"github.com/l2agent/l2agent/extensions"
+	"github.com/l2agent/l2agent/extensions/dhcp"
 	"github.com/l2agent/l2agent/extensions/localip"
+	"github.com/l2agent/l2agent/extensions/log"
 	"github.com/l2agent/l2agent/extensions/qos"
 	"github.com/l2agent/l2agent/extensions/staticflows"
 )
@@ -12,6 +14,8 @@ import (
 // Which of them run, and in what order, is up to [agent] extensions.
 func Definitions() []extensions.Definition {
 	return []extensions.Definition{
+		dhcp.New,
+		log.New,
 		qos.New,
 		staticflows.New,
 		localip.New,
