@@ -157,7 +157,9 @@ func (p *pair) checkFailover(t *testing.T) {
 	byARP, byAdvertisement, comingHere := rig.NewGuest("r1", 250), rig.NewGuest("r2", 251), rig.NewGuest("r3", 252)
 	b.tell(h, map[string]fdb{s.ID: entries(s.Network, old, byARP, byAdvertisement, comingHere)})
 	goesTo := func(router rig.Guest, endpoint netip.Addr) func() bool {
-		return func() bool { return slices.Equal(endpointsOf(s.a, rig.TCP(as(s.a), router, 80)), []netip.Addr{endpoint}) }
+		return func() bool {
+			return slices.Equal(endpointsOf(s.a, rig.TCP(as(s.a), router, 80)), []netip.Addr{endpoint})
+		}
 	}
 	for router, announcement := range map[rig.Guest][]byte{
 		byARP: rig.ARP(byARP, byARP.IP), byAdvertisement: advertisement(byAdvertisement, netip.MustParseAddr("2001:db8:1::1")),
@@ -171,13 +173,15 @@ func (p *pair) checkFailover(t *testing.T) {
 	deliver(here.Link(), s.b.Link(), rig.ARP(comingHere, comingHere.IP))
 
 	// What was learned gives way to the server's word, also to one that comes before a restart's first pass.
+	next := h.absentPeer(9)
+	b.tell(h, map[string]fdb{s.ID: entries(s.Network, next)})
+	ovstest.Eventually(t, "a tunnel to the next host", func() bool { return slices.Contains(endpointsOf(s.a, broadcast(s.a)), next) })
 	h.ours.Stop()
 	p.server.Neutron.Freeze()
 	defer p.server.Neutron.Thaw()
 	connections := h.logged("connected to the message bus")
 	h.ours.Start()
 	ovstest.Eventually(t, "the agent to connect", func() bool { return h.logged("connected to the message bus") > connections })
-	next := h.absentPeer(9)
 	b.tell(h, map[string]fdb{s.ID: entries(s.Network, next, byARP)})
 	p.server.Neutron.Thaw()
 	ovstest.Eventually(t, "unicast to go where the server says", goesTo(byARP, next))

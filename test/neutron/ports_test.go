@@ -35,16 +35,25 @@ func TestPorts(t *testing.T) {
 		p.awaitActive(g)
 	})
 
-	step(t, "plugged again in one transaction", func(t *testing.T) {
+	step(t, "plugged again", func(t *testing.T) {
 		g := h.bootActive(s.Network, lab.Port{})
-		b, old := openBus(h), h.Switch.OFPort(g.Tap)
-		g.Plug()
-		b.awaitSaid(h, g.PortID, "down", "up")
-		h.settle()
-		deliver(g.Link(), s.b.Link(), broadcast(g))
-		p.awaitActive(g)
-		s.b.AwaitPing(g.IP)
-		if left := h.flows("br-int", fmt.Sprint("in_port=", old)); h.Switch.OFPort(g.Tap) != old && len(left) > 0 {
+		old := h.Switch.OFPort(g.Tap)
+		// In one transaction the port keeps its number. In two, made while the agent is not looking, it gets another.
+		for _, replug := range []func(){g.Plug, func() {
+			h.ours.Freeze()
+			defer h.ours.Thaw()
+			g.Unplug()
+			g.Plug()
+		}} {
+			b := openBus(h)
+			replug()
+			b.awaitSaid(h, g.PortID, "down", "up")
+			h.settle()
+			deliver(g.Link(), s.b.Link(), broadcast(g))
+			p.awaitActive(g)
+			s.b.AwaitPing(g.IP)
+		}
+		if left := h.flows("br-int", fmt.Sprint("in_port=", old)); len(left) > 0 {
 			t.Errorf("flows stay on the old ofport: %q", left)
 		}
 	})
