@@ -37,7 +37,7 @@ func TestServerRelated(t *testing.T) {
 	bandwidth := rule(policy, "bandwidth_limit", fields{"max_kbps": 1000, "max_burst_kbps": 800})
 	rule(policy, "packet_rate_limit", fields{"max_kpps": 5, "max_burst_kpps": 2, "direction": "ingress"})
 	rule(own, "minimum_bandwidth", fields{"min_kbps": 10})
-	network := ctl.AddNetwork(lab.Network{Type: "vlan", MTU: 1400, QoSPolicyID: policy})
+	network := ctl.AddNetwork(lab.Network{Type: "vlan", SegmentationID: 150, MTU: 1400, QoSPolicyID: policy})
 	subnet := create("subnets", "subnet", fields{"network_id": network.ID, "cidr": "203.0.113.0/24", "ip_version": 4,
 		"dns_nameservers": []string{"192.0.2.9", "192.0.2.1"}, "host_routes": []fields{{"destination": "198.51.100.0/24", "nexthop": "203.0.113.254"}}})
 	group := ctl.CreateSecurityGroup(lab.SecurityGroup{})
