@@ -52,6 +52,10 @@ type Driver struct {
 	opts   Options
 	source Groups
 
+	// described holds each group in use as the source last gave it, and missing those that it no longer gives.
+	described map[string]resource.SecurityGroup
+	missing   map[string]struct{}
+
 	ports   map[string]portPlan
 	usage   map[string]*usage
 	groups  map[groupKey]*group
@@ -88,6 +92,7 @@ func New(opts Options, groups Groups) *Driver {
 	})
 	return &Driver{
 		opts: opts, source: groups,
+		described: map[string]resource.SecurityGroup{}, missing: map[string]struct{}{},
 		ports: map[string]portPlan{}, usage: map[string]*usage{},
 		groups: map[groupKey]*group{}, remotes: map[remoteKey]*remote{},
 		ids:     conjunctions{owner: map[conjunction]name{}, adopted: map[name]conjunction{}},
@@ -198,8 +203,22 @@ func (d *Driver) leaveGroups(p portPlan) {
 }
 
 func (d *Driver) isStateless(id string) bool {
-	g, known := d.source.SecurityGroup(id)
+	g, known := d.describe(id)
 	return known && !g.Stateful
+}
+
+// describe reads a group. The source forgets one as soon as no port of its own has it, while the ports' changes
+// may still be on their way here. Until they arrive, the group stays as it was.
+func (d *Driver) describe(id string) (resource.SecurityGroup, bool) {
+	g, known := d.source.SecurityGroup(id)
+	if known {
+		d.described[id] = g
+		delete(d.missing, id)
+		return g, true
+	}
+	d.missing[id] = struct{}{}
+	g, known = d.described[id]
+	return g, known
 }
 
 // Invalidate notes what is to be read again, and returns the ports that need another SetPort.
@@ -215,7 +234,8 @@ func (d *Driver) Invalidate(c rpc.Change) []string {
 		}
 	}
 	ports := d.relinked()
-	for _, id := range c.SecurityGroups {
+	// A missing group may be back, if its port's change was undone before it got here.
+	for _, id := range slices.AppendSeq(slices.Clone(c.SecurityGroups), maps.Keys(d.missing)) {
 		u := d.usage[id]
 		if u == nil {
 			continue
