@@ -43,6 +43,7 @@ func (b *Bridge) Cookie() (value, mask flow.Cookie) {
 }
 
 // AddFlow adds flows. Each replaces the flow with the same table, priority and match in its scope.
+// A flow that is already there as given is not written, so adding it again does not renew its timeouts.
 func (b *Bridge) AddFlow(ctx context.Context, flows ...Flow) error {
 	list, err := b.typed(flows)
 	if err != nil {
@@ -86,7 +87,7 @@ func (b *Bridge) DeleteFlows(ctx context.Context, sel Selector) error {
 }
 
 // Flush sends the edits that a callback has made on this bridge so far, and returns the switch's answer,
-// for a callback that wants to act on it. It is not cut short by the callback's deadline. Outside a
+// for a callback that wants to act on it. The wait does not count against the callback's deadline. Outside a
 // callback it does nothing.
 func (b *Bridge) Flush(ctx context.Context) error { return b.h.Flush(ctx) }
 

@@ -115,3 +115,18 @@ func TestGroupsAndMetersAreHardened(t *testing.T) {
 		r.expect()
 	}
 }
+
+func TestSharedObjectsAndFlowsThatOutliveThem(t *testing.T) {
+	r := newRig(t)
+	ctx, id := r.ctx(), r.a.ID(1)
+	for _, scope := range []bridge.Scope{bridge.PortScope("1"), bridge.PortScope("2")} {
+		r.must(errors.Join(r.a.SetMeters(ctx, scope, bridge.Meter{ID: id, Rate: 1}), r.a.SetGroups(ctx, scope, bridge.Group{ID: id})))
+	}
+	flows := []string{fmt.Sprintf("priority=1,actions=meter:%d,normal", id), fmt.Sprintf("priority=2,actions=group:%d", id)}
+	r.must(r.a.AddFlow(ctx, text(flows...)))
+	r.must(errors.Join(r.a.SetMeters(ctx, bridge.PortScope("2")), r.a.SetGroups(ctx, bridge.PortScope("2"))))
+	r.expect("a: "+flows[0], "a: "+flows[1])
+
+	r.must(errors.Join(r.a.SetMeters(ctx, bridge.PortScope("1")), r.a.SetGroups(ctx, bridge.PortScope("1"))))
+	ovstest.Eventually(t, "the lost flows to be reported", func() bool { return r.manager.Census().Refused == 2 })
+}

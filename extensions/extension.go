@@ -8,8 +8,8 @@
 //
 // Initialize, HandlePort, DeletePort, HandlePacket, HandleConflict and the functions given to [API.Do] are callbacks.
 // Those of one extension run one at a time, on a queue of its own, so they need no locks between them.
-// A callback's context ends after [agent] extension_timeout. Flow edits made with that context take
-// effect together when the callback returns nil, and not at all otherwise.
+// A callback's context ends after [agent] extension_timeout. Flow edits made with that context are sent
+// when the callback returns nil, and not otherwise: one bridge at a time, each all or nothing.
 //
 // An error, a panic or a missed deadline marks the extension degraded. The callback is tried again with
 // back-off, the extension's installed flows stay, and other extensions go on. So callbacks must be idempotent.

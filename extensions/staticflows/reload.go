@@ -1,12 +1,16 @@
 package staticflows
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
+	"os"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/l2agent/l2agent/bridge"
 	"github.com/l2agent/l2agent/bridge/flow"
@@ -27,14 +31,14 @@ const (
 // reload puts the file into force. A mistyped entry may be the new form of a flow that protects someone,
 // so while the file has a fault its good entries are added, and nothing is taken away.
 func (s *staticFlows) reload(ctx context.Context) error {
+	if s.unchanged() {
+		return nil
+	}
 	data, err := watchfile.Read(s.path, maxFileSize)
 	if errors.Is(err, watchfile.ErrBusy) {
 		return nil
 	}
 	digest := sha256.Sum256(data)
-	if err == nil && digest == s.digest {
-		return nil
-	}
 	var entries []entry
 	var faults []fault
 	if err == nil {
@@ -61,8 +65,8 @@ func (s *staticFlows) reload(ctx context.Context) error {
 		}
 		line := s.lineOfError(err)
 		if line == 0 || refusals == maxRefusals {
-			s.global, s.perPort, s.lines = oldGlobal, oldPerPort, nil
-			return fmt.Errorf("%s:%d: %w; the flows stay as they are", s.path, max(line, 0), err)
+			s.global, s.perPort, s.lines, s.digest = oldGlobal, oldPerPort, nil, [sha256.Size]byte{}
+			return fmt.Errorf("%s:%d: %w; the file is not in force", s.path, max(line, 0), err)
 		}
 		blamed := func(e entry) bool { return e.line == line }
 		entries, previous = slices.DeleteFunc(entries, blamed), slices.DeleteFunc(previous, blamed)
@@ -78,6 +82,22 @@ func (s *staticFlows) reload(ctx context.Context) error {
 	s.report(append(faults, idle...))
 	s.api.Log().WithField("entries", len(s.global)+len(s.perPort)).Info("static flows loaded")
 	return nil
+}
+
+// unchanged reports whether the file has the text last read. It keeps none of it, as a second copy of a
+// long file would set the agent's peak memory.
+func (s *staticFlows) unchanged() bool {
+	if s.digest == [sha256.Size]byte{} {
+		return false
+	}
+	file, err := os.OpenFile(s.path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = file.Close() }()
+	hash := sha256.New()
+	_, err = io.Copy(hash, io.LimitReader(file, maxFileSize+1))
+	return err == nil && bytes.Equal(hash.Sum(nil), s.digest[:])
 }
 
 // placeAll gives each entry the real name of its bridge. Those for a tunnel bridge that this host does not

@@ -9,11 +9,9 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os"
 	"runtime"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/sirupsen/logrus"
 
@@ -39,8 +37,6 @@ type staticFlows struct {
 	api  *extensions.API
 	// bridges has the outer bridge first.
 	bridges []*bridge.Bridge
-	// initial passes from Initialize to Run.
-	initial os.FileInfo
 
 	// The rest is used only in callbacks.
 	ports map[string]extensions.Port
@@ -68,31 +64,10 @@ func (s *staticFlows) ConsumeAPI(api *extensions.API) {
 	s.bridges = append(s.bridges, api.RequestIntBr())
 }
 
-func (s *staticFlows) Initialize(ctx context.Context) error {
-	info, statErr := os.Stat(s.path)
-	// A write within one tick of the last might leave the time as it is.
-	settled := statErr == nil && time.Since(info.ModTime()) > 2*time.Second
-	err := s.reload(ctx)
-	if err == nil && settled && s.clean {
-		s.initial = info
-	}
-	return err
-}
-
-// asInitialized reports, once, whether the file is still the one that Initialize read. The watch starts
-// with a call, and a second read of a long file would set the agent's peak memory.
-func (s *staticFlows) asInitialized() bool {
-	then := s.initial
-	s.initial = nil
-	now, err := os.Stat(s.path)
-	return then != nil && err == nil && os.SameFile(then, now) && now.Size() == then.Size() && now.ModTime().Equal(then.ModTime())
-}
+func (s *staticFlows) Initialize(ctx context.Context) error { return s.reload(ctx) }
 
 func (s *staticFlows) Run(ctx context.Context) error {
 	return watchfile.Watch(ctx, s.path, func() {
-		if s.asInitialized() {
-			return
-		}
 		if err := s.api.Do(ctx, s.reload); err != nil && ctx.Err() == nil {
 			s.api.SetProblem(err)
 		}

@@ -65,6 +65,9 @@ type Scope struct {
 // Tag is the part of a cookie below the owner: the kind, and a hash of the id.
 type Tag uint32
 
+// Kind returns the kind of the scopes that have this tag.
+func (t Tag) Kind() Kind { return Kind(t >> kindShift) }
+
 // Tag returns what the scope's cookies have in common, whoever owns them.
 func (s Scope) Tag() Tag {
 	if s.Kind == Global {

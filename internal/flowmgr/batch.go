@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"time"
 
 	"github.com/l2agent/l2agent/internal/cookie"
 )
@@ -23,6 +24,9 @@ type Batch struct {
 	mu sync.Mutex
 	// changes is nil once the batch has ended.
 	changes map[*Bridge]*Change
+	// waited is the time spent in Flush, less that since sending, which is zero unless one is under way.
+	waited  time.Duration
+	sending time.Time
 }
 
 type batchKey struct{}
@@ -103,11 +107,33 @@ func (b *Batch) Flush(bridges ...*Bridge) error {
 		if c == nil {
 			continue
 		}
-		if err := b.send(c); err != nil {
+		b.clock(time.Now())
+		err := b.send(c)
+		if b.clock(time.Time{}); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// clock books the wait so far, and starts another at the given time unless that is zero.
+func (b *Batch) clock(start time.Time) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if !b.sending.IsZero() {
+		b.waited += time.Since(b.sending)
+	}
+	b.sending = start
+}
+
+// Waited returns how long Flush has waited for the switch so far.
+func (b *Batch) Waited() time.Duration {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.sending.IsZero() {
+		return b.waited
+	}
+	return b.waited + time.Since(b.sending)
 }
 
 // End forgets the edits that have not been sent. Later ones are no longer part of the batch.

@@ -137,6 +137,23 @@ func (c *Change) Unlearn(o *Owner, s cookie.Scope, table flow.Table, match flow.
 	return nil
 }
 
+// Condemn makes stale at once those of an owner's flows from the last run whose tag is picked, even though
+// the owner has not synced. It is for flows of ports that are gone, whose numbers others will get.
+func (c *Change) Condemn(o *Owner, picks func(cookie.Tag) bool) {
+	c.edit(func(t *transaction) {
+		state := t.table.owners[o.ID]
+		if state.synced {
+			return
+		}
+		for _, e := range t.table.entries {
+			if t.table.installer(e) == state && picks(cookie.TagOf(e.cookie)) {
+				e.confirmed = true
+				t.table.touch(e)
+			}
+		}
+	})
+}
+
 // Synced says that all that the owner wants is now known, so its other installed flows are stale.
 func (c *Change) Synced(o *Owner) {
 	c.edit(func(t *transaction) { t.raise(&t.table.owners[o.ID].synced) })

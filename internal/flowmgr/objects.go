@@ -17,8 +17,9 @@ import (
 // object is a group or a meter. Having no cookie, it is owned by the range that its id is in. No bundle
 // takes meters, so objects are put before the flows that use them, and deleted after.
 type object struct {
-	id    openflow.ObjectID
-	scope cookie.Scope
+	id openflow.ObjectID
+	// holders counts the scopes that want it. The last to say what it should be has its way.
+	holders int
 	// wanted and installed are bodies, and empty if there is none.
 	wanted, installed string
 	// confirmed is as for an entry.
@@ -51,13 +52,12 @@ func (t *transaction) setObjects(where objectScope, bodies map[uint32]string) {
 	if len(before)+len(bodies) == 0 {
 		return
 	}
-	for _, id := range before {
-		if obj := table.objects[openflow.ObjectID{Kind: where.kind, ID: id}]; obj != nil && obj.scope == where.scope && bodies[id] == "" {
-			t.want(obj, where.scope, "")
-		}
-	}
 	for id, body := range bodies {
-		t.want(table.object(openflow.ObjectID{Kind: where.kind, ID: id}), where.scope, body)
+		t.want(table.object(openflow.ObjectID{Kind: where.kind, ID: id}), +1, body)
+	}
+	for _, id := range before {
+		obj := table.object(openflow.ObjectID{Kind: where.kind, ID: id})
+		t.want(obj, -1, obj.wanted)
 	}
 	list := func(ids []uint32) {
 		if table.objectScopes[where] = ids; len(ids) == 0 {
@@ -68,12 +68,15 @@ func (t *transaction) setObjects(where objectScope, bodies map[uint32]string) {
 	t.undos = append(t.undos, func() { list(before) })
 }
 
-func (t *transaction) want(obj *object, scope cookie.Scope, body string) {
-	oldScope, oldBody := obj.scope, obj.wanted
-	obj.scope, obj.wanted, obj.refused = scope, body, false
+func (t *transaction) want(obj *object, holders int, body string) {
+	oldHolders, oldBody := obj.holders, obj.wanted
+	if obj.holders += holders; obj.holders == 0 {
+		body = ""
+	}
+	obj.wanted, obj.refused = body, false
 	t.table.dirtyObjects[obj] = struct{}{}
 	t.objects = append(t.objects, obj)
-	t.undos = append(t.undos, func() { obj.scope, obj.wanted, t.table.dirtyObjects[obj] = oldScope, oldBody, struct{}{} })
+	t.undos = append(t.undos, func() { obj.holders, obj.wanted, t.table.dirtyObjects[obj] = oldHolders, oldBody, struct{}{} })
 }
 
 func (t *table) object(id openflow.ObjectID) *object {

@@ -274,3 +274,11 @@ func (s *Switch) change(edit func()) {
 		s.qosWake.Ring()
 	}
 }
+
+// NextCfg returns the number of the last configuration written, by anyone. It goes down if the database
+// is restored or made anew.
+func (s *Switch) NextCfg() int {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.mirror.root.NextCfg
+}

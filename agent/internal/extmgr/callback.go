@@ -22,15 +22,13 @@ type inCallback struct{}
 func (w *worker) callback(ctx context.Context, name string, scope cookie.Scope, f func(context.Context) error) error {
 	callCtx, batch := flowmgr.Begin(context.WithValue(ctx, inCallback{}, w), scope)
 	defer batch.End()
-	callCtx, cancel := context.WithTimeout(callCtx, w.m.timeout)
-	defer cancel()
+	callCtx, cancel := context.WithCancelCause(callCtx)
+	defer cancel(nil)
 	result := w.spawn(func() error { return f(callCtx) })
 
-	var err error
-	select {
-	case err = <-result:
-	case <-callCtx.Done():
-		if ctx.Err() == nil {
+	inTime, err := w.awaitInTime(ctx, result, batch)
+	if !inTime {
+		if cancel(context.DeadlineExceeded); ctx.Err() == nil {
 			w.setStuck(fmt.Errorf("%s has not returned within %s", name, w.m.timeout))
 			defer w.setStuck(nil)
 		}
@@ -43,6 +41,27 @@ func (w *worker) callback(ctx context.Context, name string, scope cookie.Scope, 
 		return fmt.Errorf("%s: %w", name, err)
 	}
 	return nil
+}
+
+// awaitInTime waits for a callback until its deadline. Its waits for the switch do not count towards that.
+func (w *worker) awaitInTime(ctx context.Context, result <-chan error, batch *flowmgr.Batch) (inTime bool, err error) {
+	began := time.Now()
+	timer := time.NewTimer(w.m.timeout)
+	defer timer.Stop()
+	for {
+		select {
+		case err := <-result:
+			return true, err
+		case <-ctx.Done():
+			return false, nil
+		case <-timer.C:
+		}
+		left := w.m.timeout + batch.Waited() - time.Since(began)
+		if left <= 0 {
+			return false, nil
+		}
+		timer.Reset(max(left, w.m.timeout/10))
+	}
 }
 
 // notify runs a callback that has no result, and is not tried again.

@@ -16,9 +16,11 @@ import (
 	"github.com/l2agent/l2agent/agent/internal/portqos"
 	"github.com/l2agent/l2agent/extensions"
 	"github.com/l2agent/l2agent/internal/config"
+	"github.com/l2agent/l2agent/internal/cookie"
 	"github.com/l2agent/l2agent/internal/exthost"
 	"github.com/l2agent/l2agent/internal/flowmgr"
 	"github.com/l2agent/l2agent/internal/ovsdb"
+	"github.com/l2agent/l2agent/internal/pipeline"
 	"github.com/l2agent/l2agent/internal/wake"
 	"github.com/l2agent/l2agent/rpc"
 )
@@ -107,9 +109,20 @@ func (m *Manager) Resync() {
 	}
 }
 
-// EndFirstPass says that every port that was there at the start has been queued.
-func (m *Manager) EndFirstPass() {
+// EndFirstPass says that every port that was there at the start has been queued, and names those
+// that are as the last run left them. The flows of any other port go now, whether or not their owner ever
+// syncs, as they name port numbers and VLANs that will be used again.
+func (m *Manager) EndFirstPass(unchanged []string) {
+	keep := map[cookie.Tag]bool{}
+	for _, id := range unchanged {
+		keep[pipeline.PortScope(id).Tag()] = true
+	}
 	for _, w := range m.workers {
+		for _, b := range m.bridges {
+			c := b.NewChange()
+			c.Condemn(w.Owner, func(t cookie.Tag) bool { return t.Kind() == cookie.Port && !keep[t] })
+			b.Submit(c)
+		}
 		w.endFirstPass()
 	}
 }

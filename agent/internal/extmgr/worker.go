@@ -202,11 +202,13 @@ func (w *worker) callConflicts(ctx context.Context, conflicts []flowmgr.Conflict
 }
 
 func (w *worker) dropScope(portID string) {
+	tag := pipeline.PortScope(portID).Tag()
 	w.m.qos.Drop(w.Owner.Name, portID)
 	for _, b := range w.m.bridges {
 		c := b.NewChange()
 		c.Drop(w.Owner, pipeline.PortScope(portID))
 		c.Drop(w.Owner, puntScope(portID))
+		c.Condemn(w.Owner, func(t cookie.Tag) bool { return t == tag })
 		b.Submit(c)
 	}
 }

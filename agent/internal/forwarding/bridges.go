@@ -6,6 +6,8 @@
 package forwarding
 
 import (
+	"slices"
+
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/pipeline"
 	"github.com/l2agent/l2agent/rpc/resource"
@@ -52,6 +54,11 @@ func Unmanaged(port flow.OFPort) flow.Flow {
 	return jump(pipeline.Entry, priorityLink, flow.Match{flow.InPort(port)}, pipeline.Transient)
 }
 
+// Gag drops all that a port of br-int sends.
+func Gag(port flow.OFPort) flow.Flow {
+	return flow.Flow{Table: pipeline.Entry, Priority: priorityDead, Match: flow.Match{flow.InPort(port)}}
+}
+
 // PhysicalBase returns a physical bridge's flows that depend on no network. Its patch port is 0 until
 // the switch has made it.
 func PhysicalBase(toIntegration flow.OFPort) []flow.Flow {
@@ -92,4 +99,30 @@ func ToPhysical(n Network, patch flow.OFPort) flow.Flow {
 		Match:   flow.Match{flow.InPort(patch), flow.VLANID(n.LocalVLAN)},
 		Actions: flow.Actions{translate, flow.Normal()},
 	}
+}
+
+// TranslatingTables returns the tables in which a bridge turns segments into local VLANs or back.
+func TranslatingTables(role pipeline.Role) []flow.Table {
+	if role == pipeline.Tunnel {
+		return slices.Concat(InboundTables, RemoteTables)
+	}
+	return []flow.Table{pipeline.Entry}
+}
+
+// LocalVLANs returns the local VLANs that a bridge's flows in TranslatingTables name.
+func LocalVLANs(role pipeline.Role, flows []flow.Flow) []flow.VLAN {
+	const vlanBits = 0xfff
+	var vlans []flow.VLAN
+	for _, f := range flows {
+		// br-int matches provider VLANs, and a physical bridge sets them.
+		if vlan, ok := f.Match.VLAN(); ok && role != pipeline.Integration {
+			vlans = append(vlans, vlan)
+		}
+		for _, action := range f.Actions {
+			if set, ok := action.(flow.SetField); ok && set.Field == flow.FieldVLANID && role != pipeline.Physical {
+				vlans = append(vlans, flow.VLAN(set.Value.Lo&vlanBits))
+			}
+		}
+	}
+	return vlans
 }

@@ -28,6 +28,9 @@ var tunnelTables = map[resource.NetworkType]flow.Table{
 	resource.GRE: pipeline.FromGRE, resource.VXLAN: pipeline.FromVXLAN, resource.Geneve: pipeline.FromGeneve,
 }
 
+// InboundTables are those of the flows that FromTunnels returns.
+var InboundTables = []flow.Table{pipeline.FromGRE, pipeline.FromVXLAN, pipeline.FromGeneve, pipeline.Learn}
+
 // TunnelBase returns br-tun's flows that depend on no network. The patch port is 0 until the switch has made it.
 //
 // Only frames from br-int reach a tunnel, and frames from a tunnel go only to br-int, so the mesh has no loop.

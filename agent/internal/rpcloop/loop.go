@@ -54,6 +54,7 @@ type Loop struct {
 	view  view
 
 	records                        cookie.Records
+	owners                         []*flowmgr.Owner
 	forwardingOwner, firewallOwner *flowmgr.Owner
 	// bridges has the outer bridges first and br-int last, which is the order of writing.
 	bridges      []*bridge
@@ -88,6 +89,8 @@ type Loop struct {
 	failing set[string]
 	// retries marks dirty again what has failed, ports aside. It runs at the next poll or reconnection.
 	retries map[string]func()
+	// retried names what the present pass is trying again. It may find that there is nothing left to do.
+	retried set[string]
 	// waited is how long the present pass has waited for the switch.
 	waited time.Duration
 }
@@ -104,7 +107,7 @@ func New(opts Options) (*Loop, error) {
 		physical: map[string]*bridge{}, interfaces: map[string]*iface{}, ports: map[string]*port{}, holders: map[int]*port{},
 		networks: newNetworks(), tunnels: newTunnels(), ancillary: newAncillary(),
 		dirty:    dirty{topology: true, interfaces: set[string]{}, ports: set[string]{}},
-		admitted: set[string]{}, awaiting: set[string]{}, failing: set[string]{}, retries: map[string]func(){},
+		admitted: set[string]{}, awaiting: set[string]{}, failing: set[string]{}, retries: map[string]func(){}, retried: set[string]{},
 	}
 	if err := l.listBridges(); err != nil {
 		return nil, err
@@ -113,7 +116,7 @@ func New(opts Options) (*Loop, error) {
 	if err != nil {
 		return nil, err
 	}
-	l.forwardingOwner, l.firewallOwner = owners[0], owners[1]
+	l.owners, l.forwardingOwner, l.firewallOwner = owners, owners[0], owners[1]
 	l.firewall = l.newFirewall()
 
 	cfg := opts.Config
@@ -219,8 +222,8 @@ func (l *Loop) serve(ctx context.Context) {
 func (l *Loop) pass(ctx context.Context) {
 	l.scan()
 	l.readNews()
-	l.watchConnections()
 	w := l.newWork()
+	l.watchConnections(w)
 
 	l.linkBridges(w)
 	first := !l.synced && l.readyForFirstPass()
@@ -253,6 +256,11 @@ func (l *Loop) pass(ctx context.Context) {
 	l.tagPorts(w)
 	l.commit(ctx, w.after)
 	l.reportHost()
+	for what := range take(&l.retried) {
+		if l.retries[what] == nil {
+			l.view.setProblem(what, nil)
+		}
+	}
 }
 
 // readNews turns what the Source and the extensions have said into dirty marks.
@@ -275,7 +283,7 @@ func (l *Loop) readNews() {
 }
 
 // watchConnections gives everything that has failed a new try when a part of the switch comes back.
-func (l *Loop) watchConnections() {
+func (l *Loop) watchConnections(w *work) {
 	for _, br := range l.bridges {
 		connected, connections := br.Connected(), br.Counters().Connections
 		if connected && (!br.wasConnected || connections != br.connections) {
@@ -286,6 +294,9 @@ func (l *Loop) watchConnections() {
 			// Extensions may have things on the switch besides flows.
 			l.extensions.Resync()
 			l.survey()
+		}
+		if br == l.brInt && br.wasConnected && (!connected || connections != br.connections) {
+			l.closeUnhandled(w)
 		}
 		br.wasConnected, br.connections = connected, connections
 	}
@@ -301,6 +312,7 @@ func (l *Loop) recover() {
 func (l *Loop) runRetries() {
 	for what, retry := range l.retries {
 		delete(l.retries, what)
+		l.retried.add(what)
 		retry()
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/l2agent/l2agent/internal/cookie"
 	"github.com/l2agent/l2agent/internal/flowmgr"
 	"github.com/l2agent/l2agent/internal/openflow"
+	"github.com/l2agent/l2agent/internal/pipeline"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
@@ -44,6 +45,8 @@ type network struct {
 	ports  set[*port]
 	// err says why the network's flows are not in place.
 	err error
+	// vetted is true once the flows that it may have learned in an earlier life have been dealt with.
+	vetted bool
 	remotes
 }
 
@@ -177,7 +180,13 @@ func (l *Loop) writeNetwork(w *work, n *network) {
 
 	var outerErr error
 	failedBefore := n.err != nil
-	w.write(br, func(c *flowmgr.Change) error { return c.Set(l.forwardingOwner, n.scope(), outer) }, func(err error) { outerErr = err })
+	w.write(br, func(c *flowmgr.Change) error {
+		err := c.Set(l.forwardingOwner, n.scope(), outer)
+		if br == l.brTun && !n.vetted && !l.learnedHolds(n, outer) {
+			err = errors.Join(err, c.Unlearn(l.forwardingOwner, n.scope(), pipeline.Unicast, nil))
+		}
+		return err
+	}, func(err error) { outerErr, n.vetted = err, n.vetted || err == nil })
 	w.write(l.brInt, func(c *flowmgr.Change) error { return c.Set(l.forwardingOwner, n.scope(), inner) }, func(err error) {
 		n.err = errors.Join(outerErr, err)
 		l.flowOutcome("network "+n.key.String(), n.err, func() { l.markNetworks(func(other *network) bool { return other == n }) })

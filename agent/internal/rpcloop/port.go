@@ -46,6 +46,8 @@ type attachment struct {
 	open bool
 	// stale is true while those flows have yet to be acknowledged in their present form.
 	stale bool
+	// gagged is true while a flow drops all that the port sends.
+	gagged bool
 	// rewired is true if the port was not being served when it was attached.
 	rewired bool
 }
@@ -105,7 +107,11 @@ func (l *Loop) unplug(i *iface) {
 
 // forget drops a port that has no interface and no attachment left.
 func (l *Loop) forget(p *port) {
-	l.report(p, reportedDown)
+	// One that has moved to an ancillary bridge is up there.
+	if !l.ancillary.has(p.id) {
+		l.report(p, reportedDown)
+		l.view.removePort(p.id)
+	}
 	l.Source.Forget(p.id)
 	if p.timer != nil {
 		p.timer.Stop()
@@ -113,7 +119,6 @@ func (l *Loop) forget(p *port) {
 	delete(l.ports, p.id)
 	delete(l.failing, p.id)
 	delete(l.awaiting, p.id)
-	l.view.removePort(p.id)
 	l.Log.WithField("port", p.id).Info("port removed")
 }
 

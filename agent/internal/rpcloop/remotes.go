@@ -49,6 +49,11 @@ func (l *Loop) recoverRemotes() {
 		return
 	}
 	l.tunnels.installed = forwarding.RecoverRemotes(l.brTun.Installed(forwarding.RemoteTables...))
+	l.tunnels.inbound = set[string]{}
+	for _, f := range l.brTun.Installed(forwarding.InboundTables...) {
+		f.Actions = slices.DeleteFunc(f.Actions, isLearn)
+		l.tunnels.inbound.add(f.String())
+	}
 	if !l.Config.Agent.L2Population {
 		return
 	}
@@ -69,6 +74,20 @@ func (l *Loop) recoverRemotes() {
 	}
 }
 
+func isLearn(a flow.Action) bool {
+	_, ok := a.(flow.Learn)
+	return ok
+}
+
+// learnedHolds reports whether a network that has just been set up can keep what it learned before. Those
+// flows name a local VLAN and a tunnel id, and would lead into another network if either has changed.
+func (l *Loop) learnedHolds(n *network, inbound []flow.Flow) bool {
+	return !slices.ContainsFunc(inbound, func(f flow.Flow) bool {
+		f.Cookie, f.Actions = cookie.For(l.forwardingOwner.ID, n.scope()), slices.DeleteFunc(slices.Clone(f.Actions), isLearn)
+		return !l.tunnels.inbound.has(f.String())
+	})
+}
+
 // readRemotes asks the Source about a network, and claims the tunnels that its answer needs.
 func (l *Loop) readRemotes(n *network) {
 	agent := l.Config.Agent
@@ -76,10 +95,6 @@ func (l *Loop) readRemotes(n *network) {
 	n.known = known
 	if n.bridge != l.brTun || !agent.L2Population && !agent.ARPResponder {
 		return
-	}
-	if n.written == nil && n.adopted != nil {
-		// Addresses that moved while we were away have learned entries to remove too.
-		n.written = l.resolve(n.key.segment.Type, n.adopted)
 	}
 	told := l.Source.Remotes(n.key.id)
 	if told.Complete {

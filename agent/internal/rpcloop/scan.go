@@ -65,6 +65,7 @@ func (l *Loop) scan() {
 	l.tunnels.setOffload(system.HardwareOffload)
 
 	if changes.Connection && l.DB.Connected() {
+		l.forgetLostWrites()
 		l.recover()
 	}
 	if changes.Bridges {
@@ -87,6 +88,19 @@ func (l *Loop) scan() {
 	if len(followed) > 0 {
 		l.Source.Follow(followed...)
 	}
+}
+
+// forgetLostWrites keeps ports from waiting for configurations that a restored or new database never had.
+func (l *Loop) forgetLostWrites() {
+	last := l.DB.NextCfg()
+	l.written = min(l.written, last)
+	for _, br := range l.bridges {
+		br.cfg = min(br.cfg, last)
+	}
+	for _, i := range l.interfaces {
+		i.cfg = min(i.cfg, last)
+	}
+	maps.Copy(l.dirty.ports, take(&l.awaiting))
 }
 
 // scanInterface takes note of a row, which is empty if the port is gone. It returns the id of a new port.
@@ -133,6 +147,9 @@ func (l *Loop) guardInterfaces(w *work) {
 			delete(l.admitted, name)
 			w.remove(l.brInt, func(c *flowmgr.Change) { c.Drop(l.forwardingOwner, scope) })
 		}
+		if i != nil {
+			l.disinherit(w, i)
+		}
 		again := func() { l.dirty.interfaces.add(name) }
 		switch {
 		case i == nil:
@@ -146,7 +163,9 @@ func (l *Loop) guardInterfaces(w *work) {
 			w.before.SetVLAN(i.row, ovsdb.VLANSpec{Tag: i.row.Tag})
 			w.before.then(func(_ int, err error) { l.outcome("interface "+name, err, again) })
 		case admit:
-			l.admitted.add(name)
+			if l.admitted.add(name); l.synced && l.overhears(i) {
+				l.Log.WithField("interface", name).Warn("an interface that is no port's shares a VLAN with guests, and is not filtered")
+			}
 			w.write(l.brInt, func(c *flowmgr.Change) error {
 				return c.Set(l.forwardingOwner, scope, []flow.Flow{forwarding.Unmanaged(flow.OFPort(i.row.OFPort))})
 			}, func(err error) { l.flowOutcome("interface "+name, err, again) })
@@ -154,7 +173,7 @@ func (l *Loop) guardInterfaces(w *work) {
 		case i.id == "":
 			if !i.isDead() {
 				l.Log.WithField("interface", name).
-					Warn("interface has no iface-id and goes to the dead VLAN; if it is your own, give it a tag")
+					Warn("interface has no iface-id and goes to the dead VLAN; if it is your own, add it anew with a tag")
 			}
 			l.isolate(w, i)
 		case !l.synced && !i.inherited, l.synced && l.ports[i.id].chosen() != i:

@@ -28,6 +28,8 @@ type startup struct {
 	admitExtensions func()
 	// expected holds the ports that had a local VLAN at the start, and whose fate is not known yet.
 	expected set[string]
+	// entries holds the cookie of the entry flow that the last run left for each OpenFlow port.
+	entries map[flow.OFPort]flow.Cookie
 }
 
 // setUp makes the bridges, starts their flow managers, and looks at what the last agent left.
@@ -114,17 +116,33 @@ func (l *Loop) survey() {
 		}
 		l.released, l.dirty.topology = false, true
 	}
-	admitted := map[flow.OFPort]flow.Cookie{}
+	l.entries = map[flow.OFPort]flow.Cookie{}
 	for _, f := range l.brInt.Installed(pipeline.Entry) {
 		if port, ok := f.Match.InPort(); ok && f.Priority == pipeline.PriorityPortEntry {
-			admitted[port] = f.Cookie
+			l.entries[port] = f.Cookie
 		}
 	}
 	for name, i := range l.interfaces {
-		ours := admitted[flow.OFPort(i.row.OFPort)] == cookie.For(l.firewallOwner.ID, pipeline.PortScope(i.id))
+		ours := l.entries[flow.OFPort(i.row.OFPort)] == cookie.For(l.firewallOwner.ID, pipeline.PortScope(i.id))
 		i.inherited = i.id != "" && i.row.OFPort > 0 && i.formerVLAN != 0 && i.row.Tag == int(i.formerVLAN) && (ours || l.brInt.held)
 		l.dirty.interfaces.add(name)
 	}
+}
+
+// disinherit removes the last run's flows for a port whose number is now another interface's. They deliver
+// by number, so the dead VLAN alone would not keep the newcomer from passing for that port.
+func (l *Loop) disinherit(w *work, i *iface) {
+	number := flow.OFPort(i.row.OFPort)
+	entry, found := l.entries[number]
+	if _, ours := cookie.OwnerOf(entry); l.synced || !found || !ours || i.inherited {
+		return
+	}
+	delete(l.entries, number)
+	w.remove(l.brInt, func(c *flowmgr.Change) {
+		for _, owner := range l.owners {
+			c.Condemn(owner, func(t cookie.Tag) bool { return t == cookie.TagOf(entry) })
+		}
+	})
 }
 
 // releaseBridges opens the bridges that are not held, with their base flows in the same bundle.
@@ -178,10 +196,16 @@ func (l *Loop) sweepStale(w *work) {
 			c.CoreSynced()
 		})
 	}
-	l.extensions.EndFirstPass()
 }
 
 func (l *Loop) endFirstPass(ctx context.Context) {
+	var unchanged []string
+	for id, p := range l.ports {
+		if p.at != nil && !p.at.rewired {
+			unchanged = append(unchanged, id)
+		}
+	}
+	l.extensions.EndFirstPass(unchanged)
 	if slices.ContainsFunc(l.bridges, func(br *bridge) bool { return br.held }) {
 		l.takeOver(ctx)
 	}

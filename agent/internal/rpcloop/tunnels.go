@@ -67,6 +67,8 @@ type tunnels struct {
 	// the first pass.
 	recovered map[flow.VLAN]*knownRemotes
 	installed map[flow.VLAN]*forwarding.Remotes
+	// inbound holds the text of the flows from tunnels that were found, less their learn actions.
+	inbound set[string]
 }
 
 func newTunnels() tunnels {
@@ -182,6 +184,12 @@ func (l *Loop) syncTunnels(w *work) {
 	}
 	w.before.then(func(cfg int, err error) {
 		l.brTun.cfg = max(l.brTun.cfg, cfg)
+		for t := range dirty {
+			// A new port that is deleted before the next scan would never be missed.
+			if err == nil && t.name == "" && !t.doomed {
+				ts.dirty.add(t)
+			}
+		}
 		l.outcome("tunnel ports", err, func() {
 			for _, t := range ts.byKey {
 				ts.dirty.add(t)
@@ -204,17 +212,18 @@ func (l *Loop) syncTunnel(w *work, t *tunnel) {
 	}
 
 	scope := cookie.Scope{Kind: cookie.Named, ID: "tunnel " + string(t.key.kind) + " " + t.key.remote.String()}
+	again := func() { ts.dirty.add(ts.get(t.key)) }
 	var fault error
 	if t.doomed || t.port == 0 {
 		w.remove(l.brTun, func(c *flowmgr.Change) { c.Drop(l.forwardingOwner, scope) })
 		if !t.doomed && t.fault != "" {
 			fault = errors.New(t.fault)
 		}
-		l.outcome(scope.ID, fault, func() {})
+		l.outcome(scope.ID, fault, again)
 	} else {
 		entry := []flow.Flow{forwarding.FromPeer(t.key.kind, t.port)}
 		w.write(l.brTun, func(c *flowmgr.Change) error { return c.Set(l.forwardingOwner, scope, entry) }, func(err error) {
-			l.flowOutcome(scope.ID, err, func() { ts.dirty.add(ts.get(t.key)) })
+			l.flowOutcome(scope.ID, err, again)
 		})
 	}
 	switch {

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/l2agent/l2agent/agent/internal/forwarding"
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/pipeline"
 	"github.com/l2agent/l2agent/rpc"
@@ -25,17 +26,31 @@ type vlans struct {
 	last flow.VLAN
 	// recovered holds the VLANs that networks had before the restart, during the first pass.
 	recovered map[networkKey]flow.VLAN
+	// translated holds, for as long, those that the last run's flows name. The bridges change over one by
+	// one, so a new network on such a VLAN would meet the old one in between.
+	translated set[flow.VLAN]
 }
 
 func (l *Loop) countTag(i *iface, delta int) {
-	if tag := i.row.Tag; tag > 0 && tag <= int(lastVLAN) {
-		l.vlans.tagged[tag] += delta
+	for _, tag := range append([]int{i.row.Tag}, i.row.Trunks...) {
+		if tag > 0 && tag <= int(lastVLAN) {
+			l.vlans.tagged[tag] += delta
+		}
 	}
+}
+
+// overhears reports whether an operator's own port is on a local VLAN that some network has, or on all.
+func (l *Loop) overhears(i *iface) bool {
+	row := i.row
+	trunking := row.Tag == 0 || row.VLANMode != "" && row.VLANMode != "access"
+	return trunking && len(row.Trunks) == 0 || slices.ContainsFunc(append([]int{row.Tag}, row.Trunks...), func(tag int) bool {
+		return tag > 0 && tag <= int(lastVLAN) && l.vlans.allocated[tag]
+	})
 }
 
 func (v *vlans) allocate() (flow.VLAN, error) {
 	for range lastVLAN {
-		if v.last = v.last%lastVLAN + 1; !v.allocated[v.last] && v.tagged[v.last] == 0 {
+		if v.last = v.last%lastVLAN + 1; !v.allocated[v.last] && v.tagged[v.last] == 0 && !v.translated.has(v.last) {
 			v.allocated[v.last] = true
 			return v.last, nil
 		}
@@ -58,6 +73,10 @@ func (l *Loop) recoverVLANs() {
 		}
 	}
 	v := &l.vlans
+	v.translated = set[flow.VLAN]{}
+	for _, br := range l.bridges {
+		v.translated.add(forwarding.LocalVLANs(br.role, br.Installed(forwarding.TranslatingTables(br.role)...))...)
+	}
 	v.recovered = map[networkKey]flow.VLAN{}
 	for _, c := range slices.SortedFunc(maps.Keys(votes), func(a, b claim) int {
 		return cmp.Or(cmp.Compare(votes[b], votes[a]), cmp.Compare(a.vlan, b.vlan), cmp.Compare(a.key.String(), b.key.String()))
@@ -73,5 +92,6 @@ func (l *Loop) forgetRecovered() {
 	for _, vlan := range l.vlans.recovered {
 		l.vlans.allocated[vlan] = false
 	}
-	l.vlans.recovered, l.tunnels.recovered, l.tunnels.installed = nil, nil, nil
+	l.vlans.recovered, l.vlans.translated, l.entries = nil, nil, nil
+	l.tunnels.recovered, l.tunnels.installed, l.tunnels.inbound = nil, nil, nil
 }

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/l2agent/l2agent/agent/internal/forwarding"
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/extensions"
 	"github.com/l2agent/l2agent/internal/control"
@@ -17,7 +18,10 @@ import (
 	"github.com/l2agent/l2agent/rpc"
 )
 
-const waitingForSwitch = "waiting for ovs-vswitchd"
+const (
+	waitingForSwitch   = "waiting for ovs-vswitchd"
+	waitingForDatabase = "waiting for ovsdb-server"
+)
 
 // processPorts takes each dirty port as far as it can go. All that are leaving go first, as others may be
 // waiting for their port numbers and segments.
@@ -74,13 +78,15 @@ func (l *Loop) stillHolds(p *port) bool {
 // before its filter goes, or it would receive whatever its VLAN carries.
 func (l *Loop) detach(ctx context.Context, w *work, p *port) bool {
 	at := p.at
+	// The row may have lost this port's id and stayed.
+	if i := l.interfaces[at.iface.row.Name]; i != nil && i.row.UUID == at.iface.row.UUID && i.row.OFPort == int(at.OFPort) && !l.isolate(w, i) {
+		l.gag(w, p)
+		l.awaitIsolation(p, i)
+		return false
+	}
 	if !l.inPlace(at) {
 		// Whoever plugged the port again waits to hear it come up, which takes a change of status.
 		l.report(p, reportedDown)
-	} else if !l.isolate(w, at.iface) {
-		l.awaiting.add(p.id)
-		l.setState(p, control.PortBuild, waitingForSwitch)
-		return false
 	}
 	p.at = nil
 	delete(l.holders, int(at.OFPort))
@@ -98,6 +104,39 @@ func (l *Loop) detach(ctx context.Context, w *work, p *port) bool {
 		l.dirty.interfaces.add(i.row.Name)
 	}
 	return true
+}
+
+func (l *Loop) awaitIsolation(p *port, i *iface) {
+	l.awaiting.add(p.id)
+	if i.isDead() {
+		l.setState(p, control.PortBuild, waitingForSwitch)
+	} else {
+		l.setState(p, control.PortBuild, waitingForDatabase)
+	}
+}
+
+// gag stops a port from sending without waiting for OVSDB, which may be away. Its filter stays, and the
+// next write of its flows lifts the gag.
+func (l *Loop) gag(w *work, p *port) {
+	at := p.at
+	if at.stale = true; !at.gagged {
+		at.gagged = true
+		w.write(l.brInt, func(c *flowmgr.Change) error {
+			return c.Set(l.forwardingOwner, pipeline.PortScope(p.id), []flow.Flow{forwarding.Gag(at.OFPort)})
+		}, func(err error) { at.gagged = err == nil })
+	}
+}
+
+// closeUnhandled shuts the ports that are open only on the strength of a required extension's flows from
+// the last run. If the switch has lost those, no one can put them back.
+func (l *Loop) closeUnhandled(w *work) {
+	for _, p := range l.ports {
+		if p.at != nil && p.at.open && l.extensions.WaitingFor(p.id, true) != "" {
+			p.at.open = false
+			l.gag(w, p)
+			l.dirty.ports.add(p.id)
+		}
+	}
 }
 
 // advance takes a port that has an interface towards being wired.
@@ -131,6 +170,7 @@ func (l *Loop) advance(ctx context.Context, w *work, p *port) {
 		return
 	}
 	flows := l.firewall.SetPort(at.Port)
+	at.gagged = false
 	w.write(l.brInt, func(c *flowmgr.Change) error {
 		scope := pipeline.PortScope(p.id)
 		return errors.Join(c.Set(l.firewallOwner, scope, flows), c.Set(l.forwardingOwner, scope, l.hooks.PortFlows(at.Port)))
@@ -208,8 +248,7 @@ func (l *Loop) open(ctx context.Context, w *work, p *port) bool {
 		return false
 	}
 	if !isolated {
-		l.awaiting.add(p.id)
-		l.setState(p, control.PortBuild, waitingForSwitch)
+		l.awaitIsolation(p, at.iface)
 		return false
 	}
 	if err := l.flushConnections(ctx, at); err != nil {
@@ -234,7 +273,7 @@ func (l *Loop) tagPorts(w *work) {
 			}
 		case !hasVLAN(i.row, spec):
 			l.setVLAN(w.after, i, spec)
-			l.setState(p, control.PortBuild, "waiting for ovsdb-server")
+			l.setState(p, control.PortBuild, waitingForDatabase)
 		case l.applied < max(i.cfg, l.linkCfg(p)):
 			l.awaiting.add(p.id)
 			l.setState(p, control.PortBuild, waitingForSwitch)
