@@ -1,0 +1,111 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"path/filepath"
+
+	"github.com/l2agent/l2agent/internal/lab"
+	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/test/internal/rig"
+)
+
+func init() {
+	benchmarks = append(benchmarks, benchmark{"firewall-datapath", "datapath flows beside the Python agent; needs root and Neutron", firewallDatapath})
+}
+
+const datapathRow = "datapath flows made by 1,000 connections to one allowed port"
+
+// optional lets a benchmark do without a lab that this machine cannot have.
+type optional struct{ *rig.Program }
+
+type skipped string
+
+func (optional) Skipf(format string, args ...any) { panic(skipped(fmt.Sprintf(format, args...))) }
+
+func firewallDatapath(b *bench) {
+	defer func() {
+		switch reason := recover().(type) {
+		case nil:
+		case skipped:
+			b.report(row{what: datapathRow, ours: "skipped: " + string(reason)})
+		default:
+			panic(reason)
+		}
+	}()
+	ovstest.NeedRoot(optional{b.Program})
+	ovstest.Need(optional{b.Program}, lab.PythonAgent)
+	l := lab.New(optional{b.Program}, lab.Options{Hosts: 2, Controller: true})
+	agent, err := filepath.Abs(b.agent)
+	b.check(err)
+	for i, program := range []string{agent, lab.PythonAgent} {
+		l.Hosts[i].StartAgent(program, lab.AgentConfig{Firewall: "openvswitch"})
+	}
+
+	c := l.Controller
+	network := c.AddNetwork(lab.Network{Type: "vlan"}, "203.0.113.0/24")
+	clients := c.CreateSecurityGroup(lab.SecurityGroup{}).ID
+	tcp := func(first, last int, r lab.Rule) lab.Rule {
+		r.Protocol, r.PortMin, r.PortMax = "tcp", &first, &last
+		return r
+	}
+	servers := c.CreateSecurityGroup(lab.SecurityGroup{}, lab.Rule{Protocol: "icmp"}, tcp(80, 80, lab.Rule{}),
+		tcp(22, 22, lab.Rule{RemotePrefix: "192.0.2.0/24"}), tcp(8000, 8099, lab.Rule{RemoteGroupID: clients})).ID
+	var client, server [2]*lab.Guest
+	for i, h := range l.Hosts {
+		// Nothing may expire before it is counted.
+		h.Switch.Vsctl("set", "Open_vSwitch", ".", "other_config:max-idle=600000")
+		client[i], server[i] = h.Boot(network, lab.Port{SecurityGroups: []string{clients}}), h.Boot(network, lab.Port{SecurityGroups: []string{servers}})
+		go hangUp(server[i].Listen("tcp", ":80"))
+	}
+	for i := range l.Hosts {
+		c.AwaitStatus(client[i].PortID, "ACTIVE")
+		c.AwaitStatus(server[i].PortID, "ACTIVE")
+	}
+	for away, where := range []string{"from the same host", "from another host"} {
+		ours, python := b.datapathFlows(client[away], server[0]), b.datapathFlows(client[1-away], server[1])
+		b.report(row{datapathRow + ", " + where, fmt.Sprint(ours), fmt.Sprint("Python agent: ", python), "no more", ours <= python})
+	}
+}
+
+func hangUp(listener net.Listener) {
+	for {
+		conn, err := listener.Accept()
+		if err != nil {
+			return
+		}
+		_ = conn.Close() // The client has what it came for.
+	}
+}
+
+// datapathFlows counts the IPv4 flows that the connections leave in the datapath of the server's host.
+func (b *bench) datapathFlows(client, server *lab.Guest) int {
+	connect := func() {
+		ctx, cancel := context.WithTimeout(context.Background(), ovstest.Patience)
+		defer cancel()
+		conn, err := client.DialContext(ctx, "tcp", netip.AddrPortFrom(server.IP, 80).String())
+		b.check(err)
+		_, err = io.Copy(io.Discard, conn)
+		b.check(errors.Join(err, conn.Close()))
+	}
+	sw := server.Host.Switch
+	client.AwaitPing(server.IP)
+	// The second purge is for the last packets of the run before, and for flows made while MAC addresses were learned.
+	for range 2 {
+		sw.Appctl("revalidator/wait")
+		sw.Appctl("revalidator/purge")
+	}
+	for range 1000 {
+		connect()
+	}
+	dump := sw.Appctl("dpctl/dump-flows")
+	n := rig.CountLines(dump, "eth_type(0x0800)")
+	if n == 0 {
+		b.Fatalf("the datapath shows no flow of the connections:\n%s", dump)
+	}
+	return n
+}
