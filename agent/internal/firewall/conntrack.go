@@ -72,7 +72,10 @@ func stateFlows() []flow.Flow {
 			entry(table, 100, with(udp, flow.CTState(valid|reply, flow.StateInvalid), flow.CTSrcPort(d.client), flow.CTDstPort(d.server)), drop()),
 			entry(table, 100, match(sent, family(d.ipv6), flow.UDP(), flow.CTState(flow.StateInvalid, 0)), drop()))
 	}
-	return flows
+	// So did neighbour discovery, router advertisements among it, which a stateless port's rules may allow.
+	// It is never sent in fragments (RFC 6980), has this hop limit, and belongs to no connection.
+	discovery := match(sent, flow.IPv6(), flow.ICMPv6(), flow.TTL(255), flow.CTState(flow.StateInvalid, 0))
+	return append(flows, entry(table, 100, discovery, drop()))
 }
 
 // verdictFlows acts on what the rules said. The mark follows the last verdict on a connection: it stops

@@ -80,7 +80,7 @@ func (h holders) adopt(flows []flow.Flow) {
 		mac, _, _ := f.Match.Lookup(flow.FieldEthDst)
 		slot, _, ok := f.Match.Lookup(register(pipeline.RegFirewallFlags))
 		for _, a := range f.Actions {
-			if set, isSet := a.(flow.SetField); ok && isSet && set.Field == register(pipeline.RegPort) {
+			if set, isSet := a.(flow.SetField); ok && isSet && f.Priority == priorityHolder && set.Field == register(pipeline.RegPort) {
 				h.slots(station{flow.VLAN(vlan), mac.MAC()})[flags(slot.Lo)&slotBits>>slotShift] = holder{port: flow.OFPort(set.Value.Lo)}
 			}
 		}

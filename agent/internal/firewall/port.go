@@ -20,6 +20,7 @@ const (
 	// priorityBroadcast is just above the NORMAL flow of the transient table.
 	priorityBroadcast = 4
 	priorityOpener    = 30
+	priorityHolder    = 10
 )
 
 // filtered reports whether a port has a filter. Routers and DHCP servers are trusted.
@@ -83,10 +84,15 @@ func (p portPlan) uplinkFlow(more ...flow.Condition) flow.Flow {
 func (p portPlan) unfilteredFlows() []flow.Flow {
 	flows := []flow.Flow{entry(pipeline.FirewallSource, 10, match(p.isPort()), forward())}
 	out := flow.Output{Port: p.OFPort}
+	// If a guest has this port's MAC address in a pair, its frames come by way of the holders. They are still ours.
+	own := match(p.inNetwork(), flow.EthDst(p.MAC))
+	flows = append(flows, entry(pipeline.FirewallHolders, priorityHolder+1, own),
+		entry(pipeline.FirewallHolders, priorityHolder+2, with(own, when(0, slotBits)),
+			append(flow.Actions{flow.SetReg(pipeline.RegPort, uint32(p.OFPort))}, deliver()...)...))
 	// A router's MAC address may be live on another host while its port here stands by.
 	router := strings.HasPrefix(p.DeviceOwner, "network:") && p.DeviceOwner != "network:dhcp"
 	if p.direct || !router {
-		flows = append(flows, entry(pipeline.FirewallOutput, 20, match(p.inNetwork(), flow.EthDst(p.MAC)), to(pipeline.FirewallCommit), out))
+		flows = append(flows, entry(pipeline.FirewallOutput, 20, own, to(pipeline.FirewallCommit), out))
 	}
 	// Without direct output, the answers need what NORMAL learns from the frames of other hosts.
 	if p.direct {
@@ -149,7 +155,7 @@ func (p portPlan) deliveryFlows() []flow.Flow {
 		// A port that has the address as its own comes first.
 		flows = append(flows, p.catch(h.mac, 1, eachHolder())...)
 		slot := when(flags(h.slot)<<slotShift, slotBits)
-		flows = append(flows, entry(pipeline.FirewallHolders, 10, match(p.inNetwork(), flow.EthDst(h.mac), slot), filter...))
+		flows = append(flows, entry(pipeline.FirewallHolders, priorityHolder, match(p.inNetwork(), flow.EthDst(h.mac), slot), filter...))
 	}
 	// Guests take a packet for their own address from a broadcast frame too.
 	for _, addr := range p.ownAddresses() {

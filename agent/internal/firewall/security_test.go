@@ -133,6 +133,41 @@ func TestAllowedAddressPairs(t *testing.T) {
 	h.expect("the holder that stays", h.open(far, vip, protoTCP, 80), "p2")
 }
 
+func TestPairCannotCaptureAnUnfilteredPort(t *testing.T) {
+	t.Parallel()
+	for _, direct := range []bool{false, true} {
+		h := newHost(t, Options{ExplicitlyEgressDirect: direct})
+		h.setGroup("open", anyIn, anyOut)
+		thief, router := guest(1, "open"), guest(3)
+		router.DeviceOwner = "network:router_interface"
+		thief.AllowedAddressPairs = []resource.AddressPair{pair(macOf(2), station4(100).ip), pair(macOf(3), station4(100).ip)}
+		h.wire(thief, unfiltered(2), router, guest(4, "open"))
+		for _, owner := range []end{station4(2), station4(3)} {
+			for _, client := range []end{station4(4), station4(20)} {
+				h.expect("a frame for the MAC's owner", h.open(client, owner, protoTCP, 80), owner.port)
+			}
+		}
+		h.unwire(router.ID)
+		h.expect("a MAC that no local port owns", h.open(station4(4), station4(3), protoTCP, 80), "p1")
+	}
+}
+
+func TestDiscoveryInFragments(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, Options{})
+	h.setGroup("open", anyIn6, anyOut6)
+	h.setGroup("stateless", anyIn6, anyOut6)
+	for i, group := range []string{"open", "stateless"} {
+		h.wire(guest(1, group))
+		for _, kind := range []uint8{routerAdvertisement, neighbourAdvertisement, redirect} {
+			forged := packet{src: station6(1), dst: allNodes, protocol: protoICMPv6, kind: kind, sport: uint16(i<<8) | uint16(kind)}
+			h.expectFrames(group+": forged discovery", "p1", forged.fragments())
+		}
+		ping := packet{src: station6(1), dst: allNodes, protocol: protoICMPv6, kind: 128, sport: uint16(i + 1)}
+		h.expectFrames(group+": a large ping", "p1", ping.fragments(), flooded...)
+	}
+}
+
 func TestNoWayRoundTheIngressFilter(t *testing.T) {
 	t.Parallel()
 	h := newHost(t, Options{})
