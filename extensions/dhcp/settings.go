@@ -59,6 +59,7 @@ func (s *settings) setDomain(value string) error {
 }
 
 func (s *settings) setMetadata(value string) (err error) {
+	s.metadata = netip.Addr{}
 	if value = strings.TrimSpace(value); value != "" {
 		s.metadata, err = parseAddr(value, false)
 	}

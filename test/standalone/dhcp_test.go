@@ -74,7 +74,7 @@ func TestDHCPGivesEachPortItsOwnLease(t *testing.T) {
 			}
 			expect := func(m *dhcpv4.DHCPv4, want string) {
 				t.Helper()
-				got := fmt.Sprint(m.MessageType(), " ", m.YourIPAddr, m.Router(), m.DNS(), m.IPAddressLeaseTime(0), " ", m.DomainName(), m.Options[26], m.BootFileName)
+				got := fmt.Sprint(m.MessageType(), " ", m.YourIPAddr, m.Router(), m.DNS(), m.IPAddressLeaseTime(0), " ", m.DomainName(), fmt.Sprintf("%d", m.Options[26]), m.BootFileName)
 				h.check(got == want, "got %s, want %s", got, want)
 			}
 			const lease = " 203.0.113.1 [203.0.113.254] [203.0.113.53] 10m0s example.org[5 170]boot.efi"
