@@ -19,10 +19,10 @@ demo: build ## Show the agent at work on a private Open vSwitch
 	go run ./test/demo
 
 # Two packages at a time suit two cores, as the tests run servers of their own.
-# The cache cannot know when those servers change, hence -count=1.
+# The longest starts first. The cache cannot know when those servers change, hence -count=1.
 test: ## Run all tests with the race detector; those with namespaces need root
 	@scripts/setup test
-	go test -race -count=1 -p 2 -timeout 25m ./...
+	go test -race -count=1 -p 2 -timeout 25m ./test/neutron ./...
 
 bench: build ## Measure against the targets; BENCH='...' passes arguments
 	@scripts/setup bench
