@@ -30,10 +30,14 @@ func String(into *string) func(string) error {
 	return func(value string) error { *into = value; return nil }
 }
 
-// Int returns an Option.Set that stores a whole number from least to most.
+// Int returns an Option.Set that stores a whole number from least to most. As in oslo.config, an
+// empty value leaves the default.
 func Int(into *int, least, most int) func(string) error {
 	return func(value string) error {
-		n, err := strconv.Atoi(strings.TrimSpace(value))
+		if value = strings.TrimSpace(value); value == "" {
+			return nil
+		}
+		n, err := strconv.Atoi(value)
 		if err != nil || n < least || n > most {
 			return fmt.Errorf("%q is not a whole number from %d to %d", value, least, most)
 		}

@@ -44,6 +44,9 @@ func (c *Config) Section(name string, opts []Option) error {
 		case opts[i].Required && (e == nil && o.def == "" || e != nil && e.value == ""):
 			faults = append(faults, s.fault(o, errors.New(strings.TrimSpace("it must be set. "+o.help))))
 		case opts[i].Set != nil && (e != nil || o.def != ""):
+			if e != nil && e.value == "" && o.def != "" {
+				faults = append(faults, opts[i].Set(o.def)) // For the kinds of option to which empty means unset.
+			}
 			faults = append(faults, s.apply(o))
 		}
 	}
