@@ -3,6 +3,7 @@ package qos
 import (
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/l2agent/l2agent/bridge"
 	"github.com/l2agent/l2agent/bridge/flow"
@@ -20,18 +21,23 @@ const (
 	meterSentPackets = iota
 	meterSentBits
 	meterReceivedPackets
-
-	metersPerPort = 4
+	meterReceivedBits
+	metersPerPort
 )
+
+// stage is a hook and a table to follow it, as a flow can have only one meter.
+type stage struct {
+	extensions.Hook
+	second flow.Table
+}
 
 // planner holds what is the same for every port. Its methods are pure.
 type planner struct {
-	egress, ingress extensions.Hook
-	// second follows the egress hook's table, as a flow can have only one meter.
-	second flow.Table
-	id     func(number uint32) uint32
-
-	userspace, meterBandwidth bool
+	egress, ingress stage
+	id              func(number uint32) uint32
+	userspace       bool
+	// meterBandwidth is nil unless the operator has chosen.
+	meterBandwidth *bool
 }
 
 // plan is all that a port needs for its policy.
@@ -43,70 +49,109 @@ type plan struct {
 	gaps []string
 }
 
+func (p *plan) add(table flow.Table, priority uint16, match flow.Match, actions ...flow.Action) {
+	p.flows = append(p.flows, flow.Flow{Table: table, Priority: priority, Match: match, Actions: actions})
+}
+
+// meters reports whether a port's bandwidth is limited by meters. The userspace datapath sends to all
+// kernel devices through one socket, which a backlog in one port's queue fills, and then every port loses
+// packets. Vhost-user ports, which Neutron names "vhu...", have policers of their own.
+func (pl planner) meters(p extensions.Port) bool {
+	if pl.meterBandwidth != nil {
+		return *pl.meterBandwidth
+	}
+	return pl.userspace && !strings.HasPrefix(p.Interface, "vhu")
+}
+
 func (pl planner) plan(p extensions.Port, policy resource.QoSPolicy) plan {
 	var want plan
-	meter := func(number uint32, rate, burst uint64, packets bool) flow.Action {
-		id := pl.id(uint32(p.OFPort)*metersPerPort + number)
-		want.meters = append(want.meters, bridge.Meter{ID: id, Rate: uint32(capped(rate)), Burst: uint32(capped(burst)), Packets: packets})
-		return flow.Meter{ID: id}
-	}
-	packetMeter := func(number uint32, r resource.QoSRules) flow.Action {
-		return meter(number, capped(r.MaxKpps)*1000, capped(r.MaxBurstKp)*1000, true)
-	}
-	add := func(table flow.Table, priority uint16, match flow.Match, actions ...flow.Action) {
-		want.flows = append(want.flows, flow.Flow{Table: table, Priority: priority, Match: match, Actions: actions})
-	}
-
-	in, out := policy.Ingress, policy.Egress
-	want.rows.Shaping = extensions.Limit{Kbps: capped(in.MaxKbps), BurstKb: capped(in.MaxBurstKb)}
-	if in.MaxKpps > 0 {
-		add(pl.ingress.Table, priorityPort, p.To(), packetMeter(meterReceivedPackets, in), pl.ingress.Next())
-	}
-	if in.MinKbps > 0 {
-		want.gaps = append(want.gaps, "a minimum bandwidth towards the guest is not enforced; only Placement heeds it")
-	}
-
-	var sent flow.Actions
-	if limit := sendLimit(out); limit.Kbps > 0 && pl.meterBandwidth {
-		sent = append(sent, meter(meterSentBits, limit.Kbps, limit.BurstKb, false))
-	} else {
-		want.rows.Policing = limit
-	}
-	switch {
-	case out.MinKbps == 0:
-	case pl.userspace:
-		want.gaps = append(want.gaps, "a minimum bandwidth is not enforced on the userspace datapath, which cannot choose a queue; only Placement heeds it")
-	case p.Segment.PhysicalNetwork == "":
-		want.gaps = append(want.gaps, "a minimum bandwidth is enforced on flat and VLAN networks only")
-	default:
-		want.rows.UplinkMinKbps, sent = capped(out.MinKbps), append(sent, p.UplinkQueue())
-	}
-
-	table, from := pl.egress.Table, flow.Match{p.From()}
-	if out.MaxKpps > 0 {
-		add(table, priorityPort, from, packetMeter(meterSentPackets, out), flow.Resubmit{Table: pl.second})
-		table = pl.second
-	}
-	if len(sent) > 0 || table == pl.second {
-		add(table, priorityPort, from, slices.Concat(sent, flow.Actions{pl.egress.Next()})...)
-	}
-	if policy.DSCP.Set {
-		mark := flow.SetField{Field: flow.FieldDSCP, Value: flow.Uint(uint64(policy.DSCP.Value))}
-		for _, ip := range []flow.Condition{flow.IPv4(), flow.IPv6()} {
-			add(table, priorityMark, flow.Match{p.From(), ip}, slices.Concat(sent, flow.Actions{mark, pl.egress.Next()})...)
-		}
-	}
+	pl.planEgress(&want, p, policy)
+	pl.planIngress(&want, p, policy.Ingress)
 	return want
 }
 
 // withoutMeters is the plan for a datapath that has none.
 func (pl planner) withoutMeters(p extensions.Port, policy resource.QoSPolicy) plan {
-	pl.meterBandwidth, policy.Ingress.MaxKpps, policy.Egress.MaxKpps = false, 0, 0
+	pl.meterBandwidth, policy.Ingress.MaxKpps, policy.Egress.MaxKpps = new(false), 0, 0
 	return pl.plan(p, policy)
 }
 
-// sendLimit has Neutron's default burst, 80% of the rate. With much less, TCP stays far below the limit.
-func sendLimit(r resource.QoSRules) extensions.Limit {
+func (pl planner) planEgress(want *plan, p extensions.Port, policy resource.QoSPolicy) {
+	rules := policy.Egress
+	var actions flow.Actions
+	if limit := dropLimit(rules); limit.Kbps > 0 && pl.meters(p) {
+		actions = append(actions, pl.meter(want, p, meterSentBits, limit.Kbps, limit.BurstKb))
+	} else {
+		want.rows.Policing = limit
+	}
+	switch {
+	case rules.MinKbps == 0:
+	case pl.userspace:
+		want.gaps = append(want.gaps, "a minimum bandwidth is not enforced on the userspace datapath, which cannot choose a queue; only Placement heeds it")
+	case p.Segment.PhysicalNetwork == "":
+		want.gaps = append(want.gaps, "a minimum bandwidth is enforced on flat and VLAN networks only")
+	default:
+		want.rows.UplinkMinKbps, actions = capped(rules.MinKbps), append(actions, p.UplinkQueue())
+	}
+
+	table, from := pl.egress.Table, flow.Match{p.From()}
+	if rules.MaxKpps > 0 {
+		want.add(table, priorityPort, from, pl.packetMeter(want, p, meterSentPackets, rules), flow.Resubmit{Table: pl.egress.second})
+		table = pl.egress.second
+	}
+	if len(actions) > 0 || rules.MaxKpps > 0 {
+		want.add(table, priorityPort, from, slices.Concat(actions, flow.Actions{pl.egress.Next()})...)
+	}
+	if policy.DSCP.Set {
+		mark := flow.SetField{Field: flow.FieldDSCP, Value: flow.Uint(uint64(policy.DSCP.Value))}
+		for _, ip := range []flow.Condition{flow.IPv4(), flow.IPv6()} {
+			want.add(table, priorityMark, flow.Match{p.From(), ip}, slices.Concat(actions, flow.Actions{mark, pl.egress.Next()})...)
+		}
+	}
+}
+
+func (pl planner) planIngress(want *plan, p extensions.Port, rules resource.QoSRules) {
+	var meters flow.Actions
+	if rules.MaxKpps > 0 {
+		meters = append(meters, pl.packetMeter(want, p, meterReceivedPackets, rules))
+	}
+	if limit := dropLimit(rules); limit.Kbps > 0 && pl.meters(p) {
+		meters = append(meters, pl.meter(want, p, meterReceivedBits, limit.Kbps, limit.BurstKb))
+	} else {
+		want.rows.Shaping = extensions.Limit{Kbps: capped(rules.MaxKbps), BurstKb: capped(rules.MaxBurstKb)}
+	}
+	switch len(meters) {
+	case 1:
+		want.add(pl.ingress.Table, priorityPort, p.To(), meters[0], pl.ingress.Next())
+	case 2:
+		want.add(pl.ingress.Table, priorityPort, p.To(), meters[0], flow.Resubmit{Table: pl.ingress.second})
+		want.add(pl.ingress.second, priorityPort, p.To(), meters[1], pl.ingress.Next())
+	}
+
+	// Several ports may hold such an address, and flows cannot tell which of them a packet will go to.
+	if len(meters) > 0 && slices.ContainsFunc(p.AllowedAddressPairs, func(pair resource.AddressPair) bool { return pair.MAC != p.MAC }) {
+		want.gaps = append(want.gaps, "ingress meters do not count the packets for the other MAC addresses of allowed address pairs")
+	}
+	if rules.MinKbps > 0 {
+		want.gaps = append(want.gaps, "a minimum bandwidth towards the guest is not enforced; only Placement heeds it")
+	}
+}
+
+func (pl planner) meter(want *plan, p extensions.Port, number uint32, rate, burst uint64) flow.Action {
+	id := pl.id(uint32(p.OFPort)*metersPerPort + number)
+	want.meters = append(want.meters, bridge.Meter{
+		ID: id, Rate: uint32(capped(rate)), Burst: uint32(capped(burst)), Packets: number == meterSentPackets || number == meterReceivedPackets,
+	})
+	return flow.Meter{ID: id}
+}
+
+func (pl planner) packetMeter(want *plan, p extensions.Port, number uint32, r resource.QoSRules) flow.Action {
+	return pl.meter(want, p, number, capped(r.MaxKpps)*1000, capped(r.MaxBurstKp)*1000)
+}
+
+// dropLimit is a bandwidth limit for what drops rather than queues. It has Neutron's default burst, 80% of
+// the rate: with much less, TCP stays far below the limit.
+func dropLimit(r resource.QoSRules) extensions.Limit {
 	limit := extensions.Limit{Kbps: capped(r.MaxKbps), BurstKb: capped(r.MaxBurstKb)}
 	if limit.BurstKb == 0 || limit.Kbps == 0 {
 		limit.BurstKb = limit.Kbps * 4 / 5

@@ -17,10 +17,9 @@ import (
 const Name = "qos"
 
 type extension struct {
-	api            *extensions.API
-	br             *bridge.Bridge
-	meterBandwidth bool
-	planner        planner
+	api     *extensions.API
+	br      *bridge.Bridge
+	planner planner
 }
 
 var (
@@ -36,25 +35,27 @@ func (*extension) Name() string { return Name }
 
 func (e *extension) Options() []extensions.Option {
 	return []extensions.Option{{
-		Section: "ovs", Name: "qos_meter_bandwidth", Default: "false", Set: extensions.Bool(&e.meterBandwidth),
-		Help: "Limit what guests send by a meter on the kernel's datapath too, in the place of policing.",
+		Section: "ovs", Name: "qos_meter_bandwidth",
+		Help: "Whether meters limit bandwidth, or else policing and queues. Left out, it follows the datapath.",
+		Set: func(value string) error {
+			e.planner.meterBandwidth = new(bool)
+			return extensions.Bool(e.planner.meterBandwidth)(value)
+		},
 	}}
 }
 
 func (*extension) Needs() extensions.Needs {
 	return extensions.Needs{
-		Stages: []extensions.Stage{extensions.Egress, extensions.Ingress}, Tables: 1, Resources: []resource.Kind{resource.QoSPolicies},
+		Stages: []extensions.Stage{extensions.Egress, extensions.Ingress}, Tables: 2, Resources: []resource.Kind{resource.QoSPolicies},
 	}
 }
 
 func (e *extension) ConsumeAPI(api *extensions.API) { e.api, e.br = api, api.RequestIntBr() }
 
 func (e *extension) Initialize(context.Context) error {
-	userspace := e.api.Host().DatapathType == "netdev"
-	e.planner = planner{
-		egress: e.api.Hook(extensions.Egress), ingress: e.api.Hook(extensions.Ingress), second: e.api.Tables()[0], id: e.br.ID,
-		userspace: userspace, meterBandwidth: userspace || e.meterBandwidth,
-	}
+	pl, tables := &e.planner, e.api.Tables()
+	pl.egress, pl.ingress = stage{e.api.Hook(extensions.Egress), tables[0]}, stage{e.api.Hook(extensions.Ingress), tables[1]}
+	pl.id, pl.userspace = e.br.ID, e.api.Host().DatapathType == "netdev"
 	return nil
 }
 
@@ -73,7 +74,7 @@ func (e *extension) HandlePort(ctx context.Context, p extensions.Port) error {
 		if e.install(ctx, p, want) != nil || e.br.Flush(ctx) != nil {
 			return refusal
 		}
-		want.gaps = append(want.gaps, fmt.Sprintf("packet-rate limits are not enforced, and the bandwidth that the guest sends is policed (%v)", refusal))
+		want.gaps = append(want.gaps, fmt.Sprintf("packet-rate limits are not enforced, and bandwidth is limited without meters (%v)", refusal))
 	}
 	var problem error
 	if len(want.gaps) > 0 {

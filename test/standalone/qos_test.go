@@ -230,6 +230,13 @@ func TestQoSMetersBandwidth(t *testing.T) {
 			h.check(!h.Delivered("a1", "a2", large(a1, a2)), "a frame beyond the limit is delivered")
 			h.check(h.Delivered("a2", "a1", large(a2, a1)), "the limit holds in the wrong direction")
 			h.qosAwait(0)
+
+			h.Write("network.yaml", qosNetwork("{type: bandwidth_limit, direction: ingress, max_kbps: 1, max_burst_kbps: 2}, "+qosPackets))
+			h.awaitFlows(2, "br-int", "dl_dst="+a1.MAC.String(), "meter:")
+			h.Appctl("revalidator/purge")
+			h.check(h.Reaches(a2, a1) && h.Delivered("a1", "a2", large(a1, a2)), "a frame within the new limits is dropped")
+			h.check(!h.Delivered("a2", "a1", large(a2, a1)), "a frame beyond the ingress limit is delivered")
+			h.qosAwait(0)
 		})
 	}
 }
@@ -241,6 +248,9 @@ func TestQoSSaysWhatItCannotEnforce(t *testing.T) {
 	h.qosAwait(0)
 	h.Write("network.yaml", qosNetwork("{type: minimum_bandwidth, direction: ingress, min_kbps: 300}"))
 	h.awaitProblem("port a1", "towards the guest is not enforced")
+	pair := `qos_policy_id: gold, allowed_address_pairs: [{ip_address: 203.0.113.50, mac_address: "02:00:00:00:00:01"}]`
+	h.Write("network.yaml", strings.Replace(qosNetwork(qosPackets), "qos_policy_id: gold", pair, 1))
+	h.awaitProblem("port a1", "allowed address pairs")
 	h.Write("network.yaml", qosNetwork(qosMark))
 	h.awaitReady()
 
