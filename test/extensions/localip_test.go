@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"net"
 	"net/netip"
 	"strings"
 	"testing"
@@ -49,12 +50,32 @@ func localIPAwait(t *testing.T, client *lab.Guest, addr netip.Addr, server *lab.
 	})
 }
 
+// localIPAwaitFragments waits until a datagram larger than the MTU gets to a server at an address, and back.
+func localIPAwaitFragments(t *testing.T, client *lab.Guest, addr netip.Addr, server *lab.Guest) {
+	t.Helper()
+	near, far := client.ListenPacket("udp4", ":0"), server.ListenPacket("udp4", ":80")
+	defer func() { _ = far.Close() }()
+	target, datagram := net.UDPAddrFromAddrPort(netip.AddrPortFrom(addr, 80)), make([]byte, 3000)
+	// hop returns the source with which the datagram arrives, if it does.
+	hop := func(from, to net.PacketConn, dst net.Addr) net.Addr {
+		_, _ = from.WriteTo(datagram, dst)
+		_ = to.SetDeadline(time.Now().Add(time.Second))
+		_, src, _ := to.ReadFrom(datagram)
+		return src
+	}
+	ovstest.Eventually(t, "fragments to "+addr.String()+" and back", func() bool {
+		src := hop(near, far, target)
+		return src != nil && fmt.Sprint(hop(far, near, src)) == target.String()
+	})
+}
+
 func TestLocalIP(t *testing.T) {
 	l := cloud.Get(t)
 	c, config := l.Controller, lab.AgentConfig{Firewall: "openvswitch", Extensions: []string{"local_ip"}}
 	here, there := startHost(l, config), startHost(l, config)
 	network := c.AddNetwork(lab.Network{}, "203.0.113.0/24")
-	group := c.CreateSecurityGroup(lab.SecurityGroup{}, lab.Rule{Protocol: "tcp", PortMin: new(80), PortMax: new(80)})
+	group := c.CreateSecurityGroup(lab.SecurityGroup{}, lab.Rule{Protocol: "tcp", PortMin: new(80), PortMax: new(80)},
+		lab.Rule{Protocol: "udp", PortMin: new(80), PortMax: new(80)})
 	port := lab.Port{SecurityGroups: []string{group.ID}}
 	client, cache, spare := here.Boot(network, port), here.Boot(network, port), there.Boot(network, port)
 	origin := there.Boot(network, port)
@@ -81,6 +102,9 @@ func TestLocalIP(t *testing.T) {
 	localIPAwait(t, client, cache.IP, cache)
 	localIPAwait(t, cache, origin.IP, origin)
 	localIPAwait(t, spare, origin.IP, origin)
+	localIPAwaitFragments(t, client, cache.IP, cache)
+	localIPAwaitFragments(t, spare, cache.IP, cache)
+	localIPAwaitFragments(t, client, origin.IP, cache)
 
 	here.agent.Kill()
 	here.start()

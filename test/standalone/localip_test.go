@@ -165,3 +165,20 @@ func TestLocalIPReportsIPv6(t *testing.T) {
 	h.awaitExtension("local_ip", control.Degraded, "2001:db8::100", "only IPv4")
 	h.check(h.answersFor(a2) != "", "the port's other association is not in force")
 }
+
+// A port without a filter gets its packets by another way than a filtered one.
+func TestLocalIPWithOneEndUnfiltered(t *testing.T) {
+	t.Parallel()
+	for _, open := range []rig.Guest{a1, cache} {
+		for _, static := range []bool{false, true} {
+			t.Run(fmt.Sprint(open.Name, ", static_nat ", static), func(t *testing.T) {
+				network := strings.ReplaceAll(localIPNetwork(cache), ", remote_group_id: g", "")
+				network = strings.Replace(network, open.On("a", "security_groups: [g]"), open.On("a", "port_security_enabled: false"), 1)
+				config := fmt.Sprintf("[agent]\nextensions = local_ip\n[local_ip]\nstatic_nat = %t\n", static)
+				h := newHost(t, mappings+withFirewall+config, network).addUplinks().wire(a1, cache)
+				h.expectConversation(layers.IPProtocolTCP, origin, cache, 1000)
+				h.expectConversation(layers.IPProtocolTCP, cache, cache, 1001)
+			})
+		}
+	}
+}
