@@ -40,10 +40,10 @@ const (
 	// output. It may be from anywhere, and has its local VLAN's tag or not. Match it with [Port.To] or [Port.InNetwork].
 	Ingress Stage = pipeline.StageIngress
 	// Accepted has a copy of each packet that security groups let open a connection or pass a stateless
-	// port, and Dropped of each that the firewall drops. Match them with [Port.Filter]. Under the noop
-	// firewall they see nothing.
+	// port. Match it with [Port.Filter]. Under the noop firewall it sees nothing.
 	Accepted Stage = pipeline.StageAccepted
-	Dropped  Stage = pipeline.StageDropped
+	// Dropped is like Accepted, for each packet that the firewall drops.
+	Dropped Stage = pipeline.StageDropped
 )
 
 // Hook is an extension's place in a stage.

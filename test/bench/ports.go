@@ -16,7 +16,8 @@ type portHost struct {
 func onePort(b *bench) {
 	const target = 2
 	extra := 6 * b.rounds
-	small, large := b.newPortHost(10, extra), b.newPortHost(1000, extra)
+	small := b.newPortHost(10, tunnelling, oneNetwork+localPorts(10+extra))
+	large := b.newPortHost(1000, tunnelling, oneNetwork+localPorts(1000+extra))
 	for n := range extra {
 		inTurn(n, func() { small.addPort(n) }, func() { large.addPort(n) })
 	}
@@ -38,9 +39,9 @@ func onePort(b *bench) {
 	b.report(compare("wall time", median, large.wall, small.wall))
 }
 
-func (b *bench) newPortHost(size, extra int) *portHost {
-	h := &portHost{host: b.newHost(b.agent, tunnelling), size: size}
-	h.Write("network.yaml", oneNetwork+localPorts(size+extra))
+func (b *bench) newPortHost(size int, config, network string) *portHost {
+	h := &portHost{host: b.newHost(b.agent, config), size: size}
+	h.Write("network.yaml", network)
 	h.plug(size)
 	began := time.Now()
 	h.start()
