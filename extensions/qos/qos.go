@@ -38,6 +38,9 @@ func (e *extension) Options() []extensions.Option {
 		Section: "ovs", Name: "qos_meter_bandwidth",
 		Help: "Whether meters limit bandwidth, or else policing and queues. Left out, it follows the datapath.",
 		Set: func(value string) error {
+			if value == "" {
+				return nil
+			}
 			e.planner.meterBandwidth = new(bool)
 			return extensions.Bool(e.planner.meterBandwidth)(value)
 		},
