@@ -230,7 +230,7 @@ func (c connection) knock(t *testing.T) *atomic.Int64 {
 	check(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
 	go func() {
-		for range time.Tick(2 * time.Millisecond) {
+		for range time.Tick(5 * time.Millisecond) {
 			if _, err := conn.Write([]byte("knock")); errors.Is(err, net.ErrClosed) {
 				return
 			}
