@@ -65,6 +65,9 @@ func (b *Bridge) flush(ctx context.Context, conn *openflow.Conn) error {
 // attempt writes what is dirty. If the switch refuses anything, blame is not nil and holds the transactions
 // that brought it. What none of them brought is set aside, so that the next attempt gets further.
 func (b *Bridge) attempt(ctx context.Context, conn *openflow.Conn, txs []*transaction, skip map[*entry]error) (map[*transaction]error, error) {
+	if b.table.sweepStale {
+		b.table.touchUnsettled()
+	}
 	blame := map[*transaction]error{}
 	obj, err := b.putObjects(ctx, conn)
 	if obj != nil {
@@ -255,7 +258,7 @@ func (b *Bridge) settle(txs []*transaction, skipped map[*entry]error) {
 			delete(t.entries, e.key)
 		}
 	}
-	t.dirty = nil
+	t.dirty, t.sweepStale = nil, false
 }
 
 func (b *Bridge) noteRefusal(e *entry, err error) {

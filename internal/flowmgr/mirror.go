@@ -36,7 +36,11 @@ func (o *observer) present(f openflow.Flow) *entry {
 		}
 	}
 	if e == nil {
-		e = o.table.entry(key(k))
+		e = &entry{key: key(k)}
+		o.table.entries[e.key] = e
+	}
+	if _, ours := cookie.OwnerOf(c); !ours {
+		o.table.sawForeign = true
 	}
 	// Two flows can dump alike (vlan_tci=0 and vlan_vid=0). Ours is the one to follow.
 	if _, ours := cookie.OwnerOf(e.cookie); e.marked && ours {

@@ -113,14 +113,16 @@ func (t *table) standing(e *entry, c flow.Cookie, live map[flow.Cookie]*scope) (
 	return Wanted, scopes
 }
 
-// Installed returns the mirror's flows in the given tables, in a fixed order, without our learned ones.
+// Installed returns the mirror's flows in the given tables, in a fixed order: the core's and foreign ones,
+// but not those of extensions, which may be very many, nor learned ones.
 // It visits every flow, and is meant for start-up.
 func (b *Bridge) Installed(tables ...flow.Table) []flow.Flow {
 	b.mu.RLock()
 	defer b.mu.RUnlock()
 	var found []*entry
-	for _, e := range b.table.entries {
-		if e.body != "" && slices.Contains(tables, e.key.table()) && !cookie.IsLearned(e.cookie) {
+	for k, e := range b.table.entries {
+		_, ours := cookie.OwnerOf(e.cookie)
+		if o := b.table.installer(e); e.body != "" && (!ours || o != nil && o.Core) && slices.Contains(tables, k.table()) {
 			found = append(found, e)
 		}
 	}
@@ -150,6 +152,17 @@ type Census struct {
 
 // OwnerCensus counts one owner's wanted flows: those that have their key, and those that wait for it.
 type OwnerCensus struct{ Flows, Waiting int }
+
+// Foreign counts the foreign flows. Unlike Census, it costs nothing on a bridge that never had any.
+func (b *Bridge) Foreign() int {
+	b.mu.RLock()
+	some := b.table.sawForeign
+	b.mu.RUnlock()
+	if !some {
+		return 0
+	}
+	return b.Census().Foreign
+}
 
 // Census visits every flow.
 func (b *Bridge) Census() Census {

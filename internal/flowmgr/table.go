@@ -30,8 +30,10 @@ type table struct {
 
 	coreSynced    bool
 	deleteForeign bool
-	// sweepLearned asks the next write to look for learned flows whose scope is gone.
-	sweepLearned bool
+	// sweepStale asks the next write to look at every entry, and sweepLearned for learned flows whose scope is gone.
+	sweepStale, sweepLearned bool
+	// sawForeign is true if the switch has ever reported a flow that is not ours.
+	sawForeign bool
 }
 
 // owner is an Owner's state on one bridge.
@@ -107,7 +109,7 @@ func (t *table) touch(e *entry) {
 	}
 }
 
-// touchUnsettled marks every entry whose two sides are not known to agree.
+// touchUnsettled marks every entry and object that an owner's sync may have freed to be written.
 func (t *table) touchUnsettled() {
 	for _, obj := range t.objects {
 		if obj.wanted != obj.installed {
@@ -115,7 +117,10 @@ func (t *table) touchUnsettled() {
 		}
 	}
 	for _, e := range t.entries {
-		if len(e.claims) != 1 || e.body != e.claims[0].body || e.cookie != e.claims[0].scope.cookie {
+		switch {
+		case len(e.claims) == 0 && !t.removable(e):
+		case len(e.claims) == 1 && e.cookie == e.claims[0].scope.cookie && e.body == e.claims[0].body:
+		default:
 			t.touch(e)
 		}
 	}

@@ -162,8 +162,7 @@ func (t *transaction) raise(flag *bool) {
 	if !*flag {
 		*flag = true
 		t.undos = append(t.undos, func() { *flag = false })
-		t.table.touchUnsettled()
-		t.table.sweepLearned = true
+		t.table.sweepStale, t.table.sweepLearned = true, true
 	}
 }
 

@@ -214,7 +214,7 @@ func (l *Loop) endFirstPass(ctx context.Context) {
 	}
 	l.forgetRecovered()
 	for _, br := range l.bridges {
-		if foreign := br.Census().Foreign; foreign > 0 {
+		if foreign := br.Foreign(); foreign > 0 {
 			l.Log.WithFields(logrus.Fields{"bridge": br.name, "flows": foreign}).
 				Warn("the bridge has flows that are not ours; they stay, and agentctl dump-flows marks them")
 		}
