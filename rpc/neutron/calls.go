@@ -24,6 +24,8 @@ type calls struct {
 	ready    bool
 	greeting retry
 	answers  uint64
+	// made holds the types of which the server has returned an object.
+	made set
 	// timeouts holds, by method, those that have grown beyond rpc_response_timeout.
 	timeouts map[string]time.Duration
 	// problems holds the methods whose last call failed.

@@ -84,6 +84,8 @@ type need struct {
 	limit int
 	// answers is how many calls the server had answered at the last failure.
 	answers uint64
+	// strikes counts the failures in a row that were this object's own.
+	strikes int
 }
 
 // needs is the list of what is to be pulled.
@@ -176,14 +178,14 @@ func (n *needs) end(p *pull) {
 	}
 }
 
-// fail ends a pull that brought nothing. Batches shrink only while the server answers other calls, so that
-// an outage does not end in a storm of single pulls.
-func (n *needs) fail(p *pull, now time.Time, answers uint64) {
+// fail ends a pull that brought nothing. Batches shrink only while the server answers other calls, and not
+// for an outage, which would end in a storm of single pulls.
+func (n *needs) fail(p *pull, now time.Time, answers uint64, outage bool) {
 	n.end(p)
 	next := p.needs[0].retry
 	next.fail(now)
 	for _, open := range p.needs {
-		if open.answers != answers {
+		if open.answers != answers && !outage {
 			open.limit = (len(p.needs) + 1) / 2
 		}
 		open.retry, open.answers = next, answers

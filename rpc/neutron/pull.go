@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"net/netip"
-	"time"
 
 	"github.com/l2agent/l2agent/internal/oslo"
 )
@@ -37,6 +36,11 @@ func (s *Source) bulkPull(ctx context.Context, args pullArgs) (objects []json.Ra
 		// Taking null for an empty list would unbind every port asked for.
 		s.bus.Drop(pullMethod, errNoResult)
 		return nil, errNoResult
+	}
+	if len(objects) > 0 {
+		s.mu.Lock()
+		s.made.add(args.Type)
+		s.mu.Unlock()
 	}
 	return objects, nil
 }
@@ -72,7 +76,7 @@ func (s *Source) nextPull(a *alarm) job {
 	return func(ctx context.Context) {
 		objects, err := s.bulkPull(ctx, p.args())
 		if err != nil {
-			s.update(func() { s.cache.needs.fail(p, time.Now(), s.answers) })
+			s.pullFailed(p, p.args().Type, err)
 			return
 		}
 		var result pulled

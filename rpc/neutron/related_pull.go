@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/l2agent/l2agent/internal/oslo"
 	"github.com/l2agent/l2agent/rpc/resource"
@@ -101,7 +100,7 @@ func (s *Source) pullRelated(ctx context.Context, p *pull) {
 	case lacksPlugin(args, err):
 		s.update(func() { s.cache.lackType(p, err) })
 	case err != nil:
-		s.update(func() { s.cache.needs.fail(p, time.Now(), s.answers) })
+		s.pullFailed(p, args.Type, err)
 	default:
 		items := decodeAll(s, relatedType(p.kind), objects, itemDecoder(p.kind))
 		s.update(func() { s.cache.applyRelated(p, items) })

@@ -15,7 +15,7 @@ const (
 	reporters = 2
 	// repeatPause is the time that the server gets to show a port as ACTIVE before "up" is repeated.
 	repeatPause = 500 * time.Millisecond
-	// maxRefusals is how often the server may fail a port that is no longer plugged in.
+	// maxRefusals is how often the server may fail a port that is neither plugged in nor bound here.
 	maxRefusals = 10
 )
 
@@ -36,6 +36,8 @@ type portReport struct {
 	// repeat is set when the server has taken back the status of a port that is up.
 	repeat  bool
 	repeats int
+	// ancillary is set while the port is plugged into an ancillary bridge.
+	ancillary bool
 
 	queued   stamp
 	inFlight bool
@@ -83,6 +85,7 @@ func (q *reports) add(status rpc.PortStatus) {
 		r = &portReport{id: status.ID, told: -1}
 		q.ports[r.id] = r
 	}
+	r.ancillary = status.Up && status.Ancillary
 	if status.Up {
 		p := q.cache.local[r.id]
 		r.insist = r.insist || status.Rewired || status.Ancillary || r.said == saidDown
@@ -259,7 +262,7 @@ func (q *reports) end(b *batch, failed bool, refused set, now time.Time) {
 		if r.retry = next; !failed {
 			r.refusals++
 		}
-		return false, r.refusals < maxRefusals || q.cache.plugs[r.id] != nil
+		return false, r.refusals < maxRefusals || r.ancillary || q.cache.plugs[r.id] != nil || q.cache.local[r.id] != nil
 	}
 	for _, r := range b.down {
 		if _, again := done(r); again {
