@@ -38,6 +38,7 @@ const (
 	Egress Stage = pipeline.StageEgress
 	// Ingress has each packet that has passed the filters on this host, just before it is switched or
 	// output. It may be from anywhere, and has its local VLAN's tag or not. Match it with [Port.To] or [Port.InNetwork].
+	// A packet that leaves the host is recorded in conntrack after this stage, so do not rewrite its addresses here.
 	Ingress Stage = pipeline.StageIngress
 	// Accepted has a copy of each packet that security groups let open a connection or pass a stateless
 	// port. Match it with [Port.Filter]. Under the noop firewall it sees nothing.

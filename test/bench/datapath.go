@@ -14,10 +14,6 @@ import (
 	"github.com/l2agent/l2agent/test/internal/rig"
 )
 
-func init() {
-	benchmarks = append(benchmarks, benchmark{"firewall-datapath", "datapath flows beside the Python agent; needs root and Neutron", firewallDatapath})
-}
-
 const datapathRow = "datapath flows made by 1,000 connections to one allowed port"
 
 // optional lets a benchmark do without a lab that this machine cannot have.

@@ -31,6 +31,7 @@ var benchmarks = []benchmark{
 	{"extensions", "one more port with the four bundled extensions, against none", allExtensions},
 	{"firewall-rules", "400 ports in a group of 1,000 rules, and one more rule", firewallRules},
 	{"firewall-members", "one more member in a remote group, at two sizes", firewallMembers},
+	{"firewall-datapath", "datapath flows beside the Python agent; needs root and Neutron", firewallDatapath},
 }
 
 // bench is one run of the program.
