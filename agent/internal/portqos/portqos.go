@@ -24,7 +24,11 @@ import (
 	"github.com/l2agent/l2agent/internal/wake"
 )
 
-var retries = backoff.Policy{First: 100 * time.Millisecond, Max: 10 * time.Second}
+var (
+	retries = backoff.Policy{First: 100 * time.Millisecond, Max: 10 * time.Second}
+	// pace gathers a burst of wishes into few writes, as each has ovs-vswitchd go over all of its ports.
+	pace = backoff.Policy{First: 100 * time.Millisecond, Max: 100 * time.Millisecond}
+)
 
 // Wish is what one owner wants for one port.
 type Wish struct {
@@ -227,7 +231,8 @@ func (k *Keeper) judge(w *wish, slot *error, err error) {
 // Run keeps the database as wanted until ctx ends.
 func (k *Keeper) Run(ctx context.Context) {
 	for failures := 0; ctx.Err() == nil; {
-		if err := k.pass(ctx); err != nil {
+		wrote, err := k.pass(ctx)
+		if err != nil {
 			failures++
 			if errors.Is(err, ovsdb.ErrDisconnected) {
 				failures = 1
@@ -236,7 +241,9 @@ func (k *Keeper) Run(ctx context.Context) {
 			retries.Sleep(ctx, failures)
 			continue
 		}
-		failures = 0
+		if failures = 0; wrote {
+			pace.Sleep(ctx, 1)
+		}
 		select {
 		case <-k.bell:
 		case <-k.db.QoSWake():
@@ -245,7 +252,7 @@ func (k *Keeper) Run(ctx context.Context) {
 	}
 }
 
-func (k *Keeper) pass(ctx context.Context) error {
+func (k *Keeper) pass(ctx context.Context) (wrote bool, err error) {
 	changes, tx := k.db.TakeQoSChanges(), k.db.Begin()
 	k.mu.Lock()
 	k.begun++
@@ -261,7 +268,7 @@ func (k *Keeper) pass(ctx context.Context) error {
 	adopted := k.owners[neutronOwner] != nil && k.owners[neutronOwner].synced
 	k.mu.Unlock()
 
-	_, err := tx.Commit(ctx)
+	cfg, err := tx.Commit(ctx)
 
 	defer k.progress.Send()
 	k.mu.Lock()
@@ -275,5 +282,5 @@ func (k *Keeper) pass(ctx context.Context) error {
 		k.afterPython = false
 	}
 	k.ended, k.err = k.begun, err
-	return err
+	return cfg > 0, err
 }
