@@ -111,7 +111,6 @@ func ovsOptions(o *OVS) []*option {
 		inert("It turns on the debug log of a Python library; use `debug`.", "ovsdb_debug"),
 		inert("Flows always go out in atomic bundles.", "openflow_processed_per_port"),
 		inert("The database is always reached natively, and so is OpenFlow.", "ovsdb_interface", "of_interface"),
-		inert("It concerns the `qos` extension, which this agent lacks.", "qos_meter_bandwidth"),
 		inert("This agent does not wire trunks.", "trunk_enabled"),
 		[]*option{refuseOn("use_veth_interconnection", "Bridges are linked by patch ports; turn it off.")},
 	)

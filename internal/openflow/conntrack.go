@@ -26,21 +26,26 @@ func (c *Conn) FlushZone(ctx context.Context, zone uint16) error {
 	return nil
 }
 
-// FlushConnections forgets the connections of a zone that have addr at either
-// end, before or after NAT. Before Open vSwitch 3.1 the error matches
-// ErrUnsupported.
+// flushable lists ICMP, TCP, UDP and SCTP. Never flush by address without naming
+// a protocol: on the userspace datapath, ovs-vswitchd 3.1.0 aborts when that meets
+// an ICMPv6 connection, which a guest can also make with an IPv4-mapped address.
+var flushable = [...]byte{1, 6, 17, 132}
+
+// FlushConnections forgets the ICMP, TCP, UDP and SCTP connections of a zone that
+// were opened from or to addr. The switch walks all connections several times for
+// it. Before Open vSwitch 3.1 the error matches ErrUnsupported.
 func (c *Conn) FlushConnections(ctx context.Context, zone uint16, addr netip.Addr) error {
 	if !addr.IsValid() || addr.WithZone("").Unmap().IsUnspecified() {
 		// The switch takes a zero address for "any".
 		return fmt.Errorf("flush connections of %s: not a host's address", addr)
 	}
 	err := c.request(ctx, func(xid uint32) (b []byte) {
-		const propZone = 2
+		const propOriginalTuple, propZone = 0, 2
 		mapped := addr.As16()
-		for tuple := range byte(2) { // original, reply
+		for _, protocol := range flushable {
 			for end := range byte(2) { // source, destination
-				b = append(appendNicira(b, subtypeFlush, 48, xid), zeros[:]...) // any protocol
-				b = append(b, 0, tuple, 0, 32, 0, 0, 0, 0, 0, end, 0, 20)
+				b = append(appendNicira(b, subtypeFlush, 48, xid), protocol, 0, 0, 0, 0, 0, 0, 0)
+				b = append(b, 0, propOriginalTuple, 0, 32, 0, 0, 0, 0, 0, end, 0, 20)
 				b = append(append(b, mapped[:]...), zeros[:4]...)
 				b = append(b, 0, propZone, 0, 6, byte(zone>>8), byte(zone), 0, 0)
 			}

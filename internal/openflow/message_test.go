@@ -94,9 +94,14 @@ func TestRequestBytes(t *testing.T) {
 	del := FlowMod{Command: Delete, Table: AllTables, Cookie: 0xc0, CookieMask: 0xf0, Instructions: add.Instructions}
 	const addBody = "00000000000000c0 0000000000000000 03 00 0008 0009 0007" + anyIDs + match1 + goto9
 	const delBody = "00000000000000c0 00000000000000f0 ff 03 0000 0000 0000" + anyIDs + noMatch
-	flush := func(tuple, end string) string {
-		return "05040040 00000001 00002320 00000020 0000000000000000" + tuple + "0020 00000000" + end +
-			"0014 00000000000000000000ffffc0000201 00000000  0002 0006 0105 0000"
+	flush := func(protocols ...string) (messages string) {
+		for _, protocol := range protocols {
+			for _, end := range []string{"0000", "0001"} {
+				messages += "05040040 00000001 00002320 00000020" + protocol + "00000000000000 0000 0020 00000000" + end +
+					"0014 00000000000000000000ffffc0000201 00000000  0002 0006 0105 0000"
+			}
+		}
+		return messages
 	}
 	for name, tc := range map[string]struct {
 		call   func(*Conn) error
@@ -116,7 +121,7 @@ func TestRequestBytes(t *testing.T) {
 		"flush zone": {func(c *Conn) error { return c.FlushZone(ctx, 0x105) },
 			[]string{"05040018 00000001 00002320 0000001d 000000000000 0105  05140008 00000001", "05150008 00000001"}},
 		"flush address": {func(c *Conn) error { return c.FlushConnections(ctx, 0x105, netip.MustParseAddr("192.0.2.1")) },
-			[]string{flush("0000", "0000") + flush("0000", "0001") + flush("0001", "0000") + flush("0001", "0001") + "05140008 00000001", "05150008 00000001"}},
+			[]string{flush("01", "06", "11", "84") + "05140008 00000001", "05150008 00000001"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			c, p := connect(t, Handlers{})

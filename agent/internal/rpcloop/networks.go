@@ -45,6 +45,9 @@ type network struct {
 	ports  set[*port]
 	// err says why the network's flows are not in place.
 	err error
+	// unswept is true if its conntrack zone may hold connections of ports that have gone. Each new port's
+	// addresses are then flushed first, which takes the switch a while if it tracks many connections.
+	unswept bool
 	// vetted is true once the flows that it may have learned in an earlier life have been dealt with.
 	vetted bool
 	remotes
@@ -129,6 +132,7 @@ func (l *Loop) uplink(s resource.Segment) (*bridge, error) {
 func (l *Loop) assignVLAN(ctx context.Context, n *network) error {
 	if vlan := l.vlans.recovered[n.key]; vlan != 0 {
 		delete(l.vlans.recovered, n.key)
+		n.unswept = l.missedDepartures
 		n.vlan, n.adopted, n.written = vlan, l.tunnels.recovered[vlan], l.tunnels.installed[vlan]
 		return nil
 	}

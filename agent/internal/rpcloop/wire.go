@@ -96,7 +96,9 @@ func (l *Loop) detach(ctx context.Context, w *work, p *port) bool {
 		c.Drop(l.forwardingOwner, pipeline.PortScope(p.id))
 		return nil
 	}, func(error) {
-		_ = l.flushConnections(ctx, at) // The next user of these addresses flushes them too.
+		if l.flushConnections(ctx, at) != nil {
+			at.network.unswept = true
+		}
 	})
 	l.extensions.DeletePort(p.id)
 	l.leave(at.network, p)
@@ -251,9 +253,11 @@ func (l *Loop) open(ctx context.Context, w *work, p *port) bool {
 		l.awaitIsolation(p, at.iface)
 		return false
 	}
-	if err := l.flushConnections(ctx, at); err != nil {
-		l.fail(p, fmt.Errorf("removing old connections: %w", err))
-		return false
+	if at.network.unswept {
+		if err := l.flushConnections(ctx, at); err != nil {
+			l.fail(p, fmt.Errorf("removing old connections: %w", err))
+			return false
+		}
 	}
 	at.open = true
 	return true
