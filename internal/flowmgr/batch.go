@@ -47,6 +47,13 @@ func Begin(ctx context.Context, scope cookie.Scope) (context.Context, *Batch) {
 // commitWhenConnected holds a change back while the switch is away, since one that the switch has not
 // judged could not be undone whole if it turned out to be bad.
 func (c *Change) commitWhenConnected(ctx context.Context) error {
+	if err := c.awaitSwitch(ctx); err != nil {
+		return err
+	}
+	return c.Commit(ctx)
+}
+
+func (c *Change) awaitSwitch(ctx context.Context) error {
 	if gate := c.bridge.opts.Gate; gate != nil {
 		select {
 		case <-gate:
@@ -56,10 +63,7 @@ func (c *Change) commitWhenConnected(ctx context.Context) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if err := c.bridge.AwaitConnected(ctx); err != nil {
-		return err
-	}
-	return c.Commit(ctx)
+	return c.bridge.AwaitConnected(ctx)
 }
 
 // Edit runs edit on the change of the batch in ctx, with its scope. With no batch, or one that has
@@ -100,10 +104,7 @@ func (b *Batch) edit(bridge *Bridge, edit func(*Change, *cookie.Scope) error) (o
 // Flush sends the edits gathered for these bridges, in order, stopping at the first that refuses.
 func (b *Batch) Flush(bridges ...*Bridge) error {
 	for _, bridge := range bridges {
-		b.mu.Lock()
-		c := b.changes[bridge]
-		delete(b.changes, bridge)
-		b.mu.Unlock()
+		c := b.take(bridge)
 		if c == nil {
 			continue
 		}
@@ -114,6 +115,29 @@ func (b *Batch) Flush(bridges ...*Bridge) error {
 		}
 	}
 	return nil
+}
+
+// Post is Flush, but does not wait for the last of the bridges: it returns the way to. So the edits of
+// many callbacks can share a bundle. Unlike Flush, the wait fails if the switch goes away.
+func (b *Batch) Post(ctx context.Context, bridges ...*Bridge) (wait func() error) {
+	last := bridges[len(bridges)-1]
+	err := b.Flush(bridges[:len(bridges)-1]...)
+	c := b.take(last)
+	if err == nil && c != nil {
+		if err = c.awaitSwitch(ctx); err == nil {
+			last.Submit(c)
+			return func() error { return c.Wait(ctx) }
+		}
+	}
+	return func() error { return err }
+}
+
+func (b *Batch) take(bridge *Bridge) *Change {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	c := b.changes[bridge]
+	delete(b.changes, bridge)
+	return c
 }
 
 // clock books the wait so far, and starts another at the given time unless that is zero.

@@ -69,20 +69,23 @@ func (b *Bridge) attempt(ctx context.Context, conn *openflow.Conn, txs []*transa
 		b.table.touchUnsettled()
 	}
 	blame := map[*transaction]error{}
-	obj, err := b.putObjects(ctx, conn)
-	if obj != nil {
-		for _, tx := range txs {
-			if slices.Contains(tx.objects, obj) {
-				blame[tx] = err
+	objects, err := b.putObjects(ctx, conn)
+	if err != nil {
+		return nil, err
+	}
+	for _, tx := range txs {
+		for _, obj := range tx.objects {
+			if objects[obj] != nil {
+				blame[tx] = objects[obj]
 			}
 		}
-		if len(blame) == 0 {
-			obj.refused = true
-			b.log.WithError(err).Debug("a wanted group or meter cannot be installed") // Its flows are reported.
-		}
+	}
+	if len(blame) > 0 {
 		return blame, nil
-	} else if err != nil {
-		return nil, err
+	}
+	for obj, err := range objects {
+		obj.refused = true
+		b.log.WithError(err).Debug("a wanted group or meter cannot be installed") // Its flows are reported.
 	}
 
 	refused, err := b.write(ctx, conn, txs, skip)

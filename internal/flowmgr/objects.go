@@ -3,7 +3,6 @@ package flowmgr
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -86,50 +85,66 @@ func (t *table) object(id openflow.ObjectID) *object {
 	return t.objects[id]
 }
 
-// putObjects installs the wanted objects, and returns the first that the switch refuses, with the reason.
-// It is called with mu held.
-func (b *Bridge) putObjects(ctx context.Context, conn *openflow.Conn) (*object, error) {
-	for _, obj := range slices.SortedFunc(maps.Keys(b.table.dirtyObjects), func(x, y *object) int { return cmp.Compare(x.id.ID, y.id.ID) }) {
-		if obj.wanted == "" || obj.refused {
-			continue
-		}
-		if obj.wanted != obj.installed {
-			err := b.unlocked(ctx, func(ctx context.Context) error { return conn.PutObject(ctx, obj.id, obj.wanted) })
-			if refusal := new(openflow.SwitchError); errors.As(err, &refusal) {
-				return obj, fmt.Errorf("%s: the switch refused %w", b.name, err)
-			} else if err != nil {
-				return nil, err
-			}
-			b.counters.Added++
-		}
-		obj.installed, obj.confirmed = obj.wanted, true
-	}
-	return nil, nil
+// putObjects installs the wanted objects, and returns those that the switch refuses. It is called with mu held.
+func (b *Bridge) putObjects(ctx context.Context, conn *openflow.Conn) (map[*object]error, error) {
+	refused, written, err := b.writeObjects(ctx, conn, func(obj *object) bool {
+		obj.confirmed = obj.confirmed || obj.wanted != "" && obj.wanted == obj.installed
+		return obj.wanted != "" && obj.wanted != obj.installed && !obj.refused
+	})
+	b.counters.Added += written
+	return refused, err
 }
 
 // deleteObjects removes the objects that are not wanted, by the rules for flows. It is called with mu held.
 func (b *Bridge) deleteObjects(ctx context.Context, conn *openflow.Conn) error {
 	t := b.table
-	for obj := range t.dirtyObjects {
+	// One that the switch will not delete is tried again after the next dump.
+	_, written, err := b.writeObjects(ctx, conn, func(obj *object) bool {
 		id, _ := cookie.ObjectOwner(obj.id.ID)
 		o := t.owners[id]
-		if obj.wanted == "" && obj.installed != "" && (obj.confirmed || o == nil && t.coreSynced || o != nil && o.synced) {
-			// One that the switch will not delete comes back with the next dump.
-			err := b.unlocked(ctx, func(ctx context.Context) error { return conn.DeleteObject(ctx, obj.id) })
-			if refusal := new(openflow.SwitchError); err != nil && !errors.As(err, &refusal) {
-				return err
-			}
-			obj.installed = ""
-			b.counters.Deleted++
-		}
+		return obj.wanted == "" && obj.installed != "" && (obj.confirmed || o == nil && t.coreSynced || o != nil && o.synced)
+	})
+	if b.counters.Deleted += written; err != nil || len(t.dirtyObjects) == 0 {
+		return err
+	}
+	for obj := range t.dirtyObjects {
 		if obj.wanted == "" && obj.installed == "" {
 			delete(t.objects, obj.id)
 		}
 	}
-	if len(t.dirtyObjects) > 0 {
-		t.dirtyObjects = map[*object]struct{}{}
-	}
+	t.dirtyObjects = map[*object]struct{}{}
 	return nil
+}
+
+// writeObjects makes the dirty objects that are due as they are wanted.
+func (b *Bridge) writeObjects(ctx context.Context, conn *openflow.Conn, due func(*object) bool) (refused map[*object]error, written uint64, err error) {
+	objects := slices.DeleteFunc(slices.Collect(maps.Keys(b.table.dirtyObjects)), func(obj *object) bool { return !due(obj) })
+	if len(objects) == 0 {
+		return nil, 0, nil
+	}
+	slices.SortFunc(objects, func(x, y *object) int { return cmp.Compare(x.id.ID, y.id.ID) })
+	mods := make([]openflow.ObjectMod, len(objects))
+	for i, obj := range objects {
+		mods[i] = openflow.ObjectMod{ObjectID: obj.id, Body: obj.wanted}
+	}
+	var refusals map[int]error
+	err = b.unlocked(ctx, func(ctx context.Context) (err error) {
+		refusals, err = conn.ModObjects(ctx, mods)
+		return err
+	})
+	if err != nil {
+		return nil, 0, err
+	}
+	refused = map[*object]error{}
+	for i, obj := range objects {
+		if refusals[i] != nil {
+			refused[obj] = fmt.Errorf("%s: the switch refused %w", b.name, refusals[i])
+			continue
+		}
+		obj.installed, obj.confirmed = obj.wanted, obj.wanted != ""
+		written++
+	}
+	return refused, written, nil
 }
 
 // dumpObjects reads the groups and meters into the mirror, as the switch announces no change to them.

@@ -1,8 +1,8 @@
 package openflow
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 )
@@ -78,34 +78,50 @@ func GroupBody(groupType uint8, buckets []Bucket) (string, error) {
 	return string(b), nil
 }
 
-// PutObject adds a group or a meter, or changes it in place, which keeps the flows that use it.
-func (c *Conn) PutObject(ctx context.Context, id ObjectID, body string) error {
-	if id.Kind == Group {
-		return c.modObject(ctx, id, groupAddOrModify, body)
-	}
-	// Meters have no command that does both.
-	err := c.modObject(ctx, id, objectAdd, body)
-	if refused := new(SwitchError); errors.As(err, &refused) && c.modObject(ctx, id, objectModify, body) == nil {
-		return nil
-	}
-	return err
+// ObjectMod adds a group or a meter, changes it in place, which keeps the flows that use it, or with no
+// Body deletes it, and those flows too.
+type ObjectMod struct {
+	ObjectID
+	Body string
 }
 
-// DeleteObject removes a group or a meter, and with it every flow that uses it.
-func (c *Conn) DeleteObject(ctx context.Context, id ObjectID) error {
-	return c.modObject(ctx, id, objectDelete, string(zeros[:objectHeadSize]))
-}
-
-func (c *Conn) modObject(ctx context.Context, id ObjectID, command uint16, body string) error {
-	err := c.request(ctx, func(xid uint32) []byte {
-		b := appendHeader(nil, [...]uint8{typeGroupMod, typeMeterMod}[id.Kind], headerSize+6+len(body), xid)
-		b = append(be.AppendUint16(b, command), body[:objectHeadSize]...)
-		return append(be.AppendUint32(b, id.ID), body[objectHeadSize:]...)
-	})
+// ModObjects sends mods in one exchange. Unlike a bundle's, each takes effect alone: the result holds the
+// switch's refusals by index.
+func (c *Conn) ModObjects(ctx context.Context, mods []ObjectMod) (map[int]error, error) {
+	op := c.begin(2*uint32(len(mods))+1, nil)
+	defer c.end(op)
+	var b []byte
+	for i, m := range mods {
+		// Meters have no command that adds or modifies, so they get both, and only the second counts.
+		first, xid := op.first+2*uint32(i), op.first+2*uint32(i)+1
+		switch {
+		case m.Body == "":
+			b = appendObjectMod(b, m.ObjectID, objectDelete, string(zeros[:objectHeadSize]), xid)
+		case m.Kind == Group:
+			b = appendObjectMod(b, m.ObjectID, groupAddOrModify, m.Body, xid)
+		default:
+			b = appendObjectMod(appendObjectMod(b, m.ObjectID, objectAdd, m.Body, first), m.ObjectID, objectModify, m.Body, xid)
+		}
+	}
+	refusals, err := c.exchange(ctx, op, b)
 	if err != nil {
-		return fmt.Errorf("%s %d: %w", id.Kind, id.ID, err)
+		return nil, fmt.Errorf("write groups and meters: %w", err)
 	}
-	return nil
+	refused, addErrs := map[int]error{}, map[int]error{}
+	for _, r := range refusals {
+		if i := int(r.xid-op.first) / 2; (r.xid-op.first)%2 == 0 {
+			addErrs[i] = r.err
+		} else {
+			refused[i] = fmt.Errorf("%s %d: %w", mods[i].Kind, mods[i].ID, cmp.Or(addErrs[i], error(r.err)))
+		}
+	}
+	return refused, nil
+}
+
+func appendObjectMod(b []byte, id ObjectID, command uint16, body string, xid uint32) []byte {
+	b = appendHeader(b, [...]uint8{typeGroupMod, typeMeterMod}[id.Kind], headerSize+6+len(body), xid)
+	b = append(be.AppendUint16(b, command), body[:objectHeadSize]...)
+	return append(be.AppendUint32(b, id.ID), body[objectHeadSize:]...)
 }
 
 // Objects returns the bodies of all groups and meters. A kind that the switch does not have counts as none.

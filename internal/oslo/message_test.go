@@ -19,6 +19,7 @@ func TestParseURL(t *testing.T) {
 		"amqp://u:s3cret@h":                     "",
 		"u:s3cret@h":                            "",
 		"rabbit://u:s3cret,x@h":                 "",
+		"rabbit://u:1234,s3cret@h":              "",
 		"rabbit://u:123/s3cret@h":               "",
 		"rabbit://u:p@a,u:12?s3cret@b":          "",
 		"rabbit://u:s3cret@h:99999":             "",

@@ -45,6 +45,10 @@ func parseURL(raw string) (brokers []broker, vhost string, err error) {
 		if entry = strings.TrimSpace(entry); entry == "" {
 			continue
 		}
+		// A comma in a password leaves "user:start" looking like a broker, whose address would be logged.
+		if !strings.Contains(entry, "@") && strings.Contains(strings.Join(entries[i:], ""), "@") {
+			return nil, "", fmt.Errorf("transport_url: broker %d has no user, and a later one has; %s", i+1, urlForm)
+		}
 		b, ok := parseBroker(entry)
 		if !ok {
 			return nil, "", fmt.Errorf("transport_url: broker %d has no valid host and port; %s", i+1, urlForm)

@@ -14,12 +14,17 @@ import (
 // inCallback marks a callback's context.
 type inCallback struct{}
 
-// callback runs an extension's code under its deadline, and then sends its flow edits.
+// callback runs an extension's code under its deadline, and then sends its flow edits and waits for them.
+func (w *worker) callback(ctx context.Context, name string, scope cookie.Scope, f func(context.Context) error) error {
+	return w.launch(ctx, name, scope, f, false)()
+}
+
+// launch is callback, but returns the way to the outcome. With post set, the switch may not have answered yet.
 //
 // Code that ignores the deadline cannot be stopped, and a second callback beside it would break the
 // promise of one at a time. So the queue waits, with the extension degraded and no port waiting for it.
 // If the callback does finish its work in the end, the work counts.
-func (w *worker) callback(ctx context.Context, name string, scope cookie.Scope, f func(context.Context) error) error {
+func (w *worker) launch(ctx context.Context, name string, scope cookie.Scope, f func(context.Context) error, post bool) func() error {
 	callCtx, batch := flowmgr.Begin(context.WithValue(ctx, inCallback{}, w), scope)
 	defer batch.End()
 	callCtx, cancel := context.WithCancelCause(callCtx)
@@ -29,18 +34,24 @@ func (w *worker) callback(ctx context.Context, name string, scope cookie.Scope, 
 	inTime, err := w.awaitInTime(ctx, result, batch)
 	if !inTime {
 		if cancel(context.DeadlineExceeded); ctx.Err() == nil {
+			w.settle(ctx, true) // The ports before this one are not to blame.
 			w.setStuck(fmt.Errorf("%s has not returned within %s", name, w.m.timeout))
 			defer w.setStuck(nil)
 		}
 		err = w.finish(ctx, result)
 	}
-	if err == nil {
+	wait := func() error { return err }
+	if err == nil && post {
+		wait = batch.Post(ctx, w.m.bridges...)
+	} else if err == nil {
 		err = batch.Flush(w.m.bridges...)
 	}
-	if err != nil {
-		return fmt.Errorf("%s: %w", name, err)
+	return func() error {
+		if err := wait(); err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+		return nil
 	}
-	return nil
 }
 
 // awaitInTime waits for a callback until its deadline. Its waits for the switch do not count towards that.

@@ -131,7 +131,7 @@ func (m *Manager) EndFirstPass(unchanged []string) {
 // With overdue set, only a required extension counts.
 func (m *Manager) WaitingFor(portID string, overdue bool) string {
 	for _, w := range m.workers {
-		if (w.Required || !overdue) && w.holdsUp(portID) {
+		if w.holdsUp(portID, overdue) {
 			return w.Owner.Name
 		}
 	}

@@ -26,6 +26,8 @@ type worker struct {
 	bell wake.Bell
 	// calls carries the functions given to API.Do.
 	calls chan call
+	// posted belongs to the goroutine of run.
+	posted []posted
 	// packets is nil unless the extension handles packets.
 	packets *packets
 
@@ -33,6 +35,9 @@ type worker struct {
 	ports     map[string]*item
 	queue     []*item
 	conflicts []flowmgr.Conflict
+	// cohort holds new ports that have been handled since cohortBegan, and are to open together.
+	cohort      map[string]bool
+	cohortBegan time.Time
 	// firstPass holds the ports of the first pass that are yet to be handled. It is nil until that pass ends.
 	firstPass map[string]bool
 
@@ -70,7 +75,7 @@ type item struct {
 func newWorker(m *Manager, member Member) *worker {
 	w := &worker{
 		Member: member, m: m, log: m.opts.Log.WithField("extension", member.Owner.Name),
-		bell: wake.NewBell(), calls: make(chan call), ports: map[string]*item{},
+		bell: wake.NewBell(), calls: make(chan call), ports: map[string]*item{}, cohort: map[string]bool{},
 		failing: map[string]error{}, problems: map[string]error{}, metrics: map[string]*exthost.Metric{},
 	}
 	if _, wants := member.Extension.(extensions.PacketHandler); wants {
@@ -160,14 +165,14 @@ func (w *worker) queueConflict(c flowmgr.Conflict) {
 }
 
 // holdsUp reports whether a new port has reason to wait for this extension.
-func (w *worker) holdsUp(id string) bool {
+func (w *worker) holdsUp(id string, overdue bool) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	it := w.ports[id]
 	if it == nil || it.handled {
-		return false
+		return w.cohort[id] && !overdue
 	}
-	return w.Required || it.failures == 0 && w.startErr == nil && w.stuck == nil
+	return w.Required || !overdue && it.failures == 0 && w.startErr == nil && w.stuck == nil
 }
 
 func (w *worker) triedToStart() bool {

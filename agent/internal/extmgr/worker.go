@@ -3,6 +3,7 @@ package extmgr
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -18,6 +19,12 @@ var retries = backoff.Policy{First: 100 * time.Millisecond, Max: 30 * time.Secon
 // deleteTries bounds the attempts at DeletePort, so that ports that are long gone do not pile up.
 const deleteTries = 6
 
+// maxPosted bounds the callbacks whose edits are on their way at once.
+const maxPosted = 64
+
+// cohortWait bounds how long a handled port waits for those behind it in the queue.
+const cohortWait = 250 * time.Millisecond
+
 func (w *worker) run(ctx context.Context) {
 	if !w.start(ctx) {
 		return
@@ -28,6 +35,8 @@ func (w *worker) run(ctx context.Context) {
 		background.Go(func() { w.supervise(ctx, runner) })
 	}
 	for ctx.Err() == nil {
+		w.settle(ctx, false)
+		w.releaseCohort(false)
 		w.checkSynced(ctx)
 		w.m.progress.Send()
 		if more := w.step(ctx); w.stepPacket(ctx) || more {
@@ -82,6 +91,7 @@ func (w *worker) failed(err error, portID string) error {
 
 // releasePorts tells the agent that no queued port need wait for this extension, unless it is required.
 func (w *worker) releasePorts() {
+	w.releaseCohort(true)
 	w.mu.Lock()
 	var ids []string
 	for _, it := range w.queue {
@@ -97,6 +107,12 @@ func (w *worker) releasePorts() {
 // step runs one callback from the queue, and reports whether there was any.
 func (w *worker) step(ctx context.Context) bool {
 	w.mu.Lock()
+	// A port's last outcome comes before its next callback.
+	if len(w.queue) > 0 && slices.ContainsFunc(w.posted, func(p posted) bool { return p.item == w.queue[0] }) {
+		w.mu.Unlock()
+		w.settle(ctx, true)
+		return true
+	}
 	switch {
 	case len(w.queue) > 0:
 		it := w.queue[0]
@@ -125,8 +141,33 @@ func (w *worker) step(ctx context.Context) bool {
 	return true
 }
 
+// posted is a HandlePort that has returned, and whose edits the switch has yet to acknowledge.
+type posted struct {
+	item *item
+	wait func() error
+}
+
 func (w *worker) callHandle(ctx context.Context, it *item, p extensions.Port) {
-	err := w.callback(ctx, "HandlePort", pipeline.PortScope(p.ID), func(ctx context.Context) error { return w.Extension.HandlePort(ctx, p) })
+	handle := func(ctx context.Context) error { return w.Extension.HandlePort(ctx, p) }
+	wait := w.launch(ctx, "HandlePort", pipeline.PortScope(p.ID), handle, true)
+	w.posted = append(w.posted, posted{it, wait})
+}
+
+// settle waits for the posted callbacks. Unless now is set, it lets more join them first if more are queued.
+func (w *worker) settle(ctx context.Context, now bool) {
+	w.mu.Lock()
+	more := len(w.queue) > 0
+	w.mu.Unlock()
+	if more && !now && len(w.posted) < maxPosted {
+		return
+	}
+	for _, p := range w.posted {
+		w.handled(ctx, p.item, p.wait())
+	}
+	w.posted = nil
+}
+
+func (w *worker) handled(ctx context.Context, it *item, err error) {
 	if ctx.Err() != nil {
 		return
 	}
@@ -139,9 +180,28 @@ func (w *worker) callHandle(ctx context.Context, it *item, p extensions.Port) {
 			delete(w.firstPass, it.id)
 		}
 	}
-	w.mu.Unlock()
 	if opens {
-		w.m.opts.OnPort(p.ID)
+		if len(w.cohort) == 0 {
+			w.cohortBegan = time.Now()
+		}
+		w.cohort[it.id] = true
+	}
+	w.mu.Unlock()
+}
+
+// releaseCohort lets the handled ports open, once the queue is empty or they have waited long enough.
+// Opening them one by one would have ovs-vswitchd reconfigure for each, with the next callback waiting behind it.
+func (w *worker) releaseCohort(now bool) {
+	w.mu.Lock()
+	cohort := w.cohort
+	if len(cohort) == 0 || !now && len(w.queue) > 0 && time.Since(w.cohortBegan) < cohortWait {
+		w.mu.Unlock()
+		return
+	}
+	w.cohort = map[string]bool{}
+	w.mu.Unlock()
+	for id := range cohort {
+		w.m.opts.OnPort(id)
 	}
 }
 
