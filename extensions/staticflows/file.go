@@ -82,7 +82,7 @@ func (r *reader) read(data []byte) error {
 		if err := decoder.Decode(&doc); errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
-			return fmt.Errorf("%s; a flow that starts with a brace or holds \": \" needs quotes", strings.TrimPrefix(err.Error(), "yaml: "))
+			return fmt.Errorf("%s; %s", strings.TrimPrefix(err.Error(), "yaml: "), remedy(data))
 		}
 		if len(doc.Content) == 0 || doc.Content[0].Tag == "!!null" {
 			continue
@@ -100,6 +100,20 @@ func (r *reader) read(data []byte) error {
 				r.entries = append(r.entries, e)
 			}
 		}
+	}
+}
+
+// remedy guesses why a text is not YAML, from the slips that are hard to see.
+func remedy(data []byte) string {
+	switch {
+	case bytes.Contains(data, []byte("```")):
+		return "remove the lines of backticks that came with a copy from a web page"
+	case bytes.ContainsRune(data, '\u00a0'):
+		return "the file has no-break spaces; replace them with plain ones"
+	case bytes.Contains(data, []byte("\n\t")):
+		return "indent with spaces, not tabs"
+	default:
+		return `a flow that starts with a brace or holds ": " needs quotes`
 	}
 }
 

@@ -29,6 +29,17 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	}
 }
 
+func TestUnreadableFileNamesItsCause(t *testing.T) {
+	for want, content := range map[string]string{
+		"backticks": "```yaml\n" + plainFile + "```\n", "no-break": strings.Replace(plainFile, "each_port: ", "each_port:\u00a0", 1),
+		"tabs": strings.ReplaceAll(plainFile, "\n  ", "\n\t"), "quotes": plainFile + "- flow: a: b\n", "empty": "# nothing\n",
+	} {
+		if _, _, err := parseFile([]byte(content)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want an error with %q", err, want)
+		}
+	}
+}
+
 func TestLongFileKeepsItsLineNumbers(t *testing.T) {
 	const count = 20000
 	for _, head := range []string{"br-int", "&shared br-int"} {
