@@ -53,7 +53,7 @@ func TestSample(t *testing.T) {
 	equal(t, c.Warnings, nil)
 	equal(t, c.OVS.OVSDBConnection, "unix:/run/x/db.sock")
 	equal(t, c.OVS.LocalIP, netip.MustParseAddr("198.51.100.1"))
-	equal(t, c.SecurityGroup.FirewallDriver, "noop")
+	equal(t, c.SecurityGroup.FirewallDriver, "openvswitch")
 	equal(t, c.Agent.ExtensionTimeout, 2*time.Second)
 }
 

@@ -19,8 +19,8 @@ type Owner struct {
 	ID   cookie.Owner
 	// Rank settles conflicts: the lower wins. No two owners share one.
 	Rank int
-	// Core is false for an extension.
-	Core bool
+	// Extension is false for a part of the core.
+	Extension bool
 	// OnConflict, if set, hears of each flow of this owner that begins to wait. It must not block.
 	OnConflict func(Conflict)
 	// OnPacket, if set, gets the packets that its flows send to ControllerID, as an openflow handler would.

@@ -122,7 +122,7 @@ func (b *Bridge) Installed(tables ...flow.Table) []flow.Flow {
 	var found []*entry
 	for k, e := range b.table.entries {
 		_, ours := cookie.OwnerOf(e.cookie)
-		if o := b.table.installer(e); e.body != "" && (!ours || o != nil && o.Core) && slices.Contains(tables, k.table()) {
+		if o := b.table.installer(e); e.body != "" && (!ours || o != nil && !o.Extension) && slices.Contains(tables, k.table()) {
 			found = append(found, e)
 		}
 	}

@@ -175,7 +175,7 @@ func (l *Loop) allocateOwners() ([]*flowmgr.Owner, error) {
 		if err != nil {
 			return nil, err
 		}
-		owners = append(owners, &flowmgr.Owner{Name: name, ID: id, Rank: rank, Core: rank < len(CoreOwners)})
+		owners = append(owners, &flowmgr.Owner{Name: name, ID: id, Rank: rank, Extension: rank >= len(CoreOwners)})
 	}
 	return owners, nil
 }
