@@ -44,7 +44,8 @@ func (b *bench) newPortHost(size int, config, network string) *portHost {
 	h.Write("network.yaml", network)
 	h.plug(size)
 	began := time.Now()
-	h.start()
+	h.Start()
+	h.awaitLog("first pass done")
 	h.awaitActive(size)
 	progress("%d ports wired %s after the agent's start", size, short(time.Since(began)))
 	return h
