@@ -56,6 +56,8 @@ type entry struct {
 	key key
 	// claims is sorted with the winner first.
 	claims []claim
+	// only backs claims while there is just one, as there nearly always is.
+	only [1]claim
 
 	// body is empty if the switch has no flow at this key.
 	body   body
@@ -173,8 +175,11 @@ func (e *entry) setClaim(c claim) claim {
 		e.claims = slices.Delete(e.claims, i, i+1)
 	case found:
 		old, e.claims[i] = e.claims[i], c
+	case c.body != "" && len(e.claims) == 0:
+		e.claims = append(e.only[:0], c)
 	case c.body != "":
 		e.claims = slices.Insert(e.claims, i, c)
+		e.only[0] = claim{}
 	}
 	return old
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/cookie"
@@ -111,18 +112,22 @@ func encode(f flow.Flow, c flow.Cookie) (encoded, error) {
 		f.Actions = sortConjunctions(slices.Clone(f.Actions))
 	}
 
-	var scratch [256]byte
-	buf, err := f.Match.AppendBinary(appendKeyHeader(scratch[:0], f.Table, f.Priority))
+	scratch, _ := scratches.Get().(*[]byte)
+	defer scratches.Put(scratch)
+	buf, err := f.Match.AppendBinary(appendKeyHeader((*scratch)[:0], f.Table, f.Priority))
 	if err != nil {
 		return e, err
 	}
-	e.key = key(buf)
-	if buf, err = f.Actions.AppendBinary(appendBodyHeader(buf[:0], f.IdleTimeout, f.HardTimeout)); err != nil {
+	keySize := len(buf)
+	if buf, err = f.Actions.AppendBinary(appendBodyHeader(buf, f.IdleTimeout, f.HardTimeout)); err != nil {
 		return e, err
 	}
-	e.body = body(buf)
+	both := string(buf) // One allocation a flow.
+	*scratch, e.key, e.body = buf, key(both[:keySize]), body(both[keySize:])
 	return e, nil
 }
+
+var scratches = sync.Pool{New: func() any { return new([]byte) }}
 
 // checkCookie allows no cookie, or any of the owner's own, so that a dumped flow can be added again.
 func checkCookie(named, own flow.Cookie) error {
