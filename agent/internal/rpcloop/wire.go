@@ -5,15 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
-	"strconv"
 	"time"
 
-	"github.com/l2agent/l2agent/agent/internal/forwarding"
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/extensions"
 	"github.com/l2agent/l2agent/internal/control"
 	"github.com/l2agent/l2agent/internal/flowmgr"
-	"github.com/l2agent/l2agent/internal/ovsdb"
 	"github.com/l2agent/l2agent/internal/pipeline"
 	"github.com/l2agent/l2agent/rpc"
 )
@@ -59,84 +56,6 @@ func (l *Loop) showWaiting() {
 			l.forget(p)
 		default:
 			l.setState(p, control.PortBuild, "the agent has not synced yet; the port stays as it was")
-		}
-	}
-}
-
-// inPlace reports whether the interface of an attachment is still there, under the same number.
-func (l *Loop) inPlace(at *attachment) bool {
-	return l.interfaces[at.iface.row.Name] == at.iface && at.iface.row.OFPort == int(at.OFPort)
-}
-
-func (l *Loop) stillHolds(p *port) bool {
-	b := p.binding
-	return l.inPlace(p.at) && (b.State == rpc.Pending ||
-		b.State == rpc.Bound && b.Port.AdminStateUp && keyOf(b.Port) == p.at.network.key)
-}
-
-// detach unwires a port, and reports whether that is done. An interface that is still there is shut
-// before its filter goes, or it would receive whatever its VLAN carries.
-func (l *Loop) detach(ctx context.Context, w *work, p *port) bool {
-	at := p.at
-	// The row may have lost this port's id and stayed.
-	if i := l.interfaces[at.iface.row.Name]; i != nil && i.row.UUID == at.iface.row.UUID && i.row.OFPort == int(at.OFPort) && !l.isolate(w, i) {
-		l.gag(w, p)
-		l.awaitIsolation(p, i)
-		return false
-	}
-	if !l.inPlace(at) {
-		// Whoever plugged the port again waits to hear it come up, which takes a change of status.
-		l.report(p, reportedDown)
-	}
-	p.at = nil
-	delete(l.holders, int(at.OFPort))
-	l.firewall.RemovePort(p.id)
-	w.write(l.brInt, func(c *flowmgr.Change) error {
-		c.Drop(l.firewallOwner, pipeline.PortScope(p.id))
-		c.Drop(l.forwardingOwner, pipeline.PortScope(p.id))
-		return nil
-	}, func(error) {
-		if l.flushConnections(ctx, at) != nil {
-			at.network.unswept = true
-		}
-	})
-	l.extensions.DeletePort(p.id)
-	l.leave(at.network, p)
-	for _, i := range p.interfaces {
-		l.dirty.interfaces.add(i.row.Name)
-	}
-	return true
-}
-
-func (l *Loop) awaitIsolation(p *port, i *iface) {
-	l.awaiting.add(p.id)
-	if i.isDead() {
-		l.setState(p, control.PortBuild, waitingForSwitch)
-	} else {
-		l.setState(p, control.PortBuild, waitingForDatabase)
-	}
-}
-
-// gag stops a port from sending without waiting for OVSDB, which may be away. Its filter stays, and the
-// next write of its flows lifts the gag.
-func (l *Loop) gag(w *work, p *port) {
-	at := p.at
-	if at.stale = true; !at.gagged {
-		at.gagged = true
-		w.write(l.brInt, func(c *flowmgr.Change) error {
-			return c.Set(l.forwardingOwner, pipeline.PortScope(p.id), []flow.Flow{forwarding.Gag(at.OFPort)})
-		}, func(err error) { at.gagged = err == nil })
-	}
-}
-
-// closeUnhandled shuts the ports that are open only on the strength of a required extension's flows from
-// the last run. If the switch has lost those, no one can put them back.
-func (l *Loop) closeUnhandled(w *work) {
-	for _, p := range l.ports {
-		if p.at != nil && p.at.open && l.extensions.WaitingFor(p.id, true) != "" {
-			p.at.open = false
-			l.gag(w, p)
-			l.dirty.ports.add(p.id)
 		}
 	}
 }
@@ -261,68 +180,4 @@ func (l *Loop) open(ctx context.Context, w *work, p *port) bool {
 	}
 	at.open = true
 	return true
-}
-
-// tagPorts gives the ports that have their flows their tag, and reports them up once the switch has it.
-func (l *Loop) tagPorts(w *work) {
-	for _, p := range w.filtered {
-		at := p.at
-		i, spec := at.iface, at.network.vlanSpec()
-		switch {
-		case at.network.err != nil && p.state != control.PortActive:
-			if errors.Is(at.network.err, errNotLinked) && at.network.bridge.linked() {
-				l.setState(p, control.PortBuild, at.network.err.Error())
-			} else {
-				l.fail(p, at.network.err)
-			}
-		case !hasVLAN(i.row, spec):
-			l.setVLAN(w.after, i, spec)
-			l.setState(p, control.PortBuild, waitingForDatabase)
-		case l.applied < max(i.cfg, l.linkCfg(p)):
-			l.awaiting.add(p.id)
-			l.setState(p, control.PortBuild, waitingForSwitch)
-		default:
-			l.report(p, reportedUp)
-			l.setState(p, control.PortActive, "")
-		}
-	}
-}
-
-// linkCfg returns the OVSDB configuration that a port's way out of the host needs, unless the port is up already.
-func (l *Loop) linkCfg(p *port) int {
-	if br := p.at.network.bridge; br != nil && p.state != control.PortActive {
-		return br.cfg
-	}
-	return 0
-}
-
-// vlanSpec is the Port row as Neutron writes it, from which either agent recovers the local VLANs.
-func (n *network) vlanSpec() ovsdb.VLANSpec {
-	segment := n.key.segment
-	spec := ovsdb.VLANSpec{Tag: int(n.vlan), Set: map[string]string{
-		pipeline.NetworkIDKey: n.key.id, "network_type": string(segment.Type), "physical_network": "None", "tag": strconv.Itoa(int(n.vlan)),
-	}}
-	if segment.PhysicalNetwork != "" {
-		spec.Set["physical_network"] = segment.PhysicalNetwork
-	}
-	if segment.ID != 0 {
-		spec.Set["segmentation_id"] = strconv.FormatUint(uint64(segment.ID), 10)
-	} else {
-		spec.Unset = []string{"segmentation_id"}
-	}
-	return spec
-}
-
-func hasVLAN(row ovsdb.Port, spec ovsdb.VLANSpec) bool {
-	for key, value := range spec.Set {
-		if row.OtherConfig[key] != value {
-			return false
-		}
-	}
-	for _, key := range spec.Unset {
-		if _, present := row.OtherConfig[key]; present {
-			return false
-		}
-	}
-	return row.Tag == spec.Tag && row.VLANMode == "" && len(row.Trunks) == 0
 }
