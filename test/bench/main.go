@@ -56,7 +56,7 @@ func main() {
 
 	b := &bench{}
 	flag.StringVar(&b.agent, "agent", "bin/l2agent", "the `program` to measure")
-	flag.IntVar(&b.rounds, "rounds", 5, "how many times to repeat each long measurement")
+	flag.IntVar(&b.rounds, "rounds", 7, "how many times to repeat each long measurement")
 	flag.StringVar(&b.profiles, "profile", "", "be the agent throughout, and write its CPU and heap profiles to this `folder`")
 	flag.Usage = usage
 	flag.Parse()
