@@ -150,10 +150,7 @@ func TestStagesRunInConfiguredOrder(t *testing.T) {
 func TestPacketsGoToTheirOwnerAtEachPortsRate(t *testing.T) {
 	h := newHost(t, "[agent]\nextensions = two,one\n", twoLocal+a1.On("a")+a2.On("a")+b1.On("b", "device_owner: trouble")).wire(a1, a2, b1)
 	const flood = 200
-	frame := fmt.Sprintf("%x", rig.TCP(a1, a2, echoed))
-	for range flood / 20 {
-		h.Appctl(append([]string{"netdev-dummy/receive", a1.Name}, slices.Repeat([]string{frame}, 20)...)...)
-	}
+	h.flood(a1.Name, flood, rig.TCP(a1, a2, echoed))
 	quiet := rig.TCP(a2, a1, echoed)
 	h.Send(a2.Name, quiet)
 	ovstest.Eventually(t, "the quiet port's packet to come back", func() bool { return rig.Find(h.Received(a2.Name), quiet) != nil })

@@ -134,10 +134,7 @@ func TestDHCPOutlastsAFlood(t *testing.T) {
 	h := dhcpHost(t, "openvswitch", dhcpNetworks+a1.On("a")+a2.On("a")).wire(a1, a2)
 	good, _ := dhcpFrame(a1, dhcpAnyServer, dhcpv4.MessageTypeDiscover)
 	bad := slices.Concat(good[:42], bytes.Repeat([]byte{0xee}, len(good)-42))
-	batch := slices.Repeat([]string{fmt.Sprintf("%x", good), fmt.Sprintf("%x", bad)}, 25)
-	for range 20 {
-		h.Appctl(append([]string{"netdev-dummy/receive", a1.Name}, batch...)...)
-	}
+	h.flood(a1.Name, 1000, good, bad)
 	// The neighbour asks only once.
 	offer := h.dhcpAsk(a2, dhcpAnyServer, dhcpv4.MessageTypeDiscover)
 	h.check(offer.YourIPAddr.Equal(a2.IP.AsSlice()), "the neighbour was offered %s", offer.YourIPAddr)

@@ -100,11 +100,8 @@ func TestLogNamesEachGroupThatAllows(t *testing.T) {
 func TestLogHoldsAFloodToItsRate(t *testing.T) {
 	const rate, burst, flood = 5, 10, 1000
 	h := logHost(t, "openvswitch", fmt.Sprintf("rate_limit = %d\nburst_limit = %d\n", rate, burst), logNetwork(true, "{id: all, event: DROP}")).wire(a1, a2, b1, b2)
-	batch := slices.Repeat([]string{fmt.Sprintf("%x", rig.TCP(a1, a2, 23))}, 50)
 	start := time.Now()
-	for range flood / len(batch) {
-		h.Appctl(append([]string{"netdev-dummy/receive", a1.Name}, batch...)...)
-	}
+	h.flood(a1.Name, flood, rig.TCP(a1, a2, 23))
 	h.check(!h.Reaches(b1, b2), "a port with no groups was reached")
 	h.logAwait("action=DROP", "vm_port=b2")
 	ovstest.Eventually(t, "a burst to be logged", func() bool { return h.logCount("vm_port=a2") >= burst })

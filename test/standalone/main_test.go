@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"fmt"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/l2agent/l2agent/internal/agentctl"
@@ -107,6 +108,28 @@ func (h host) expectUplink(g rig.Guest, uplink string, vlan int) {
 		h.Send(uplink, in)
 	}
 	h.check(bytes.Equal(rig.Find(h.Received(g.Name), in), in), "a frame from %s does not reach %s untagged", uplink, g.Name)
+}
+
+// flood sends the frames, over and over, until count have gone in. A dummy port drops what it has no room
+// for, so each batch is waited for; otherwise much of the flood, and the next frame sent, would be lost there.
+func (h host) flood(port string, count int, frames ...[]byte) {
+	h.t.Helper()
+	const batch = 50
+	taken := func() (n int) {
+		_, counters, _ := strings.Cut(h.Appctl("dpctl/show", "-s"), ": "+port+" ")
+		_, counters, _ = strings.Cut(counters, "RX packets:")
+		_, err := fmt.Sscan(counters, &n)
+		h.check(err == nil, "no counter for %s: %v", port, err)
+		return n
+	}
+	before, args := taken(), []string{"netdev-dummy/receive", port}
+	for i := range batch {
+		args = append(args, fmt.Sprintf("%x", frames[i%len(frames)]))
+	}
+	for sent := batch; sent <= count; sent += batch {
+		h.Appctl(args...)
+		ovstest.Eventually(h.t, "the switch to take a batch", func() bool { return taken() >= before+sent })
+	}
 }
 
 func (h host) tag(port string) int {
