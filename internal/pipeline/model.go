@@ -2,6 +2,7 @@ package pipeline
 
 import (
 	"net/netip"
+	"strings"
 
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/cookie"
@@ -33,6 +34,12 @@ type Port struct {
 	resource.Port
 	OFPort    flow.OFPort
 	LocalVLAN flow.VLAN
+}
+
+// Filtered reports whether what a port sends is checked, under either firewall driver. Routers and DHCP
+// servers are trusted, as they speak for addresses that are not their own.
+func Filtered(p resource.Port) bool {
+	return p.PortSecurity && !strings.HasPrefix(p.DeviceOwner, "network:")
 }
 
 // Update is all the flows that a scope should now have.

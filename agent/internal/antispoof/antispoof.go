@@ -6,7 +6,6 @@ package antispoof
 import (
 	"net/netip"
 	"slices"
-	"strings"
 
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/pipeline"
@@ -28,8 +27,7 @@ func Base() []flow.Flow {
 
 // Flows returns a port's flows, its entry flow among them.
 func Flows(p pipeline.Port) []flow.Flow {
-	// Routers and DHCP servers speak for addresses that are not their own.
-	if !p.PortSecurity || strings.HasPrefix(p.DeviceOwner, "network:") {
+	if !pipeline.Filtered(p.Port) {
 		return []flow.Flow{pipeline.Admit(p.OFPort, pipeline.Transient)}
 	}
 	from := flow.InPort(p.OFPort)

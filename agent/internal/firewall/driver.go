@@ -127,7 +127,7 @@ func (d *Driver) SetPort(p pipeline.Port) []flow.Flow {
 		plan.uplink = d.uplinks[way]
 	}
 	var macs []resource.MAC
-	if filtered(p.Port) {
+	if pipeline.Filtered(p.Port) {
 		d.joinGroups(&plan)
 		macs = pairMACs(p.Port)
 	}

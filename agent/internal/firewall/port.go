@@ -23,11 +23,6 @@ const (
 	priorityHolder    = 10
 )
 
-// filtered reports whether a port has a filter. Routers and DHCP servers are trusted.
-func filtered(p resource.Port) bool {
-	return p.PortSecurity && !strings.HasPrefix(p.DeviceOwner, "network:")
-}
-
 // portPlan is all that a port's flows are made from.
 type portPlan struct {
 	pipeline.Port
@@ -42,7 +37,7 @@ type portPlan struct {
 
 func (p portPlan) flows() []flow.Flow {
 	flows := []flow.Flow{pipeline.Admit(p.OFPort, pipeline.Transient), p.entryFlow()}
-	if !filtered(p.Port.Port) {
+	if !pipeline.Filtered(p.Port.Port) {
 		return append(flows, p.unfilteredFlows()...)
 	}
 	flows = slices.Concat(flows, p.sourceFlows(), p.deliveryFlows(), p.filterFlows())

@@ -78,9 +78,9 @@ func (l *Loop) setUp(ctx context.Context, children *sync.WaitGroup) error {
 	}
 	if l.pythonRanLast() {
 		l.extensions.FollowPython()
+		l.holdForTakeover()
 	}
 	if !l.Config.Agent.DropFlowsOnStart {
-		l.holdForTakeover()
 		l.survey()
 	}
 	l.view.setPhase(phaseSyncing)
@@ -97,7 +97,7 @@ func (l *Loop) pythonRanLast() bool {
 
 // holdForTakeover leaves the Python agent's flows in charge until ours are complete.
 func (l *Loop) holdForTakeover() {
-	if !l.pythonRanLast() {
+	if l.Config.Agent.DropFlowsOnStart {
 		return
 	}
 	l.Log.Info("the Python agent ran here last; its flows stay until ours are ready")
