@@ -79,7 +79,7 @@ func run(parent context.Context, cfg *config.Config, source rpc.Source, enabled 
 		if err != nil {
 			return err
 		}
-		group.Go(func() error { return control.Serve(ctx, listener, health{loop, time.Now()}) })
+		group.Go(func() error { return control.Serve(ctx, listener, control.Routes(health{loop, time.Now()})) })
 		return loop.Run(ctx)
 	})
 	if err := group.Wait(); parent.Err() == nil {

@@ -64,7 +64,7 @@ func (c *Client) DumpFlows(ctx context.Context, q FlowQuery, each func(Flow)) er
 	})
 }
 
-func fetch[T Status | []Port | []Extension](ctx context.Context, c *Client, route string) (T, error) {
+func fetch[T any](ctx context.Context, c *Client, route string) (T, error) {
 	var value T
 	err := c.get(ctx, route, func(decoder *json.Decoder) error { return decoder.Decode(&value) })
 	return value, err

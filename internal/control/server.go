@@ -1,7 +1,6 @@
 package control
 
 import (
-	"bufio"
 	"context"
 	"encoding/json"
 	"errors"
@@ -10,30 +9,14 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"strconv"
 	"syscall"
 	"time"
 )
 
 const (
-	routeStatus     = "/v1/status"
-	routePorts      = "/v1/ports"
-	routeExtensions = "/v1/extensions"
-	routeFlows      = "/v1/flows"
-	// errorTrailer carries a failure that came after some flows had been sent.
-	errorTrailer = "L2agent-Error"
-
 	maxSocketPath  = 107
 	maxHeaderBytes = 16 << 10
 )
-
-// Agent answers the socket's questions. Its methods are called concurrently.
-type Agent interface {
-	Status() Status
-	Ports() []Port
-	ExtensionStatus() []Extension
-	DumpFlows(context.Context, FlowQuery, func(Flow)) error
-}
 
 // Listen opens the socket at path, in the place of one that a dead agent has left.
 func Listen(ctx context.Context, path string) (net.Listener, error) {
@@ -62,14 +45,9 @@ func Listen(ctx context.Context, path string) (net.Listener, error) {
 }
 
 // Serve answers on listener until ctx ends, and closes it.
-func Serve(ctx context.Context, listener net.Listener, agent Agent) error {
-	mux := http.NewServeMux()
-	mux.Handle("GET "+routeStatus, answer(agent.Status))
-	mux.Handle("GET "+routePorts, answer(func() []Port { return append([]Port{}, agent.Ports()...) }))
-	mux.Handle("GET "+routeExtensions, answer(func() []Extension { return append([]Extension{}, agent.ExtensionStatus()...) }))
-	mux.HandleFunc("GET "+routeFlows, func(w http.ResponseWriter, r *http.Request) { serveFlows(w, r, agent) })
+func Serve(ctx context.Context, listener net.Listener, routes http.Handler) error {
 	server := &http.Server{
-		Handler: mux, MaxHeaderBytes: maxHeaderBytes, ReadTimeout: 10 * time.Second, IdleTimeout: time.Minute,
+		Handler: routes, MaxHeaderBytes: maxHeaderBytes, ReadTimeout: 10 * time.Second, IdleTimeout: time.Minute,
 		BaseContext: func(net.Listener) context.Context { return ctx },
 	}
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
@@ -79,62 +57,9 @@ func Serve(ctx context.Context, listener net.Listener, agent Agent) error {
 	return nil
 }
 
-func answer[T Status | []Port | []Extension](get func() T) http.HandlerFunc {
+func answer[T any](get func() T) http.HandlerFunc {
 	return func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
 		_ = json.NewEncoder(w).Encode(get()) // A client that has gone needs no answer.
 	}
-}
-
-func serveFlows(w http.ResponseWriter, r *http.Request, agent Agent) {
-	query := r.URL.Query()
-	q := FlowQuery{Bridge: query.Get("bridge"), Owner: query.Get("owner"), Table: query.Get("table"), Port: query.Get("port")}
-	w.Header().Set("Content-Type", "application/json")
-	w.Header().Set("Trailer", errorTrailer)
-	out := NewFlowWriter(bufio.NewWriterSize(w, 64<<10))
-	err := agent.DumpFlows(r.Context(), q, out.Write)
-	if err != nil && out.Count() == 0 {
-		http.Error(w, err.Error(), http.StatusUnprocessableEntity)
-		return
-	}
-	_ = out.Close()
-	if err != nil {
-		w.Header().Set(errorTrailer, strconv.QuoteToASCII(err.Error()))
-	}
-}
-
-// FlowWriter writes flows as one JSON array, an element a line, without holding them all.
-type FlowWriter struct {
-	w       *bufio.Writer
-	encoder *json.Encoder
-	count   int
-}
-
-// NewFlowWriter writes nothing until Write or Close.
-func NewFlowWriter(w *bufio.Writer) *FlowWriter {
-	encoder := json.NewEncoder(w)
-	encoder.SetEscapeHTML(false)
-	return &FlowWriter{w: w, encoder: encoder}
-}
-
-// Write adds a flow. Close reports any error.
-func (fw *FlowWriter) Write(f Flow) {
-	separator := byte(',')
-	if fw.count++; fw.count == 1 {
-		separator = '['
-	}
-	_ = fw.w.WriteByte(separator)
-	_ = fw.encoder.Encode(f)
-}
-
-// Count returns the number of flows written.
-func (fw *FlowWriter) Count() int { return fw.count }
-
-// Close ends the array.
-func (fw *FlowWriter) Close() error {
-	if fw.count == 0 {
-		_ = fw.w.WriteByte('[')
-	}
-	_, _ = fw.w.WriteString("]\n")
-	return fw.w.Flush()
 }
