@@ -9,6 +9,7 @@ import (
 	"github.com/l2agent/l2agent/internal/lab"
 	"github.com/l2agent/l2agent/internal/ovstest"
 	"github.com/l2agent/l2agent/test/internal/rig"
+	"github.com/l2agent/l2agent/test/internal/stack"
 )
 
 // dhcpScript stands in for dhclient-script, which would edit the machine's files. It sets the IPv4 address
@@ -59,7 +60,7 @@ func dhcpClient(t *testing.T, g *lab.Guest, family string) (await func(parts ...
 
 func TestDHCPLeases(t *testing.T) {
 	ovstest.Need(t, "dhclient")
-	l := cloud.Get(t)
+	l := stack.Lab(t)
 	c := l.Controller
 	h, _ := dhcpAndLogHost(l)
 	update := func(path, key string, fields map[string]any) {
@@ -93,8 +94,8 @@ func TestDHCPLeases(t *testing.T) {
 	four("DHCPREQUEST", " to 198.51.100.")
 	six("RENEW6:", "new_dhcp6_sntp_servers=2001:db8:d::123;")
 
-	h.agent.Stop()
-	h.start()
+	h.Ours.Stop()
+	h.StartOurs()
 	h.AwaitActive(g.PortID)
 	if added, deleted := h.Written(); added+deleted != 0 {
 		t.Errorf("an unchanged restart added %d flows and deleted %d", added, deleted)

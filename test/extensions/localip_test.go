@@ -13,6 +13,7 @@ import (
 	"github.com/l2agent/l2agent/internal/control"
 	"github.com/l2agent/l2agent/internal/lab"
 	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/test/internal/stack"
 )
 
 // localIPServe has a guest tell each client its own name and the client's address.
@@ -70,7 +71,7 @@ func localIPAwaitFragments(t *testing.T, client *lab.Guest, addr netip.Addr, ser
 }
 
 func TestLocalIP(t *testing.T) {
-	l := cloud.Get(t)
+	l := stack.Lab(t)
 	c, config := l.Controller, lab.AgentConfig{Firewall: "openvswitch", Extensions: []string{"local_ip"}}
 	here, there := startHost(l, config), startHost(l, config)
 	network := c.AddNetwork(lab.Network{}, "203.0.113.0/24")
@@ -106,16 +107,16 @@ func TestLocalIP(t *testing.T) {
 	localIPAwaitFragments(t, spare, cache.IP, cache)
 	localIPAwaitFragments(t, client, origin.IP, cache)
 
-	here.agent.Kill()
-	here.start()
+	here.Ours.Kill()
+	here.StartOurs()
 	if added, deleted := here.Written(); added+deleted > 0 {
 		t.Errorf("the restart added %d flows and deleted %d", added, deleted)
 	}
 
-	here.agent.Stop()
+	here.Ours.Stop()
 	config.Extra = "[local_ip]\nstatic_nat = true"
 	here.Configure(config)
-	here.start()
+	here.StartOurs()
 	localIPAwait(t, client, origin.IP, cache)
 	localIPAwait(t, cache, origin.IP, origin)
 

@@ -11,6 +11,7 @@ import (
 	"github.com/l2agent/l2agent/internal/lab"
 	"github.com/l2agent/l2agent/internal/ovstest"
 	"github.com/l2agent/l2agent/test/internal/rig"
+	"github.com/l2agent/l2agent/test/internal/stack"
 )
 
 type logResource struct {
@@ -23,7 +24,7 @@ type logResource struct {
 
 // E6.
 func TestLogRecordsVerdicts(t *testing.T) {
-	l := cloud.Get(t)
+	l := stack.Lab(t)
 	c := l.Controller
 	h, events := dhcpAndLogHost(l)
 	network := c.AddNetwork(lab.Network{}, "203.0.113.0/24")

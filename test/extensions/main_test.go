@@ -8,54 +8,19 @@ import (
 	"testing"
 
 	"github.com/l2agent/l2agent/internal/lab"
-	"github.com/l2agent/l2agent/test/internal/rig"
+	"github.com/l2agent/l2agent/test/internal/stack"
 )
 
-var cloud = lab.Share(lab.Options{Controller: true})
+func TestMain(m *testing.M) { stack.Main(m) }
 
-func TestMain(m *testing.M) {
-	rig.BecomeAgent()
-	defer cloud.Close()
-	m.Run()
-}
+// host adds this suite's helpers to a compute host.
+type host struct{ *stack.Compute }
 
-// step runs a subtest, to which the lab and the helpers report meanwhile. What it adds to the lab goes when it ends.
-func step(t *testing.T, name string, f func(t *testing.T)) {
-	t.Helper()
-	t.Run(name, func(t *testing.T) {
-		cloud.Get(t)
-		f(t)
-	})
-}
-
-// host is a compute host with our agent.
-type host struct {
-	*lab.Host
-	rig.Control
-	agent *lab.Process
-	// args name the configuration files, which lab.Host.Configure rewrites in place.
-	args []string
-}
-
-// addHost adds a host on which the agent is ready to start.
-func addHost(l *lab.Lab, config lab.AgentConfig) *host {
-	h := &host{Host: l.AddHost()}
-	h.Control = rig.NewControl(l.T(), h.Dir)
-	h.args = h.Configure(config)
-	h.agent = h.Prepare("l2agent", rig.Self(l.T(), rig.AgentName), h.args...)
-	rig.CheckLog(l.T(), h.agent)
-	return h
-}
+func addHost(l *lab.Lab, config lab.AgentConfig) *host { return &host{stack.AddCompute(l, config)} }
 
 // startHost adds a host whose agent runs with the extensions, firewall and extra settings of config.
 func startHost(l *lab.Lab, config lab.AgentConfig) *host {
 	h := addHost(l, config)
-	h.start()
+	h.StartOurs()
 	return h
-}
-
-// start starts the agent and waits until it has synced.
-func (h *host) start() {
-	h.agent.Start()
-	h.AwaitSynced()
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/l2agent/l2agent/internal/lab"
 	"github.com/l2agent/l2agent/internal/ovstest"
 	"github.com/l2agent/l2agent/test/internal/rig"
+	"github.com/l2agent/l2agent/test/internal/stack"
 )
 
 // The ingress limit is above a tap's nominal 10 Mbit/s.
@@ -19,7 +20,7 @@ const qosEgressKbps, qosIngressKbps = 2000, 24000
 var qosRules = []qosRule{{MaxKbps: qosEgressKbps}, {Direction: "ingress", MaxKbps: qosIngressKbps}, {DSCP: 26}}
 
 func TestQoS(t *testing.T) {
-	l := cloud.Get(t)
+	l := stack.Lab(t)
 	config := lab.AgentConfig{Extensions: []string{"qos"}, Firewall: "openvswitch", Extra: "[ovs]\n" +
 		"resource_provider_bandwidths = br-phys:100000:200000\nresource_provider_packet_processing_without_direction = :5000\n"}
 	h := startHost(l, config)
@@ -31,7 +32,7 @@ func TestQoS(t *testing.T) {
 	router, server := h.Boot(network, lab.Port{DeviceOwner: "network:router_interface"}), h.Boot(network, lab.Port{DeviceOwner: "network:dhcp"})
 	h.AwaitActive(guest.PortID, router.PortID, server.PortID)
 
-	step(t, "inventories", func(t *testing.T) {
+	stack.Step(t, "inventories", func(t *testing.T) {
 		var reported struct {
 			Bandwidths map[string]struct{ Egress, Ingress int } `json:"resource_provider_bandwidths"`
 			Packets    map[string]struct{ Any int }             `json:"resource_provider_packet_processing_without_direction"`
@@ -43,12 +44,12 @@ func TestQoS(t *testing.T) {
 			t.Fatalf("the server has %+v", reported)
 		}
 	})
-	step(t, "DSCP", func(t *testing.T) {
+	stack.Step(t, "DSCP", func(t *testing.T) {
 		qosAwaitMark(t, guest, router, 26)
 		qosSend(l, http.MethodPut, markRule, qosRule{DSCP: 46})
 		qosAwaitMark(t, guest, router, 46)
 	})
-	step(t, "E2 bandwidth in each direction", func(t *testing.T) {
+	stack.Step(t, "E2 bandwidth in each direction", func(t *testing.T) {
 		qosAwaitLimit(t, guest, router, qosEgressKbps)
 		qosAwaitLimit(t, router, guest, qosIngressKbps)
 		meters := h.qosMeters()
@@ -57,7 +58,7 @@ func TestQoS(t *testing.T) {
 		}
 		h.qosAwaitRows(t, 0)
 	})
-	step(t, "E3 routers and DHCP servers are exempt", func(t *testing.T) {
+	stack.Step(t, "E3 routers and DHCP servers are exempt", func(t *testing.T) {
 		qosAwaitMark(t, router, server, 0)
 		qosAwaitMark(t, server, router, 0)
 		qosAwaitRate(t, router, server, 4*qosEgressKbps)
@@ -65,18 +66,18 @@ func TestQoS(t *testing.T) {
 			t.Fatalf("%d meters, want just the guest's two", n)
 		}
 	})
-	step(t, "an unchanged restart writes nothing", func(t *testing.T) {
-		h.agent.Stop()
+	stack.Step(t, "an unchanged restart writes nothing", func(t *testing.T) {
+		h.Ours.Stop()
 		writes := func() string { return h.Switch.Vsctl("get", "Open_vSwitch", ".", "next_cfg") }
 		before := writes()
-		h.start()
+		h.StartOurs()
 		h.AwaitActive(guest.PortID)
 		if added, deleted := h.Written(); added+deleted > 0 || writes() != before {
 			t.Fatalf("%d flows added, %d deleted, and next_cfg went from %s to %s", added, deleted, before, writes())
 		}
 	})
 	for _, direction := range []string{"egress", "ingress"} {
-		step(t, "packet rate, "+direction, func(t *testing.T) {
+		stack.Step(t, "packet rate, "+direction, func(t *testing.T) {
 			from, to := guest, router
 			if direction == "ingress" {
 				from, to = to, from
@@ -94,11 +95,11 @@ func TestQoS(t *testing.T) {
 			qosAwaitMark(t, guest, router, 46)
 		})
 	}
-	h.agent.Stop()
+	h.Ours.Stop()
 	config.Extra += "qos_meter_bandwidth = false\n"
 	h.Configure(config)
-	h.start()
-	step(t, "E2 with a queue and policing", func(t *testing.T) {
+	h.StartOurs()
+	stack.Step(t, "E2 with a queue and policing", func(t *testing.T) {
 		h.qosAwaitRows(t, 2)
 		qosAwaitLimit(t, router, guest, qosIngressKbps)
 		queue := h.Switch.Vsctl("get", "Queue", h.Switch.Vsctl("get", "QoS", guest.Tap, "queues:0"), "other_config")
@@ -107,7 +108,7 @@ func TestQoS(t *testing.T) {
 			t.Fatalf("the queue has %s, policing is %s, and the meters are %s", queue, policing, h.qosMeters())
 		}
 	})
-	step(t, "E4 the interface goes first", func(t *testing.T) {
+	stack.Step(t, "E4 the interface goes first", func(t *testing.T) {
 		h.qosAwaitRows(t, 2)
 		guest.Unplug()
 		l.Controller.Delete("ports", guest.PortID)
@@ -116,17 +117,17 @@ func TestQoS(t *testing.T) {
 			return !strings.Contains(h.Switch.Ofctl("-OOpenFlow13", "dump-flows", "br-int"), "ip_dscp")
 		})
 		h.AwaitStatus("the agent to be ready", func(s control.Status) bool { return s.State == control.Ready })
-		if n := rig.CountLines(h.agent.Log(), "ERROR", "qos"); n > 0 {
+		if n := rig.CountLines(h.Ours.Log(), "ERROR", "qos"); n > 0 {
 			t.Fatalf("the extension logged %d errors", n)
 		}
 	})
 }
 
 func TestQoSChangesAgents(t *testing.T) {
-	l := cloud.Get(t)
+	l := stack.Lab(t)
 	ovstest.Need(t, lab.PythonAgent)
 	h := addHost(l, lab.AgentConfig{Extensions: []string{"qos"}})
-	python := h.Prepare("python", lab.PythonAgent, h.args...)
+	python := h.Prepare("python", lab.PythonAgent, h.Args...)
 	python.Start()
 	policy := qosNewPolicy(l, qosRules...)
 	network := l.Controller.AddNetwork(lab.Network{Type: "vlan"}, "203.0.113.0/24")
@@ -140,10 +141,10 @@ func TestQoSChangesAgents(t *testing.T) {
 		t.Fatal("the Python agent does not police")
 	}
 
-	step(t, "takeover, with a policy removed meanwhile", func(t *testing.T) {
+	stack.Step(t, "takeover, with a policy removed meanwhile", func(t *testing.T) {
 		python.Kill()
 		qosDetach(l, freed)
-		h.start()
+		h.StartOurs()
 		h.qosAwaitRows(t, 0)
 		if h.qosPolicing(kept) != "0" || h.qosPolicing(freed) != "0" {
 			t.Fatal("policing is left beside the meter")
@@ -153,13 +154,13 @@ func TestQoSChangesAgents(t *testing.T) {
 		qosAwaitLimit(t, kept, peer, qosEgressKbps)
 		qosAwaitRate(t, freed, peer, 4*qosEgressKbps)
 	})
-	step(t, "hand-back, with the policy moved meanwhile", func(t *testing.T) {
+	stack.Step(t, "hand-back, with the policy moved meanwhile", func(t *testing.T) {
 		// With this, there are rows of ours to clear up, as on the kernel's datapath.
-		h.agent.Stop()
+		h.Ours.Stop()
 		h.Configure(lab.AgentConfig{Extensions: []string{"qos"}, Extra: "[ovs]\nqos_meter_bandwidth = false\n"})
-		h.start()
+		h.StartOurs()
 		h.qosAwaitRows(t, 2)
-		h.agent.Stop()
+		h.Ours.Stop()
 		qosDetach(l, kept)
 		l.Controller.UpdatePort(freed.PortID, lab.Port{QoSPolicyID: policy.ID})
 		python.Start()

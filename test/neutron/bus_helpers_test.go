@@ -12,6 +12,7 @@ import (
 	"github.com/l2agent/l2agent/internal/lab"
 	"github.com/l2agent/l2agent/internal/ovstest"
 	"github.com/l2agent/l2agent/test/internal/rig"
+	"github.com/l2agent/l2agent/test/internal/stack"
 )
 
 const (
@@ -61,35 +62,35 @@ type envelope struct {
 }
 
 func openBus(h *host) *bus {
-	conn, err := amqp.DialConfig(lab.AMQPURL, amqp.Config{Dial: h.server.Dial})
-	check(h.t, err)
-	h.t.Cleanup(func() { _ = conn.Close() })
-	b := &bus{t: h.t}
+	conn, err := amqp.DialConfig(lab.AMQPURL, amqp.Config{Dial: h.Server.Dial})
+	stack.Check(h.T, err)
+	h.T.Cleanup(func() { _ = conn.Close() })
+	b := &bus{t: h.T}
 	b.channel, err = conn.Channel()
-	check(h.t, err)
+	stack.Check(h.T, err)
 	b.copies = b.newQueue()
 	for _, topic := range []string{"q-plugin", "q-reports-plugin"} {
-		check(h.t, b.channel.QueueBind(b.copies, topic, exchange, false, nil))
+		stack.Check(h.T, b.channel.QueueBind(b.copies, topic, exchange, false, nil))
 	}
 	return b
 }
 
 func (b *bus) newQueue() string {
 	queue, err := b.channel.QueueDeclare("", false, false, true, false, nil)
-	check(b.t, err)
+	stack.Check(b.t, err)
 	return queue.Name
 }
 
 func (b *bus) take(queue string) (messages []message) {
 	for {
 		delivery, ok, err := b.channel.Get(queue, true)
-		if check(b.t, err); !ok {
+		if stack.Check(b.t, err); !ok {
 			return messages
 		}
 		var e envelope
 		var m message
-		check(b.t, json.Unmarshal(delivery.Body, &e))
-		check(b.t, json.Unmarshal([]byte(e.Message), &m))
+		stack.Check(b.t, json.Unmarshal(delivery.Body, &e))
+		stack.Check(b.t, json.Unmarshal([]byte(e.Message), &m))
 		messages = append(messages, m)
 	}
 }
@@ -131,16 +132,16 @@ func (b *bus) reportedUp(h *host, refresh bool) (ports []string) {
 }
 
 func (b *bus) publish(exchange, key string, body []byte) {
-	check(b.t, b.channel.PublishWithContext(context.Background(), exchange, key, false, false,
+	stack.Check(b.t, b.channel.PublishWithContext(context.Background(), exchange, key, false, false,
 		amqp.Publishing{ContentType: "application/json", ContentEncoding: "utf-8", Body: body}))
 }
 
 func (b *bus) cast(key string, m message) {
 	m.Admin, m.Unique = true, rand.Text()
 	inner, err := json.Marshal(m)
-	check(b.t, err)
+	stack.Check(b.t, err)
 	body, err := json.Marshal(envelope{"2.0", string(inner)})
-	check(b.t, err)
+	stack.Check(b.t, err)
 	b.publish(exchange, key, body)
 }
 

@@ -18,6 +18,7 @@ import (
 
 	"github.com/l2agent/l2agent/internal/lab"
 	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/test/internal/stack"
 )
 
 // attemptLimit is how long one try at a connection waits. Those that should pass are tried again.
@@ -165,7 +166,7 @@ func attemptAll(t *testing.T, all ...connection) []bool {
 		attempts.Go(func() { passed[i], errs[i] = c.attempt() })
 	}
 	attempts.Wait()
-	check(t, errors.Join(errs...))
+	stack.Check(t, errors.Join(errs...))
 	return passed
 }
 
@@ -174,7 +175,7 @@ func (c connection) establish(t *testing.T) net.Conn {
 	t.Helper()
 	ovstest.Eventually(t, "a connection to "+c.target().String(), func() bool { return attemptAll(t, c)[0] })
 	conn, err := c.dial(ovstest.Patience)
-	check(t, err)
+	stack.Check(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
 	assertOpen(t, conn)
 	return conn
@@ -227,7 +228,7 @@ func (c connection) knock(t *testing.T) *atomic.Int64 {
 		}
 	}()
 	conn, err := c.dial(ovstest.Patience)
-	check(t, err)
+	stack.Check(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
 	go func() {
 		for range time.Tick(5 * time.Millisecond) {

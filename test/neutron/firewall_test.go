@@ -12,6 +12,7 @@ import (
 
 	"github.com/l2agent/l2agent/internal/lab"
 	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/test/internal/stack"
 )
 
 // guarded is a host whose firewall is under test, with either agent, and peers on another host.
@@ -41,8 +42,8 @@ func allowTCP(port int, r lab.Rule) lab.Rule { return allowPorts("tcp", port, po
 func newGuarded(l *lab.Lab) *guarded {
 	config := lab.AgentConfig{Firewall: "openvswitch", TunnelTypes: []string{"vxlan"}}
 	g, other, c := &guarded{host: addHost(l, config)}, addHost(l, config), l.Controller
-	started := g.startPython()
-	other.start()
+	started := g.StartPython()
+	other.StartOurs()
 
 	network := c.AddNetwork(lab.Network{}, prefix, prefix6)
 	group := func(stateful bool, rules ...lab.Rule) string {
@@ -93,7 +94,7 @@ func newGuarded(l *lab.Lab) *guarded {
 	for _, guest := range guests {
 		c.AwaitStatus(guest.PortID, "ACTIVE")
 	}
-	g.settle()
+	g.Settle()
 	return g
 }
 
@@ -217,7 +218,7 @@ func judge(t *testing.T, table []verdict, python bool) {
 }
 
 func TestFirewall(t *testing.T) {
-	g := newGuarded(cloud.Get(t))
+	g := newGuarded(stack.Lab(t))
 	table, served := g.verdicts(), map[string]bool{}
 	for _, v := range table {
 		if key := v.protocol + v.target().String(); !served[key] {
@@ -225,7 +226,7 @@ func TestFirewall(t *testing.T) {
 			v.serve()
 		}
 	}
-	step(t, "the table, with the Python agent", func(t *testing.T) { judge(t, table, true) })
+	stack.Step(t, "the table, with the Python agent", func(t *testing.T) { judge(t, table, true) })
 
 	// These connections stay open, and these two probes are refused, through all that follows.
 	web, stranger := over4(g.web), over4(g.stranger)
@@ -242,7 +243,7 @@ func TestFirewall(t *testing.T) {
 		"ingress": connection{stranger, web, udpPort(9)}.knock(t), "egress": connection{over4(g.strict), stranger, udpPort(9)}.knock(t),
 	}
 	undisturbed := func(name string, f func(*testing.T)) {
-		step(t, name, func(t *testing.T) {
+		stack.Step(t, name, func(t *testing.T) {
 			stop := keepBusy(t, lasting...)
 			f(t)
 			stop()
@@ -255,7 +256,7 @@ func TestFirewall(t *testing.T) {
 	}
 	withOurs := func(name string, f func(*testing.T)) {
 		undisturbed(name, func(t *testing.T) {
-			if !g.ours.Running() {
+			if !g.Ours.Running() {
 				g.takeOver(t)
 			}
 			f(t)
@@ -270,16 +271,16 @@ func TestFirewall(t *testing.T) {
 	withOurs("a port trades its group for an equal one", g.tradeGroups)
 	withOurs("kill -9", g.killAgent)
 	withOurs("hand-back", func(t *testing.T) {
-		g.ours.Stop()
-		g.startPython()()
+		g.Ours.Stop()
+		g.StartPython()()
 		ovstest.Eventually(t, "the Python agent to remove our flows", func() bool {
-			left, _ := byAuthor(g.allFlows())
+			left, _ := stack.ByAuthor(g.AllFlows())
 			return len(left) == 0
 		})
 	})
-	step(t, "the probes arrive once they are allowed", func(t *testing.T) {
-		g.server.CreateRule(allowPorts("udp", 9, 9, lab.Rule{GroupID: g.webGroup}))
-		g.server.CreateRule(allowPorts("udp", 9, 9, lab.Rule{GroupID: g.strictGroup, Direction: "egress"}))
+	stack.Step(t, "the probes arrive once they are allowed", func(t *testing.T) {
+		g.Server.CreateRule(allowPorts("udp", 9, 9, lab.Rule{GroupID: g.webGroup}))
+		g.Server.CreateRule(allowPorts("udp", 9, 9, lab.Rule{GroupID: g.strictGroup, Direction: "egress"}))
 		for direction, arrived := range probes {
 			ovstest.Within(t, 2*ovstest.Patience, "the "+direction+" probe", func() bool { return arrived.Load() > 0 })
 		}
@@ -299,34 +300,34 @@ func (g *guarded) losslessly(t *testing.T, f func()) {
 
 // change makes a request of the server, and waits until the switch has acted on it.
 func (g *guarded) change(request func()) {
-	before := g.flows("br-int")
+	before := g.Flows("br-int")
 	request()
-	ovstest.Eventually(g.t, "the flows to change", func() bool { return !slices.Equal(before, g.flows("br-int")) })
-	g.settle()
+	ovstest.Eventually(g.T, "the flows to change", func() bool { return !slices.Equal(before, g.Flows("br-int")) })
+	g.Settle()
 }
 
 func (g *guarded) takeOver(t *testing.T) {
 	g.losslessly(t, func() {
-		g.stopPython()
-		g.start()
+		g.StopPython()
+		g.StartOurs()
 		g.AwaitActive(g.web.PortID, g.near.PortID, g.strict.PortID, g.stateless.PortID, g.open.PortID)
-		g.settle()
+		g.Settle()
 	})
-	if _, left := byAuthor(g.flows("br-int")); len(left) > 0 {
+	if _, left := stack.ByAuthor(g.Flows("br-int")); len(left) > 0 {
 		t.Errorf("flows of the Python agent are left: %q", left)
 	}
 }
 
 func (g *guarded) unrelatedRule(t *testing.T) {
-	before := g.flows("br-int")
+	before := g.Flows("br-int")
 	g.losslessly(t, func() {
 		var r lab.Rule
 		g.change(func() {
-			r = g.server.CreateRule(allowPorts("udp", 10, 999, lab.Rule{GroupID: g.webGroup, RemoteGroupID: g.strictGroup}))
+			r = g.Server.CreateRule(allowPorts("udp", 10, 999, lab.Rule{GroupID: g.webGroup, RemoteGroupID: g.strictGroup}))
 		})
-		g.change(func() { g.server.Delete("security-group-rules", r.ID) })
+		g.change(func() { g.Server.Delete("security-group-rules", r.ID) })
 	})
-	if diff := cmp.Diff(before, g.flows("br-int")); diff != "" {
+	if diff := cmp.Diff(before, g.Flows("br-int")); diff != "" {
 		t.Errorf("the rule left a trace:\n%s", diff)
 	}
 }
@@ -345,42 +346,42 @@ func (g *guarded) revoke(t *testing.T, doomed, spared connection, request func()
 
 func (g *guarded) deleteRule(t *testing.T) {
 	doomed, spared := connection{over4(g.stranger), over4(g.web), tcpPort(81)}, connection{over4(g.member), over4(g.web), tcpPort(81)}
-	wide := g.server.CreateRule(allowTCP(81, lab.Rule{GroupID: g.webGroup}))
+	wide := g.Server.CreateRule(allowTCP(81, lab.Rule{GroupID: g.webGroup}))
 	doomed.establish(t)
-	g.change(func() { g.server.CreateRule(allowTCP(81, lab.Rule{GroupID: g.webGroup, RemoteGroupID: g.clients})) })
-	g.revoke(t, doomed, spared, func() { g.server.Delete("security-group-rules", wide.ID) })
+	g.change(func() { g.Server.CreateRule(allowTCP(81, lab.Rule{GroupID: g.webGroup, RemoteGroupID: g.clients})) })
+	g.revoke(t, doomed, spared, func() { g.Server.Delete("security-group-rules", wide.ID) })
 }
 
 // removeMember uses a group that has members only on the other host.
 func (g *guarded) removeMember(t *testing.T) {
 	doomed, spared := connection{over4(g.member), over4(g.web), tcpPort(8000)}, connection{over4(g.member), over4(g.web), tcpPort(5432)}
-	admins := g.server.CreateSecurityGroup(lab.SecurityGroup{}).ID
-	join := func(groups ...string) { g.server.UpdatePort(g.member.PortID, lab.Port{SecurityGroups: groups}) }
-	g.change(func() { g.server.CreateRule(allowTCP(8000, lab.Rule{GroupID: g.webGroup, RemoteGroupID: admins})) })
-	before := g.flows("br-int")
+	admins := g.Server.CreateSecurityGroup(lab.SecurityGroup{}).ID
+	join := func(groups ...string) { g.Server.UpdatePort(g.member.PortID, lab.Port{SecurityGroups: groups}) }
+	g.change(func() { g.Server.CreateRule(allowTCP(8000, lab.Rule{GroupID: g.webGroup, RemoteGroupID: admins})) })
+	before := g.Flows("br-int")
 	join(g.clients, admins)
 	g.revoke(t, doomed, spared, func() { join(g.clients) })
-	if diff := cmp.Diff(before, g.flows("br-int")); diff != "" {
+	if diff := cmp.Diff(before, g.Flows("br-int")); diff != "" {
 		t.Errorf("the member left a trace:\n%s", diff)
 	}
 	// The server deletes the rule with the group that it names.
-	g.change(func() { g.server.Delete("security-groups", admins) })
+	g.change(func() { g.Server.Delete("security-groups", admins) })
 }
 
 func (g *guarded) removeAddress(t *testing.T) {
 	doomed, spared := connection{g.inPrefix, over4(g.web), tcpPort(873)}, connection{g.listed, over4(g.web), tcpPort(873)}
-	g.server.AddAddresses(g.addressGroup, "203.0.113.100/31")
-	g.revoke(t, doomed, spared, func() { g.server.RemoveAddresses(g.addressGroup, "203.0.113.100/31") })
+	g.Server.AddAddresses(g.addressGroup, "203.0.113.100/31")
+	g.revoke(t, doomed, spared, func() { g.Server.RemoveAddresses(g.addressGroup, "203.0.113.100/31") })
 }
 
 // tradeGroups has the Source forget a group while the port's flows still use it.
 func (g *guarded) tradeGroups(t *testing.T) {
 	var groups [2]string
 	for i := range groups {
-		groups[i] = g.server.CreateSecurityGroup(lab.SecurityGroup{}, lab.Rule{Protocol: "icmp", RemoteGroupID: g.clients}).ID
+		groups[i] = g.Server.CreateSecurityGroup(lab.SecurityGroup{}, lab.Rule{Protocol: "icmp", RemoteGroupID: g.clients}).ID
 	}
 	join := func(group string) {
-		g.change(func() { g.server.UpdatePort(g.near.PortID, lab.Port{SecurityGroups: []string{g.clients, group}}) })
+		g.change(func() { g.Server.UpdatePort(g.near.PortID, lab.Port{SecurityGroups: []string{g.clients, group}}) })
 	}
 	join(groups[0])
 	g.member.AwaitPing(g.near.IP)
@@ -392,8 +393,8 @@ func (g *guarded) tradeGroups(t *testing.T) {
 
 func (g *guarded) killAgent(t *testing.T) {
 	g.losslessly(t, func() {
-		g.ours.Kill()
-		g.start()
+		g.Ours.Kill()
+		g.StartOurs()
 		g.AwaitActive(g.web.PortID, g.near.PortID, g.strict.PortID, g.stateless.PortID, g.open.PortID)
 	})
 	if added, deleted := g.Written(); added+deleted > 0 {

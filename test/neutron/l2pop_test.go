@@ -10,41 +10,42 @@ import (
 	"github.com/l2agent/l2agent/internal/lab"
 	"github.com/l2agent/l2agent/internal/ovstest"
 	"github.com/l2agent/l2agent/test/internal/rig"
+	"github.com/l2agent/l2agent/test/internal/stack"
 )
 
 func TestL2population(t *testing.T) {
-	p := mixedPair(cloud.Get(t), lab.AgentConfig{L2Population: true}, allTypes...)
+	p := mixedPair(stack.Lab(t), lab.AgentConfig{L2Population: true}, allTypes...)
 	// With three ACTIVE ports on a host, the server sends a network's table only if it is asked to.
-	neighbour := p.a.bootActive(p.on("vxlan").Network, lab.Port{})
-	another := p.a.bootActive(p.on("vxlan").Network, lab.Port{})
+	neighbour := p.a.BootActive(p.on("vxlan").Network, lab.Port{})
+	another := p.a.BootActive(p.on("vxlan").Network, lab.Port{})
 
-	step(t, "each network keeps to its segment", p.checkSegments)
-	step(t, "ARP responder", p.checkResponder)
-	step(t, "kill -9 costs nothing", func(t *testing.T) { p.checkCheapRestart(t, len(tunnelTypes)) })
-	step(t, "late entries never shrink the flood", p.checkLateEntries)
-	step(t, "a mixed update", p.checkMixedUpdate)
-	step(t, "a router fails over", p.checkFailover)
+	stack.Step(t, "each network keeps to its segment", p.checkSegments)
+	stack.Step(t, "ARP responder", p.checkResponder)
+	stack.Step(t, "kill -9 costs nothing", func(t *testing.T) { p.checkCheapRestart(t, len(tunnelTypes)) })
+	stack.Step(t, "late entries never shrink the flood", p.checkLateEntries)
+	stack.Step(t, "a mixed update", p.checkMixedUpdate)
+	stack.Step(t, "a router fails over", p.checkFailover)
 
-	step(t, "the switch restarts", func(t *testing.T) {
+	stack.Step(t, "the switch restarts", func(t *testing.T) {
 		b := openBus(p.a)
 		p.a.RestartSwitch()
 		ovstest.Eventually(t, "every table to be asked for", func() bool { return len(b.reportedUp(p.a, true)) >= len(tunnelTypes) })
 		p.awaitTraffic()
 	})
 
-	step(t, "the host reboots and ports trickle in", func(t *testing.T) {
+	stack.Step(t, "the host reboots and ports trickle in", func(t *testing.T) {
 		guests := []*lab.Guest{neighbour, another}
 		for _, s := range p.spans {
 			guests = append(guests, s.a)
 		}
-		p.a.ours.Kill()
+		p.a.Ours.Kill()
 		for _, g := range guests {
 			g.Unplug()
 		}
 		p.a.RestartSwitch()
 		// Later steps wait for tunnel ports to go, and none does during a grace period.
-		p.a.configure("[agent]\nl2pop_grace_period = 1")
-		p.a.start()
+		p.a.Reconfigure("[agent]\nl2pop_grace_period = 1")
+		p.a.StartOurs()
 		p.a.awaitTunnels(p.b.TunnelIP, 0)
 		for _, g := range guests {
 			g.Plug()
@@ -53,9 +54,9 @@ func TestL2population(t *testing.T) {
 		p.awaitTraffic()
 	})
 
-	step(t, "live migration", p.checkMigration)
+	stack.Step(t, "live migration", p.checkMigration)
 
-	step(t, "a tunnel port goes with its last user", func(t *testing.T) {
+	stack.Step(t, "a tunnel port goes with its last user", func(t *testing.T) {
 		s := p.on("gre")
 		p.a.awaitTunnels(p.b.TunnelIP, len(tunnelTypes))
 		for _, g := range []*lab.Guest{s.b, s.a} {
@@ -80,7 +81,7 @@ func (p *pair) checkResponder(t *testing.T) {
 		}
 	}
 	s := p.on("vxlan")
-	g := p.b.bootActive(s.Network, lab.Port{})
+	g := p.b.BootActive(s.Network, lab.Port{})
 	before, after := as(g), rig.Guest{MAC: as(g).MAC, IP: netip.MustParseAddr("203.0.113.1")}
 	ovstest.Eventually(t, "the responder to learn of a new port", func() bool { return answeredLocally(s.a, before) })
 	p.server.UpdatePort(g.PortID, lab.Port{FixedIPs: []lab.FixedIP{{IP: after.IP.String()}}})
@@ -99,7 +100,7 @@ func (p *pair) checkLateEntries(t *testing.T) {
 	}
 	ovstest.Eventually(t, "broadcasts to go to all peers", func() bool { return slices.Equal(flood(), everyone) })
 
-	h.restart("[agent]\nl2pop_grace_period = 600")
+	h.RestartOurs("[agent]\nl2pop_grace_period = 600")
 	for i, peer := range peers {
 		if got := flood(); !slices.Equal(got, everyone) {
 			t.Errorf("with %d peers heard from, broadcasts go to %v", i, got)
@@ -112,16 +113,16 @@ func (p *pair) checkLateEntries(t *testing.T) {
 	}
 
 	// This time they are never heard from again.
-	h.restart("[agent]\nl2pop_grace_period = 1")
+	h.RestartOurs("[agent]\nl2pop_grace_period = 1")
 	for _, peer := range peers {
 		h.awaitTunnels(peer, 0)
 	}
-	h.settle()
+	h.Settle()
 	awaitBroadcast(t, s.a, s.b)
 	if got := flood(); !slices.Equal(got, everyone[:1]) {
 		t.Errorf("after the grace period, broadcasts go to %v", got)
 	}
-	h.restart("")
+	h.RestartOurs("")
 }
 
 func (p *pair) checkMixedUpdate(t *testing.T) {
@@ -136,7 +137,7 @@ func (p *pair) checkMixedUpdate(t *testing.T) {
 			return slices.Equal(endpointsOf(s.a, rig.TCP(as(s.a), station, 80)), []netip.Addr{peer})
 		})
 	}
-	h.settle()
+	h.Settle()
 	answers := h.Switch.Ofctl("dump-flows", "br-tun", "table=21")
 	if !answeredLocally(s.a, v4) || strings.Contains(answers, v6.MAC.String()) || strings.Contains(answers, tagged.MAC.String()) {
 		t.Errorf("want an answer for the IPv4 address on the tunnel network alone:\n%s", answers)
@@ -152,7 +153,7 @@ func (p *pair) checkFailover(t *testing.T) {
 	h, s, b := p.a, p.on("vxlan"), openBus(p.a)
 	old := h.absentPeer(8)
 	open := lab.Port{PortSecurity: new(false)}
-	there, here := p.b.bootActive(s.Network, open), h.bootActive(s.Network, open)
+	there, here := p.b.BootActive(s.Network, open), h.BootActive(s.Network, open)
 	awaitBroadcast(t, there, s.a)
 	byARP, byAdvertisement, comingHere := rig.NewGuest("r1", 250), rig.NewGuest("r2", 251), rig.NewGuest("r3", 252)
 	b.tell(h, map[string]fdb{s.ID: entries(s.Network, old, byARP, byAdvertisement, comingHere)})
@@ -176,12 +177,12 @@ func (p *pair) checkFailover(t *testing.T) {
 	next := h.absentPeer(9)
 	b.tell(h, map[string]fdb{s.ID: entries(s.Network, next)})
 	ovstest.Eventually(t, "a tunnel to the next host", func() bool { return slices.Contains(endpointsOf(s.a, broadcast(s.a)), next) })
-	h.ours.Stop()
+	h.Ours.Stop()
 	p.server.Neutron.Freeze()
 	defer p.server.Neutron.Thaw()
-	connections := h.logged("connected to the message bus")
-	h.ours.Start()
-	ovstest.Eventually(t, "the agent to connect", func() bool { return h.logged("connected to the message bus") > connections })
+	connections := h.Logged("connected to the message bus")
+	h.Ours.Start()
+	ovstest.Eventually(t, "the agent to connect", func() bool { return h.Logged("connected to the message bus") > connections })
 	b.tell(h, map[string]fdb{s.ID: entries(s.Network, next, byARP)})
 	p.server.Neutron.Thaw()
 	ovstest.Eventually(t, "unicast to go where the server says", goesTo(byARP, next))
@@ -210,11 +211,11 @@ func (p *pair) checkMigration(t *testing.T) {
 		}
 	}
 
-	first := p.b.bootActive(s.Network, lab.Port{})
+	first := p.b.BootActive(s.Network, lab.Port{})
 	s.a.AwaitPing(first.IP)
 	second := migrate(first, p.a, func(target *lab.Guest) {
 		p.a.AwaitActive(target.PortID)
-		p.a.settle()
+		p.a.Settle()
 		heard := s.b.Link().Capture()
 		target.Announce()
 		heard.Await("the first RARP, on the other host", func(frame []byte) bool { return frame[12] == 0x80 && frame[13] == 0x35 })

@@ -8,23 +8,7 @@ package neutron_test
 import (
 	"testing"
 
-	"github.com/l2agent/l2agent/internal/lab"
-	"github.com/l2agent/l2agent/test/internal/rig"
+	"github.com/l2agent/l2agent/test/internal/stack"
 )
 
-var cloud = lab.Share(lab.Options{Controller: true})
-
-func TestMain(m *testing.M) {
-	rig.BecomeAgent()
-	defer cloud.Close()
-	m.Run()
-}
-
-// step runs a subtest, to which the lab and the helpers report meanwhile. What it adds to the lab goes when it ends.
-func step(t *testing.T, name string, f func(t *testing.T)) {
-	t.Helper()
-	t.Run(name, func(t *testing.T) {
-		cloud.Get(t)
-		f(t)
-	})
-}
+func TestMain(m *testing.M) { stack.Main(m) }

@@ -12,18 +12,19 @@ import (
 	"github.com/l2agent/l2agent/internal/lab"
 	"github.com/l2agent/l2agent/internal/ovstest"
 	"github.com/l2agent/l2agent/test/internal/rig"
+	"github.com/l2agent/l2agent/test/internal/stack"
 )
 
 func TestFullMesh(t *testing.T) {
 	// A takeover shows that both agents make the same ports of these options.
 	const options = "[agent]\nvxlan_udp_port = 8472\ntunnel_csum = true\ndscp = 10\ndont_fragment = false\n"
 	layers.RegisterUDPPortLayerType(8472, layers.LayerTypeVXLAN)
-	p := mixedPair(cloud.Get(t), lab.AgentConfig{Extra: options}, allTypes...)
-	step(t, "each network keeps to its segment", p.checkSegments)
+	p := mixedPair(stack.Lab(t), lab.AgentConfig{Extra: options}, allTypes...)
+	stack.Step(t, "each network keeps to its segment", p.checkSegments)
 
-	step(t, "the agent is listed", func(t *testing.T) {
-		p.a.restart("[agent]\nextensions = static_flows\n[static_flows]\npath = " + p.a.WriteFile("flows.yaml", "[]\n"))
-		defer p.a.restart("")
+	stack.Step(t, "the agent is listed", func(t *testing.T) {
+		p.a.RestartOurs("[agent]\nextensions = static_flows\n[static_flows]\npath = " + p.a.WriteFile("flows.yaml", "[]\n"))
+		defer p.a.RestartOurs("")
 		got := p.a.awaitListed("the devices and the extension", func(r reported) bool { return r.Devices == len(p.spans) && len(r.Extensions) > 0 })
 		want := p.b.awaitListed("the Python agent", func(reported) bool { return true })
 		want.Devices, want.TunnelIP, want.Extensions = len(p.spans), p.a.TunnelIP.String(), []string{"static_flows"}
@@ -32,10 +33,10 @@ func TestFullMesh(t *testing.T) {
 		}
 	})
 
-	step(t, "anti-spoofing", p.checkAntiSpoofing)
-	step(t, "kill -9 costs nothing", func(t *testing.T) { p.checkCheapRestart(t, 0) })
+	stack.Step(t, "anti-spoofing", p.checkAntiSpoofing)
+	stack.Step(t, "kill -9 costs nothing", func(t *testing.T) { p.checkCheapRestart(t, 0) })
 
-	step(t, "a peer changes its endpoint", func(t *testing.T) {
+	stack.Step(t, "a peer changes its endpoint", func(t *testing.T) {
 		b, s := openBus(p.a), p.on("vxlan")
 		old, moved := p.a.absentPeer(1), p.a.absentPeer(2)
 		flooded := func(endpoint netip.Addr) bool { return slices.Contains(endpointsOf(s.a, broadcast(s.a)), endpoint) }
@@ -47,7 +48,7 @@ func TestFullMesh(t *testing.T) {
 			ovstest.Eventually(t, "broadcasts to go to the new endpoint", func() bool { return flooded(endpoint) })
 		}
 		p.a.awaitTunnels(old, 0)
-		p.a.settle()
+		p.a.Settle()
 		if flooded(old) || !flooded(p.b.TunnelIP) {
 			t.Errorf("broadcasts go to %v", endpointsOf(s.a, broadcast(s.a)))
 		}
@@ -59,12 +60,12 @@ func TestFullMesh(t *testing.T) {
 }
 
 func TestIPv6Endpoints(t *testing.T) {
-	l := cloud.Get(t)
+	l := stack.Lab(t)
 	l.Controller.Reconfigure("[ml2]\noverlay_ip_version = 6\n")
 	p := mixedPair(l, lab.AgentConfig{IPv6Tunnels: true, L2Population: true}, tunnelTypes...)
-	step(t, "each network keeps to its segment", p.checkSegments)
-	step(t, "takeover", p.takeOver)
-	step(t, "ports are named as the Python agent names them", func(t *testing.T) {
+	stack.Step(t, "each network keeps to its segment", p.checkSegments)
+	stack.Step(t, "takeover", p.takeOver)
+	stack.Step(t, "ports are named as the Python agent names them", func(t *testing.T) {
 		want := p.b.tunnelsTo(p.a.TunnelIP6)
 		for _, name := range want {
 			p.b.Switch.Vsctl("del-port", name)
@@ -126,7 +127,7 @@ func (p *pair) checkSegments(t *testing.T) {
 
 func (p *pair) checkAntiSpoofing(t *testing.T) {
 	network := p.server.AddNetwork(lab.Network{Type: "vxlan"}, prefix, prefix6)
-	g, witness := p.a.bootActive(network, lab.Port{}), p.b.bootActive(network, lab.Port{})
+	g, witness := p.a.BootActive(network, lab.Port{}), p.b.BootActive(network, lab.Port{})
 	awaitBroadcast(t, g, witness)
 	g.AwaitPing(witness.IP6)
 	self, stranger := as(g), rig.NewGuest("stranger", 1)
@@ -151,7 +152,7 @@ func (p *pair) checkAntiSpoofing(t *testing.T) {
 	change := func(when string, port lab.Port, forgeries bool) {
 		p.server.UpdatePort(g.PortID, port)
 		ovstest.Eventually(t, "the change to take effect", func() bool { return passes(g, witness, rig.ARP(strangersIP, witness.IP)) == forgeries })
-		p.a.settle()
+		p.a.Settle()
 		expect(when, forgeries)
 	}
 	expect("with port security", false)
@@ -165,12 +166,12 @@ func (p *pair) checkAntiSpoofing(t *testing.T) {
 func (p *pair) checkCheapRestart(t *testing.T, tables int) {
 	h := p.a
 	// A clean stop delivers what earlier steps left to report.
-	h.restart("")
+	h.RestartOurs("")
 	ping := p.startPings()
-	h.ours.Kill()
-	flows, rows, b := h.allFlows(), h.rows(), openBus(h)
+	h.Ours.Kill()
+	flows, rows, b := h.AllFlows(), h.Rows(), openBus(h)
 	ping.flow()
-	h.start()
+	h.StartOurs()
 	ovstest.Eventually(t, "the agent to ask for its tables", func() bool { return len(b.reportedUp(h, true)) >= tables })
 	for _, s := range p.spans {
 		h.AwaitActive(s.a.PortID)
@@ -179,10 +180,10 @@ func (p *pair) checkCheapRestart(t *testing.T, tables int) {
 	if added, deleted := h.Written(); added+deleted > 0 {
 		t.Errorf("%d flows were added and %d deleted", added, deleted)
 	}
-	h.ours.Stop()
-	defer h.start()
+	h.Ours.Stop()
+	defer h.StartOurs()
 	ping.stop(t, 0)
-	if diff := cmp.Diff(flows, h.allFlows()) + cmp.Diff(rows, h.rows()); diff != "" {
+	if diff := cmp.Diff(flows, h.AllFlows()) + cmp.Diff(rows, h.Rows()); diff != "" {
 		t.Errorf("the switch changed:\n%s", diff)
 	}
 	if plain, refreshing := b.reportedUp(h, false), b.reportedUp(h, true); len(plain) > 0 || len(refreshing) != tables {

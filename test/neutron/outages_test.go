@@ -15,62 +15,63 @@ import (
 	"github.com/l2agent/l2agent/internal/lab"
 	"github.com/l2agent/l2agent/internal/ovstest"
 	"github.com/l2agent/l2agent/test/internal/rig"
+	"github.com/l2agent/l2agent/test/internal/stack"
 )
 
 // eager keeps the agent's pauses from growing with the length of an outage.
 const eager = "[DEFAULT]\nrpc_response_timeout = 10\n[oslo_messaging_rabbit]\nrabbit_interval_max = 2\n"
 
 func TestOutages(t *testing.T) {
-	p := ownPair(cloud.Get(t), lab.AgentConfig{L2Population: true, Extra: eager}, "vxlan", "vlan")
+	p := ownPair(stack.Lab(t), lab.AgentConfig{L2Population: true, Extra: eager}, "vxlan", "vlan")
 	h, c, s := p.a, p.server, p.on("vxlan")
 
-	step(t, "a broker restart, and a change meanwhile", func(t *testing.T) {
-		g := h.bootActive(s.Network, lab.Port{})
+	stack.Step(t, "a broker restart, and a change meanwhile", func(t *testing.T) {
+		g := h.BootActive(s.Network, lab.Port{})
 		ping := p.startPings()
 		c.RabbitMQ.Kill()
 		defer c.Resume()
-		h.awaitProblem("cut off from the message bus")
+		h.AwaitProblem("cut off from the message bus")
 
 		// Repair needs no server.
-		want := h.flows("br-int", fmt.Sprint("in_port=", h.Switch.OFPort(g.Tap)))
+		want := h.Flows("br-int", fmt.Sprint("in_port=", h.Switch.OFPort(g.Tap)))
 		h.Switch.Ofctl("del-flows", "br-int", fmt.Sprint("in_port=", h.Switch.OFPort(g.Tap)))
 		s.b.AwaitPing(g.IP)
-		if diff := cmp.Diff(want, h.flows("br-int", fmt.Sprint("in_port=", h.Switch.OFPort(g.Tap)))); diff != "" {
+		if diff := cmp.Diff(want, h.Flows("br-int", fmt.Sprint("in_port=", h.Switch.OFPort(g.Tap)))); diff != "" {
 			t.Errorf("after the repair:\n%s", diff)
 		}
 
 		// The agent has no queue when the change is announced.
-		h.ours.Freeze()
-		defer h.ours.Thaw()
+		h.Ours.Freeze()
+		defer h.Ours.Thaw()
 		c.Resume()
 		c.UpdatePort(g.PortID, lab.Port{AdminStateUp: new(false)})
-		h.ours.Thaw()
-		h.awaitShut(g)
+		h.Ours.Thaw()
+		h.AwaitShut(g)
 		assertShut(t, s, g)
 		c.UpdatePort(g.PortID, lab.Port{AdminStateUp: new(true)})
 		s.b.AwaitPing(g.IP)
 		ping.stop(t, 0)
 	})
 
-	step(t, "a start without the database, the server or the broker", p.checkStartAlone)
+	stack.Step(t, "a start without the database, the server or the broker", p.checkStartAlone)
 
-	step(t, "revived", func(t *testing.T) {
-		g := h.bootActive(s.Network, lab.Port{})
+	stack.Step(t, "revived", func(t *testing.T) {
+		g := h.BootActive(s.Network, lab.Port{})
 		s.b.AwaitPing(g.IP)
 		c.SQL(fmt.Sprintf("UPDATE ports p JOIN standardattributes a ON a.id = p.standard_attr_id "+
 			"SET p.admin_state_up = 0, a.revision_number = a.revision_number + 1 WHERE p.id = '%s'", g.PortID))
 		ovstest.Eventually(t, "the agent to be revived", func() bool {
 			c.SQL(fmt.Sprintf("UPDATE agents SET heartbeat_timestamp = '2020-01-01' WHERE host = '%s'", h.Name))
-			return h.logged("resyncing", "for dead") > 0
+			return h.Logged("resyncing", "for dead") > 0
 		})
-		h.awaitShut(g)
+		h.AwaitShut(g)
 		assertShut(t, s, g)
 	})
 
-	step(t, "no heartbeat while the switch is dead", func(t *testing.T) {
+	stack.Step(t, "no heartbeat while the switch is dead", func(t *testing.T) {
 		h.Switch.Vswitchd.Kill()
 		defer h.Switch.Vswitchd.Start()
-		h.awaitProblem("no answer from ovs-vswitchd")
+		h.AwaitProblem("no answer from ovs-vswitchd")
 		// The other host's reports, at the same interval, are the clock.
 		b := openBus(h)
 		beats := func(other int) int {
@@ -86,8 +87,8 @@ func TestOutages(t *testing.T) {
 		p.awaitTraffic()
 	})
 
-	step(t, "malformed messages", func(t *testing.T) {
-		b, before, warnings := openBus(h), h.status().Source.Dropped, h.logged("message dropped")
+	stack.Step(t, "malformed messages", func(t *testing.T) {
+		b, before, warnings := openBus(h), h.AgentStatus().Source.Dropped, h.Logged("message dropped")
 		bodies := []string{
 			"not JSON",
 			`{"oslo.version": "2.0", "oslo.message": "{\"method\": "}`,
@@ -103,16 +104,16 @@ func TestOutages(t *testing.T) {
 		if code != 0 || !strings.Contains(out.String(), fmt.Sprint(want, " bad input")) {
 			t.Errorf("agentctl status ended with %d:\n%s", code, &out)
 		}
-		ovstest.Eventually(t, "each to be logged", func() bool { return h.logged("message dropped") == warnings+len(bodies) })
+		ovstest.Eventually(t, "each to be logged", func() bool { return h.Logged("message dropped") == warnings+len(bodies) })
 		station := rig.NewGuest("next", 250)
 		b.tell(h, map[string]fdb{s.ID: entries(s.Network, p.b.TunnelIP, station)})
 		ovstest.Eventually(t, "the next message to be heeded", func() bool { return answeredLocally(s.a, station) })
 	})
 
-	step(t, "deployers' probes", func(t *testing.T) {
-		h.ours.Stop()
-		defer h.start()
-		agent := h.prepare(lab.PythonAgent)
+	stack.Step(t, "deployers' probes", func(t *testing.T) {
+		h.Ours.Stop()
+		defer h.StartOurs()
+		agent := h.PrepareOurs(lab.PythonAgent)
 		agent.Start()
 		defer agent.Stop()
 		h.AwaitSynced()
@@ -122,7 +123,7 @@ func TestOutages(t *testing.T) {
 		}
 		// Some go by the command line, and some by the name as the kernel cuts it.
 		command, err := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", agent.PID()))
-		check(t, err)
+		stack.Check(t, err)
 		sockets := h.Run("ss", "-ntp", "state", "established")
 		if !bytes.Contains(command, []byte(lab.PythonAgent)) || rig.CountLines(sockets, ":5672", fmt.Sprintf(`"neutron-openvsw",pid=%d,`, agent.PID())) != 1 {
 			t.Errorf("command line %q; sockets:\n%s", command, sockets)
@@ -138,36 +139,36 @@ func (p *pair) checkStartAlone(t *testing.T) {
 	h, c := p.a, p.server
 	ping := p.startPings()
 	// After a first pass, nothing is left of earlier steps' guests.
-	h.restart("")
-	h.ours.Stop()
-	clean := h.allFlows()
-	for _, bridge := range bridges {
-		h.Switch.Ofctl("add-flow", bridge, fmt.Sprintf("cookie=%#x,priority=77,in_port=999,actions=drop", uint64(cookieOf(h.flows(bridge)[0]))))
+	h.RestartOurs("")
+	h.Ours.Stop()
+	clean := h.AllFlows()
+	for _, bridge := range stack.Bridges {
+		h.Switch.Ofctl("add-flow", bridge, fmt.Sprintf("cookie=%#x,priority=77,in_port=999,actions=drop", uint64(stack.CookieOf(h.Flows(bridge)[0]))))
 	}
-	planted := h.allFlows()
-	h.configure("[DEFAULT]\nrpc_response_timeout = 2")
-	defer h.configure("")
+	planted := h.AllFlows()
+	h.Reconfigure("[DEFAULT]\nrpc_response_timeout = 2")
+	defer h.Reconfigure("")
 	defer c.Resume()
 	for _, daemon := range []*lab.Process{c.MariaDB, c.Neutron, c.RabbitMQ} {
-		h.ours.Stop()
+		h.Ours.Stop()
 		if daemon == c.MariaDB {
 			daemon.Stop()
 		} else {
 			daemon.Kill()
 		}
-		h.ours.Start()
+		h.Ours.Start()
 		h.AwaitStatus("the agent to give up a first try", func(s control.Status) bool {
 			return s.State == control.Syncing && len(s.Problems) > 0 && !strings.Contains(s.Problems[0], "not connected yet")
 		})
 		h.Switch.Ofctl("del-flows", "br-int", "table=23")
-		h.awaitFlows(true, "br-int", "table=23")
+		h.AwaitFlows(true, "br-int", "table=23")
 		ping.flow()
-		if diff, status := cmp.Diff(planted, h.allFlows()), h.status(); diff != "" || status.Synced {
+		if diff, status := cmp.Diff(planted, h.AllFlows()), h.AgentStatus(); diff != "" || status.Synced {
 			t.Errorf("without the writer of %s: %+v\n%s", daemon.LogFile, status, diff)
 		}
 	}
 	c.Resume()
-	ovstest.Within(t, 3*ovstest.Patience, "the planted flows to go", func() bool { return slices.Equal(clean, h.allFlows()) })
+	ovstest.Within(t, 3*ovstest.Patience, "the planted flows to go", func() bool { return slices.Equal(clean, h.AllFlows()) })
 	h.AwaitSynced()
 	ping.stop(t, 0)
 	p.b.AwaitStatus("the other host to recover", func(s control.Status) bool { return s.State == control.Ready })

@@ -11,14 +11,15 @@ import (
 	"github.com/l2agent/l2agent/internal/lab"
 	"github.com/l2agent/l2agent/internal/ovstest"
 	"github.com/l2agent/l2agent/test/internal/rig"
+	"github.com/l2agent/l2agent/test/internal/stack"
 )
 
 func TestPorts(t *testing.T) {
-	p := mixedPair(cloud.Get(t), lab.AgentConfig{L2Population: true}, "vxlan", "vlan")
+	p := mixedPair(stack.Lab(t), lab.AgentConfig{L2Population: true}, "vxlan", "vlan")
 	h, c, s := p.a, p.server, p.on("vxlan")
 	bound := lab.Port{NetworkID: s.ID, Host: h.Name, DeviceOwner: "compute:nova"}
 
-	step(t, "ACTIVE only once wired", func(t *testing.T) {
+	stack.Step(t, "ACTIVE only once wired", func(t *testing.T) {
 		b, port := openBus(h), c.CreatePort(bound)
 		g := h.NewGuest(c.GuestSpec(port))
 		h.Switch.Vswitchd.Freeze()
@@ -30,40 +31,40 @@ func TestPorts(t *testing.T) {
 		}
 		h.Switch.Vswitchd.Thaw()
 		b.awaitSaid(h, port.ID, "up")
-		h.settle()
+		h.Settle()
 		deliver(g.Link(), s.b.Link(), broadcast(g))
 		p.awaitActive(g)
 	})
 
-	step(t, "plugged again", func(t *testing.T) {
-		g := h.bootActive(s.Network, lab.Port{})
+	stack.Step(t, "plugged again", func(t *testing.T) {
+		g := h.BootActive(s.Network, lab.Port{})
 		old := h.Switch.OFPort(g.Tap)
 		// In one transaction the port keeps its number. In two, made while the agent is not looking, it gets another.
 		for _, replug := range []func(){g.Plug, func() {
-			h.ours.Freeze()
-			defer h.ours.Thaw()
+			h.Ours.Freeze()
+			defer h.Ours.Thaw()
 			g.Unplug()
 			g.Plug()
 		}} {
 			b := openBus(h)
 			replug()
 			b.awaitSaid(h, g.PortID, "down", "up")
-			h.settle()
+			h.Settle()
 			deliver(g.Link(), s.b.Link(), broadcast(g))
 			p.awaitActive(g)
 			s.b.AwaitPing(g.IP)
 		}
-		if left := h.flows("br-int", fmt.Sprint("in_port=", old)); len(left) > 0 {
+		if left := h.Flows("br-int", fmt.Sprint("in_port=", old)); len(left) > 0 {
 			t.Errorf("flows stay on the old ofport: %q", left)
 		}
 	})
 
-	step(t, "unknown, unbound and disabled ports are shut", func(t *testing.T) {
+	stack.Step(t, "unknown, unbound and disabled ports are shut", func(t *testing.T) {
 		unknown := h.AddGuest(lab.GuestSpec{Addresses: []string{"203.0.113.1/24"}})
 		unbound := h.AddGuest(c.GuestSpec(c.CreatePort(lab.Port{NetworkID: s.ID})))
 		disabled := h.Boot(s.Network, lab.Port{AdminStateUp: new(false)})
 		for _, g := range []*lab.Guest{unknown, unbound, disabled} {
-			h.awaitShut(g)
+			h.AwaitShut(g)
 		}
 		assertShut(t, s, unknown, unbound, disabled)
 		c.UpdatePort(unbound.PortID, lab.Port{Host: h.Name})
@@ -74,8 +75,8 @@ func TestPorts(t *testing.T) {
 		s.b.AwaitPing(unbound.IP)
 	})
 
-	step(t, "admin state, rebinding and deletion", func(t *testing.T) {
-		g := h.bootActive(s.Network, lab.Port{})
+	stack.Step(t, "admin state, rebinding and deletion", func(t *testing.T) {
+		g := h.BootActive(s.Network, lab.Port{})
 		for _, change := range [][2]func(){
 			{
 				func() { c.UpdatePort(g.PortID, lab.Port{AdminStateUp: new(false)}); c.AwaitStatus(g.PortID, "DOWN") },
@@ -85,44 +86,44 @@ func TestPorts(t *testing.T) {
 			{func() { c.UpdatePort(g.PortID, lab.Port{Host: p.b.Name}) }, func() { c.UpdatePort(g.PortID, lab.Port{Host: h.Name}) }},
 		} {
 			change[0]()
-			h.awaitShut(g)
+			h.AwaitShut(g)
 			assertShut(t, s, g)
 			change[1]()
 			p.awaitActive(g)
 			s.b.AwaitPing(g.IP)
 		}
 		c.Delete("ports", g.PortID)
-		h.awaitShut(g)
+		h.AwaitShut(g)
 		assertShut(t, s, g)
 	})
 
-	step(t, "a deleted network leaves no flow", func(t *testing.T) {
+	stack.Step(t, "a deleted network leaves no flow", func(t *testing.T) {
 		for _, kind := range []string{"gre", "vlan"} {
 			network := addNetwork(c, kind)
 			// Neutron deletes such ports with their network.
-			g, peer := h.bootActive(network, lab.Port{DeviceOwner: "network:dhcp"}), p.b.bootActive(network, lab.Port{DeviceOwner: "network:dhcp"})
+			g, peer := h.BootActive(network, lab.Port{DeviceOwner: "network:dhcp"}), p.b.BootActive(network, lab.Port{DeviceOwner: "network:dhcp"})
 			g.AwaitPing(peer.IP)
 			vlan := strconv.Itoa(h.AwaitPort(g.PortID, control.PortActive).LocalVLAN)
 			c.Delete("networks", network.ID)
-			h.awaitShut(g)
+			h.AwaitShut(g)
 			ovstest.Eventually(t, "the flows of local VLAN "+vlan+" to go", func() bool {
-				return !slices.ContainsFunc(bridges, func(bridge string) bool {
+				return !slices.ContainsFunc(stack.Bridges, func(bridge string) bool {
 					return strings.Contains(h.Switch.Ofctl("dump-flows", bridge, "dl_vlan="+vlan), "actions")
 				})
 			})
-			h.awaitFlows(false, "br-tun", "table=3,tun_id="+strconv.Itoa(network.SegmentationID))
-			h.awaitFlows(false, "br-int", "table=0,dl_vlan="+strconv.Itoa(network.SegmentationID))
+			h.AwaitFlows(false, "br-tun", "table=3,tun_id="+strconv.Itoa(network.SegmentationID))
+			h.AwaitFlows(false, "br-int", "table=0,dl_vlan="+strconv.Itoa(network.SegmentationID))
 			h.awaitTunnels(p.b.TunnelIP, 1)
 		}
 		p.awaitTraffic()
 	})
 
-	step(t, "a port vanishes before it is wired", func(t *testing.T) {
+	stack.Step(t, "a port vanishes before it is wired", func(t *testing.T) {
 		// An agent that has not heard of the ports has to ask the server, which is made to keep it waiting.
-		h.ours.Stop()
+		h.Ours.Stop()
 		ports := c.CreatePorts([]lab.Port{bound, bound})
 		gone, stays := h.NewGuest(c.GuestSpec(ports[0])), h.NewGuest(c.GuestSpec(ports[1]))
-		h.start()
+		h.StartOurs()
 		b := openBus(h)
 		c.Neutron.Freeze()
 		defer c.Neutron.Thaw()
@@ -138,7 +139,7 @@ func TestPorts(t *testing.T) {
 		s.b.AwaitPing(stays.IP)
 	})
 
-	step(t, "the segmentation id changes", func(t *testing.T) {
+	stack.Step(t, "the segmentation id changes", func(t *testing.T) {
 		const changed = 777
 		vlan := p.on("vlan")
 		c.UpdateNetwork(vlan.ID, lab.Network{SegmentationID: changed})
@@ -150,7 +151,7 @@ func TestPorts(t *testing.T) {
 		})
 		p.awaitTraffic()
 		p.awaitActive(vlan.a)
-		h.settle()
+		h.Settle()
 		heard, old := vlan.a.Link().Capture(), rig.Tagged(broadcast(vlan.b), vlan.SegmentationID)
 		wire.Inject(old)
 		for range 2 {
@@ -163,17 +164,17 @@ func TestPorts(t *testing.T) {
 		p.awaitTraffic()
 	})
 
-	step(t, "two segments of one network", p.checkTwoSegments)
+	stack.Step(t, "two segments of one network", p.checkTwoSegments)
 
-	step(t, "ancillary bridge", func(t *testing.T) {
+	stack.Step(t, "ancillary bridge", func(t *testing.T) {
 		h.Switch.AddBridge("br-ex", "fail_mode=standalone", "external_ids:bridge-id=br-ex")
 		defer h.Switch.Vsctl("del-br", "br-ex")
 		spec := c.GuestSpec(c.CreatePort(lab.Port{NetworkID: p.on("vlan").ID, Host: h.Name, DeviceOwner: "network:router_gateway"}))
 		spec.Bridge = "br-ex"
-		flows, g := h.flows("br-ex"), h.AddGuest(spec)
+		flows, g := h.Flows("br-ex"), h.AddGuest(spec)
 		p.awaitActive(g)
-		if tag := h.Switch.Vsctl("get", "Port", g.Tap, "tag"); tag != "[]" || !slices.Equal(flows, h.flows("br-ex")) {
-			t.Errorf("the port has tag %s, and the bridge %q", tag, h.flows("br-ex"))
+		if tag := h.Switch.Vsctl("get", "Port", g.Tap, "tag"); tag != "[]" || !slices.Equal(flows, h.Flows("br-ex")) {
+			t.Errorf("the port has tag %s, and the bridge %q", tag, h.Flows("br-ex"))
 		}
 		b := openBus(h)
 		g.Plug()
@@ -183,7 +184,7 @@ func TestPorts(t *testing.T) {
 		c.AwaitStatus(g.PortID, "DOWN")
 	})
 
-	step(t, "vhost-user", p.checkVhostUser)
+	stack.Step(t, "vhost-user", p.checkVhostUser)
 }
 
 func (p *pair) checkTwoSegments(t *testing.T) {
@@ -199,9 +200,9 @@ func (p *pair) checkTwoSegments(t *testing.T) {
 	// The server binds to the first segment that the host can reach.
 	var guests [2]*lab.Guest
 	for i, mappings := range []string{"physnet1:br-phys", "physnet1:br-phys,physnet2:br-phys2"} {
-		h.restart("[ovs]\nbridge_mappings = " + mappings)
+		h.RestartOurs("[ovs]\nbridge_mappings = " + mappings)
 		h.awaitListed("the mappings", func(r reported) bool { return len(r.Mappings) == i+1 })
-		guests[1-i] = h.bootActive(lab.Network{ID: network.ID}, lab.Port{})
+		guests[1-i] = h.BootActive(lab.Network{ID: network.ID}, lab.Port{})
 	}
 	tags := func() (tags [2]string) {
 		for i, g := range guests {
@@ -215,7 +216,7 @@ func (p *pair) checkTwoSegments(t *testing.T) {
 		return tags
 	}
 	before := tags()
-	h.restart("")
+	h.RestartOurs("")
 	if after := tags(); before[0] == before[1] || after != before {
 		t.Errorf("local VLANs: %v, and after a restart %v", before, after)
 	}

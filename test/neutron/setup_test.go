@@ -15,85 +15,86 @@ import (
 	"github.com/l2agent/l2agent/internal/lab"
 	"github.com/l2agent/l2agent/internal/ovstest"
 	"github.com/l2agent/l2agent/test/internal/rig"
+	"github.com/l2agent/l2agent/test/internal/stack"
 )
 
 func TestFreshHost(t *testing.T) {
-	l := cloud.Get(t)
+	l := stack.Lab(t)
 	config := lab.AgentConfig{L2Population: true}
 	p := &pair{a: addHost(l, config), b: addHost(l, config), server: l.Controller}
 
 	// Host a has no listener for ovsdb_connection. On host b the agent cannot see the switch's sockets.
 	p.a.Switch.Vsctl("del-manager")
 	ovstest.Eventually(t, "the database's port to close", func() bool { return !strings.Contains(p.a.Run("ss", "-nlt"), ":6640") })
-	p.b.ours = p.b.prepare(rig.AgentName, "OVS_RUNDIR="+ovstest.TempDir(t))
-	p.a.start()
-	p.b.start()
+	p.b.Ours = p.b.PrepareOurs(rig.AgentName, "OVS_RUNDIR="+ovstest.TempDir(t))
+	p.a.StartOurs()
+	p.b.StartOurs()
 	p.addNetworks([]string{"vxlan", "vlan"})
 	p.boot()
 
-	step(t, "the database's port is opened", func(t *testing.T) {
+	stack.Step(t, "the database's port is opened", func(t *testing.T) {
 		if got := p.a.Run("ovs-vsctl", "--db=tcp:127.0.0.1:6640", "get-manager"); got != "ptcp:6640:127.0.0.1" {
 			t.Errorf("managers: %q", got)
 		}
 	})
 
-	step(t, "the switch dials the agent", func(t *testing.T) {
+	stack.Step(t, "the switch dials the agent", func(t *testing.T) {
 		h := p.b
-		if h.logged("out of reach") != 1 || p.a.logged("out of reach") != 0 {
+		if h.Logged("out of reach") != 1 || p.a.Logged("out of reach") != 0 {
 			t.Error("want only host b to do without the bridges' sockets")
 		}
 		ping := p.startPings()
-		h.ours.Kill()
-		h.start()
+		h.Ours.Kill()
+		h.StartOurs()
 		ping.stop(t, 0)
-		want := h.allFlows()
+		want := h.AllFlows()
 		h.RestartSwitch()
 		p.awaitTraffic()
-		ovstest.Eventually(t, "all flows to return", func() bool { return slices.Equal(want, h.allFlows()) })
+		ovstest.Eventually(t, "all flows to return", func() bool { return slices.Equal(want, h.AllFlows()) })
 		h.Switch.Ofctl("del-flows", "br-tun")
 		p.awaitTraffic()
-		if diff := cmp.Diff(want, h.allFlows()); diff != "" {
+		if diff := cmp.Diff(want, h.AllFlows()); diff != "" {
 			t.Errorf("after a repair:\n%s", diff)
 		}
 	})
 
-	step(t, "the Python agent cannot start beside ours", func(t *testing.T) {
+	stack.Step(t, "the Python agent cannot start beside ours", func(t *testing.T) {
 		h := p.a
-		ping, want := p.startPings(), h.allFlows()
-		h.python.Start()
-		defer h.python.Kill()
+		ping, want := p.startPings(), h.AllFlows()
+		h.Python.Start()
+		defer h.Python.Kill()
 		ovstest.Within(t, 4*ovstest.Patience, "the Python agent to find its port taken", func() bool {
-			return strings.Contains(h.python.Log(), "Address already in use")
+			return strings.Contains(h.Python.Log(), "Address already in use")
 		})
 		ping.stop(t, 0)
-		if diff := cmp.Diff(want, h.allFlows()); diff != "" {
+		if diff := cmp.Diff(want, h.AllFlows()); diff != "" {
 			t.Errorf("the flows changed:\n%s", diff)
 		}
 	})
 
-	step(t, "the log file is rotated", func(t *testing.T) {
+	stack.Step(t, "the log file is rotated", func(t *testing.T) {
 		h, g := p.a, p.on("vlan").a
 		// With a rotation type of its own the agent does not watch the file, so only the signal can move it on.
-		h.restart("[DEFAULT]\nlog_dir = $state_path\nlog_file = ours.log\nlog_rotation_type = size")
-		path, console := filepath.Join(h.Dir, "ours.log"), h.ours.Log()
+		h.RestartOurs("[DEFAULT]\nlog_dir = $state_path\nlog_file = ours.log\nlog_rotation_type = size")
+		path, console := filepath.Join(h.Dir, "ours.log"), h.Ours.Log()
 		wired := func(path string) int {
 			text, _ := os.ReadFile(path) // It may not be there yet.
 			return rig.CountLines(string(text), "port wired", g.PortID)
 		}
 		ovstest.Eventually(t, "a line in the log file", func() bool { return wired(path) == 1 })
-		check(t, os.Rename(path, path+".old"))
-		h.ours.Signal(syscall.SIGHUP)
+		stack.Check(t, os.Rename(path, path+".old"))
+		h.Ours.Signal(syscall.SIGHUP)
 		ovstest.Eventually(t, "a new file", func() bool { _, err := os.Stat(path); return err == nil })
 		g.Plug()
 		ovstest.Eventually(t, "a line in the new file", func() bool { return wired(path) == 1 })
-		if wired(path+".old") != 1 || h.ours.Log() != console {
-			t.Errorf("lines went elsewhere too:\n%s", h.ours.Tail(5))
+		if wired(path+".old") != 1 || h.Ours.Log() != console {
+			t.Errorf("lines went elsewhere too:\n%s", h.Ours.Tail(5))
 		}
 		p.awaitTraffic()
 	})
 
-	step(t, "check-config", func(t *testing.T) {
-		out, code := checkConfig(t, p.a.args...)
+	stack.Step(t, "check-config", func(t *testing.T) {
+		out, code := checkConfig(t, p.a.Args...)
 		if code != 0 || rig.CountLines(out, "root_helper", "no effect") != 1 || rig.CountLines(out, "local_ip", "honoured") != 1 ||
 			strings.Contains(out, "lab:lab") {
 			t.Errorf("ended with %d:\n%s", code, out)
@@ -107,7 +108,7 @@ func TestCheckConfigOnDebiansFiles(t *testing.T) {
 	stock := []string{"--config-file", "/etc/neutron/neutron.conf", "--config-file", "/etc/neutron/plugins/ml2/openvswitch_agent.ini"}
 	site := filepath.Join(t.TempDir(), "site.ini")
 	verdict := func(text string) (string, int) {
-		check(t, os.WriteFile(site, []byte(text), 0o600))
+		stack.Check(t, os.WriteFile(site, []byte(text), 0o600))
 		return checkConfig(t, append(stock, "--config-file", site)...)
 	}
 	// They turn tunnels on, and leave the address to the operator.
@@ -127,6 +128,6 @@ func checkConfig(t *testing.T, args ...string) (output string, code int) {
 	if exit := new(exec.ExitError); errors.As(err, &exit) {
 		return string(out), exit.ExitCode()
 	}
-	check(t, err)
+	stack.Check(t, err)
 	return string(out), 0
 }

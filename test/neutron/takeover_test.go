@@ -17,29 +17,30 @@ import (
 	"github.com/l2agent/l2agent/internal/lab"
 	"github.com/l2agent/l2agent/internal/ovstest"
 	"github.com/l2agent/l2agent/test/internal/rig"
+	"github.com/l2agent/l2agent/test/internal/stack"
 )
 
 // tradePlaces moves host b from the Python agent to ours and back, twice.
 func (p *pair) tradePlaces(t *testing.T) {
 	s := p.spans[0]
-	disabled := p.b.bootActive(s.Network, lab.Port{})
+	disabled := p.b.BootActive(s.Network, lab.Port{})
 	p.server.UpdatePort(disabled.PortID, lab.Port{AdminStateUp: new(false)})
 	p.server.AwaitStatus(disabled.PortID, "DOWN")
 	p.b.Switch.Vsctl("wait-until", "Port", disabled.Tap, "tag=4095")
 
-	step(t, "no start beside the Python agent", func(t *testing.T) {
+	stack.Step(t, "no start beside the Python agent", func(t *testing.T) {
 		h := p.b
-		rows := h.rows()
-		h.ours.Start()
-		if err := h.ours.Wait(); err == nil || h.logged("stop neutron-openvswitch-agent first") == 0 {
+		rows := h.Rows()
+		h.Ours.Start()
+		if err := h.Ours.Wait(); err == nil || h.Logged("stop neutron-openvswitch-agent first") == 0 {
 			t.Errorf("the agent ended with %v", err)
 		}
-		if ours, _ := byAuthor(h.allFlows()); len(ours) > 0 || !cmp.Equal(rows, h.rows()) {
-			t.Errorf("it changed the switch: %q\n%s", ours, cmp.Diff(rows, h.rows()))
+		if ours, _ := stack.ByAuthor(h.AllFlows()); len(ours) > 0 || !cmp.Equal(rows, h.Rows()) {
+			t.Errorf("it changed the switch: %q\n%s", ours, cmp.Diff(rows, h.Rows()))
 		}
 	})
 	move := func(name string, f func(*testing.T)) {
-		step(t, name, func(t *testing.T) {
+		stack.Step(t, name, func(t *testing.T) {
 			f(t)
 			assertShut(t, s, disabled)
 		})
@@ -48,7 +49,7 @@ func (p *pair) tradePlaces(t *testing.T) {
 	move("hand-back", p.handBack)
 	move("interrupted takeover", p.interruptTakeover)
 	move("second hand-back", p.handBack)
-	step(t, "the Python agent opens a port that ours had shut", func(*testing.T) {
+	stack.Step(t, "the Python agent opens a port that ours had shut", func(*testing.T) {
 		p.server.UpdatePort(disabled.PortID, lab.Port{AdminStateUp: new(true)})
 		s.a.AwaitPing(disabled.IP)
 	})
@@ -56,47 +57,47 @@ func (p *pair) tradePlaces(t *testing.T) {
 
 func (p *pair) takeOver(t *testing.T) {
 	h := p.b
-	ping, rows := p.startPings(), h.rows()
-	h.stopPython()
+	ping, rows := p.startPings(), h.Rows()
+	h.StopPython()
 	p.finishTakeover(t, ping, rows)
 }
 
 func (p *pair) finishTakeover(t *testing.T, ping pings, rows []string) {
 	h := p.b
-	h.start()
+	h.StartOurs()
 	for _, s := range p.spans {
 		h.AwaitActive(s.b.PortID)
 		deliver(s.b.Link(), s.a.Link(), broadcast(s.b))
 		deliver(s.a.Link(), s.b.Link(), broadcast(s.a))
 	}
 	ping.stop(t, 0)
-	if _, left := byAuthor(h.allFlows()); len(left) > 0 {
+	if _, left := stack.ByAuthor(h.AllFlows()); len(left) > 0 {
 		t.Errorf("flows of the Python agent are left:\n%s", strings.Join(left, "\n"))
 	}
-	status := h.status()
+	status := h.AgentStatus()
 	if len(status.Problems) > 0 || slices.ContainsFunc(status.Bridges, func(b control.Bridge) bool { return b.Foreign+b.Stale > 0 }) {
 		t.Errorf("%+v", status)
 	}
-	if diff := cmp.Diff(rows, h.rows()); diff != "" {
+	if diff := cmp.Diff(rows, h.Rows()); diff != "" {
 		t.Errorf("ports changed:\n%s", diff)
 	}
 }
 
 func (p *pair) handBack(t *testing.T) {
 	h := p.b
-	if !h.ours.Running() {
+	if !h.Ours.Running() {
 		p.takeOver(t)
 	}
-	ping, rows := p.startPings(), h.rows()
-	h.ours.Stop()
-	h.startPython()()
+	ping, rows := p.startPings(), h.Rows()
+	h.Ours.Stop()
+	h.StartPython()()
 	ovstest.Eventually(t, "the Python agent to remove our flows", func() bool {
-		left, _ := byAuthor(h.allFlows())
+		left, _ := stack.ByAuthor(h.AllFlows())
 		return len(left) == 0
 	})
 	p.awaitTraffic()
 	ping.stop(t, time.Second-pingInterval)
-	if diff := cmp.Diff(rows, h.rows()); diff != "" {
+	if diff := cmp.Diff(rows, h.Rows()); diff != "" {
 		t.Errorf("ports changed:\n%s", diff)
 	}
 }
@@ -104,11 +105,11 @@ func (p *pair) handBack(t *testing.T) {
 // interruptTakeover kills the agent when it has swapped the outer bridges, but not br-int.
 func (p *pair) interruptTakeover(t *testing.T) {
 	h := p.b
-	ping, rows := p.startPings(), h.rows()
-	h.stopPython()
+	ping, rows := p.startPings(), h.Rows()
+	h.StopPython()
 	runDir := ovstest.TempDir(t)
 	var withheld atomic.Bool
-	for _, bridge := range bridges {
+	for _, bridge := range stack.Bridges {
 		relayOpenFlow(t, filepath.Join(runDir, bridge+".mgmt"), h.Switch.MgmtSocket(bridge), func(kind byte) bool {
 			const bundleControl = 33
 			if bridge == "br-int" && kind == bundleControl {
@@ -118,12 +119,12 @@ func (p *pair) interruptTakeover(t *testing.T) {
 			return true
 		})
 	}
-	doomed := h.prepare(rig.AgentName, "OVS_RUNDIR="+runDir)
+	doomed := h.PrepareOurs(rig.AgentName, "OVS_RUNDIR="+runDir)
 	doomed.Start()
 	ovstest.Eventually(t, "the agent to turn to br-int", withheld.Load)
 	doomed.Kill()
-	for _, bridge := range bridges {
-		if ours, others := byAuthor(h.flows(bridge)); len(ours) > 0 && len(others) > 0 || len(ours) == 0 != (bridge == "br-int") {
+	for _, bridge := range stack.Bridges {
+		if ours, others := stack.ByAuthor(h.Flows(bridge)); len(ours) > 0 && len(others) > 0 || len(ours) == 0 != (bridge == "br-int") {
 			t.Errorf("%s has %d flows of ours and %d others", bridge, len(ours), len(others))
 		}
 	}
@@ -135,7 +136,7 @@ func (p *pair) interruptTakeover(t *testing.T) {
 // a connection's messages go nowhere.
 func relayOpenFlow(t *testing.T, from, to string, pass func(kind byte) bool) {
 	listener, err := net.Listen("unix", from)
-	check(t, err)
+	stack.Check(t, err)
 	t.Cleanup(func() { _ = listener.Close() })
 	relay := func(agent net.Conn) {
 		defer func() { _ = agent.Close() }()

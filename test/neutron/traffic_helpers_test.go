@@ -58,8 +58,8 @@ func addNetwork(c *lab.Controller, kind string) lab.Network {
 // mixedPair has our agent on host a and the Python agent on host b.
 func mixedPair(l *lab.Lab, config lab.AgentConfig, types ...string) *pair {
 	p := &pair{a: addHost(l, config), b: addHost(l, config), server: l.Controller}
-	started := p.b.startPython()
-	p.a.start()
+	started := p.b.StartPython()
+	p.a.StartOurs()
 	p.addNetworks(types)
 	started()
 	p.boot()
@@ -69,8 +69,8 @@ func mixedPair(l *lab.Lab, config lab.AgentConfig, types ...string) *pair {
 // ownPair has our agent on both hosts, and is far quicker to make.
 func ownPair(l *lab.Lab, config lab.AgentConfig, types ...string) *pair {
 	p := &pair{a: addHost(l, config), b: addHost(l, config), server: l.Controller}
-	p.a.start()
-	p.b.start()
+	p.a.StartOurs()
+	p.b.StartOurs()
 	p.addNetworks(types)
 	p.boot()
 	return p
@@ -93,14 +93,6 @@ func (p *pair) boot() {
 	p.awaitTraffic()
 }
 
-// bootActive adds a guest, and waits until the server has its port as ACTIVE.
-func (h *host) bootActive(network lab.Network, port lab.Port) *lab.Guest {
-	g := h.Boot(network, port)
-	h.server.AwaitStatus(g.PortID, "ACTIVE")
-	h.settle()
-	return g
-}
-
 func (p *pair) awaitActive(guests ...*lab.Guest) {
 	for _, g := range guests {
 		p.server.AwaitStatus(g.PortID, "ACTIVE")
@@ -115,8 +107,8 @@ func (p *pair) on(kind string) span {
 // awaitTraffic waits until every span carries broadcast and unicast both ways.
 func (p *pair) awaitTraffic() {
 	for _, s := range p.spans {
-		awaitBroadcast(p.a.t, s.a, s.b)
-		awaitBroadcast(p.a.t, s.b, s.a)
+		awaitBroadcast(p.a.T, s.a, s.b)
+		awaitBroadcast(p.a.T, s.b, s.a)
 		s.a.AwaitPing(s.b.IP)
 	}
 }
