@@ -30,26 +30,12 @@ func (k *checker) fail(group, name, format string, args ...any) {
 }
 
 // check compares options with each other, and fills in the defaults that depend on others.
-func (c *Config) check(m machine) error {
+func (c *Config) check(p *Program, m machine) error {
 	k := &checker{Config: c}
 	if c.Host == "" {
 		k.fail(defaultGroup, "host", "the machine has no name; set this option")
 	}
-	if c.Standalone.Path == "" {
-		k.neutron()
-	} else if e := c.settings.lookup(k.option("ovs", "ovsdb_connection")); e == nil || e.value == "" {
-		c.OVS.OVSDBConnection = "unix:" + filepath.Join(c.OVS.RunDir, "db.sock")
-	}
-	if _, err := c.OVS.TLS(); err != nil {
-		k.fail("ovs", "ovsdb_connection", "%w", err)
-	}
-	k.bridges()
-	k.placement(m)
-	for _, name := range c.Agent.RequiredExtensions {
-		if !slices.Contains(c.Agent.Extensions, name) && k.accepted("agent", "extensions") {
-			k.fail("agent", "required_extensions", "%s is not loaded; add it to [agent] extensions", name)
-		}
-	}
+	p.check(k, m)
 	if l := c.Log; l.RotationType == "interval" {
 		if l.RotateIntervalType == "weekday" && l.RotateInterval > 6 {
 			k.fail(defaultGroup, "log_rotate_interval", "a weekday is from 0 for Monday to 6 for Sunday")
@@ -60,11 +46,34 @@ func (c *Config) check(m machine) error {
 	return errors.Join(k.faults...)
 }
 
+func (k *checker) l2agent(m machine) {
+	if k.Standalone.Path == "" {
+		k.neutron()
+	} else if e := k.settings.lookup(k.option("ovs", "ovsdb_connection")); e == nil || e.value == "" {
+		k.OVS.OVSDBConnection = "unix:" + filepath.Join(k.OVS.RunDir, "db.sock")
+	}
+	if _, err := k.OVS.TLS(); err != nil {
+		k.fail("ovs", "ovsdb_connection", "%w", err)
+	}
+	k.bridges()
+	k.placement(m)
+	for _, name := range k.Agent.RequiredExtensions {
+		if !slices.Contains(k.Agent.Extensions, name) && k.accepted("agent", "extensions") {
+			k.fail("agent", "required_extensions", "%s is not loaded; add it to [agent] extensions", name)
+		}
+	}
+}
+
 func (k *checker) neutron() {
 	if k.Agent.ARPResponder && !k.Agent.L2Population {
 		k.Agent.ARPResponder = false
 		k.warn(k.settings.lookup(k.option("agent", "arp_responder")), "has no effect without l2_population")
 	}
+	k.bus()
+}
+
+// bus checks the options of busOptions and rabbitOptions.
+func (k *checker) bus() {
 	r := k.Rabbit
 	if r.HAQueues && r.QuorumQueue {
 		k.fail(rabbitGroup, "rabbit_ha_queues", "a queue cannot be both mirrored and a quorum queue; turn off this or rabbit_quorum_queue")

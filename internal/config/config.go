@@ -1,7 +1,7 @@
-// Package config reads the agent's settings: Neutron's options, in the syntax and with the precedence
+// Package config reads each program's settings: Neutron's options, in the syntax and with the precedence
 // of oslo.config.
 //
-// Every option is declared once, in the table of options.go, which drives parsing, validation, the
+// Every option is declared once, in the table of a [Program], which drives parsing, validation, the
 // report behind --check-config and the manual. A loaded Config is not changed by anything but Section.
 package config
 
@@ -12,7 +12,7 @@ import (
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
-// Config holds the settings, typed and validated.
+// Config holds the settings, typed and validated. What is not in the program's table stays zero.
 type Config struct {
 	Host      string
 	StatePath string
@@ -24,6 +24,7 @@ type Config struct {
 	Agent         Agent
 	SecurityGroup SecurityGroup
 	Standalone    Standalone
+	OVN           OVN
 
 	// CheckConfig is set by --check-config: print Report and exit.
 	CheckConfig bool

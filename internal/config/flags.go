@@ -15,10 +15,15 @@ var (
 	ErrVersion = errors.New("the version was asked for")
 )
 
-// Usage is the text for --help.
-const Usage = `Usage: l2agent [--config-file FILE]... [--config-dir DIR]... [OPTION]...
+// Usage is the L2 agent's text for --help.
+var Usage = L2Agent.Usage()
 
-Wires this host's ports on Open vSwitch, for Neutron or from YAML files.
+// Usage returns the text for --help.
+func (p *Program) Usage() string { return fmt.Sprintf(usage, p.Name, p.summary) }
+
+const usage = `Usage: %s [--config-file FILE]... [--config-dir DIR]... [OPTION]...
+
+%s
 
   --config-file FILE   read this file; may be repeated, and later files win
   --config-dir DIR     read DIR/*.conf in order of name; may be repeated

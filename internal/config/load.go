@@ -26,15 +26,18 @@ type machine struct {
 //
 // The error holds every fault, one to a line. Unless the arguments themselves are wrong, a Config comes
 // with it, which is good only for CheckConfig, Warnings, Section and Report.
-func Load(args, environ []string) (*Config, error) {
+func (p *Program) Load(args, environ []string) (*Config, error) {
 	hostname, _ := os.Hostname() // Without one, the check of host asks for the option.
-	return load(args, environ, machine{
+	return p.load(args, environ, machine{
 		hostname: hostname, program: filepath.Base(os.Args[0]),
 		searchDirs: []string{"/etc/neutron", "/etc"}, canonicalName: canonicalName,
 	})
 }
 
-func load(args, environ []string, m machine) (*Config, error) {
+// Load reads the L2 agent's settings.
+func Load(args, environ []string) (*Config, error) { return L2Agent.Load(args, environ) }
+
+func (p *Program) load(args, environ []string, m machine) (*Config, error) {
 	flags, err := parseFlags(args)
 	switch {
 	case hasFlag(flags, "help"):
@@ -47,11 +50,11 @@ func load(args, environ []string, m machine) (*Config, error) {
 	c := &Config{CheckConfig: hasFlag(flags, "check_config")}
 	c.Log.Program = m.program
 	c.OVS.RunDir = cmp.Or(getenv(environ, "OVS_RUNDIR"), "/var/run/openvswitch")
-	s := newSettings(table(c, m))
+	s := newSettings(p.table(c, m))
 	c.settings = s
 
 	var faults []error
-	c.Files, err = findFiles(flags, getenv(environ, "HOME"), m)
+	c.Files, err = p.findFiles(flags, getenv(environ, "HOME"), m)
 	faults = append(faults, err)
 	for _, path := range c.Files {
 		faults = append(faults, s.readFile(path))
@@ -75,7 +78,7 @@ func load(args, environ []string, m machine) (*Config, error) {
 	for _, o := range s.options {
 		faults = append(faults, s.apply(o))
 	}
-	faults = append(faults, c.applyQuery(), c.review(s.options), c.check(m))
+	faults = append(faults, c.applyQuery(), c.review(s.options), c.check(p, m))
 	return c, errors.Join(faults...)
 }
 
@@ -93,13 +96,13 @@ func getenv(environ []string, name string) string {
 }
 
 // findFiles lists the files in the order of reading: default files, default folders, then those named.
-func findFiles(flags []flag, home string, m machine) ([]string, error) {
+func (p *Program) findFiles(flags []flag, home string, m machine) ([]string, error) {
 	dirs := m.searchDirs
 	if home != "" {
 		dirs = append([]string{filepath.Join(home, ".neutron"), home}, dirs...)
 	}
 	// The Python agent's own files count under any name, so that the same arguments give the same settings.
-	stems := slices.Compact([]string{"neutron", "neutron-openvswitch-agent", m.program})
+	stems := slices.Compact(slices.Concat([]string{"neutron"}, p.replaces, []string{m.program}))
 	var sources []flag
 	for _, kind := range []struct{ flag, suffix string }{{"config_file", ".conf"}, {"config_dir", ".conf.d"}} {
 		if hasFlag(flags, kind.flag) {

@@ -38,7 +38,7 @@ func put(t *testing.T, path, text string) string {
 
 func loadText(t *testing.T, text string, environ ...string) (*Config, error) {
 	t.Helper()
-	return load([]string{"--config-file", put(t, t.TempDir()+"/a.conf", text)}, environ, testMachine)
+	return L2Agent.load([]string{"--config-file", put(t, t.TempDir()+"/a.conf", text)}, environ, testMachine)
 }
 
 func report(c *Config) string {
@@ -48,7 +48,7 @@ func report(c *Config) string {
 }
 
 func TestSample(t *testing.T) {
-	c, err := load([]string{"--config-file=../../etc/l2agent.conf"}, []string{"OVS_RUNDIR=/run/x"}, testMachine)
+	c, err := L2Agent.load([]string{"--config-file=../../etc/l2agent.conf"}, []string{"OVS_RUNDIR=/run/x"}, testMachine)
 	must(t, err)
 	equal(t, c.Warnings, nil)
 	equal(t, c.OVS.OVSDBConnection, "unix:/run/x/db.sock")
@@ -75,7 +75,7 @@ func TestPrecedence(t *testing.T) {
 		{"--config-file " + file, "OS_DEFAULT__HOST=env OS_DEFAULT__LOG_FILE=env", "env", "env"},
 		{"--logfile flag", "OS_DEFAULT__LOG_FILE=env", "found-dir", "flag"},
 	} {
-		c, err := load(strings.Fields(tc.args+" --nodebug"), strings.Fields(tc.env), m)
+		c, err := L2Agent.load(strings.Fields(tc.args+" --nodebug"), strings.Fields(tc.env), m)
 		must(t, err)
 		equal(t, []string{c.Host, c.Log.File}, []string{tc.host, tc.log})
 		equal(t, c.Log.Debug, false)
@@ -88,7 +88,7 @@ func TestFlags(t *testing.T) {
 		"--confg-file=x": "did you mean --config-file?", "--config-file=/nonexistent": "no such file", "--config-dir=/nonexistent": "no such file",
 		"--log-config-append=x": "cannot honour",
 	} {
-		if _, err := load([]string{args}, nil, testMachine); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := L2Agent.load([]string{args}, nil, testMachine); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %s", args, err, want)
 		}
 	}
@@ -271,7 +271,7 @@ func FuzzRead(f *testing.F) {
 			_ = s.apply(o)
 		}
 		c.OVS.SSLKeyFile = "" // Random text must not name files to open.
-		_, _, _ = c.applyQuery(), c.review(s.options), c.check(testMachine)
+		_, _, _ = c.applyQuery(), c.review(s.options), c.check(L2Agent, testMachine)
 		if got := strings.Count(report(c), "\n"); got != len(s.codec.entries) {
 			t.Fatalf("%d lines for %d entries", got, len(s.codec.entries))
 		}

@@ -3,30 +3,42 @@ package config
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 )
 
-const (
-	manualPath  = "../../docs/configuration.md"
-	tableMarker = "<!-- The rest is generated: UPDATE=1 go test ./internal/config -run TestManual -->\n"
-)
+const tableMarker = "<!-- The rest is generated: UPDATE=1 go test ./internal/config -run TestManual -->\n"
 
 func TestManual(t *testing.T) {
-	data, err := os.ReadFile(manualPath)
+	checkManual(t, L2Agent, "docs/configuration.md")
+	checkManual(t, OVNAgent, "docs/ovn-agent.md")
+}
+
+// checkManual compares the end of a page with the program's table.
+func checkManual(t *testing.T, p *Program, page string) {
+	t.Helper()
+	data, err := os.ReadFile("../../" + page)
 	must(t, err)
 	head, _, _ := strings.Cut(string(data), tableMarker)
-	want := head + tableMarker + optionTables()
+	want := head + tableMarker + optionTables(p)
 	if os.Getenv("UPDATE") != "" {
-		must(t, os.WriteFile(manualPath, []byte(want), 0o600))
+		must(t, os.WriteFile("../../"+page, []byte(want), 0o600))
 	} else if string(data) != want {
-		t.Error("docs/configuration.md is out of date; run UPDATE=1 go test ./internal/config -run TestManual")
+		t.Errorf("%s is out of date; run UPDATE=1 go test ./internal/config -run TestManual", page)
 	}
 }
 
-func optionTables() string {
+// optionTables leaves the options that all programs share to the L2 agent's page.
+func optionTables(p *Program) string {
 	var b strings.Builder
-	options, group := table(&Config{}, machine{}), ""
+	options, group := p.table(&Config{}, machine{}), ""
+	if p != L2Agent {
+		shared := slices.Concat(generalOptions(&Config{}, machine{}), logOptions(&Log{}), busOptions(&RPC{}))
+		options = slices.DeleteFunc(options, func(o *option) bool {
+			return o.group == rabbitGroup || o.group == defaultGroup && slices.ContainsFunc(shared, func(s *option) bool { return s.name == o.name })
+		})
+	}
 	for i := 0; i < len(options); i++ {
 		o := options[i]
 		if o.group != group {

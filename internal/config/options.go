@@ -11,10 +11,10 @@ var firewallDrivers = [][]string{
 		"neutron.agent.linux.openvswitch_firewall:OVSFirewallDriver"},
 }
 
-// table declares every option, tied to the fields of c.
+// table declares the L2 agent's options, tied to the fields of c.
 func table(c *Config, m machine) []*option {
 	return slices.Concat(
-		group(defaultGroup, generalOptions(c, m), logOptions(&c.Log)),
+		group(defaultGroup, generalOptions(c, m), busOptions(&c.RPC), logOptions(&c.Log)),
 		group("standalone", []*option{
 			opt("path", text(&c.Standalone.Path), "", "A YAML file, or a folder of them, that describes the network. If set, no Neutron server is used."),
 		}),
@@ -33,25 +33,31 @@ func table(c *Config, m machine) []*option {
 }
 
 func generalOptions(c *Config, m machine) []*option {
-	url := opt("transport_url", transportURL(&c.RPC.TransportURL), "rabbit://", "The brokers: `rabbit://user:password@host:port,.../vhost`. A query such as `?ssl=1` overrides `[oslo_messaging_rabbit]`. Other schemes are refused.")
-	url.secret = true
 	return slices.Concat([]*option{
 		opt("host", word(&c.Host), m.hostname, "This host's name, as ports are bound to it.").shownAs("the host name"),
 		opt("state_path", text(&c.StatePath).orDefault(), "/var/lib/neutron", "The folder for the agent's control socket."),
-		url,
-		opt("control_exchange", word(&c.RPC.ControlExchange), "neutron", "The topic exchange; the same as the server's."),
-		opt("rpc_response_timeout", timeout(&c.RPC.ResponseTimeout), "60", "How long a call waits for the server at first."),
-		opt("rpc_response_max_timeout", timeout(&c.RPC.ResponseMaxTimeout), "600", "What that wait can grow to after timeouts."),
-		opt("rpc_resources_processing_step", integer(&c.RPC.ResourcesProcessingStep, 1), "20", "The number of ports in one status call."),
-		opt("rpc_ping_enabled", boolean(&c.RPC.PingEnabled), "false", "Answer `oslo_rpc_server_ping`."),
 	},
 		inert("The agent has no pools of connections or threads.", "rpc_conn_pool_size", "conn_pool_min_size", "conn_pool_ttl", "executor_thread_pool_size", "rpc_thread_pool_size"),
 		inert("The agent keeps the process name that it was started with.", "setproctitle"),
 		inert("They open a Python prompt.", "backdoor_port", "backdoor_socket"),
 		inert("Use `--check-config` to list the options.", "log_options"),
-		inert("`quitting_rpc_timeout` bounds the shutdown.", "graceful_shutdown_timeout"),
+		inert("Nothing waits that long at shutdown.", "graceful_shutdown_timeout"),
 		[]*option{refuseSet("config_source", "Options are not fetched from remote sources; put them in a file.")},
 	)
+}
+
+// busOptions are those of [DEFAULT] for a program that uses the message bus.
+func busOptions(r *RPC) []*option {
+	url := opt("transport_url", transportURL(&r.TransportURL), "rabbit://", "The brokers: `rabbit://user:password@host:port,.../vhost`. A query such as `?ssl=1` overrides `[oslo_messaging_rabbit]`. Other schemes are refused.")
+	url.secret = true
+	return []*option{
+		url,
+		opt("control_exchange", word(&r.ControlExchange), "neutron", "The topic exchange; the same as the server's."),
+		opt("rpc_response_timeout", timeout(&r.ResponseTimeout), "60", "How long a call waits for the server at first."),
+		opt("rpc_response_max_timeout", timeout(&r.ResponseMaxTimeout), "600", "What that wait can grow to after timeouts."),
+		opt("rpc_resources_processing_step", integer(&r.ResourcesProcessingStep, 1), "20", "The number of ports in one status call."),
+		opt("rpc_ping_enabled", boolean(&r.PingEnabled), "false", "Answer `oslo_rpc_server_ping`."),
+	}
 }
 
 func logOptions(l *Log) []*option {

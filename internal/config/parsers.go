@@ -66,7 +66,9 @@ func parseTLSVersion(s string) (uint16, error) {
 	return version, nil
 }
 
-func parseOVSDBConnection(s string) (string, error) {
+func parseOVSDBConnection(s string) (string, error) { return parseEndpoint(s, "6640") }
+
+func parseEndpoint(s, defaultPort string) (string, error) {
 	scheme, rest, _ := strings.Cut(s, ":")
 	scheme = fold(scheme)
 	if scheme == "unix" && rest != "" && !strings.Contains(rest, "\n") {
@@ -74,7 +76,7 @@ func parseOVSDBConnection(s string) (string, error) {
 	}
 	if scheme == "tcp" || scheme == "ssl" {
 		if !strings.Contains(rest, ":") || strings.HasSuffix(rest, "]") {
-			rest += ":6640"
+			rest += ":" + defaultPort
 		}
 		host, number, err := net.SplitHostPort(rest)
 		if _, bad := parseInt(number, 1, math.MaxUint16); err == nil && bad == nil && host != "" && !strings.ContainsAny(rest, "/ \t\n") {

@@ -23,7 +23,7 @@ var (
 		key(defaultGroup, "ssl_ca_file"), key(defaultGroup, "ssl_cert_file"), key(defaultGroup, "ssl_key_file"),
 	}
 	// sharedGroups also hold options of other programs, so an unknown name in them is no cause for alarm.
-	sharedGroups = []string{defaultGroup, "ovs", "agent", "ml2", rabbitGroup}
+	sharedGroups = []string{defaultGroup, "ovs", "agent", "ml2", "ovn", rabbitGroup}
 )
 
 func (c *Config) warn(e *entry, problem string) {
@@ -102,7 +102,7 @@ func nearest(e *entry, options []*option) *option {
 	for _, o := range options {
 		firewall := o.name == "firewall_driver"
 		switch {
-		case o.standing == noEffect || namesake && !firewall:
+		case o.standing == noEffect || namesake && !firewall && o.group != e.group:
 		case o.group == e.group || firewall || usertext.Closest(e.group, []string{o.group, o.group + "s"}) != "":
 			names, byName[o.name] = append(names, o.name), o
 		case o.name == e.name && misplaced == nil && (coreGroup || strings.Contains(o.name, "_")):

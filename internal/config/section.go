@@ -29,7 +29,7 @@ func (c *Config) Section(name string, opts []Option) error {
 	s := c.settings
 	options := make([]*option, len(opts))
 	for i, o := range opts {
-		options[i] = &option{group: fold(name), name: fold(o.Name), def: o.Default, help: o.Help, value: value{set: o.Set}}
+		options[i] = &option{group: fold(name), name: fold(o.Name), def: o.Default, help: o.Help, value: value{set: o.Set}, secret: secretName.MatchString(fold(o.Name))}
 	}
 	for _, o := range options {
 		// An extension may read an option that the core or another extension has declared.

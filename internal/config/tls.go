@@ -3,7 +3,6 @@ package config
 import (
 	"crypto/tls"
 	"crypto/x509"
-	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -14,20 +13,27 @@ func (o OVS) TLS() (*tls.Config, error) {
 	if !strings.HasPrefix(o.OVSDBConnection, "ssl:") {
 		return nil, nil
 	}
-	if o.SSLKeyFile == "" || o.SSLCertFile == "" || o.SSLCACertFile == "" {
-		return nil, errors.New("an ssl: connection needs ssl_key_file, ssl_cert_file and ssl_ca_cert_file in [ovs]")
+	return ovsdbTLS("ovs", pemFile{"ssl_key_file", o.SSLKeyFile}, pemFile{"ssl_cert_file", o.SSLCertFile}, pemFile{"ssl_ca_cert_file", o.SSLCACertFile})
+}
+
+// pemFile is a file, and the option that names it.
+type pemFile struct{ option, path string }
+
+func ovsdbTLS(group string, key, certificate, authority pemFile) (*tls.Config, error) {
+	if key.path == "" || certificate.path == "" || authority.path == "" {
+		return nil, fmt.Errorf("an ssl: connection needs %s, %s and %s in [%s]", key.option, certificate.option, authority.option, group)
 	}
-	cert, err := tls.LoadX509KeyPair(o.SSLCertFile, o.SSLKeyFile)
+	cert, err := tls.LoadX509KeyPair(certificate.path, key.path)
 	if err != nil {
-		return nil, fmt.Errorf("ssl_cert_file and ssl_key_file: %w", err)
+		return nil, fmt.Errorf("%s and %s: %w", certificate.option, key.option, err)
 	}
-	pem, err := os.ReadFile(o.SSLCACertFile)
+	pem, err := os.ReadFile(authority.path)
 	if err != nil {
-		return nil, fmt.Errorf("ssl_ca_cert_file: %w", err)
+		return nil, fmt.Errorf("%s: %w", authority.option, err)
 	}
 	roots := x509.NewCertPool()
 	if !roots.AppendCertsFromPEM(pem) {
-		return nil, fmt.Errorf("ssl_ca_cert_file: %s holds no certificate in PEM form", o.SSLCACertFile)
+		return nil, fmt.Errorf("%s: %s holds no certificate in PEM form", authority.option, authority.path)
 	}
 	return &tls.Config{
 		MinVersion:   tls.VersionTLS12,

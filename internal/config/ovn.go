@@ -1,0 +1,85 @@
+package config
+
+import (
+	"crypto/tls"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+)
+
+// OVN holds [ovn], and agent_down_time.
+type OVN struct {
+	Northbound, Southbound OVNDatabase
+	// Timeout bounds a connection's first contents, and each transaction.
+	Timeout          time.Duration
+	RetryMaxInterval time.Duration
+	// ProbeInterval is zero for no probes.
+	ProbeInterval time.Duration
+	AgentDownTime time.Duration
+}
+
+// OVNDatabase says how to reach one of OVN's databases.
+type OVNDatabase struct {
+	// Endpoints holds unix:PATH, tcp:HOST:PORT or ssl:HOST:PORT for each member of the cluster.
+	Endpoints                       []string
+	PrivateKey, Certificate, CACert string
+
+	// prefix starts the names of the options.
+	prefix string
+}
+
+// TLS reads the files for the ssl: endpoints. If there is none, it returns nil, nil.
+func (d OVNDatabase) TLS() (*tls.Config, error) {
+	if !slices.ContainsFunc(d.Endpoints, func(e string) bool { return strings.HasPrefix(e, "ssl:") }) {
+		return nil, nil
+	}
+	return ovsdbTLS("ovn", pemFile{d.prefix + "private_key", d.PrivateKey}, pemFile{d.prefix + "certificate", d.Certificate}, pemFile{d.prefix + "ca_cert", d.CACert})
+}
+
+// agentDownTimeOption belongs to [DEFAULT].
+func agentDownTimeOption(o *OVN, help string) []*option {
+	return []*option{opt("agent_down_time", timeout(&o.AgentDownTime), "75", help)}
+}
+
+// ovnOptions are those of [ovn].
+func ovnOptions(o *OVN) []*option {
+	return slices.Concat(
+		databaseOptions(&o.Northbound, "ovn_nb_", "Northbound", "6641"),
+		databaseOptions(&o.Southbound, "ovn_sb_", "Southbound", "6642"),
+		[]*option{
+			opt("ovsdb_connection_timeout", timeout(&o.Timeout), "180", "How long a request to either database may take."),
+			opt("ovsdb_retry_max_interval", timeout(&o.RetryMaxInterval), "180", "The longest pause between attempts to connect."),
+			opt("ovsdb_probe_interval", parsed("milliseconds", &o.ProbeInterval, parseMilliseconds).orDefault(), "60000",
+				"The silence after which the server is probed. After as much again without an answer, the connection counts as lost. 0 for never."),
+		},
+		inert("It sets the log level of a Python library; use `debug`.", "ovsdb_log_level"),
+	)
+}
+
+func databaseOptions(d *OVNDatabase, prefix, name, port string) []*option {
+	d.prefix = prefix
+	endpoints := list(&d.Endpoints, func(s string) (string, error) { return parseEndpoint(s, port) }).orDefault()
+	return []*option{
+		opt(prefix+"connection", endpoints, "tcp:127.0.0.1:"+port, "The "+name+" database: `tcp:HOST:PORT`, `ssl:HOST:PORT` or `unix:PATH`, for each member of a cluster."),
+		opt(prefix+"private_key", text(&d.PrivateKey), "", "The private key for `ssl:`."),
+		opt(prefix+"certificate", text(&d.Certificate), "", "The certificate for `ssl:`."),
+		opt(prefix+"ca_cert", text(&d.CACert), "", "The authority that signed the servers' certificates. As in OVN, the names in them are not checked."),
+	}
+}
+
+func parseMilliseconds(s string) (time.Duration, error) {
+	n, err := parseInt(s, 0, 24*time.Hour.Milliseconds())
+	return time.Duration(n) * time.Millisecond, err
+}
+
+// ovnDatabase checks the options of a database that the program may connect to.
+func (k *checker) ovnDatabase(d OVNDatabase) {
+	_, err := d.TLS()
+	if len(d.Endpoints) == 0 {
+		err = errors.New("it names no server; write it like tcp:192.0.2.1:6642")
+	}
+	if err != nil {
+		k.fail("ovn", d.prefix+"connection", "%w", err)
+	}
+}

@@ -1,0 +1,23 @@
+package config
+
+// Program is what differs between the programs' settings. They share the flags, the syntax, the search
+// for files, and the options of generalOptions and logOptions.
+type Program struct {
+	Name    string
+	summary string
+	// replaces names the Python programs whose default files are read, under whatever name this one runs.
+	replaces []string
+	// table declares every option, tied to the fields of the Config.
+	table func(*Config, machine) []*option
+	// check compares the program's own options with each other.
+	check func(*checker, machine)
+}
+
+// L2Agent is the L2 agent.
+var L2Agent = &Program{
+	Name:     "l2agent",
+	summary:  "Wires this host's ports on Open vSwitch, for Neutron or from YAML files.",
+	replaces: []string{"neutron-openvswitch-agent"},
+	table:    table,
+	check:    (*checker).l2agent,
+}
