@@ -6,6 +6,8 @@ import (
 
 	"github.com/l2agent/l2agent/agent/internal/rpcloop"
 	"github.com/l2agent/l2agent/internal/control"
+	"github.com/l2agent/l2agent/internal/daemon"
+	"github.com/l2agent/l2agent/internal/pipeline"
 	"github.com/l2agent/l2agent/internal/version"
 )
 
@@ -32,4 +34,22 @@ func (h health) Status() control.Status {
 	}
 	h.Loop.Status(&s)
 	return s
+}
+
+// Health is ready while the agent could wire a new port: it has synced, and reaches its Source and the switch.
+func (s *service) Health() daemon.Health {
+	loop := s.loop.Load()
+	if loop == nil {
+		h := daemon.Health{State: control.Starting}
+		if err := s.db.Err(); err != nil {
+			h.Problems = []string{err.Error()}
+		}
+		return h
+	}
+	status := health{loop, s.started}.Status()
+	ready := (status.State == control.Ready || status.State == control.Degraded) && status.Source.Ready && s.db.Connected()
+	for _, b := range status.Bridges {
+		ready = ready && (b.Connected || b.Role != string(pipeline.Integration))
+	}
+	return daemon.Health{State: status.State, Ready: ready, Problems: status.Problems}
 }

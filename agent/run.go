@@ -5,11 +5,10 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"path/filepath"
 	"slices"
+	"sync/atomic"
 	"time"
 
-	"github.com/coreos/go-systemd/v22/daemon"
 	"github.com/sirupsen/logrus"
 	"golang.org/x/sync/errgroup"
 
@@ -18,8 +17,8 @@ import (
 	"github.com/l2agent/l2agent/agent/internal/rpcloop"
 	"github.com/l2agent/l2agent/internal/config"
 	"github.com/l2agent/l2agent/internal/control"
+	"github.com/l2agent/l2agent/internal/daemon"
 	"github.com/l2agent/l2agent/internal/ovsdb"
-	"github.com/l2agent/l2agent/internal/version"
 	"github.com/l2agent/l2agent/rpc"
 	"github.com/l2agent/l2agent/rpc/neutron"
 	"github.com/l2agent/l2agent/rpc/standalone"
@@ -34,21 +33,42 @@ func newSource(cfg *config.Config, log *logrus.Entry) (rpc.Source, error) {
 	return neutron.New(cfg, log)
 }
 
-// run joins the parts and keeps them going until ctx ends or one of them fails.
-func run(parent context.Context, cfg *config.Config, source rpc.Source, enabled []extmgr.Member, log *logrus.Entry) error {
-	log.WithFields(logrus.Fields{"version": version.String(), "host": cfg.Host}).Info("starting")
+// service joins the agent's parts.
+type service struct {
+	*daemon.Process
+	source  rpc.Source
+	enabled []extmgr.Member
+	db      *ovsdb.Switch
+	// loop is nil until ovsdb-server has answered.
+	loop    atomic.Pointer[rpcloop.Loop]
+	started time.Time
+}
+
+// newService connects to nothing yet. The Source checks its own settings.
+func newService(p *daemon.Process, enabled []extmgr.Member) (*service, error) {
+	cfg := p.Config
+	source, err := newSource(cfg, p.Log)
+	if err != nil {
+		return nil, err
+	}
 	tlsConfig, err := cfg.OVS.TLS()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	db := ovsdb.New(ovsdb.Options{
 		Endpoint: cfg.OVS.OVSDBConnection, TLS: tlsConfig, Timeout: cfg.OVS.OVSDBTimeout, RunDir: cfg.OVS.RunDir, OpenManager: true,
-	}, log)
+	}, p.Log)
+	return &service{Process: p, source: source, enabled: enabled, db: db, started: time.Now()}, nil
+}
+
+// Run keeps the parts going until ctx ends or one of them fails.
+func (s *service) Run(ctx context.Context) error {
+	cfg, log := s.Config, s.Log
 	var listen netip.AddrPort
 	if !isStandalone(cfg) {
 		listen = netip.AddrPortFrom(cfg.OVS.OFListenAddress, cfg.OVS.OFListenPort)
 	}
-	dialer := ofdial.New(cfg.OVS.RunDir, listen, db, log)
+	dialer := ofdial.New(cfg.OVS.RunDir, listen, s.db, log)
 	if err := checkLocalIP(cfg); err != nil && !isStandalone(cfg) {
 		return err
 	} else if err != nil {
@@ -56,11 +76,11 @@ func run(parent context.Context, cfg *config.Config, source rpc.Source, enabled 
 		log.WithError(err).Warn("tunnels will not work yet")
 	}
 
-	group, ctx := errgroup.WithContext(parent)
-	group.Go(func() error { return db.Run(ctx) })
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return s.db.Run(ctx) })
 	group.Go(func() error {
 		// Being connected means holding the switch's lock: nothing is touched until then.
-		if err := db.AwaitConnected(ctx); err != nil {
+		if err := s.db.AwaitConnected(ctx); err != nil {
 			return err
 		}
 		controller, err := dialer.Listen(ctx)
@@ -69,23 +89,17 @@ func run(parent context.Context, cfg *config.Config, source rpc.Source, enabled 
 		}
 		group.Go(func() error { dialer.Serve(ctx, controller); return nil })
 		loop, err := rpcloop.New(rpcloop.Options{
-			Config: cfg, DB: db, Source: source, Extensions: enabled, Dial: dialer.Dial, Controller: dialer.Controller(), Log: log,
-			OnSynced: func() { _, _ = daemon.SdNotify(false, daemon.SdNotifyReady) }, // Without systemd there is no one to tell.
+			Config: cfg, DB: s.db, Source: s.source, Extensions: s.enabled, Dial: dialer.Dial, Controller: dialer.Controller(), Log: log,
+			OnSynced: s.HealthChanged,
 		})
 		if err != nil {
 			return err
 		}
-		listener, err := control.Listen(ctx, filepath.Join(cfg.StatePath, control.SocketName))
-		if err != nil {
-			return err
-		}
-		group.Go(func() error { return control.Serve(ctx, listener, control.Routes(health{loop, time.Now()})) })
+		s.loop.Store(loop)
+		s.Handle(control.Routes(health{loop, s.started}))
 		return loop.Run(ctx)
 	})
-	if err := group.Wait(); parent.Err() == nil {
-		return err
-	}
-	return nil
+	return group.Wait()
 }
 
 func checkLocalIP(cfg *config.Config) error {

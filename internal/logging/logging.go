@@ -68,10 +68,16 @@ func setup(cfg config.Log, stderr io.Writer, syslogPath, journalPath string) (*l
 	log.SetOutput(io.Discard)
 	log.SetFormatter(silent{})
 	log.AddHook(out)
-	if cfg.Debug {
-		log.SetLevel(logrus.DebugLevel)
-	}
+	log.SetLevel(Level(cfg))
 	return log, out, nil
+}
+
+// Level returns the least level that cfg lets through.
+func Level(cfg config.Log) logrus.Level {
+	if cfg.Debug {
+		return logrus.DebugLevel
+	}
+	return logrus.InfoLevel
 }
 
 // Reopen opens the log file again, as after logrotate has moved it. It takes the closer from Setup.

@@ -1,0 +1,67 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/netip"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"github.com/l2agent/l2agent/internal/config"
+)
+
+const (
+	// maxConnections bounds the memory that TCP clients can take. Further ones are closed at once.
+	maxConnections = 32
+	maxHeaderBytes = 16 << 10
+)
+
+type monitoring struct {
+	address netip.AddrPort
+	pprof   bool
+}
+
+func (m *monitoring) read(cfg *config.Config) error {
+	return cfg.Section("monitoring", []config.Option{
+		{Name: "listen", Set: func(s string) (err error) { m.address, err = netip.ParseAddrPort(s); return err }},
+		{Name: "pprof", Set: func(s string) (err error) { m.pprof, err = strconv.ParseBool(s); return err }},
+	})
+}
+
+// listen returns nil unless an address is configured.
+func (m monitoring) listen(ctx context.Context) (net.Listener, error) {
+	if !m.address.IsValid() {
+		return nil, nil
+	}
+	listener, err := (&net.ListenConfig{}).Listen(ctx, "tcp", m.address.String())
+	if err != nil {
+		return nil, fmt.Errorf("[monitoring] listen: %w; give each program a free port on an address of this host", err)
+	}
+	return listener, nil
+}
+
+// serveTCP answers on listener until ctx ends, and closes it.
+func serveTCP(ctx context.Context, listener net.Listener, routes http.Handler) error {
+	var open atomic.Int32
+	server := &http.Server{
+		Handler: routes, MaxHeaderBytes: maxHeaderBytes,
+		ReadTimeout: 10 * time.Second, WriteTimeout: 30 * time.Second, IdleTimeout: 2 * time.Minute,
+		BaseContext: func(net.Listener) context.Context { return ctx },
+		ConnState: func(conn net.Conn, state http.ConnState) {
+			if state == http.StateNew && open.Add(1) > maxConnections {
+				_ = conn.Close()
+			} else if state == http.StateClosed {
+				open.Add(-1)
+			}
+		},
+	}
+	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
+	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+		return fmt.Errorf("[monitoring] listen: %w", err)
+	}
+	return nil
+}
