@@ -26,20 +26,24 @@ import (
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/cookie"
 	"github.com/l2agent/l2agent/internal/flowmgr"
+	"github.com/l2agent/l2agent/internal/sealed"
 )
 
-// Bridge is one owner's view of one bridge.
-type Bridge struct{ h flowmgr.Handle }
+// Bridge is one owner's view of one bridge. An extension gets it from its API object.
+type Bridge sealed.Box[flowmgr.Handle]
 
-// Wrap is how the agent makes a Bridge. Extensions get theirs from their API object.
-func Wrap(h flowmgr.Handle) *Bridge { return &Bridge{h} }
+func (b *Bridge) handle() *flowmgr.Handle { return (*sealed.Box[flowmgr.Handle])(b).Open() }
+
+func (b *Bridge) edit(ctx context.Context, edit func(*flowmgr.Change, *cookie.Scope) error) error {
+	return public(b.handle().Edit(ctx, edit))
+}
 
 // Name returns the bridge's name on this host.
-func (b *Bridge) Name() string { return b.h.Bridge.Name() }
+func (b *Bridge) Name() string { return b.handle().Bridge.Name() }
 
 // Cookie returns what the cookies of the owner's flows have in common. It is the same after a restart.
 func (b *Bridge) Cookie() (value, mask flow.Cookie) {
-	return cookie.For(b.h.Owner.ID, cookie.Scope{}), cookie.OwnerMask
+	return cookie.For(b.handle().Owner.ID, cookie.Scope{}), cookie.OwnerMask
 }
 
 // AddFlow adds flows. Each replaces the flow with the same table, priority and match in its scope.
@@ -49,11 +53,11 @@ func (b *Bridge) AddFlow(ctx context.Context, flows ...Flow) error {
 	if err != nil {
 		return err
 	}
-	return b.h.Edit(ctx, func(c *flowmgr.Change, s *cookie.Scope) error {
+	return b.edit(ctx, func(c *flowmgr.Change, s *cookie.Scope) error {
 		if s == nil {
 			s = &cookie.Scope{}
 		}
-		return c.Add(b.h.Owner, *s, list)
+		return c.Add(b.handle().Owner, *s, list)
 	})
 }
 
@@ -64,7 +68,7 @@ func (b *Bridge) SetFlows(ctx context.Context, scope Scope, flows ...Flow) error
 	if err != nil {
 		return err
 	}
-	return b.h.Edit(ctx, func(c *flowmgr.Change, _ *cookie.Scope) error { return c.Set(b.h.Owner, scope.s, list) })
+	return b.edit(ctx, func(c *flowmgr.Change, _ *cookie.Scope) error { return c.Set(b.handle().Owner, scope.s, list) })
 }
 
 // ModFlow gives the actions of f to the owner's flows in f's table whose match is f's or narrower,
@@ -74,7 +78,7 @@ func (b *Bridge) ModFlow(ctx context.Context, f Flow) error {
 	if err != nil {
 		return err
 	}
-	return b.h.Edit(ctx, func(c *flowmgr.Change, s *cookie.Scope) error { return c.Modify(b.h.Owner, s, list) })
+	return b.edit(ctx, func(c *flowmgr.Change, s *cookie.Scope) error { return c.Modify(b.handle().Owner, s, list) })
 }
 
 // DeleteFlows removes the owner's flows that sel selects; nil selects all of them.
@@ -83,13 +87,13 @@ func (b *Bridge) DeleteFlows(ctx context.Context, sel Selector) error {
 	if err != nil {
 		return err
 	}
-	return b.h.Edit(ctx, func(c *flowmgr.Change, s *cookie.Scope) error { return c.Delete(b.h.Owner, s, typed) })
+	return b.edit(ctx, func(c *flowmgr.Change, s *cookie.Scope) error { return c.Delete(b.handle().Owner, s, typed) })
 }
 
 // Flush sends the edits that a callback has made on this bridge so far, and returns the switch's answer,
 // for a callback that wants to act on it. The wait does not count against the callback's deadline. Outside a
 // callback it does nothing.
-func (b *Bridge) Flush(ctx context.Context) error { return b.h.Flush(ctx) }
+func (b *Bridge) Flush(ctx context.Context) error { return public(b.handle().Flush(ctx)) }
 
 // FlowStats is a flow on the switch, with its counters.
 type FlowStats struct {
@@ -106,7 +110,7 @@ func (b *Bridge) DumpFlows(ctx context.Context, sel Selector) ([]FlowStats, erro
 		return nil, err
 	}
 	var flows []FlowStats
-	err = b.h.Bridge.DumpOwn(ctx, b.h.Owner, typed, func(r flowmgr.Record) {
+	err = b.handle().Bridge.DumpOwn(ctx, b.handle().Owner, typed, func(r flowmgr.Record) {
 		flows = append(flows, FlowStats{Flow: r.Flow, Packets: r.Packets, Bytes: r.Bytes, Duration: r.Duration})
 	})
 	return flows, err

@@ -1,24 +1,59 @@
 package bridge
 
-import "github.com/l2agent/l2agent/internal/flowmgr"
+import (
+	"errors"
+
+	"github.com/l2agent/l2agent/bridge/flow"
+	"github.com/l2agent/l2agent/internal/flowmgr"
+)
 
 // ErrForeignCookie is matched by the error for a flow, a learn action or a selector that names a cookie
 // which is not the owner's.
 var ErrForeignCookie = flowmgr.ErrForeignCookie
 
+// ErrForeignID is matched by the error for a group or a meter whose id is not the owner's.
+var ErrForeignID = flowmgr.ErrForeignID
+
 // FlowError names the flow that made an edit fail, be it our checks or the switch that refused it.
-// Nothing that was sent with that flow has taken effect.
-//
-// Its fields are Bridge (a name), Flow and Err. Find it with errors.As and a *FlowError.
-type FlowError = flowmgr.FlowError
+// Nothing that was sent with that flow has taken effect. Find it with errors.As and a *FlowError.
+type FlowError struct {
+	// Bridge is the bridge's name.
+	Bridge string
+	Flow   flow.Flow
+	Err    error
+}
+
+func (e *FlowError) Error() string {
+	return (&flowmgr.FlowError{Bridge: e.Bridge, Flow: e.Flow, Err: e.Err}).Error()
+}
+
+func (e *FlowError) Unwrap() error { return e.Err }
 
 // Conflict says that a flow waits, because another has the same table, priority and match. The core
 // comes first, then the extensions in their configured order. The waiting flow stays wanted and is
 // installed when the other goes; the rest of its edit is in force.
 //
-// Its fields are Bridge, Flow (the loser's), and the names Loser and Winner. A call outside a callback
-// returns a *Conflict as its error.
-type Conflict = flowmgr.Conflict
+// A call outside a callback returns a *Conflict as its error.
+type Conflict struct {
+	// Bridge is the bridge's name.
+	Bridge string
+	// Flow is the loser's.
+	Flow flow.Flow
+	// Loser and Winner name the two owners.
+	Loser, Winner string
+}
 
-// ErrForeignID is matched by the error for a group or a meter whose id is not the owner's.
-var ErrForeignID = flowmgr.ErrForeignID
+func (c *Conflict) Error() string {
+	return (&flowmgr.Conflict{Bridge: c.Bridge, Flow: c.Flow, Loser: c.Loser, Winner: c.Winner}).Error()
+}
+
+// public gives the flow manager's errors the types of this package.
+func public(err error) error {
+	if e, ok := errors.AsType[*flowmgr.FlowError](err); ok {
+		return (*FlowError)(e)
+	}
+	if c, ok := errors.AsType[*flowmgr.Conflict](err); ok {
+		return (*Conflict)(c)
+	}
+	return err
+}

@@ -16,7 +16,7 @@ const MaxNumber = cookie.ObjectNumbers/2 - 1
 // ID turns a number of the owner's choosing into the id of one of its groups or meters. It is the same
 // after a restart. Past MaxNumber, it is an id that every call refuses.
 func (b *Bridge) ID(number uint32) uint32 {
-	id, ok := cookie.ObjectID(b.h.Owner.ID, number)
+	id, ok := cookie.ObjectID(b.handle().Owner.ID, number)
 	if !ok || number > MaxNumber {
 		id, _ = cookie.ObjectID(0, 0)
 	}
@@ -93,7 +93,7 @@ func (b *Bridge) SetGroups(ctx context.Context, scope Scope, groups ...Group) er
 func (b *Bridge) groupBody(g Group) (string, error) {
 	buckets := make([]openflow.Bucket, len(g.Buckets))
 	for i, bucket := range g.Buckets {
-		actions, err := flowmgr.PlainActions(b.h.Owner, bucket.Actions)
+		actions, err := flowmgr.PlainActions(b.handle().Owner, bucket.Actions)
 		if err != nil {
 			return "", err
 		}
@@ -105,10 +105,10 @@ func (b *Bridge) groupBody(g Group) (string, error) {
 }
 
 func (b *Bridge) setObjects(ctx context.Context, scope Scope, kind openflow.ObjectKind, bodies map[uint32]string) error {
-	return b.h.Edit(ctx, func(c *flowmgr.Change, _ *cookie.Scope) error { return c.SetObjects(b.h.Owner, scope.s, kind, bodies) })
+	return b.edit(ctx, func(c *flowmgr.Change, _ *cookie.Scope) error { return c.SetObjects(b.handle().Owner, scope.s, kind, bodies) })
 }
 
 // SendPacket applies actions, such as an output, to an Ethernet frame. It does so at once, also in a callback.
 func (b *Bridge) SendPacket(ctx context.Context, frame []byte, actions ...flow.Action) error {
-	return b.h.SendPacket(ctx, frame, actions)
+	return b.handle().SendPacket(ctx, frame, actions)
 }

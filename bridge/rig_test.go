@@ -19,6 +19,7 @@ import (
 	"github.com/l2agent/l2agent/internal/flowmgr"
 	"github.com/l2agent/l2agent/internal/openflow"
 	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/internal/sealed"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m, goleak.IgnoreCurrent()) }
@@ -37,7 +38,7 @@ type rig struct {
 	stop    func()
 
 	mu        sync.Mutex
-	conflicts []bridge.Conflict
+	conflicts []flowmgr.Conflict
 }
 
 func newRig(t *testing.T) *rig {
@@ -61,7 +62,7 @@ func (r *rig) startHeld(opts flowmgr.Options) {
 		r.stop()
 	}
 	logger, hook := logtest.NewNullLogger()
-	r.owners = []*flowmgr.Owner{{Name: "a", ID: 1, Rank: 0}, {Name: "b", ID: 2, Rank: 1, OnConflict: func(c bridge.Conflict) {
+	r.owners = []*flowmgr.Owner{{Name: "a", ID: 1, Rank: 0}, {Name: "b", ID: 2, Rank: 1, OnConflict: func(c flowmgr.Conflict) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		r.conflicts = append(r.conflicts, c)
@@ -76,8 +77,8 @@ func (r *rig) startHeld(opts flowmgr.Options) {
 	}
 	manager := flowmgr.New(opts)
 	r.manager, r.log = manager, hook
-	r.a = bridge.Wrap(flowmgr.Handle{Bridge: manager, Owner: r.owners[0]})
-	r.b = bridge.Wrap(flowmgr.Handle{Bridge: manager, Owner: r.owners[1]})
+	r.a = (*bridge.Bridge)(sealed.New(flowmgr.Handle{Bridge: manager, Owner: r.owners[0]}))
+	r.b = (*bridge.Bridge)(sealed.New(flowmgr.Handle{Bridge: manager, Owner: r.owners[1]}))
 
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup

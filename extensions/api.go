@@ -11,6 +11,7 @@ import (
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/exthost"
 	"github.com/l2agent/l2agent/internal/flowmgr"
+	"github.com/l2agent/l2agent/internal/sealed"
 	"github.com/l2agent/l2agent/rpc"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
@@ -23,29 +24,29 @@ var (
 )
 
 // API is one extension's access to the agent. It is safe for concurrent use.
-type API struct{ host exthost.Host[Port] }
+// An extension gets it through [APIConsumer].
+type API sealed.Box[exthost.Host[Port]]
 
-// NewAPI is how the agent makes an API. Extensions get theirs through [APIConsumer].
-func NewAPI(host exthost.Host[Port]) *API { return &API{host} }
+func (a *API) host() *exthost.Host[Port] { return (*sealed.Box[exthost.Host[Port]])(a).Open() }
 
 func (a *API) wrap(br *flowmgr.Bridge) *bridge.Bridge {
-	return bridge.Wrap(flowmgr.Handle{Bridge: br, Owner: a.host.Owner})
+	return (*bridge.Bridge)(sealed.New(flowmgr.Handle{Bridge: br, Owner: a.host().Owner}))
 }
 
 // RequestIntBr returns the integration bridge, hardened with the extension's cookie.
-func (a *API) RequestIntBr() *bridge.Bridge { return a.wrap(a.host.Int) }
+func (a *API) RequestIntBr() *bridge.Bridge { return a.wrap(a.host().Int) }
 
 // RequestTunBr returns the tunnel bridge, hardened with the extension's cookie, or ErrNoTunnelBridge.
 func (a *API) RequestTunBr() (*bridge.Bridge, error) {
-	if a.host.Tun == nil {
+	if a.host().Tun == nil {
 		return nil, ErrNoTunnelBridge
 	}
-	return a.wrap(a.host.Tun), nil
+	return a.wrap(a.host().Tun), nil
 }
 
 // RequestPhyBr returns the bridge of a physical network, hardened with the extension's cookie.
 func (a *API) RequestPhyBr(physicalNetwork string) (*bridge.Bridge, error) {
-	br := a.host.Physical[physicalNetwork]
+	br := a.host().Physical[physicalNetwork]
 	if br == nil {
 		return nil, fmt.Errorf("physical network %q has no bridge; add it to [ovs] bridge_mappings", physicalNetwork)
 	}
@@ -54,7 +55,7 @@ func (a *API) RequestPhyBr(physicalNetwork string) (*bridge.Bridge, error) {
 
 // Hook returns the extension's place in a stage. It panics for a stage that is not among its [Needs].
 func (a *API) Hook(s Stage) Hook {
-	hook, ok := a.host.Hooks[string(s)]
+	hook, ok := a.host().Hooks[string(s)]
 	if !ok {
 		panic(fmt.Sprintf("stage %q is not among the extension's Needs", s))
 	}
@@ -62,23 +63,23 @@ func (a *API) Hook(s Stage) Hook {
 }
 
 // Tables returns the tables that its Needs asked for. Only its own flows lead to them.
-func (a *API) Tables() []flow.Table { return slices.Clone(a.host.Tables) }
+func (a *API) Tables() []flow.Table { return slices.Clone(a.host().Tables) }
 
 // Registers returns the numbers of the registers that its Needs asked for, as [flow.Reg] takes them.
-func (a *API) Registers() []int { return slices.Clone(a.host.Registers) }
+func (a *API) Registers() []int { return slices.Clone(a.host().Registers) }
 
 // Punt returns an action, for flows of the integration bridge, that sends a copy of the packet to the
 // extension's [PacketHandler], on the account of p and with a tag of up to 64 bytes. The switch and the
 // agent both hold each port to the rate in the extension's Needs. Call it from the HandlePort of p.
 func (a *API) Punt(ctx context.Context, p Port, tag string) (flow.Action, error) {
-	return a.host.Punt(ctx, p, tag)
+	return a.host().Punt(ctx, p, tag)
 }
 
 // Port looks up a port that is wired, or being wired. It may be ahead of the extension's own queue.
-func (a *API) Port(id string) (Port, bool) { return a.host.Port(id) }
+func (a *API) Port(id string) (Port, bool) { return a.host().Port(id) }
 
 // Ports lists all such ports, by id.
-func (a *API) Ports() []Port { return a.host.Ports() }
+func (a *API) Ports() []Port { return a.host().Ports() }
 
 // Network is a network segment that has ports on this host.
 type Network struct {
@@ -110,7 +111,7 @@ type Host struct {
 
 // Host describes this host.
 func (a *API) Host() Host {
-	cfg := a.host.Config
+	cfg := a.host().Config
 	h := Host{
 		Name: cfg.Host, DatapathType: cfg.OVS.DatapathType,
 		SecurityGroups: cfg.SecurityGroup.Enable && cfg.SecurityGroup.FirewallDriver != "noop",
@@ -123,16 +124,16 @@ func (a *API) Host() Host {
 
 // Bus returns the message bus, for calls and topics of the extension's own, or ErrNoBus.
 func (a *API) Bus() (rpc.Bus, error) {
-	if a.host.Bus == nil {
+	if a.host().Bus == nil {
 		return nil, ErrNoBus
 	}
-	return a.host.Bus, nil
+	return a.host().Bus, nil
 }
 
 // Do runs f as a callback, and returns when the switch has acknowledged its flow edits. Unlike other
 // callbacks it is not tried again: its error, or the switch's, goes to the caller. Do must not be called
 // from a callback.
-func (a *API) Do(ctx context.Context, f func(context.Context) error) error { return a.host.Do(ctx, f) }
+func (a *API) Do(ctx context.Context, f func(context.Context) error) error { return a.host().Do(ctx, f) }
 
 // Resync has HandlePort called again for every port, and returns at once.
-func (a *API) Resync() { a.host.Resync() }
+func (a *API) Resync() { a.host().Resync() }

@@ -40,7 +40,7 @@ func (a *API) SetPortQoS(p Port, q PortQoS) error {
 	if most := max(q.Policing.Kbps, q.Policing.BurstKb, q.Shaping.Kbps, q.Shaping.BurstKb, q.UplinkMinKbps); most > math.MaxUint32 {
 		return fmt.Errorf("%d kilobits is more than the switch takes; the most is %d", most, uint64(math.MaxUint32))
 	}
-	a.host.SetPortQoS(p, exthost.PortQoS{
+	a.host().SetPortQoS(p, exthost.PortQoS{
 		Policing: exthost.Limit(q.Policing), Shaping: exthost.Limit(q.Shaping), UplinkMinKbps: q.UplinkMinKbps,
 	})
 	return nil

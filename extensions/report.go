@@ -7,21 +7,21 @@ import (
 )
 
 // Log returns the agent's logger, with the extension's name as a field.
-func (a *API) Log() *logrus.Entry { return a.host.Log }
+func (a *API) Log() *logrus.Entry { return a.host().Log }
 
 // SetProblem marks the extension degraded for a reason of its own, which "agentctl extensions" shows,
 // until it is called with nil. A new problem is logged.
-func (a *API) SetProblem(err error) { a.host.SetProblem("", err) }
+func (a *API) SetProblem(err error) { a.host().SetProblem("", err) }
 
 // SetPortProblem is SetProblem for something that the extension cannot do for one port, and that trying
 // again would not mend. The problem goes with the port.
-func (a *API) SetPortProblem(p Port, err error) { a.host.SetProblem(p.ID, err) }
+func (a *API) SetPortProblem(p Port, err error) { a.host().SetProblem(p.ID, err) }
 
 // Counter is a number that only grows. "agentctl extensions" shows it.
 type Counter struct{ m *exthost.Metric }
 
 // Counter returns the extension's counter of this name, which is in lower case with underscores.
-func (a *API) Counter(name, help string) Counter { return Counter{a.host.Metric(name, help, true)} }
+func (a *API) Counter(name, help string) Counter { return Counter{a.host().Metric(name, help, true)} }
 
 // Add counts n more.
 func (c Counter) Add(n uint64) { c.m.Add(float64(n)) }
@@ -30,7 +30,7 @@ func (c Counter) Add(n uint64) { c.m.Add(float64(n)) }
 type Gauge struct{ m *exthost.Metric }
 
 // Gauge returns the extension's gauge of this name, which is in lower case with underscores.
-func (a *API) Gauge(name, help string) Gauge { return Gauge{a.host.Metric(name, help, false)} }
+func (a *API) Gauge(name, help string) Gauge { return Gauge{a.host().Metric(name, help, false)} }
 
 // Set replaces the value.
 func (g Gauge) Set(value float64) { g.m.Set(value) }

@@ -55,7 +55,7 @@ func (s *Switch) OFPort(name string) int {
 	return n
 }
 
-func (s *Switch) capture(port string) string { return s.path(port + ".pcap") }
+func (s *Switch) capture(port string) string { return s.Path(port + ".pcap") }
 
 // Send makes a frame arrive on a dummy port, and returns once the switch has
 // finished with it. The frame meets the flows as they are now, and whatever it

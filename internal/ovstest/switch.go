@@ -52,13 +52,13 @@ func StartWith(t T, opts Options) *Switch {
 		opts.Dir = TempDir(t)
 	}
 	s := &Switch{Dir: opts.Dir, t: t, opts: opts, read: map[string]int64{}}
-	s.must(s.Run("ovsdb-tool", "create", s.path("conf.db")))
+	s.must(s.Run("ovsdb-tool", "create", s.Path("conf.db")))
 
 	dbArgs := append([]string{
-		s.path("conf.db"), "--remote=p" + s.DB(), "--remote=db:Open_vSwitch,Open_vSwitch,manager_options",
+		s.Path("conf.db"), "--remote=p" + s.DB(), "--remote=db:Open_vSwitch,Open_vSwitch,manager_options",
 	}, opts.DBArgs...)
-	s.OVSDB = NewProcess(t, s.path("ovsdb-server.log"), s.daemon("ovsdb-server", dbArgs...), func() bool {
-		conn, err := net.Dial("unix", s.path("db.sock"))
+	s.OVSDB = NewProcess(t, s.Path("ovsdb-server.log"), s.daemon("ovsdb-server", dbArgs...), func() bool {
+		conn, err := net.Dial("unix", s.Path("db.sock"))
 		return err == nil && conn.Close() == nil
 	})
 
@@ -66,7 +66,7 @@ func StartWith(t T, opts Options) *Switch {
 	if opts.Netns != "" {
 		args = []string{s.DB(), "--enable-dummy", "--disable-system"}
 	}
-	s.Vswitchd = NewProcess(t, s.path("ovs-vswitchd.log"), s.daemon("ovs-vswitchd", args...), s.configured)
+	s.Vswitchd = NewProcess(t, s.Path("ovs-vswitchd.log"), s.daemon("ovs-vswitchd", args...), s.configured)
 
 	s.OVSDB.Start()
 	// Each thread costs start-up time and wakes twice a second.
@@ -102,13 +102,37 @@ func (s *Switch) daemon(name string, args ...string) func() *exec.Cmd {
 	}
 }
 
-func (s *Switch) path(name string) string { return filepath.Join(s.Dir, name) }
+// Path returns the place of a file in the switch's folder.
+func (s *Switch) Path(name string) string { return filepath.Join(s.Dir, name) }
+
+// Write replaces a file in the switch's folder by an atomic rename.
+func (s *Switch) Write(name, content string) {
+	s.t.Helper()
+	temporary := s.Path("." + name)
+	if err := os.WriteFile(temporary, []byte(content), 0o600); err != nil {
+		s.t.Fatalf("%v", err)
+	}
+	if err := os.Rename(temporary, s.Path(name)); err != nil {
+		s.t.Fatalf("%v", err)
+	}
+}
+
+// Flows returns a bridge's flows as ovs-ofctl prints them, without counters and sorted.
+func (s *Switch) Flows(bridge string, match ...string) string {
+	s.t.Helper()
+	lines := strings.Split(s.Ofctl(append([]string{"--no-stats", "--no-names", "dump-flows", bridge}, match...)...), "\n")
+	for i := range lines {
+		lines[i] = strings.TrimSpace(lines[i])
+	}
+	slices.Sort(lines)
+	return strings.Join(lines, "\n")
+}
 
 // DB returns the database's endpoint, "unix:...".
-func (s *Switch) DB() string { return "unix:" + s.path("db.sock") }
+func (s *Switch) DB() string { return "unix:" + s.Path("db.sock") }
 
 // MgmtSocket returns the path of a bridge's OpenFlow socket.
-func (s *Switch) MgmtSocket(bridge string) string { return s.path(bridge + ".mgmt") }
+func (s *Switch) MgmtSocket(bridge string) string { return s.Path(bridge + ".mgmt") }
 
 // Env returns the variables that point a program at this switch. Append them to os.Environ().
 func (s *Switch) Env() []string {
@@ -173,7 +197,7 @@ func (s *Switch) TryAppctl(args ...string) (string, error) {
 	if len(args) == 0 || strings.HasPrefix(args[0], "-") {
 		return s.Run("ovs-appctl", args...)
 	}
-	return unixctl(s.path(fmt.Sprintf("ovs-vswitchd.%d.ctl", s.Vswitchd.PID())), args[0], args[1:])
+	return unixctl(s.Path(fmt.Sprintf("ovs-vswitchd.%d.ctl", s.Vswitchd.PID())), args[0], args[1:])
 }
 
 // AddBridge adds a bridge in secure fail mode, so with no flows. Any extra

@@ -7,6 +7,7 @@ import (
 	"runtime/debug"
 	"time"
 
+	"github.com/l2agent/l2agent/bridge"
 	"github.com/l2agent/l2agent/internal/cookie"
 	"github.com/l2agent/l2agent/internal/flowmgr"
 )
@@ -45,6 +46,9 @@ func (w *worker) launch(ctx context.Context, name string, scope cookie.Scope, f 
 		wait = batch.Post(ctx, w.m.bridges...)
 	} else if err == nil {
 		err = batch.Flush(w.m.bridges...)
+		if refused, ok := errors.AsType[*flowmgr.FlowError](err); ok {
+			err = (*bridge.FlowError)(refused) // The caller of API.Do may look for it.
+		}
 	}
 	return func() error {
 		if err := wait(); err != nil {

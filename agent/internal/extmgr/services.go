@@ -8,15 +8,16 @@ import (
 
 	"github.com/l2agent/l2agent/extensions"
 	"github.com/l2agent/l2agent/internal/exthost"
+	"github.com/l2agent/l2agent/internal/sealed"
 )
 
 var _ exthost.Services[extensions.Port] = (*worker)(nil)
 
 func (w *worker) newAPI() *extensions.API {
 	o := w.m.opts
-	return extensions.NewAPI(exthost.Host[extensions.Port]{
+	return (*extensions.API)(sealed.New(exthost.Host[extensions.Port]{
 		Owner: w.Owner, Int: o.Int, Tun: o.Tun, Physical: o.Physical, Grant: w.Grant, Config: o.Config, Bus: o.Bus, Log: w.log, Services: w,
-	})
+	}))
 }
 
 // Port implements the API's method.

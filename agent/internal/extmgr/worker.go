@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/l2agent/l2agent/bridge"
 	"github.com/l2agent/l2agent/extensions"
 	"github.com/l2agent/l2agent/internal/backoff"
 	"github.com/l2agent/l2agent/internal/cookie"
@@ -256,7 +257,7 @@ func (w *worker) callConflicts(ctx context.Context, conflicts []flowmgr.Conflict
 	handler, _ := w.Extension.(extensions.ConflictHandler)
 	for _, c := range conflicts {
 		if ctx.Err() == nil {
-			w.notify(ctx, "HandleConflict", cookie.Scope{}, func(ctx context.Context) { handler.HandleConflict(ctx, c) })
+			w.notify(ctx, "HandleConflict", cookie.Scope{}, func(ctx context.Context) { handler.HandleConflict(ctx, bridge.Conflict(c)) })
 		}
 	}
 }

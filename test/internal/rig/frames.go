@@ -1,16 +1,13 @@
 package rig
 
 import (
-	"bytes"
 	"fmt"
-	"net"
 	"net/netip"
 	"slices"
-	"sync/atomic"
 
-	"github.com/gopacket/gopacket"
 	"github.com/gopacket/gopacket/layers"
 
+	"github.com/l2agent/l2agent/internal/ovstest"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
@@ -61,50 +58,24 @@ func (h *Host) Reaches(from, to Guest) bool {
 	return h.Delivered(from.Name, to.Name, TCP(from, to, 80))
 }
 
-// Find returns the one among frames that is a copy of sent, VLAN tags and tunnel headers aside, or nil.
-// Frames made here all end differently.
-func Find(frames [][]byte, sent []byte) []byte {
-	if i := slices.IndexFunc(frames, func(f []byte) bool { return bytes.HasSuffix(f, sent[len(sent)-markLength:]) }); i >= 0 {
-		return frames[i]
-	}
-	return nil
-}
+// Frame and Find are those of ovstest.
+var (
+	Frame = ovstest.Frame
+	Find  = ovstest.Find
+)
 
-const markLength = 24
-
-var marks atomic.Uint64
-
-// Frame joins layers, and a payload that no other frame has.
-func Frame(parts ...gopacket.SerializableLayer) []byte {
-	mark := gopacket.Payload(fmt.Sprintf("frame %0*d", markLength-len("frame "), marks.Add(1)))
-	buffer := gopacket.NewSerializeBuffer()
-	options := gopacket.SerializeOptions{FixLengths: true, ComputeChecksums: true}
-	if err := gopacket.SerializeLayers(buffer, options, append(parts, mark)...); err != nil {
-		panic(err) // Only a mistake in a test can cause it.
-	}
-	return buffer.Bytes()
-}
+func (g Guest) end() ovstest.End { return ovstest.End{MAC: g.MAC, IP: g.IP} }
 
 // Ethernet returns the header of a frame between two guests.
 func Ethernet(from, to Guest, kind layers.EthernetType) *layers.Ethernet {
-	return &layers.Ethernet{SrcMAC: from.MAC[:], DstMAC: to.MAC[:], EthernetType: kind}
+	return ovstest.Ethernet(from.end(), to.end(), kind)
 }
 
 // TCP returns a SYN to a port.
-func TCP(from, to Guest, port uint16) []byte {
-	ip := &layers.IPv4{Version: 4, TTL: 64, Protocol: layers.IPProtocolTCP, SrcIP: from.IP.AsSlice(), DstIP: to.IP.AsSlice()}
-	tcp := &layers.TCP{SrcPort: 40000, DstPort: layers.TCPPort(port), SYN: true, Window: 1024}
-	_ = tcp.SetNetworkLayerForChecksum(ip) // It takes any IPv4 layer.
-	return Frame(Ethernet(from, to, layers.EthernetTypeIPv4), ip, tcp)
-}
+func TCP(from, to Guest, port uint16) []byte { return ovstest.TCP(from.end(), to.end(), port) }
 
 // ARP returns a broadcast request for an address.
-func ARP(from Guest, target netip.Addr) []byte {
-	return Frame(Ethernet(from, Everyone, layers.EthernetTypeARP), &layers.ARP{
-		AddrType: layers.LinkTypeEthernet, Protocol: layers.EthernetTypeIPv4, Operation: layers.ARPRequest,
-		SourceHwAddress: from.MAC[:], SourceProtAddress: from.IP.AsSlice(), DstHwAddress: make(net.HardwareAddr, 6), DstProtAddress: target.AsSlice(),
-	})
-}
+func ARP(from Guest, target netip.Addr) []byte { return ovstest.ARP(from.end(), target) }
 
 const macsLength = 12
 

@@ -46,21 +46,6 @@ func (h *Host) Command(program string, args ...string) *exec.Cmd {
 	return cmd
 }
 
-// Path returns the place of one of the host's files.
-func (h *Host) Path(name string) string { return filepath.Join(h.Dir, name) }
-
-// Write replaces one of the host's files by an atomic rename.
-func (h *Host) Write(name, content string) {
-	h.t.Helper()
-	temporary := h.Path("." + name)
-	if err := os.WriteFile(temporary, []byte(content), 0o600); err != nil {
-		h.t.Fatalf("%v", err)
-	}
-	if err := os.Rename(temporary, h.Path(name)); err != nil {
-		h.t.Fatalf("%v", err)
-	}
-}
-
 // Configure writes the configuration for the agent's next start: the rig's own lines, and then extra.
 func (h *Host) Configure(extra string) {
 	h.t.Helper()
@@ -85,17 +70,6 @@ func (h *Host) Start() {
 func (h *Host) AwaitLog(parts ...string) {
 	h.t.Helper()
 	ovstest.Eventually(h.t, fmt.Sprintf("a log line with %q", parts), func() bool { return CountLines(h.Agent.Log(), parts...) > 0 })
-}
-
-// Flows returns a bridge's flows as ovs-ofctl prints them, without counters and sorted.
-func (h *Host) Flows(bridge string, match ...string) string {
-	h.t.Helper()
-	lines := strings.Split(h.Ofctl(append([]string{"--no-stats", "--no-names", "dump-flows", bridge}, match...)...), "\n")
-	for i := range lines {
-		lines[i] = strings.TrimSpace(lines[i])
-	}
-	slices.Sort(lines)
-	return strings.Join(lines, "\n")
 }
 
 // CountLines counts the lines of text that have all of the parts.
