@@ -15,6 +15,8 @@ import (
 	"github.com/l2agent/l2agent/internal/flowmgr"
 )
 
+func init() { register((*session).dumpFlows) }
+
 func (s *session) dumpFlows() *cobra.Command {
 	var q control.FlowQuery
 	cmd := &cobra.Command{

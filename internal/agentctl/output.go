@@ -8,11 +8,9 @@ import (
 	"strings"
 	"text/tabwriter"
 	"unicode"
-
-	"github.com/l2agent/l2agent/internal/control"
 )
 
-func printJSON[T control.Status | []control.Port | []control.Extension](w io.Writer, value T) error {
+func printJSON[T any](w io.Writer, value T) error {
 	encoder := json.NewEncoder(w)
 	encoder.SetEscapeHTML(false)
 	encoder.SetIndent("", "  ")

@@ -1,14 +1,16 @@
 // Package agentctl holds the commands of the agentctl program.
+//
+// A command is a method of session, in a file that adds it with register. Its body is made by action or
+// actionOn, which find the daemon's socket. Every command has an Example, and every read honours --json.
 package agentctl
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"os"
-	"path/filepath"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -24,38 +26,82 @@ const (
 	exitFailure = 1
 	exitUsage   = 2
 	exitNoAgent = 3
+	exitNo      = 4
+	exitRefused = 5
 )
 
-// statePaths are where the socket is looked for when nothing says where it is: Neutron's default, and
-// that of the sample configuration.
-var statePaths = []string{"/var/lib/neutron", "/var/lib/l2agent"}
+const exitCodes = `Exit codes:
+  0  done, and the answer is yes
+  1  failed
+  2  wrong usage
+  3  no agent is running
+  4  the answer is no: not ready, not ACTIVE, dropped, or there are differences
+  5  refused, as it would do harm or have no effect`
+
+var (
+	// errNo ends a command that has printed its answer, when that answer is no.
+	errNo      = errors.New("the answer is no")
+	errRefused = errors.New("refused")
+)
+
+// commands holds the makers of all commands.
+var commands []func(*session) *cobra.Command
+
+func register(makers ...func(*session) *cobra.Command) { commands = append(commands, makers...) }
+
+// variant is a command as one daemon answers it.
+type variant struct{ daemon, command string }
+
+var variants = map[variant]func(*session, context.Context, *control.Client, []string) error{}
+
+// registerVariant gives a command of the L2 agent, such as status, a body for another daemon.
+func registerVariant(daemon, command string, body func(*session, context.Context, *control.Client, []string) error) {
+	variants[variant{daemon, command}] = body
+}
 
 // session is one run of the program.
 type session struct {
 	socket      string
+	daemon      string
 	configFiles []string
 	json        bool
 	timeout     time.Duration
 	db          ovsdb.Options
+	// config is nil unless --config-file is given.
+	config *config.Config
 
 	// ran is true once the arguments have been accepted.
 	ran            bool
 	stdout, stderr io.Writer
 }
 
-// Run carries out one command and returns the exit code.
-func Run(args []string, stdout, stderr io.Writer) int {
-	s := &session{stdout: stdout, stderr: stderr}
+// Command returns the tree of commands, to make manual pages and completion scripts from.
+func Command() *cobra.Command { return (&session{stdout: io.Discard, stderr: io.Discard}).root() }
+
+func (s *session) root() *cobra.Command {
 	root := &cobra.Command{
 		Use: "agentctl", Short: "Show what l2agent is doing, and what is on its switch", Version: version.String(),
-		SilenceErrors: true, SilenceUsage: true,
+		Long:          "Show what l2agent is doing, and what is on its switch.\n\n" + exitCodes,
+		Example:       "  agentctl status\n  agentctl trace --from web1 --to db1 --tcp 5432\n  agentctl dump-flows br-int --port web1",
+		SilenceErrors: true, SilenceUsage: true, DisableAutoGenTag: true,
 	}
 	flags := root.PersistentFlags()
-	flags.StringVar(&s.socket, "socket", "", "the agent's control socket (default: "+control.SocketName+" in state_path)")
+	flags.StringVar(&s.socket, "socket", "", "the daemon's control socket (default: NAME.sock in state_path)")
+	flags.StringVar(&s.daemon, "daemon", "", "which to ask if several are running: "+strings.Join(daemons, ", "))
 	flags.StringArrayVar(&s.configFiles, "config-file", nil, "take state_path and ovsdb_connection from the agent's config file; repeatable")
 	flags.BoolVar(&s.json, "json", false, "print JSON")
 	flags.DurationVar(&s.timeout, "timeout", time.Minute, "how long to wait for an answer")
-	root.AddCommand(s.dumpFlows(), s.status(), s.ports(), s.extensions())
+	_ = root.RegisterFlagCompletionFunc("daemon", cobra.FixedCompletions(daemons, cobra.ShellCompDirectiveNoFileComp))
+	for _, command := range commands {
+		root.AddCommand(command(s))
+	}
+	return root
+}
+
+// Run carries out one command and returns the exit code.
+func Run(args []string, stdout, stderr io.Writer) int {
+	s := &session{stdout: stdout, stderr: stderr}
+	root := s.root()
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
@@ -64,6 +110,11 @@ func Run(args []string, stdout, stderr io.Writer) int {
 	switch {
 	case err == nil:
 		return 0
+	case errors.Is(err, errNo):
+		return exitNo
+	case errors.Is(err, errRefused):
+		_, _ = fmt.Fprintf(stderr, "agentctl: %v\n", err)
+		return exitRefused
 	case !s.ran:
 		_, _ = fmt.Fprintf(stderr, "agentctl: %v\nRun \"agentctl --help\" for usage.\n", err)
 		return exitUsage
@@ -76,51 +127,34 @@ func Run(args []string, stdout, stderr io.Writer) int {
 	}
 }
 
-// action makes a command's body out of f.
-func (s *session) action(f func(context.Context, *control.Client, []string) error) func(*cobra.Command, []string) error {
+// body is what a command does, given a client for its daemon and its arguments.
+type body func(context.Context, *control.Client, []string) error
+
+// action makes a command of the L2 agent out of f.
+func (s *session) action(f body) func(*cobra.Command, []string) error { return s.actionOn(l2agent, f) }
+
+// actionOn makes a command of the named daemon out of f. If the command has variants, it goes to the first
+// of their daemons that is running.
+func (s *session) actionOn(daemon string, f body) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
+		able := []string{daemon}
+		for _, other := range daemons {
+			if variants[variant{other, cmd.Name()}] != nil {
+				able = append(able, other)
+			}
+		}
+		if s.daemon != "" && !slices.Contains(able, s.daemon) {
+			return fmt.Errorf("--daemon %q: %s is a command of %s", s.daemon, cmd.Name(), strings.Join(able, ", "))
+		}
 		s.ran = true
-		if err := s.locate(); err != nil {
+		if err := s.locate(able); err != nil {
 			return err
 		}
 		ctx, cancel := context.WithTimeout(cmd.Context(), s.timeout)
 		defer cancel()
+		if s.daemon != daemon {
+			return variants[variant{s.daemon, cmd.Name()}](s, ctx, control.NewClient(s.socket), args)
+		}
 		return f(ctx, control.NewClient(s.socket), args)
 	}
-}
-
-// locate finds the agent's socket and the switch's.
-func (s *session) locate() error {
-	s.db.RunDir = cmp.Or(os.Getenv("OVS_RUNDIR"), "/var/run/openvswitch")
-	endpoint := "unix:" + filepath.Join(s.db.RunDir, "db.sock")
-	candidates := statePaths
-	if path := os.Getenv("OS_DEFAULT__STATE_PATH"); path != "" {
-		candidates = []string{path}
-	}
-	if len(s.configFiles) > 0 {
-		var args []string
-		for _, file := range s.configFiles {
-			if _, err := os.Stat(file); err != nil {
-				return err
-			}
-			args = append(args, "--config-file", file)
-		}
-		// A fault in some other option is no reason to keep an operator from the switch.
-		cfg, err := config.Load(args, os.Environ())
-		if cfg == nil || cfg.StatePath == "" {
-			return err
-		}
-		candidates, endpoint = []string{cfg.StatePath}, cmp.Or(cfg.OVS.OVSDBConnection, endpoint)
-		s.db.TLS, _ = cfg.OVS.TLS() // Without it, connecting fails and says so.
-	}
-	s.db.Endpoint = cmp.Or(s.db.Endpoint, endpoint)
-
-	for _, dir := range candidates {
-		path := filepath.Join(dir, control.SocketName)
-		if _, err := os.Stat(path); s.socket == "" && err == nil {
-			s.socket = path
-		}
-	}
-	s.socket = cmp.Or(s.socket, filepath.Join(candidates[0], control.SocketName))
-	return nil
 }

@@ -12,6 +12,8 @@ import (
 	"github.com/l2agent/l2agent/internal/control"
 )
 
+func init() { register((*session).status, (*session).ports, (*session).extensions) }
+
 func (s *session) status() *cobra.Command {
 	return &cobra.Command{
 		Use: "status", Short: "Show the agent's health, and its bridges", Args: cobra.NoArgs,

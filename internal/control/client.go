@@ -34,15 +34,15 @@ func NewClient(socket string) *Client {
 
 // Status asks for the agent's health.
 func (c *Client) Status(ctx context.Context) (Status, error) {
-	return fetch[Status](ctx, c, routeStatus)
+	return Get[Status](ctx, c, routeStatus)
 }
 
 // Ports asks for the ports.
-func (c *Client) Ports(ctx context.Context) ([]Port, error) { return fetch[[]Port](ctx, c, routePorts) }
+func (c *Client) Ports(ctx context.Context) ([]Port, error) { return Get[[]Port](ctx, c, routePorts) }
 
 // Extensions asks for the extensions.
 func (c *Client) Extensions(ctx context.Context) ([]Extension, error) {
-	return fetch[[]Extension](ctx, c, routeExtensions)
+	return Get[[]Extension](ctx, c, routeExtensions)
 }
 
 // DumpFlows calls each for the flows that q selects. An error may follow some flows.
@@ -64,7 +64,8 @@ func (c *Client) DumpFlows(ctx context.Context, q FlowQuery, each func(Flow)) er
 	})
 }
 
-func fetch[T any](ctx context.Context, c *Client, route string) (T, error) {
+// Get asks any daemon for the JSON at a route, which may have a query.
+func Get[T any](ctx context.Context, c *Client, route string) (T, error) {
 	var value T
 	err := c.get(ctx, route, func(decoder *json.Decoder) error { return decoder.Decode(&value) })
 	return value, err
