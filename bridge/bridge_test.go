@@ -135,7 +135,7 @@ func TestRefusedFlowFailsItsChangeWholeAndNoOther(t *testing.T) {
 
 	r.must(errors.Join(before.Wait(r.ctx()), after.Wait(r.ctx())))
 	for priority, c := range map[uint16]*flowmgr.Change{3: noGroup, 5: noMeter} {
-		var refused *bridge.FlowError
+		var refused *flowmgr.FlowError
 		if err := c.Wait(r.ctx()); !errors.As(err, &refused) || refused.Flow.Priority != priority {
 			t.Errorf("the change with the bad flow at priority %d gave %v", priority, err)
 		}

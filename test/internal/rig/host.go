@@ -2,22 +2,20 @@
 package rig
 
 import (
-	"context"
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/l2agent/l2agent/internal/control"
 	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/internal/testhost"
 )
 
 // HostName is the agent's name in network files, and LocalIP its tunnel address.
 const (
-	HostName = "node1"
-	LocalIP  = "198.51.100.1"
+	HostName = testhost.Name
+	LocalIP  = testhost.LocalIP
 )
 
 // Host is a switch, an agent and the agent's files.
@@ -32,7 +30,7 @@ func NewHost(t ovstest.T, program string) *Host {
 	t.Helper()
 	h := &Host{Switch: ovstest.Start(t), t: t}
 	h.Configure("")
-	h.Write("network.yaml", "networks: []\n")
+	h.Write(testhost.NetworkFile, "networks: []\n")
 	h.Write("static-flows.yaml", "[]\n")
 	h.Agent = ovstest.NewProcess(t, h.Path("agent.log"), func() *exec.Cmd { return h.Command(program) }, nil)
 	CheckLog(t, h.Agent)
@@ -41,7 +39,7 @@ func NewHost(t ovstest.T, program string) *Host {
 
 // Command prepares a program that takes the agent's configuration.
 func (h *Host) Command(program string, args ...string) *exec.Cmd {
-	cmd := exec.Command(program, append([]string{"--config-file", h.Path("l2agent.conf")}, args...)...)
+	cmd := exec.Command(program, append([]string{"--config-file", h.Path(testhost.ConfigFile)}, args...)...)
 	cmd.Env = append(os.Environ(), h.Env()...)
 	return cmd
 }
@@ -49,8 +47,7 @@ func (h *Host) Command(program string, args ...string) *exec.Cmd {
 // Configure writes the configuration for the agent's next start: the rig's own lines, and then extra.
 func (h *Host) Configure(extra string) {
 	h.t.Helper()
-	h.Write("l2agent.conf", fmt.Sprintf("[DEFAULT]\nhost = %s\nstate_path = %s\n[standalone]\npath = %s\n[static_flows]\npath = %s\n"+
-		"[ovs]\nlocal_ip = %s\n%s\n", HostName, h.Dir, h.Path("network.yaml"), h.Path("static-flows.yaml"), LocalIP, extra))
+	testhost.Configure(h.Switch, "[static_flows]\npath = "+h.Path("static-flows.yaml")+"\n[ovs]\n"+extra)
 }
 
 // Socket returns the path of the control socket.
@@ -72,17 +69,6 @@ func (h *Host) AwaitLog(parts ...string) {
 	ovstest.Eventually(h.t, fmt.Sprintf("a log line with %q", parts), func() bool { return CountLines(h.Agent.Log(), parts...) > 0 })
 }
 
-// CountLines counts the lines of text that have all of the parts.
-func CountLines(text string, parts ...string) int {
-	n := 0
-	for line := range strings.Lines(text) {
-		if !slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(line, part) }) {
-			n++
-		}
-	}
-	return n
-}
-
 // CheckLog fails the test at its end if the agent met a data race or crashed.
 func CheckLog(t ovstest.T, agent *ovstest.Process) {
 	t.Cleanup(func() {
@@ -94,63 +80,11 @@ func CheckLog(t ovstest.T, agent *ovstest.Process) {
 	})
 }
 
-// Control asks an agent through its socket, and fails the test if there is no answer.
-type Control struct {
-	*control.Client
-	t ovstest.T
-}
+// Control asks an agent through its socket.
+type Control = testhost.Control
 
-// NewControl returns a Control for the agent with this state_path.
-func NewControl(t ovstest.T, statePath string) Control {
-	return Control{control.NewClient(filepath.Join(statePath, control.SocketName)), t}
-}
-
-// AwaitStatus waits until the agent answers with a status that ok accepts, and returns it.
-func (c Control) AwaitStatus(what string, ok func(control.Status) bool) (status control.Status) {
-	c.t.Helper()
-	ovstest.Eventually(c.t, what, func() bool {
-		ctx, cancel := context.WithTimeout(context.Background(), ovstest.Patience)
-		defer cancel()
-		var err error
-		status, err = c.Status(ctx)
-		return err == nil && ok(status)
-	})
-	return status
-}
-
-// AwaitSynced waits until the agent and its extensions have synced.
-func (c Control) AwaitSynced() control.Status {
-	c.t.Helper()
-	return c.AwaitStatus("the agent to sync", func(s control.Status) bool { return s.Synced })
-}
-
-// AwaitPort waits until a port is in a state and its reason has all of the parts, and returns it.
-func (c Control) AwaitPort(id, state string, reason ...string) (port control.Port) {
-	c.t.Helper()
-	ovstest.Eventually(c.t, fmt.Sprintf("port %s to be %s %q", id, state, reason), func() bool {
-		ports, _ := c.Ports(context.Background())
-		i := slices.IndexFunc(ports, func(p control.Port) bool { return p.ID == id })
-		if i >= 0 {
-			port = ports[i]
-		}
-		return i >= 0 && port.State == state && CountLines(port.Reason+"\n", reason...) > 0
-	})
-	return port
-}
-
-// AwaitActive waits until all of these ports are wired.
-func (c Control) AwaitActive(ids ...string) {
-	c.t.Helper()
-	for _, id := range ids {
-		c.AwaitPort(id, control.PortActive)
-	}
-}
-
-// Written returns how many flows the agent has added and deleted since it started, on all bridges.
-func (c Control) Written() (added, deleted uint64) {
-	c.t.Helper()
-	for _, b := range c.AwaitStatus("the agent to answer", func(control.Status) bool { return true }).Bridges {
-		added, deleted = added+b.Added, deleted+b.Deleted
-	}
-	return added, deleted
-}
+// NewControl and CountLines are those of testhost.
+var (
+	NewControl = testhost.NewControl
+	CountLines = testhost.CountLines
+)
