@@ -5,14 +5,14 @@ GOLANGCI := bin/tools/golangci-lint
 LDFLAGS := $(if $(VERSION),-X github.com/l2agent/l2agent/internal/version.Version=$(VERSION))
 
 .DEFAULT_GOAL := help
-.PHONY: help build demo test bench lint clean
+.PHONY: help build demo test bench bench-peer soak fuzz apidiff lint clean
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-6s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
-build: ## Build l2agent and agentctl into bin/
+build: ## Build the programs into bin/
 	@scripts/setup build
-	go build -trimpath -ldflags '$(LDFLAGS)' -o bin/ ./cmd/l2agent ./cmd/agentctl
+	go build -trimpath -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
 
 demo: build ## Show the agent at work on a private Open vSwitch
 	@scripts/setup demo
@@ -27,6 +27,22 @@ test: ## Run all tests with the race detector; those with namespaces need root
 bench: build ## Measure against the targets; BENCH='...' passes arguments
 	@scripts/setup bench
 	go run ./test/bench $(BENCH)
+
+bench-peer: build ## Measure beside the Python agent, as root; BENCH='...' passes arguments
+	@scripts/setup test
+	go run ./test/peer/l2 $(BENCH)
+
+soak: ## Run the agent under churn and faults for a long time; SOAK='...' passes arguments
+	@scripts/setup test
+	go run ./test/soak $(SOAK)
+
+fuzz: ## Run each fuzz target for a while
+	@scripts/setup demo
+	scripts/fuzz
+
+apidiff: ## Compare the public API with that of a commit, given as BASE=...
+	@scripts/setup build
+	scripts/apidiff $(BASE)
 
 lint: ## Check all code with golangci-lint, which includes go vet and gofmt
 	@scripts/setup lint
