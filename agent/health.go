@@ -17,7 +17,9 @@ type health struct {
 	started time.Time
 }
 
-func (h health) Status() control.Status {
+func (h health) Status() control.Status { return h.status(h.Loop.Status) }
+
+func (h health) status(fromLoop func(*control.Status)) control.Status {
 	source := h.Source.Health()
 	s := control.Status{
 		Version: version.String(), Host: h.Config.Host, PID: os.Getpid(), UptimeSeconds: time.Since(h.started).Seconds(),
@@ -32,7 +34,7 @@ func (h health) Status() control.Status {
 	if err := h.DB.Err(); err != nil {
 		s.Problems = append(s.Problems, err.Error())
 	}
-	h.Loop.Status(&s)
+	fromLoop(&s)
 	return s
 }
 
@@ -46,7 +48,7 @@ func (s *service) Health() daemon.Health {
 		}
 		return h
 	}
-	status := health{loop, s.started}.Status()
+	status := health{loop, s.started}.status(loop.Brief)
 	ready := (status.State == control.Ready || status.State == control.Degraded) && status.Source.Ready && s.db.Connected()
 	for _, b := range status.Bridges {
 		ready = ready && (b.Connected || b.Role != string(pipeline.Integration))

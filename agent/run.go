@@ -57,8 +57,10 @@ func newService(p *daemon.Process, enabled []extmgr.Member) (*service, error) {
 	}
 	db := ovsdb.New(ovsdb.Options{
 		Endpoint: cfg.OVS.OVSDBConnection, TLS: tlsConfig, Timeout: cfg.OVS.OVSDBTimeout, RunDir: cfg.OVS.RunDir, OpenManager: true,
+		DryRun: cfg.DryRun,
 	}, p.Log)
-	return &service{Process: p, source: source, enabled: enabled, db: db, started: time.Now()}, nil
+	s := &service{Process: p, source: source, enabled: enabled, db: db, started: time.Now()}
+	return s, s.registerMetrics()
 }
 
 // Run keeps the parts going until ctx ends or one of them fails.
@@ -69,6 +71,7 @@ func (s *service) Run(ctx context.Context) error {
 		listen = netip.AddrPortFrom(cfg.OVS.OFListenAddress, cfg.OVS.OFListenPort)
 	}
 	dialer := ofdial.New(cfg.OVS.RunDir, listen, s.db, log)
+	dial := dialer.Dial
 	if err := checkLocalIP(cfg); err != nil && !isStandalone(cfg) {
 		return err
 	} else if err != nil {
@@ -83,14 +86,21 @@ func (s *service) Run(ctx context.Context) error {
 		if err := s.db.AwaitConnected(ctx); err != nil {
 			return err
 		}
-		controller, err := dialer.Listen(ctx)
-		if err != nil {
-			return err
+		if cfg.DryRun {
+			if err := dialer.CheckSockets(ctx, cfg.OVS.IntegrationBridge); err != nil {
+				return err
+			}
+			dial = dialer.DialMuted
+		} else {
+			controller, err := dialer.Reserve(ctx)
+			if err != nil {
+				return err
+			}
+			group.Go(func() error { return dialer.Serve(ctx, controller) })
 		}
-		group.Go(func() error { dialer.Serve(ctx, controller); return nil })
 		loop, err := rpcloop.New(rpcloop.Options{
-			Config: cfg, DB: s.db, Source: s.source, Extensions: s.enabled, Dial: dialer.Dial, Controller: dialer.Controller(), Log: log,
-			OnSynced: s.HealthChanged,
+			Config: cfg, DB: s.db, Source: s.source, Extensions: s.enabled, Dial: dial, Controller: dialer.Controller(), Log: log,
+			OnSynced: s.HealthChanged, Pulse: s.Pulse,
 		})
 		if err != nil {
 			return err

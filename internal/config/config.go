@@ -25,9 +25,12 @@ type Config struct {
 	SecurityGroup SecurityGroup
 	Standalone    Standalone
 	OVN           OVN
+	Monitoring    Monitoring
 
 	// CheckConfig is set by --check-config: print Report and exit.
 	CheckConfig bool
+	// DryRun is set by --dry-run: nothing may be changed on the switch or the server.
+	DryRun bool
 	// Files lists the files that were read, in order.
 	Files []string
 	// Warnings holds what looks like a mistake but does not stop the agent. Section adds to it.

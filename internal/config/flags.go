@@ -19,7 +19,20 @@ var (
 var Usage = L2Agent.Usage()
 
 // Usage returns the text for --help.
-func (p *Program) Usage() string { return fmt.Sprintf(usage, p.Name, p.summary) }
+func (p *Program) Usage() string {
+	var own string
+	if p.dryRun {
+		own = "  --dry-run            say what a start would change, change nothing, and exit\n"
+	}
+	return fmt.Sprintf(usage, p.Name, p.summary, own)
+}
+
+func (p *Program) ownFlags() []string {
+	if p.dryRun {
+		return []string{"dry_run"}
+	}
+	return nil
+}
 
 const usage = `Usage: %s [--config-file FILE]... [--config-dir DIR]... [OPTION]...
 
@@ -28,7 +41,7 @@ const usage = `Usage: %s [--config-file FILE]... [--config-dir DIR]... [OPTION].
   --config-file FILE   read this file; may be repeated, and later files win
   --config-dir DIR     read DIR/*.conf in order of name; may be repeated
   --check-config       say what becomes of each option that is set, and exit
-  --state_path DIR     the folder for the control socket
+%s  --state_path DIR     the folder for the control socket
   --version            print the version and exit
   -h, --help           print this text and exit
 
@@ -54,8 +67,8 @@ var (
 type flag struct{ name, value, spelling string }
 
 // parseFlags reads the arguments as the Python agent does, which takes any unique prefix of a flag.
-func parseFlags(args []string) ([]flag, error) {
-	names := slices.Concat(switchFlags, valueFlags, actionFlags)
+func parseFlags(args []string, own ...string) ([]flag, error) {
+	names := slices.Concat(switchFlags, valueFlags, actionFlags, own)
 	for _, name := range switchFlags {
 		names = append(names, "no"+name)
 	}

@@ -38,7 +38,7 @@ func (p *Program) Load(args, environ []string) (*Config, error) {
 func Load(args, environ []string) (*Config, error) { return L2Agent.Load(args, environ) }
 
 func (p *Program) load(args, environ []string, m machine) (*Config, error) {
-	flags, err := parseFlags(args)
+	flags, err := parseFlags(args, p.ownFlags()...)
 	switch {
 	case hasFlag(flags, "help"):
 		return nil, ErrHelp
@@ -47,10 +47,10 @@ func (p *Program) load(args, environ []string, m machine) (*Config, error) {
 	case err != nil:
 		return nil, err
 	}
-	c := &Config{CheckConfig: hasFlag(flags, "check_config")}
+	c := &Config{CheckConfig: hasFlag(flags, "check_config"), DryRun: hasFlag(flags, "dry_run")}
 	c.Log.Program = m.program
 	c.OVS.RunDir = cmp.Or(getenv(environ, "OVS_RUNDIR"), "/var/run/openvswitch")
-	s := newSettings(p.table(c, m))
+	s := newSettings(append(p.table(c, m), monitoringOptions(&c.Monitoring)...))
 	c.settings = s
 
 	var faults []error

@@ -38,6 +38,8 @@ func optionTables(p *Program) string {
 		options = slices.DeleteFunc(options, func(o *option) bool {
 			return o.group == rabbitGroup || o.group == defaultGroup && slices.ContainsFunc(shared, func(s *option) bool { return s.name == o.name })
 		})
+	} else {
+		options = append(options, monitoringOptions(&Monitoring{})...)
 	}
 	for i := 0; i < len(options); i++ {
 		o := options[i]

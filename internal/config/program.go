@@ -11,6 +11,8 @@ type Program struct {
 	table func(*Config, machine) []*option
 	// check compares the program's own options with each other.
 	check func(*checker, machine)
+	// dryRun is true if the program takes --dry-run.
+	dryRun bool
 }
 
 // L2Agent is the L2 agent.
@@ -20,4 +22,5 @@ var L2Agent = &Program{
 	replaces: []string{"neutron-openvswitch-agent"},
 	table:    table,
 	check:    (*checker).l2agent,
+	dryRun:   true,
 }

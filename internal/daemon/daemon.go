@@ -22,6 +22,7 @@ import (
 const (
 	exitFailure = 1
 	exitConfig  = 2
+	exitUnsafe  = 3
 )
 
 // gcPercent is below Go's 100, as the heap is mostly state that stays, and the memory is taken from guests.
@@ -90,6 +91,10 @@ func (program Program) Command(ctx context.Context, args, environ []string) int 
 
 	logger := logrus.New()
 	var logs io.Closer
+	if cfg.DryRun {
+		// The log file is the running agent's.
+		cfg.Log = config.Log{Debug: cfg.Log.Debug, UseJSON: cfg.Log.UseJSON, DateFormat: cfg.Log.DateFormat}
+	}
 	if !cfg.CheckConfig {
 		if logger, logs, err = logging.Setup(cfg.Log); err != nil {
 			return program.refuse(err)
@@ -107,6 +112,9 @@ func (program Program) Command(ctx context.Context, args, environ []string) int 
 		p.Log.WithField("problem", warning).Warn("check the configuration")
 	}
 
+	if cfg.DryRun {
+		return p.rehearse(ctx)
+	}
 	p.Log.WithFields(logrus.Fields{"version": version.String(), "host": cfg.Host}).Info("starting")
 	if err := p.run(ctx, hangups, func() { program.reload(args, environ, logs, p.Log) }); err != nil {
 		p.Log.WithError(err).Error("cannot go on")
@@ -123,8 +131,7 @@ func (program Program) Command(ctx context.Context, args, environ []string) int 
 }
 
 // check reads the rest of the options, and returns their faults along with those of Load.
-func (program Program) check(p *Process, loadErr error) error {
-	err := errors.Join(loadErr, p.monitoring.read(p.Config))
+func (program Program) check(p *Process, err error) error {
 	if program.Sections != nil {
 		err = errors.Join(err, program.Sections(p.Config))
 	}

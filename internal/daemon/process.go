@@ -26,12 +26,11 @@ type Process struct {
 	// Pulse is for the main loop, which shows by it that it is not stuck.
 	Pulse *Pulse
 
-	name       string
-	service    Service
-	monitoring monitoring
-	registry   *prometheus.Registry
-	routes     atomic.Pointer[http.Handler]
-	changed    wake.Bell
+	name     string
+	service  Service
+	registry *prometheus.Registry
+	routes   atomic.Pointer[http.Handler]
+	changed  wake.Bell
 }
 
 func newProcess(name string, cfg *config.Config) *Process {
@@ -53,7 +52,7 @@ func (p *Process) run(parent context.Context, hangups <-chan os.Signal, reload f
 	if err != nil {
 		return err
 	}
-	tcp, err := p.monitoring.listen(parent)
+	tcp, err := listenTCP(parent, p.Config.Monitoring)
 	if err != nil {
 		_ = socket.Close()
 		return err
@@ -63,7 +62,7 @@ func (p *Process) run(parent context.Context, hangups <-chan os.Signal, reload f
 	group.Go(func() error { return control.Serve(ctx, socket, p.controlRoutes()) })
 	if tcp != nil {
 		p.Log.WithField("address", tcp.Addr().String()).Info("serving metrics and health")
-		group.Go(func() error { return serveTCP(ctx, tcp, p.monitoringRoutes(p.monitoring.pprof)) })
+		group.Go(func() error { return serveTCP(ctx, tcp, p.monitoringRoutes(p.Config.Monitoring.Pprof)) })
 	}
 	group.Go(func() error { p.notify(ctx); return nil })
 	group.Go(func() error {

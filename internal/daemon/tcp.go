@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"net/netip"
-	"strconv"
 	"sync/atomic"
 	"time"
 
@@ -20,24 +18,12 @@ const (
 	maxHeaderBytes = 16 << 10
 )
 
-type monitoring struct {
-	address netip.AddrPort
-	pprof   bool
-}
-
-func (m *monitoring) read(cfg *config.Config) error {
-	return cfg.Section("monitoring", []config.Option{
-		{Name: "listen", Set: func(s string) (err error) { m.address, err = netip.ParseAddrPort(s); return err }},
-		{Name: "pprof", Set: func(s string) (err error) { m.pprof, err = strconv.ParseBool(s); return err }},
-	})
-}
-
-// listen returns nil unless an address is configured.
-func (m monitoring) listen(ctx context.Context) (net.Listener, error) {
-	if !m.address.IsValid() {
+// listenTCP returns nil unless an address is configured.
+func listenTCP(ctx context.Context, m config.Monitoring) (net.Listener, error) {
+	if !m.Listen.IsValid() {
 		return nil, nil
 	}
-	listener, err := (&net.ListenConfig{}).Listen(ctx, "tcp", m.address.String())
+	listener, err := (&net.ListenConfig{}).Listen(ctx, "tcp", m.Listen.String())
 	if err != nil {
 		return nil, fmt.Errorf("[monitoring] listen: %w; give each program a free port on an address of this host", err)
 	}

@@ -106,7 +106,7 @@ func (b *Bridge) serve(ctx context.Context, conn *openflow.Conn, auditEvery time
 		if err := b.flush(ctx, conn); err != nil {
 			return err
 		}
-		if retry == nil && len(b.table.refused)+len(b.table.objects) > 0 {
+		if retry == nil && len(b.table.refused)+len(b.table.objects) > 0 && !conn.Muted() {
 			retry = time.After(pollInterval)
 		}
 		var drifted []*entry

@@ -43,6 +43,7 @@ type Conn struct {
 
 	monitorTurn chan struct{} // holds a value while Monitor runs
 	monitoring  atomic.Bool
+	muted       atomic.Bool
 
 	mu      sync.Mutex
 	err     error
@@ -145,6 +146,11 @@ func (c *Conn) write() {
 		case b = <-c.requests:
 		case <-c.done:
 			return
+		}
+		if c.Muted() {
+			if b = onlyReads(b); len(b) == 0 {
+				continue
+			}
 		}
 		if _, err := c.socket.Write(b); err != nil {
 			c.fail(err)

@@ -46,6 +46,9 @@ type Bus struct {
 
 	session   atomic.Pointer[session]
 	listeners listeners
+	meter     *meter
+	// withheld is nil unless this is a dry run.
+	withheld *withheld
 	// parent is set in a Bus that Listen has made. It has no connection or reply queue of its own.
 	parent *Bus
 
@@ -65,7 +68,7 @@ func New(cfg *config.Config, log *logrus.Entry) (*Bus, error) {
 		return nil, err
 	}
 	suffix := newID()
-	if cfg.Rabbit.UseQueueManager {
+	if cfg.Rabbit.UseQueueManager && !cfg.DryRun {
 		// oslo.messaging counts from 1, so these never clash with a Python process of the same name.
 		suffix = cfg.Rabbit.Hostname + ":" + cfg.Rabbit.ProcessName + ":0"
 	}
@@ -81,6 +84,10 @@ func New(cfg *config.Config, log *logrus.Entry) (*Bus, error) {
 		replyQueue:  "reply_" + suffix,
 		fanoutQueue: "l2agent_fanout_" + suffix,
 		answering:   make(chan struct{}, maxAnswering),
+		meter:       newMeter(),
+	}
+	if cfg.DryRun {
+		b.withheld = &withheld{methods: map[string]bool{}}
 	}
 	b.shuffle()
 	return b, nil
@@ -136,6 +143,7 @@ func (b *Bus) tryBrokers(ctx context.Context, link func(error)) (lasted time.Dur
 			began := time.Now()
 			log.Info("connected to the message bus")
 			b.connectedBefore = true
+			b.meter.connections.Inc()
 			b.session.Store(s)
 			b.listeners.wake()
 			link(nil)

@@ -37,6 +37,9 @@ func (t Target) key() string {
 
 // prepare builds a request whose arguments are the JSON form of args.
 func (b *Bus) prepare(to Target, method string, args any, call bool) (*session, amqp.Publishing, error) {
+	if b.withheld.stops(to, method, call) {
+		return nil, amqp.Publishing{}, ErrWithheld
+	}
 	s := b.session.Load()
 	if s == nil {
 		return nil, amqp.Publishing{}, ErrDown
@@ -59,7 +62,9 @@ func (b *Bus) prepare(to Target, method string, args any, call bool) (*session, 
 // Call invokes a method, and decodes its result into result unless that is nil. The request expires
 // on the broker at ctx's deadline. An exception on the other side is a *RemoteError.
 func (b *Bus) Call(ctx context.Context, to Target, method string, args, result any) error {
-	if err := b.call(ctx, to, method, args, result); err != nil {
+	began := time.Now()
+	err := b.call(ctx, to, method, args, result)
+	if b.meter.called(method, time.Since(began), err); err != nil {
 		return fmt.Errorf("%s on %s: %w", method, to.key(), err)
 	}
 	return nil

@@ -87,8 +87,12 @@ func (b *Bus) awaitSession(ctx context.Context) (*session, error) {
 // has channels, queues and limits of its own, so that neither its backlog nor its failure holds up the rest.
 func (b *Bus) Listen(ctx context.Context, e Endpoint) error {
 	name := sha256.Sum256([]byte(e.Topic))
+	if b.withheld != nil {
+		<-ctx.Done()
+		return nil
+	}
 	own := &Bus{
-		parent: b, log: b.log.WithField("topic", e.Topic), opts: b.opts, host: b.host, exchange: b.exchange, ping: b.ping,
+		parent: b, meter: b.meter, log: b.log.WithField("topic", e.Topic), opts: b.opts, host: b.host, exchange: b.exchange, ping: b.ping,
 		fanoutQueue: fmt.Sprintf("%s_%x", b.fanoutQueue, name[:4]), answering: make(chan struct{}, maxAnswering),
 	}
 	if err := b.claim(e, own.fanoutQueue); err != nil {

@@ -167,9 +167,6 @@ func (d *declarer) bind(name, key, exchange string) error {
 func (s *session) subscribe() error {
 	b, d := s.bus, &declarer{session: s}
 	defer d.close()
-	if err := d.exchange(b.exchange, amqp.ExchangeTopic, b.durable(), b.opts.AutoDelete); err != nil {
-		return err
-	}
 	if b.parent == nil {
 		if err := d.privateQueue(b.transientQueue(b.replyQueue), true); err != nil {
 			return err
@@ -177,6 +174,12 @@ func (s *session) subscribe() error {
 		if err := s.consume(b.replyQueue, nil, nil, s.takeReply); err != nil {
 			return err
 		}
+	}
+	if b.withheld != nil {
+		return nil // A host's queues are the running agent's.
+	}
+	if err := d.exchange(b.exchange, amqp.ExchangeTopic, b.durable(), b.opts.AutoDelete); err != nil {
+		return err
 	}
 	var fanouts []*topic
 	for _, t := range b.topics {

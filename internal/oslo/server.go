@@ -130,6 +130,7 @@ func (t *topic) firstSight(id string) bool {
 // dispatch hands a message on. It returns false if the session ended first, so that it must be read again.
 func (s *session) dispatch(t *topic, msg *amqp.Delivery, fanout bool) bool {
 	b := s.bus
+	b.meter.received.Inc()
 	r, err := decodeRequest(msg.Body)
 	if err != nil {
 		b.Drop(t.Topic, err)

@@ -52,6 +52,8 @@ type Options struct {
 	OpenManager bool
 	// RunDir defaults to $OVS_RUNDIR, and then to /var/run/openvswitch.
 	RunDir string
+	// DryRun has Run read the database once, without the lock. Writes then go to that copy alone.
+	DryRun bool
 }
 
 // System describes the switch as a whole.
@@ -126,6 +128,7 @@ type Switch struct {
 	mirror  *mirror
 	dirty   dirt
 	writer  *writer       // nil unless connected
+	copy    *privateCopy  // in the writer's place, in a dry run
 	err     error         // why writer is nil
 	updated chan struct{} // closed and replaced at each change of the above
 }

@@ -30,6 +30,9 @@ func (s *Switch) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if s.opts.DryRun {
+		return s.runDry(ctx, e)
+	}
 	log := s.log.WithField("endpoint", s.opts.Endpoint)
 	var (
 		outage      bool // one has been logged

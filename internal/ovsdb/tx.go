@@ -106,6 +106,9 @@ func (tx *Tx) write(ctx context.Context) (int, error) {
 		mutate(tableSystem, root, wire.Mutation{Column: "next_cfg", Mutator: wire.MutateOperationAdd, Value: 1}),
 		wire.Operation{Op: wire.OperationSelect, Table: tableSystem, Where: byUUID(root), Columns: []string{"next_cfg"}})
 
+	if s.opts.DryRun {
+		return s.writeCopy(ops), nil
+	}
 	results, err := w.transact(ctx, ops)
 	if err != nil {
 		return 0, err

@@ -66,6 +66,9 @@ func New(cfg *config.Config, log *logrus.Entry) (*Source, error) {
 	}
 	s := newSource(cfg, log, bus)
 	s.lent = lentBus{bus, cfg.RPC.ResponseTimeout}
+	if cfg.DryRun {
+		s.rehearse()
+	}
 	return s, nil
 }
 

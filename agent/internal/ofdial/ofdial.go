@@ -5,7 +5,6 @@ package ofdial
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -13,7 +12,6 @@ import (
 	"strconv"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -21,14 +19,13 @@ import (
 	"github.com/l2agent/l2agent/internal/backoff"
 	"github.com/l2agent/l2agent/internal/openflow"
 	"github.com/l2agent/l2agent/internal/ovsdb"
+	"github.com/l2agent/l2agent/internal/wake"
 )
 
 const (
 	handshakeTimeout = 10 * time.Second
 	// maxCallers bounds the connections that have come in.
 	maxCallers = 64
-	// lingerTries is how often to look whether a Python agent that is stopping has let go of its port.
-	lingerTries = 12
 )
 
 var retries = backoff.Policy{First: 50 * time.Millisecond, Max: 500 * time.Millisecond}
@@ -42,8 +39,10 @@ type Dialer struct {
 
 	// reached is true once a .mgmt socket has answered. From then on a failure means that the switch is
 	// down, and not that it is out of reach.
-	reached  atomic.Bool
-	fallback sync.Once
+	reached atomic.Bool
+	// missed is true once one has not. news rings when either changes.
+	missed atomic.Bool
+	news   wake.Bell
 
 	mu      sync.Mutex
 	callers map[uint64]*caller
@@ -57,7 +56,7 @@ type caller struct {
 
 // New returns a Dialer. With the zero address it never listens.
 func New(runDir string, listen netip.AddrPort, db *ovsdb.Switch, log *logrus.Entry) *Dialer {
-	return &Dialer{runDir: runDir, listen: listen, db: db, log: log, callers: map[uint64]*caller{}}
+	return &Dialer{runDir: runDir, listen: listen, db: db, log: log, news: wake.NewBell(), callers: map[uint64]*caller{}}
 }
 
 // Controller returns the target that bridges are to dial, or "" if there is none.
@@ -68,37 +67,18 @@ func (d *Dialer) Controller() string {
 	return "tcp:" + d.listen.String()
 }
 
-// Listen takes the controller's address, and returns nil if there is none. It fails if another program, most
-// likely the Python agent, has it. The address is held even where the .mgmt sockets serve: a Python agent that
-// starts later then gets no connection from the switch, and cannot fight us over the flows.
-func (d *Dialer) Listen(ctx context.Context) (net.Listener, error) {
-	for try := 1; d.listen.IsValid(); try++ {
-		listener, err := (&net.ListenConfig{}).Listen(ctx, "tcp", d.listen.String())
-		switch {
-		case err == nil:
-			return listener, nil
-		case !errors.Is(err, syscall.EADDRINUSE):
-			return nil, fmt.Errorf("[ovs] of_listen_address: %w", err)
-		case try == lingerTries || !retries.Sleep(ctx, try):
-			return nil, fmt.Errorf("another agent is running on this switch; stop neutron-openvswitch-agent first ([ovs] of_listen_port: %w)", err)
-		}
-	}
-	return nil, nil
-}
-
 // Dial makes one attempt to reach a bridge.
 func (d *Dialer) Dial(ctx context.Context, bridge string, h openflow.Handlers) (*openflow.Conn, error) {
 	conn, err := openflow.Dial(ctx, filepath.Join(d.runDir, bridge+".mgmt"), h)
-	if err == nil {
-		d.reached.Store(true)
+	if err == nil && !d.reached.Swap(true) {
+		d.news.Ring()
 	}
 	if err == nil || d.reached.Load() || !d.listen.IsValid() {
 		return conn, err
 	}
-	d.fallback.Do(func() {
-		d.log.WithFields(logrus.Fields{"address": d.listen.String(), "run_dir": d.runDir}).
-			Info("the bridges' sockets are out of reach; waiting for the switch to connect")
-	})
+	if !d.missed.Swap(true) {
+		d.news.Ring()
+	}
 	row, _ := d.db.Bridge(bridge)
 	id, parseErr := strconv.ParseUint(row.DatapathID, 16, 64)
 	d.mu.Lock()
@@ -109,30 +89,6 @@ func (d *Dialer) Dial(ctx context.Context, bridge string, h openflow.Handlers) (
 		return c.conn, nil
 	}
 	return nil, fmt.Errorf("%w; nor has the bridge dialled %s", err, d.listen)
-}
-
-// Serve takes the switch's connections on a listener from Listen, which may be nil, and closes it when ctx ends.
-func (d *Dialer) Serve(ctx context.Context, listener net.Listener) {
-	if listener == nil {
-		return
-	}
-	var callers sync.WaitGroup
-	defer callers.Wait()
-	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
-	slots := make(chan struct{}, maxCallers)
-	for ctx.Err() == nil {
-		socket, err := listener.Accept()
-		if err != nil {
-			retries.Sleep(ctx, 1)
-			continue
-		}
-		select {
-		case slots <- struct{}{}:
-			callers.Go(func() { d.greet(ctx, socket); <-slots })
-		default:
-			_ = socket.Close()
-		}
-	}
 }
 
 // greet holds a connection for its bridge to take, and returns when it ends.

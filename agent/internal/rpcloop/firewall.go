@@ -99,7 +99,6 @@ func (l *Loop) flushConnections(ctx context.Context, at *attachment) error {
 func (l *Loop) request(ctx context.Context, f func(context.Context, *openflow.Conn) error) error {
 	ctx, cancel := context.WithTimeout(ctx, l.Config.OVS.OFInactivityProbe)
 	defer cancel()
-	began := time.Now()
-	defer func() { l.waited += time.Since(began) }()
+	defer l.pause()()
 	return l.brInt.WithConnection(ctx, f)
 }

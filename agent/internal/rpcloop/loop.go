@@ -6,7 +6,7 @@
 // acknowledgement. So a pass costs in proportion to what changed, and start-up is an ordinary pass with
 // everything dirty.
 //
-// One goroutine owns a Loop's state. Only the methods in status.go may be called from others.
+// One goroutine owns a Loop's state. Only the methods in status.go, metrics.go and preview.go may be called from others.
 package rpcloop
 
 import (
@@ -23,6 +23,7 @@ import (
 	"github.com/l2agent/l2agent/agent/internal/stages"
 	"github.com/l2agent/l2agent/internal/config"
 	"github.com/l2agent/l2agent/internal/cookie"
+	"github.com/l2agent/l2agent/internal/daemon"
 	"github.com/l2agent/l2agent/internal/flowmgr"
 	"github.com/l2agent/l2agent/internal/openflow"
 	"github.com/l2agent/l2agent/internal/ovsdb"
@@ -44,7 +45,9 @@ type Options struct {
 	Controller string
 	// OnSynced is called once, at the end of the first full pass.
 	OnSynced func()
-	Log      *logrus.Entry
+	// Pulse, if set, is kept beating while a pass is at work.
+	Pulse *daemon.Pulse
+	Log   *logrus.Entry
 }
 
 // Loop keeps one host wired.
@@ -203,10 +206,7 @@ func (l *Loop) serve(ctx context.Context) {
 	poll := time.NewTicker(l.Config.Agent.PollingInterval)
 	defer poll.Stop()
 	for ctx.Err() == nil {
-		began := time.Now()
-		l.waited = 0
-		l.pass(ctx)
-		l.view.countPass(time.Since(began) - l.waited)
+		l.timePass(func() { l.pass(ctx) })
 		select {
 		case <-l.inbox.bell:
 		case <-l.DB.Wake():

@@ -237,6 +237,7 @@ func (l *Loop) endFirstPass(ctx context.Context) {
 // takeOver swaps each held bridge's flows for ours in one bundle. br-int, with the canary, comes last,
 // so that an interrupted takeover is taken up again.
 func (l *Loop) takeOver(ctx context.Context) {
+	defer l.pause()()
 	l.extensions.AwaitSynced(ctx)
 	for _, br := range l.bridges {
 		if !br.held || ctx.Err() != nil {

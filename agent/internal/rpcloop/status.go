@@ -32,9 +32,12 @@ type view struct {
 	ancillary []string
 	passes    uint64
 	busy      time.Duration
+	timings   timings
 }
 
-func newView() view { return view{ports: map[string]control.Port{}, problems: map[string]string{}} }
+func newView() view {
+	return view{ports: map[string]control.Port{}, problems: map[string]string{}, timings: newTimings()}
+}
 
 func (v *view) update(f func()) {
 	v.mu.Lock()
@@ -42,11 +45,12 @@ func (v *view) update(f func()) {
 	f()
 }
 
-func (v *view) setPhase(p phase)             { v.update(func() { v.phase = p }) }
-func (v *view) setPort(p control.Port)       { v.update(func() { v.ports[p.ID] = p }) }
-func (v *view) removePort(id string)         { v.update(func() { delete(v.ports, id) }) }
-func (v *view) setAncillary(names []string)  { v.update(func() { v.ancillary = names }) }
-func (v *view) countPass(busy time.Duration) { v.update(func() { v.passes++; v.busy += busy }) }
+func (v *view) setPhase(p phase)       { v.update(func() { v.phase = p }) }
+func (v *view) setPort(p control.Port) { v.update(func() { v.timeWiring(p); v.ports[p.ID] = p }) }
+func (v *view) removePort(id string) {
+	v.update(func() { delete(v.ports, id); delete(v.timings.began, id) })
+}
+func (v *view) setAncillary(names []string) { v.update(func() { v.ancillary = names }) }
 
 // setProblem records or, for nil, clears a problem, and reports whether it is new.
 func (v *view) setProblem(what string, err error) (isNew bool) {
@@ -60,8 +64,21 @@ func (v *view) setProblem(what string, err error) (isNew bool) {
 	return isNew
 }
 
-// Status fills in what the loop knows of the agent's health.
+// Status fills in what the loop knows of the agent's health. It visits every flow.
 func (l *Loop) Status(s *control.Status) {
+	l.Brief(s)
+	for _, br := range l.bridges {
+		census := br.Census()
+		b := &s.Bridges[slices.IndexFunc(s.Bridges, func(b control.Bridge) bool { return b.Name == br.name })]
+		b.Missing, b.Stale, b.Foreign = census.Missing, census.Stale, census.Foreign
+		for _, o := range census.Owners {
+			b.Flows += o.Flows
+		}
+	}
+}
+
+// Brief is Status without the numbers of flows, and cheap enough for every second.
+func (l *Loop) Brief(s *control.Status) {
 	var now phase
 	var ancillary []string
 	failing := 0
@@ -84,18 +101,15 @@ func (l *Loop) Status(s *control.Status) {
 		s.Problems = append(s.Problems, fmt.Sprintf("%d port(s) cannot be wired; see \"agentctl ports\"", failing))
 	}
 	for _, br := range slices.Backward(l.bridges) {
-		census, counters := br.Census(), br.Counters()
+		refused, counters := br.Refused(), br.Counters()
 		b := control.Bridge{
-			Name: br.name, Role: string(br.role), Connected: br.Connected(), Missing: census.Missing, Stale: census.Stale,
-			Foreign: census.Foreign, Added: counters.Added, Deleted: counters.Deleted, Drift: counters.Drift,
-		}
-		for _, o := range census.Owners {
-			b.Flows += o.Flows
+			Name: br.name, Role: string(br.role), Connected: br.Connected(),
+			Added: counters.Added, Deleted: counters.Deleted, Drift: counters.Drift,
 		}
 		if s.Bridges = append(s.Bridges, b); !b.Connected {
 			s.Problems = append(s.Problems, "bridge "+br.name+": no answer from ovs-vswitchd")
-		} else if census.Refused > 0 {
-			s.Problems = append(s.Problems, fmt.Sprintf("bridge %s: the switch refuses %d wanted flow(s); see the log", br.name, census.Refused))
+		} else if refused > 0 {
+			s.Problems = append(s.Problems, fmt.Sprintf("bridge %s: the switch refuses %d wanted flow(s); see the log", br.name, refused))
 		}
 	}
 	for _, name := range ancillary {

@@ -67,9 +67,9 @@ func (l *Loop) flush(ctx context.Context, w *work) {
 		}
 		br.Submit(changes...)
 		for _, p := range pending {
-			began := time.Now()
+			resume := l.pause()
 			err := p.change.Wait(ctx)
-			l.waited += time.Since(began)
+			resume()
 			if ctx.Err() != nil {
 				return
 			}
@@ -83,9 +83,9 @@ func (l *Loop) commit(ctx context.Context, tx *transaction) {
 	var cfg int
 	var err error
 	if !tx.Empty() && ctx.Err() == nil {
-		began := time.Now()
+		resume := l.pause()
 		cfg, err = tx.Commit(ctx)
-		l.waited += time.Since(began)
+		resume()
 	}
 	if ctx.Err() != nil {
 		return
@@ -99,9 +99,28 @@ func (l *Loop) commit(ctx context.Context, tx *transaction) {
 func (l *Loop) awaitApplied(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, l.Config.OVS.OVSDBTimeout)
 	defer cancel()
-	began := time.Now()
+	defer l.pause()()
 	if err := l.DB.AwaitApplied(ctx, l.written); errors.Is(err, context.DeadlineExceeded) {
 		l.Log.Warn("ovs-vswitchd is slow to apply the configuration; going on")
 	}
-	l.waited += time.Since(began)
+}
+
+// timePass runs a pass, during which the loop counts as stuck unless it gets on or pauses.
+func (l *Loop) timePass(pass func()) {
+	l.Pulse.Beat()
+	defer l.Pulse.Rest()
+	began := time.Now()
+	l.waited = 0
+	pass()
+	l.view.countPass(time.Since(began)-l.waited, l.waited)
+}
+
+// pause marks a wait for the switch or for extensions, which is neither work nor a sign of being stuck.
+func (l *Loop) pause() (resume func()) {
+	l.Pulse.Rest()
+	began := time.Now()
+	return func() {
+		l.waited += time.Since(began)
+		l.Pulse.Beat()
+	}
 }

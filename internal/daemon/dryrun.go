@@ -1,0 +1,32 @@
+package daemon
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/sirupsen/logrus"
+)
+
+// Rehearser is the Service of a program that takes --dry-run.
+type Rehearser interface {
+	// Rehearse is called in the place of Run, and writes what Run would change. safe is false if that
+	// needs the operator's attention.
+	Rehearse(ctx context.Context, report io.Writer) (safe bool, err error)
+}
+
+// rehearse opens no socket of the process's own, as a running agent has them, and returns the exit code.
+func (p *Process) rehearse(ctx context.Context) int {
+	if !p.Config.Log.Debug {
+		p.Log.Logger.SetLevel(logrus.WarnLevel) // "port wired" would be untrue.
+	}
+	switch safe, err := p.service.(Rehearser).Rehearse(ctx, os.Stdout); {
+	case err != nil:
+		fmt.Fprintf(os.Stderr, "%s: dry run: %v\n", p.name, err)
+		return exitFailure
+	case !safe:
+		return exitUnsafe
+	}
+	return 0
+}

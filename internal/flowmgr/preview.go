@@ -1,0 +1,90 @@
+package flowmgr
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/l2agent/l2agent/bridge/flow"
+	"github.com/l2agent/l2agent/internal/cookie"
+	"github.com/l2agent/l2agent/internal/openflow"
+)
+
+// Preview is what the writes to a muted connection would have done to the bridge.
+type Preview struct {
+	// Changes is sorted by table, priority and match.
+	Changes []FlowChange
+	// Kept counts the flows that stay as they are, and Adopted those that get only another cookie.
+	Kept, Adopted int
+	// Objects counts the groups and meters that are put or deleted.
+	Objects int
+}
+
+// FlowChange is a flow that comes (Old is nil), goes (New is nil), or gets other actions.
+type FlowChange struct {
+	Old, New *flow.Flow
+	key      key
+}
+
+// Preview compares the switch with the mirror, which holds whatever seemed to be written.
+func (b *Bridge) Preview(ctx context.Context) (p Preview, err error) {
+	var flows []openflow.Flow
+	var objects map[openflow.ObjectID]string
+	err = b.WithConnection(ctx, func(ctx context.Context, conn *openflow.Conn) (err error) {
+		if objects, err = conn.Objects(ctx); err != nil {
+			return err
+		}
+		return conn.Dump(ctx, openflow.Filter{}, func(f openflow.Flow) {
+			f.Match, f.Instructions = slices.Clone(f.Match), slices.Clone(f.Instructions)
+			flows = append(flows, f)
+		})
+	})
+	if err != nil {
+		return p, err
+	}
+	b.mu.RLock()
+	defer b.mu.RUnlock()
+	o, seen := observer{table: b.table}, map[*entry]bool{}
+	for _, f := range flows {
+		e, _ := o.lookup(f)
+		seen[e] = true
+		c, installed := flow.Cookie(f.Cookie), body(append(appendBodyHeader(nil, f.IdleTimeout, f.HardTimeout), f.Instructions...))
+		_, learned := b.table.learned[c]
+		switch gone := e == nil || e.body == ""; {
+		case gone && learned && cookie.IsLearned(c):
+			p.Kept++
+		case gone:
+			p.Changes = append(p.Changes, FlowChange{Old: new(newRecord(f).Flow), key: key(canonicalKey(nil, f))})
+		case !sameBody(installed, e.body):
+			p.Changes = append(p.Changes, FlowChange{new(newRecord(f).Flow), new(decode(e.key, e.cookie, e.body)), e.key})
+		case c != e.cookie:
+			p.Adopted++
+		default:
+			p.Kept++
+		}
+	}
+	for _, e := range b.table.entries {
+		if !seen[e] && e.body != "" && len(e.claims) > 0 {
+			p.Changes = append(p.Changes, FlowChange{New: new(decode(e.key, e.cookie, e.body)), key: e.key})
+		}
+	}
+	slices.SortFunc(p.Changes, func(x, y FlowChange) int { return cmp.Compare(x.key, y.key) })
+	for id := range objects {
+		if _, ours := cookie.ObjectOwner(id.ID); ours && b.table.objects[id] == nil {
+			p.Objects++
+		}
+	}
+	for id, obj := range b.table.objects {
+		if obj.installed != objects[id] {
+			p.Objects++
+		}
+	}
+	return p, nil
+}
+
+// Refused counts the wanted flows that the switch will not take. Unlike Census, it visits none.
+func (b *Bridge) Refused() int {
+	b.mu.RLock()
+	defer b.mu.RUnlock()
+	return len(b.table.refused)
+}

@@ -1,0 +1,67 @@
+package oslo
+
+import (
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+)
+
+// maxMethods bounds the series of calls, as extensions name methods of their own. Further ones are "other".
+const maxMethods = 64
+
+// meter counts what a Bus does.
+type meter struct {
+	connected             prometheus.Gauge
+	connections, received prometheus.Counter
+	calls                 *prometheus.HistogramVec
+	failures              *prometheus.CounterVec
+
+	mu      sync.Mutex
+	methods map[string]bool
+}
+
+func newMeter() *meter {
+	return &meter{
+		connected:   prometheus.NewGauge(prometheus.GaugeOpts{Name: "bus_connected", Help: "Whether there is a connection to a broker."}),
+		connections: prometheus.NewCounter(prometheus.CounterOpts{Name: "bus_connections_total", Help: "The connections made to brokers."}),
+		received:    prometheus.NewCounter(prometheus.CounterOpts{Name: "bus_received_total", Help: "The casts, fanouts and calls that have come in."}),
+		calls: prometheus.NewHistogramVec(prometheus.HistogramOpts{
+			Name: "bus_call_seconds", Help: "The time that calls took, failed ones included.", Buckets: []float64{.01, .03, .1, .3, 1, 3, 10, 30, 60},
+		}, []string{"method"}),
+		failures: prometheus.NewCounterVec(prometheus.CounterOpts{
+			Name: "bus_call_failures_total", Help: "The calls that failed or timed out.",
+		}, []string{"method"}),
+		methods: map[string]bool{},
+	}
+}
+
+func (m *meter) called(method string, took time.Duration, err error) {
+	method = strings.ToValidUTF8(method[:min(len(method), maxNameSize)], "")
+	m.mu.Lock()
+	if !m.methods[method] && len(m.methods) >= maxMethods {
+		method = "other"
+	}
+	m.methods[method] = true
+	m.mu.Unlock()
+	m.calls.WithLabelValues(method).Observe(took.Seconds())
+	if failures := m.failures.WithLabelValues(method); err != nil {
+		failures.Inc()
+	}
+}
+
+// Describe implements prometheus.Collector. The names lack the program's prefix.
+func (b *Bus) Describe(chan<- *prometheus.Desc) {}
+
+// Collect implements prometheus.Collector.
+func (b *Bus) Collect(out chan<- prometheus.Metric) {
+	m, connected := b.meter, 0.0
+	if b.session.Load() != nil {
+		connected = 1
+	}
+	m.connected.Set(connected)
+	for _, c := range []prometheus.Collector{m.connected, m.connections, m.received, m.calls, m.failures} {
+		c.Collect(out)
+	}
+}
