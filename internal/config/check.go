@@ -55,6 +55,7 @@ func (k *checker) l2agent(m machine) {
 	if _, err := k.OVS.TLS(); err != nil {
 		k.fail("ovs", "ovsdb_connection", "%w", err)
 	}
+	k.routers()
 	k.bridges()
 	k.placement(m)
 	for _, name := range k.Agent.RequiredExtensions {

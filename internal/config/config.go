@@ -186,6 +186,7 @@ type Agent struct {
 	DSCP                   resource.OptionalByte
 	DSCPInherit            bool
 	ExplicitlyEgressDirect bool
+	DistributedRouting     bool
 
 	DropFlowsOnStart, DeleteForeignFlows bool
 

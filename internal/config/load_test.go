@@ -120,7 +120,7 @@ func TestFaults(t *testing.T) {
 		"[agent]\ndscp = 64\nvxlan_udp_port = 70000\nl2_population = true # c\ntunnel_types = vxlan\nrequired_extensions = x": {
 			":2: [agent] dscp", ":3: [agent] vxlan_udp_port", "a line of its own", "set [ovs] local_ip", ":6: [agent] required_extensions",
 		},
-		"[agent]\nenable_distributed_routing = True":                    {":2: [agent] enable_distributed_routing: this agent cannot"},
+		"[agent]\nbaremetal_smartnic = True":                            {":2: [agent] baremetal_smartnic: this agent cannot"},
 		"[securitygroup]\nfirewall_driver = iptables_hybrid":            {`no driver "iptables_hybrid"`},
 		"[securitygroup]\nfirewal_driver = openvswitch":                 {":2:", "did you mean [securitygroup] firewall_driver?"},
 		"[security_group]\nfirewall-driver = openvswitch":               {"did you mean [securitygroup] firewall_driver?"},

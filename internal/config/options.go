@@ -156,7 +156,7 @@ func agentOptions(a *Agent) []*option {
 		opt("report_interval", seconds(&a.ReportInterval), "30", "The time between state reports to the server; 0 sends none."),
 		opt("log_agent_heartbeats", boolean(&a.LogAgentHeartbeats), "false", "Ask the server to log each state report."),
 		opt("quitting_rpc_timeout", seconds(&a.QuittingRPCTimeout), "10", "How long calls to the server may still take after SIGTERM."),
-		refuseOn("enable_distributed_routing", "Distributed routers are not supported; keep the Python agent on this host, or use centralised routers and turn it off."),
+		opt("enable_distributed_routing", boolean(&a.DistributedRouting), "false", "Wire [distributed routers](routers.md). With tunnels it needs `l2_population`, and turns `arp_responder` on."),
 		refuseOn("baremetal_smartnic", "Smart NIC ports are not supported; keep the Python agent on this host."),
 	},
 		inert("The agent always follows the database over its own connection.", "minimize_polling", "ovsdb_monitor_respawn_interval"),

@@ -1,7 +1,9 @@
 package pipeline
 
 import (
+	"bytes"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"github.com/l2agent/l2agent/bridge/flow"
@@ -61,4 +63,19 @@ func Admit(port flow.OFPort, next flow.Table) flow.Flow {
 // LinkLocal returns the IPv6 link-local address that a guest derives from its MAC (RFC 4291, appendix A).
 func LinkLocal(m resource.MAC) netip.Addr {
 	return netip.AddrFrom16([16]byte{0: 0xfe, 0x80, 8: m[0] ^ 2, m[1], m[2], 0xff, 0xfe, m[3], m[4], m[5]})
+}
+
+// PairMACs returns the MAC addresses, besides its own, that a port receives for. Broadcast and the
+// addresses of IP multicast are not among them: those frames are the whole network's.
+func PairMACs(p resource.Port) []resource.MAC {
+	var macs []resource.MAC
+	for _, pair := range p.AllowedAddressPairs {
+		mac := pair.MAC
+		public := mac == resource.MAC{0xff, 0xff, 0xff, 0xff, 0xff, 0xff} ||
+			bytes.HasPrefix(mac[:], []byte{0x01, 0x00, 0x5e}) || bytes.HasPrefix(mac[:], []byte{0x33, 0x33})
+		if mac != p.MAC && !public && !slices.Contains(macs, mac) {
+			macs = append(macs, mac)
+		}
+	}
+	return macs
 }

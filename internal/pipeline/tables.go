@@ -48,6 +48,7 @@ const (
 var tableNames = map[Role]map[flow.Table]string{
 	Integration: {
 		Entry: "entry", Canary: "canary", ARPSpoof: "arp-spoof", MACSpoof: "mac-spoof", Transient: "transient",
+		RoutedFromTunnel: "routed-from-tunnel", RoutedFromPhysical: "routed-from-physical",
 		NeutronEgress: "hand-back-egress", NeutronEgressRules: "hand-back-egress-rules",
 		NeutronIngress: "hand-back-ingress", NeutronIngressRules: "hand-back-ingress-rules",
 		LocalDelivery: "local-delivery", Anchors: "anchors",
@@ -62,8 +63,9 @@ var tableNames = map[Role]map[flow.Table]string{
 	Tunnel: {
 		Entry: "entry", FromIntegration: "from-br-int", FromGRE: "from-gre", FromVXLAN: "from-vxlan",
 		FromGeneve: "from-geneve", Learn: "learn", Unicast: "unicast", ARPResponder: "arp-responder", Flood: "flood",
+		RouterGuard: "router-guard",
 	},
-	Physical: {Entry: "entry"},
+	Physical: {Entry: "entry", RouterGuard: "router-guard", ToProvider: "to-provider", FromProvider: "from-provider"},
 }
 
 // TableName returns the name of a table that the agent uses, and is empty for any other.

@@ -90,6 +90,8 @@ func (s *Source) serverProblem() string {
 		return slices.Min(slices.Collect(maps.Values(s.problems)))
 	case !s.ready:
 		return "waiting for neutron-server to answer"
+	case s.dvr.lacking():
+		return "waiting for neutron-server to give this host its DVR MAC"
 	}
 	return ""
 }

@@ -48,6 +48,7 @@ type Source struct {
 	reports *reports
 	l2pop   *l2pop
 	mesh    *mesh
+	dvr     dvrMACs
 	state   agentState
 	calls
 
@@ -85,6 +86,7 @@ func newSource(cfg *config.Config, log *logrus.Entry, bus messageBus) *Source {
 	s.mesh = newMesh(cfg, s.cache)
 	s.reports = newReports(s.cache, s.l2pop, max(cfg.RPC.ResourcesProcessingStep, 1))
 	s.subscribe()
+	s.watchDVR()
 	return s
 }
 
@@ -110,6 +112,7 @@ func (s *Source) Run(ctx context.Context, notify func(rpc.Change)) error {
 	start(ctx, 1, s.nextVersionCheck)
 	start(ctx, 1, s.nextTunnelSync)
 	start(ctx, 1, s.nextSweep)
+	start(ctx, 1, s.nextDVRSync)
 	s.work(ctx, func(*alarm) job {
 		if s.changes.empty() {
 			return nil
@@ -211,13 +214,14 @@ func (s *Source) resync(reason string) {
 	s.cache.resync()
 	s.l2pop.refreshAll()
 	s.mesh.resync(time.Now())
+	s.dvr.resync(time.Now())
 }
 
 // Health implements rpc.Source.
 func (s *Source) Health() rpc.Health {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	h := rpc.Health{Ready: s.ready, Dropped: s.bus.Dropped()}
+	h := rpc.Health{Ready: s.ready && !s.dvr.lacking(), Dropped: s.bus.Dropped()}
 	if s.link != nil {
 		h.Problem = "cut off from the message bus: " + s.link.Error()
 	} else {

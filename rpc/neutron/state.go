@@ -90,11 +90,12 @@ type configurations struct {
 	Extensions         []string `json:"extensions"`
 	Devices            int      `json:"devices"`
 
-	// These name what this agent does not do.
-	HybridPlug         bool `json:"ovs_hybrid_plug"`
 	DistributedRouting bool `json:"enable_distributed_routing"`
 	InDistributedMode  bool `json:"in_distributed_mode"`
-	SmartNIC           bool `json:"baremetal_smartnic"`
+
+	// These name what this agent does not do.
+	HybridPlug bool `json:"ovs_hybrid_plug"`
+	SmartNIC   bool `json:"baremetal_smartnic"`
 
 	Bandwidths          map[string]config.Directions   `json:"resource_provider_bandwidths"`
 	Hypervisors         map[string]string              `json:"resource_provider_hypervisors"`
@@ -120,6 +121,7 @@ func describe(cfg *config.Config, host rpc.HostStatus) configurations {
 		LogHeartbeats:      cfg.Agent.LogAgentHeartbeats,
 		Extensions:         list(cfg.Agent.Extensions),
 		Devices:            host.Devices,
+		DistributedRouting: cfg.Agent.DistributedRouting,
 
 		Bandwidths:          provider.Bandwidths,
 		Hypervisors:         provider.Hypervisors,
@@ -153,6 +155,7 @@ func (s *Source) nextHeartbeat(a *alarm) job {
 		Configurations: describe(s.cfg, state.host),
 		StartFlag:      state.announced <= state.starts,
 	}
+	report.Configurations.InDistributedMode = s.dvr.known()
 	if !state.versionsKnown {
 		report.Versions = map[string]string{}
 		for _, t := range s.types {

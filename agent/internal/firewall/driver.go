@@ -129,7 +129,7 @@ func (d *Driver) SetPort(p pipeline.Port) []flow.Flow {
 	var macs []resource.MAC
 	if pipeline.Filtered(p.Port) {
 		d.joinGroups(&plan)
-		macs = pairMACs(p.Port)
+		macs = pipeline.PairMACs(p.Port)
 	}
 	plan.held = d.hold(p, macs, old.held)
 	d.ports[p.ID] = plan

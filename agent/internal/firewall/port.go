@@ -1,7 +1,6 @@
 package firewall
 
 import (
-	"bytes"
 	"net/netip"
 	"slices"
 	"strings"
@@ -84,8 +83,8 @@ func (p portPlan) unfilteredFlows() []flow.Flow {
 	flows = append(flows, entry(pipeline.FirewallHolders, priorityHolder+1, own),
 		entry(pipeline.FirewallHolders, priorityHolder+2, with(own, when(0, slotBits)),
 			append(flow.Actions{flow.SetReg(pipeline.RegPort, uint32(p.OFPort))}, deliver()...)...))
-	// A router's MAC address may be live on another host while its port here stands by.
-	router := strings.HasPrefix(p.DeviceOwner, "network:") && p.DeviceOwner != "network:dhcp"
+	// A router's MAC address may be live on another host while its port here stands by, unless it is distributed.
+	router := strings.HasPrefix(p.DeviceOwner, "network:") && p.DeviceOwner != "network:dhcp" && p.DeviceOwner != pipeline.DistributedRouter
 	if p.direct || !router {
 		flows = append(flows, entry(pipeline.FirewallOutput, 20, own, to(pipeline.FirewallCommit), out))
 	}
@@ -192,19 +191,4 @@ func (p portPlan) filterFlows() []flow.Flow {
 		entry(pipeline.FirewallGroups, 10, match(p.isPort()), try...),
 		entry(pipeline.FirewallOrigin, priorityOpener, match(p.isPort(), labelled(p.label())), raise(opener), to(pipeline.FirewallState)),
 	}
-}
-
-// pairMACs returns the MAC addresses, besides its own, that a port receives for. Broadcast and the
-// addresses of IP multicast are not among them: those frames are the whole network's.
-func pairMACs(p resource.Port) []resource.MAC {
-	var macs []resource.MAC
-	for _, pair := range p.AllowedAddressPairs {
-		mac := pair.MAC
-		public := mac == resource.MAC{0xff, 0xff, 0xff, 0xff, 0xff, 0xff} ||
-			bytes.HasPrefix(mac[:], []byte{0x01, 0x00, 0x5e}) || bytes.HasPrefix(mac[:], []byte{0x33, 0x33})
-		if mac != p.MAC && !public && !slices.Contains(macs, mac) {
-			macs = append(macs, mac)
-		}
-	}
-	return macs
 }

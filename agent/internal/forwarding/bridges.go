@@ -88,14 +88,15 @@ func FromPhysical(n Network, patch flow.OFPort) flow.Flow {
 	return f
 }
 
-// ToPhysical returns a physical bridge's flow for the frames that a flat or VLAN network sends out.
-func ToPhysical(n Network, patch flow.OFPort) flow.Flow {
+// ToPhysical returns a physical bridge's flow for the frames that a flat or VLAN network sends out. Its
+// table is the entry table, unless distributed routers have their say first.
+func ToPhysical(n Network, patch flow.OFPort, table flow.Table) flow.Flow {
 	translate := flow.SetVLAN(flow.VLAN(n.Segment.ID))
 	if n.Segment.Type == resource.Flat {
 		translate = flow.PopVLAN{}
 	}
 	return flow.Flow{
-		Table: pipeline.Entry, Priority: priorityOutbound,
+		Table: table, Priority: priorityOutbound,
 		Match:   flow.Match{flow.InPort(patch), flow.VLANID(n.LocalVLAN)},
 		Actions: flow.Actions{translate, flow.Normal()},
 	}
@@ -103,10 +104,14 @@ func ToPhysical(n Network, patch flow.OFPort) flow.Flow {
 
 // TranslatingTables returns the tables in which a bridge turns segments into local VLANs or back.
 func TranslatingTables(role pipeline.Role) []flow.Table {
-	if role == pipeline.Tunnel {
+	switch role {
+	case pipeline.Tunnel:
 		return slices.Concat(InboundTables, RemoteTables)
+	case pipeline.Physical:
+		return []flow.Table{pipeline.Entry, pipeline.ToProvider}
+	default:
+		return []flow.Table{pipeline.Entry}
 	}
-	return []flow.Table{pipeline.Entry}
 }
 
 // LocalVLANs returns the local VLANs that a bridge's flows in TranslatingTables name.

@@ -41,7 +41,7 @@ func TestPipeline(t *testing.T) {
 		got.WriteString("# " + bridge + "\n" + strings.Join(lines, "\n") + "\n")
 	}
 	add("br-int", forwarding.IntegrationBase(1, []flow.OFPort{2}), []flow.Flow{forwarding.FromPhysical(vlan, 2), forwarding.FromPhysical(flat, 2)})
-	add("physical", forwarding.PhysicalBase(5), []flow.Flow{forwarding.ToPhysical(vlan, 5), forwarding.ToPhysical(flat, 5)})
+	add("physical", forwarding.PhysicalBase(5), []flow.Flow{forwarding.ToPhysical(vlan, 5, 0), forwarding.ToPhysical(flat, 5, 0)})
 	add("br-tun", forwarding.TunnelBase(1, true), []flow.Flow{forwarding.FromPeer(resource.VXLAN, 2)},
 		forwarding.FromTunnels(vxlan, 1, 50000), forwarding.ToTunnels(vxlan, remotes))
 

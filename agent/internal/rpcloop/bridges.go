@@ -191,7 +191,9 @@ func (l *Loop) linkBridges(w *work) {
 		} else if br.far.port != 0 {
 			toPhysical = append(toPhysical, br.far.port)
 		}
-		w.write(br, func(c *flowmgr.Change) error { return c.Set(l.forwardingOwner, cookie.Scope{}, base) }, func(err error) {
+		w.write(br, func(c *flowmgr.Change) error {
+			return errors.Join(c.Set(l.forwardingOwner, cookie.Scope{}, base), l.routers.setBase(c, br))
+		}, func(err error) {
 			if l.flowOutcome("base flows of "+br.name, err, again); err == nil {
 				covered.add(br)
 			}
@@ -201,7 +203,8 @@ func (l *Loop) linkBridges(w *work) {
 		return errors.Join(
 			c.Set(l.forwardingOwner, cookie.Scope{}, forwarding.IntegrationBase(toTunnel, toPhysical)),
 			c.Set(l.forwardingOwner, cookie.Scope{Kind: cookie.Named, ID: "stages"}, l.hooks.Flows()),
-			c.Set(l.firewallOwner, cookie.Scope{}, l.firewall.Base()))
+			c.Set(l.firewallOwner, cookie.Scope{}, l.firewall.Base()),
+			l.routers.setBase(c, l.brInt))
 	}, func(err error) {
 		l.flowOutcome("base flows of "+l.brInt.name, err, again)
 		for br := range covered {

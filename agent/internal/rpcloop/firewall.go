@@ -12,7 +12,6 @@ import (
 	"github.com/l2agent/l2agent/internal/openflow"
 	"github.com/l2agent/l2agent/internal/pipeline"
 	"github.com/l2agent/l2agent/rpc"
-	"github.com/l2agent/l2agent/rpc/resource"
 )
 
 // driver plans the flows that stand between each port and its network. It does no I/O.
@@ -39,13 +38,7 @@ func (l *Loop) newFirewall() driver {
 	}
 	return firewall.New(firewall.Options{
 		PermittedEthertypes: sg.PermittedEthertypes, ExplicitlyEgressDirect: l.Config.Agent.ExplicitlyEgressDirect,
-		Uplink: func(s resource.Segment) flow.OFPort {
-			if br, err := l.uplink(s); err == nil && br != nil {
-				return br.far.port
-			}
-			return 0
-		},
-		Log: l.Log,
+		Uplink: l.uplinkPort, Log: l.Log,
 	}, l.Source)
 }
 

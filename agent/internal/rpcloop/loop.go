@@ -84,6 +84,7 @@ type Loop struct {
 	networks
 	tunnels   tunnels
 	ancillary ancillary
+	routers   *routers
 
 	dirty dirty
 	// awaiting holds the ports that wait for the switch to apply an OVSDB write.
@@ -121,6 +122,9 @@ func New(opts Options) (*Loop, error) {
 	}
 	l.owners, l.forwardingOwner, l.firewallOwner = owners, owners[0], owners[1]
 	l.firewall = l.newFirewall()
+	if l.routers, err = l.newRouters(); err != nil {
+		return nil, err
+	}
 
 	cfg := opts.Config
 	gate := make(chan struct{})
@@ -136,7 +140,7 @@ func New(opts Options) (*Loop, error) {
 		})
 	}
 	for i := range opts.Extensions {
-		opts.Extensions[i].Owner = owners[len(CoreOwners)+i]
+		opts.Extensions[i].Owner = owners[len(l.coreOwners())+i]
 	}
 	row, _ := l.DB.Bridge(l.brInt.name)
 	if l.hooks, l.allotments, err = extmgr.Allot(opts.Extensions, row.ExternalIDs); err != nil {
@@ -157,7 +161,7 @@ func New(opts Options) (*Loop, error) {
 }
 
 // CoreOwners names the core's owners of flows, in the order of their rank.
-var CoreOwners = []string{pipeline.ForwardingOwner, pipeline.FirewallOwner}
+var CoreOwners = []string{pipeline.ForwardingOwner, pipeline.FirewallOwner, pipeline.DVROwner}
 
 // allocateOwners returns the core's owners and then the extensions', under their recorded numbers.
 func (l *Loop) allocateOwners() ([]*flowmgr.Owner, error) {
@@ -168,7 +172,7 @@ func (l *Loop) allocateOwners() ([]*flowmgr.Owner, error) {
 			return nil, fmt.Errorf("bridge %s: %w", br.name, err)
 		}
 	}
-	names := slices.Clone(CoreOwners)
+	names := l.coreOwners()
 	for _, ext := range l.Extensions {
 		names = append(names, ext.Extension.Name())
 	}
@@ -178,7 +182,7 @@ func (l *Loop) allocateOwners() ([]*flowmgr.Owner, error) {
 		if err != nil {
 			return nil, err
 		}
-		owners = append(owners, &flowmgr.Owner{Name: name, ID: id, Rank: rank, Extension: rank >= len(CoreOwners)})
+		owners = append(owners, &flowmgr.Owner{Name: name, ID: id, Rank: rank, Extension: rank >= len(l.coreOwners())})
 	}
 	return owners, nil
 }
@@ -237,6 +241,7 @@ func (l *Loop) pass(ctx context.Context) {
 		l.syncTunnels(w)
 		l.writeRemotes(w)
 		l.writeSharedFilters(w)
+		l.routers.write(w)
 	} else {
 		l.showWaiting()
 	}
@@ -277,6 +282,7 @@ func (l *Loop) readNews() {
 		l.extensions.Resync()
 	}
 	l.tunnels.meshDirty = l.tunnels.meshDirty || n.all || n.peers
+	l.routers.hear(n.all || n.peers)
 	for id := range n.remotes {
 		l.dirtyRemotes.add(l.networksByID[id]...)
 	}

@@ -129,6 +129,14 @@ func (l *Loop) uplink(s resource.Segment) (*bridge, error) {
 	}
 }
 
+// uplinkPort returns br-int's patch port towards a segment, or 0 if there is none.
+func (l *Loop) uplinkPort(s resource.Segment) flow.OFPort {
+	if br, err := l.uplink(s); err == nil && br != nil {
+		return br.far.port
+	}
+	return 0
+}
+
 func (l *Loop) assignVLAN(ctx context.Context, n *network) error {
 	if vlan := l.vlans.recovered[n.key]; vlan != 0 {
 		delete(l.vlans.recovered, n.key)
@@ -175,7 +183,7 @@ func (l *Loop) writeNetwork(w *work, n *network) {
 	case br == l.brTun:
 		outer = forwarding.FromTunnels(n.model(), br.near.port, uint32(l.Config.OVS.BridgeMACTableSize))
 	default:
-		outer = []flow.Flow{forwarding.ToPhysical(n.model(), br.near.port)}
+		outer = []flow.Flow{forwarding.ToPhysical(n.model(), br.near.port, l.routers.providerTable())}
 		inner = []flow.Flow{forwarding.FromPhysical(n.model(), br.far.port)}
 	}
 	if br == l.brTun {

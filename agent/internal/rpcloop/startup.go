@@ -203,6 +203,7 @@ func (l *Loop) sweepStale(w *work) {
 		w.remove(br, func(c *flowmgr.Change) {
 			c.Synced(l.forwardingOwner)
 			c.Synced(l.firewallOwner)
+			l.routers.synced(c)
 			c.CoreSynced()
 		})
 	}

@@ -39,6 +39,7 @@ func (l *Loop) detach(ctx context.Context, w *work, p *port) bool {
 	p.at = nil
 	delete(l.holders, int(at.OFPort))
 	l.firewall.RemovePort(p.id)
+	l.routers.removePort(w, p.id)
 	w.write(l.brInt, func(c *flowmgr.Change) error {
 		c.Drop(l.firewallOwner, pipeline.PortScope(p.id))
 		c.Drop(l.forwardingOwner, pipeline.PortScope(p.id))

@@ -91,6 +91,7 @@ func (l *Loop) advance(ctx context.Context, w *work, p *port) {
 		return
 	}
 	flows := l.firewall.SetPort(at.Port)
+	l.routers.setPort(at.Port)
 	at.gagged = false
 	w.write(l.brInt, func(c *flowmgr.Change) error {
 		scope := pipeline.PortScope(p.id)
@@ -170,6 +171,9 @@ func (l *Loop) open(ctx context.Context, w *work, p *port) bool {
 	}
 	if !isolated {
 		l.awaitIsolation(p, at.iface)
+		return false
+	}
+	if !l.routers.clears(p) {
 		return false
 	}
 	if at.network.unswept {

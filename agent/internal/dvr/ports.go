@@ -1,0 +1,118 @@
+package dvr
+
+import (
+	"github.com/l2agent/l2agent/bridge/flow"
+	"github.com/l2agent/l2agent/internal/pipeline"
+	"github.com/l2agent/l2agent/rpc/resource"
+)
+
+const (
+	// Those of the entry table, for frames from other hosts that concern a router here.
+	priorityToHost    = 6
+	priorityARPToHost = 7
+	priorityStray     = 8
+
+	// priorityRestore is above the Python agent's flow, which in a hand-back would lead a provider
+	// network's frames past a filter that is not written yet.
+	priorityRestore     = 21
+	priorityRestoreIPv6 = 22
+	// priorityDeliver is below the firewall's flows for a filtered port, and above NORMAL. That would
+	// learn from a restored source that the router is behind the patch port.
+	priorityDeliver = 19
+	// priorityOutput is above the firewall's own flow in pipeline.Delivery, which the noop driver lacks.
+	priorityOutput = 1
+)
+
+// arrival is how a network's frames come to br-int from other hosts.
+type arrival struct {
+	table flow.Table
+	match flow.Match
+	// localise gives them the local VLAN.
+	localise flow.Actions
+}
+
+func arrivalOf(p pipeline.Port, patch flow.OFPort) arrival {
+	a := arrival{table: routedTable(roleOf(p.Segment))}
+	tag := flow.VLANID(p.LocalVLAN)
+	switch p.Segment.Type {
+	case resource.VLAN:
+		tag, a.localise = flow.VLANID(flow.VLAN(p.Segment.ID)), flow.Actions{flow.SetVLAN(p.LocalVLAN)}
+	case resource.Flat:
+		tag, a.localise = flow.NoVLAN(), flow.Actions{flow.PushVLAN{}, flow.SetVLAN(p.LocalVLAN)}
+	}
+	// The patch port counts, as two physical networks may have the same VLAN id.
+	a.match = flow.Match{flow.InPort(patch), tag}
+	return a
+}
+
+// admit returns the actions that change a frame and pass it to the filters.
+func (a arrival) admit(changes ...flow.Action) flow.Actions {
+	return append(append(changes, a.localise...), flow.Goto(pipeline.Transient))
+}
+
+// routerPlan is all that a router interface's flows on br-int are made from.
+type routerPlan struct {
+	pipeline.Port
+	arrival
+	host resource.MAC
+	// first4 and first6 are true if it is the network's router for answers that name no other.
+	first4, first6 bool
+}
+
+// flows gives back to the router the answers to what it sent under the host's DVR MAC.
+func (r routerPlan) flows() []flow.Flow {
+	toHost, restore := with(r.match, flow.EthDst(r.host)), r.admit(flow.SetEthDst(r.MAC))
+	flows := []flow.Flow{
+		entry(pipeline.Entry, priorityARPToHost, with(toHost, flow.ARP(), flow.ARPTHA(r.MAC)), restore...),
+		// The Python agent lets the router's own address out while it starts. NORMAL must not learn from that.
+		entry(pipeline.Entry, priorityStray, with(r.match, flow.EthSrc(r.MAC)), flow.Goto(r.table)),
+	}
+	if r.first4 {
+		flows = append(flows, entry(pipeline.Entry, priorityToHost, with(toHost, flow.IPv4()), restore...))
+	}
+	if r.first6 {
+		flows = append(flows, entry(pipeline.Entry, priorityToHost, with(toHost, flow.IPv6()), restore...))
+	}
+	return flows
+}
+
+// station is a MAC address on this host that other hosts' routers send to.
+type station struct {
+	arrival
+	mac  resource.MAC
+	vlan flow.VLAN
+	// gateway4 and gateway6 become the source. Both are zero if the router is not on this host.
+	gateway4, gateway6 resource.MAC
+	// unfiltered lists the ports with the address to which the firewall does not deliver.
+	unfiltered []flow.OFPort
+}
+
+func (s station) flows() []flow.Flow {
+	var flows []flow.Flow
+	var mark flow.Actions
+	if len(s.unfiltered) > 0 {
+		// The mark keeps the network's other frames going by NORMAL, which has to learn their senders.
+		first := uint32(s.unfiltered[0])
+		mark = flow.Actions{flow.SetReg(pipeline.RegPort, first)}
+		deliver := flow.Actions{flow.SetReg(pipeline.RegNetwork, uint32(s.vlan)), flow.PopVLAN{}}
+		for _, port := range s.unfiltered {
+			deliver = append(deliver, flow.Clone{Actions: flow.Actions{flow.SetReg(pipeline.RegPort, uint32(port)), flow.Resubmit{Table: pipeline.Delivery}}})
+			flows = append(flows, entry(pipeline.Delivery, priorityOutput, flow.Match{flow.Reg(pipeline.RegPort, uint32(port))}, flow.Output{Port: port}))
+		}
+		marked := flow.Match{flow.Reg(pipeline.RegPort, first), flow.VLANID(s.vlan), flow.EthDst(s.mac)}
+		flows = append(flows, entry(pipeline.Transient, priorityDeliver, marked, deliver...))
+	}
+	restore := func(gateway resource.MAC) flow.Actions {
+		var changes flow.Actions
+		if gateway != (resource.MAC{}) {
+			changes = flow.Actions{flow.SetEthSrc(gateway)}
+		}
+		return s.admit(append(changes, mark...)...)
+	}
+	to := with(s.match, flow.EthDst(s.mac))
+	flows = append(flows, entry(s.table, priorityRestore, to, restore(s.gateway4)...))
+	if s.gateway6 != s.gateway4 {
+		flows = append(flows, entry(s.table, priorityRestoreIPv6, with(to, flow.IPv6()), restore(s.gateway6)...))
+	}
+	return flows
+}
