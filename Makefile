@@ -5,10 +5,10 @@ GOLANGCI := bin/tools/golangci-lint
 LDFLAGS := $(if $(VERSION),-X github.com/l2agent/l2agent/internal/version.Version=$(VERSION))
 
 .DEFAULT_GOAL := help
-.PHONY: help build demo test bench bench-peer soak fuzz apidiff lint clean
+.PHONY: help build demo test bench bench-peer soak fuzz apidiff deb rpm test-packages lint clean
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 build: ## Build the programs into bin/
 	@scripts/setup build
@@ -43,6 +43,18 @@ fuzz: ## Run each fuzz target for a while
 apidiff: ## Compare the public API with that of a commit, given as BASE=...
 	@scripts/setup build
 	scripts/apidiff $(BASE)
+
+deb: ## Write a Debian package of all programs to dist/
+	@scripts/setup build
+	VERSION='$(VERSION)' scripts/package deb
+
+rpm: ## Write an RPM package of all programs to dist/
+	@scripts/setup build
+	VERSION='$(VERSION)' scripts/package rpm
+
+test-packages: ## Build both packages and try them unpacked, and try "go install"; takes minutes
+	@scripts/setup packages
+	go test -count=1 -timeout 25m -tags packages -run 'TestPackages|TestGoInstall' ./test/operating
 
 lint: ## Check all code with golangci-lint, which includes go vet and gofmt
 	@scripts/setup lint

@@ -84,6 +84,13 @@ func (program Program) Command(ctx context.Context, args, environ []string) int 
 	case cfg == nil:
 		return program.refuse(err)
 	}
+	if cfg.DryRun {
+		release, err := standAside(cfg)
+		if err != nil {
+			return program.refuse(err)
+		}
+		defer release()
+	}
 	p := newProcess(program.Name, cfg)
 	if err := program.check(p, err); err != nil {
 		return program.refuse(err)
@@ -91,10 +98,6 @@ func (program Program) Command(ctx context.Context, args, environ []string) int 
 
 	logger := logrus.New()
 	var logs io.Closer
-	if cfg.DryRun {
-		// The log file is the running agent's.
-		cfg.Log = config.Log{Debug: cfg.Log.Debug, UseJSON: cfg.Log.UseJSON, DateFormat: cfg.Log.DateFormat}
-	}
 	if !cfg.CheckConfig {
 		if logger, logs, err = logging.Setup(cfg.Log); err != nil {
 			return program.refuse(err)

@@ -7,6 +7,8 @@ import (
 	"os"
 
 	"github.com/sirupsen/logrus"
+
+	"github.com/l2agent/l2agent/internal/config"
 )
 
 // Rehearser is the Service of a program that takes --dry-run.
@@ -14,6 +16,13 @@ type Rehearser interface {
 	// Rehearse is called in the place of Run, and writes what Run would change. safe is false if that
 	// needs the operator's attention.
 	Rehearse(ctx context.Context, report io.Writer) (safe bool, err error)
+}
+
+// standAside keeps a dry run away from the log and the state folder of the agent that is running.
+func standAside(cfg *config.Config) (release func(), err error) {
+	cfg.Log = config.Log{Debug: cfg.Log.Debug, UseJSON: cfg.Log.UseJSON, DateFormat: cfg.Log.DateFormat}
+	cfg.StatePath, err = os.MkdirTemp("", "dry-run")
+	return func() { _ = os.RemoveAll(cfg.StatePath) }, err
 }
 
 // rehearse opens no socket of the process's own, as a running agent has them, and returns the exit code.

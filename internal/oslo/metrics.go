@@ -8,8 +8,11 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 )
 
-// maxMethods bounds the series of calls, as extensions name methods of their own. Further ones are "other".
-const maxMethods = 64
+// maxMethods bounds the series of calls, as extensions name methods of their own. The rest count as otherMethod.
+const (
+	maxMethods  = 64
+	otherMethod = "other"
+)
 
 // meter counts what a Bus does.
 type meter struct {
@@ -23,7 +26,7 @@ type meter struct {
 }
 
 func newMeter() *meter {
-	return &meter{
+	m := &meter{
 		connected:   prometheus.NewGauge(prometheus.GaugeOpts{Name: "bus_connected", Help: "Whether there is a connection to a broker."}),
 		connections: prometheus.NewCounter(prometheus.CounterOpts{Name: "bus_connections_total", Help: "The connections made to brokers."}),
 		received:    prometheus.NewCounter(prometheus.CounterOpts{Name: "bus_received_total", Help: "The casts, fanouts and calls that have come in."}),
@@ -35,13 +38,17 @@ func newMeter() *meter {
 		}, []string{"method"}),
 		methods: map[string]bool{},
 	}
+	// The metrics exist before the first call.
+	m.calls.WithLabelValues(otherMethod)
+	m.failures.WithLabelValues(otherMethod)
+	return m
 }
 
 func (m *meter) called(method string, took time.Duration, err error) {
 	method = strings.ToValidUTF8(method[:min(len(method), maxNameSize)], "")
 	m.mu.Lock()
 	if !m.methods[method] && len(m.methods) >= maxMethods {
-		method = "other"
+		method = otherMethod
 	}
 	m.methods[method] = true
 	m.mu.Unlock()

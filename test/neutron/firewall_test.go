@@ -308,9 +308,11 @@ func (g *guarded) change(request func()) {
 
 func (g *guarded) takeOver(t *testing.T) {
 	g.losslessly(t, func() {
+		foretold := g.DryRun()
 		g.StopPython()
 		g.StartOurs()
 		g.AwaitActive(g.web.PortID, g.near.PortID, g.strict.PortID, g.stateless.PortID, g.open.PortID)
+		foretold.Compare(t, g.Switch)
 		g.Settle()
 	})
 	if _, left := stack.ByAuthor(g.Flows("br-int")); len(left) > 0 {

@@ -45,7 +45,12 @@ func (p *pair) tradePlaces(t *testing.T) {
 			assertShut(t, s, disabled)
 		})
 	}
-	move("takeover", p.takeOver)
+	move("takeover, as a dry run foretells it", func(t *testing.T) {
+		foretold := p.dryRun(t)
+		p.takeOver(t)
+		foretold.Compare(t, p.b.Switch)
+		p.b.checkListeners(t)
+	})
 	move("hand-back", p.handBack)
 	move("interrupted takeover", p.interruptTakeover)
 	move("second hand-back", p.handBack)
