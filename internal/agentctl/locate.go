@@ -32,6 +32,7 @@ var statePaths = []string{"/var/lib/neutron", "/var/lib/l2agent"}
 
 // locate finds the switch's sockets, and settles which of these daemons to ask and where.
 func (s *session) locate(able []string) error {
+	s.dbGiven = s.db.Endpoint != "" || len(s.configFiles) > 0
 	s.db.RunDir = cmp.Or(os.Getenv("OVS_RUNDIR"), "/var/run/openvswitch")
 	endpoint := "unix:" + filepath.Join(s.db.RunDir, "db.sock")
 	dirs := statePaths
@@ -51,7 +52,7 @@ func (s *session) locate(able []string) error {
 		if cfg == nil || cfg.StatePath == "" {
 			return err
 		}
-		s.config, dirs, endpoint = cfg, []string{cfg.StatePath}, cmp.Or(cfg.OVS.OVSDBConnection, endpoint)
+		dirs, endpoint = []string{cfg.StatePath}, cmp.Or(cfg.OVS.OVSDBConnection, endpoint)
 		s.db.TLS, _ = cfg.OVS.TLS() // Without it, connecting fails and says so.
 	}
 	s.db.Endpoint = cmp.Or(s.db.Endpoint, endpoint)

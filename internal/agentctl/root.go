@@ -15,7 +15,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/l2agent/l2agent/internal/config"
 	"github.com/l2agent/l2agent/internal/control"
 	"github.com/l2agent/l2agent/internal/ovsdb"
 	"github.com/l2agent/l2agent/internal/version"
@@ -38,11 +37,16 @@ const exitCodes = `Exit codes:
   4  the answer is no: not ready, not ACTIVE, dropped, or there are differences
   5  refused, as it would do harm or have no effect`
 
-var (
-	// errNo ends a command that has printed its answer, when that answer is no.
-	errNo      = errors.New("the answer is no")
-	errRefused = errors.New("refused")
-)
+// errNo ends a command that has printed its answer, when that answer is no.
+var errNo = errors.New("the answer is no")
+
+// answer returns what ends a command whose answer has been printed, or has failed to be.
+func answer(yes bool, printErr error) error {
+	if printErr == nil && !yes {
+		return errNo
+	}
+	return printErr
+}
 
 // commands holds the makers of all commands.
 var commands []func(*session) *cobra.Command
@@ -65,13 +69,15 @@ type session struct {
 	daemon      string
 	configFiles []string
 	json        bool
+	colour      choice
 	timeout     time.Duration
 	db          ovsdb.Options
-	// config is nil unless --config-file is given.
-	config *config.Config
+	// dbGiven is true if the user has said where the database is.
+	dbGiven bool
 
 	// ran is true once the arguments have been accepted.
 	ran            bool
+	lastRemark     string
 	stdout, stderr io.Writer
 }
 
@@ -85,16 +91,21 @@ func (s *session) root() *cobra.Command {
 		Example:       "  agentctl status\n  agentctl trace --from web1 --to db1 --tcp 5432\n  agentctl dump-flows br-int --port web1",
 		SilenceErrors: true, SilenceUsage: true, DisableAutoGenTag: true,
 	}
+	root.SetOut(s.stdout)
+	root.SetErr(s.stderr)
 	flags := root.PersistentFlags()
 	flags.StringVar(&s.socket, "socket", "", "the daemon's control socket (default: NAME.sock in state_path)")
 	flags.StringVar(&s.daemon, "daemon", "", "which to ask if several are running: "+strings.Join(daemons, ", "))
 	flags.StringArrayVar(&s.configFiles, "config-file", nil, "take state_path and ovsdb_connection from the agent's config file; repeatable")
 	flags.BoolVar(&s.json, "json", false, "print JSON")
+	s.colour.bind(root, flags, "color", "when to use colour; auto is on a terminal, unless NO_COLOR is set", "auto", "always", "never")
+	flags.StringVar(&s.db.Endpoint, "ovsdb", "", "the switch's database, for when no agent is running (default: db.sock in $OVS_RUNDIR)")
 	flags.DurationVar(&s.timeout, "timeout", time.Minute, "how long to wait for an answer")
 	_ = root.RegisterFlagCompletionFunc("daemon", cobra.FixedCompletions(daemons, cobra.ShellCompDirectiveNoFileComp))
 	for _, command := range commands {
 		root.AddCommand(command(s))
 	}
+	addCompletion(root)
 	return root
 }
 
@@ -103,17 +114,16 @@ func Run(args []string, stdout, stderr io.Writer) int {
 	s := &session{stdout: stdout, stderr: stderr}
 	root := s.root()
 	root.SetArgs(args)
-	root.SetOut(stdout)
-	root.SetErr(stderr)
 
 	err := root.Execute()
+	_, refused := errors.AsType[control.Refusal](err)
 	switch {
 	case err == nil:
 		return 0
 	case errors.Is(err, errNo):
 		return exitNo
-	case errors.Is(err, errRefused):
-		_, _ = fmt.Fprintf(stderr, "agentctl: %v\n", err)
+	case refused:
+		_, _ = fmt.Fprintf(stderr, "agentctl: refused: %s\n", plain(err.Error()))
 		return exitRefused
 	case !s.ran:
 		_, _ = fmt.Fprintf(stderr, "agentctl: %v\nRun \"agentctl --help\" for usage.\n", err)
@@ -121,8 +131,11 @@ func Run(args []string, stdout, stderr io.Writer) int {
 	case errors.Is(err, control.ErrNoAgent):
 		_, _ = fmt.Fprintf(stderr, "agentctl: %v; if it runs with another state_path, give --socket or --config-file\n", err)
 		return exitNoAgent
+	case errors.Is(err, context.DeadlineExceeded):
+		_, _ = fmt.Fprintf(stderr, "agentctl: %s; it waited for --timeout %s\n", plain(err.Error()), s.timeout)
+		return exitFailure
 	default:
-		_, _ = fmt.Fprintf(stderr, "agentctl: %v\n", err)
+		_, _ = fmt.Fprintf(stderr, "agentctl: %s\n", plain(err.Error()))
 		return exitFailure
 	}
 }

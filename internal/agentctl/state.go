@@ -17,15 +17,17 @@ func init() { register((*session).status, (*session).ports, (*session).extension
 func (s *session) status() *cobra.Command {
 	return &cobra.Command{
 		Use: "status", Short: "Show the agent's health, and its bridges", Args: cobra.NoArgs,
+		Long:    "Show the agent's health, and its bridges. The exit code is 4 unless it is ready.",
+		Example: "  agentctl status\n  until agentctl status >/dev/null; do sleep 1; done\n  agentctl status --json | jq .problems",
 		RunE: s.action(func(ctx context.Context, c *control.Client, _ []string) error {
 			status, err := c.Status(ctx)
 			if err != nil {
 				return err
 			}
 			if s.json {
-				return printJSON(s.stdout, status)
+				return answer(status.State == control.Ready, printJSON(s.stdout, status))
 			}
-			return s.printStatus(status)
+			return answer(status.State == control.Ready, s.printStatus(status))
 		}),
 	}
 }
@@ -60,8 +62,15 @@ func (s *session) printStatus(status control.Status) error {
 
 func (s *session) ports() *cobra.Command {
 	return &cobra.Command{
-		Use: "ports", Short: "List the ports that are plugged in, and why any is not ACTIVE", Args: cobra.NoArgs,
-		RunE: s.action(func(ctx context.Context, c *control.Client, _ []string) error {
+		Use: "ports [PORT]", Short: "List the ports that are plugged in, and why any is not ACTIVE", Args: cobra.MaximumNArgs(1),
+		Long: "List the ports that are plugged in, and why any is not ACTIVE.\n\n" +
+			"With " + portSyntax + ", show that port and how long each step of its wiring took. The exit code is then 4 unless it is ACTIVE.",
+		Example:           "  agentctl ports\n  agentctl ports tap3f2a9c01-7b\n  agentctl ports --json | jq '.[] | select(.state != \"ACTIVE\")'",
+		ValidArgsFunction: firstOnly(s.complete(portNames)),
+		RunE: s.action(func(ctx context.Context, c *control.Client, args []string) error {
+			if len(args) == 1 {
+				return s.showPort(ctx, c, args[0])
+			}
 			ports, err := c.Ports(ctx)
 			if err != nil {
 				return err
@@ -69,10 +78,11 @@ func (s *session) ports() *cobra.Command {
 			if s.json {
 				return printJSON(s.stdout, ports)
 			}
-			t := newTable(s.stdout, "PORT", "INTERFACE", "OFPORT", "STATE", "NETWORK", "SEGMENT", "VLAN", "REASON")
+			t := s.newGrid("PORT", "INTERFACE", "OFPORT", "STATE", "NETWORK", "SEGMENT", "VLAN", "REASON")
 			for _, p := range ports {
 				segment := strings.TrimSpace(p.NetworkType + " " + optional(p.SegmentationID))
-				t.row(p.ID, p.Interface, optional(p.OFPort), p.State, p.Network, segment, optional(p.LocalVLAN), p.Reason)
+				t.row(text(p.ID), text(p.Interface), text(optional(p.OFPort)), cell{p.State, stateColours[p.State]},
+					text(p.Network), text(segment), text(optional(p.LocalVLAN)), text(p.Reason))
 			}
 			return t.end()
 		}),
@@ -82,6 +92,7 @@ func (s *session) ports() *cobra.Command {
 func (s *session) extensions() *cobra.Command {
 	return &cobra.Command{
 		Use: "extensions", Short: "List the enabled extensions, in the order of their rank", Args: cobra.NoArgs,
+		Example: "  agentctl extensions\n  agentctl extensions --json | jq '.[] | {name, problem}'",
 		RunE: s.action(func(ctx context.Context, c *control.Client, _ []string) error {
 			list, err := c.Extensions(ctx)
 			if err != nil {

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -47,8 +48,9 @@ func (c *Client) Extensions(ctx context.Context) ([]Extension, error) {
 
 // DumpFlows calls each for the flows that q selects. An error may follow some flows.
 func (c *Client) DumpFlows(ctx context.Context, q FlowQuery, each func(Flow)) error {
-	query := url.Values{"bridge": {q.Bridge}, "owner": {q.Owner}, "table": {q.Table}, "port": {q.Port}}
-	return c.get(ctx, routeFlows+"?"+query.Encode(), func(decoder *json.Decoder) error {
+	query := url.Values{"bridge": {q.Bridge}, "owner": {q.Owner}, "table": {q.Table}, "port": {q.Port}, "stale": {strconv.FormatBool(q.Stale)}}
+	return c.do(ctx, http.MethodGet, routeFlows+"?"+query.Encode(), nil, func(body io.Reader) error {
+		decoder := json.NewDecoder(body)
 		if _, err := decoder.Token(); err != nil {
 			return err
 		}
@@ -67,12 +69,30 @@ func (c *Client) DumpFlows(ctx context.Context, q FlowQuery, each func(Flow)) er
 // Get asks any daemon for the JSON at a route, which may have a query.
 func Get[T any](ctx context.Context, c *Client, route string) (T, error) {
 	var value T
-	err := c.get(ctx, route, func(decoder *json.Decoder) error { return decoder.Decode(&value) })
+	err := c.do(ctx, http.MethodGet, route, nil, func(body io.Reader) error { return json.NewDecoder(body).Decode(&value) })
 	return value, err
 }
 
-func (c *Client) get(ctx context.Context, route string, read func(*json.Decoder) error) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://l2agent"+route, nil)
+func post[T, Q any](ctx context.Context, c *Client, route string, query Q) (T, error) {
+	var value T
+	body, err := json.Marshal(query)
+	if err == nil {
+		err = c.do(ctx, http.MethodPost, route, body, func(body io.Reader) error { return json.NewDecoder(body).Decode(&value) })
+	}
+	return value, err
+}
+
+// Text asks any daemon for what is at a route, such as its metrics.
+func (c *Client) Text(ctx context.Context, route string) (text []byte, err error) {
+	err = c.do(ctx, http.MethodGet, route, nil, func(body io.Reader) (err error) {
+		text, err = io.ReadAll(body)
+		return err
+	})
+	return text, err
+}
+
+func (c *Client) do(ctx context.Context, method, route string, body []byte, read func(io.Reader) error) error {
+	request, err := http.NewRequestWithContext(ctx, method, "http://l2agent"+route, bytes.NewReader(body))
 	if err != nil {
 		return err
 	}
@@ -88,9 +108,13 @@ func (c *Client) get(ctx context.Context, route string, read func(*json.Decoder)
 	defer func() { _ = response.Body.Close() }()
 	if response.StatusCode != http.StatusOK {
 		text, _ := io.ReadAll(io.LimitReader(response.Body, maxHeaderBytes))
-		return errors.New(strings.TrimSpace(string(text)))
+		message := strings.TrimSpace(string(text))
+		if response.StatusCode == http.StatusConflict {
+			return Refusal(message)
+		}
+		return errors.New(message)
 	}
-	if err := read(json.NewDecoder(response.Body)); err != nil {
+	if err := read(response.Body); err != nil {
 		return fmt.Errorf("reading the agent's answer: %w", err)
 	}
 	_, _ = io.Copy(io.Discard, response.Body) // Trailers come after the body.

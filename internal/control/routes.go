@@ -23,6 +23,7 @@ type Agent interface {
 	Ports() []Port
 	ExtensionStatus() []Extension
 	DumpFlows(context.Context, FlowQuery, func(Flow)) error
+	Debugger
 }
 
 // Routes returns the routes of the L2 agent.
@@ -32,12 +33,14 @@ func Routes(agent Agent) *http.ServeMux {
 	mux.Handle("GET "+routePorts, answer(func() []Port { return append([]Port{}, agent.Ports()...) }))
 	mux.Handle("GET "+routeExtensions, answer(func() []Extension { return append([]Extension{}, agent.ExtensionStatus()...) }))
 	mux.HandleFunc("GET "+routeFlows, func(w http.ResponseWriter, r *http.Request) { serveFlows(w, r, agent) })
+	addDebugRoutes(mux, agent)
 	return mux
 }
 
 func serveFlows(w http.ResponseWriter, r *http.Request, agent Agent) {
 	query := r.URL.Query()
 	q := FlowQuery{Bridge: query.Get("bridge"), Owner: query.Get("owner"), Table: query.Get("table"), Port: query.Get("port")}
+	q.Stale, _ = strconv.ParseBool(query.Get("stale"))
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("Trailer", errorTrailer)
 	out := NewFlowWriter(bufio.NewWriterSize(w, 64<<10))

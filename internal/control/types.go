@@ -147,4 +147,6 @@ type FlowQuery struct {
 	Table string
 	// Port is an id, the start of one, an interface name or an ofport number.
 	Port string
+	// Stale takes only the flows that are ours and not wanted.
+	Stale bool
 }

@@ -16,20 +16,16 @@ import (
 	"github.com/l2agent/l2agent/internal/pipeline"
 )
 
-// Direct is Dump without an agent: it reads the switch whose sockets are in opts.RunDir, and writes nothing.
-// Unless q names a bridge, it takes those that an agent has managed, or all if there are none.
-func Direct(ctx context.Context, opts ovsdb.Options, q control.FlowQuery, each func(control.Flow)) error {
-	db, err := ovsdb.Snapshot(ctx, opts)
-	if err != nil {
-		return err
-	}
+// Direct reaches the switch whose sockets are in runDir without an agent. Unless all is set, it takes the
+// bridges that an agent has managed, if there are any.
+func Direct(db *ovsdb.Switch, runDir string, all bool) (Switch, error) {
 	rows := db.Bridges()
 	unmanaged := func(row ovsdb.Bridge) bool { return row.ExternalIDs[pipeline.RoleKey] == "" }
-	if managed := slices.DeleteFunc(slices.Clone(rows), unmanaged); q.Bridge == "" && len(managed) > 0 {
+	if managed := slices.DeleteFunc(slices.Clone(rows), unmanaged); !all && len(managed) > 0 {
 		rows = managed
 	}
 	if len(rows) == 0 {
-		return errors.New("the switch has no bridge")
+		return Switch{}, errors.New("the switch has no bridge")
 	}
 	// br-int comes first, in the dump and in the naming of owners.
 	rank := func(row ovsdb.Bridge) int {
@@ -42,24 +38,27 @@ func Direct(ctx context.Context, opts ovsdb.Options, q control.FlowQuery, each f
 	var bridges []Bridge
 	for _, row := range rows {
 		if err := owners.Read(row.ExternalIDs); err != nil {
-			return fmt.Errorf("bridge %s: %w", row.Name, err)
+			return Switch{}, fmt.Errorf("bridge %s: %w", row.Name, err)
+		}
+		request := func(ctx context.Context, exchange func(context.Context, *openflow.Conn) error) error {
+			conn, err := openflow.Dial(ctx, filepath.Join(runDir, row.Name+".mgmt"), openflow.Handlers{})
+			if err != nil {
+				return err
+			}
+			defer func() { _ = conn.Close() }()
+			return exchange(ctx, conn)
 		}
 		bridges = append(bridges, Bridge{
-			Name: row.Name, Role: pipeline.Role(row.ExternalIDs[pipeline.RoleKey]),
+			Name: row.Name, Role: pipeline.Role(row.ExternalIDs[pipeline.RoleKey]), Request: request,
 			Dump: func(ctx context.Context, filter openflow.Filter, each func(flowmgr.Record)) error {
-				return read(ctx, filepath.Join(opts.RunDir, row.Name+".mgmt"), filter, each)
+				return request(ctx, func(ctx context.Context, conn *openflow.Conn) error { return read(ctx, conn, filter, each) })
 			},
 		})
 	}
-	return Dump(ctx, db, owners, bridges, q, each)
+	return NewSwitch(db, owners, bridges), nil
 }
 
-func read(ctx context.Context, socket string, filter openflow.Filter, each func(flowmgr.Record)) error {
-	conn, err := openflow.Dial(ctx, socket, openflow.Handlers{})
-	if err != nil {
-		return err
-	}
-	defer func() { _ = conn.Close() }()
+func read(ctx context.Context, conn *openflow.Conn, filter openflow.Filter, each func(flowmgr.Record)) error {
 	return flowmgr.Read(ctx, conn, filter, func(r flowmgr.Record) {
 		switch _, ours := cookie.OwnerOf(r.Flow.Cookie); {
 		case !ours:

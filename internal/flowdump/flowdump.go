@@ -27,30 +27,51 @@ type Bridge struct {
 	Name string
 	Role pipeline.Role
 	Dump func(context.Context, openflow.Filter, func(flowmgr.Record)) error
+	// Request runs any other exchange with the bridge.
+	Request func(context.Context, func(context.Context, *openflow.Conn) error) error
 	// externalIDs holds the records of the extensions' tables.
 	externalIDs map[string]string
 }
 
-func (br Bridge) tableName(t flow.Table) string {
+// Switch is the bridges that are to be explained, with br-int first.
+type Switch struct {
+	DB      *ovsdb.Switch
+	Owners  cookie.Records
+	Bridges []Bridge
+}
+
+// NewSwitch reads the names of the extensions' tables, so its result is for one task.
+func NewSwitch(db *ovsdb.Switch, owners cookie.Records, bridges []Bridge) Switch {
+	for i, br := range bridges {
+		row, _ := db.Bridge(br.Name)
+		bridges[i].externalIDs = row.ExternalIDs
+	}
+	return Switch{db, owners, bridges}
+}
+
+// Ports returns the rows of all bridges.
+func (sw Switch) Ports() []ovsdb.Port {
+	var rows []ovsdb.Port
+	for _, br := range sw.DB.Bridges() {
+		rows = append(rows, sw.DB.Ports(br.Name)...)
+	}
+	return rows
+}
+
+// TableName is empty for a table that is neither the core's nor allotted to an extension.
+func (br Bridge) TableName(t flow.Table) string {
 	return cmp.Or(pipeline.TableName(br.Role, t), pipeline.ExtensionTables.Name(br.externalIDs, int(t)))
 }
 
 // Dump calls each for the flows that q selects: bridge by bridge, and within one in the order of lookup.
 // A bridge that cannot be read does not stop the others.
-func Dump(ctx context.Context, db *ovsdb.Switch, owners cookie.Records, bridges []Bridge, q control.FlowQuery, each func(control.Flow)) error {
-	bridges, err := pickBridges(bridges, q.Bridge)
+func (sw Switch) Dump(ctx context.Context, q control.FlowQuery, each func(control.Flow)) error {
+	bridges, err := pickBridges(sw.Bridges, q.Bridge)
 	if err != nil {
 		return err
 	}
-	for i, br := range bridges {
-		row, _ := db.Bridge(br.Name)
-		bridges[i].externalIDs = row.ExternalIDs
-	}
-	var rows []ovsdb.Port
-	for _, br := range db.Bridges() {
-		rows = append(rows, db.Ports(br.Name)...)
-	}
-	sel, err := newSelection(q, owners, bridges, rows)
+	rows := sw.Ports()
+	sel, err := newSelection(q, sw.Owners, bridges, rows)
 	if err != nil {
 		return err
 	}
@@ -64,18 +85,21 @@ func Dump(ctx context.Context, db *ovsdb.Switch, owners cookie.Records, bridges 
 				r.Scopes = scopes[cookie.TagOf(r.Flow.Cookie)]
 			}
 			if sel.selects(br, r) {
-				flows = append(flows, explain(br, owners, r))
+				flows = append(flows, sw.Explain(br, r))
 			}
 		})
 		errs = append(errs, err)
-		slices.SortFunc(flows, func(a, b control.Flow) int {
-			return cmp.Or(cmp.Compare(a.Table, b.Table), cmp.Compare(b.Priority, a.Priority), cmp.Compare(a.Match, b.Match))
-		})
+		slices.SortFunc(flows, LookupOrder)
 		for _, f := range flows {
 			each(f)
 		}
 	}
 	return errors.Join(errs...)
+}
+
+// LookupOrder compares flows of one bridge.
+func LookupOrder(a, b control.Flow) int {
+	return cmp.Or(cmp.Compare(a.Table, b.Table), cmp.Compare(b.Priority, a.Priority), cmp.Compare(a.Match, b.Match))
 }
 
 func pickBridges(bridges []Bridge, name string) ([]Bridge, error) {
@@ -106,16 +130,17 @@ func knownScopes(rows []ovsdb.Port) map[cookie.Tag][]cookie.Scope {
 	return scopes
 }
 
-func explain(br Bridge, owners cookie.Records, r flowmgr.Record) control.Flow {
+// Explain puts one flow into words.
+func (sw Switch) Explain(br Bridge, r flowmgr.Record) control.Flow {
 	f := r.Flow
 	out := control.Flow{
-		Bridge: br.Name, Table: int(f.Table), TableName: br.tableName(f.Table), Priority: int(f.Priority),
+		Bridge: br.Name, Table: int(f.Table), TableName: br.TableName(f.Table), Priority: int(f.Priority),
 		Match: f.Match.String(), Actions: f.Actions.String(), Cookie: fmt.Sprintf("%#x", uint64(f.Cookie)),
 		IdleTimeout: int(f.IdleTimeout), HardTimeout: int(f.HardTimeout),
 		Packets: r.Packets, Bytes: r.Bytes, DurationSeconds: r.Duration.Seconds(), State: string(r.State),
 	}
 	if id, ours := cookie.OwnerOf(f.Cookie); ours {
-		out.Owner = owners.Name(id)
+		out.Owner = sw.Owners.Name(id)
 	}
 	for i, s := range r.Scopes {
 		switch {

@@ -20,16 +20,16 @@ import (
 type selection struct {
 	owner  string
 	owners cookie.Records
+	stale  bool
 	// tables is nil to take all tables.
 	tables map[pipeline.Role]flow.Table
 	port   *ovsdb.Port
 }
 
 func newSelection(q control.FlowQuery, owners cookie.Records, bridges []Bridge, rows []ovsdb.Port) (selection, error) {
-	s := selection{owner: strings.ToLower(q.Owner), owners: owners}
-	known := append(slices.Sorted(maps.Values(owners)), string(flowmgr.Foreign))
-	if s.owner != "" && !slices.Contains(known, s.owner) {
-		return s, fmt.Errorf("no owner %q; there are: %s", q.Owner, strings.Join(known, ", "))
+	s := selection{owner: strings.ToLower(q.Owner), owners: owners, stale: q.Stale}
+	if err := checkOwner(s.owner, owners); s.owner != "" && err != nil {
+		return s, err
 	}
 	var err error
 	if q.Table != "" {
@@ -38,9 +38,39 @@ func newSelection(q control.FlowQuery, owners cookie.Records, bridges []Bridge, 
 		}
 	}
 	if q.Port != "" {
-		s.port, err = findPort(q.Port, bridges, rows)
+		s.port, err = FindPort(q.Port, bridges[0].Name, rows)
 	}
 	return s, err
+}
+
+func ownerNames(owners cookie.Records) []string {
+	return append(slices.Sorted(maps.Values(owners)), string(flowmgr.Foreign))
+}
+
+func checkOwner(name string, owners cookie.Records) error {
+	if known := ownerNames(owners); !slices.Contains(known, name) {
+		return fmt.Errorf("no owner %q; there are: %s", name, strings.Join(known, ", "))
+	}
+	return nil
+}
+
+// Names lists what a query may name.
+func (sw Switch) Names() control.Names {
+	names := control.Names{Owners: ownerNames(sw.Owners)}
+	for _, br := range sw.Bridges {
+		names.Bridges = append(names.Bridges, br.Name)
+		for t := range flow.MaxTable + 1 {
+			if name := br.TableName(t); name != "" && !slices.Contains(names.Tables, name) {
+				names.Tables = append(names.Tables, name)
+			}
+		}
+	}
+	for _, row := range sw.Ports() {
+		if id := row.ExternalIDs[pipeline.PortIDKey]; id != "" {
+			names.Ports = append(names.Ports, control.PortName{ID: id, Interface: row.Name})
+		}
+	}
+	return names
 }
 
 func findTable(name string, bridges []Bridge) (map[pipeline.Role]flow.Table, error) {
@@ -48,7 +78,7 @@ func findTable(name string, bridges []Bridge) (map[pipeline.Role]flow.Table, err
 	var known []string
 	for _, br := range bridges {
 		for t := range flow.MaxTable + 1 {
-			tableName := br.tableName(t)
+			tableName := br.TableName(t)
 			if strings.EqualFold(name, tableName) || name == strconv.Itoa(int(t)) {
 				tables[br.Role] = t
 			}
@@ -63,12 +93,12 @@ func findTable(name string, bridges []Bridge) (map[pipeline.Role]flow.Table, err
 	return tables, nil
 }
 
-// findPort tries the surest reading of name first. An ofport is one of the first bridge dumped.
-func findPort(name string, bridges []Bridge, rows []ovsdb.Port) (*ovsdb.Port, error) {
+// FindPort takes an interface's name, a port's id, an ofport of the bridge, or the start of an id, in that order.
+func FindPort(name, bridge string, rows []ovsdb.Port) (*ovsdb.Port, error) {
 	for _, matches := range []func(ovsdb.Port) bool{
 		func(p ovsdb.Port) bool { return p.Name == name },
 		func(p ovsdb.Port) bool { return p.ExternalIDs[pipeline.PortIDKey] == name && p.OFPort > 0 },
-		func(p ovsdb.Port) bool { return p.Bridge == bridges[0].Name && strconv.Itoa(p.OFPort) == name },
+		func(p ovsdb.Port) bool { return p.Bridge == bridge && strconv.Itoa(p.OFPort) == name },
 		func(p ovsdb.Port) bool { return strings.HasPrefix(p.ExternalIDs[pipeline.PortIDKey], name) },
 	} {
 		switch found := slices.DeleteFunc(slices.Clone(rows), func(p ovsdb.Port) bool { return !matches(p) }); {
@@ -83,6 +113,9 @@ func findPort(name string, bridges []Bridge, rows []ovsdb.Port) (*ovsdb.Port, er
 
 func (s selection) selects(br Bridge, r flowmgr.Record) bool {
 	if t, ok := s.tables[br.Role]; s.tables != nil && (!ok || t != r.Flow.Table) {
+		return false
+	}
+	if s.stale && r.State != flowmgr.Stale {
 		return false
 	}
 	owner := string(flowmgr.Foreign)

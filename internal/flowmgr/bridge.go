@@ -48,6 +48,8 @@ type Bridge struct {
 
 	work, events wake.Bell
 	stateChanged wake.Broadcast
+	// audits takes requests for a full dump. Run closes each once the dump has ended.
+	audits chan chan struct{}
 	// stopped is closed by Run as it returns.
 	stopped chan struct{}
 
@@ -88,7 +90,7 @@ type Counters struct {
 func New(opts Options) *Bridge {
 	return &Bridge{
 		name: opts.Name, opts: opts, log: opts.Log.WithField("bridge", opts.Name),
-		work: wake.NewBell(), events: wake.NewBell(), stopped: make(chan struct{}),
+		work: wake.NewBell(), events: wake.NewBell(), audits: make(chan chan struct{}), stopped: make(chan struct{}),
 		table: newTable(opts.Owners, opts.DeleteForeign),
 	}
 }

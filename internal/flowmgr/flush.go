@@ -259,6 +259,8 @@ func (b *Bridge) settle(txs []*transaction, skipped map[*entry]error) {
 		b.tellLosers(e)
 		if len(e.claims) == 0 && (e.body == "" || cookie.IsLearned(e.cookie)) {
 			delete(t.entries, e.key)
+		} else {
+			t.count(e)
 		}
 	}
 	t.dirty, t.sweepStale = nil, false

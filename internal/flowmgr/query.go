@@ -47,13 +47,7 @@ func newRecord(f openflow.Flow) Record {
 // Dump reads the switch's flows, and says how each stands. It has all of them in hand before it calls
 // each, so that a slow caller holds up no one.
 func (b *Bridge) Dump(ctx context.Context, filter openflow.Filter, each func(Record)) error {
-	var flows []openflow.Flow
-	err := b.WithConnection(ctx, func(ctx context.Context, conn *openflow.Conn) error {
-		return conn.Dump(ctx, filter, func(f openflow.Flow) {
-			f.Match, f.Instructions = slices.Clone(f.Match), slices.Clone(f.Instructions)
-			flows = append(flows, f)
-		})
-	})
+	flows, err := b.fetch(ctx, filter)
 	if err != nil {
 		return err
 	}
@@ -139,64 +133,4 @@ func (b *Bridge) Counters() Counters {
 	b.mu.RLock()
 	defer b.mu.RUnlock()
 	return b.counters
-}
-
-// Census counts a bridge's flows, learned ones aside.
-type Census struct {
-	Owners map[cookie.Owner]OwnerCensus
-	// Stale and Foreign count installed flows. Missing counts wanted ones that are not installed.
-	Stale, Foreign, Missing int
-	// Refused counts the wanted flows that the switch will not take.
-	Refused int
-}
-
-// OwnerCensus counts one owner's wanted flows: those that have their key, and those that wait for it.
-type OwnerCensus struct{ Flows, Waiting int }
-
-// Foreign counts the foreign flows. Unlike Census, it costs nothing on a bridge that never had any.
-func (b *Bridge) Foreign() int {
-	b.mu.RLock()
-	some := b.table.sawForeign
-	b.mu.RUnlock()
-	if !some {
-		return 0
-	}
-	return b.Census().Foreign
-}
-
-// Census visits every flow.
-func (b *Bridge) Census() Census {
-	b.mu.RLock()
-	defer b.mu.RUnlock()
-	t := b.table
-	counts := map[*owner]*OwnerCensus{}
-	for _, o := range t.owners {
-		counts[o] = &OwnerCensus{}
-	}
-	c := Census{Owners: map[cookie.Owner]OwnerCensus{}, Refused: len(t.refused)}
-	for _, e := range t.entries {
-		_, ours := cookie.OwnerOf(e.cookie)
-		switch {
-		case len(e.claims) > 0:
-			if winner := e.claims[0].scope.owner; t.holder(e) == winner {
-				counts[winner].Flows++
-			}
-			if t.installer(e) != t.holder(e) {
-				c.Missing++
-			}
-		case e.body != "" && ours:
-			c.Stale++
-		case e.body != "":
-			c.Foreign++
-		}
-		for _, cl := range e.claims {
-			if t.waits(e, cl) {
-				counts[cl.scope.owner].Waiting++
-			}
-		}
-	}
-	for o, n := range counts {
-		c.Owners[o.ID] = *n
-	}
-	return c
 }

@@ -119,6 +119,11 @@ func (b *Bridge) serve(ctx context.Context, conn *openflow.Conn, auditEvery time
 			events = b.events
 		case <-audit.C:
 			drifted, err = b.dump(ctx, conn)
+		case done := <-b.audits:
+			if drifted, err = b.dump(ctx, conn); err == nil {
+				err = b.dumpObjects(ctx, conn, true)
+			}
+			close(done)
 		case <-retry:
 			retry, err = nil, errors.Join(b.retryRefused(ctx, conn), b.dumpObjects(ctx, conn, true))
 		case <-conn.Done():

@@ -15,6 +15,8 @@ type table struct {
 	owners  map[cookie.Owner]*owner
 	// dirty holds the entries whose two sides may differ.
 	dirty []*entry
+	// odd holds the entries that are neither dirty nor simply as wanted. The rest are tallied by their owner.
+	odd map[*entry]struct{}
 	// learned holds the cookies of learned flows found by the last dump. The flows themselves are the
 	// switch's business.
 	learned map[flow.Cookie]struct{}
@@ -41,6 +43,8 @@ type owner struct {
 	*Owner
 	scopes map[cookie.Scope]*scope
 	synced bool
+	// tally counts the entries that are tallied to this owner.
+	tally int
 }
 
 type scope struct {
@@ -68,6 +72,8 @@ type entry struct {
 	dirty     bool
 	// marked is scratch space for one walk over entries, and false between walks.
 	marked bool
+	// tallied is the owner whose tally counts the entry, or 0.
+	tallied cookie.Owner
 }
 
 type claim struct {
@@ -81,6 +87,7 @@ type claim struct {
 func newTable(owners []*Owner, deleteForeign bool) *table {
 	t := &table{
 		entries:       map[key]*entry{},
+		odd:           map[*entry]struct{}{},
 		owners:        map[cookie.Owner]*owner{},
 		learned:       map[flow.Cookie]struct{}{},
 		refused:       map[*entry]error{},
@@ -108,6 +115,7 @@ func (t *table) touch(e *entry) {
 	if !e.dirty {
 		e.dirty = true
 		t.dirty = append(t.dirty, e)
+		t.uncount(e)
 	}
 }
 

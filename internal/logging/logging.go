@@ -7,7 +7,6 @@ package logging
 import (
 	"io"
 	"os"
-	"path/filepath"
 	"sync"
 
 	"github.com/sirupsen/logrus"
@@ -47,7 +46,7 @@ func setup(cfg config.Log, stderr io.Writer, syslogPath, journalPath string) (*l
 		}
 		out.formatter = text
 	}
-	if path := filePath(cfg); path != "" {
+	if path := cfg.Path(); path != "" {
 		file, err := openLogFile(path, cfg, stderr)
 		if err != nil {
 			return nil, nil, err
@@ -93,16 +92,6 @@ func Reopen(closer io.Closer) error {
 		return nil
 	}
 	return out.file.open()
-}
-
-func filePath(cfg config.Log) string {
-	switch {
-	case cfg.Dir == "" || filepath.IsAbs(cfg.File):
-		return cfg.File
-	case cfg.File == "":
-		return filepath.Join(cfg.Dir, cfg.Program+".log")
-	}
-	return filepath.Join(cfg.Dir, cfg.File)
 }
 
 func (*outputs) Levels() []logrus.Level { return logrus.AllLevels }

@@ -17,6 +17,7 @@ import (
 type group struct {
 	loaded   bool
 	revision int64
+	name     string
 	stateful bool
 	rules    map[string]heldRule
 
@@ -80,7 +81,7 @@ func (c *cache) putGroup(d decoded[groupContent], began stamp) {
 	if d.err != nil || d.Revision < g.revision || c.isDeleted(d.ID) {
 		return
 	}
-	g.revision, g.stateful = d.Revision, d.value.stateful
+	g.revision, g.name, g.stateful = d.Revision, d.value.name, d.value.stateful
 	var listed set
 	for _, r := range d.value.rules {
 		listed.add(r.ID)
@@ -151,7 +152,7 @@ func (c *cache) publishGroup(id string) {
 	if g == nil || !g.loaded {
 		return
 	}
-	view := resource.SecurityGroup{ID: id, Stateful: g.stateful}
+	view := resource.SecurityGroup{ID: id, Name: g.name, Stateful: g.stateful}
 	var remoteGroups, addressGroups set
 	for _, ruleID := range slices.Sorted(maps.Keys(g.rules)) {
 		r := g.rules[ruleID]

@@ -235,6 +235,7 @@ func decodeRule(raw json.RawMessage) decoded[rule] {
 }
 
 type groupContent struct {
+	name     string
 	stateful bool
 	rules    []decoded[rule]
 }
@@ -242,11 +243,12 @@ type groupContent struct {
 func decodeGroup(raw json.RawMessage) decoded[groupContent] {
 	w, err := decode[struct {
 		identity
+		Name     string            `json:"name"`
 		Stateful *bool             `json:"stateful"`
 		Rules    []json.RawMessage `json:"rules"`
 	}](raw, groupType)
 	d := decoded[groupContent]{identity: w.identity, err: err}
-	d.value.stateful = w.Stateful == nil || *w.Stateful
+	d.value.name, d.value.stateful = w.Name, w.Stateful == nil || *w.Stateful
 	for _, r := range w.Rules {
 		d.value.rules = append(d.value.rules, decodeRule(r))
 	}

@@ -13,7 +13,9 @@ const (
 
 // SecurityGroup is a set of rules, each of which allows some traffic.
 type SecurityGroup struct {
-	ID       string
+	ID string
+	// Name is for people. It may be empty, and need not be unique.
+	Name     string
 	Stateful bool
 	// Rules is sorted by id. A rule that could not be understood is left out, and so allows nothing.
 	Rules []SecurityGroupRule

@@ -200,7 +200,7 @@ func (m *model) readPort(r *reader, n *yaml.Node) {
 func (m *model) readGroup(r *reader, n *yaml.Node) {
 	o := r.object(n, "a security group", "id", "rules", "stateful", "name", "description")
 	o.require("id")
-	group := resource.SecurityGroup{ID: o.text("id"), Stateful: o.on("stateful")}
+	group := resource.SecurityGroup{ID: o.text("id"), Name: o.text("name"), Stateful: o.on("stateful")}
 	m.define(r, "security group", group.ID, o.where("id"))
 	o.each("rules", func(n *yaml.Node) { group.Rules = append(group.Rules, m.readRule(r, n, group.ID)) })
 	group.Rules = sortedSet(group.Rules, func(a, b resource.SecurityGroupRule) int { return strings.Compare(a.ID, b.ID) })

@@ -2,7 +2,6 @@ package rpcloop
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"maps"
 	"slices"
@@ -11,7 +10,6 @@ import (
 
 	"github.com/l2agent/l2agent/internal/control"
 	"github.com/l2agent/l2agent/internal/cookie"
-	"github.com/l2agent/l2agent/internal/flowdump"
 	"github.com/l2agent/l2agent/internal/flowmgr"
 )
 
@@ -28,6 +26,7 @@ type view struct {
 	mu        sync.Mutex
 	phase     phase
 	ports     map[string]control.Port
+	journal   journal
 	problems  map[string]string
 	ancillary []string
 	passes    uint64
@@ -36,7 +35,7 @@ type view struct {
 }
 
 func newView() view {
-	return view{ports: map[string]control.Port{}, problems: map[string]string{}, timings: newTimings()}
+	return view{ports: map[string]control.Port{}, problems: map[string]string{}, timings: newTimings(), journal: newJournal()}
 }
 
 func (v *view) update(f func()) {
@@ -45,10 +44,12 @@ func (v *view) update(f func()) {
 	f()
 }
 
-func (v *view) setPhase(p phase)       { v.update(func() { v.phase = p }) }
-func (v *view) setPort(p control.Port) { v.update(func() { v.timeWiring(p); v.ports[p.ID] = p }) }
+func (v *view) setPhase(p phase) { v.update(func() { v.phase = p }) }
+func (v *view) setPort(p control.Port) {
+	v.update(func() { v.timeWiring(p); v.journal.record(v.ports[p.ID], p); v.ports[p.ID] = p })
+}
 func (v *view) removePort(id string) {
-	v.update(func() { delete(v.ports, id); delete(v.timings.began, id) })
+	v.update(func() { v.journal.forget(v.ports[id]); delete(v.ports, id); delete(v.timings.began, id) })
 }
 func (v *view) setAncillary(names []string) { v.update(func() { v.ancillary = names }) }
 
@@ -64,7 +65,7 @@ func (v *view) setProblem(what string, err error) (isNew bool) {
 	return isNew
 }
 
-// Status fills in what the loop knows of the agent's health. It visits every flow.
+// Status fills in what the loop knows of the agent's health.
 func (l *Loop) Status(s *control.Status) {
 	l.Brief(s)
 	for _, br := range l.bridges {
@@ -85,14 +86,7 @@ func (l *Loop) Brief(s *control.Status) {
 	l.view.update(func() {
 		v := &l.view
 		now, ancillary, s.Ports, s.Passes, s.BusySeconds = v.phase, v.ancillary, len(v.ports), v.passes, v.busy.Seconds()
-		for _, p := range v.ports {
-			switch p.State {
-			case control.PortActive:
-				s.ActivePorts++
-			case control.PortError:
-				failing++
-			}
-		}
+		s.ActivePorts, failing = v.journal.states[control.PortActive], v.journal.states[control.PortError]
 		for _, what := range slices.Sorted(maps.Keys(v.problems)) {
 			s.Problems = append(s.Problems, what+": "+v.problems[what])
 		}
@@ -167,13 +161,4 @@ func (l *Loop) ExtensionStatus() []control.Extension {
 		list = append(list, e)
 	}
 	return list
-}
-
-// DumpFlows reads the switch's flows, and says how each stands with the agent.
-func (l *Loop) DumpFlows(ctx context.Context, q control.FlowQuery, each func(control.Flow)) error {
-	var bridges []flowdump.Bridge
-	for _, br := range slices.Backward(l.bridges) {
-		bridges = append(bridges, flowdump.Bridge{Name: br.name, Role: br.role, Dump: br.Dump})
-	}
-	return flowdump.Dump(ctx, l.DB, l.records, bridges, q, each)
 }

@@ -23,10 +23,10 @@ func (l *Loop) tagPorts(w *work) {
 			}
 		case !hasVLAN(i.row, spec):
 			l.setVLAN(w.after, i, spec)
-			l.setState(p, control.PortBuild, waitingForDatabase)
+			l.setState(p, control.PortBuild, waitingForDatabase+" to store its tag")
 		case l.applied < max(i.cfg, l.linkCfg(p)):
 			l.awaiting.add(p.id)
-			l.setState(p, control.PortBuild, waitingForSwitch)
+			l.setState(p, control.PortBuild, waitingForSwitch+" to apply its tag")
 		default:
 			l.report(p, reportedUp)
 			l.setState(p, control.PortActive, "")

@@ -60,9 +60,9 @@ func (l *Loop) detach(ctx context.Context, w *work, p *port) bool {
 func (l *Loop) awaitIsolation(p *port, i *iface) {
 	l.awaiting.add(p.id)
 	if i.isDead() {
-		l.setState(p, control.PortBuild, waitingForSwitch)
+		l.setState(p, control.PortBuild, waitingForSwitch+" to put it on the dead VLAN")
 	} else {
-		l.setState(p, control.PortBuild, waitingForDatabase)
+		l.setState(p, control.PortBuild, waitingForDatabase+" to put it on the dead VLAN")
 	}
 }
 

@@ -93,6 +93,7 @@ func (l *Loop) advance(ctx context.Context, w *work, p *port) {
 	flows := l.firewall.SetPort(at.Port)
 	l.routers.setPort(at.Port)
 	at.gagged = false
+	l.view.noteStep(p, "installing its flows")
 	w.write(l.brInt, func(c *flowmgr.Change) error {
 		scope := pipeline.PortScope(p.id)
 		return errors.Join(c.Set(l.firewallOwner, scope, flows), c.Set(l.forwardingOwner, scope, l.hooks.PortFlows(at.Port)))

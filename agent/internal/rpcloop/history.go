@@ -1,0 +1,68 @@
+package rpcloop
+
+import (
+	"slices"
+	"time"
+
+	"github.com/l2agent/l2agent/internal/control"
+)
+
+const maxSteps = 16
+
+// epoch lets a step's time take one word, and follow the monotonic clock.
+var epoch = time.Now()
+
+// journal is the part of the view that follows the ports' changes of state.
+type journal struct {
+	// states counts the ports in each state.
+	states    map[string]int
+	histories map[string]history
+}
+
+func newJournal() journal { return journal{map[string]int{}, map[string]history{}} }
+
+func (j journal) record(old, now control.Port) {
+	j.states[old.State]--
+	j.states[now.State]++
+	j.histories[now.ID] = j.histories[now.ID].enter(now.State, now.Reason)
+}
+
+func (j journal) forget(p control.Port) {
+	j.states[p.State]--
+	delete(j.histories, p.ID)
+}
+
+// noteStep adds a step that begins and ends within one pass to the history of a port that is being wired.
+func (v *view) noteStep(p *port, what string) {
+	if p.state != control.PortActive && p.state != control.PortError {
+		v.update(func() { v.journal.histories[p.id] = v.journal.histories[p.id].enter(control.PortBuild, what) })
+	}
+}
+
+// history is the latest steps of a port, oldest first.
+type history []step
+
+type step struct {
+	state, reason string
+	began         time.Duration
+}
+
+func (h history) enter(state, reason string) history {
+	if n := len(h); n > 0 && h[n-1].state == state && h[n-1].reason == reason {
+		return h
+	}
+	if len(h) == maxSteps {
+		h = slices.Delete(h, 0, 1)
+	}
+	return append(h, step{state, reason, time.Since(epoch)})
+}
+
+func (h history) steps() []control.PortStep {
+	now := time.Now()
+	steps, end := make([]control.PortStep, len(h)), now.Sub(epoch)
+	for i, s := range slices.Backward(h) {
+		steps[i] = control.PortStep{State: s.state, Reason: s.reason, Began: now.Add(s.began - now.Sub(epoch)), Seconds: (end - s.began).Seconds()}
+		end = s.began
+	}
+	return steps
+}

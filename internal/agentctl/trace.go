@@ -1,0 +1,101 @@
+package agentctl
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+
+	"github.com/spf13/cobra"
+
+	"github.com/l2agent/l2agent/internal/control"
+	"github.com/l2agent/l2agent/rpc/resource"
+)
+
+func init() { register((*session).trace) }
+
+func (s *session) trace() *cobra.Command {
+	var (
+		q       control.TraceQuery
+		verbose bool
+	)
+	cmd := &cobra.Command{
+		Use: "trace --from PORT|IP --to PORT|IP [--tcp N | --udp N | --icmp]", Args: cobra.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
+		Short: "Show a packet's way through the bridges and conntrack, and its fate",
+		Long: "Show the way of a connection's first packet through the bridges and conntrack, and its fate. No packet is sent.\n\n" +
+			"A PORT is on this host: " + portSyntax + ". Name anything else by its IP address.\n" +
+			"The exit code is 4 unless the packet is delivered, or sent towards another host.",
+		Example: "  agentctl trace --from web1 --to db1 --tcp 5432\n  agentctl trace --from 203.0.113.9 --to web1 --tcp 22\n" +
+			"  agentctl trace --from web1 --to 198.51.100.53 --udp 53 --via 192.0.2.1\n  agentctl trace --from web1 --to web2 --icmp -6 --verbose",
+		DisableFlagsInUseLine: true,
+		PreRunE: func(cmd *cobra.Command, _ []string) error {
+			q.Protocol = "icmp"
+			for _, protocol := range []string{"tcp", "udp"} {
+				if cmd.Flags().Changed(protocol) {
+					q.Protocol = protocol
+				}
+			}
+			if q.Protocol == "icmp" && cmd.Flags().Changed("src-port") {
+				return errors.New("--src-port needs --tcp or --udp")
+			}
+			if _, err := resource.ParseMAC(q.SourceMAC); q.SourceMAC != "" && err != nil {
+				return fmt.Errorf("--src-mac: %w", err)
+			}
+			return nil
+		},
+		RunE: s.action(func(ctx context.Context, c *control.Client, _ []string) error {
+			t, err := c.Trace(ctx, q)
+			if err != nil {
+				return err
+			}
+			arrives := t.Fate == control.Delivered || t.Fate == control.Sent
+			if s.json {
+				return answer(arrives, printJSON(s.stdout, t))
+			}
+			return answer(arrives, s.printTrace(t, verbose))
+		}),
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&q.From, "from", "", "the sender")
+	flags.StringVar(&q.To, "to", "", "the receiver")
+	flags.StringVar(&q.Via, "via", "", "the next hop, such as a router: a port, an IP address or a MAC address")
+	flags.Uint16Var(&q.Port, "tcp", 0, "a TCP SYN to this `port`")
+	flags.Uint16Var(&q.Port, "udp", 0, "a UDP datagram to this `port`")
+	flags.Bool("icmp", false, "an echo request; the default")
+	flags.BoolVarP(&q.IPv6, "ipv6", "6", false, "use the ports' IPv6 addresses")
+	flags.Uint16Var(&q.SourcePort, "src-port", 0, "the source `port` (default 49152)")
+	flags.TextVar(&q.SourceIP, "src-ip", netip.Addr{}, "a source `address` in the place of the sender's own")
+	flags.StringVar(&q.SourceMAC, "src-mac", "", "a source MAC `address` in the place of the sender's own")
+	flags.BoolVarP(&verbose, "verbose", "v", false, "show every lookup, each with its flow")
+	_, _ = cmd.MarkFlagRequired("from"), cmd.MarkFlagRequired("to")
+	cmd.MarkFlagsMutuallyExclusive("tcp", "udp", "icmp")
+	s.completeFlags(cmd, portNames, "from", "to", "via")
+	return cmd
+}
+
+func (s *session) printTrace(t control.Trace, verbose bool) error {
+	g := s.newGrid()
+	g.row(text(t.Summary))
+	for _, note := range t.Notes {
+		g.row(cell{"note: " + note, yellow})
+	}
+	if verbose {
+		g.row(cell{"packet: " + t.Packet, faint})
+	}
+	g.row(text(""))
+	g.row(cell{"BRIDGE", faint}, cell{"TABLE", faint}, cell{"OWNER", faint}, cell{"REASON", faint})
+	for _, step := range t.Steps {
+		if verbose || !step.Minor {
+			g.row(text(step.Bridge), text(tableOf(step.Flow)), ownerOf(step.Flow), text(g.shorten(step.Reason)))
+		}
+		if verbose && step.Cookie != "" {
+			g.row(text(" "), text(" "), text(" "), cell{flowText(step.Flow), faint})
+		}
+	}
+	g.row(text(""))
+	if err := g.end(); err != nil {
+		return err
+	}
+	_, err := fmt.Fprintln(s.stdout, g.paint(bold+";"+stateColours[t.Fate], plain(t.Verdict)))
+	return err
+}

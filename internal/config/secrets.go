@@ -1,0 +1,42 @@
+package config
+
+import (
+	"net/url"
+	"path/filepath"
+	"regexp"
+)
+
+// Path returns the log file's path, or "" if there is none.
+func (l Log) Path() string {
+	switch {
+	case l.Dir == "" || filepath.IsAbs(l.File):
+		return l.File
+	case l.File == "":
+		return filepath.Join(l.Dir, l.Program+".log")
+	}
+	return filepath.Join(l.Dir, l.File)
+}
+
+// IsSecretName reports whether an option or key of this name may hold a secret.
+func IsSecretName(name string) bool { return secretName.MatchString(fold(name)) }
+
+var urlPassword = regexp.MustCompile(`(?:://|,)[^:/@,]*:([^@]+)@`)
+
+// Secrets returns the passwords and the like in all that was read, other services' options included,
+// so that they can be struck from text that leaves the host.
+func (c *Config) Secrets() []string {
+	if c.settings == nil {
+		return nil
+	}
+	var secrets []string
+	for _, e := range c.settings.codec.entries {
+		for _, match := range urlPassword.FindAllStringSubmatch(e.value, -1) {
+			plain, _ := url.PathUnescape(match[1])
+			secrets = append(secrets, match[1], plain)
+		}
+		if IsSecretName(e.name) {
+			secrets = append(secrets, e.value)
+		}
+	}
+	return secrets
+}

@@ -1,0 +1,156 @@
+package control
+
+import (
+	"net/netip"
+	"time"
+)
+
+// PortDetail is a Port with its intent and its history.
+type PortDetail struct {
+	Port
+	DeviceOwner  string       `json:"device_owner,omitempty"`
+	Addresses    []netip.Addr `json:"fixed_ips,omitempty"`
+	AddressPairs []string     `json:"allowed_address_pairs,omitempty"`
+	// Filtered is false for a port with no port security, and for routers and DHCP servers.
+	Filtered       bool    `json:"filtered"`
+	SecurityGroups []Group `json:"security_groups,omitempty"`
+	// Steps holds the latest steps, oldest first. The last is the present one.
+	Steps []PortStep `json:"steps"`
+}
+
+// Group is a security group.
+type Group struct {
+	ID   string `json:"id"`
+	Name string `json:"name,omitempty"`
+}
+
+func (g Group) String() string {
+	if g.Name == "" || g.Name == g.ID {
+		return g.ID
+	}
+	return g.Name + " (" + g.ID + ")"
+}
+
+// PortStep is a stretch of time that a port spent in one state, for one reason.
+type PortStep struct {
+	State   string    `json:"state"`
+	Reason  string    `json:"reason,omitempty"`
+	Began   time.Time `json:"began"`
+	Seconds float64   `json:"seconds"`
+}
+
+// Names is what a query may name.
+type Names struct {
+	Bridges []string   `json:"bridges"`
+	Owners  []string   `json:"owners"`
+	Tables  []string   `json:"tables"`
+	Ports   []PortName `json:"ports"`
+}
+
+// PortName is the two names of a port.
+type PortName struct {
+	ID        string `json:"id"`
+	Interface string `json:"interface"`
+}
+
+// Difference is a flow whose State is "missing", "changed", "waiting", "stale" or "foreign".
+type Difference struct {
+	Flow
+	// Installed is what the switch has in the place of a changed flow.
+	Installed *Flow  `json:"installed,omitempty"`
+	Reason    string `json:"reason,omitempty"`
+}
+
+// Settings says where the agent's things are.
+type Settings struct {
+	Files   []string `json:"config_files"`
+	LogFile string   `json:"log_file,omitempty"`
+	RunDir  string   `json:"ovs_rundir"`
+	// Report is what --check-config prints, which shows no secret.
+	Report string `json:"report"`
+}
+
+// Resynced is what was written to one bridge during a resync.
+type Resynced struct {
+	Bridge  string `json:"bridge"`
+	Added   uint64 `json:"flows_added"`
+	Deleted uint64 `json:"flows_deleted"`
+}
+
+// PurgeQuery asks for all that an owner has on the switch to be removed.
+type PurgeQuery struct {
+	Owner  string `json:"owner"`
+	DryRun bool   `json:"dry_run"`
+	// Force is needed for the core's flows and for foreign ones.
+	Force bool `json:"force"`
+}
+
+// Purged is what a purge removed, or would have.
+type Purged struct {
+	DryRun  bool     `json:"dry_run"`
+	Flows   []Flow   `json:"flows"`
+	Objects []Object `json:"objects"`
+}
+
+// Object is a group or a meter.
+type Object struct {
+	Bridge string `json:"bridge"`
+	Kind   string `json:"kind"`
+	ID     uint32 `json:"id"`
+}
+
+// TraceQuery describes the first packet of a connection.
+type TraceQuery struct {
+	// From and To are ports, named as in a FlowQuery, or addresses. One at least is on this host.
+	From string `json:"from"`
+	To   string `json:"to"`
+	// Via is the next hop, if that is not To: a port, an address or a MAC address.
+	Via string `json:"via,omitempty"`
+	// Protocol is "tcp", "udp", or "icmp" for an echo request.
+	Protocol   string `json:"protocol"`
+	Port       uint16 `json:"port,omitempty"`
+	SourcePort uint16 `json:"source_port,omitempty"`
+	// IPv6 picks the family where no address does.
+	IPv6 bool `json:"ipv6,omitempty"`
+	// SourceIP and SourceMAC replace the sender's own.
+	SourceIP  netip.Addr `json:"source_ip,omitzero"`
+	SourceMAC string     `json:"source_mac,omitempty"`
+}
+
+// The fates of a packet.
+const (
+	// Delivered means that it reaches its destination or next hop on this host.
+	Delivered = "delivered"
+	// Sent means that it leaves the host.
+	Sent = "sent"
+	// Diverted means that it goes to an extension, or to a port that it was not addressed to.
+	Diverted = "diverted"
+	Dropped  = "dropped"
+	// Unknown means that the switch cannot trace it to the end.
+	Unknown = "unknown"
+)
+
+// Trace is a packet's way through the switch.
+type Trace struct {
+	// Packet is in the syntax of ovs-appctl ofproto/trace, for Bridge.
+	Bridge string `json:"bridge"`
+	Packet string `json:"packet"`
+	// Summary describes the packet in words.
+	Summary string `json:"summary"`
+	// Notes holds what had to be assumed.
+	Notes []string    `json:"notes,omitempty"`
+	Steps []TraceStep `json:"steps"`
+	// Outputs names the interfaces that the packet leaves by.
+	Outputs []string `json:"outputs"`
+	Fate    string   `json:"fate"`
+	// Verdict is one line that starts with Fate.
+	Verdict string `json:"verdict"`
+}
+
+// TraceStep is one lookup. If it found no flow, only the bridge and the table are set.
+type TraceStep struct {
+	Flow
+	Reason string `json:"reason"`
+	// Minor marks a step that only passes the packet on.
+	Minor bool `json:"minor,omitempty"`
+}

@@ -1,0 +1,100 @@
+package flowmgr
+
+import (
+	"slices"
+
+	"github.com/l2agent/l2agent/internal/cookie"
+)
+
+// Census counts a bridge's flows, learned ones aside.
+type Census struct {
+	Owners map[cookie.Owner]OwnerCensus
+	// Stale and Foreign count installed flows. Missing counts wanted ones that are not installed.
+	Stale, Foreign, Missing int
+	// Refused counts the wanted flows that the switch will not take.
+	Refused int
+}
+
+// OwnerCensus counts one owner's wanted flows: those that have their key, and those that wait for it.
+type OwnerCensus struct{ Flows, Waiting int }
+
+// Foreign counts the foreign flows. It costs nothing on a bridge that never had any.
+func (b *Bridge) Foreign() int {
+	b.mu.RLock()
+	some := b.table.sawForeign
+	b.mu.RUnlock()
+	if !some {
+		return 0
+	}
+	return b.Census().Foreign
+}
+
+// Census costs in proportion to the flows that are not simply as wanted, so it can be called often.
+func (b *Bridge) Census() Census {
+	b.mu.RLock()
+	defer b.mu.RUnlock()
+	t := b.table
+	counts := map[*owner]*OwnerCensus{}
+	for _, o := range t.owners {
+		counts[o] = &OwnerCensus{Flows: o.tally}
+	}
+	c := Census{Owners: map[cookie.Owner]OwnerCensus{}, Refused: len(t.refused)}
+	for e := range t.untallied {
+		_, ours := cookie.OwnerOf(e.cookie)
+		switch {
+		case len(e.claims) > 0:
+			if winner := e.claims[0].scope.owner; t.holder(e) == winner {
+				counts[winner].Flows++
+			}
+			if t.installer(e) != t.holder(e) {
+				c.Missing++
+			}
+		case e.body != "" && ours:
+			c.Stale++
+		case e.body != "":
+			c.Foreign++
+		}
+		for _, cl := range e.claims {
+			if t.waits(e, cl) {
+				counts[cl.scope.owner].Waiting++
+			}
+		}
+	}
+	for o, n := range counts {
+		c.Owners[o.ID] = *n
+	}
+	return c
+}
+
+// count files an entry that has ceased to be dirty. Nothing but touch can undo what is tested here.
+func (t *table) count(e *entry) {
+	o := t.installer(e)
+	if len(e.claims) == 0 || o != e.claims[0].scope.owner || slices.ContainsFunc(e.claims, func(c claim) bool { return t.waits(e, c) }) {
+		t.odd[e] = struct{}{}
+		return
+	}
+	e.tallied = o.ID
+	o.tally++
+}
+
+func (t *table) uncount(e *entry) {
+	if e.tallied == 0 {
+		delete(t.odd, e)
+		return
+	}
+	t.owners[e.tallied].tally--
+	e.tallied = 0
+}
+
+func (t *table) untallied(yield func(*entry) bool) {
+	for _, e := range t.dirty {
+		if !yield(e) {
+			return
+		}
+	}
+	for e := range t.odd {
+		if !yield(e) {
+			return
+		}
+	}
+}
