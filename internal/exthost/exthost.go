@@ -4,6 +4,7 @@ package exthost
 
 import (
 	"context"
+	"errors"
 	"math"
 	"sync/atomic"
 
@@ -15,6 +16,10 @@ import (
 	"github.com/l2agent/l2agent/internal/pipeline"
 	"github.com/l2agent/l2agent/rpc"
 )
+
+// ErrAway is HandlePort's answer for an extension whose program is not connected. The port counts as not
+// handled, but nothing is logged or tried again: the extension resyncs when the program returns.
+var ErrAway = errors.New("its program is not connected")
 
 // Host is what the agent lends to one extension. P is the public type of a port.
 type Host[P any] struct {

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/l2agent/l2agent/agent/internal/external"
 	"github.com/l2agent/l2agent/extensions"
 	"github.com/l2agent/l2agent/internal/config"
 )
@@ -18,6 +19,10 @@ var validName = regexp.MustCompile(`^[a-z][a-z0-9_]{0,63}$`)
 // Load makes the extensions that cfg enables, in its order, and gives them their options.
 // No extension may take one of the reserved names.
 func Load(cfg *config.Config, defs []extensions.Definition, reserved []string) ([]Member, error) {
+	defs, err := withExternal(cfg, defs)
+	if err != nil {
+		return nil, err
+	}
 	known := map[string]extensions.Extension{}
 	for _, def := range defs {
 		ext := def()
@@ -54,6 +59,18 @@ func Load(cfg *config.Config, defs []extensions.Definition, reserved []string) (
 		loaded, errs = append(loaded, m), append(errs, err)
 	}
 	return loaded, errors.Join(errs...)
+}
+
+// withExternal adds a stand-in for each extension that is a program of its own.
+func withExternal(cfg *config.Config, defs []extensions.Definition) ([]extensions.Definition, error) {
+	defs = slices.Clip(defs)
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(cfg.Agent.ExternalExtensions))) {
+		if !slices.Contains(cfg.Agent.Extensions, name) {
+			return nil, fmt.Errorf("[agent] external_extensions: %s is not loaded; add it to [agent] extensions, which gives its rank", name)
+		}
+		defs = append(defs, func() extensions.Extension { return external.New(name, cfg.StatePath, cfg.Agent.ExtensionTimeout) })
+	}
+	return defs, nil
 }
 
 func configure(cfg *config.Config, ext extensions.Extension) error {

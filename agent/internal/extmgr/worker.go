@@ -2,6 +2,7 @@ package extmgr
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -11,6 +12,7 @@ import (
 	"github.com/l2agent/l2agent/extensions"
 	"github.com/l2agent/l2agent/internal/backoff"
 	"github.com/l2agent/l2agent/internal/cookie"
+	"github.com/l2agent/l2agent/internal/exthost"
 	"github.com/l2agent/l2agent/internal/flowmgr"
 	"github.com/l2agent/l2agent/internal/pipeline"
 )
@@ -238,6 +240,11 @@ func (w *worker) conclude(it *item, err error) {
 	if it.retry != nil {
 		it.retry.Stop()
 		it.retry = nil
+	}
+	if errors.Is(err, exthost.ErrAway) {
+		it.failures++
+		delete(w.failing, it.id)
+		return
 	}
 	if w.failed(err, it.id) == nil {
 		it.failures = 0
