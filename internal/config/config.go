@@ -191,6 +191,7 @@ type Agent struct {
 	DropFlowsOnStart, DeleteForeignFlows bool
 
 	Extensions, RequiredExtensions []string
+	ExternalExtensions             []string
 	ExtensionTimeout               time.Duration
 	L2PopGracePeriod               time.Duration
 

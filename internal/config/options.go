@@ -150,6 +150,7 @@ func agentOptions(a *Agent) []*option {
 		opt("delete_foreign_flows", boolean(&a.DeleteForeignFlows), "false", "Delete flows that others add to the agent's bridges, instead of reporting them. Not in Neutron."),
 		opt("extensions", list(&a.Extensions, parseWord), "", "The extensions to load, in order of rank."),
 		opt("required_extensions", list(&a.RequiredExtensions, parseWord), "", "Those of them that must have handled a port before it is up. Not in Neutron."),
+		opt("external_extensions", list(&a.ExternalExtensions, parseWord), "", "Those of `extensions` that are [programs of their own](external-extensions.md). Experimental. Not in Neutron."),
 		opt("extension_timeout", timeout(&a.ExtensionTimeout), "2", "How long a port waits for an extension that is not required. Not in Neutron."),
 		opt("l2pop_grace_period", seconds(&a.L2PopGracePeriod), "30", "How long after a start the l2population entries found on the switch are kept unconfirmed. Not in Neutron."),
 		opt("polling_interval", seconds(&a.PollingInterval), "2", "The pace of the safety net; events are handled at once."),

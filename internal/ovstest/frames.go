@@ -15,7 +15,7 @@ import (
 // Find returns the one among frames that is a copy of sent, VLAN tags and tunnel headers aside, or nil.
 // Frames made here all end differently.
 func Find(frames [][]byte, sent []byte) []byte {
-	if i := slices.IndexFunc(frames, func(f []byte) bool { return bytes.HasSuffix(f, sent[len(sent)-markLength:]) }); i >= 0 {
+	if i := slices.IndexFunc(frames, func(f []byte) bool { return bytes.HasSuffix(f, sent[max(0, len(sent)-markLength):]) }); i >= 0 {
 		return frames[i]
 	}
 	return nil

@@ -1,0 +1,208 @@
+// Package agenttest tests an extension in a real agent, on a real Open vSwitch.
+//
+// [Start] makes a private switch with the dummy datapath, which runs the whole OpenFlow pipeline but needs
+// no root and touches no network device. The agent runs standalone, inside the test's process, so coverage,
+// the race detector and debuggers see the extension. Everything is removed when the test ends, and the
+// logs are shown if it has failed.
+//
+// Open vSwitch's programs must be installed. Without them a test is skipped, or fails if CI=true.
+//
+// A method returns once the agent and the switch have done all that follows from it, and fails the test if
+// that takes 30 seconds. Call them from the test's goroutine. Tests with a Host each can run in parallel.
+package agenttest
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	_ "github.com/l2agent/l2agent/agent" // It sets inprocess.Program.
+	"github.com/l2agent/l2agent/agent/internal/external"
+	"github.com/l2agent/l2agent/extensions"
+	"github.com/l2agent/l2agent/internal/control"
+	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/internal/testhost"
+)
+
+// Options adjust a host. The zero value gives one with no tunnels, no uplinks and the noop firewall.
+type Options struct {
+	// Config is further lines of the agent's configuration file, starting with a [section].
+	Config string
+	// Resources is YAML as docs/standalone.md describes it, such as networks, subnets and security groups.
+	// The local network "default" is always there.
+	Resources string
+	// Ports are plugged in before Start returns. Resources may refer to them.
+	Ports []Port
+	// PhysicalNetworks each get a bridge with an [Host.Uplink].
+	PhysicalNetworks []string
+	// External names extensions that run out of process, after the others in rank. The test starts their
+	// programs on [Host.Socket], and then calls [Host.AwaitReady]. Like them, this is experimental.
+	External []string
+}
+
+// Host is a switch and its agent.
+type Host struct {
+	t       testing.TB
+	sw      *ovstest.Switch
+	control testhost.Control
+	defs    []extensions.Definition
+	agent   *run
+
+	resources string
+	// ports holds all that were ever plugged in, and plugged names the interfaces that are there now.
+	ports   []Port
+	plugged []string
+	uplinks map[string]Port
+	// inbox holds, by interface, the frames that Receive has yet to return.
+	inbox map[string][][]byte
+}
+
+const logFile = "agent.log"
+
+// Start starts a switch, and an agent with these extensions enabled in this order. A definition is called
+// for each start of the agent, so what it makes must share no state with what it made before.
+func Start(t testing.TB, opts Options, definitions ...extensions.Definition) *Host {
+	t.Helper()
+	sw := ovstest.Start(t)
+	h := &Host{
+		t: t, sw: sw, control: testhost.NewControl(t, sw.Dir), defs: definitions,
+		resources: opts.Resources, uplinks: map[string]Port{}, inbox: map[string][][]byte{},
+	}
+	var names, mappings []string
+	for _, define := range definitions {
+		names = append(names, define().Name())
+	}
+	for i, name := range opts.PhysicalNetworks {
+		mappings = append(mappings, name+":"+h.addUplink(name, i))
+	}
+	// The long deadline keeps a busy machine from making an extension look stuck.
+	testhost.Configure(sw, fmt.Sprintf("bridge_mappings = %s\n[DEFAULT]\nlog_file = %s\n"+
+		"[agent]\nextensions = %s\nexternal_extensions = %s\nextension_timeout = 20\n%s", strings.Join(mappings, ","), sw.Path(logFile),
+		strings.Join(append(names, opts.External...), ","), strings.Join(opts.External, ","), opts.Config))
+	for _, p := range opts.Ports {
+		h.declare(p)
+	}
+	h.describe(false)
+
+	t.Cleanup(func() {
+		if t.Failed() {
+			lines := strings.Split(h.Log(), "\n")
+			t.Logf("end of the agent's log:\n%s", strings.Join(lines[max(0, len(lines)-50):], "\n"))
+		}
+	})
+	t.Cleanup(h.stop)
+	h.start()
+	sw.Plug(h.integrationBridge(), marker, marker, "")
+	h.Settle()
+	for _, p := range h.ports {
+		h.Plug(p)
+	}
+	return h
+}
+
+// Restart stops the agent and starts it again with new extensions, as an upgrade does. The switch stays.
+func (h *Host) Restart() {
+	h.t.Helper()
+	h.stop()
+	h.start()
+	h.Settle()
+}
+
+// RestartSwitch restarts ovs-vswitchd, which loses all flows and gets them back from the agent.
+func (h *Host) RestartSwitch() {
+	h.t.Helper()
+	h.sw.Vswitchd.Kill()
+	h.await("the agent to miss the switch", func(s control.Status) bool {
+		return !slices.ContainsFunc(s.Bridges, func(b control.Bridge) bool { return b.Connected })
+	})
+	h.sw.Vswitchd.Start()
+	h.await("the flows to be back", func(s control.Status) bool {
+		return !slices.ContainsFunc(s.Bridges, func(b control.Bridge) bool { return !b.Connected || b.Missing > 0 })
+	})
+	h.Settle()
+}
+
+// Settle waits until the extensions have worked off their queues, and the switch has their flows. Call it
+// after telling an extension something behind the host's back. It does not wait for retries.
+func (h *Host) Settle() {
+	h.t.Helper()
+	h.awaitLoop()
+	ctx, cancel := context.WithTimeout(context.Background(), ovstest.Patience)
+	defer cancel()
+	if err := h.agent.service.AwaitExtensions(ctx); err != nil {
+		h.t.Fatalf("%v", err)
+	}
+}
+
+// AwaitReady waits until every extension has synced, and there are no [Host.Problems].
+func (h *Host) AwaitReady() {
+	h.t.Helper()
+	h.await("the agent and its extensions to be ready", func(s control.Status) bool { return s.State == control.Ready })
+	h.Settle()
+}
+
+// Problems returns what "agentctl status" would show as wrong, such as an extension's last error.
+func (h *Host) Problems() []string {
+	h.t.Helper()
+	return h.status().Problems
+}
+
+// Flows returns the flows of an extension that are on the switch, sorted, each as
+// "BRIDGE: table=N priority=N MATCH actions=ACTIONS".
+func (h *Host) Flows(extension string) []string {
+	h.t.Helper()
+	var lines []string
+	h.dump(extension, func(f control.Flow) { lines = append(lines, flowLine(f)) })
+	slices.Sort(lines)
+	return lines
+}
+
+func (h *Host) dump(extension string, each func(control.Flow)) {
+	h.t.Helper()
+	ctx, cancel := context.WithTimeout(context.Background(), ovstest.Patience)
+	defer cancel()
+	if err := h.control.DumpFlows(ctx, control.FlowQuery{Owner: extension}, each); err != nil {
+		h.t.Fatalf("%v", err)
+	}
+}
+
+func flowLine(f control.Flow) string {
+	return fmt.Sprintf("%s: table=%d priority=%d %s", f.Bridge, f.Table, f.Priority, strings.TrimSpace(f.Match+" actions="+f.Actions))
+}
+
+// Log returns what the agent and its extensions have logged, less the noise of the host's own waiting.
+func (h *Host) Log() string {
+	text, _ := os.ReadFile(h.sw.Path(logFile)) // It is missing if the configuration was refused.
+	return strings.Join(slices.DeleteFunc(slices.Collect(strings.Lines(string(text))), func(line string) bool {
+		return strings.Contains(line, " port="+marker+" ") || strings.Contains(line, "network description loaded")
+	}), "")
+}
+
+// Dir returns the folder that is both the agent's state_path and the switch's OVS_RUNDIR, for agentctl,
+// ovs-ofctl and the like.
+func (h *Host) Dir() string { return h.sw.Dir }
+
+// Socket returns the path on which one of Options.External connects.
+func (h *Host) Socket(extension string) string { return external.SocketPath(h.sw.Dir, extension) }
+
+func (h *Host) status() control.Status {
+	h.t.Helper()
+	return h.await("the agent to answer", func(control.Status) bool { return true })
+}
+
+func (h *Host) integrationBridge() string {
+	h.t.Helper()
+	return h.status().Bridges[0].Name
+}
+
+func (h *Host) extensions() []control.Extension {
+	h.t.Helper()
+	list, err := h.control.Extensions(context.Background())
+	if err != nil {
+		h.t.Fatalf("%v", err)
+	}
+	return list
+}

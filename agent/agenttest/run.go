@@ -1,0 +1,98 @@
+package agenttest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/l2agent/l2agent/agent/internal/inprocess"
+	"github.com/l2agent/l2agent/internal/config"
+	"github.com/l2agent/l2agent/internal/control"
+	"github.com/l2agent/l2agent/internal/daemon"
+	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/internal/testhost"
+)
+
+// run is one life of the agent.
+type run struct {
+	cancel  context.CancelFunc
+	service inprocess.Service
+	// err says why it ended, once done is closed.
+	done chan struct{}
+	err  error
+}
+
+func (h *Host) start() {
+	h.t.Helper()
+	ctx, cancel := context.WithCancel(context.Background())
+	r := &run{cancel: cancel, done: make(chan struct{})}
+	h.agent = r
+
+	// The program prints its refusals. They are caught on the way, to reach the test that caused them.
+	var refusal error
+	plain, made := inprocess.Program(h.defs), make(chan inprocess.Service, 1)
+	program := plain
+	program.Load = func(args, environ []string) (cfg *config.Config, err error) {
+		cfg, refusal = plain.Load(args, environ)
+		return cfg, refusal
+	}
+	program.Sections = func(cfg *config.Config) error {
+		err := plain.Sections(cfg)
+		refusal = errors.Join(refusal, err)
+		return err
+	}
+	program.New = func(p *daemon.Process) (service daemon.Service, err error) {
+		if service, refusal = plain.New(p); refusal == nil {
+			made <- service.(inprocess.Service)
+		}
+		return service, refusal
+	}
+	go func() {
+		defer close(r.done)
+		code := program.Command(ctx, []string{"--config-file", h.sw.Path(testhost.ConfigFile)}, h.sw.Env())
+		r.err = errors.Join(fmt.Errorf("the agent has exited with code %d", code), refusal)
+	}()
+	select {
+	case r.service = <-made:
+	case <-r.done:
+		h.t.Fatalf("%v", r.err)
+	}
+	h.await("the agent to set up the switch", func(s control.Status) bool { return s.State != control.Starting })
+}
+
+func (h *Host) stop() {
+	h.t.Helper()
+	h.agent.cancel()
+	select {
+	case <-h.agent.done:
+	case <-time.After(2 * ovstest.Patience):
+		h.t.Fatalf("the agent does not stop")
+	}
+}
+
+// await waits for a status that ok accepts. It gives up at once if the agent has exited, and else with
+// the agent's problems.
+func (h *Host) await(what string, ok func(control.Status) bool) (status control.Status) {
+	h.t.Helper()
+	accepted := false
+	defer func() {
+		if !accepted && len(status.Problems) > 0 {
+			h.t.Logf("the agent's problems: %q", status.Problems)
+		}
+	}()
+	ovstest.Eventually(h.t, what, func() bool {
+		select {
+		case <-h.agent.done:
+			h.t.Fatalf("%v", h.agent.err)
+		default:
+		}
+		ctx, cancel := context.WithTimeout(context.Background(), ovstest.Patience)
+		defer cancel()
+		var err error
+		status, err = h.control.Status(ctx)
+		accepted = err == nil && ok(status)
+		return accepted
+	})
+	return status
+}
