@@ -34,8 +34,9 @@ type Meter struct {
 }
 
 // SetMeters replaces a scope's meters. They are kept like flows: mended, replayed, and removed when stale
-// or when a port's scope goes. One that several scopes want is as the last of them said, until none does. In a callback they are there before its flows, and go after them. The switch
-// deletes the flows that use a meter along with it, so drop those first or at the same time.
+// or when a port's scope goes. One that several scopes want is as the last of them said, until none does.
+// In a callback they are there before its flows, and go after them. The switch deletes the flows that use
+// a meter along with it, so drop those first or at the same time.
 func (b *Bridge) SetMeters(ctx context.Context, scope Scope, meters ...Meter) error {
 	bodies := map[uint32]string{}
 	for _, m := range meters {

@@ -13,9 +13,6 @@ import (
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
-// Name is the extension's name in [agent] extensions.
-const Name = "qos"
-
 type extension struct {
 	api     *extensions.API
 	br      *bridge.Bridge
@@ -31,7 +28,7 @@ var (
 // New is the extension's [extensions.Definition].
 func New() extensions.Extension { return &extension{} }
 
-func (*extension) Name() string { return Name }
+func (*extension) Name() string { return "qos" }
 
 func (e *extension) Options() []extensions.Option {
 	return []extensions.Option{{
