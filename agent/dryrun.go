@@ -76,9 +76,10 @@ func (s *service) awaitRest(ctx context.Context) (*rpcloop.Loop, error) {
 		if now := fmt.Sprint(status.Bridges, status.ActivePorts, status.Synced, s.db.NextCfg()); now != last {
 			last, since = now, time.Now()
 		}
+		building = building || slices.ContainsFunc(loop.ExtensionStatus(), func(e control.Extension) bool { return e.State == control.Syncing })
 		begun := status.State == control.Ready || status.State == control.Degraded
 		switch idle, limit := time.Since(since), s.Config.RPC.ResponseTimeout; {
-		case idle > restTime && status.Synced && !building, idle > max(limit, restTime) && begun:
+		case begun && (idle > restTime && !building || idle > max(limit, restTime)):
 			return loop, nil
 		case idle > max(limit, restTime):
 			return nil, fmt.Errorf("no progress for rpc_response_timeout (%s): %s", limit, s.Health())
@@ -95,6 +96,7 @@ type rehearsal struct {
 	shut     []string
 	problems []string
 	withheld []string
+	unasked  []string
 	// keptRemotes is true if the tunnels are those that were found, for want of the server's word.
 	keptRemotes bool
 }
@@ -104,6 +106,11 @@ func (s *service) gather(ctx context.Context, loop *rpcloop.Loop) (r rehearsal, 
 		return r, err
 	}
 	r.rows, r.ports, r.problems = s.db.Preview(), loop.Ports(), s.Health().Problems
+	// Their programs are not there to be asked, and their flows stay.
+	r.unasked = s.Config.Agent.ExternalExtensions
+	for _, name := range r.unasked {
+		r.problems = slices.DeleteFunc(r.problems, func(p string) bool { return strings.HasPrefix(p, "extension "+name+": ") })
+	}
 	if bus, ok := s.source.Bus().(interface{ Withheld() []string }); ok {
 		r.withheld, r.keptRemotes = bus.Withheld(), len(s.Config.Agent.TunnelTypes) > 0
 	}
@@ -160,6 +167,9 @@ func (r rehearsal) write(w io.Writer) {
 	summary = append(summary, fmt.Sprintf("OVSDB: %d rows written", len(r.rows)), fmt.Sprintf("ports: %d of %d wired", wired, len(r.ports)))
 	if len(r.withheld) > 0 {
 		summary = append(summary, "sent to the server: "+strings.Join(r.withheld, ", "))
+	}
+	if len(r.unasked) > 0 {
+		summary = append(summary, "external extensions, not asked: "+strings.Join(r.unasked, ", "))
 	}
 	if r.keptRemotes {
 		summary = append(summary, "tunnels and l2population entries: taken as found, since the server tells them only in answer to a write")

@@ -50,6 +50,9 @@ func (s *service) Health() daemon.Health {
 	}
 	status := health{loop, s.started}.status(loop.Brief)
 	ready := (status.State == control.Ready || status.State == control.Degraded) && status.Source.Ready && s.db.Connected()
+	if bus, ok := s.source.Bus().(interface{ Connected() bool }); ok {
+		ready = ready && bus.Connected()
+	}
 	for _, b := range status.Bridges {
 		ready = ready && (b.Connected || b.Role != string(pipeline.Integration))
 	}

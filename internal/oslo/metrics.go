@@ -58,13 +58,16 @@ func (m *meter) called(method string, took time.Duration, err error) {
 	}
 }
 
+// Connected reports whether there is a connection to a broker.
+func (b *Bus) Connected() bool { return b.session.Load() != nil }
+
 // Describe implements prometheus.Collector. The names lack the program's prefix.
 func (b *Bus) Describe(chan<- *prometheus.Desc) {}
 
 // Collect implements prometheus.Collector.
 func (b *Bus) Collect(out chan<- prometheus.Metric) {
 	m, connected := b.meter, 0.0
-	if b.session.Load() != nil {
+	if b.Connected() {
 		connected = 1
 	}
 	m.connected.Set(connected)
