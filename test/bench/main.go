@@ -28,6 +28,7 @@ var benchmarks = []benchmark{
 	{"restart-each-port", "an unchanged restart and memory, with 1,000 each_port entries on 100 ports", restartEachPort},
 	{"restart-plain", "an unchanged restart and memory, with 100,000 plain entries", restartPlain},
 	{"one-port", "one more port on a host with 1,000, against one with 10", onePort},
+	{"scale", "2,000 ports, 500 networks and 1,000 hosts, against a tenth of each", scale},
 	{"extensions", "one more port with the four bundled extensions, against none", allExtensions},
 	{"firewall-rules", "400 ports in a group of 1,000 rules, and one more rule", firewallRules},
 	{"firewall-members", "one more member in a remote group, at two sizes", firewallMembers},
