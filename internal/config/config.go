@@ -196,6 +196,8 @@ type Agent struct {
 	L2PopGracePeriod               time.Duration
 
 	PollingInterval time.Duration
+	// FullSyncInterval is zero for no timed resync.
+	FullSyncInterval time.Duration
 	// ReportInterval is zero for no periodic reports.
 	ReportInterval     time.Duration
 	LogAgentHeartbeats bool

@@ -155,6 +155,7 @@ func agentOptions(a *Agent) []*option {
 		opt("l2pop_grace_period", seconds(&a.L2PopGracePeriod), "30", "How long after a start the l2population entries found on the switch are kept unconfirmed. Not in Neutron."),
 		opt("polling_interval", seconds(&a.PollingInterval), "2", "The pace of the safety net; events are handled at once."),
 		opt("report_interval", seconds(&a.ReportInterval), "30", "The time between state reports to the server; 0 sends none."),
+		opt("full_sync_interval", seconds(&a.FullSyncInterval), "3600", "The mean time between full pulls from the server, which make up for news that a dying server never sent; 0 makes none. Not in Neutron."),
 		opt("log_agent_heartbeats", boolean(&a.LogAgentHeartbeats), "false", "Ask the server to log each state report."),
 		opt("quitting_rpc_timeout", seconds(&a.QuittingRPCTimeout), "10", "How long calls to the server may still take after SIGTERM."),
 		opt("enable_distributed_routing", boolean(&a.DistributedRouting), "false", "Wire [distributed routers](routers.md). With tunnels it needs `l2_population`, and turns `arp_responder` on."),

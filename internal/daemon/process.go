@@ -48,18 +48,28 @@ func (p *Process) HealthChanged() { p.changed.Ring() }
 // run keeps the service and the listeners going until parent ends or one of them fails.
 func (p *Process) run(parent context.Context, hangups <-chan os.Signal, reload func()) error {
 	p.registerOwnMetrics()
-	socket, err := control.Listen(parent, filepath.Join(p.Config.StatePath, p.name+".sock"))
-	if err != nil {
+	path := filepath.Join(p.Config.StatePath, p.name+".sock")
+	socket, err := control.Listen(parent, path)
+	if control.DiskIsFull(err) {
+		p.Log.WithError(err).Error("going on without the control socket until the disk has room")
+	} else if err != nil {
 		return err
 	}
 	tcp, err := listenTCP(parent, p.Config.Monitoring)
 	if err != nil {
-		_ = socket.Close()
+		if socket != nil {
+			_ = socket.Close()
+		}
 		return err
 	}
 
 	group, ctx := errgroup.WithContext(parent)
-	group.Go(func() error { return control.Serve(ctx, socket, p.controlRoutes()) })
+	group.Go(func() error {
+		if socket == nil {
+			return control.ServeLate(ctx, path, p.controlRoutes())
+		}
+		return control.Serve(ctx, socket, p.controlRoutes())
+	})
 	if tcp != nil {
 		p.Log.WithField("address", tcp.Addr().String()).Info("serving metrics and health")
 		group.Go(func() error { return serveTCP(ctx, tcp, p.monitoringRoutes(p.Config.Monitoring.Pprof)) })

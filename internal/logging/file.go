@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -38,7 +39,11 @@ func openLogFile(path string, cfg config.Log, stderr io.Writer) (*logFile, error
 	if info, err := os.Stat(path); err == nil {
 		f.since = info.ModTime()
 	}
-	return f, f.open()
+	err := f.open()
+	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
+		err = nil // A full disk is no reason to leave guests unwired. Each message tries again.
+	}
+	return f, err
 }
 
 func (f *logFile) open() error {
@@ -56,6 +61,12 @@ func (f *logFile) open() error {
 func (f *logFile) Close() error { return f.file.Close() }
 
 func (f *logFile) write(e *logrus.Entry, line []byte) {
+	if f.file == nil {
+		if err := f.open(); err != nil {
+			f.drop(err)
+			return
+		}
+	}
 	if !e.Time.Before(f.retryAt) {
 		if err := f.maintain(e.Time, len(line)); err != nil {
 			f.retryAt = e.Time.Add(time.Minute)
@@ -71,12 +82,16 @@ func (f *logFile) write(e *logrus.Entry, line []byte) {
 	}
 	switch {
 	case err != nil:
-		if f.lost++; f.lost == 1 {
-			_, _ = fmt.Fprintf(f.stderr, "log messages are being dropped: %v\n", err)
-		}
+		f.drop(err)
 	case f.lost > 0:
 		_, _ = fmt.Fprintf(f.stderr, "%s can be written again; messages dropped: %d\n", f.path, f.lost)
 		f.lost = 0
+	}
+}
+
+func (f *logFile) drop(err error) {
+	if f.lost++; f.lost == 1 {
+		_, _ = fmt.Fprintf(f.stderr, "log messages are being dropped: %v\n", err)
 	}
 }
 

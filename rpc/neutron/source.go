@@ -113,6 +113,7 @@ func (s *Source) Run(ctx context.Context, notify func(rpc.Change)) error {
 	start(ctx, 1, s.nextTunnelSync)
 	start(ctx, 1, s.nextSweep)
 	start(ctx, 1, s.nextDVRSync)
+	start(ctx, 1, s.timedResync())
 	s.work(ctx, func(*alarm) job {
 		if s.changes.empty() {
 			return nil

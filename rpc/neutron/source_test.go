@@ -73,7 +73,7 @@ func TestNewerVersionsBridgeTheFirstMinute(t *testing.T) {
 			DeviceOwner: "compute:nova", DeviceID: "vm", AdminStateUp: true, PortSecurity: true,
 		}})
 		equal(t, len(w.pulls), 0)
-		w.pass(time.Hour)
+		w.pass(20 * time.Minute)
 		equal(t, w.endpoints["neutron-vo-Port-1.11"].Topic, "")
 		equal(t, w.pulls, []pullArgs{{Type: "Port", Filter: filter{IDs: []string{"p"}}}})
 	})

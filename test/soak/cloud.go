@@ -1,0 +1,141 @@
+package main
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+
+	"github.com/l2agent/l2agent/internal/lab"
+)
+
+const (
+	// openPort is allowed among the members of the first group, and closedPort by no rule ever.
+	openPort, closedPort = 7000, 7001
+	// Rules that come and go are about rulePorts ports from firstRulePort on.
+	firstRulePort, rulePorts = 8000, 8
+	// sentinels is the number of ports that the traffic runs between.
+	sentinels = 7
+	// maxPorts counts the sentinels too.
+	maxPorts = sentinels + 8
+)
+
+// cloud is the lab, the intent, and the state of a run.
+type cloud struct {
+	intent
+	t      lab.T
+	dice   *rand.Rand
+	server *lab.Controller
+	// hosts[0] is the one whose agent is killed. The other's lives through the whole run, and so shows leaks.
+	hosts   []*host
+	traffic *traffic
+	// made counts the ports so far.
+	made  int
+	story []string
+}
+
+func newCloud(l *lab.Lab, seed uint64) *cloud {
+	c := &cloud{t: l.T(), dice: rand.New(rand.NewPCG(seed, 0)), server: l.Controller, story: []string{"setting up"}}
+	c.hosts = []*host{newHost(l), newHost(l)}
+	c.traffic = newTraffic(c.t)
+	// All networks have the same addresses. The last two have no sentinels, so they come and go on each host.
+	for _, n := range []lab.Network{{Type: "vxlan"}, {Type: "vlan"}, {Type: "vxlan"}, {Type: "geneve"}, {Type: "flat", Physical: lab.Physnet2}} {
+		c.networks = append(c.networks, c.server.AddNetwork(n, "203.0.113.0/24"))
+	}
+	for range 3 {
+		c.groups = append(c.groups, &group{id: c.server.CreateSecurityGroup(lab.SecurityGroup{}).ID})
+	}
+	friends, others := c.groups[0], c.groups[1]
+	c.createRule(friends, rule{from: friends, min: openPort, max: openPort})
+	c.policies = []*policy{c.createPolicy(), c.createPolicy()}
+	for _, h := range c.hosts {
+		h.steadyLinks(c.traffic)
+		c.server.AwaitAgent(h.Host)
+	}
+
+	here, there := c.hosts[0], c.hosts[1]
+	sentinel := func(h *host, network int, g *group) *port {
+		p := c.createPort(h, c.networks[network], []*group{g}, nil)
+		p.plug()
+		return p
+	}
+	near, neighbour, far := sentinel(here, 0, friends), sentinel(here, 0, friends), sentinel(there, 0, friends)
+	nearVLAN, farVLAN := sentinel(here, 1, friends), sentinel(there, 1, friends)
+	stranger, alien := sentinel(here, 0, others), sentinel(here, 2, friends)
+	for _, pair := range [][2]*port{{near, neighbour}, {near, far}, {far, neighbour}, {nearVLAN, farVLAN}, {farVLAN, nearVLAN}} {
+		c.traffic.add(streamOf(pair[0], pair[1], openPort, allowed))
+		c.traffic.add(streamOf(pair[0], pair[1], closedPort, forbidden))
+	}
+	for _, to := range []*port{near, far} {
+		c.traffic.add(streamOf(stranger, to, openPort, forbidden))
+		c.traffic.add(streamOf(alien, to, openPort, forbidden))
+		forged := streamOf(stranger, to, openPort, forbidden)
+		forged.name, forged.srcIP = forged.name+" from a forged address", neighbour.ip
+		c.traffic.add(forged)
+	}
+	c.traffic.excuse(true)
+	for range 3 {
+		c.boot(pick(c, c.hosts))
+	}
+	c.verify(false)
+	return c
+}
+
+// changeable returns the ports of a host that are not sentinels.
+func (c *cloud) changeable(h *host) []*port {
+	return slices.DeleteFunc(slices.Clone(c.ports[sentinels:]), func(p *port) bool { return p.socket.host != h })
+}
+
+func (c *cloud) createPort(h *host, n lab.Network, groups []*group, qos *policy) *port {
+	c.made++
+	p := &port{
+		name: fmt.Sprint("port", c.made), mac: fmt.Sprintf("fa:16:3e:00:%02x:%02x", c.made>>8, c.made&0xff),
+		network: n, groups: groups, policy: qos, enabled: true,
+	}
+	// The lowest free address, so that addresses soon pass to other ports. No other network's port has a
+	// sentinel's, which would make the stranger a friend.
+	for i := 10 + min(c.made-1, sentinels); p.ip == "" || slices.ContainsFunc(c.ports, func(o *port) bool { return o.network.ID == n.ID && o.ip == p.ip }); i++ {
+		p.ip = fmt.Sprint("203.0.113.", i)
+	}
+	request := lab.Port{
+		NetworkID: n.ID, MAC: p.mac, FixedIPs: []lab.FixedIP{{IP: p.ip}}, SecurityGroups: p.groupIDs(), Host: h.Name, DeviceOwner: "compute:nova",
+	}
+	if qos != nil {
+		request.QoSPolicyID = qos.id
+	}
+	p.id = c.server.CreatePort(request).ID
+	c.ports = append(c.ports, p)
+	c.seat(p, h)
+	return p
+}
+
+// seat gives a port a cable on a host.
+func (c *cloud) seat(p *port, h *host) {
+	i := slices.IndexFunc(h.sockets, func(s *socket) bool {
+		return !slices.ContainsFunc(c.ports, func(other *port) bool { return other.socket == s })
+	})
+	p.socket = h.sockets[i]
+	c.traffic.seat(p)
+}
+
+func (c *cloud) createRule(g *group, r rule) {
+	request := lab.Rule{GroupID: g.id, Protocol: "udp", PortMin: &r.min, PortMax: &r.max}
+	if r.from != nil {
+		request.RemoteGroupID = r.from.id
+	}
+	r.id = c.server.CreateRule(request).ID
+	g.rules = append(g.rules, r)
+}
+
+// qosObject is a policy, or one of its rules, in the API.
+type qosObject struct {
+	ID   string `json:"id,omitzero"`
+	Mark int    `json:"dscp_mark,omitzero"`
+	Kbps int    `json:"max_kbps,omitzero"`
+}
+
+func (c *cloud) createPolicy() *policy {
+	p := &policy{id: lab.Create(c.server, "qos/policies", "policy", qosObject{}).ID, mark: 8, kbps: 100000}
+	p.markRule = lab.Create(c.server, "qos/policies/"+p.id+"/dscp_marking_rules", "dscp_marking_rule", qosObject{Mark: p.mark}).ID
+	p.limitRule = lab.Create(c.server, "qos/policies/"+p.id+"/bandwidth_limit_rules", "bandwidth_limit_rule", qosObject{Kbps: p.kbps}).ID
+	return p
+}

@@ -1,0 +1,122 @@
+package main
+
+import (
+	"context"
+	"encoding/csv"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/l2agent/l2agent/internal/control"
+	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/test/internal/rig"
+	"github.com/l2agent/l2agent/test/internal/stack"
+)
+
+// fresh is the judge of a host's switch: a new agent on an empty switch, which reads the intent from YAML and so
+// shares no cache with the host's. It is given the host's rows, which carry the allocated numbers, and no flow.
+type fresh struct {
+	*rig.Host
+	// input is what it was last started with.
+	input string
+}
+
+func (c *cloud) checkAgainstFresh(h *host) error {
+	ctx, cancel := context.WithTimeout(context.Background(), ovstest.Patience)
+	defer cancel()
+	if status, err := h.Status(ctx); err != nil || status.State != control.Ready {
+		return fmt.Errorf("%s: the agent is %q with the problems %q (%v)", h.Name, status.State, status.Problems, err)
+	}
+	rows, network := readRows(h.T, h.Switch), c.describe(h)
+	if input := fmt.Sprint(rows, network); input != h.fresh.input {
+		h.fresh.input = input
+		h.fresh.start(h, rows, network)
+	}
+	got, want := contents(h.Switch, rows), contents(h.fresh.Switch, readRows(h.T, h.fresh.Switch))
+	if slices.Equal(got, want) {
+		return nil
+	}
+	only := func(here, there []string) string {
+		return strings.Join(slices.DeleteFunc(slices.Clone(here), func(line string) bool { return slices.Contains(there, line) }), "\n")
+	}
+	return fmt.Errorf("%s differs from a fresh agent's switch. It has:\n%s\nand lacks:\n%s", h.Name, only(got, want), only(want, got))
+}
+
+func (f *fresh) start(like *host, rows []bridgeRow, network string) {
+	f.Agent.Kill()
+	var remove, add []string
+	for _, br := range rows {
+		remove = append(remove, "--", "--if-exists", "del-br", br.name)
+		add = append(add, "--", "add-br", br.name, "--", "set", "Bridge", br.name, "datapath_type=netdev", "fail_mode=secure", "external_ids="+br.ids)
+		for _, p := range br.ports {
+			add = append(add, "--", "add-port", br.name, p.name, "tag="+p.tag, "vlan_mode="+p.mode, "trunks="+p.trunks, "other_config="+p.config,
+				"--", "set", "Interface", p.name, "type="+p.kind, "options="+p.options, "external_ids="+p.ids)
+			if p.number != "[]" && p.number != "-1" {
+				add = append(add, "ofport_request="+p.number)
+			}
+		}
+	}
+	f.Vsctl(remove...)
+	f.Vsctl(add...)
+	f.Configure(fmt.Sprintf("%stunnel_types = vxlan,gre,geneve\nl2_population = true\narp_responder = true\n[DEFAULT]\nhost = %s\n"+
+		"[ovs]\nlocal_ip = %s\ndatapath_type = netdev\nbridge_mappings = physnet1:br-phys,physnet2:br-phys2\n"+
+		"[securitygroup]\nfirewall_driver = openvswitch\n", sharedSettings, like.Name, like.TunnelIP))
+	f.Write("network.yaml", network)
+	f.Start()
+}
+
+// bridgeRow and portRow hold values as ovs-vsctl prints and takes them.
+type bridgeRow struct {
+	name, ids string
+	ports     []portRow
+}
+
+type portRow struct{ name, tag, mode, trunks, config, kind, options, ids, number string }
+
+func readRows(t ovstest.T, sw *ovstest.Switch) (rows []bridgeRow) {
+	tables := strings.Split(sw.Vsctl("--format=csv", "--data=string", "--no-headings",
+		"--", "--columns=name,external_ids,ports", "list", "Bridge",
+		"--", "--columns=name,tag,vlan_mode,trunks,other_config,_uuid", "list", "Port",
+		"--", "--columns=name,type,options,external_ids,ofport", "list", "Interface"), "\n\n")
+	read := func(table string) [][]string {
+		records, err := csv.NewReader(strings.NewReader(table)).ReadAll()
+		stack.Check(t, err)
+		slices.SortFunc(records, slices.Compare)
+		return records
+	}
+	bridges, ports, interfaces := read(tables[0]), read(tables[1]), read(tables[2])
+	for _, b := range bridges {
+		br := bridgeRow{name: b[0], ids: b[1]}
+		for n, p := range ports {
+			if i := interfaces[n]; strings.Contains(b[2], p[5]) && p[0] != br.name {
+				br.ports = append(br.ports, portRow{p[0], p[1], p[2], p[3], p[4], i[1], i[2], i[3], i[4]})
+			}
+		}
+		if slices.Contains(stack.Bridges, br.name) {
+			rows = append(rows, br)
+		}
+	}
+	return rows
+}
+
+// contents lists a switch's rows, flows, groups and meters, without learned flows and the operator's.
+func contents(sw *ovstest.Switch, rows []bridgeRow) (lines []string) {
+	for _, br := range rows {
+		lines = append(lines, br.name+" "+br.ids)
+		for _, p := range br.ports {
+			lines = append(lines, fmt.Sprintf("%s %+v", br.name, p))
+		}
+		for line := range strings.Lines(sw.Ofctl("--no-stats", "--no-names", "dump-flows", br.name)) {
+			if head, _, _ := strings.Cut(line, "actions="); !strings.Contains(head, "hard_timeout=") && !strings.Contains(head, foreignCookie) {
+				lines = append(lines, br.name+" "+strings.TrimSpace(line))
+			}
+		}
+	}
+	for _, list := range []struct{ command, item string }{{"dump-meters", "meter="}, {"dump-groups", "group_id="}} {
+		for _, item := range strings.Split(sw.Ofctl(list.command, "br-int"), list.item)[1:] {
+			lines = append(lines, list.item+strings.Join(strings.Fields(item), " "))
+		}
+	}
+	slices.Sort(lines)
+	return lines
+}

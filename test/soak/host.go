@@ -1,0 +1,86 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/l2agent/l2agent/internal/lab"
+	"github.com/l2agent/l2agent/test/internal/rig"
+	"github.com/l2agent/l2agent/test/internal/stack"
+)
+
+// fullSyncInterval is longer than the usual wait for a host to converge, so it hides no lost update for long.
+const fullSyncInterval = time.Minute
+
+// sharedSettings shape the flows, and so hold for the fresh agent too.
+const sharedSettings = "[agent]\nextensions = qos,unruly\nextension_timeout = 2\n"
+
+// ownDisk gives the agent a small state folder that no other process has mounted, full from the start if asked.
+const ownDisk = `mount -t tmpfs -o size=4m,nr_inodes=16 state "$0" || exit
+[ ! -e "$0.full" ] || for i in $(seq 16); do cat /dev/zero >"$0/filler$i"; done 2>/dev/null
+exec "$@"`
+
+// host is a compute host, and what the run knows of it.
+type host struct {
+	*stack.Compute
+	sockets  []*socket
+	fresh    fresh
+	baseline usage
+}
+
+func newHost(l *lab.Lab) *host {
+	h := &host{Compute: stack.AddCompute(l, lab.AgentConfig{L2Population: true, Firewall: "openvswitch", Extensions: []string{"qos"}})}
+	stack.Check(h.T, os.Mkdir(h.path("state"), 0o700))
+	ours := h.WriteFile("ours.ini", fmt.Sprintf("%sl2pop_grace_period = 3\nfull_sync_interval = %.0f\n[DEFAULT]\nstate_path = %s\nlog_file = %[3]s/agent.log\nuse_stderr = true\n",
+		sharedSettings, fullSyncInterval.Seconds(), h.path("state")))
+	args := []string{"-c", ownDisk, h.path("state"), "env", moodVariable + "=" + h.path("mood"), rig.Self(h.T, rig.AgentName)}
+	h.Ours = h.Prepare("l2agent", "sh", append(append(args, h.Args...), "--config-file", ours)...)
+	rig.CheckLog(h.T, h.Ours)
+	h.launch()
+	h.AwaitSynced()
+	h.plantForeignFlows()
+	h.fresh.Host = rig.NewHost(h.T, rig.Self(h.T, rig.AgentName))
+	return h
+}
+
+func (h *host) path(name string) string { return filepath.Join(h.Dir, name) }
+
+// disk returns the state folder as the running agent sees it.
+func (h *host) disk() string { return fmt.Sprintf("/proc/%d/root%s", h.Ours.PID(), h.path("state")) }
+
+func (h *host) launch() {
+	h.Ours.Launch()
+	h.Control = rig.NewControl(h.T, h.disk())
+}
+
+// steadyLinks makes all of the host's cables now, and sees to it that plugging one in changes no link. Whenever one
+// changes, the userspace datapath empties its copy of the routes, and may drop tunnelled frames until it has read them again.
+func (h *host) steadyLinks(tr *traffic) {
+	h.Switch.Vsctl("set", "Bridge", "br-int", "other_config:hwaddr=02:00:00:00:00:01")
+	for range maxPorts - 2 {
+		s := tr.newSocket(h)
+		h.Run("ip", "link", "set", s.tap, "promisc", "on")
+		h.sockets = append(h.sockets, s)
+	}
+}
+
+const foreignCookie = "cookie=0xf0f0"
+
+// plantForeignFlows puts an operator's flow on each bridge. It is called again after a fault that wipes them.
+func (h *host) plantForeignFlows() {
+	for _, bridge := range stack.Bridges {
+		h.Switch.Ofctl("add-flow", bridge, foreignCookie+",table=0,priority=777,dl_type=0x88b5,actions=drop")
+	}
+}
+
+func (h *host) checkForeignFlows() error {
+	for _, bridge := range stack.Bridges {
+		if !strings.Contains(h.Switch.Ofctl("dump-flows", bridge, foreignCookie+"/-1"), "dl_type=0x88b5 actions=drop") {
+			return fmt.Errorf("%s: the operator's flow on %s is gone", h.Name, bridge)
+		}
+	}
+	return nil
+}

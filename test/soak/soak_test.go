@@ -1,0 +1,22 @@
+package main
+
+import (
+	"testing"
+
+	"github.com/l2agent/l2agent/internal/lab"
+	"github.com/l2agent/l2agent/test/internal/rig"
+)
+
+func TestMain(m *testing.M) {
+	rig.BecomeAgent(newUnruly)
+	m.Run()
+}
+
+func TestEveryFaultOnce(t *testing.T) {
+	c := newCloud(lab.New(t, lab.Options{Controller: true}), 1)
+	var schedule []fault
+	for _, i := range c.dice.Perm(len(faults)) {
+		schedule = append(schedule, faults[i])
+	}
+	c.run(schedule)
+}
