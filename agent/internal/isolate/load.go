@@ -1,0 +1,68 @@
+package isolate
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/l2agent/l2agent/extensions"
+	"github.com/l2agent/l2agent/internal/config"
+)
+
+var validName = regexp.MustCompile(`^[a-z][a-z0-9_]{0,63}$`)
+
+// Named is an extension of either agent.
+type Named interface{ Name() string }
+
+// Pick makes the extensions that cfg enables, in its order. No extension may take one of the reserved names.
+// If some names are unknown, the others come with the error.
+func Pick[E Named, D ~func() E](cfg *config.Config, definitions []D, reserved []string) ([]E, error) {
+	known := map[string]E{}
+	for _, define := range definitions {
+		ext := define()
+		name := ext.Name()
+		if !validName.MatchString(name) {
+			return nil, fmt.Errorf("extension name %q: use up to 64 lower-case letters, digits and underscores, starting with a letter", name)
+		}
+		if _, taken := known[name]; taken || slices.Contains(reserved, name) {
+			return nil, fmt.Errorf("extension name %q is taken in this build; give the extension another", name)
+		}
+		known[name] = ext
+	}
+
+	var picked []E
+	var errs []error
+	for _, name := range cfg.Agent.Extensions {
+		ext, ok := known[strings.ToLower(name)]
+		if !ok {
+			errs = append(errs, fmt.Errorf("[agent] extensions: there is no extension %q; this build has: %s",
+				name, strings.Join(slices.Sorted(maps.Keys(known)), ", ")))
+		} else if !slices.ContainsFunc(picked, func(other E) bool { return other.Name() == ext.Name() }) {
+			picked = append(picked, ext)
+		}
+	}
+	return picked, errors.Join(errs...)
+}
+
+// Configure gives an extension its options, if it has any.
+func Configure(cfg *config.Config, ext Named) error {
+	configurable, ok := ext.(extensions.Configurable)
+	if !ok {
+		return nil
+	}
+	sections := map[string][]config.Option{}
+	for _, o := range configurable.Options() {
+		section := cmp.Or(o.Section, ext.Name())
+		sections[section] = append(sections[section],
+			config.Option{Name: o.Name, Help: o.Help, Default: o.Default, Required: o.Required, Set: o.Set})
+	}
+	var errs []error
+	for _, section := range slices.Sorted(maps.Keys(sections)) {
+		errs = append(errs, cfg.Section(section, sections[section]))
+	}
+	return errors.Join(errs...)
+}

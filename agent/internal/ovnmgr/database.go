@@ -1,0 +1,112 @@
+package ovnmgr
+
+import (
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/l2agent/l2agent/internal/config"
+	"github.com/l2agent/l2agent/internal/control"
+	"github.com/l2agent/l2agent/internal/ovndb"
+)
+
+// localRetryMax is short, as a switch on the same host has no crowd to fear.
+const localRetryMax = 2 * time.Second
+
+// database is a connection, and who listens to it. Views and workers do not change once it runs.
+type database struct {
+	name    string
+	client  *ovndb.Client
+	views   map[string][]*view
+	workers []*worker
+
+	mu sync.Mutex
+	// lost is zero while there is a connection. Unlike the client's own state, it and loaded change only
+	// once the events of a new connection have been queued.
+	lost        time.Time
+	loaded      bool
+	connections uint64
+}
+
+func newDatabase(name string, cfg *config.Config, log *logrus.Entry) (*database, error) {
+	db := &database{name: name, views: map[string][]*view{}, lost: time.Now()}
+	opts := ovndb.Options{
+		Database: name, Timeout: cfg.OVN.Timeout, Probe: cfg.OVN.ProbeInterval, RetryMax: cfg.OVN.RetryMaxInterval, Log: log, OnUpdate: db.update,
+	}
+	var err error
+	switch name {
+	case ovndb.OpenVSwitch:
+		opts.Endpoints, opts.Timeout, opts.RetryMax = []string{cfg.OVS.OVSDBConnection}, cfg.OVS.OVSDBTimeout, localRetryMax
+		opts.TLS, err = cfg.OVS.TLS()
+	case ovndb.Northbound:
+		opts.Endpoints = cfg.OVN.Northbound.Endpoints
+		opts.TLS, err = cfg.OVN.Northbound.TLS()
+	default:
+		opts.Endpoints = cfg.OVN.Southbound.Endpoints
+		opts.TLS, err = cfg.OVN.Southbound.TLS()
+	}
+	if err == nil && len(opts.Endpoints) == 0 {
+		err = fmt.Errorf("[ovn] ovn_nb_connection names no server, and an extension needs %s", name)
+	}
+	db.client = ovndb.New(opts)
+	return db, err
+}
+
+func (db *database) update(u ovndb.Update) {
+	for _, change := range u.Changes {
+		for _, v := range db.views[change.Table] {
+			v.touch(change.Row().UUID)
+		}
+	}
+	if u.Reload {
+		for _, w := range db.workers {
+			w.checkSchema(db)
+		}
+	}
+	db.mu.Lock()
+	if u.Reload {
+		db.lost, db.loaded = time.Time{}, true
+		db.connections++
+	} else if !u.State.Connected && db.lost.IsZero() {
+		db.lost = time.Now()
+	}
+	db.mu.Unlock()
+	for _, w := range db.workers {
+		w.bell.Ring()
+	}
+}
+
+func (db *database) outOfTouch() time.Duration {
+	db.mu.Lock()
+	defer db.mu.Unlock()
+	if db.lost.IsZero() {
+		return 0
+	}
+	return max(time.Since(db.lost), 1)
+}
+
+func (db *database) isLoaded() bool {
+	db.mu.Lock()
+	defer db.mu.Unlock()
+	return db.loaded
+}
+
+// isCurrent reports whether all that the selections ask for has arrived, and has been queued.
+func (db *database) isCurrent() bool { return db.client.Settled() && db.outOfTouch() == 0 }
+
+func (db *database) status() control.OVNDatabase {
+	state := db.client.State()
+	s := control.OVNDatabase{Name: db.name, Connected: state.Connected, Endpoint: state.Endpoint}
+	if state.Err != nil {
+		s.Problem = state.Err.Error()
+	}
+	for table := range db.views {
+		s.Rows += len(db.client.Rows(table))
+	}
+	db.mu.Lock()
+	defer db.mu.Unlock()
+	s.Connections = db.connections
+	return s
+}

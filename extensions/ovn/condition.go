@@ -1,0 +1,80 @@
+package ovn
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/l2agent/l2agent/internal/ovndb"
+	"github.com/l2agent/l2agent/internal/ovnhost"
+)
+
+// Atom is a single value of a column.
+type Atom interface {
+	string | UUID | bool | int | int64
+}
+
+// Condition selects rows. No row meets one on a column that the server lacks. The column must also be a field
+// of the row type, unless it is "_uuid".
+type Condition struct{ c ovnhost.Condition }
+
+// All selects every row. In the Southbound and Northbound databases that is the whole cloud's.
+func All() []Condition { return []Condition{{ovnhost.Condition{All: true}}} }
+
+// Equal holds where a column, which may be "_uuid", has this one value.
+func Equal[A Atom](column string, v A) Condition {
+	text := fmt.Sprint(v)
+	return condition(column, "=="+text, ovndb.Equal(column, value(v)), func(row *ovndb.Row) bool {
+		if column == "_uuid" {
+			return row.UUID == text
+		}
+		return row.Text(column) == text && len(row.Set(column)) == 1
+	})
+}
+
+// Includes holds where a set has this member.
+func Includes[A Atom](column string, v A) Condition {
+	text := fmt.Sprint(v)
+	return condition(column, ">="+text, ovndb.Includes(column, value(v)), func(row *ovndb.Row) bool {
+		return slices.Contains(row.Set(column), text)
+	})
+}
+
+// HasKey holds where a map has this key with this value.
+func HasKey(column, key, v string) Condition {
+	return condition(column, fmt.Sprintf(":%q=%s", key, v), ovndb.Includes(column, ovndb.Map(map[string]string{key: v})), func(row *ovndb.Row) bool {
+		found, ok := row.Lookup(column, key)
+		return ok && found == v
+	})
+}
+
+func condition(column, test string, clause ovndb.Clause, holds func(*ovndb.Row) bool) Condition {
+	return Condition{ovnhost.Condition{Column: column, Test: test, Clause: clause, Holds: holds}}
+}
+
+func conditions(list []Condition) []ovnhost.Condition {
+	var inner []ovnhost.Condition
+	for _, c := range list {
+		if c.c.All || c.c.Holds != nil {
+			inner = append(inner, c.c)
+		}
+	}
+	return inner
+}
+
+func value[A Atom](v A) ovndb.Value {
+	switch v := any(v).(type) {
+	case UUID:
+		if name, isNew := strings.CutPrefix(string(v), newPrefix); isNew {
+			return ovndb.Named(name)
+		}
+		return ovndb.Ref(string(v))
+	case bool:
+		return ovndb.Bool(v)
+	case int:
+		return ovndb.Int(int64(v))
+	case int64:
+		return ovndb.Int(v)
+	}
+	return ovndb.Text(fmt.Sprint(v))
+}

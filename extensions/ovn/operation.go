@@ -1,0 +1,87 @@
+package ovn
+
+import (
+	"maps"
+	"strings"
+
+	"github.com/l2agent/l2agent/internal/ovndb"
+)
+
+const newPrefix = "@"
+
+// NewUUID names a row that a transaction inserts, within that transaction. The name is made of letters, digits
+// and underscores, and begins with a letter.
+func NewUUID(name string) UUID { return UUID(newPrefix + name) }
+
+// Operation is one step of [API.Transact].
+type Operation struct{ ops []ovndb.Op }
+
+// Change is an edit of one column. Those made by Set and Clear come before the others of their operation.
+type Change struct {
+	columns  ovndb.Columns
+	mutation ovndb.Mutation
+}
+
+// Set makes v the only value of a column.
+func Set[A Atom](column string, v A) Change { return Change{columns: ovndb.Columns{column: value(v)}} }
+
+// Clear empties an optional column or a set.
+func Clear(column string) Change { return Change{columns: ovndb.Columns{column: {}}} }
+
+// Add puts a member into a set.
+func Add[A Atom](column string, v A) Change { return Change{mutation: ovndb.Add(column, value(v))} }
+
+// Remove takes a member out of a set.
+func Remove[A Atom](column string, v A) Change {
+	return Change{mutation: ovndb.Remove(column, value(v))}
+}
+
+// Increment adds one to an integer.
+func Increment(column string) Change { return Change{mutation: ovndb.Increment(column, 1)} }
+
+// SetKey sets one key of a map of strings, and leaves the others.
+func SetKey(column, key, v string) Change {
+	return Change{mutation: ovndb.SetKeys(column, map[string]string{key: v})}
+}
+
+// DeleteKey takes one key out of a map.
+func DeleteKey(column, key string) Change { return Remove(column, key) }
+
+func merge(changes []Change) Change {
+	all := Change{columns: ovndb.Columns{}}
+	for _, c := range changes {
+		maps.Copy(all.columns, c.columns)
+		all.mutation = append(all.mutation, c.mutation...)
+	}
+	return all
+}
+
+// Insert adds a row, under an id from [NewUUID]. In most tables the same transaction must refer to it, or
+// the server drops it.
+func Insert(table string, id UUID, changes ...Change) Operation {
+	all := merge(changes)
+	ops := []ovndb.Op{ovndb.Insert(table, strings.TrimPrefix(string(id), newPrefix), all.columns)}
+	if len(all.mutation) > 0 {
+		ops = append(ops, ovndb.Mutate(table, all.mutation, is(id)))
+	}
+	return Operation{ops}
+}
+
+// Update edits a row. If the row is gone, the transaction fails.
+func Update(table string, id UUID, changes ...Change) Operation {
+	all, ops := merge(changes), []ovndb.Op{ovndb.Exists(table, is(id))}
+	if len(all.columns) > 0 {
+		ops = append(ops, ovndb.Set(table, all.columns, is(id)))
+	}
+	if len(all.mutation) > 0 {
+		ops = append(ops, ovndb.Mutate(table, all.mutation, is(id)))
+	}
+	return Operation{ops}
+}
+
+// Delete removes a row, if it is still there.
+func Delete(table string, id UUID) Operation {
+	return Operation{[]ovndb.Op{ovndb.Delete(table, is(id))}}
+}
+
+func is(id UUID) ovndb.Clause { return ovndb.Equal("_uuid", value(id)) }
