@@ -23,7 +23,8 @@ func ovnAgentTable(c *Config, m machine) []*option {
 	o := &c.OVS
 	return slices.Concat(
 		group(defaultGroup, generalOptions(c, m), logOptions(&c.Log),
-			agentDownTimeOption(&c.OVN, "The server's option of this name. A heartbeat is answered at a random time within a third of it, and at most 10 s.")),
+			agentDownTimeOption(&c.OVN, "The server's option of this name. A heartbeat is answered at a random time within a third of it, and at most 10 s."),
+			inert("One process serves all networks, with no workers and no HAProxy.", "metadata_workers", "metadata_backlog", "metadata_proxy_user", "metadata_proxy_group")),
 		group("agent", []*option{
 			opt("extensions", list(&c.Agent.Extensions, parseWord), extensions, "The extensions to load, in order."+renamed+"`metadata`.", "default.extensions"),
 			opt("extension_timeout", timeout(&c.Agent.ExtensionTimeout), "30", "How long one call of an extension may take before it counts as degraded. Not in Neutron."),

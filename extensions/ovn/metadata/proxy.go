@@ -1,0 +1,164 @@
+package metadata
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"net/netip"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/l2agent/l2agent/extensions/ovn"
+)
+
+const (
+	maxHeaderBytes = 16 << 10
+	// maxBodyBytes is far above the largest thing that Nova accepts, a password of 1 KiB.
+	maxBodyBytes = 64 << 10
+)
+
+// identity is whom Nova is asked about.
+type identity struct{ instance, project string }
+
+// caller is the owner of an address.
+type caller struct {
+	identity
+	// mac is where answers must go, or zero if they may go anywhere.
+	mac   mac
+	meter *meter
+}
+
+// refusal is an answer that does not come from Nova.
+type refusal struct {
+	status int
+	reason string
+}
+
+func (r *refusal) Error() string { return r.reason }
+
+var (
+	errUnknown   = &refusal{http.StatusNotFound, "no instance on this host has this address"}
+	errAmbiguous = &refusal{http.StatusNotFound, "more than one port has this address"}
+	errStale     = &refusal{http.StatusServiceUnavailable, "this host is cut off from the network's database"}
+	errNoChassis = &refusal{http.StatusServiceUnavailable, "this host is missing from the network's database"}
+	errMoved     = &refusal{http.StatusServiceUnavailable, "this address has just changed hands; ask again"}
+	errRate      = &refusal{http.StatusTooManyRequests, "too many requests"}
+	errTarget    = &refusal{http.StatusBadRequest, "the request names no path"}
+	errBody      = &refusal{http.StatusBadRequest, "the request's body is incomplete"}
+	errTooLarge  = &refusal{http.StatusRequestEntityTooLarge, "the request's body is over 64 KiB"}
+	errNovaDown  = &refusal{http.StatusServiceUnavailable, "the metadata service cannot be reached"}
+	errNovaSlow  = &refusal{http.StatusGatewayTimeout, "the metadata service has not answered in time"}
+)
+
+// proxy answers the guests of all networks. It is safe for concurrent use.
+type proxy struct {
+	nova     *nova
+	timeouts timeouts
+	rates    *rateSettings
+	identify func(network string, address netip.Addr) (caller, *refusal)
+	log      *logrus.Entry
+	// report is told of each change between reaching Nova and not.
+	report      func(error)
+	novaFailing atomic.Bool
+
+	requests, refused, limited, novaErrors, turnedAway ovn.Counter
+}
+
+// origin is what is known of a connection when it is accepted.
+type origin struct {
+	network string
+	address netip.Addr
+	// pinned is where the namespace sent packets for the address at that time, or zero if it asked the network.
+	pinned mac
+}
+
+type originKey struct{}
+
+func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	from := r.Context().Value(originKey{}).(origin)
+	p.requests.Add(1)
+	no := p.serve(w, r, from)
+	if no == nil {
+		return
+	}
+	switch no {
+	case errRate:
+		p.limited.Add(1)
+	case errNovaDown, errNovaSlow:
+		p.novaErrors.Add(1)
+	default:
+		p.refused.Add(1)
+	}
+	// Guests choose how often this happens, so it is not for the ordinary log.
+	p.log.WithFields(logrus.Fields{"network": from.network, "address": from.address, "reason": no.reason}).Debug("request refused")
+	w.Header().Set("Connection", "close")
+	http.Error(w, no.reason, no.status)
+}
+
+func (p *proxy) serve(w http.ResponseWriter, r *http.Request, from origin) *refusal {
+	if !strings.HasPrefix(r.URL.Path, "/") || r.Method == http.MethodConnect {
+		return errTarget
+	}
+	if r.ContentLength > maxBodyBytes {
+		return errTooLarge
+	}
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBodyBytes))
+	if _, large := errors.AsType[*http.MaxBytesError](err); large {
+		return errTooLarge
+	} else if err != nil {
+		return errBody
+	}
+
+	who, no := p.identify(from.network, from.address)
+	switch {
+	case no != nil:
+		return no
+	case who.mac != from.pinned:
+		return errMoved
+	case p.rates.applyTo(from.address) && !who.meter.admit(p.rates, time.Now()):
+		return errRate
+	}
+
+	// A guest that has only finished sending looks like one that has left, and still wants its answer.
+	deadline := time.Now().Add(p.timeouts.connect + p.timeouts.server + p.timeouts.client)
+	ctx, cancel := context.WithDeadline(context.WithoutCancel(r.Context()), deadline)
+	defer cancel()
+	answer, err := p.nova.ask(ctx, r, body, from.address, who.identity)
+	if failing := err != nil; p.novaFailing.Swap(failing) != failing {
+		p.report(err)
+	}
+	control := http.NewResponseController(w)
+	_ = control.SetWriteDeadline(time.Now().Add(p.timeouts.client)) // If the connection is gone, writing says so.
+	if err != nil {
+		return novaRefusal(err)
+	}
+	defer func() { _ = answer.Body.Close() }()
+	if answer.StatusCode < http.StatusOK {
+		return errNovaDown
+	}
+	defer time.AfterFunc(p.timeouts.client, cancel).Stop()
+	p.log.WithFields(logrus.Fields{"network": from.network, "instance": who.instance, "status": answer.StatusCode}).Debug("request forwarded")
+	for _, name := range []string{"Content-Type", "Content-Length", "Content-Encoding"} {
+		w.Header()[name] = answer.Header[name]
+	}
+	w.WriteHeader(answer.StatusCode)
+	if _, err := io.Copy(w, answer.Body); err != nil {
+		panic(http.ErrAbortHandler) // Half of the user data must not pass for all of it.
+	}
+	return nil
+}
+
+func novaRefusal(err error) *refusal {
+	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "dial" {
+		return errNovaDown
+	}
+	if timeout, ok := errors.AsType[net.Error](err); ok && timeout.Timeout() {
+		return errNovaSlow
+	}
+	return errNovaDown
+}

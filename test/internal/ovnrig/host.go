@@ -1,0 +1,141 @@
+package ovnrig
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+
+	"github.com/l2agent/l2agent/internal/lab"
+	"github.com/l2agent/l2agent/internal/ovntest"
+	"github.com/l2agent/l2agent/internal/ovstest"
+)
+
+// Where the agent listens, and the metadata port's addresses on every network.
+const (
+	Listen4, Listen6 = "198.51.100.254", "2001:db8:ffff::fe"
+	Server4, Server6 = "203.0.113.2", "2001:db8:1::2"
+)
+
+// Host is the chassis hv1, and the OVN that it belongs to.
+type Host struct {
+	*lab.Host
+	OVN     *ovntest.OVN
+	Chassis *ovntest.Chassis
+	// StatePath is the same for every agent, as in a takeover.
+	StatePath string
+
+	t     ovstest.T
+	ports int
+}
+
+// New starts OVN and the host. Only one can exist at a time, as they would share /run/netns.
+func New(t ovstest.T, opts ovntest.Options) *Host {
+	t.Helper()
+	needPrivate(t)
+	ovstest.Need(t, "nsenter")
+	node := lab.New(t, lab.Options{}).Fabric
+	h := &Host{t: t, OVN: ovntest.Start(t, opts), StatePath: ovstest.TempDir(t)}
+	h.Chassis = h.OVN.AddChassis("hv1", ovntest.ChassisOptions{Switch: ovstest.Options{Netns: node.Netns}})
+	h.Host = &lab.Host{Node: node, Switch: h.Chassis.Switch}
+	t.Cleanup(func() {
+		for _, name := range h.Namespaces() {
+			if out, err := exec.Command(ovstest.Program("ip"), "netns", "delete", name).CombinedOutput(); err != nil {
+				t.Logf("remove %s: %v: %s", name, err, out)
+			}
+		}
+	})
+	return h
+}
+
+// Namespaces lists the metadata namespaces.
+func (h *Host) Namespaces() []string {
+	paths, _ := filepath.Glob("/run/netns/ovnmeta-*") // The pattern is well formed.
+	for i, path := range paths {
+		paths[i] = filepath.Base(path)
+	}
+	return paths
+}
+
+// Agent prepares a metadata agent, ours or Python's, with further configuration. Unlike "ip netns exec",
+// nsenter leaves it our mounts, so its namespaces outlive it.
+func (h *Host) Agent(program, configuration string) *ovstest.Process {
+	h.t.Helper()
+	name := filepath.Base(program)
+	file := h.WriteFile(name+".conf", fmt.Sprintf(`[DEFAULT]
+state_path = %s
+[ovs]
+ovsdb_connection = %s
+[ovn]
+ovn_sb_connection = %s
+ovn_nb_connection = %s
+ovsdb_retry_max_interval = 1
+[agent]
+extensions = metadata
+[metadata]
+listen_address = %s
+listen_address_v6 = %s
+%s
+`, h.StatePath, h.Switch.DB(), h.OVN.SB.Remote(), h.OVN.NB.Remote(), Listen4, Listen6, configuration))
+	return ovstest.NewProcess(h.t, filepath.Join(h.Dir, name+".log"), func() *exec.Cmd {
+		cmd := exec.Command(ovstest.Program("nsenter"), "--net=/run/netns/"+h.Netns, program, "--config-file", file)
+		cmd.Env = append(os.Environ(), h.Switch.Env()...)
+		return cmd
+	}, nil)
+}
+
+// Network is a logical switch as Neutron makes it.
+type Network struct{ ID string }
+
+// Switch returns its name in OVN.
+func (n Network) Switch() string { return "neutron-" + n.ID }
+
+// MetadataPort returns that port's name.
+func (n Network) MetadataPort() string { return "meta-" + n.ID }
+
+// Namespace returns the name of its metadata namespace.
+func (n Network) Namespace() string { return "ovnmeta-" + n.ID }
+
+// Tap returns the name of its port on the switch.
+func (n Network) Tap() string { return "tap" + n.ID[:10] + "0" }
+
+// AddNetwork makes the network of this number, whose metadata port has these addresses with prefix lengths.
+func (h *Host) AddNetwork(number int, cidrs ...string) Network {
+	h.t.Helper()
+	n := Network{fmt.Sprintf("%08x-aaaa-4000-8000-000000000000", number)}
+	h.OVN.Nbctl("ls-add", n.Switch(), "--", "lsp-add", n.Switch(), n.MetadataPort(), "--", "lsp-set-type", n.MetadataPort(), "localport",
+		"--", "set", "Logical_Switch_Port", n.MetadataPort(), addresses("02:00:00:00:00:fe", cidrs),
+		Key("cidrs", strings.Join(cidrs, " ")), Key("device_owner", "network:distributed"), Key("device_id", n.Namespace()))
+	return n
+}
+
+// Key returns the argument of ovn-nbctl that sets one of Neutron's keys.
+func Key(name, value string) string { return fmt.Sprintf(`external_ids:"neutron:%s"=%q`, name, value) }
+
+func addresses(mac string, cidrs []string) string {
+	for _, cidr := range cidrs {
+		address, _, _ := strings.Cut(cidr, "/")
+		mac += " " + address
+	}
+	return fmt.Sprintf("addresses=%q", mac)
+}
+
+// AddPort makes an instance's port, which is not bound yet and has no port security. It is named after the instance.
+func (h *Host) AddPort(n Network, instance string, cidrs ...string) lab.GuestSpec {
+	h.t.Helper()
+	h.ports++
+	spec := lab.GuestSpec{PortID: "port-" + instance, MAC: fmt.Sprintf("02:00:00:02:%02x:%02x", h.ports>>8, h.ports&0xff), Addresses: cidrs}
+	h.OVN.Nbctl("lsp-add", n.Switch(), spec.PortID, "--", "set", "Logical_Switch_Port", spec.PortID, addresses(spec.MAC, cidrs),
+		Key("device_id", instance), Key("project_id", "project-of-"+instance), Key("device_owner", "compute:nova"))
+	return spec
+}
+
+// Boot makes a port and plugs in a guest, which has routes to where the agent listens and to nowhere else.
+func (h *Host) Boot(n Network, instance string, cidrs ...string) *lab.Guest {
+	h.t.Helper()
+	g := h.AddGuest(h.AddPort(n, instance, cidrs...))
+	g.Run("ip", "route", "add", Listen4, "dev", "eth0")
+	g.Run("ip", "route", "add", Listen6, "dev", "eth0")
+	return g
+}
