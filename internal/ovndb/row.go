@@ -127,7 +127,7 @@ func parseAtom(atom any) (string, bool) {
 	case []any:
 		if len(atom) == 2 && atom[0] == "uuid" {
 			uuid, ok := atom[1].(string)
-			return uuid, ok && isUUID(uuid)
+			return uuid, ok && IsUUID(uuid)
 		}
 	}
 	return "", false

@@ -20,7 +20,10 @@ type Value struct {
 	invalid bool
 }
 
-var isUUID = regexp.MustCompile(`^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$`).MatchString
+var uuidForm = regexp.MustCompile(`^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$`)
+
+// IsUUID reports whether s is a UUID in the usual form, with its hyphens.
+func IsUUID(s string) bool { return uuidForm.MatchString(s) }
 
 func (v *Value) quote(s string) string {
 	v.invalid = v.invalid || strings.Contains(s, "\x00") || !utf8.ValidString(s)
@@ -46,7 +49,7 @@ func Bool(b bool) Value { return Value{atom: typeBoolean, members: []string{strc
 // Ref is a row's UUID, or a set of them.
 func Ref(uuids ...string) Value {
 	v := Text(uuids...).tagged("uuid")
-	v.invalid = slices.ContainsFunc(uuids, func(s string) bool { return !isUUID(s) })
+	v.invalid = slices.ContainsFunc(uuids, func(s string) bool { return !IsUUID(s) })
 	return v
 }
 

@@ -1,0 +1,34 @@
+package config
+
+import "slices"
+
+// OVNMonitor follows OVN's databases for a whole cloud.
+var OVNMonitor = &Program{
+	Name:    "ovnmonitor",
+	summary: "Reports the status of an OVN cloud's ports, and knows which of its agents are alive.",
+	table:   ovnMonitorTable,
+	check:   (*checker).ovnMonitor,
+}
+
+func ovnMonitorTable(c *Config, m machine) []*option {
+	return slices.Concat(
+		group(defaultGroup, generalOptions(c, m), busOptions(&c.RPC), logOptions(&c.Log),
+			agentDownTimeOption(&c.OVN, "How old the last heartbeat of an agent that has fallen behind may be before it counts as dead."),
+			notifierOptions(&c.Nova)),
+		group("ovn", ovnOptions(&c.OVN)),
+		group("nova", novaOptions(&c.Nova)),
+		group(rabbitGroup, rabbitOptions(&c.Rabbit, m)),
+	)
+}
+
+// HasBroker reports whether transport_url is set to more than its default.
+func (r RPC) HasBroker() bool { return r.TransportURL != "rabbit://" && r.TransportURL != "" }
+
+func (k *checker) ovnMonitor(machine) {
+	k.ovnDatabase(k.OVN.Northbound)
+	k.ovnDatabase(k.OVN.Southbound)
+	if k.RPC.HasBroker() {
+		k.bus()
+	}
+	k.nova()
+}

@@ -1,0 +1,42 @@
+package config
+
+import (
+	"strings"
+	"testing"
+)
+
+func TestManualOfOVNMonitor(t *testing.T) { checkManual(t, OVNMonitor, "docs/ovn-monitor.md") }
+
+func TestOVNMonitor(t *testing.T) {
+	load := func(text string) (*Config, error) {
+		return OVNMonitor.load([]string{"--config-file", "../../etc/ovnmonitor.conf", "--config-file", put(t, t.TempDir()+"/a.conf", text)}, nil, testMachine)
+	}
+	c, err := load("[keystone_authtoken]\nauth_url = http://192.0.2.1\nproject_name = service\n[nova]\nauth_type = v3token\n")
+	must(t, err)
+	if c.RPC.HasBroker() || c.Nova.Enabled() || len(c.Warnings) > 0 {
+		t.Errorf("without addresses: broker %v, Nova %v, warnings %q", c.RPC.HasBroker(), c.Nova.Enabled(), c.Warnings)
+	}
+
+	const good = "[nova]\nauth_url = http://192.0.2.1:5000\nusername = nova\npassword = s3cret\ntenant_name = service\ndefault_domain_id = default\n"
+	c, err = load(good)
+	must(t, err)
+	var report strings.Builder
+	if c.Report(&report); !c.Nova.Enabled() || c.Nova.ProjectDomain.ID != "default" || strings.Contains(report.String(), "s3cret") {
+		t.Errorf("enabled %v, project domain %v, report:\n%s", c.Nova.Enabled(), c.Nova.ProjectDomain, &report)
+	}
+	for line, want := range map[string]string{
+		"auth_url = 192.0.2.1":                  "write it like https://",
+		"auth_url = http://u:s3cret@192.0.2.1":  "write it like https://",
+		"auth_url = http://192.0.2.1:5000/v2.0": "write it like https://",
+		"auth_type = v3token":                   "is not supported",
+		"auth_type = v3applicationcredential":   "application_credential_secret",
+		"auth_section = keystone_authtoken":     "cannot be honoured",
+		"password =":                            "Keystone needs it",
+		"default_domain_id =":                   "user_domain_name",
+		"system_scope = all":                    "one scope",
+	} {
+		if _, err := load(good + line); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "s3cret") {
+			t.Errorf("%s: got %v, want %q", line, err, want)
+		}
+	}
+}

@@ -1,0 +1,66 @@
+package agents
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/l2agent/l2agent/internal/control"
+	"github.com/l2agent/l2agent/internal/ovndb"
+)
+
+// setting reads other_config, or else external_ids, where OVN kept these keys before 20.06.
+func setting(chassis *ovndb.Row, key string) string {
+	if value, ok := chassis.Lookup("other_config", key); ok {
+		return value
+	}
+	return chassis.Key("external_ids", key)
+}
+
+func describe(row *ovndb.Row) control.Chassis {
+	c := control.Chassis{Name: row.Text("name"), Hostname: row.Text("hostname")}
+	var physnets, zones []string
+	for mapping := range strings.SplitSeq(setting(row, "ovn-bridge-mappings"), ",") {
+		if physnet, _, ok := strings.Cut(mapping, ":"); ok {
+			physnets = append(physnets, physnet)
+		}
+	}
+	for option := range strings.SplitSeq(setting(row, cmsOptions), ",") {
+		option = strings.TrimSpace(option)
+		c.Gateway = c.Gateway || option == "enable-chassis-as-gw"
+		if list, ok := strings.CutPrefix(option, "availability-zones="); ok && zones == nil {
+			zones = strings.Split(list, ":")
+		}
+	}
+	c.Physnets, c.AvailabilityZones = tidy(physnets), tidy(zones)
+	return c
+}
+
+// tidy returns a sorted set, which is never nil.
+func tidy(names []string) []string {
+	set := []string{}
+	for _, name := range names {
+		if name = strings.TrimSpace(name); name != "" {
+			set = append(set, name)
+		}
+	}
+	slices.Sort(set)
+	return slices.Compact(set)
+}
+
+// Chassis lists the chassis that exist, by name.
+func (c *Cache) Chassis() []control.Chassis {
+	list := make([]control.Chassis, 0, len(c.chassis))
+	for _, chassis := range c.chassis {
+		list = append(list, *chassis)
+	}
+	slices.SortFunc(list, func(a, b control.Chassis) int { return strings.Compare(a.Name, b.Name) })
+	return list
+}
+
+// Place returns the name and the hostname of the Chassis row with this UUID.
+func (c *Cache) Place(uuid string) (name, hostname string) {
+	if chassis := c.chassis[uuid]; chassis != nil {
+		return chassis.Name, chassis.Hostname
+	}
+	return "", ""
+}

@@ -1,0 +1,176 @@
+// Package ovnmonitor is the OVN monitor: it turns Logical_Switch_Port.up into a status for Neutron and Nova,
+// and keeps the agent cache. It writes to neither database.
+//
+// Every monitor follows both databases and answers questions. Only the holder of the lock delivers reports.
+package ovnmonitor
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/l2agent/l2agent/internal/config"
+	"github.com/l2agent/l2agent/internal/control"
+	"github.com/l2agent/l2agent/internal/daemon"
+	"github.com/l2agent/l2agent/internal/ovndb"
+	"github.com/l2agent/l2agent/internal/ovnmonitor/agents"
+)
+
+const (
+	lockName    = "neutron_ovn_event_lock"
+	tableGlobal = "NB_Global"
+	// maxRetry is far below ovsdb_retry_max_interval's default, which is meant for thousands of hosts. Monitors
+	// are few, and guests wait for them.
+	maxRetry = 2 * time.Second
+)
+
+// Program describes the monitor to package daemon.
+func Program() daemon.Program {
+	return daemon.Program{Name: config.OVNMonitor.Name, Usage: config.OVNMonitor.Usage(), Load: config.OVNMonitor.Load, New: newMonitor}
+}
+
+type monitor struct {
+	*daemon.Process
+	nb, sb  *ovndb.Client
+	sinks   []*sink
+	metrics metrics
+	started time.Time
+
+	// mu is taken before any outbox's.
+	mu          sync.Mutex
+	states      map[*ovndb.Client]ovndb.State
+	ports       map[string]port
+	activePorts int
+	// moving holds the active ports whose new chassis is not ready.
+	moving map[string]bool
+	cache  *agents.Cache
+	// term lasts for as long as the lock is held, and is nil on a standby.
+	term    context.Context
+	endTerm context.CancelFunc
+}
+
+func newMonitor(p *daemon.Process) (daemon.Service, error) {
+	m := &monitor{Process: p, ports: map[string]port{}, moving: map[string]bool{}, started: time.Now()}
+	var err error
+	if m.nb, err = m.client(p.Config.OVN.Northbound, ovndb.Options{Database: ovndb.Northbound, Lock: lockName, OnUpdate: m.northbound}); err != nil {
+		return nil, err
+	}
+	if m.sb, err = m.client(p.Config.OVN.Southbound, ovndb.Options{Database: ovndb.Southbound, OnUpdate: m.southbound}); err != nil {
+		return nil, err
+	}
+	m.states = map[*ovndb.Client]ovndb.State{m.nb: m.nb.State(), m.sb: m.sb.State()}
+	m.nb.Watch(tableGlobal, ovndb.Where{}, "nb_cfg")
+	m.watchPorts()
+	m.cache = agents.New(m.sb, m.agentEvent)
+	for _, s := range []struct {
+		configured bool
+		make       func(*monitor) (*sink, error)
+	}{{p.Config.RPC.HasBroker(), newNeutronSink}, {p.Config.Nova.Enabled(), newNovaSink}} {
+		if s.configured {
+			made, err := s.make(m)
+			if err != nil {
+				return nil, err
+			}
+			m.sinks = append(m.sinks, made)
+		}
+	}
+	m.registerMetrics()
+	p.Handle(control.MonitorRoutes(m))
+	return m, nil
+}
+
+func (m *monitor) client(db config.OVNDatabase, opts ovndb.Options) (_ *ovndb.Client, err error) {
+	o := m.Config.OVN
+	opts.Endpoints, opts.Timeout, opts.Probe, opts.RetryMax, opts.Log = db.Endpoints, o.Timeout, o.ProbeInterval, min(o.RetryMaxInterval, maxRetry), m.Log
+	opts.TLS, err = db.TLS()
+	return ovndb.New(opts), err
+}
+
+// Run implements daemon.Service.
+func (m *monitor) Run(ctx context.Context) error {
+	// The sinks' background work ends last, so that it can record all that was seen and delivered.
+	late, end := context.WithCancel(context.WithoutCancel(ctx))
+	var work, background sync.WaitGroup
+	work.Go(func() { m.nb.Run(ctx) })
+	work.Go(func() { m.sb.Run(ctx) })
+	for _, s := range m.sinks {
+		s.log.Info("the holder of the lock reports to this sink")
+		background.Go(func() { s.run(late) })
+		work.Go(func() {
+			for term := m.awaitTerm(ctx); term != nil; term = m.awaitTerm(ctx) {
+				s.drain(term, m.nb)
+			}
+		})
+	}
+	work.Wait()
+	end()
+	background.Wait()
+	return nil
+}
+
+// awaitTerm returns nil once ctx has ended.
+func (m *monitor) awaitTerm(ctx context.Context) (term context.Context) {
+	if m.nb.Await(ctx, func() bool {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		term = m.term
+		return term != nil
+	}) != nil || ctx.Err() != nil {
+		return nil
+	}
+	return term
+}
+
+func (m *monitor) northbound(u ovndb.Update) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.applyPorts(u.Changes)
+	if u.Reload && !m.states[m.nb].Loaded {
+		for _, s := range m.sinks {
+			s.loaded(m.ports)
+		}
+	}
+	switch {
+	case u.State.Locked && m.term == nil:
+		m.Log.WithField("ports", len(m.ports)).Info("holding the lock; syncing")
+		m.metrics.takeovers.Inc()
+		m.term, m.endTerm = context.WithCancel(context.Background())
+		for _, s := range m.sinks {
+			s.tookOver(m.ports)
+		}
+	case !u.State.Locked && m.term != nil:
+		m.Log.Info("no longer holding the lock")
+		m.endTerm()
+		m.term = nil
+		for _, s := range m.sinks {
+			s.steppedDown()
+		}
+	}
+	m.setState(m.nb, u.State)
+}
+
+func (m *monitor) southbound(u ovndb.Update) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.cache.Apply(u.Changes)
+	m.applyBindings(u.Changes)
+	m.setState(m.sb, u.State)
+}
+
+func (m *monitor) setState(c *ovndb.Client, state ovndb.State) {
+	if state.Connected != m.states[c].Connected {
+		m.HealthChanged()
+	}
+	m.states[c] = state
+}
+
+func (m *monitor) agentEvent(e agents.Event, id string) {
+	m.metrics.agentEvents.WithLabelValues(string(e)).Inc()
+	level := logrus.InfoLevel
+	if e == agents.Write || e == agents.Heartbeat {
+		level = logrus.DebugLevel
+	}
+	m.Log.WithFields(logrus.Fields{"event": e, "agent": id}).Log(level, "agent changed")
+}

@@ -1,0 +1,108 @@
+package nova
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/l2agent/l2agent/internal/config"
+)
+
+// expiryMargin is how long before its end a token is replaced.
+const expiryMargin = 2 * time.Minute
+
+// entity is a user, project, domain or application credential in a request for a token.
+type entity struct {
+	ID       string  `json:"id,omitzero"`
+	Name     string  `json:"name,omitzero"`
+	Domain   *entity `json:"domain,omitzero"`
+	User     *entity `json:"user,omitzero"`
+	Password string  `json:"password,omitzero"`
+	Secret   string  `json:"secret,omitzero"`
+}
+
+type tokenRequest struct {
+	Auth struct {
+		Identity struct {
+			Methods    []string `json:"methods"`
+			Password   *entity  `json:"password,omitzero"`
+			Credential *entity  `json:"application_credential,omitzero"`
+		} `json:"identity"`
+		Scope struct {
+			Project *entity `json:"project,omitzero"`
+			Domain  *entity `json:"domain,omitzero"`
+			System  struct {
+				All bool `json:"all"`
+			} `json:"system,omitzero"`
+		} `json:"scope,omitzero"`
+	} `json:"auth"`
+}
+
+type tokenReply struct {
+	Token struct {
+		ExpiresAt time.Time `json:"expires_at"`
+		Catalog   []struct {
+			Type      string `json:"type"`
+			Endpoints []struct {
+				Interface string `json:"interface"`
+				Region    string `json:"region"`
+				RegionID  string `json:"region_id"`
+				URL       string `json:"url"`
+			} `json:"endpoints"`
+		} `json:"catalog"`
+	} `json:"token"`
+}
+
+// identify returns nil for nothing. An id needs no domain.
+func identify(n, domain config.Named) *entity {
+	switch {
+	case n.ID != "":
+		return &entity{ID: n.ID}
+	case n.Name != "":
+		return &entity{Name: n.Name, Domain: identify(domain, config.Named{})}
+	}
+	return nil
+}
+
+func credentials(n config.Nova) (r tokenRequest) {
+	identity, scope, user := &r.Auth.Identity, &r.Auth.Scope, identify(n.User, n.UserDomain)
+	if credential := identify(n.Credential, config.Named{}); credential != nil {
+		if credential.Secret = n.CredentialSecret; credential.ID == "" {
+			credential.User = user
+		}
+		identity.Methods, identity.Credential = []string{"application_credential"}, credential
+		return r
+	}
+	user.Password = n.Password
+	identity.Methods, identity.Password = []string{"password"}, &entity{User: user}
+	scope.Project, scope.Domain, scope.System.All = identify(n.Project, n.ProjectDomain), identify(n.Domain, config.Named{}), n.SystemScope != ""
+	return r
+}
+
+// authenticate gets a token, and Nova's address from its catalog.
+func (c *Client) authenticate(ctx context.Context) error {
+	c.token = ""
+	var reply tokenReply
+	url := strings.TrimSuffix(strings.TrimRight(c.cfg.AuthURL, "/"), "/v3") + "/v3/auth/tokens"
+	response, err := c.post(ctx, url, credentials(c.cfg), &reply)
+	switch {
+	case err != nil:
+		return fmt.Errorf("asking Keystone for a token: %w", err)
+	case response.status == http.StatusUnauthorized:
+		return errors.New("the credentials were refused by Keystone; check [nova]")
+	case response.status != http.StatusCreated || response.token == "":
+		return fmt.Errorf("%s answered with status %d and no token; check [nova] auth_url", url, response.status)
+	}
+	for _, service := range reply.Token.Catalog {
+		for _, e := range service.Endpoints {
+			if region := c.cfg.Region; service.Type == "compute" && e.Interface == c.cfg.Interface && (region == "" || region == e.RegionID || region == e.Region) {
+				c.token, c.renew, c.endpoint = response.token, reply.Token.ExpiresAt.Add(-expiryMargin), strings.TrimRight(e.URL, "/")
+				return nil
+			}
+		}
+	}
+	return fmt.Errorf("the catalog has no %s compute endpoint in region %q; check [nova] endpoint_type, region_name and the token's scope", c.cfg.Interface, c.cfg.Region)
+}
