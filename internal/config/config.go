@@ -25,6 +25,7 @@ type Config struct {
 	SecurityGroup SecurityGroup
 	Standalone    Standalone
 	OVN           OVN
+	Nova          Nova
 	Monitoring    Monitoring
 
 	// CheckConfig is set by --check-config: print Report and exit.

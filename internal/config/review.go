@@ -16,6 +16,7 @@ var (
 	namesakeGroups = []string{
 		"oslo_messaging_amqp", "oslo_messaging_kafka", "oslo_messaging_notifications", "ovn", "vxlan",
 		"linux_bridge", "sriov_nic", "macvtap", "cache", "ssl", "os_vif_ovs", "ovs_driver", "fwaas", "oslo_reports",
+		"keystone_authtoken", "placement", "designate", "ironic",
 	}
 	// lookalikes are real options of Neutron that come close to one of ours.
 	lookalikes = []string{
