@@ -54,7 +54,7 @@ rpm: ## Write an RPM package of all programs to dist/
 
 test-packages: ## Build both packages and try them unpacked, and try "go install"; takes minutes
 	@scripts/setup packages
-	go test -count=1 -timeout 25m -tags packages -run 'TestPackages|TestGoInstall' ./test/operating
+	go test -count=1 -timeout 25m -tags packages ./test/packages
 
 lint: ## Check all code with golangci-lint, which includes go vet and gofmt
 	@scripts/setup lint

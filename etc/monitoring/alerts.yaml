@@ -85,3 +85,24 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Extension {{ $labels.extension }} on {{ $labels.instance }} is degraded; see agentctl extensions."
+
+  - name: l2agent-ovn
+    rules:
+      - alert: OVNAgentExtensionDegraded
+        expr: ovnagent_extension_healthy == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Extension {{ $labels.extension }} on {{ $labels.instance }} is degraded; see agentctl extensions."
+      - alert: OVNMonitorLockNotHeld
+        expr: sum by (job) (ovnmonitor_holds_lock) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "No monitor holds the lock. Drop this rule if neutron-server's own worker is meant to have it."
+      - alert: OVNMonitorReportsFailing
+        expr: rate(ovnmonitor_sink_failures_total[10m]) > 0 and ovnmonitor_sink_pending > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot report the status of ports to {{ $labels.sink }}; see agentctl status."

@@ -26,9 +26,9 @@ func dryRun(t *testing.T, h *rig.Host, code int, texts ...string) rig.Forecast {
 
 func TestDryRun(t *testing.T) {
 	t.Parallel()
-	const config = "[agent]\ntunnel_types = vxlan\nextensions = qos, dhcp\n[securitygroup]\nfirewall_driver = openvswitch\n"
+	const config = "[agent]\ntunnel_types = vxlan\nextensions = qos, dhcp, outside\nexternal_extensions = outside\n[securitygroup]\nfirewall_driver = openvswitch\n"
 	h := newHost(t, config)
-	dryRun(t, h, 0, "row + Bridge br-int*fail_mode=secure", "row + Interface patch-tun*options:peer=patch-int", "br-tun:*0 removed", "ports: 0 of 0")
+	dryRun(t, h, 0, "row + Bridge br-int*fail_mode=secure", "row + Interface patch-tun*options:peer=patch-int", "br-tun:*0 removed", "ports: 0 of 0", "not asked: outside")
 
 	h.Configure("[agent]\nextensions = qos")
 	h.Write("network.yaml", "networks: [{id: n, network_type: local}]\nqos_policies: [{id: q, rules: [{type: bandwidth_limit, direction: ingress, max_kbps: 1000}, "+

@@ -1,7 +1,8 @@
-// Package operating_test tries the programs as an operator meets them: their units, metrics, alerts and packages.
+// Package operating_test tries the programs as an operator meets them: their units, metrics, alerts and dry runs.
 package operating_test
 
 import (
+	"context"
 	"fmt"
 	"net"
 	"os"
@@ -11,22 +12,45 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/l2agent/l2agent/agent/ovn"
+	"github.com/l2agent/l2agent/extensions"
+	"github.com/l2agent/l2agent/extensions/ovn/metadata"
+	"github.com/l2agent/l2agent/internal/daemon"
+	"github.com/l2agent/l2agent/internal/ovnmonitor"
 	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/test/internal/ovnrig"
 	"github.com/l2agent/l2agent/test/internal/rig"
 )
 
 const root = "../.."
 
 var (
-	daemons = []string{"l2agent", "ovnagent", "ovnmonitor"}
 	a, b    = rig.NewGuest("a", 1), rig.NewGuest("b", 2)
 	network = "networks: [{id: n, network_type: local}]\nports:\n" + a.On("n") + b.On("n")
 )
 
 func TestMain(m *testing.M) {
-	rig.BecomeAgent()
+	rig.BecomeAgent(func() extensions.Extension { return gauged{} })
+	switch filepath.Base(os.Args[0]) {
+	case "ovnagent":
+		ovn.Main(metadata.New)
+	case "ovnmonitor":
+		daemon.Main(ovnmonitor.Program())
+	}
+	if ovnrig.GoPrivate(); os.Geteuid() == 0 {
+		_ = exec.Command(ovstest.Program("ip"), "link", "set", "lo", "up").Run() // The tests that need it will say so.
+	}
 	m.Run()
 }
+
+// gauged is an extension that keeps a gauge, as no bundled one does.
+type gauged struct{}
+
+func (gauged) Name() string                                      { return "gauged" }
+func (gauged) ConsumeAPI(api *extensions.API)                    { api.Gauge("answer", "A number.").Set(42) }
+func (gauged) Initialize(context.Context) error                  { return nil }
+func (gauged) HandlePort(context.Context, extensions.Port) error { return nil }
+func (gauged) DeletePort(context.Context, extensions.Port) error { return nil }
 
 func must(t *testing.T, err error) {
 	t.Helper()

@@ -39,8 +39,19 @@ tests:
       - {series: 'l2agent_drift_total{job="l2agent",instance="ill"}', values: 0+1x40}
       - {series: 'l2agent_extension_healthy{job="l2agent",instance="well"}', values: 1x40}
       - {series: 'l2agent_extension_healthy{job="l2agent",instance="ill"}', values: 0x40}
+      - {series: 'ovnagent_extension_healthy{job="ovnagent",instance="well"}', values: 1x40}
+      - {series: 'ovnagent_extension_healthy{job="ovnagent",instance="ill"}', values: 0x40}
+      - {series: 'ovnmonitor_holds_lock{job="ovnmonitor",instance="well"}', values: 1x30 0x9}
+      - {series: 'ovnmonitor_holds_lock{job="ovnmonitor",instance="ill"}', values: 0x40}
+      - {series: 'ovnmonitor_sink_failures_total{job="ovnmonitor",instance="well"}', values: 0+1x40}
+      - {series: 'ovnmonitor_sink_failures_total{job="ovnmonitor",instance="ill"}', values: 0+1x40}
+      - {series: 'ovnmonitor_sink_pending{job="ovnmonitor",instance="well"}', values: 0x40}
+      - {series: 'ovnmonitor_sink_pending{job="ovnmonitor",instance="ill"}', values: 5x40}
     promql_expr_test:
+      - expr: ALERTS{alertname="OVNMonitorLockNotHeld"}
+        eval_time: 30m
       - expr: count by (instance, alertstate) (ALERTS)
         eval_time: 40m
         exp_samples:
-          - {labels: '{instance="ill",alertstate="firing"}', value: 14}
+          - {labels: '{instance="ill",alertstate="firing"}', value: 16}
+          - {labels: '{alertstate="firing"}', value: 1}
