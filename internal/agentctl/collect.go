@@ -187,7 +187,7 @@ func (c *collection) addSwitch(ctx context.Context, agent *control.Client) {
 func (c *collection) strikeValues(columns ...map[string]string) {
 	for _, column := range columns {
 		for key, value := range column {
-			if key == "psk" || config.IsSecretName(key) && !slices.Contains([]string{"key", "in_key", "out_key"}, key) {
+			if config.IsSecretName(key) && !slices.Contains([]string{"key", "in_key", "out_key"}, key) {
 				c.learn(value)
 				column[key] = struck
 			}

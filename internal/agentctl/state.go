@@ -81,8 +81,8 @@ func (s *session) ports() *cobra.Command {
 			t := s.newGrid("PORT", "INTERFACE", "OFPORT", "STATE", "NETWORK", "SEGMENT", "VLAN", "REASON")
 			for _, p := range ports {
 				segment := strings.TrimSpace(p.NetworkType + " " + optional(p.SegmentationID))
-				t.row(text(p.ID), text(p.Interface), text(optional(p.OFPort)), cell{p.State, stateColours[p.State]},
-					text(p.Network), text(segment), text(optional(p.LocalVLAN)), text(p.Reason))
+				t.row(text(t.shorten(p.ID)), text(p.Interface), text(optional(p.OFPort)), cell{p.State, stateColours[p.State]},
+					text(t.shorten(p.Network)), text(segment), text(optional(p.LocalVLAN)), text(p.Reason))
 			}
 			return t.end()
 		}),

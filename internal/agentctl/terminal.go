@@ -88,11 +88,13 @@ func (p pen) paint(c colour, text string) string {
 	return "\x1b[" + string(c) + "m" + text + "\x1b[0m"
 }
 
+const wideScreen = 200
+
 var uuid = regexp.MustCompile(`\b([0-9a-f]{8})(-[0-9a-f]{4}){3}-[0-9a-f]{12}\b`)
 
 // shorten cuts ids to the length that people know them by, where room is scarce.
 func (p pen) shorten(text string) string {
-	if p.width == 0 {
+	if p.width == 0 || p.width >= wideScreen {
 		return text
 	}
 	return uuid.ReplaceAllString(text, "$1")
@@ -166,7 +168,7 @@ func (g *grid) end() error {
 			indent += widths[i] + 2
 		}
 		lines := []string{last.text}
-		if g.width > 0 && indent+utf8.RuneCountInString(last.text) > g.width {
+		if g.width > 0 && len(last.text) > 1 && indent+utf8.RuneCountInString(last.text) > g.width {
 			if g.width-indent < leastRoom && indent > hang {
 				indent = hang
 				_, _ = out.WriteString("\n" + strings.Repeat(" ", indent))

@@ -17,8 +17,11 @@ func (l Log) Path() string {
 	return filepath.Join(l.Dir, l.File)
 }
 
-// IsSecretName reports whether an option or key of this name may hold a secret.
-func IsSecretName(name string) bool { return secretName.MatchString(fold(name)) }
+// sureSecret is narrower than secretName, which also takes such as service_token_roles_required = false.
+var sureSecret = regexp.MustCompile(`(pass|passwd|password|passphrase|secret|token|credential|key|psk)s?$`)
+
+// IsSecretName reports whether the whole value of an option or key of this name is a secret.
+func IsSecretName(name string) bool { return sureSecret.MatchString(fold(name)) }
 
 var urlPassword = regexp.MustCompile(`(?:://|,)[^:/@,]*:([^@]+)@`)
 

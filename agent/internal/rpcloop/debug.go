@@ -86,8 +86,9 @@ func (l *Loop) portByID(id string) (detail control.PortDetail, found bool) {
 // Diff compares each bridge's flows with the wanted ones.
 func (l *Loop) Diff(ctx context.Context) ([]control.Difference, error) {
 	sw, all := l.explainer(), []control.Difference{}
-	for i, br := range sw.Bridges {
-		diffs, err := l.bridges[len(l.bridges)-1-i].Diff(ctx)
+	for i, managed := range slices.Backward(l.bridges) {
+		br := sw.Bridges[len(l.bridges)-1-i]
+		diffs, err := managed.Diff(ctx)
 		if err != nil {
 			return nil, err
 		}

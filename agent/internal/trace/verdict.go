@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/l2agent/l2agent/internal/control"
+	"github.com/l2agent/l2agent/internal/ovsdb"
 	"github.com/l2agent/l2agent/internal/pipeline"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
@@ -13,7 +14,7 @@ import (
 // verdict takes the fate from the switch's outputs, and the reason from the way there.
 func (t *tracer) verdict() (fate, why string) {
 	p := t.packet
-	if port := p.next.port; port != nil && slices.Contains(t.outputs, port.Interface) {
+	if port := p.next.port; port != nil && t.reaches(port) {
 		return control.Delivered, fmt.Sprintf("to %s on %s", p.next, port.Interface) + t.allowedBy()
 	}
 	if ways := t.waysOut(); p.next.port == nil && ways != "" {
@@ -40,6 +41,26 @@ func (t *tracer) verdict() (fate, why string) {
 	return control.Dropped, t.whyDropped(way)
 }
 
+// reaches reports whether the packet leaves by a port. A trunk's ports are patch ports, which the datapath does
+// not have: for those it must cross to the trunk's bridge, and leave that.
+func (t *tracer) reaches(port *localPort) bool {
+	row := t.rows[port.Interface]
+	if row.Type != "patch" {
+		return slices.Contains(t.outputs, port.Interface)
+	}
+	beyond := t.rows[row.Options["peer"]].Bridge
+	crosses := func(l *lookup) bool {
+		if l.bridge != beyond || l.parent == nil || l.parent.bridge != t.brInt {
+			return false
+		}
+		if l.parent.has("NORMAL") {
+			return t.packet.from.port == nil || t.packet.from.network() == port.intent.NetworkID && port.State == control.PortActive
+		}
+		return slices.ContainsFunc(t.outputsOf(l.parent), func(out ovsdb.Port) bool { return out.Name == row.Name })
+	}
+	return slices.ContainsFunc(t.lookups, crosses) && slices.ContainsFunc(t.outputs, func(name string) bool { return t.rows[name].Bridge == beyond })
+}
+
 // allowedBy names the last rule that let the packet pass.
 func (t *tracer) allowedBy() string {
 	for _, l := range slices.Backward(t.lookups) {
@@ -56,7 +77,9 @@ func (t *tracer) waysOut() string {
 		switch row := t.rows[name]; {
 		case isTunnel(row):
 			hosts = append(hosts, row.Options["remote_ip"])
-		case row.Bridge != t.brInt && row.Name != row.Bridge || row.Name == "":
+		case t.roles[row.Bridge] == pipeline.Physical && (row.Name != row.Bridge || len(t.outputs) == 1):
+			uplinks = append(uplinks, name)
+		case row.Name == "": // A bond's members have no rows.
 			uplinks = append(uplinks, name)
 		}
 	}

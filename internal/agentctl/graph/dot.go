@@ -19,7 +19,16 @@ func colours(packets uint64) (line, fill string) {
 	return idleColour, idleFill
 }
 
-func (t Table) counts() string { return fmt.Sprintf("%d flows, %d packets", t.Flows, t.Packets) }
+func (t Table) counts() string {
+	return several(uint64(t.Flows), "flow") + ", " + several(t.Packets, "packet")
+}
+
+func several(n uint64, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprint(n, " ", noun)
+}
 
 // WriteDOT writes the bridges in the language of Graphviz.
 func WriteDOT(w io.Writer, bridges []Bridge) error {
