@@ -55,12 +55,14 @@ func (p *plan) add(table flow.Table, priority uint16, match flow.Match, actions 
 
 // meters reports whether a port's bandwidth is limited by meters. The userspace datapath sends to all
 // kernel devices through one socket, which a backlog in one port's queue fills, and then every port loses
-// packets. Vhost-user ports, which Neutron names "vhu...", have policers of their own.
+// packets. Vhost-user ports, which Neutron names "vhu...", have policers of their own. A trunk's ports
+// are patch ports, which no datapath polices or queues.
 func (pl planner) meters(p extensions.Port) bool {
 	if pl.meterBandwidth != nil {
 		return *pl.meterBandwidth
 	}
-	return pl.userspace && !strings.HasPrefix(p.Interface, "vhu")
+	trunked := strings.HasPrefix(p.Interface, "tpi-") || strings.HasPrefix(p.Interface, "spi-")
+	return trunked || pl.userspace && !strings.HasPrefix(p.Interface, "vhu")
 }
 
 func (pl planner) plan(p extensions.Port, policy resource.QoSPolicy) plan {

@@ -118,6 +118,7 @@ type OVS struct {
 	DatapathType       string
 	VhostUserSocketDir string
 	BridgeMACTableSize int
+	TrunkEnabled       bool
 
 	IGMPSnooping, IGMPFlood, IGMPFloodReports, IGMPFloodUnregistered bool
 

@@ -99,6 +99,7 @@ func ovsOptions(o *OVS) []*option {
 		opt("datapath_type", choice(&o.DatapathType, "system", "netdev", "dummy"), "system", "The datapath of the agent's bridges. `dummy` is for a switch started with `--enable-dummy`."),
 		opt("vhostuser_socket_dir", text(&o.VhostUserSocketDir), "/var/run/openvswitch", "The folder of vhost-user sockets, as reported to the server."),
 		opt("bridge_mac_table_size", integer(&o.BridgeMACTableSize, 1), "50000", "The number of addresses that a bridge may learn."),
+		opt("trunk_enabled", boolean(&o.TrunkEnabled), "true", "Wire [trunks](trunks.md). A standalone agent has none."),
 		opt("igmp_snooping_enable", boolean(&o.IGMPSnooping), "false", "Snoop IGMP on the integration bridge."),
 		opt("igmp_flood", boolean(&o.IGMPFlood), "false", "With snooping, send all multicast to the other bridges."),
 		opt("igmp_flood_reports", boolean(&o.IGMPFloodReports), "true", "With snooping, send membership reports to the other bridges."),
@@ -117,7 +118,6 @@ func ovsOptions(o *OVS) []*option {
 		inert("It turns on the debug log of a Python library; use `debug`.", "ovsdb_debug"),
 		inert("Flows always go out in atomic bundles.", "openflow_processed_per_port"),
 		inert("The database is always reached natively, and so is OpenFlow.", "ovsdb_interface", "of_interface"),
-		inert("This agent does not wire trunks.", "trunk_enabled"),
 		[]*option{refuseOn("use_veth_interconnection", "Bridges are linked by patch ports; turn it off.")},
 	)
 }

@@ -47,7 +47,7 @@ type Source struct {
 // Bridge is the state of one bridge. Its counters start with the agent.
 type Bridge struct {
 	Name string `json:"name"`
-	// Role is "integration", "tunnel", "physical" or "ancillary".
+	// Role is "integration", "tunnel", "physical", "trunk" or "ancillary".
 	Role      string `json:"role"`
 	Connected bool   `json:"connected"`
 	// Flows counts the wanted flows; Missing, those of them that are not installed.

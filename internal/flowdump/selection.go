@@ -101,7 +101,12 @@ func FindPort(name, bridge string, rows []ovsdb.Port) (*ovsdb.Port, error) {
 		func(p ovsdb.Port) bool { return p.Bridge == bridge && strconv.Itoa(p.OFPort) == name },
 		func(p ovsdb.Port) bool { return strings.HasPrefix(p.ExternalIDs[pipeline.PortIDKey], name) },
 	} {
-		switch found := slices.DeleteFunc(slices.Clone(rows), func(p ovsdb.Port) bool { return !matches(p) }); {
+		found := slices.DeleteFunc(slices.Clone(rows), func(p ovsdb.Port) bool { return !matches(p) })
+		// A trunk's port has its id on the trunk's bridge too.
+		if here := slices.DeleteFunc(slices.Clone(found), func(p ovsdb.Port) bool { return p.Bridge != bridge }); len(here) > 0 {
+			found = here
+		}
+		switch {
 		case len(found) == 1:
 			return &found[0], nil
 		case len(found) > 1:

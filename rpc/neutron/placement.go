@@ -27,6 +27,8 @@ type placement struct {
 	home bool
 	// expected is true if the port is bound or migrating to this host, and so likely to be plugged in.
 	expected bool
+	// target is the host that the port is migrating to, if any.
+	target string
 	// rebinding is true while the server binds anew a port that still belongs here.
 	rebinding bool
 	// active is true if the server has the port's status as ACTIVE.
@@ -52,9 +54,9 @@ func (w *wirePort) place(details resource.Port, host string) *placement {
 		return p
 	}
 	level, own := w.bottomLevel(host)
-	p.home = active.Host == host
+	p.home, p.target = active.Host == host, active.migratingTo()
 	// Both ends of a migration have an inactive binding at some time, but the source's has been unbound.
-	incoming := active.migratingTo() == host || ours != nil && own && ours.VIFType != vifUnbound
+	incoming := p.target == host || ours != nil && own && ours.VIFType != vifUnbound
 	p.expected = p.home || incoming
 	if level != nil && level.Segment != nil {
 		p.Segment, p.segmentID = level.Segment.Data.segment(), level.Segment.Data.ID

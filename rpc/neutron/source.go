@@ -49,6 +49,7 @@ type Source struct {
 	l2pop   *l2pop
 	mesh    *mesh
 	dvr     dvrMACs
+	trunks  trunks
 	state   agentState
 	calls
 
@@ -107,6 +108,7 @@ func (s *Source) Run(ctx context.Context, notify func(rpc.Change)) error {
 	workers.Go(func() { s.bus.Run(lasting, s.linkChanged) })
 	start(lasting, reporters, s.nextReport)
 	start(ctx, pullers, s.nextPull)
+	start(ctx, trunkWorkers, s.nextTrunkCall)
 	start(ctx, 1, s.nextGreeting)
 	start(ctx, 1, s.nextHeartbeat)
 	start(ctx, 1, s.nextVersionCheck)
@@ -186,6 +188,7 @@ func (s *Source) settle() bool {
 		s.l2pop.portChanged(id)
 		s.reports.portChanged(id)
 	}
+	s.trunks.portsChanged(s.cache, touched)
 	return len(touched) > 0
 }
 
@@ -213,6 +216,7 @@ func (s *Source) linkChanged(err error) {
 func (s *Source) resync(reason string) {
 	s.log.WithField("reason", reason).Info("resyncing with the server")
 	s.cache.resync()
+	s.trunks.resync()
 	s.l2pop.refreshAll()
 	s.mesh.resync(time.Now())
 	s.dvr.resync(time.Now())

@@ -20,9 +20,11 @@ import (
 // Like those in status.go, the methods in this file may be called from any goroutine.
 var _ control.Debugger = (*Loop)(nil)
 
-func (l *Loop) explainer() flowdump.Switch {
+func (l *Loop) explainer() flowdump.Switch { return l.explainerOf(l.shownBridges()) }
+
+func (l *Loop) explainerOf(shown []*bridge) flowdump.Switch {
 	var bridges []flowdump.Bridge
-	for _, br := range slices.Backward(l.bridges) {
+	for _, br := range shown {
 		bridges = append(bridges, flowdump.Bridge{Name: br.name, Role: br.role, Dump: br.Dump, Request: br.WithConnection})
 	}
 	return flowdump.NewSwitch(l.DB, l.records, bridges)
@@ -85,10 +87,10 @@ func (l *Loop) portByID(id string) (detail control.PortDetail, found bool) {
 
 // Diff compares each bridge's flows with the wanted ones.
 func (l *Loop) Diff(ctx context.Context) ([]control.Difference, error) {
-	sw, all := l.explainer(), []control.Difference{}
-	for i, managed := range slices.Backward(l.bridges) {
-		br := sw.Bridges[len(l.bridges)-1-i]
-		diffs, err := managed.Diff(ctx)
+	shown := l.shownBridges()
+	sw, all := l.explainerOf(shown), []control.Difference{}
+	for i, br := range sw.Bridges {
+		diffs, err := shown[i].Diff(ctx)
 		if err != nil {
 			return nil, err
 		}

@@ -85,6 +85,7 @@ type Loop struct {
 	tunnels   tunnels
 	ancillary ancillary
 	routers   *routers
+	trunks    trunks
 
 	dirty dirty
 	// awaiting holds the ports that wait for the switch to apply an OVSDB write.
@@ -123,6 +124,9 @@ func New(opts Options) (*Loop, error) {
 	l.owners, l.forwardingOwner, l.firewallOwner = owners, owners[0], owners[1]
 	l.firewall = l.newFirewall()
 	if l.routers, err = l.newRouters(); err != nil {
+		return nil, err
+	}
+	if l.trunks, err = l.newTrunks(); err != nil {
 		return nil, err
 	}
 
@@ -199,6 +203,7 @@ func (l *Loop) Run(ctx context.Context) error {
 	})
 	err := l.setUp(ctx, &children)
 	if err == nil {
+		children.Go(func() { l.trunks.Run(ctx) })
 		l.serve(ctx)
 	}
 	stop(err)

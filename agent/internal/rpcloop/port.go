@@ -168,6 +168,7 @@ func (l *Loop) setState(p *port, state, reason string) {
 		v.NetworkType, v.SegmentationID = string(b.Port.Segment.Type), b.Port.Segment.ID
 	}
 	l.view.setPort(v)
+	l.trunks.PortChanged(v.Interface)
 	if !changed || state == control.PortBuild && !l.Log.Logger.IsLevelEnabled(logrus.DebugLevel) {
 		return
 	}

@@ -2,7 +2,6 @@ package rpcloop
 
 import (
 	"context"
-	"slices"
 
 	"github.com/l2agent/l2agent/internal/flowmgr"
 )
@@ -16,7 +15,7 @@ type BridgePreview struct {
 // Preview lists the bridges of a dry run, br-int first.
 func (l *Loop) Preview(ctx context.Context) ([]BridgePreview, error) {
 	var all []BridgePreview
-	for _, br := range slices.Backward(l.bridges) {
+	for _, br := range l.shownBridges() {
 		p, err := br.Preview(ctx)
 		if err != nil {
 			return nil, err

@@ -54,6 +54,7 @@ func (l *Loop) scan() {
 	// Read first, so that the rows are no older than the configuration that is taken to be applied.
 	system := l.DB.System()
 	changes := l.DB.TakeChanges()
+	l.trunks.SwitchChanged(changes)
 	if system.CurCfg != l.applied {
 		l.applied = system.CurCfg
 		maps.Copy(l.dirty.ports, take(&l.awaiting))

@@ -68,9 +68,12 @@ func (v *view) setProblem(what string, err error) (isNew bool) {
 // Status fills in what the loop knows of the agent's health.
 func (l *Loop) Status(s *control.Status) {
 	l.Brief(s)
-	for _, br := range l.bridges {
-		census := br.Census()
-		b := &s.Bridges[slices.IndexFunc(s.Bridges, func(b control.Bridge) bool { return b.Name == br.name })]
+	for _, br := range l.shownBridges() {
+		i := slices.IndexFunc(s.Bridges, func(b control.Bridge) bool { return b.Name == br.name })
+		if i < 0 {
+			continue // A trunk's, which has just come.
+		}
+		b, census := &s.Bridges[i], br.Census()
 		b.Missing, b.Stale, b.Foreign = census.Missing, census.Stale, census.Foreign
 		for _, o := range census.Owners {
 			b.Flows += o.Flows
@@ -94,7 +97,7 @@ func (l *Loop) Brief(s *control.Status) {
 	if failing > 0 {
 		s.Problems = append(s.Problems, fmt.Sprintf("%d port(s) cannot be wired; see \"agentctl ports\"", failing))
 	}
-	for _, br := range slices.Backward(l.bridges) {
+	for _, br := range l.shownBridges() {
 		refused, counters := br.Refused(), br.Counters()
 		b := control.Bridge{
 			Name: br.name, Role: string(br.role), Connected: br.Connected(),

@@ -1,0 +1,272 @@
+// Package trunk wires the bridges that os-vif makes for the guests of Neutron's trunks.
+//
+// A trunk's parent and each of its subports get a pair of patch ports to br-int. The end on the trunk bridge is an
+// access port of the guest's tag, and the end on br-int is a port like any other, which the loop filters and reports.
+// The bridges themselves are os-vif's: only it knows whether a guest is about to use one, so none is ever deleted here.
+//
+// A Manager is level-triggered like the loop, and runs beside it. Its methods are safe for concurrent use.
+package trunk
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/l2agent/l2agent/internal/config"
+	"github.com/l2agent/l2agent/internal/control"
+	"github.com/l2agent/l2agent/internal/flowmgr"
+	"github.com/l2agent/l2agent/internal/openflow"
+	"github.com/l2agent/l2agent/internal/ovsdb"
+	"github.com/l2agent/l2agent/internal/wake"
+	"github.com/l2agent/l2agent/rpc"
+)
+
+// Options holds what a Manager works with.
+type Options struct {
+	Config *config.Config
+	DB     *ovsdb.Switch
+	Source rpc.TrunkSource
+	Owner  *flowmgr.Owner
+	// Dead is the VLAN setting that shuts a port.
+	Dead ovsdb.VLANSpec
+	// Dial makes one attempt to reach a bridge.
+	Dial func(ctx context.Context, bridge string, h openflow.Handlers) (*openflow.Conn, error)
+	// Port returns the state of a port on br-int, which is zero if there is none.
+	Port func(id string) control.Port
+	// OnProblem hears what is wrong with something, or nil, and reports whether that is news.
+	OnProblem func(what string, err error) bool
+	Log       *logrus.Entry
+}
+
+// Manager keeps the trunks of one host wired.
+type Manager struct {
+	Options
+	bell     wake.Bell
+	children sync.WaitGroup
+
+	// mu guards what others hand to Run or read from it.
+	mu       sync.Mutex
+	news     news
+	managers map[string]*flowmgr.Bridge
+
+	bridges map[string]*bridge
+	// homes holds the trunk bridge on which each port was last seen.
+	homes map[string]string
+	// failed is the news of a pass whose write has to be tried again.
+	failed news
+}
+
+type set = map[string]struct{}
+
+// news is what has changed since the last pass.
+type news struct {
+	bridges, everything bool
+	// interfaces holds names, and parents port ids.
+	interfaces, parents set
+}
+
+func noNews() news { return news{interfaces: set{}, parents: set{}} }
+
+// New subscribes to trunks, so the Source must not be running yet.
+func New(opts Options) *Manager {
+	m := &Manager{
+		Options: opts, bell: wake.NewBell(), news: noNews(),
+		managers: map[string]*flowmgr.Bridge{}, bridges: map[string]*bridge{}, homes: map[string]string{},
+	}
+	m.Source.WatchTrunks(func(parentID string) { m.note(func(n *news) { n.parents[parentID] = struct{}{} }) })
+	return m
+}
+
+func (m *Manager) note(edit func(*news)) {
+	m.mu.Lock()
+	edit(&m.news)
+	m.mu.Unlock()
+	m.bell.Ring()
+}
+
+// SwitchChanged passes on what the loop has read from OVSDB.
+func (m *Manager) SwitchChanged(c ovsdb.Changes) {
+	if len(c.Ports) == 0 && !c.Bridges && !c.Connection {
+		return
+	}
+	m.note(func(n *news) {
+		n.bridges, n.everything = n.bridges || c.Bridges, n.everything || c.Connection
+		for _, name := range c.Ports {
+			n.interfaces[name] = struct{}{}
+		}
+	})
+}
+
+// PortChanged says that the loop has looked at the port on an interface.
+func (m *Manager) PortChanged(name string) {
+	if _, _, ok := ends(name); ok {
+		m.note(func(n *news) { n.interfaces[name] = struct{}{} })
+	}
+}
+
+// Bridges returns the flow managers of the trunk bridges, sorted by name.
+func (m *Manager) Bridges() (all []*flowmgr.Bridge) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, name := range slices.Sorted(maps.Keys(m.managers)) {
+		all = append(all, m.managers[name])
+	}
+	return all
+}
+
+// Run keeps the trunks wired until ctx ends. It leaves all flows and rows in place.
+func (m *Manager) Run(ctx context.Context) {
+	defer m.children.Wait()
+	poll := time.NewTicker(m.Config.Agent.PollingInterval)
+	defer poll.Stop()
+	for {
+		polled := false
+		select {
+		case <-m.bell:
+		case <-poll.C:
+			polled = true
+		case <-ctx.Done():
+			return
+		}
+		m.pass(ctx, polled)
+	}
+}
+
+// pass brings all that is dirty up to date, in one transaction.
+func (m *Manager) pass(ctx context.Context, polled bool) {
+	if !m.DB.Connected() {
+		return // The news keeps until the connection rings.
+	}
+	m.mu.Lock()
+	n := m.news
+	m.news = noNews()
+	m.mu.Unlock()
+	if polled || n.everything {
+		n.everything = n.everything || m.failed.everything
+		maps.Copy(n.interfaces, m.failed.interfaces)
+		m.failed = news{}
+	}
+
+	r := rows{Tx: m.DB.Begin(), brInt: m.Config.OVS.IntegrationBridge, dead: m.Dead}
+	dirty := m.findDirty(n, polled)
+	for name := range n.interfaces {
+		if near, far, ok := ends(name); ok {
+			r.removeOrphan(near, far)
+		}
+	}
+	// All that leave go first, as a subport may be moving from one trunk to another.
+	for _, b := range dirty {
+		m.clear(r, b)
+	}
+	var errs []error
+	for _, b := range dirty {
+		m.fill(r, b)
+		errs = append(errs, m.writeFlows(ctx, b))
+	}
+	_, err := r.Commit(ctx)
+	if ctx.Err() != nil {
+		return
+	}
+	if err = errors.Join(append(errs, err)...); err != nil {
+		maps.Copy(n.interfaces, m.failed.interfaces)
+		m.failed = news{everything: true, interfaces: n.interfaces}
+		// It is no fault that os-vif has removed a bridge meanwhile.
+		if !errors.Is(err, ovsdb.ErrNoBridge) && m.OnProblem("trunks", err) {
+			m.Log.WithError(err).Error("wiring trunks failed; retrying")
+		}
+		return
+	}
+	if !m.failed.everything {
+		m.OnProblem("trunks", nil)
+	}
+	for _, b := range dirty {
+		m.report(b)
+	}
+}
+
+// findDirty follows the bridges that come and go, and returns those that the news concerns.
+func (m *Manager) findDirty(n news, polled bool) (dirty []*bridge) {
+	if n.bridges || n.everything {
+		m.findBridges()
+	}
+	marked, freed := set{}, false
+	for name := range n.interfaces {
+		near, _, isEnd := ends(name)
+		marked[m.homes[name]], marked[m.homes[near]] = struct{}{}, struct{}{}
+		row, exists := m.DB.Port(name)
+		if delete(m.homes, name); isBridge(row.Bridge) {
+			m.homes[name], marked[row.Bridge] = row.Bridge, struct{}{}
+		}
+		freed = freed || isEnd && !exists
+	}
+	for _, name := range slices.Sorted(maps.Keys(m.bridges)) {
+		b := m.bridges[name]
+		_, changed := marked[name]
+		_, updated := n.parents[b.parent]
+		// What stands in a port's way may be on any bridge.
+		blocked := len(b.faults) > 0 && (freed || polled)
+		if changed || updated || blocked || n.bridges || n.everything || polled && b.manager == nil {
+			dirty = append(dirty, b)
+		}
+	}
+	return dirty
+}
+
+func (m *Manager) findBridges() {
+	found := set{}
+	for _, row := range m.DB.Bridges() {
+		if !isBridge(row.Name) || m.isConfigured(row.Name) {
+			continue
+		}
+		if found[row.Name] = struct{}{}; m.bridges[row.Name] == nil {
+			m.bridges[row.Name] = &bridge{name: row.Name}
+		}
+	}
+	for name, b := range m.bridges {
+		if _, ok := found[name]; ok {
+			continue
+		}
+		m.setParent(b, "")
+		if delete(m.bridges, name); b.manager != nil {
+			b.stop()
+		}
+		m.mu.Lock()
+		delete(m.managers, name)
+		m.mu.Unlock()
+		m.OnProblem("trunk bridge "+name, nil)
+	}
+}
+
+// isConfigured recognises a bridge of the loop's that happens to be named like a trunk's.
+func (m *Manager) isConfigured(name string) bool {
+	ovs := m.Config.OVS
+	return name == ovs.IntegrationBridge || name == ovs.TunnelBridge ||
+		slices.ContainsFunc(ovs.BridgeMappings, func(mapping config.Mapping) bool { return mapping.Bridge == name })
+}
+
+// setParent has the Source follow the trunk of a bridge's guest, and not that of the last.
+func (m *Manager) setParent(b *bridge, id string) {
+	old := b.parent
+	if old == id {
+		return
+	}
+	b.parent, b.status = id, rpc.TrunkUnsettled
+	if id != "" {
+		m.Source.FollowTrunk(id)
+	}
+	if old == "" {
+		return
+	}
+	m.Log.WithFields(logrus.Fields{"bridge": b.name, "port": old}).Info("a trunk's guest is gone")
+	for _, other := range m.bridges {
+		if other.parent == old {
+			return
+		}
+	}
+	m.Source.ForgetTrunk(old)
+}

@@ -1,0 +1,85 @@
+package main
+
+import (
+	"sync"
+	"syscall"
+	"time"
+)
+
+// clock times a host, apart from the time in which it waits for the server. For that time it also stops the
+// host's programs, so that an agent cannot hide work of its own behind the server's.
+type clock struct {
+	mu sync.Mutex
+	// pids is nil unless the clock has been started.
+	pids []int
+	// open holds the ids of the calls that have no answer yet.
+	open  map[string]bool
+	since time.Time
+	reading
+}
+
+type reading struct {
+	own, server time.Duration
+	calls       int
+}
+
+// start reports false, and does nothing, while a call is open.
+func (c *clock) start(pids ...int) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(c.open) > 0 {
+		return false
+	}
+	c.pids, c.since, c.reading = pids, time.Now(), reading{}
+	return true
+}
+
+func (c *clock) stop() reading {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.book()
+	c.signal(syscall.SIGCONT)
+	c.pids = nil
+	return c.reading
+}
+
+func (c *clock) waiting() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return len(c.open) > 0
+}
+
+func (c *clock) called(id string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.book()
+	c.open[id] = true
+	c.calls++
+	c.signal(syscall.SIGSTOP)
+}
+
+func (c *clock) answered(id string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.book()
+	if delete(c.open, id); len(c.open) == 0 {
+		c.signal(syscall.SIGCONT)
+	}
+}
+
+// book charges the time since the last event to whoever had the turn.
+func (c *clock) book() {
+	now := time.Now()
+	if len(c.open) > 0 {
+		c.server += now.Sub(c.since)
+	} else {
+		c.own += now.Sub(c.since)
+	}
+	c.since = now
+}
+
+func (c *clock) signal(sig syscall.Signal) {
+	for _, pid := range c.pids {
+		_ = syscall.Kill(pid, sig) // One that has died shows as a trunk that is never wired.
+	}
+}
