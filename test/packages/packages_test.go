@@ -84,6 +84,7 @@ func checkFiles(t *testing.T, root string) {
 			t.Error(err)
 		}
 	}
+	run(t, nil, "install", "-D", "/bin/sh", root+"/bin/sh") // The units' reload needs it.
 	for _, name := range programs[1:] {
 		if out := run(t, nil, "systemd-analyze", "verify", "--man=no", "--recursive-errors=no", "--root="+root, name+".service"); out != "" {
 			t.Error(out)
@@ -112,6 +113,11 @@ func checkPrograms(t *testing.T, bin, version, samples string) {
 	for _, name := range programs {
 		if got := run(t, nil, filepath.Join(bin, name), "--version"); !regexp.MustCompile(`^` + name + ` (version )?` + version + `$`).MatchString(got) {
 			t.Errorf("--version says %q, want %s", got, version)
+		}
+	}
+	for _, name := range programs[1:] {
+		if out := run(t, nil, filepath.Join(bin, name), "--config-file", filepath.Join(samples, name+".conf"), "--check-config"); strings.Contains(out, "ignored") {
+			t.Errorf("the sample of %s:\n%s", name, out)
 		}
 	}
 	h := rig.NewHost(t, bin+"/l2agent")

@@ -38,6 +38,7 @@ func write(dir string) error {
 		return err
 	}
 	root := agentctl.Command()
+	root.InitDefaultVersionFlag()
 	asMarkdown(root)
 	return errors.Join(
 		doc.GenManTree(root, &doc.GenManHeader{Section: "1", Source: "l2agent", Manual: "l2agent manual"}, pages),
