@@ -170,7 +170,7 @@ func (pl *Planner) flows(id string, host resource.MAC) []flow.Flow {
 		if len(holders) == 0 || holders[0].ID != id {
 			continue
 		}
-		s := station{arrival: in, mac: mac, vlan: p.LocalVLAN}
+		s := station{arrival: in, mac: mac, vlan: p.LocalVLAN, routerless: p.DeviceOwner == centralisedSNAT}
 		s.gateway4, s.gateway6 = pl.gateways(n, p.Port)
 		for _, h := range holders {
 			if (!pl.opts.Firewall || !pipeline.Filtered(h.Port)) && len(s.unfiltered) < maxHolders {
@@ -188,9 +188,9 @@ func (pl *Planner) holders(n *network, mac resource.MAC) []pipeline.Port {
 	var holders []pipeline.Port
 	for _, id := range slices.Sorted(maps.Keys(n.holders[mac])) {
 		p := pl.ports[id]
-		gateway, _ := pl.gateways(n, p.Port)
+		v4, v6 := pl.gateways(n, p.Port)
 		switch {
-		case gateway == resource.MAC{} && p.DeviceOwner != centralisedSNAT:
+		case cmp.Or(v4, v6) == resource.MAC{} && p.DeviceOwner != centralisedSNAT:
 		case p.MAC == mac:
 			return []pipeline.Port{p}
 		default:
@@ -200,16 +200,17 @@ func (pl *Planner) holders(n *network, mac resource.MAC) []pipeline.Port {
 	return holders
 }
 
-// gateways returns the MAC addresses of the routers on a port's subnets. Where only one family has a router, that
-// stands for both.
+// gateways returns the MAC addresses of the routers on a port's subnets. For a family that it has only in an
+// address pair, any of the network's routers will do.
 func (pl *Planner) gateways(n *network, p resource.Port) (v4, v6 resource.MAC) {
 	find := func(ipv6 bool) resource.MAC {
+		anywhere := !hasFamily(p, ipv6) && slices.ContainsFunc(p.AllowedAddressPairs, func(a resource.AddressPair) bool { return a.Prefix.Addr().Is6() == ipv6 })
 		return pl.router(n, func(ip resource.FixedIP) bool {
-			return ip.Addr.Is6() == ipv6 && slices.ContainsFunc(p.FixedIPs, func(own resource.FixedIP) bool { return own.SubnetID == ip.SubnetID })
+			onSubnet := func(own resource.FixedIP) bool { return own.SubnetID == ip.SubnetID }
+			return ip.Addr.Is6() == ipv6 && (anywhere || slices.ContainsFunc(p.FixedIPs, onSubnet))
 		}).MAC
 	}
-	v4, v6 = find(false), find(true)
-	return cmp.Or(v4, v6), cmp.Or(v6, v4)
+	return find(false), find(true)
 }
 
 // router returns the router with the lowest address that fits, or the zero Port. A routed frame does not say

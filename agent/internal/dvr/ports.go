@@ -12,10 +12,10 @@ const (
 	priorityARPToHost = 7
 	priorityStray     = 8
 
-	// priorityRestore is above the Python agent's flow, which in a hand-back would lead a provider
+	// These two are above the Python agent's flow, which in a hand-back would lead a provider
 	// network's frames past a filter that is not written yet.
-	priorityRestore     = 21
-	priorityRestoreIPv6 = 22
+	priorityAsItIs  = 21
+	priorityRestore = 22
 	// priorityDeliver is below the firewall's flows for a filtered port, and above NORMAL. That would
 	// learn from a restored source that the router is behind the patch port.
 	priorityDeliver = 19
@@ -81,8 +81,10 @@ type station struct {
 	arrival
 	mac  resource.MAC
 	vlan flow.VLAN
-	// gateway4 and gateway6 become the source. Both are zero if the router is not on this host.
+	// gateway4 and gateway6 become the source. Each is zero if that router is not on this host.
 	gateway4, gateway6 resource.MAC
+	// routerless is true if it takes routed frames even then.
+	routerless bool
 	// unfiltered lists the ports with the address to which the firewall does not deliver.
 	unfiltered []flow.OFPort
 }
@@ -102,17 +104,17 @@ func (s station) flows() []flow.Flow {
 		marked := flow.Match{flow.Reg(pipeline.RegPort, first), flow.VLANID(s.vlan), flow.EthDst(s.mac)}
 		flows = append(flows, entry(pipeline.Transient, priorityDeliver, marked, deliver...))
 	}
-	restore := func(gateway resource.MAC) flow.Actions {
-		var changes flow.Actions
-		if gateway != (resource.MAC{}) {
-			changes = flow.Actions{flow.SetEthSrc(gateway)}
-		}
-		return s.admit(append(changes, mark...)...)
-	}
 	to := with(s.match, flow.EthDst(s.mac))
-	flows = append(flows, entry(s.table, priorityRestore, to, restore(s.gateway4)...))
-	if s.gateway6 != s.gateway4 {
-		flows = append(flows, entry(s.table, priorityRestoreIPv6, with(to, flow.IPv6()), restore(s.gateway6)...))
+	// A family waits for its own router: the guest's answer would otherwise leave for another host's.
+	restore := func(family flow.Condition, gateway resource.MAC) {
+		if gateway != (resource.MAC{}) {
+			flows = append(flows, entry(s.table, priorityRestore, with(to, family), s.admit(append(flow.Actions{flow.SetEthSrc(gateway)}, mark...)...)...))
+		}
+	}
+	restore(flow.IPv4(), s.gateway4)
+	restore(flow.IPv6(), s.gateway6)
+	if s.routerless {
+		flows = append(flows, entry(s.table, priorityAsItIs, to, s.admit(mark...)...))
 	}
 	return flows
 }

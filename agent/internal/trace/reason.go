@@ -100,6 +100,8 @@ func (t *tracer) reason(l *lookup) (text string, minor bool) {
 		if len(l.Serves) > 0 {
 			text += ", for " + l.Serves[0]
 		}
+	case l.Owner == pipeline.DVROwner:
+		text = t.routerReason(l)
 	case l.bridge == t.brInt:
 		text = t.integrationReason(l)
 	default:
@@ -107,7 +109,7 @@ func (t *tracer) reason(l *lookup) (text string, minor bool) {
 	}
 	if text == "" {
 		text, minor = t.effect(l), t.isAside(l) || !l.isDeadEnd() && !l.has("output", "NORMAL", "IN_PORT") &&
-			(l.Owner == pipeline.ForwardingOwner || l.Owner == pipeline.FirewallOwner)
+			pipeline.IsCoreOwner(l.Owner)
 	}
 	if l.State == string(flowmgr.Stale) {
 		return text + " (a stale flow)", false

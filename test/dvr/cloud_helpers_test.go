@@ -1,0 +1,236 @@
+package dvr_test
+
+import (
+	"fmt"
+	"net/http"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/l2agent/l2agent/internal/lab"
+	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/rpc/resource"
+	"github.com/l2agent/l2agent/test/internal/stack"
+)
+
+const (
+	l3Agent = "neutron-l3-agent"
+	// routerLimit allows for the L3 agent, which runs hundreds of commands for a router.
+	routerLimit = 10 * ovstest.Patience
+)
+
+var agentConfig = lab.AgentConfig{
+	TunnelTypes: []string{"vxlan"}, L2Population: true, Firewall: "openvswitch",
+	// On a busy machine, the server takes minutes over the Python agent's one call for all ports.
+	Extra: "enable_distributed_routing = true\nreport_interval = 15\n[DEFAULT]\nrpc_response_timeout = 300",
+}
+
+// cloud has one distributed router over a network of each kind, with a guest of each on both hosts.
+type cloud struct {
+	lab    *lab.Lab
+	t      lab.T
+	server *lab.Controller
+	// a always runs our agent. b is the SNAT host, and starts with the Python agent.
+	a, b *host
+
+	router            string
+	vxlan, vlan, flat *network
+	// outside is on the external network, and has no route to the others.
+	outside *lab.Guest
+	// routerMACs holds those of all the interfaces that the router has had.
+	routerMACs []resource.MAC
+}
+
+type network struct {
+	lab.Network
+	// cable is where its frames leave a host.
+	cable      lab.Segment
+	subnets    []lab.Subnet
+	interfaces []lab.Port
+	a, b       *lab.Guest
+	// pair is guest a's, with a MAC address of its own.
+	pair lab.AddressPair
+}
+
+func (c *cloud) networks() []*network { return []*network{c.vxlan, c.vlan, c.flat} }
+
+type host struct {
+	*stack.Compute
+	// cables capture all that the host sends.
+	cables map[lab.Segment]*lab.Capture
+}
+
+type router struct {
+	ID          string   `json:"id,omitzero"`
+	Distributed bool     `json:"distributed,omitzero"`
+	Up          *bool    `json:"admin_state_up,omitzero"`
+	Gateway     *gateway `json:"external_gateway_info,omitzero"`
+}
+
+type gateway struct {
+	NetworkID string `json:"network_id"`
+}
+
+func newCloud(l *lab.Lab) *cloud {
+	c := &cloud{lab: l, t: l.T(), server: l.Controller}
+	ovstest.Need(c.t, l3Agent, "unshare", "sysctl", "iptables", "arping", "radvd")
+	c.a, c.b = c.addHost("dvr"), c.addHost("dvr_snat")
+	c.a.Ours.Start()
+	awaitPython := c.b.StartPython()
+
+	c.vxlan = c.addNetwork(lab.Network{Type: "vxlan"}, lab.Underlay, "10.0.1.0/24", "2001:db8:1::/64")
+	c.vlan = c.addNetwork(lab.Network{Type: "vlan"}, lab.Physnet1, "10.0.2.0/24", "2001:db8:2::/64")
+	c.flat = c.addNetwork(lab.Network{Type: "flat", Physical: lab.Physnet2}, lab.Physnet2, "10.0.3.0/24")
+	type external struct {
+		lab.Network
+		External bool `json:"router:external"`
+	}
+	public := lab.Create(c.server, "networks", "network", external{lab.Network{Type: "vlan", Physical: lab.Physnet1}, true}).Network
+	c.server.CreateSubnet(lab.Subnet{NetworkID: public.ID, CIDR: "203.0.113.0/24"})
+
+	awaitPython()
+	for _, h := range []*host{c.a, c.b} {
+		c.awaitAgent(h.Compute, lab.PythonAgent)
+		c.awaitAgent(h.Compute, l3Agent)
+	}
+	// The router is down until it is complete, so that the L3 agents build it once.
+	c.router = lab.Create(c.server, "routers", "router", router{Distributed: true, Up: new(false), Gateway: &gateway{public.ID}}).ID
+	for i, n := range c.networks() {
+		c.attach(n)
+		// Zed gives a router a pair's MAC address only when it builds the router.
+		n.pair = lab.AddressPair{IP: fmt.Sprintf("10.0.%d.253", i+1), MAC: fmt.Sprintf("02:00:00:00:aa:%02x", i)}
+		n.a, n.b = c.boot(c.a, n, lab.Port{AllowedAddressPairs: []lab.AddressPair{n.pair}}), c.boot(c.b, n, lab.Port{})
+	}
+	c.outside = c.a.Boot(public, lab.Port{PortSecurity: new(false)})
+	c.setRouterUp(true)
+	c.awaitRouting()
+	return c
+}
+
+// addHost starts the L3 agent, and no L2 agent.
+func (c *cloud) addHost(mode string) *host {
+	h := &host{Compute: stack.AddCompute(c.lab, agentConfig), cables: map[lab.Segment]*lab.Capture{}}
+	for _, cable := range []lab.Segment{lab.Underlay, lab.Physnet1, lab.Physnet2} {
+		h.cables[cable] = h.Link(cable).Capture()
+	}
+	// The L3 agent routes IPv6 only if the host has it.
+	h.Run("sysctl", "-w", "net.ipv6.conf.default.disable_ipv6=0")
+	conf := h.WriteFile("l3_agent.ini", fmt.Sprintf(`[DEFAULT]
+agent_mode = %s
+interface_driver = openvswitch
+enable_metadata_proxy = false
+[agent]
+root_helper = env
+[ovs]
+ovsdb_connection = tcp:127.0.0.1:6640
+`, mode))
+	// Every host gives a router's namespace the same name, so each agent has a /run/netns of its own. It also has
+	// its own process tree, with which all that it has started ends.
+	h.Start("l3", "env", "TMPDIR="+h.Dir, "unshare", "--mount", "--pid", "--kill-child", "--mount-proc",
+		"sh", "-c", `mount -t tmpfs routers /run/netns && exec "$@"`, "-", l3Agent, h.Args[0], h.Args[1], "--config-file", conf)
+	return h
+}
+
+func (c *cloud) awaitAgent(h *stack.Compute, binary string) (agent lab.Agent) {
+	ovstest.Within(c.t, routerLimit, binary+" on "+h.Name+" to report", func() bool {
+		return slices.ContainsFunc(c.server.Agents(), func(a lab.Agent) bool {
+			agent = a
+			return a.Host == h.Name && a.Binary == binary && a.Alive
+		})
+	})
+	return agent
+}
+
+func (c *cloud) addNetwork(spec lab.Network, cable lab.Segment, prefixes ...string) *network {
+	n := &network{Network: c.server.AddNetwork(spec), cable: cable}
+	for _, prefix := range prefixes {
+		n.subnets = append(n.subnets, c.createSubnet(n.ID, netip.MustParsePrefix(prefix)))
+	}
+	return n
+}
+
+// createSubnet gives the first address to the gateway, and leaves those from the hundredth on to the tests.
+func (c *cloud) createSubnet(networkID string, prefix netip.Prefix) lab.Subnet {
+	type pool struct {
+		Start netip.Addr `json:"start"`
+		End   netip.Addr `json:"end"`
+	}
+	type pooled struct {
+		lab.Subnet
+		Pools []pool `json:"allocation_pools"`
+	}
+	nth := func(n int) netip.Addr {
+		addr := prefix.Addr()
+		for range n {
+			addr = addr.Next()
+		}
+		return addr
+	}
+	s := lab.Subnet{NetworkID: networkID, CIDR: prefix.String(), IPVersion: 4, GatewayIP: nth(1).String()}
+	if prefix.Addr().Is6() {
+		s.IPVersion = 6
+	}
+	return lab.Create(c.server, "subnets", "subnet", pooled{s, []pool{{nth(2), nth(99)}}}).Subnet
+}
+
+type routerInterface struct {
+	SubnetID string `json:"subnet_id"`
+	PortID   string `json:"port_id,omitzero"`
+}
+
+func (c *cloud) changeInterface(verb string, s lab.Subnet) (made routerInterface) {
+	stack.Check(c.t, c.server.Request(http.MethodPut, "routers/"+c.router+"/"+verb+"_router_interface", routerInterface{SubnetID: s.ID}, &made))
+	return made
+}
+
+// attach gives the router an interface on each of a network's subnets.
+func (c *cloud) attach(n *network) {
+	n.interfaces = nil
+	for _, s := range n.subnets {
+		port := c.server.Port(c.changeInterface("add", s).PortID)
+		n.interfaces, c.routerMACs = append(n.interfaces, port), append(c.routerMACs, c.mac(port.MAC))
+	}
+}
+
+func (c *cloud) setRouterUp(up bool) {
+	body := struct {
+		Router router `json:"router"`
+	}{router{Up: &up}}
+	stack.Check(c.t, c.server.Request(http.MethodPut, "routers/"+c.router, body, nil))
+}
+
+// boot adds a guest with default routes.
+func (c *cloud) boot(h *host, n *network, port lab.Port) *lab.Guest {
+	g := h.Boot(n.Network, port)
+	for _, s := range n.subnets {
+		g.Run("ip", "route", "add", "default", "via", s.GatewayIP)
+	}
+	return g
+}
+
+func (c *cloud) mac(text string) resource.MAC {
+	mac, err := resource.ParseMAC(strings.TrimSpace(text))
+	stack.Check(c.t, err)
+	return mac
+}
+
+// dvrMAC reads a host's DVR MAC from the server's database.
+func (c *cloud) dvrMAC(h *stack.Compute) resource.MAC {
+	return c.mac(c.server.SQL("SELECT mac_address FROM dvr_host_macs WHERE host = '" + h.Name + "'"))
+}
+
+// gatewayMAC returns that of the router's interface for an address on the network.
+func (c *cloud) gatewayMAC(n *network, to netip.Addr) resource.MAC {
+	if to.Is6() {
+		return c.mac(n.interfaces[1].MAC)
+	}
+	return c.mac(n.interfaces[0].MAC)
+}
+
+// takeOver has our agent run host b, unless it does.
+func (c *cloud) takeOver() {
+	if c.b.Python.Running() {
+		c.b.StopPython()
+		c.b.StartOurs()
+	}
+}
