@@ -53,7 +53,7 @@ func Need(t T, programs ...string) {
 	t.Helper()
 	for _, name := range programs {
 		if _, err := exec.LookPath(Program(name)); err != nil {
-			unmet(t, name+" is not installed; \"make test\" installs it")
+			unmet(t, name+" is not installed; install it, as \"make test\" does in l2agent's checkout")
 		}
 	}
 }

@@ -21,6 +21,7 @@ import (
 
 	"github.com/l2agent/l2agent/bridge"
 	"github.com/l2agent/l2agent/extensions"
+	"github.com/l2agent/l2agent/internal/config"
 	"github.com/l2agent/l2agent/internal/exthost"
 	"github.com/l2agent/l2agent/internal/wake"
 )
@@ -32,6 +33,7 @@ const patienceFactor = 15
 type Extension struct {
 	name     string
 	patience time.Duration
+	dryRun   bool
 	socket   string
 	uid      uint32
 	needs    extensions.Needs
@@ -70,10 +72,11 @@ func SocketPath(statePath, name string) string {
 	return filepath.Join(statePath, "extensions", name+".sock")
 }
 
-// New returns the stand-in for a name. The deadline is that of callbacks.
-func New(name, statePath string, deadline time.Duration) *Extension {
+// New returns the stand-in for a name.
+func New(name string, cfg *config.Config) *Extension {
 	return &Extension{
-		name: name, patience: patienceFactor * deadline, socket: SocketPath(statePath, name), uid: uint32(os.Geteuid()),
+		name: name, patience: patienceFactor * cfg.Agent.ExtensionTimeout, dryRun: cfg.DryRun,
+		socket: SocketPath(cfg.StatePath, name), uid: uint32(os.Geteuid()),
 		ledger: ledger{held: map[place]amount{}}, progress: wake.NewBell(), scopes: map[string]*session{},
 	}
 }
@@ -209,6 +212,7 @@ func (x *Extension) Synced() bool {
 // HandleConflict implements extensions.ConflictHandler.
 func (x *Extension) HandleConflict(_ context.Context, c bridge.Conflict) {
 	if s := x.current(); s != nil {
+		s.budget.Reserve() // Each is a line in the log, so the program's next message waits for it.
 		s.notify("problem", encode(problemParams{Message: c.Error()}))
 	}
 }

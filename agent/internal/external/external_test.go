@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"github.com/l2agent/l2agent/agent/agenttest"
+	"github.com/l2agent/l2agent/agent/internal/external"
+	"github.com/l2agent/l2agent/internal/config"
 	"github.com/l2agent/l2agent/internal/ovstest"
 	"github.com/l2agent/l2agent/internal/testhost"
 )
@@ -204,6 +206,14 @@ func TestWildProgramHarmsNobody(t *testing.T) {
 	c.reply(c.handle(3), "null")
 	h.AwaitReady()
 	expectBlocked(t, h, late, b, 25)
+}
+
+func TestDryRunOpensNoSocket(t *testing.T) {
+	cfg := &config.Config{DryRun: true, StatePath: t.TempDir()}
+	err := external.New("x", cfg).Run(t.Context())
+	if made, _ := os.ReadDir(cfg.StatePath); err != nil || len(made) > 0 {
+		t.Errorf("it made %v: %v", made, err)
+	}
 }
 
 func TestSilentConnectionGivesUpItsPlace(t *testing.T) {

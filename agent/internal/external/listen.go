@@ -17,17 +17,20 @@ import (
 	"github.com/l2agent/l2agent/internal/control"
 )
 
-// A program has a budget of tokens, and waits when it has spent them. So it cannot take the agent's processor.
+// A program has a budget of tokens, and waits when it has spent them. So it cannot take the agent's processor, or the switch's.
 const (
 	tokensPerSecond = 1000
 	tokenBurst      = 2 * tokensPerSecond
-	bytesPerToken   = 4096
+	bytesPerToken   = 1024
 	// resyncTokens is the price of a connection, and of a resync.
 	resyncTokens = 100
 )
 
 // Run serves one connection at a time, and turns others away.
 func (x *Extension) Run(ctx context.Context) error {
+	if x.dryRun {
+		return nil // The socket is the real agent's.
+	}
 	listener, err := control.Listen(ctx, x.socket)
 	if err != nil {
 		return fmt.Errorf("[%s] socket: %w", x.name, err)

@@ -68,7 +68,7 @@ func withExternal(cfg *config.Config, defs []extensions.Definition) ([]extension
 		if !slices.Contains(cfg.Agent.Extensions, name) {
 			return nil, fmt.Errorf("[agent] external_extensions: %s is not loaded; add it to [agent] extensions, which gives its rank", name)
 		}
-		defs = append(defs, func() extensions.Extension { return external.New(name, cfg.StatePath, cfg.Agent.ExtensionTimeout) })
+		defs = append(defs, func() extensions.Extension { return external.New(name, cfg) })
 	}
 	return defs, nil
 }
