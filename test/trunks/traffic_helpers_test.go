@@ -57,6 +57,7 @@ func (c *cloud) startStream(t *testing.T, stations []stack.Station) (stop func()
 	type direction struct {
 		from, to stack.Station
 		capture  *lab.Capture
+		send     func(...[]byte)
 		sent     [][]byte
 	}
 	var directions []*direction
@@ -67,11 +68,11 @@ func (c *cloud) startStream(t *testing.T, stations []stack.Station) (stop func()
 	round := func() {
 		for _, d := range directions {
 			d.sent = append(d.sent, d.from.Datagram(d.to, openPort))
-			d.from.Guest.Link().Inject(d.sent[len(d.sent)-1])
+			d.send(d.sent[len(d.sent)-1])
 		}
 	}
 	for _, d := range directions {
-		d.capture = d.to.Guest.Link().Capture()
+		d.send, d.capture = d.from.Guest.Link().Sender(), d.to.Guest.Link().Capture()
 	}
 	round()
 	quit := make(chan struct{})
@@ -104,4 +105,4 @@ func (c *cloud) startStream(t *testing.T, stations []stack.Station) (stop func()
 	}
 }
 
-const streamInterval = 20 * time.Millisecond
+const streamInterval = 50 * time.Millisecond

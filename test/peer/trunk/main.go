@@ -134,13 +134,13 @@ func measure(l *lab.Lab, subports int, start func(*stack.Compute) *lab.Process) 
 
 // probe holds the frames that have yet to get from one guest to another.
 type probe struct {
-	link    lab.Link
+	send    func(...[]byte)
 	capture *lab.Capture
 	missing [][]byte
 }
 
 func newProbe(from, to *lab.Guest) *probe {
-	return &probe{link: from.Link(), capture: to.Link().Capture()}
+	return &probe{send: from.Link().Sender(), capture: to.Link().Capture()}
 }
 
 // done sends one missing frame, or all of them if some have just arrived, so that waiting costs the host little.
@@ -152,9 +152,9 @@ func (p *probe) done(c *clock) bool {
 	case len(p.missing) == 0:
 		return true
 	case len(p.missing) < before:
-		p.link.Inject(p.missing...)
+		p.send(p.missing...)
 	case !c.waiting():
-		p.link.Inject(p.missing[0])
+		p.send(p.missing[0])
 	}
 	return false
 }
