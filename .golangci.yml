@@ -21,7 +21,7 @@ linters:
     depguard:
       rules:
         bundled-extensions:
-          files: ["**/extensions/*/*.go", "**/extensions/*/**/*.go", "!**/extensions/internal/**", "!$test"]
+          files: ["**/extensions/*/*.go", "**/extensions/*/**/*.go", "!**/extensions/internal/**", "!**/extensions/ovn/*.go", "!$test"]
           deny:
             - pkg: github.com/l2agent/l2agent/internal
               desc: a bundled extension uses the public API only

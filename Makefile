@@ -5,7 +5,7 @@ GOLANGCI := bin/tools/golangci-lint
 LDFLAGS := $(if $(VERSION),-X github.com/l2agent/l2agent/internal/version.Version=$(VERSION))
 
 .DEFAULT_GOAL := help
-.PHONY: help build demo test bench bench-peer soak fuzz apidiff deb rpm test-packages lint clean
+.PHONY: help build demo test bench bench-peer bench-metadata soak fuzz apidiff deb rpm test-packages lint clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -31,6 +31,10 @@ bench: build ## Measure against the targets; BENCH='...' passes arguments
 bench-peer: build ## Measure beside the Python agent, as root; BENCH='...' passes arguments
 	@scripts/setup test
 	go run ./test/peer/l2 $(BENCH)
+
+bench-metadata: build ## Measure ovnagent beside the Python metadata agent, as root
+	@scripts/setup test
+	go run ./test/peer/metadata $(BENCH)
 
 soak: ## Run the agent under churn and faults for a long time; SOAK='...' passes arguments
 	@scripts/setup test

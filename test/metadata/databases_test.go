@@ -22,7 +22,7 @@ func (w *world) awaitKey(table, key, want string) {
 }
 
 // O3
-func TestTheSouthboundLeaderGoesSilent(t *testing.T) {
+func TestTheSouthboundClusterChangesAndGoesSilent(t *testing.T) {
 	w := newWorld(t, ovntest.Options{SB: ovntest.DatabaseOptions{Clustered: true}})
 	w.nova.Start()
 	w.launch("[ovn]\novsdb_probe_interval = 1000\novsdb_connection_timeout = 3\n[metadata]\nstale_limit = 2")

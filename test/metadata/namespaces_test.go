@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/l2agent/l2agent/internal/lab"
 	"github.com/l2agent/l2agent/internal/ovntest"
 	"github.com/l2agent/l2agent/internal/ovstest"
 	"github.com/l2agent/l2agent/test/internal/ovnrig"
@@ -204,6 +205,23 @@ func TestTheVethFollowsTheNetwork(t *testing.T) {
 		t.Errorf("the namespace was rebuilt: %q, then %q", before, after)
 	}
 	w.awaitReady()
+
+	// Trouble with IPv6 leaves IPv4 served.
+	w.agent.Stop()
+	var holder net.Listener
+	if err := (&lab.Node{Netns: n.Namespace()}).Do(func() (err error) {
+		holder, err = net.Listen("tcp", net.JoinHostPort(v6, "80"))
+		return err
+	}); err != nil {
+		t.Fatal(err)
+	}
+	w.Switch.Vsctl("del-port", n.Tap())
+	set(ovnrig.Key("cidrs", subnet4+" "+subnet6))
+	w.agent.Launch()
+	w.awaitProblem("only IPv4 is served")
+	w.served(b, "b")
+	holder.Close()
+	w.await(a, "", v6, "200 a ")
 
 	w.OVN.Nbctl("lsp-del", n.MetadataPort())
 	w.awaitNamespaces()

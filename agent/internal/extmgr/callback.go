@@ -4,9 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime/debug"
 	"time"
 
+	"github.com/l2agent/l2agent/agent/internal/isolate"
 	"github.com/l2agent/l2agent/bridge"
 	"github.com/l2agent/l2agent/internal/cookie"
 	"github.com/l2agent/l2agent/internal/flowmgr"
@@ -30,7 +30,7 @@ func (w *worker) launch(ctx context.Context, name string, scope cookie.Scope, f 
 	defer batch.End()
 	callCtx, cancel := context.WithCancelCause(callCtx)
 	defer cancel(nil)
-	result := w.spawn(func() error { return f(callCtx) })
+	result := w.guard().Spawn(func() error { return f(callCtx) })
 
 	inTime, err := w.awaitInTime(ctx, result, batch)
 	if !inTime {
@@ -39,7 +39,7 @@ func (w *worker) launch(ctx context.Context, name string, scope cookie.Scope, f 
 			w.setStuck(fmt.Errorf("%s has not returned within %s", name, w.m.timeout))
 			defer w.setStuck(nil)
 		}
-		err = w.finish(ctx, result)
+		err = w.guard().Finish(ctx, result)
 	}
 	wait := func() error { return err }
 	if err == nil && post {
@@ -99,38 +99,7 @@ func (w *worker) setStuck(err error) {
 	}
 }
 
-// spawn runs f on a goroutine of its own, and turns a panic into an error.
-func (w *worker) spawn(f func() error) <-chan error {
-	result := make(chan error, 1)
-	go func() {
-		err := errors.New("its goroutine exited")
-		defer func() {
-			if p := recover(); p != nil {
-				err = fmt.Errorf("panic: %v", p)
-				w.log.WithError(err).WithField("stack", string(debug.Stack())).Error("extension panicked")
-			}
-			result <- err
-		}()
-		err = f()
-	}()
-	return result
-}
-
-// finish waits for spawned code. When the agent is stopping, it waits one deadline and no more.
-func (w *worker) finish(ctx context.Context, result <-chan error) error {
-	select {
-	case err := <-result:
-		return err
-	case <-ctx.Done():
-	}
-	select {
-	case err := <-result:
-		return err
-	case <-time.After(w.m.timeout):
-		w.log.Warn("extension does not stop; leaving it")
-		return ctx.Err()
-	}
-}
+func (w *worker) guard() isolate.Guard { return isolate.Guard{Timeout: w.m.timeout, Log: w.log} }
 
 // Do implements the API's method.
 func (w *worker) Do(ctx context.Context, f func(context.Context) error) error {

@@ -3,24 +3,18 @@ package extmgr
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/l2agent/l2agent/agent/internal/isolate"
 	"github.com/l2agent/l2agent/bridge"
 	"github.com/l2agent/l2agent/extensions"
-	"github.com/l2agent/l2agent/internal/backoff"
 	"github.com/l2agent/l2agent/internal/cookie"
 	"github.com/l2agent/l2agent/internal/exthost"
 	"github.com/l2agent/l2agent/internal/flowmgr"
 	"github.com/l2agent/l2agent/internal/pipeline"
 )
-
-var retries = backoff.Policy{First: 100 * time.Millisecond, Max: 30 * time.Second}
-
-// deleteTries bounds the attempts at DeletePort, so that ports that are long gone do not pile up.
-const deleteTries = 6
 
 // maxPosted bounds the callbacks whose edits are on their way at once.
 const maxPosted = 64
@@ -77,7 +71,7 @@ func (w *worker) start(ctx context.Context) bool {
 			return true
 		}
 		w.releasePorts()
-		if !retries.Sleep(ctx, failures) {
+		if !isolate.Retries.Sleep(ctx, failures) {
 			return false
 		}
 	}
@@ -222,7 +216,7 @@ func (w *worker) callDelete(ctx context.Context, it *item, p extensions.Port) {
 	w.mu.Lock()
 	defer w.m.opts.OnPort(p.ID)
 	defer w.mu.Unlock()
-	if w.conclude(it, err); err != nil && it.failures < deleteTries {
+	if w.conclude(it, err); err != nil && it.failures < isolate.DeleteTries {
 		return
 	}
 	it.deleted, it.seen = false, nil
@@ -253,7 +247,7 @@ func (w *worker) conclude(it *item, err error) {
 	}
 	it.failures++
 	w.failing[it.id] = err
-	it.retry = time.AfterFunc(retries.After(it.failures), func() {
+	it.retry = time.AfterFunc(isolate.Retries.After(it.failures), func() {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		w.enqueue(it)
@@ -311,23 +305,9 @@ func (w *worker) checkSynced(ctx context.Context) {
 
 // supervise keeps an extension's Run going.
 func (w *worker) supervise(ctx context.Context, runner extensions.Runner) {
-	for failures := 1; ; failures++ {
-		began := time.Now()
-		err := w.finish(ctx, w.spawn(func() error { return runner.Run(ctx) }))
-		if err == nil || ctx.Err() != nil {
-			return
-		}
-		if time.Since(began) > retries.Max {
-			failures = 1
-		}
+	w.guard().Supervise(ctx, runner.Run, func(err error) {
 		w.mu.Lock()
-		w.runErr = w.failed(fmt.Errorf("in Run: %w", err), "")
-		w.mu.Unlock()
-		if !retries.Sleep(ctx, failures) {
-			return
-		}
-		w.mu.Lock()
-		w.runErr = nil
-		w.mu.Unlock()
-	}
+		defer w.mu.Unlock()
+		w.runErr = w.failed(err, "")
+	})
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -336,6 +337,29 @@ func TestWhatTheSchemaLacks(t *testing.T) {
 	r.awaitReady(2)
 	if notes := column.take(); slices.Contains(notes, "Start") || optional.table.Exists() || !column.table.Exists() {
 		t.Errorf("calls: %v; the optional table exists: %t", notes, optional.table.Exists())
+	}
+}
+
+func TestTCPAndSSL(t *testing.T) {
+	t.Parallel()
+	ovstest.Need(t, "openssl")
+	key, cert := filepath.Join(t.TempDir(), "key.pem"), filepath.Join(t.TempDir(), "cert.pem")
+	if out, err := exec.Command("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test", "-keyout", key, "-out", cert).CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, out)
+	}
+	r := &rig{t: t, OVN: ovntest.Start(t, ovntest.Options{
+		NoNorthd: true,
+		NB:       ovntest.DatabaseOptions{Args: []string{"--remote=ptcp:0:127.0.0.1"}},
+		SB:       ovntest.DatabaseOptions{Args: []string{"--remote=pssl:0:127.0.0.1", "--private-key=" + key, "--certificate=" + cert, "--ca-cert=" + cert}},
+	})}
+	north, south := "tcp:127.0.0.1:"+r.NB.Members[0].Port(), "ssl:127.0.0.1:"+r.SB.Members[0].Port()
+	global := &probe[struct{}]{name: "global", table: &ovn.Table[struct{}]{Database: ovn.Southbound, Name: "SB_Global", Where: ovn.All()}}
+	r.run(fmt.Sprintf("ovn_nb_connection = %s\novn_sb_connection = %s\novn_sb_private_key = %s\novn_sb_certificate = %s\novn_sb_ca_cert = %[4]s", north, south, key, cert),
+		newProbe("switches"), global)
+	r.awaitReady(0)
+	r.awaitReady(1)
+	if dbs := r.Databases(); dbs[0].Endpoint != north || dbs[1].Endpoint != south || dbs[1].Rows != 1 {
+		t.Errorf("databases: %+v", dbs)
 	}
 }
 

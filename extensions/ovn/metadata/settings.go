@@ -98,9 +98,9 @@ func (s *settings) setListen6(value string) (err error) {
 	return err
 }
 
-func parseListen(value string, inFamily func(netip.Addr) bool, family string) (netip.Addr, error) {
+func parseListen(value string, fits func(netip.Addr) bool, family string) (netip.Addr, error) {
 	a, err := netip.ParseAddr(value)
-	if err != nil || !inFamily(a) || a.Is4In6() || a.Zone() != "" || !a.IsGlobalUnicast() && !a.IsLinkLocalUnicast() {
+	if err != nil || !fits(a) || a.Is4In6() || a.Zone() != "" || !a.IsGlobalUnicast() && !a.IsLinkLocalUnicast() {
 		return a, fmt.Errorf("%q is not a unicast %s address", value, family)
 	}
 	return a, nil

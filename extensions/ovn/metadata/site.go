@@ -24,6 +24,16 @@ type site struct {
 	inode uint64
 }
 
+var errIPv6 = errors.New("only IPv4 is served")
+
+// inFamily marks an error that need not keep IPv4 from working.
+func inFamily(address netip.Addr, err error) error {
+	if address.Is6() {
+		return fmt.Errorf("%w: %w", errIPv6, err)
+	}
+	return err
+}
+
 // schedule has a network brought to what it should be.
 func (e *extension) schedule(network string) {
 	if network != "" {
@@ -51,7 +61,11 @@ func (e *extension) reconcile(ctx context.Context, network string) error {
 	p, err := e.directory.plan(network, &e.settings, hostHasIPv6())
 	switch {
 	case err == nil:
-		return e.provision(ctx, network, p)
+		if err = e.provision(ctx, network, p); errors.Is(err, errIPv6) {
+			p, _ = e.directory.plan(network, &e.settings, false) // The directory has not changed.
+			return errors.Join(err, e.provision(ctx, network, p))
+		}
+		return err
 	case !errors.Is(err, errNoGuest) && !errors.Is(err, errNoMetadataPort):
 		return err
 	case e.chassis == "":
@@ -138,7 +152,7 @@ func (e *extension) build(ctx context.Context, network string, s *site, p plan, 
 		_, inner := vethNames(network)
 		socket, err := listen(ctx, ns, inner, netip.AddrPortFrom(address, uint16(e.settings.listenPort)))
 		if err != nil {
-			return err
+			return inFamily(address, err)
 		}
 		s.server.serve(address, socket)
 	}

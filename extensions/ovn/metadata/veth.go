@@ -179,7 +179,7 @@ func setAddresses(link netlink.Link, wanted []netip.Prefix) error {
 			a.Flags = unix.IFA_F_NODAD
 		}
 		if err := netlink.AddrReplace(link, a); err != nil {
-			faults = append(faults, fmt.Errorf("adding the address %s: %w", prefix, err))
+			faults = append(faults, inFamily(prefix.Addr(), fmt.Errorf("adding the address %s: %w", prefix, err)))
 		}
 	}
 	return errors.Join(faults...)
