@@ -104,7 +104,7 @@ func TestDVRBroadcastsAddAndCallsRemove(t *testing.T) {
 func TestDVRNewsOvertakesTheList(t *testing.T) {
 	simulateDVR(t, func(w *world, d *dvrServer) {
 		w.gap()
-		for before := d.calls; d.calls == before && !w.dvr.inFlight; {
+		for d.calls == 1 {
 			w.pass(time.Millisecond)
 		}
 		w.do(func() { d.hosts = []int{1, 2, 4} })
