@@ -11,6 +11,7 @@ import (
 	"github.com/l2agent/l2agent/bridge"
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/flowmgr"
+	"github.com/l2agent/l2agent/internal/ovstest"
 )
 
 // slot is a claim in the model: an owner's scope wants something at a priority.
@@ -90,5 +91,9 @@ func TestAgainstAModel(t *testing.T) {
 			}
 		}
 		r.await(want...)
+		ovstest.Eventually(t, "the census to count just those flows", func() bool {
+			c := r.manager.Census()
+			return c.Owners[1].Flows+c.Owners[2].Flows == len(want) && c.Missing+c.Stale+c.Foreign == 0
+		})
 	}
 }

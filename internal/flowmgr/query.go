@@ -51,9 +51,12 @@ func (b *Bridge) Dump(ctx context.Context, filter openflow.Filter, each func(Rec
 	if err != nil {
 		return err
 	}
-	b.mu.RLock()
-	live := b.table.liveLearned()
-	b.mu.RUnlock()
+	var live map[flow.Cookie]*scope
+	if slices.ContainsFunc(flows, func(f openflow.Flow) bool { return cookie.IsLearned(flow.Cookie(f.Cookie)) }) {
+		b.mu.RLock()
+		live = b.table.liveLearned()
+		b.mu.RUnlock()
+	}
 	o := observer{table: b.table}
 	for _, f := range flows {
 		r := newRecord(f)

@@ -3,14 +3,9 @@ package ovstest
 import (
 	"encoding/binary"
 	"encoding/hex"
-	"encoding/json"
-	"fmt"
 	"io"
-	"net"
 	"os"
 	"strconv"
-	"strings"
-	"time"
 )
 
 // Plug adds a dummy port whose output is captured, and returns its ofport.
@@ -100,33 +95,4 @@ func (s *Switch) Received(port string) [][]byte {
 	}
 	s.read[port] = offset
 	return frames
-}
-
-// unixctl sends one command over a new connection to a daemon's control socket.
-func unixctl(socket, command string, args []string) (string, error) {
-	conn, err := net.Dial("unix", socket)
-	if err != nil {
-		return "", fmt.Errorf("ovs-appctl %s: %w", command, err)
-	}
-	defer func() { _ = conn.Close() }()
-	_ = conn.SetDeadline(time.Now().Add(Patience)) // a dead connection fails below
-	request := struct {
-		ID     int      `json:"id"`
-		Method string   `json:"method"`
-		Params []string `json:"params"`
-	}{Method: command, Params: append([]string{}, args...)}
-	var reply struct {
-		Result string  `json:"result"`
-		Error  *string `json:"error"`
-	}
-	if err = json.NewEncoder(conn).Encode(request); err == nil {
-		err = json.NewDecoder(conn).Decode(&reply)
-	}
-	if err != nil {
-		return "", fmt.Errorf("ovs-appctl %s: %w", command, err)
-	}
-	if reply.Error != nil {
-		return "", fmt.Errorf("ovs-appctl %s: %s", command, strings.TrimSpace(*reply.Error))
-	}
-	return strings.TrimSpace(reply.Result), nil
 }

@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/l2agent/l2agent/internal/unixctl"
 )
 
 // Options adjust a switch. The zero value gives the rootless dummy datapath.
@@ -197,7 +199,9 @@ func (s *Switch) TryAppctl(args ...string) (string, error) {
 	if len(args) == 0 || strings.HasPrefix(args[0], "-") {
 		return s.Run("ovs-appctl", args...)
 	}
-	return unixctl(s.Path(fmt.Sprintf("ovs-vswitchd.%d.ctl", s.Vswitchd.PID())), args[0], args[1:])
+	ctx, cancel := context.WithTimeout(context.Background(), Patience)
+	defer cancel()
+	return unixctl.Call(ctx, s.Path(fmt.Sprintf("ovs-vswitchd.%d.ctl", s.Vswitchd.PID())), args[0], args[1:]...)
 }
 
 // AddBridge adds a bridge in secure fail mode, so with no flows. Any extra

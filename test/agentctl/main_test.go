@@ -14,6 +14,10 @@ import (
 
 func TestMain(m *testing.M) {
 	rig.BecomeAgent()
+	// The race detector would hold every program for a second at its exit.
+	if err := os.Setenv("GORACE", "atexit_sleep_ms=0 "+os.Getenv("GORACE")); err != nil {
+		panic(err)
+	}
 	testscript.Main(m, map[string]func(){"agentctl": func() { os.Exit(agentctl.Run(os.Args[1:], os.Stdout, os.Stderr)) }})
 }
 

@@ -42,7 +42,7 @@ func TestScripts(t *testing.T) {
 		Setup: func(env *testscript.Env) error {
 			h := newHost(env.T().(ovstest.T))
 			env.Values[hostKey{}] = h
-			env.Vars = append(append(env.Vars, h.Env()...), "HOST="+h.Dir, "OS_DEFAULT__STATE_PATH="+h.Dir, "TERM=xterm", "GORACE=atexit_sleep_ms=0")
+			env.Vars = append(append(env.Vars, h.Env()...), "HOST="+h.Dir, "OS_DEFAULT__STATE_PATH="+h.Dir, "TERM=xterm", "GORACE="+os.Getenv("GORACE"))
 			return nil
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){

@@ -176,7 +176,7 @@ func (l *Loop) Purge(ctx context.Context, q control.PurgeQuery) (control.Purged,
 	case i >= 0 && l.owners[i].Extension:
 		return control.Purged{}, control.Refusal("extension " + q.Owner + " is enabled, and the agent would put its flows back at once; " +
 			"take it out of [agent] extensions and restart the agent, which removes them")
-	case i >= 0:
+	case i >= 0 || pipeline.IsCoreOwner(q.Owner):
 		return control.Purged{}, control.Refusal(q.Owner + " is part of the running agent, which would put its flows back at once; " +
 			`to have them made anew, use "agentctl resync"`)
 	case q.Owner == string(flowmgr.Foreign) && !l.hasSynced():
