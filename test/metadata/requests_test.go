@@ -109,6 +109,14 @@ func TestAGuestIsOnlyEverItself(t *testing.T) {
 	}
 	w.served(b, "b")
 
+	// It is the pins that stop it.
+	w.launch("[metadata]\npin_neighbours = false")
+	w.awaitReady()
+	a.ForgetNeighbours()
+	w.await(a, "203.0.113.6", v4, "200 b ")
+	w.launch("")
+	w.served(b, "b")
+
 	// The port passes to another instance, while a connection is open.
 	conn, err := dial(b, "", v4, ovstest.Patience)
 	if err != nil {
