@@ -141,7 +141,7 @@ func computeChecksums(device string) error {
 		name [unix.IFNAMSIZ]byte
 		data *ethtoolValue
 		_    [24]byte
-	}{data: &ethtoolValue{command: unix.ETHTOOL_STXCSUM}}
+	}{data: &ethtoolValue{command: unix.ETHTOOL_STXCSUM, value: 0}}
 	copy(request.name[:], device)
 	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.SIOCETHTOOL, uintptr(unsafe.Pointer(&request))); errno != 0 {
 		return fmt.Errorf("turning off checksum offload on %s: %w", device, errno)

@@ -14,8 +14,10 @@ import (
 
 // Where the agent listens, and the metadata port's addresses on every network.
 const (
-	Listen4, Listen6 = "198.51.100.254", "2001:db8:ffff::fe"
-	Server4, Server6 = "203.0.113.2", "2001:db8:1::2"
+	Listen4 = "198.51.100.254"
+	Listen6 = "2001:db8:ffff::fe"
+	Server4 = "203.0.113.2"
+	Server6 = "2001:db8:1::2"
 )
 
 // Host is the chassis hv1, and the OVN that it belongs to.

@@ -40,7 +40,9 @@ func measure(p *rig.Program, program string, networks int) (f figures) {
 		}
 		return time.Now()
 	}
-	await("the agent to register", func() bool { return south.First("Chassis_Private").Key("external_ids", "neutron:ovn-metadata-id") != "" })
+	await("the agent to register", func() bool {
+		return south.First("Chassis_Private").Key("external_ids", "neutron:ovn-metadata-id") != ""
+	})
 
 	for i := range networks {
 		n := h.AddNetwork(i+1, ovnrig.Server4+"/24")
