@@ -106,7 +106,9 @@ func (b *Bridge) groupBody(g Group) (string, error) {
 }
 
 func (b *Bridge) setObjects(ctx context.Context, scope Scope, kind openflow.ObjectKind, bodies map[uint32]string) error {
-	return b.edit(ctx, func(c *flowmgr.Change, _ *cookie.Scope) error { return c.SetObjects(b.handle().Owner, scope.s, kind, bodies) })
+	return b.edit(ctx, func(c *flowmgr.Change, _ *cookie.Scope) error {
+		return c.SetObjects(b.handle().Owner, scope.s, kind, bodies)
+	})
 }
 
 // SendPacket applies actions, such as an output, to an Ethernet frame. It does so at once, also in a callback.

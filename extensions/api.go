@@ -133,7 +133,9 @@ func (a *API) Bus() (rpc.Bus, error) {
 // Do runs f as a callback, and returns when the switch has acknowledged its flow edits. Unlike other
 // callbacks it is not tried again: its error, or the switch's, goes to the caller. Do must not be called
 // from a callback.
-func (a *API) Do(ctx context.Context, f func(context.Context) error) error { return a.host().Do(ctx, f) }
+func (a *API) Do(ctx context.Context, f func(context.Context) error) error {
+	return a.host().Do(ctx, f)
+}
 
 // Resync has HandlePort called again for every port, and returns at once.
 func (a *API) Resync() { a.host().Resync() }
