@@ -72,7 +72,7 @@ func (s *session) watchFlows(ctx context.Context, c *control.Client, q control.F
 		cancel()
 		switch {
 		case ctx.Err() != nil:
-			return nil //nolint:nilerr // an interrupt is how a watch ends
+			return nil // An interrupt is how a watch ends.
 		case err != nil && look == 0:
 			return err
 		case err != nil:
