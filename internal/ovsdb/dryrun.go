@@ -211,9 +211,9 @@ func (s *Switch) Preview() (lines []string) {
 		names := slices.AppendSeq(slices.Collect(maps.Keys(before)), maps.Keys(after))
 		var changes []string
 		for _, name := range sortedSet(names) {
-			switch was, is := before[name], after[name]; {
-			case was == is:
-			case was == "":
+			switch was, is := before[name], after[name]; was {
+			case is:
+			case "":
 				changes = append(changes, name+"="+is)
 			default:
 				changes = append(changes, fmt.Sprintf("%s=%s (was %s)", name, cmp.Or(is, "[]"), was))
