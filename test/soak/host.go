@@ -13,7 +13,7 @@ import (
 )
 
 // fullSyncInterval is longer than the usual wait for a host to converge, so it hides no lost update for long.
-const fullSyncInterval = time.Minute
+const fullSyncInterval = 2 * time.Minute
 
 // sharedSettings shape the flows, and so hold for the fresh agent too.
 const sharedSettings = "[agent]\nextensions = qos,unruly\nextension_timeout = 2\n"

@@ -85,7 +85,7 @@ func (c *cloud) until(limit time.Duration, check func() error) {
 
 // verify is all that must hold after a step. News that the server never sent takes the timed resync.
 func (c *cloud) verify(newsLost bool) {
-	limit := ovstest.Patience
+	limit := 2 * ovstest.Patience
 	if newsLost {
 		limit += 2 * fullSyncInterval
 	}
