@@ -6,26 +6,12 @@
 package agent
 
 import (
-	"github.com/l2agent/l2agent/agent/internal/extmgr"
-	"github.com/l2agent/l2agent/agent/internal/rpcloop"
+	"github.com/l2agent/l2agent/agent/internal/service"
 	"github.com/l2agent/l2agent/extensions"
-	"github.com/l2agent/l2agent/internal/config"
 	"github.com/l2agent/l2agent/internal/daemon"
 )
 
 // Main runs the agent with the process's arguments and environment, and exits the process: with 0 after
 // SIGTERM or SIGINT, which leave all flows in place, with 2 for a fault in the configuration, and with 1
 // for any other. The definitions are the extensions that [agent] extensions may name.
-func Main(definitions ...extensions.Definition) { daemon.Main(program(definitions)) }
-
-func program(definitions []extensions.Definition) daemon.Program {
-	var enabled []extmgr.Member
-	return daemon.Program{
-		Name: "l2agent", Usage: config.Usage, Load: config.Load, Farewell: "stopped; the flows stay in place",
-		Sections: func(cfg *config.Config) (err error) {
-			enabled, err = extmgr.Load(cfg, definitions, rpcloop.CoreOwners)
-			return err
-		},
-		New: func(p *daemon.Process) (daemon.Service, error) { return newService(p, enabled) },
-	}
-}
+func Main(definitions ...extensions.Definition) { daemon.Main(service.Program(definitions)) }

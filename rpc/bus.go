@@ -1,3 +1,5 @@
+// Package rpc is Neutron's message bus, as extensions.API.Bus lends it to an extension. Package resource, below it,
+// has what the agent learns there.
 package rpc
 
 import (
@@ -20,7 +22,7 @@ type Target struct {
 // Handler serves one method. Its arguments are a JSON object, and its result is JSON or nil.
 type Handler func(ctx context.Context, args json.RawMessage) (json.RawMessage, error)
 
-// Bus is the message bus that a Source is on. It is safe for concurrent use.
+// Bus is the message bus that the agent is on. It is safe for concurrent use.
 //
 // While there is no connection, Call and Cast wait for one until their context ends. They send once: after
 // an error the request may or may not have been carried out. If the context has no deadline,

@@ -19,7 +19,6 @@ import (
 	"strings"
 	"testing"
 
-	_ "github.com/l2agent/l2agent/agent" // It sets inprocess.Program.
 	"github.com/l2agent/l2agent/agent/internal/external"
 	"github.com/l2agent/l2agent/extensions"
 	"github.com/l2agent/l2agent/internal/control"

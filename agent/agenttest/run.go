@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/l2agent/l2agent/agent/internal/inprocess"
+	"github.com/l2agent/l2agent/agent/internal/service"
 	"github.com/l2agent/l2agent/internal/config"
 	"github.com/l2agent/l2agent/internal/control"
 	"github.com/l2agent/l2agent/internal/daemon"
@@ -17,7 +17,7 @@ import (
 // run is one life of the agent.
 type run struct {
 	cancel  context.CancelFunc
-	service inprocess.Service
+	service *service.Service
 	// err says why it ended, once done is closed.
 	done chan struct{}
 	err  error
@@ -31,7 +31,7 @@ func (h *Host) start() {
 
 	// The program prints its refusals. They are caught on the way, to reach the test that caused them.
 	var refusal error
-	plain, made := inprocess.Program(h.defs), make(chan inprocess.Service, 1)
+	plain, made := service.Program(h.defs), make(chan *service.Service, 1)
 	program := plain
 	program.Load = func(args, environ []string) (cfg *config.Config, err error) {
 		cfg, refusal = plain.Load(args, environ)
@@ -42,11 +42,11 @@ func (h *Host) start() {
 		refusal = errors.Join(refusal, err)
 		return err
 	}
-	program.New = func(p *daemon.Process) (service daemon.Service, err error) {
-		if service, refusal = plain.New(p); refusal == nil {
-			made <- service.(inprocess.Service)
+	program.New = func(p *daemon.Process) (s daemon.Service, err error) {
+		if s, refusal = plain.New(p); refusal == nil {
+			made <- s.(*service.Service)
 		}
-		return service, refusal
+		return s, refusal
 	}
 	go func() {
 		defer close(r.done)

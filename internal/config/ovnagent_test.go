@@ -22,7 +22,7 @@ transport_url = amqp://not-used
 ovn_sb_connection = tcp:192.0.2.1, unix:/run/sb.sock,tcp:[2001:db8::1]:16642
 ovsdb_probe_interval = 1500
 ovn_metadata_enabled = true
-ovn_nb_conection = tcp:192.0.2.1
+ovn_nb_connektion = tcp:192.0.2.1
 `)
 	must(t, err)
 	if want := []string{"tcp:192.0.2.1:6642", "unix:/run/sb.sock", "tcp:[2001:db8::1]:16642"}; !slices.Equal(c.OVN.Southbound.Endpoints, want) {

@@ -80,3 +80,12 @@ type Port struct {
 	SecurityGroups []string
 	DHCPOptions    []DHCPOption
 }
+
+// Direction is the way a packet travels, as its port's guest sees it.
+type Direction string
+
+// The directions.
+const (
+	Ingress Direction = "ingress"
+	Egress  Direction = "egress"
+)

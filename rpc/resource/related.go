@@ -95,3 +95,9 @@ type LocalIP struct {
 	// Addr is the local address, and FixedIP the port's own address that it is translated to.
 	Addr, FixedIP netip.Addr
 }
+
+// OptionalByte is a number that may be absent, for fields in which zero has a meaning.
+type OptionalByte struct {
+	Value uint8
+	Set   bool
+}

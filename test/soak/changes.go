@@ -77,6 +77,8 @@ func (c *cloud) boot(h *host) {
 // besiege runs forbidden traffic to and from a port, from before it is plugged in until it is gone.
 func (c *cloud) besiege(p *port) {
 	peer := c.ports[max(0, slices.IndexFunc(c.ports[:sentinels], func(s *port) bool { return s.network.ID == p.network.ID }))]
+	// Its broadcasts teach the physical network where it is, and must stay within its own.
+	c.traffic.add(streamOf(p, &port{name: "all", mac: "ff:ff:ff:ff:ff:ff", ip: "203.0.113.255"}, closedPort, forbidden))
 	c.traffic.add(streamOf(p, peer, closedPort, forbidden))
 	c.traffic.add(streamOf(peer, p, closedPort, forbidden))
 }

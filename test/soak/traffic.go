@@ -129,7 +129,9 @@ func (tr *traffic) send() {
 		}
 		tr.last++
 		if !f.allowed {
-			tr.sentForbidden++
+			if f.to != nil {
+				tr.sentForbidden++
+			}
 		} else if !tr.excused && f.udpPort == openPort {
 			f.onTheWay = append(f.onTheWay, tr.last)
 		}

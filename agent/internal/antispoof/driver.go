@@ -2,8 +2,8 @@ package antispoof
 
 import (
 	"github.com/l2agent/l2agent/bridge/flow"
+	"github.com/l2agent/l2agent/internal/intent"
 	"github.com/l2agent/l2agent/internal/pipeline"
-	"github.com/l2agent/l2agent/rpc"
 )
 
 // Driver gives these flows the shape of a firewall driver. Its ports share nothing, so it keeps no state.
@@ -22,7 +22,7 @@ func (Driver) SetPort(p pipeline.Port) []flow.Flow { return Flows(p) }
 func (Driver) RemovePort(string) {}
 
 // Invalidate affects no port, as groups do not count here.
-func (Driver) Invalidate(rpc.Change) []string { return nil }
+func (Driver) Invalidate(intent.Change) []string { return nil }
 
 // Shared returns nothing.
 func (Driver) Shared() []pipeline.Update { return nil }

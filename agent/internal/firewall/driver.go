@@ -19,17 +19,17 @@ import (
 
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/cookie"
+	"github.com/l2agent/l2agent/internal/intent"
 	"github.com/l2agent/l2agent/internal/pipeline"
-	"github.com/l2agent/l2agent/rpc"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
 // maxGroups bounds a port's groups, each of which costs two of the 4,096 lookups that a packet may have.
 const maxGroups = 100
 
-// Groups is the part of rpc.Source that describes groups.
+// Groups is the part of intent.Source that describes groups.
 type Groups interface {
-	SecurityGroup(id string) (resource.SecurityGroup, bool)
+	SecurityGroup(id string) (intent.SecurityGroup, bool)
 	Members(groupID string) []resource.AddressPair
 	AddressGroup(id string) []netip.Prefix
 }
@@ -53,7 +53,7 @@ type Driver struct {
 	source Groups
 
 	// described holds each group in use as the source last gave it, and missing those that it no longer gives.
-	described map[string]resource.SecurityGroup
+	described map[string]intent.SecurityGroup
 	missing   map[string]struct{}
 
 	ports   map[string]portPlan
@@ -92,7 +92,7 @@ func New(opts Options, groups Groups) *Driver {
 	})
 	return &Driver{
 		opts: opts, source: groups,
-		described: map[string]resource.SecurityGroup{}, missing: map[string]struct{}{},
+		described: map[string]intent.SecurityGroup{}, missing: map[string]struct{}{},
 		ports: map[string]portPlan{}, usage: map[string]*usage{},
 		groups: map[groupKey]*group{}, remotes: map[remoteKey]*remote{},
 		ids:     conjunctions{owner: map[conjunction]name{}, adopted: map[name]conjunction{}},
@@ -209,7 +209,7 @@ func (d *Driver) isStateless(id string) bool {
 
 // describe reads a group. The source forgets one as soon as no port of its own has it, while the ports' changes
 // may still be on their way here. Until they arrive, the group stays as it was.
-func (d *Driver) describe(id string) (resource.SecurityGroup, bool) {
+func (d *Driver) describe(id string) (intent.SecurityGroup, bool) {
 	g, known := d.source.SecurityGroup(id)
 	if known {
 		d.described[id] = g
@@ -225,7 +225,7 @@ func (d *Driver) describe(id string) (resource.SecurityGroup, bool) {
 //
 // After a change with All, Shared returns every scope, and ends again those that its last result ended.
 // That makes good a result which the switch refused.
-func (d *Driver) Invalidate(c rpc.Change) []string {
+func (d *Driver) Invalidate(c intent.Change) []string {
 	if c.All {
 		d.resend = true
 		c.SecurityGroups = slices.Collect(maps.Keys(d.usage))

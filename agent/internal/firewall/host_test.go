@@ -18,27 +18,27 @@ import (
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/cookie"
 	"github.com/l2agent/l2agent/internal/flowmgr"
+	"github.com/l2agent/l2agent/internal/intent"
 	"github.com/l2agent/l2agent/internal/openflow"
 	"github.com/l2agent/l2agent/internal/ovstest"
 	"github.com/l2agent/l2agent/internal/pipeline"
-	"github.com/l2agent/l2agent/rpc"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
-type rule = resource.SecurityGroupRule
+type rule = intent.SecurityGroupRule
 
 // cloud is the intent that a test edits.
 type cloud struct {
-	groups    map[string]resource.SecurityGroup
+	groups    map[string]intent.SecurityGroup
 	members   map[string][]resource.AddressPair
 	addresses map[string][]netip.Prefix
 }
 
 func newCloud() *cloud {
-	return &cloud{map[string]resource.SecurityGroup{}, map[string][]resource.AddressPair{}, map[string][]netip.Prefix{}}
+	return &cloud{map[string]intent.SecurityGroup{}, map[string][]resource.AddressPair{}, map[string][]netip.Prefix{}}
 }
 
-func (c *cloud) SecurityGroup(id string) (resource.SecurityGroup, bool) {
+func (c *cloud) SecurityGroup(id string) (intent.SecurityGroup, bool) {
 	g, ok := c.groups[id]
 	return g, ok
 }
@@ -46,23 +46,23 @@ func (c *cloud) Members(id string) []resource.AddressPair { return c.members[id]
 func (c *cloud) AddressGroup(id string) []netip.Prefix    { return c.addresses[id] }
 
 // setGroup makes a group, which is stateless if its id says so. A rule with no id gets one from its content.
-func (c *cloud) setGroup(id string, rules ...rule) rpc.Change {
+func (c *cloud) setGroup(id string, rules ...rule) intent.Change {
 	rules = slices.Clone(rules)
 	for i, r := range rules {
 		if r.ID == "" {
 			rules[i].ID = fmt.Sprintf("%08x", uint32(nameOf(fmt.Sprint(r))))
 		}
 	}
-	c.groups[id] = resource.SecurityGroup{ID: id, Stateful: !strings.HasPrefix(id, "stateless"), Rules: rules}
-	return rpc.Change{SecurityGroups: []string{id}}
+	c.groups[id] = intent.SecurityGroup{ID: id, Stateful: !strings.HasPrefix(id, "stateless"), Rules: rules}
+	return intent.Change{SecurityGroups: []string{id}}
 }
 
-func (c *cloud) setMembers(id string, ends ...end) rpc.Change {
+func (c *cloud) setMembers(id string, ends ...end) intent.Change {
 	c.members[id] = nil
 	for _, e := range ends {
 		c.members[id] = append(c.members[id], pair(e.mac, e.ip))
 	}
-	return rpc.Change{Members: []string{id}}
+	return intent.Change{Members: []string{id}}
 }
 
 func pair(mac resource.MAC, ip netip.Addr) resource.AddressPair {
@@ -230,7 +230,7 @@ func (h *host) unwire(id string) {
 	h.commit(func(c *flowmgr.Change) error { c.Drop(owner, pipeline.PortScope(id)); return nil })
 }
 
-func (h *host) apply(change rpc.Change) int {
+func (h *host) apply(change intent.Change) int {
 	h.t.Helper()
 	var ports []pipeline.Port
 	for _, id := range h.driver.Invalidate(change) {

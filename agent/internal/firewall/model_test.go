@@ -10,8 +10,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/l2agent/l2agent/internal/cookie"
+	"github.com/l2agent/l2agent/internal/intent"
 	"github.com/l2agent/l2agent/internal/pipeline"
-	"github.com/l2agent/l2agent/rpc"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
@@ -124,7 +124,7 @@ func (d *dice) rule() rule {
 	return r
 }
 
-func (d *dice) changeGroup(c *cloud, id string) rpc.Change {
+func (d *dice) changeGroup(c *cloud, id string) intent.Change {
 	g, known := c.groups[id]
 	rules := slices.DeleteFunc(slices.Clone(g.Rules), func(rule) bool { return d.IntN(3) == 0 })
 	if len(rules) > 0 && d.IntN(2) == 0 {
@@ -138,12 +138,12 @@ func (d *dice) changeGroup(c *cloud, id string) rpc.Change {
 	}
 	change := c.setGroup(id, rules...)
 	if known && d.IntN(5) == 0 {
-		c.groups[id] = resource.SecurityGroup{ID: id, Stateful: !g.Stateful, Rules: rules}
+		c.groups[id] = intent.SecurityGroup{ID: id, Stateful: !g.Stateful, Rules: rules}
 	}
 	return change
 }
 
-func (d *dice) changeRemote(c *cloud, id string) rpc.Change {
+func (d *dice) changeRemote(c *cloud, id string) intent.Change {
 	c.members[id], c.addresses[id] = nil, nil
 	for range d.IntN(10) {
 		ipv6 := d.IntN(3) == 0
@@ -153,7 +153,7 @@ func (d *dice) changeRemote(c *cloud, id string) rpc.Change {
 		}
 		c.members[id], c.addresses[id] = append(c.members[id], m), append(c.addresses[id], d.prefix(ipv6))
 	}
-	return rpc.Change{Members: []string{id}, AddressGroups: []string{id}}
+	return intent.Change{Members: []string{id}, AddressGroups: []string{id}}
 }
 
 func (d *dice) guest(n int) pipeline.Port {
@@ -173,7 +173,7 @@ func (d *dice) cloud(c *cloud) {
 	}
 }
 
-func (d *dice) change(c *cloud) rpc.Change {
+func (d *dice) change(c *cloud) intent.Change {
 	if d.IntN(2) == 0 {
 		return d.changeRemote(c, pick(d, remoteIDs...))
 	}
@@ -282,7 +282,7 @@ func TestIncrementalEqualsAfresh(t *testing.T) {
 	d.cloud(c)
 	driver, _ := newDriver(Options{}, c)
 	got, ports := wanted{}, map[string]pipeline.Port{}
-	invalidate := func(change rpc.Change) {
+	invalidate := func(change intent.Change) {
 		for _, id := range driver.Invalidate(change) {
 			got.setPort(driver, ports[id])
 		}
@@ -306,7 +306,7 @@ func TestIncrementalEqualsAfresh(t *testing.T) {
 			if d.IntN(2) == 0 {
 				d.change(c)
 			}
-			invalidate(rpc.Change{All: true})
+			invalidate(intent.Change{All: true})
 		}
 		got.set(driver.Shared()...)
 

@@ -13,8 +13,8 @@ import (
 
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/cookie"
+	"github.com/l2agent/l2agent/internal/intent"
 	"github.com/l2agent/l2agent/internal/pipeline"
-	"github.com/l2agent/l2agent/rpc"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
@@ -298,7 +298,7 @@ func TestUplinkRenumbered(t *testing.T) {
 	d.SetPort(a)
 	d.SetPort(b)
 	patches["physnet2"] = 21
-	if got := d.Invalidate(rpc.Change{}); !slices.Equal(got, []string{b.ID}) {
+	if got := d.Invalidate(intent.Change{}); !slices.Equal(got, []string{b.ID}) {
 		t.Errorf("Invalidate returned %v, want only %s", got, b.ID)
 	}
 	if got := fmt.Sprint(d.SetPort(b)); !strings.Contains(got, "output:21") {

@@ -5,6 +5,7 @@ import (
 	"math/bits"
 
 	"github.com/l2agent/l2agent/bridge/flow"
+	"github.com/l2agent/l2agent/internal/intent"
 	"github.com/l2agent/l2agent/internal/pipeline"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
@@ -59,7 +60,7 @@ func memberFlows(c conjunction, m resource.AddressPair) []flow.Flow {
 }
 
 // checkRule refuses a rule that no flows can express, since leaving a condition out would allow more.
-func checkRule(r resource.SecurityGroupRule) error {
+func checkRule(r intent.SecurityGroupRule) error {
 	hasPorts := r.Protocol == protoTCP || r.Protocol == protoUDP || r.Protocol == protoSCTP
 	isICMP := r.Protocol == protoICMP && !r.IPv6 || r.Protocol == protoICMPv6 && r.IPv6
 	_, hasRemote := remoteOf(r)
@@ -84,7 +85,7 @@ func checkRule(r resource.SecurityGroupRule) error {
 //
 // Addresses are read from the header, where the switch's prefix tries keep datapath flows broad, so a
 // prefix takes one flow for a connection's packets and one for its replies.
-func ruleFlows(g groupKey, r resource.SecurityGroupRule, c conjunction) []flow.Flow {
+func ruleFlows(g groupKey, r intent.SecurityGroupRule, c conjunction) []flow.Flow {
 	var direction, inbound flags
 	if r.Direction == resource.Ingress {
 		direction, inbound = ingressRules, toGuest
@@ -119,7 +120,7 @@ func ruleFlows(g groupKey, r resource.SecurityGroupRule, c conjunction) []flow.F
 	return flows
 }
 
-func rulePriority(r resource.SecurityGroupRule) uint16 {
+func rulePriority(r intent.SecurityGroupRule) uint16 {
 	priority := uint16(priorityAnyPeer)
 	if r.RemotePrefix.IsValid() {
 		priority = priorityPrefix
@@ -134,7 +135,7 @@ func rulePriority(r resource.SecurityGroupRule) uint16 {
 }
 
 // services returns the alternatives that make up a rule's protocol and ports.
-func services(r resource.SecurityGroupRule, stateless, reply bool) []flow.Match {
+func services(r intent.SecurityGroupRule, stateless, reply bool) []flow.Match {
 	if r.Protocol == 0 {
 		return []flow.Match{nil}
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/cookie"
+	"github.com/l2agent/l2agent/internal/intent"
 	"github.com/l2agent/l2agent/internal/pipeline"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
@@ -39,7 +40,7 @@ func (k groupKey) scope(part string) cookie.Scope {
 type group struct {
 	ports int
 	// rules holds what has been planned, by id, and is nil until then.
-	rules    map[string]resource.SecurityGroupRule
+	rules    map[string]intent.SecurityGroupRule
 	tooLarge bool
 }
 
@@ -50,7 +51,7 @@ type remoteKey struct {
 	ipv6         bool
 }
 
-func remoteOf(r resource.SecurityGroupRule) (remoteKey, bool) {
+func remoteOf(r intent.SecurityGroupRule) (remoteKey, bool) {
 	id := cmp.Or(r.RemoteGroupID, r.RemoteAddressGroupID)
 	return remoteKey{id, r.RemoteGroupID == "", r.IPv6}, id != ""
 }
@@ -127,7 +128,7 @@ func (d *Driver) Shared() []pipeline.Update {
 
 func (d *Driver) planGroup(key groupKey) {
 	g := d.groups[key]
-	rules := map[string]resource.SecurityGroupRule{}
+	rules := map[string]intent.SecurityGroupRule{}
 	if g.ports == 0 {
 		delete(d.groups, key)
 		if d.usage[key.id] == nil {
@@ -172,7 +173,7 @@ func (d *Driver) planGroup(key groupKey) {
 	g.rules = rules
 }
 
-func (d *Driver) readRules(key groupKey, g *group) []resource.SecurityGroupRule {
+func (d *Driver) readRules(key groupKey, g *group) []intent.SecurityGroupRule {
 	sg, _ := d.describe(key.id)
 	tooLarge := len(sg.Rules) > maxRules
 	if tooLarge && !g.tooLarge {
@@ -184,7 +185,7 @@ func (d *Driver) readRules(key groupKey, g *group) []resource.SecurityGroupRule 
 }
 
 // countRule adds n to the number of rules that name r's remote, and returns its id, or 0 if r has none.
-func (d *Driver) countRule(r resource.SecurityGroupRule, n int) conjunction {
+func (d *Driver) countRule(r intent.SecurityGroupRule, n int) conjunction {
 	key, ok := remoteOf(r)
 	if !ok {
 		return 0
@@ -235,7 +236,7 @@ func (d *Driver) planRemote(key remoteKey) (settled bool) {
 func (d *Driver) followed(key remoteKey) bool {
 	for id := range d.usage {
 		g, _ := d.source.SecurityGroup(id)
-		if slices.ContainsFunc(g.Rules, func(r resource.SecurityGroupRule) bool {
+		if slices.ContainsFunc(g.Rules, func(r intent.SecurityGroupRule) bool {
 			named, _ := remoteOf(r)
 			return named == key
 		}) {

@@ -3,7 +3,7 @@ package firewall
 import (
 	"testing"
 
-	"github.com/l2agent/l2agent/rpc"
+	"github.com/l2agent/l2agent/internal/intent"
 )
 
 // The source's answers can be ahead of the changes that it has delivered.
@@ -24,18 +24,18 @@ func TestSourceAheadOfItsChanges(t *testing.T) {
 
 		delete(h.groups, group)
 		delete(h.members, "admin")
-		written := h.apply(rpc.Change{SecurityGroups: []string{group}, Members: []string{"admin"}})
-		if written += h.apply(rpc.Change{All: true}) + h.wire(port); written > 0 {
+		written := h.apply(intent.Change{SecurityGroups: []string{group}, Members: []string{"admin"}})
+		if written += h.apply(intent.Change{All: true}) + h.wire(port); written > 0 {
 			t.Errorf("%s: %d flows written for a group that the port still has", group, written)
 		}
 		expect("with the group forgotten", 22, 23)
 
 		h.setGroup(group, tcpIn(23))
-		h.apply(rpc.Change{})
+		h.apply(intent.Change{})
 		expect("with the group back", 23, 22)
 
 		delete(h.groups, group)
-		h.apply(rpc.Change{All: true})
+		h.apply(intent.Change{All: true})
 		h.setGroup("next", tcpIn(24))
 		h.wire(guest(1, "next"))
 		expect("after the port's change", 24, 23)

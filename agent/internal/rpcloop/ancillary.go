@@ -5,9 +5,9 @@ import (
 	"slices"
 
 	"github.com/l2agent/l2agent/internal/control"
+	"github.com/l2agent/l2agent/internal/intent"
 	"github.com/l2agent/l2agent/internal/ovsdb"
 	"github.com/l2agent/l2agent/internal/pipeline"
-	"github.com/l2agent/l2agent/rpc"
 )
 
 // ancillary follows the bridges that others manage but whose ports Neutron wants to hear of, such as an
@@ -70,12 +70,12 @@ func (l *Loop) scanAncillary(name string, row ovsdb.Port) {
 		return
 	}
 	if delete(a.ports, name); old.id != "" && l.ports[old.id] == nil && !a.has(old.id) {
-		l.Source.Report(rpc.PortStatus{ID: old.id, Ancillary: true})
+		l.Source.Report(intent.PortStatus{ID: old.id, Ancillary: true})
 		l.view.removePort(old.id)
 	}
 	if id := now.id; id != "" {
 		a.ports[name] = now
-		l.Source.Report(rpc.PortStatus{ID: id, Up: true, Ancillary: true})
+		l.Source.Report(intent.PortStatus{ID: id, Up: true, Ancillary: true})
 		l.view.setPort(control.Port{
 			ID: id, Interface: name, OFPort: row.OFPort, State: control.PortActive, Reason: "on ancillary bridge " + row.Bridge,
 		})

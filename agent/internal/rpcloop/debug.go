@@ -13,8 +13,8 @@ import (
 	"github.com/l2agent/l2agent/internal/control"
 	"github.com/l2agent/l2agent/internal/flowdump"
 	"github.com/l2agent/l2agent/internal/flowmgr"
+	"github.com/l2agent/l2agent/internal/intent"
 	"github.com/l2agent/l2agent/internal/pipeline"
-	"github.com/l2agent/l2agent/rpc"
 )
 
 // Like those in status.go, the methods in this file may be called from any goroutine.
@@ -61,7 +61,7 @@ func (l *Loop) Port(name string) (control.PortDetail, error) {
 				row.Name, row.Bridge, pipeline.PortIDKey, l.brInt.name)
 		}
 	}
-	if b := l.Source.Port(detail.ID); b.State == rpc.Bound {
+	if b := l.Source.Port(detail.ID); b.State == intent.Bound {
 		detail.DeviceOwner, detail.Filtered = b.Port.DeviceOwner, pipeline.Filtered(b.Port)
 		for _, ip := range b.Port.FixedIPs {
 			detail.Addresses = append(detail.Addresses, ip.Addr)
@@ -130,7 +130,7 @@ func (l *Loop) Resync(ctx context.Context) ([]control.Resynced, error) {
 	if source, ok := l.Source.(interface{ Resync() }); ok {
 		source.Resync()
 	}
-	l.inbox.notify(rpc.Change{All: true})
+	l.inbox.notify(intent.Change{All: true})
 	if err := l.awaitRest(ctx); err != nil {
 		return nil, err
 	}

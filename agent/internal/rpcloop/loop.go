@@ -25,11 +25,11 @@ import (
 	"github.com/l2agent/l2agent/internal/cookie"
 	"github.com/l2agent/l2agent/internal/daemon"
 	"github.com/l2agent/l2agent/internal/flowmgr"
+	"github.com/l2agent/l2agent/internal/intent"
 	"github.com/l2agent/l2agent/internal/openflow"
 	"github.com/l2agent/l2agent/internal/ovsdb"
 	"github.com/l2agent/l2agent/internal/pipeline"
 	"github.com/l2agent/l2agent/internal/wake"
-	"github.com/l2agent/l2agent/rpc"
 )
 
 // Options holds what a Loop works with.
@@ -37,7 +37,7 @@ type Options struct {
 	Config *config.Config
 	// DB is connected, and kept running by the caller.
 	DB         *ovsdb.Switch
-	Source     rpc.Source
+	Source     intent.Source
 	Extensions []extmgr.Member
 	// Dial makes one attempt to reach a bridge.
 	Dial func(ctx context.Context, bridge string, h openflow.Handlers) (*openflow.Conn, error)
@@ -70,7 +70,7 @@ type Loop struct {
 	allotments map[string]string
 
 	startup
-	host, reportedHost rpc.HostStatus
+	host, reportedHost intent.HostStatus
 	// applied is the last OVSDB configuration that the switch had applied when the pass began, and
 	// written the last that we wrote.
 	applied, written int
@@ -277,7 +277,7 @@ func (l *Loop) pass(ctx context.Context) {
 func (l *Loop) readNews() {
 	n := l.inbox.take()
 	maps.Copy(l.dirty.ports, n.ports)
-	change := rpc.Change{
+	change := intent.Change{
 		All: n.all, SecurityGroups: sorted(n.groups), Members: sorted(n.members), AddressGroups: sorted(n.addressGroups),
 	}
 	l.refilter(l.firewall.Invalidate(change))
@@ -350,7 +350,7 @@ func (l *Loop) reportHost() {
 	}
 }
 
-func equalHosts(a, b rpc.HostStatus) bool {
+func equalHosts(a, b intent.HostStatus) bool {
 	return a.SwitchUp == b.SwitchUp && a.Synced == b.Synced && a.SwitchRestarts == b.SwitchRestarts && a.Devices == b.Devices &&
 		slices.Equal(a.DatapathTypes, b.DatapathTypes) && slices.Equal(a.InterfaceTypes, b.InterfaceTypes)
 }

@@ -9,8 +9,8 @@ import (
 
 	"github.com/l2agent/l2agent/internal/backoff"
 	"github.com/l2agent/l2agent/internal/control"
+	"github.com/l2agent/l2agent/internal/intent"
 	"github.com/l2agent/l2agent/internal/pipeline"
-	"github.com/l2agent/l2agent/rpc"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
@@ -22,7 +22,7 @@ type port struct {
 	// interfaces has more than one while a guest is rebuilt, or by mistake.
 	interfaces []*iface
 	// binding is the Source's answer in the present pass.
-	binding rpc.Binding
+	binding intent.Binding
 	// at is nil unless the port has a local VLAN.
 	at *attachment
 
@@ -125,7 +125,7 @@ func (l *Loop) forget(p *port) {
 func (l *Loop) report(p *port, r report) {
 	if p.reported != r {
 		p.reported = r
-		l.Source.Report(rpc.PortStatus{ID: p.id, Up: r == reportedUp, Rewired: r == reportedUp && p.at.rewired})
+		l.Source.Report(intent.PortStatus{ID: p.id, Up: r == reportedUp, Rewired: r == reportedUp && p.at.rewired})
 	}
 }
 
@@ -160,7 +160,7 @@ func (l *Loop) setState(p *port, state, reason string) {
 	if i := p.chosen(); i != nil {
 		v.Interface, v.OFPort = i.row.Name, i.row.OFPort
 	}
-	if b := p.binding; b.State == rpc.Bound || p.at != nil {
+	if b := p.binding; b.State == intent.Bound || p.at != nil {
 		if p.at != nil {
 			b.Port, v.LocalVLAN = p.at.Port.Port, int(p.at.LocalVLAN)
 		}

@@ -13,8 +13,8 @@ import (
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/cookie"
 	"github.com/l2agent/l2agent/internal/flowmgr"
+	"github.com/l2agent/l2agent/internal/intent"
 	"github.com/l2agent/l2agent/internal/pipeline"
-	"github.com/l2agent/l2agent/rpc"
 )
 
 // startup is the state of the time before the first full pass. Until that pass, ports that were wired
@@ -172,7 +172,7 @@ func (l *Loop) readyForFirstPass() bool {
 		return false
 	}
 	for id := range l.expected {
-		if l.ports[id] != nil && l.Source.Port(id).State == rpc.Pending {
+		if l.ports[id] != nil && l.Source.Port(id).State == intent.Pending {
 			return false
 		}
 		delete(l.expected, id)

@@ -7,9 +7,9 @@ import (
 	"github.com/l2agent/l2agent/agent/internal/trunk"
 	"github.com/l2agent/l2agent/internal/control"
 	"github.com/l2agent/l2agent/internal/flowmgr"
+	"github.com/l2agent/l2agent/internal/intent"
 	"github.com/l2agent/l2agent/internal/ovsdb"
 	"github.com/l2agent/l2agent/internal/pipeline"
-	"github.com/l2agent/l2agent/rpc"
 )
 
 // trunks plugs the ports of trunks into br-int, where the loop finds them like any other.
@@ -29,7 +29,7 @@ func (noTrunks) PortChanged(string)          {}
 func (noTrunks) Bridges() []*flowmgr.Bridge  { return nil }
 
 func (l *Loop) newTrunks() (trunks, error) {
-	source, ok := l.Source.(rpc.TrunkSource)
+	source, ok := l.Source.(intent.TrunkSource)
 	if !ok || !l.Config.OVS.TrunkEnabled {
 		return noTrunks{}, nil
 	}

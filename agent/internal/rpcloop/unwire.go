@@ -7,8 +7,8 @@ import (
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/control"
 	"github.com/l2agent/l2agent/internal/flowmgr"
+	"github.com/l2agent/l2agent/internal/intent"
 	"github.com/l2agent/l2agent/internal/pipeline"
-	"github.com/l2agent/l2agent/rpc"
 )
 
 // inPlace reports whether the interface of an attachment is still there, under the same number.
@@ -18,8 +18,8 @@ func (l *Loop) inPlace(at *attachment) bool {
 
 func (l *Loop) stillHolds(p *port) bool {
 	b := p.binding
-	return l.inPlace(p.at) && (b.State == rpc.Pending ||
-		b.State == rpc.Bound && b.Port.AdminStateUp && keyOf(b.Port) == p.at.network.key)
+	return l.inPlace(p.at) && (b.State == intent.Pending ||
+		b.State == intent.Bound && b.Port.AdminStateUp && keyOf(b.Port) == p.at.network.key)
 }
 
 // detach unwires a port, and reports whether that is done. An interface that is still there is shut

@@ -11,8 +11,8 @@ import (
 	"github.com/l2agent/l2agent/extensions"
 	"github.com/l2agent/l2agent/internal/control"
 	"github.com/l2agent/l2agent/internal/flowmgr"
+	"github.com/l2agent/l2agent/internal/intent"
 	"github.com/l2agent/l2agent/internal/pipeline"
-	"github.com/l2agent/l2agent/rpc"
 )
 
 const (
@@ -76,7 +76,7 @@ func (l *Loop) advance(ctx context.Context, w *work, p *port) {
 		return
 	}
 	at := p.at
-	if b := p.binding; b.State == rpc.Bound && !reflect.DeepEqual(b, rpc.Binding{State: rpc.Bound, Port: at.Port.Port, Related: at.related}) {
+	if b := p.binding; b.State == intent.Bound && !reflect.DeepEqual(b, intent.Binding{State: intent.Bound, Port: at.Port.Port, Related: at.related}) {
 		at.Port.Port, at.related, at.stale = b.Port, b.Related, true
 		l.tellExtensions(at)
 	}
@@ -110,9 +110,9 @@ func (l *Loop) advance(ctx context.Context, w *work, p *port) {
 func (l *Loop) attach(ctx context.Context, p *port, i *iface) bool {
 	b := p.binding
 	switch {
-	case b.State == rpc.Pending:
+	case b.State == intent.Pending:
 		l.setState(p, control.PortBuild, "waiting for the port's details")
-	case b.State == rpc.Unbound:
+	case b.State == intent.Unbound:
 		if p.reported == reportedUp {
 			l.report(p, reportedDown)
 		}

@@ -17,11 +17,11 @@ import (
 	"github.com/l2agent/l2agent/internal/control"
 	"github.com/l2agent/l2agent/internal/flowdump"
 	"github.com/l2agent/l2agent/internal/flowmgr"
+	"github.com/l2agent/l2agent/internal/intent"
 	"github.com/l2agent/l2agent/internal/openflow"
 	"github.com/l2agent/l2agent/internal/ovsdb"
 	"github.com/l2agent/l2agent/internal/pipeline"
 	"github.com/l2agent/l2agent/internal/unixctl"
-	"github.com/l2agent/l2agent/rpc"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
@@ -34,7 +34,7 @@ type Host struct {
 	RunDir string
 	// Physical gives each physical network's bridge.
 	Physical map[string]string
-	Source   rpc.Source
+	Source   intent.Source
 	Ports    []control.Port
 }
 

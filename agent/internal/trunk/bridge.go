@@ -10,10 +10,10 @@ import (
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/cookie"
 	"github.com/l2agent/l2agent/internal/flowmgr"
+	"github.com/l2agent/l2agent/internal/intent"
 	"github.com/l2agent/l2agent/internal/openflow"
 	"github.com/l2agent/l2agent/internal/ovsdb"
 	"github.com/l2agent/l2agent/internal/pipeline"
-	"github.com/l2agent/l2agent/rpc"
 )
 
 // bridge is a trunk bridge, and what the last pass made of it.
@@ -25,12 +25,12 @@ type bridge struct {
 
 	// settled is false while the server has yet to say which subports there are to be.
 	settled bool
-	trunk   rpc.Trunk
+	trunk   intent.Trunk
 	// links are those that are plugged, the parent's first.
 	links  []link
 	faults faults
 
-	status rpc.TrunkStatus
+	status intent.TrunkStatus
 	logged faults
 
 	// manager is nil until the bridge's OpenFlow socket has been seen.
@@ -57,7 +57,7 @@ func (m *Manager) clear(r rows, b *bridge) {
 	// Whoever plugs a guest in again waits to hear its port come up, which takes a new interface on br-int.
 	replugged := b.guest.UUID != "" && b.guest.UUID != guest.UUID
 	m.setParent(b, guest.ExternalIDs[pipeline.PortIDKey])
-	b.guest, b.settled, b.trunk, b.links, b.faults = guest, true, rpc.Trunk{}, nil, faults{}
+	b.guest, b.settled, b.trunk, b.links, b.faults = guest, true, intent.Trunk{}, nil, faults{}
 	if b.parent != "" {
 		m.readTrunk(b)
 	}
@@ -86,10 +86,10 @@ func (m *Manager) readTrunk(b *bridge) {
 	b.links = []link{newLink(parentPrefix, b.parent, b.guest.ExternalIDs[macKey], 0)}
 	trunk, known := m.Source.Trunk(b.parent)
 	switch parent := m.Source.Port(b.parent); {
-	case parent.State == rpc.Unbound:
+	case parent.State == intent.Unbound:
 		// The server has no say on where a subport is, other than through its parent. A guest that is left
 		// behind on this host must not keep them.
-	case parent.State == rpc.Pending || !known:
+	case parent.State == intent.Pending || !known:
 		b.settled = false
 	case trunk.ID == "":
 		b.faults[b.parent] = "the port is the parent of no trunk, but is plugged into a trunk bridge; plug the guest in again"

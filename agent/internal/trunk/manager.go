@@ -20,17 +20,17 @@ import (
 	"github.com/l2agent/l2agent/internal/config"
 	"github.com/l2agent/l2agent/internal/control"
 	"github.com/l2agent/l2agent/internal/flowmgr"
+	"github.com/l2agent/l2agent/internal/intent"
 	"github.com/l2agent/l2agent/internal/openflow"
 	"github.com/l2agent/l2agent/internal/ovsdb"
 	"github.com/l2agent/l2agent/internal/wake"
-	"github.com/l2agent/l2agent/rpc"
 )
 
 // Options holds what a Manager works with.
 type Options struct {
 	Config *config.Config
 	DB     *ovsdb.Switch
-	Source rpc.TrunkSource
+	Source intent.TrunkSource
 	Owner  *flowmgr.Owner
 	// Dead is the VLAN setting that shuts a port.
 	Dead ovsdb.VLANSpec
@@ -255,7 +255,7 @@ func (m *Manager) setParent(b *bridge, id string) {
 	if old == id {
 		return
 	}
-	b.parent, b.status = id, rpc.TrunkUnsettled
+	b.parent, b.status = id, intent.TrunkUnsettled
 	if id != "" {
 		m.Source.FollowTrunk(id)
 	}

@@ -1,0 +1,349 @@
+package neutron
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/l2agent/l2agent/internal/intent"
+	"github.com/l2agent/l2agent/internal/oslo"
+)
+
+const (
+	// reporters is the number of status calls at once. With two, one slow call holds up no other port.
+	reporters = 2
+	// repeatPause is the time that the server gets to show a port as ACTIVE before "up" is repeated.
+	repeatPause = 500 * time.Millisecond
+	// maxRefusals is how often the server may fail a port that is neither plugged in nor bound here.
+	maxRefusals = 10
+)
+
+type word int
+
+const (
+	saidNothing word = iota
+	saidDown
+	saidUp
+)
+
+// portReport is what the agent has said of a port, and what of that the server has yet to hear.
+type portReport struct {
+	id   string
+	said word
+	// down is sent before up. insist sends up even for a port that is on record as ACTIVE.
+	down, up, insist bool
+	// repeat is set when the server has taken back the status of a port that is up.
+	repeat  bool
+	repeats int
+	// ancillary is set while the port is plugged into an ancillary bridge.
+	ancillary bool
+
+	queued   stamp
+	inFlight bool
+	retry    retry
+	refusals int
+
+	// home is the port's placement.home as last seen.
+	home bool
+	// told is the port's revision when up was last sent, or -1, and toldAt is when that call returned.
+	told   int64
+	toldAt time.Time
+}
+
+// reports is the queue of status reports.
+type reports struct {
+	cache *cache
+	l2pop *l2pop
+	step  int
+
+	ports map[string]*portReport
+	// waiting holds the ports with something to send.
+	waiting map[string]*portReport
+	// urgent and idle count the calls in flight that someone waits for, and those that only ask for tables.
+	urgent, idle int
+	stopping     bool
+}
+
+// batch is one update_device_list. A port is in it once at most, as the server does the ups first.
+type batch struct {
+	up, down []*portReport
+	// tables holds, for each of up, the network whose table it asks for. It is empty without refresh_tunnels.
+	tables []*table
+	// idle is true if the ports are only there to ask for tables.
+	idle  bool
+	began stamp
+}
+
+func newReports(c *cache, l *l2pop, step int) *reports {
+	return &reports{cache: c, l2pop: l, step: step, ports: map[string]*portReport{}, waiting: map[string]*portReport{}}
+}
+
+func (q *reports) add(status intent.PortStatus) {
+	r := q.ports[status.ID]
+	if r == nil {
+		r = &portReport{id: status.ID, told: -1}
+		q.ports[r.id] = r
+	}
+	r.ancillary = status.Up && status.Ancillary
+	if status.Up {
+		p := q.cache.local[r.id]
+		r.insist = r.insist || status.Rewired || status.Ancillary || r.said == saidDown
+		r.said, r.up, r.home = saidUp, true, p != nil && p.home
+	} else {
+		r.down = r.down || r.said != saidDown
+		r.said, r.up, r.repeat = saidDown, false, false
+	}
+	q.file(r)
+}
+
+// file puts a port where it now belongs: in the queue, at rest, or nowhere.
+func (q *reports) file(r *portReport) {
+	if r.down || r.up || r.repeat {
+		if q.waiting[r.id] == nil {
+			q.waiting[r.id], r.queued = r, q.cache.tick()
+		}
+		return
+	}
+	delete(q.waiting, r.id)
+	if !r.inFlight && q.cache.plugs[r.id] == nil {
+		delete(q.ports, r.id)
+	}
+}
+
+// portChanged reports a port up again if the server no longer has it so.
+func (q *reports) portChanged(id string) {
+	r, p := q.ports[id], q.cache.local[id]
+	switch {
+	case r == nil:
+		return
+	case q.cache.plugs[id] == nil:
+		r.repeat = false
+		if r.said == saidUp {
+			r.said = saidNothing
+		}
+	case p == nil || !p.home:
+		r.home = false
+	case r.said != saidUp || !p.reportable():
+	case !r.home:
+		// Its binding here has been activated. What we said before that was not heeded.
+		r.home, r.up, r.insist = true, true, true
+	case p.active:
+		r.repeats = 0
+	default:
+		r.repeat = true
+	}
+	q.file(r)
+}
+
+// prune cancels an up that would tell the server nothing new.
+func (q *reports) prune(r *portReport) {
+	p := q.cache.local[r.id]
+	news := p == nil || p.Revision != r.told && (!p.home || !p.active)
+	r.up = r.up && (r.insist || news)
+	r.repeat = r.repeat && !r.up && !q.stopping && news && p != nil && p.home && p.reportable()
+	q.file(r)
+}
+
+func (q *reports) hurry() {
+	for _, r := range q.ports {
+		r.retry = retry{}
+	}
+}
+
+// next starts a call, or returns nil.
+func (q *reports) next(a *alarm) *batch {
+	var due []*portReport
+	for _, r := range q.waiting {
+		if r.inFlight {
+			continue
+		}
+		q.prune(r)
+		if (r.down || r.up || r.repeat && a.due(r.toldAt.Add(backoff(repeatPause, r.repeats)))) && a.due(r.retry.at) {
+			due = append(due, r)
+		}
+	}
+	// refresh_tunnels makes the server build a table for each port of the call, so it gets calls of its own.
+	b := q.tableBatch(a, false)
+	if b == nil && q.idle == 0 && (len(due) == 0 || q.urgent > 0) {
+		b = q.tableBatch(a, true)
+	}
+	if b == nil && len(due) > 0 {
+		b = &batch{}
+		slices.SortFunc(due, func(a, b *portReport) int { return cmp.Compare(a.queued, b.queued) })
+		for _, r := range due[:min(len(due), q.step)] {
+			if r.down {
+				b.down = append(b.down, r)
+			} else {
+				b.up = append(b.up, r)
+			}
+		}
+	}
+	if b != nil {
+		q.start(b)
+	}
+	return b
+}
+
+// tableBatch picks one port for each network that lacks its table: one that has to be reported up anyway
+// or, for an idle batch, one that has nothing to report.
+func (q *reports) tableBatch(a *alarm, idle bool) *batch {
+	b := &batch{idle: idle}
+	for _, t := range q.l2pop.wanting {
+		if q.stopping || len(b.up) == q.step {
+			break
+		}
+		if t.refreshing {
+			continue
+		}
+		var best *portReport
+		for id := range t.plugged {
+			r := q.ports[id]
+			if r != nil && r.said == saidUp && !r.down && !r.inFlight && r.up != idle && q.cache.local[id].bringsTable() &&
+				a.due(r.retry.at) && (best == nil || r.refusals < best.refusals) {
+				best = r
+			}
+		}
+		if best != nil {
+			b.up, b.tables = append(b.up, best), append(b.tables, t)
+		}
+	}
+	if len(b.up) == 0 {
+		return nil
+	}
+	return b
+}
+
+func (q *reports) count(b *batch, step int) {
+	if b.idle {
+		q.idle += step
+	} else {
+		q.urgent += step
+	}
+}
+
+func (q *reports) start(b *batch) {
+	b.began = q.cache.tick()
+	q.count(b, +1)
+	for _, r := range b.down {
+		r.inFlight, r.down = true, false
+		q.file(r)
+	}
+	for _, r := range b.up {
+		if r.repeat {
+			r.repeats++
+		}
+		if p := q.cache.local[r.id]; p != nil {
+			r.told = p.Revision
+		}
+		r.inFlight, r.up, r.insist, r.repeat = true, false, false, false
+		q.file(r)
+	}
+	for _, t := range b.tables {
+		t.refreshing = true
+	}
+}
+
+// end takes the outcome of a call: it failed as a whole, or the server refused some ports.
+func (q *reports) end(b *batch, failed bool, refused set, now time.Time) {
+	q.count(b, -1)
+	// Ports that failed together are tried again together.
+	var next retry
+	done := func(r *portReport) (delivered, again bool) {
+		r.inFlight = false
+		if !failed && !refused.has(r.id) {
+			r.retry, r.refusals = retry{}, 0
+			return true, false
+		}
+		if next.failures == 0 {
+			next = r.retry
+			next.fail(now)
+		}
+		if r.retry = next; !failed {
+			r.refusals++
+		}
+		return false, r.refusals < maxRefusals || r.ancillary || q.cache.plugs[r.id] != nil || q.cache.local[r.id] != nil
+	}
+	for _, r := range b.down {
+		if _, again := done(r); again {
+			r.down = true
+		}
+		q.file(r)
+	}
+	for i, r := range b.up {
+		delivered, again := done(r)
+		if r.toldAt = now; again && r.said != saidDown {
+			r.up, r.told, r.insist = true, -1, r.insist || !b.idle
+		}
+		if len(b.tables) > 0 {
+			q.l2pop.refreshEnded(b.tables[i], b.began, delivered, now)
+		}
+		q.file(r)
+	}
+}
+
+type deviceListArgs struct {
+	Up             []string `json:"devices_up"`
+	Down           []string `json:"devices_down"`
+	AgentID        string   `json:"agent_id"`
+	Host           string   `json:"host"`
+	RefreshTunnels bool     `json:"refresh_tunnels"`
+}
+
+func portIDs(reports []*portReport) []string {
+	ids := make([]string, len(reports))
+	for i, r := range reports {
+		ids[i] = r.id
+	}
+	return ids
+}
+
+func (s *Source) nextReport(a *alarm) job {
+	// The server takes this host's tunnel address from its state report.
+	if s.l2pop.enabled && s.cfg.Agent.ReportInterval > 0 && s.state.accepted.IsZero() && !s.reports.stopping {
+		return nil
+	}
+	b := s.reports.next(a)
+	if b == nil {
+		return nil
+	}
+	args := deviceListArgs{
+		Up: portIDs(b.up), Down: portIDs(b.down),
+		AgentID: s.agentID(), Host: s.cfg.Host, RefreshTunnels: len(b.tables) > 0,
+	}
+	return func(ctx context.Context) {
+		var result struct {
+			Up   []string `json:"failed_devices_up"`
+			Down []string `json:"failed_devices_down"`
+		}
+		err := s.call(ctx, oslo.Target{Topic: pluginTopic, Version: "1.9"}, statusMethod, args, &result)
+		var refused set
+		if refused.add(append(result.Up, result.Down...)...); len(refused) > 0 {
+			s.log.WithField("ports", refused.sorted()).Warn("the server failed to record the status of ports; see its log")
+		}
+		s.update(func() { s.reports.end(b, err != nil, refused, time.Now()) })
+	}
+}
+
+// flush waits until the reports are delivered, for at most quitting_rpc_timeout.
+func (s *Source) flush(ctx context.Context) {
+	s.update(func() {
+		s.reports.stopping = true
+		s.reports.hurry()
+	})
+	ctx, done := context.WithTimeout(ctx, s.cfg.Agent.QuittingRPCTimeout)
+	defer done()
+	left := 0
+	s.work(ctx, func(*alarm) job {
+		for _, r := range s.reports.waiting {
+			s.reports.prune(r)
+		}
+		if left = len(s.reports.waiting) + s.reports.urgent; left == 0 {
+			done()
+		}
+		return nil
+	})
+	if left > 0 {
+		s.log.Warn("stopping with port status reports undelivered")
+	}
+}
