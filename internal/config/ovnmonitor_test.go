@@ -1,6 +1,8 @@
 package config
 
 import (
+	"os"
+	"regexp"
 	"strings"
 	"testing"
 )
@@ -24,6 +26,19 @@ func TestOVNMonitor(t *testing.T) {
 	if c.Report(&report); !c.Nova.Enabled() || c.Nova.ProjectDomain.ID != "default" || strings.Contains(report.String(), "s3cret") {
 		t.Errorf("enabled %v, project domain %v, report:\n%s", c.Nova.Enabled(), c.Nova.ProjectDomain, &report)
 	}
+
+	// The packaged service reads neutron-server's files, and must not do that server's work unasked.
+	defaults, err := os.ReadFile("../../packaging/default/ovnmonitor")
+	must(t, err)
+	servers := put(t, t.TempDir()+"/neutron.conf", "[DEFAULT]\ntransport_url = rabbit://192.0.2.1/\nnotify_nova_on_port_status_changes = true\n"+good)
+	for _, environment := range [][]string{nil, regexp.MustCompile(`(?m)^OS_.*$`).FindAllString(string(defaults), -1)} {
+		c, err = OVNMonitor.load([]string{"--config-file", servers}, environment, testMachine)
+		must(t, err)
+		if on := environment == nil; c.RPC.HasBroker() != on || c.Nova.Enabled() != on {
+			t.Errorf("with %q: broker %v, Nova %v", environment, c.RPC.HasBroker(), c.Nova.Enabled())
+		}
+	}
+
 	for line, want := range map[string]string{
 		"auth_url = 192.0.2.1":                  "write it like https://",
 		"auth_url = http://u:s3cret@192.0.2.1":  "write it like https://",
