@@ -43,7 +43,7 @@ type monitor struct {
 	states      map[*ovndb.Client]ovndb.State
 	ports       map[string]port
 	activePorts int
-	// moving holds the active ports whose new chassis is not ready.
+	// moving holds the active ports that have left their chassis, or whose new one is not ready.
 	moving map[string]bool
 	cache  *agents.Cache
 	// term lasts for as long as the lock is held, and is nil on a standby.
@@ -95,6 +95,9 @@ func (m *monitor) Run(ctx context.Context) error {
 	var work, background sync.WaitGroup
 	work.Go(func() { m.nb.Run(ctx) })
 	work.Go(func() { m.sb.Run(ctx) })
+	if len(m.sinks) == 0 {
+		m.Log.Info("no sink is on; while this monitor holds the lock, no other reports either")
+	}
 	for _, s := range m.sinks {
 		s.log.Info("the holder of the lock reports to this sink")
 		background.Go(func() { s.run(late) })

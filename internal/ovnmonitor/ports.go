@@ -60,6 +60,7 @@ func (m *monitor) applyPorts(changes []ovndb.Change) {
 	}
 	for id := range before {
 		if m.ports[id].row == nil {
+			delete(m.moving, id)
 			for _, s := range m.sinks {
 				s.forget(id)
 			}
@@ -67,23 +68,19 @@ func (m *monitor) applyPorts(changes []ovndb.Change) {
 	}
 }
 
-// applyBindings announces a port that arrives on another chassis without going down, as in a live migration
-// or an evacuation: Nova waits for that too.
+// applyBindings announces a port that arrives on a chassis without going down, as in a live migration or an
+// evacuation: Nova waits for that too. It may be on no chassis in between, too briefly for ovn-northd to notice.
 func (m *monitor) applyBindings(changes []ovndb.Change) {
 	for _, c := range changes {
-		if c.Table != tableBinding || c.Old == nil {
+		id := c.Row().Text("logical_port")
+		if c.Table != tableBinding || !m.ports[id].active() {
 			continue
 		}
-		id := c.Old.Text("logical_port")
-		if c.New == nil || !m.ports[id].active() {
-			delete(m.moving, id)
-			continue
-		}
-		if c.Changed("chassis") || c.Changed("additional_chassis") && !c.New.Empty("additional_chassis") {
+		if c.Old != nil && (c.Changed("chassis") || c.Changed("additional_chassis") && !c.New.Empty("additional_chassis")) {
 			m.moving[id] = true
 		}
 		// The binding is down until the new chassis has its flows, which may be too brief for the port to show.
-		if m.moving[id] && (c.New.Empty("up") || c.New.Bool("up")) {
+		if m.moving[id] && c.New != nil && (c.New.Empty("up") || c.New.Bool("up")) {
 			m.announce(m.ports[id], "port moved to another chassis")
 		}
 	}

@@ -67,7 +67,16 @@ func TestAPortThatMovesWhileUpIsAnnouncedOnceItWorks(t *testing.T) {
 	nova.expect("")
 	bind("chassis", "hv2", "true")
 	nova.expect("+a")
-	bind("additional_chassis", "hv1", "true")
+
+	// By way of no chassis, which the port does not show.
+	o.Sbctl("clear", "Port_Binding", "a", "chassis")
+	await(t, "the chassis", "", func() string { return ask[[]control.LogicalPort](m, "ports")[0].Chassis })
+	m.awaitIdle()
+	nova.expect("")
+	bind("chassis", "hv1", "true")
+	nova.expect("+a")
+
+	bind("additional_chassis", "hv2", "true")
 	nova.expect("+a")
 }
 
