@@ -27,7 +27,7 @@ func (*teams) Start(context.Context) error      { return nil }
 func (t *teams) Tables() []ovn.Declaration {
 	t.switches = ovn.Table[logicalSwitch]{
 		Database: ovn.Northbound, Name: "Logical_Switch",
-		Where: []ovn.Condition{ovn.HasKey("external_ids", "team", "blue")},
+		Where: []ovn.Condition{ovn.KeyEqual("external_ids", "team", "blue")},
 		OnEvent: func(_ context.Context, e ovn.Event[logicalSwitch]) error {
 			t.api.Log().WithField("switch", e.Row().Name).WithField("gone", e.New == nil).Info("the team's switches changed")
 			return nil

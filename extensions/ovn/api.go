@@ -50,7 +50,7 @@ func (a *API) Transact(ctx context.Context, db Database, ops ...Operation) error
 }
 
 // OutOfTouch returns for how long there has been no connection to a database, or 0 if there is one.
-// Meanwhile its tables keep their last rows.
+// Meanwhile its tables keep their last rows. A database of which no table is declared is out of touch for ever.
 func (a *API) OutOfTouch(db Database) time.Duration { return a.host().OutOfTouch(string(db)) }
 
 // Log returns the agent's logger, with the extension's name as a field.

@@ -40,8 +40,8 @@ func Includes[A Atom](column string, v A) Condition {
 	})
 }
 
-// HasKey holds where a map has this key with this value.
-func HasKey(column, key, v string) Condition {
+// KeyEqual holds where a map has this key with this value.
+func KeyEqual(column, key, v string) Condition {
 	return condition(column, fmt.Sprintf(":%q=%s", key, v), ovndb.Includes(column, ovndb.Map(map[string]string{key: v})), func(row *ovndb.Row) bool {
 		found, ok := row.Lookup(column, key)
 		return ok && found == v

@@ -13,6 +13,8 @@
 //
 // An error, a panic or a missed deadline marks the extension degraded. The callback is tried again with
 // back-off, while other rows, other tasks and other extensions go on. So callbacks must be idempotent.
+//
+// Structs may gain fields, so write their literals with field names.
 package ovn
 
 import "context"

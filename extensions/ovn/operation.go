@@ -44,8 +44,8 @@ func SetKey(column, key, v string) Change {
 	return Change{mutation: ovndb.SetKeys(column, map[string]string{key: v})}
 }
 
-// DeleteKey takes one key out of a map.
-func DeleteKey(column, key string) Change { return Remove(column, key) }
+// RemoveKey takes one key out of a map of strings.
+func RemoveKey(column, key string) Change { return Remove(column, key) }
 
 func merge(changes []Change) Change {
 	all := Change{columns: ovndb.Columns{}}

@@ -59,6 +59,8 @@ type Table[R any] struct {
 
 // Event is a row that has come (Old is nil), gone (New is nil) or changed. A row also comes and goes by entering
 // and leaving the selection. Old is what the last successful event of the row gave as New.
+//
+// The rows are copies, which the handler may keep.
 type Event[R any] struct {
 	UUID     UUID
 	Old, New *R
@@ -105,6 +107,7 @@ func (t *Table[R]) attached() ovnhost.View {
 
 // Select replaces the selection by the rows that meet at least one of the conditions; OVSDB has no "and".
 // The server sends no other rows. It returns at once, and the difference arrives as events.
+// It panics if a condition's column is not a field of R.
 func (t *Table[R]) Select(anyOf ...Condition) { t.attached().Select(conditions(anyOf)) }
 
 // Get returns a copy of a selected row.

@@ -166,7 +166,7 @@ func (r *rig) awaitProblem(extension int, text string) {
 func TestOrderAndOneConnectionForAll(t *testing.T) {
 	r := newRig(t)
 	r.Nbctl("ls-add", "a", "--", "ls-add", "b", "--", "ls-add", "c", "--", "set", switches, "b", "other_config:colour=red")
-	first, second := newProbe("first", ovn.Equal("name", "a")), newProbe("second", ovn.HasKey("other_config", "colour", "red"))
+	first, second := newProbe("first", ovn.Equal("name", "a")), newProbe("second", ovn.KeyEqual("other_config", "colour", "red"))
 	first.before = func(call string) error {
 		if _, _, loaded := first.table.Find(func(switchRow) bool { return true }); call == "Initialize" && loaded || call == "Start" && !loaded {
 			t.Errorf("in %s, rows loaded: %t", call, loaded)
@@ -315,7 +315,7 @@ func TestRowsAreWrittenAndRead(t *testing.T) {
 			ovn.Add("addresses", "router"), ovn.SetKey("options", "neutron:mtu", "1400")),
 		ovn.Insert(switches, ovn.NewUUID("switch"), ovn.Add("ports", made)))
 	check(port{Name: "a", Tag: 8, Addresses: []string{"unknown"}},
-		ovn.Update(ports, id, ovn.Clear("enabled"), ovn.Increment("tag_request"), ovn.Remove("addresses", "router"), ovn.DeleteKey("options", "neutron:mtu")))
+		ovn.Update(ports, id, ovn.Clear("enabled"), ovn.Increment("tag_request"), ovn.Remove("addresses", "router"), ovn.RemoveKey("options", "neutron:mtu")))
 	check(port{}, ovn.Delete(switches, ovn.UUID(r.Nbctl("--bare", "--columns=_uuid", "list", switches))))
 	if p.api.Transact(t.Context(), ovn.Northbound, ovn.Update(ports, id, ovn.Set("name", "b"))) == nil {
 		t.Error("an update of a row that is gone succeeded")

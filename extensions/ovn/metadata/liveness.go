@@ -93,7 +93,7 @@ func (e *extension) register() {
 		for _, key := range rivalKeys {
 			// Only once, so as not to fight with such an agent that is running.
 			if _, present := row.ExternalIDs[key]; present && e.liveness.registered != id {
-				changes = append(changes, ovn.DeleteKey("external_ids", key))
+				changes = append(changes, ovn.RemoveKey("external_ids", key))
 			}
 		}
 		if len(changes) > 0 {
