@@ -49,7 +49,7 @@ func ovnOptions(o *OVN) []*option {
 		databaseOptions(&o.Southbound, "ovn_sb_", "Southbound", "6642"),
 		[]*option{
 			opt("ovsdb_connection_timeout", timeout(&o.Timeout), "180", "How long a request to either database may take."),
-			opt("ovsdb_retry_max_interval", timeout(&o.RetryMaxInterval), "180", "The longest pause between attempts to connect."),
+			opt("ovsdb_retry_max_interval", timeout(&o.RetryMaxInterval), "180", "The longest pause between attempts at the first connection. After a lost one it is at most 8 s."),
 			opt("ovsdb_probe_interval", parsed("milliseconds", &o.ProbeInterval, parseMilliseconds).orDefault(), "60000",
 				"The silence after which the server is probed. After as much again without an answer, the connection counts as lost. 0 for never."),
 		},

@@ -47,7 +47,8 @@ type Options struct {
 	// Probe is the silence after which the server is asked for an echo. As much again ends the connection.
 	// Zero is never.
 	Probe time.Duration
-	// RetryMax is the longest pause between rounds of attempts. The default is 8 s.
+	// RetryMax is the longest pause between rounds of attempts. The default is 8 s, which is also the most
+	// once there has been a connection.
 	RetryMax time.Duration
 	Log      *logrus.Entry
 	// OnUpdate hears of each change of the rows or of the State, in order, once the client shows it. The
@@ -127,7 +128,7 @@ func New(opts Options) *Client {
 		opts.Timeout = 3 * time.Minute
 	}
 	if opts.RetryMax <= 0 {
-		opts.RetryMax = 8 * time.Second
+		opts.RetryMax = reconnectMax
 	}
 	if opts.Log == nil {
 		silent := logrus.New()

@@ -13,6 +13,8 @@ import (
 
 const (
 	firstRetry = 50 * time.Millisecond
+	// reconnectMax is what Open vSwitch's own clients pause for at most. A longer pause would prolong an outage.
+	reconnectMax = 8 * time.Second
 	// steady is the age from which a connection's loss is not one more failure in a row.
 	steady = 5 * time.Second
 	// staleLimit is for how long members that are behind are passed over. If no better has turned up by then,
@@ -69,13 +71,21 @@ func (c *Client) Run(ctx context.Context) {
 			c.position = position{}
 		}
 		rounds, reasons = rounds+1, nil
-		// Hosts that lost a server together must not come back together.
-		pause := backoff.Policy{First: firstRetry, Max: c.opts.RetryMax}.After(rounds)
-		pause = pause/2 + rand.N(pause/2+1)
+		pause := c.pause(rounds)
 		if !(backoff.Policy{First: pause, Max: pause}).Sleep(ctx, 1) {
 			return
 		}
 	}
+}
+
+// pause is partly random: hosts that lost a server together must not come back together.
+func (c *Client) pause(rounds int) time.Duration {
+	policy := backoff.Policy{First: firstRetry, Max: c.opts.RetryMax}
+	if c.State().Loaded {
+		policy.Max = min(policy.Max, reconnectMax)
+	}
+	pause := policy.After(rounds)
+	return pause/2 + rand.N(pause/2+1)
 }
 
 func (c *Client) disconnected(why error) error {
