@@ -81,8 +81,15 @@ func TestRestartKeepsWhatIsInUseAndDamageIsMended(t *testing.T) {
 	w.served(a, "a")
 	w.awaitNamespaces(kept)
 
-	// While the database is away, nothing is known to be unused.
+	// A killed agent leaves its pins. The Python agent's start drops them, by setting the MAC that the veth has.
 	w.agent.Kill()
+	stale := w.ip(kept, "neigh", "show", "nud", "permanent")
+	w.ip(kept, "link", "set", strings.TrimSuffix(kept.Tap(), "0")+"1", "address", "02:00:00:00:00:fe")
+	if pins := w.ip(kept, "neigh", "show", "nud", "permanent"); !strings.Contains(stale, a.MAC) || pins != "" {
+		t.Errorf("the pins went from %q to %q", stale, pins)
+	}
+
+	// While the database is away, nothing is known to be unused.
 	w.OVN.SB.Members[0].Kill()
 	w.agent.Launch()
 	w.awaitProblem("not connected to OVN_Southbound")

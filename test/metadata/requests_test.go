@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/l2agent/l2agent/internal/lab"
 	"github.com/l2agent/l2agent/internal/ovntest"
 	"github.com/l2agent/l2agent/internal/ovstest"
 	"github.com/l2agent/l2agent/test/internal/ovnrig"
@@ -69,6 +70,30 @@ func TestTwoNetworksWithTheSameAddresses(t *testing.T) {
 	w.served(b, "b")
 }
 
+// The default IPv6 address is link-local, as this one is. The guests have port security, as Neutron's do.
+func TestListeningOnALinkLocalAddress(t *testing.T) {
+	const address = "fe80::db8:fe"
+	w := start(t, "[metadata]\nlisten_address_v6 = "+address)
+	guests := map[string]*lab.Guest{}
+	for i, name := range []string{"a", "b"} {
+		g := w.Boot(w.AddNetwork(i+1, subnet4, subnet6), name, "203.0.113.5/24", "2001:db8:1::5/64")
+		w.OVN.Nbctl("--wait=hv", "lsp-set-port-security", g.PortID, g.MAC+" 203.0.113.5 2001:db8:1::5")
+		guests[name] = g
+	}
+	for _, restart := range []bool{false, true} {
+		if restart {
+			w.agent.Kill()
+			w.agent.Launch()
+		}
+		for name, g := range guests {
+			w.await(g, "", address+"%eth0", fmt.Sprintf("200 %s project-of-%[1]s fe80::ff:fe02:", name))
+			w.await(g, "2001:db8:1::5", address+"%eth0", fmt.Sprintf("200 %s project-of-%[1]s 2001:db8:1::5", name))
+			w.served(g, name)
+		}
+	}
+	w.awaitReady()
+}
+
 // O5
 func TestAGuestIsOnlyEverItself(t *testing.T) {
 	w := start(t, "")
@@ -83,9 +108,14 @@ func TestAGuestIsOnlyEverItself(t *testing.T) {
 	if got := slices.Sorted(maps.Keys(w.nova.last.Load().Header)); !slices.Equal(got, want) {
 		t.Errorf("Nova got the headers %v", got)
 	}
-	w.expect(a, v4, "GET / HTTP/1.1\r\nHost: x\r\nContent-Length: 4\r\n\r\nbody", "200 a ")
-	if !w.nova.last.Load().Close {
-		t.Error("a connection that carried a guest's body may be used for another guest")
+	for request, closed := range map[string]bool{
+		get("/"): false,
+		"GET / HTTP/1.1\r\nHost: x\r\nContent-Length: 4\r\n\r\nbody":   true,
+		"HEAD /empty HTTP/1.1\r\nHost: x\r\nConnection: close\r\n\r\n": true,
+	} {
+		if w.expect(a, v4, request, "200"); w.nova.last.Load().Close != closed {
+			t.Errorf("after %q, the connection to Nova is kept for another guest: %t", request, closed)
+		}
 	}
 	w.expect(a, v4, "OPTIONS * HTTP/1.1\r\nHost: x\r\n\r\n", "400")
 	w.expect(a, v4, "POST /echo HTTP/1.1\r\nHost: x\r\nContent-Length: 65537\r\n\r\n", "413")
@@ -109,11 +139,23 @@ func TestAGuestIsOnlyEverItself(t *testing.T) {
 	}
 	w.served(b, "b")
 
+	// The address of a bare-metal node that this host serves.
+	metal := w.AddPort(n, "metal", "203.0.113.9/24")
+	w.OVN.Nbctl("ha-chassis-group-add", "metal", "--", "ha-chassis-group-add-chassis", "metal", "hv1", "1")
+	w.OVN.Nbctl("--wait=hv", "--", "--id=@g", "get", "HA_Chassis_Group", "metal", "--", "set", "Logical_Switch_Port", metal.PortID, "type=external", "ha_chassis_group=@g")
+	w.eventually("the node's pin", func() bool { return strings.Contains(w.ip(n, "neigh", "show", "nud", "permanent"), metal.MAC) })
+	a.Run("ip", "address", "add", "203.0.113.9/32", "dev", "eth0")
+	a.ForgetNeighbours()
+	if got := askWithin(a, "203.0.113.9", v4, get("/"), time.Second); !strings.HasPrefix(got, "dial") {
+		t.Errorf("with a node's address, a guest got %q", got)
+	}
+
 	// It is the pins that stop it.
 	w.launch("[metadata]\npin_neighbours = false")
 	w.awaitReady()
 	a.ForgetNeighbours()
 	w.await(a, "203.0.113.6", v4, "200 b ")
+	w.await(a, "203.0.113.9", v4, "200 metal ")
 	w.launch("")
 	w.served(b, "b")
 
@@ -158,22 +200,32 @@ func TestNovaInTroubleAndLimits(t *testing.T) {
 	}
 
 	// One guest's connections leave room for the others'.
-	var open []net.Conn
-	for range 65 {
-		conn, err := dial(a, "", v4, ovstest.Patience)
-		if err != nil {
-			t.Fatal(err)
+	crowd := func(status string, sources ...string) {
+		t.Helper()
+		var open []net.Conn
+		for i := range 65 {
+			conn, err := dial(a, sources[i%len(sources)], v4, ovstest.Patience)
+			if err != nil {
+				t.Fatal(err)
+			}
+			defer conn.Close()
+			open = append(open, conn)
 		}
-		open = append(open, conn)
+		w.expect(b, v4, get("/"), "200 b")
+		if last, first := exchange(open[64], get("/")), exchange(open[0], get("/")); !strings.HasPrefix(first, status) || strings.HasPrefix(last, status) {
+			t.Errorf("from %q, the first connection got %q, and the 65th %q", sources, first, last)
+		}
 	}
-	if first, last := exchange(open[0], get("/")), exchange(open[64], get("/")); !strings.HasPrefix(first, "200") || strings.HasPrefix(last, "200") {
-		t.Errorf("the first connection got %q, and the 65th %q", first, last)
-	}
-	w.expect(b, v4, get("/"), "200 b")
-	for _, conn := range open {
-		conn.Close()
-	}
+	crowd("200", "")
 	w.served(a, "a")
+	// Addresses of no port share one allowance.
+	strange := []string{"203.0.113.7", "203.0.113.8"}
+	for _, address := range strange {
+		a.Run("ip", "address", "add", address+"/32", "dev", "eth0")
+		a.ForgetNeighbours()
+		w.await(a, address, v4, "404")
+	}
+	crowd("404", strange...)
 
 	w.launch("[metadata_haproxy]\ntimeout_server = 2\ntimeout_http_request = 1\n[metadata_rate_limiting]\nrate_limit_enabled = true\nbase_window_duration = 3600\nbase_query_rate_limit = 5")
 	w.awaitReady()
@@ -215,8 +267,11 @@ func TestTLSToNova(t *testing.T) {
 	if len(w.nova.last.Load().TLS.PeerCertificates) != 1 {
 		t.Error("Nova saw no client certificate")
 	}
-	w.launch(https + "auth_ca_cert = " + certFile + "\nmetadata_proxy_shared_secret = another")
+	w.launch(https + "auth_ca_cert = " + certFile + "\nmetadata_proxy_shared_secret =")
 	w.await(a, "", v4, "403 wrong signature")
+	if !strings.Contains(w.agent.Log(), "metadata_proxy_shared_secret is empty") {
+		t.Error("no warning of the empty secret")
+	}
 
 	for configuration, want := range map[string]string{
 		https + "nova_client_cert = " + certFile:  "set both or neither",

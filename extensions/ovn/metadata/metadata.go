@@ -106,6 +106,9 @@ func (e *extension) ConsumeAPI(api *ovn.API) {
 
 func (e *extension) Initialize(ctx context.Context) error {
 	s, statePath := &e.settings, e.api.Host().StatePath
+	if s.nova.secret == "" {
+		e.api.Log().Warn("metadata_proxy_shared_secret is empty, so whoever reaches Nova can sign as any instance; set it here and in Nova")
+	}
 	s.pidDir = cmp.Or(s.pidDir, filepath.Join(statePath, "external", "pids"))
 	socket, err := listenForProbes(ctx, cmp.Or(s.probeSocket, filepath.Join(statePath, "metadata_proxy")), s.probeMode)
 	if err != nil {
@@ -235,8 +238,8 @@ func (e *extension) identify(network string, address netip.Addr) (caller, *refus
 	if !ok || !owns || row.Datapath != p.row.Datapath || !row.isGuestOn(chassis) || !row.identity().valid() {
 		return caller{}, errUnknown
 	}
-	who := caller{identity: row.identity(), meter: p.meter}
-	if e.settings.pinsPort(&row) {
+	who := caller{identity: row.identity(), port: p.id, meter: p.meter}
+	if e.settings.pinNeighbours {
 		who.mac = m
 	}
 	return who, nil

@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"runtime"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -52,6 +54,24 @@ func TestBothWindowsSlide(t *testing.T) {
 	}
 }
 
+// Were a failure reported after the success that followed it, the agent would stay degraded.
+func TestNovasHealthIsReportedInOrder(t *testing.T) {
+	var reports []error
+	p := &proxy{report: func(err error) { runtime.Gosched(); reports = append(reports, err) }}
+	var requests sync.WaitGroup
+	for range 200 {
+		requests.Go(func() { p.noteNova(errNovaDown) })
+		requests.Go(func() { p.noteNova(nil) })
+	}
+	requests.Wait()
+	p.noteNova(nil)
+	for i, err := range reports {
+		if (err != nil) != (i%2 == 0) || len(reports)%2 != 0 {
+			t.Fatalf("report %d of %d is %v", i+1, len(reports), err)
+		}
+	}
+}
+
 func TestOddRows(t *testing.T) {
 	var d directory
 	d.setChassis("here")
@@ -72,7 +92,7 @@ func TestOddRows(t *testing.T) {
 	}
 	add(bindingRow{LogicalPort: "meta", Type: "localport", Device: "ovnmeta-net", MAC: []string{"02:00:00:00:00:02"}, CIDRs: "bad 192.0.2.2/24 2001:db8::2/64"})
 	p, err := d.plan("net", s, false)
-	if got := fmt.Sprint(p.port, p.addresses, len(p.pins), err); got != "meta[192.0.2.2/24 198.51.100.254/32] 2 <nil>" {
+	if got := fmt.Sprint(p.port, p.addresses, len(p.pins), err); got != "meta[192.0.2.2/24 198.51.100.254/32] 3 <nil>" {
 		t.Errorf("plan: %s", got)
 	}
 	for address, want := range map[string]ovn.UUID{"192.0.2.10": "a", "fe80::ff:fe00:a": "a", "192.0.2.11": "b", "192.0.2.12": "metal", "192.0.2.13": "", "192.0.2.1": ""} {

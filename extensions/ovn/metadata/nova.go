@@ -71,8 +71,8 @@ func (n *nova) ask(ctx context.Context, guest *http.Request, body []byte, from n
 		return nil, err
 	}
 	request.URL = &url.URL{Scheme: n.scheme, Host: n.address, Path: guest.URL.Path, RawPath: guest.URL.RawPath, RawQuery: guest.URL.RawQuery}
-	// A server that left a body unread would take it for the next request, and pair answers with the wrong guests.
-	request.Close = len(body) > 0
+	// A server that left a body unread, or sent one for HEAD, would have answers paired with the wrong guests.
+	request.Close = len(body) > 0 || guest.Method != http.MethodGet
 	signature := hmac.New(sha256.New, n.secret)
 	signature.Write([]byte(who.instance))
 	request.Header = http.Header{

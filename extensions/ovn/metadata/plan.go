@@ -61,7 +61,7 @@ func (d *directory) plan(network string, s *settings, ipv6 bool) (plan, error) {
 			}
 			serve6 = serve6 || address.Is6() && !address.IsLinkLocalUnicast() && s.listen6.IsValid()
 			// Of two ports with one address, neither is served; the choice only has to be steady.
-			if old, taken := p.pins[address]; s.pinsPort(guest.row) && (!taken || slices.Compare(m[:], old[:]) < 0) {
+			if old, taken := p.pins[address]; s.pinNeighbours && (!taken || slices.Compare(m[:], old[:]) < 0) {
 				p.pins[address] = m
 			}
 		}
@@ -82,6 +82,3 @@ func (d *directory) plan(network string, s *settings, ipv6 bool) (plan, error) {
 	}
 	return p, nil
 }
-
-// pinsPort leaves out external ports: a bare-metal node with a bond need not use its port's MAC.
-func (s *settings) pinsPort(r *bindingRow) bool { return s.pinNeighbours && r.Type == "" }

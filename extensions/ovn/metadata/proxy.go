@@ -8,7 +8,7 @@ import (
 	"net/http"
 	"net/netip"
 	"strings"
-	"sync/atomic"
+	"sync"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -28,6 +28,7 @@ type identity struct{ instance, project string }
 // caller is the owner of an address.
 type caller struct {
 	identity
+	port ovn.UUID
 	// mac is where answers must go, or zero if they may go anywhere.
 	mac   mac
 	meter *meter
@@ -62,9 +63,10 @@ type proxy struct {
 	rates    *rateSettings
 	identify func(network string, address netip.Addr) (caller, *refusal)
 	log      *logrus.Entry
-	// report is told of each change between reaching Nova and not.
+	// report is told of each change between reaching Nova and not. novaMu keeps those calls in order.
 	report      func(error)
-	novaFailing atomic.Bool
+	novaMu      sync.Mutex
+	novaFailing bool
 
 	requests, refused, limited, novaErrors, turnedAway ovn.Counter
 }
@@ -129,9 +131,7 @@ func (p *proxy) serve(w http.ResponseWriter, r *http.Request, from origin) *refu
 	ctx, cancel := context.WithDeadline(context.WithoutCancel(r.Context()), deadline)
 	defer cancel()
 	answer, err := p.nova.ask(ctx, r, body, from.address, who.identity)
-	if failing := err != nil; p.novaFailing.Swap(failing) != failing {
-		p.report(err)
-	}
+	p.noteNova(err)
 	control := http.NewResponseController(w)
 	_ = control.SetWriteDeadline(time.Now().Add(p.timeouts.client)) // If the connection is gone, writing says so.
 	if err != nil {
@@ -151,6 +151,15 @@ func (p *proxy) serve(w http.ResponseWriter, r *http.Request, from origin) *refu
 		panic(http.ErrAbortHandler) // Half of the user data must not pass for all of it.
 	}
 	return nil
+}
+
+func (p *proxy) noteNova(err error) {
+	p.novaMu.Lock()
+	defer p.novaMu.Unlock()
+	if failing := err != nil; failing != p.novaFailing {
+		p.novaFailing = failing
+		p.report(err)
+	}
 }
 
 func novaRefusal(err error) *refusal {

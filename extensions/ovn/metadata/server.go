@@ -12,30 +12,35 @@ import (
 	"sync/atomic"
 
 	"github.com/sirupsen/logrus"
+
+	"github.com/l2agent/l2agent/extensions/ovn"
 )
 
-// One guest cannot use up its network's connections, nor one network the process's.
+// One guest cannot use up its network's connections, nor one network the process's. A guest may send from any
+// number of addresses, so those that belong to no port count as one port.
 const (
-	maxConnections           = 1024
-	maxConnectionsPerAddress = 64
+	maxConnections        = 1024
+	maxConnectionsPerPort = 64
 )
 
 // server holds one network's listeners and connections.
 type server struct {
-	proxy *proxy
-	http  *http.Server
+	proxy   *proxy
+	network string
+	http    *http.Server
 	// pins holds the namespace's fixed neighbour entries.
 	pins atomic.Pointer[pins]
 	// listeners belongs to the callbacks.
 	listeners map[netip.Addr]*listener
 
-	mu        sync.Mutex
-	open      int
-	byAddress map[netip.Addr]int
+	mu sync.Mutex
+	// open holds the port that each connection counts for, which is empty for a stranger.
+	open   map[net.Conn]ovn.UUID
+	byPort map[ovn.UUID]int
 }
 
 func newServer(p *proxy, network string) *server {
-	s := &server{proxy: p, listeners: map[netip.Addr]*listener{}, byAddress: map[netip.Addr]int{}}
+	s := &server{proxy: p, network: network, listeners: map[netip.Addr]*listener{}, open: map[net.Conn]ovn.UUID{}, byPort: map[ovn.UUID]int{}}
 	s.pins.Store(&pins{})
 	s.http = &http.Server{
 		Handler: p, MaxHeaderBytes: maxHeaderBytes, DisableGeneralOptionsHandler: true,
@@ -47,7 +52,7 @@ func newServer(p *proxy, network string) *server {
 		},
 		ConnState: func(c net.Conn, state http.ConnState) {
 			if state == http.StateClosed {
-				s.leave(peer(c))
+				s.leave(c)
 			}
 		},
 	}
@@ -91,23 +96,25 @@ func (s *server) close() {
 	_ = s.http.Close()
 }
 
-func (s *server) enter(address netip.Addr) bool {
+func (s *server) enter(c net.Conn) bool {
+	who, _ := s.proxy.identify(s.network, peer(c)) // A stranger is told why when it asks.
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.open >= maxConnections || s.byAddress[address] >= maxConnectionsPerAddress {
+	if len(s.open) >= maxConnections || s.byPort[who.port] >= maxConnectionsPerPort {
 		return false
 	}
-	s.open++
-	s.byAddress[address]++
+	s.open[c] = who.port
+	s.byPort[who.port]++
 	return true
 }
 
-func (s *server) leave(address netip.Addr) {
+func (s *server) leave(c net.Conn) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.open--
-	if s.byAddress[address]--; s.byAddress[address] == 0 {
-		delete(s.byAddress, address)
+	port := s.open[c]
+	delete(s.open, c)
+	if s.byPort[port]--; s.byPort[port] == 0 {
+		delete(s.byPort, port)
 	}
 }
 
@@ -121,7 +128,7 @@ type listener struct {
 func (l *listener) Accept() (net.Conn, error) {
 	for {
 		c, err := l.Listener.Accept()
-		if err != nil || l.server.enter(peer(c)) {
+		if err != nil || l.server.enter(c) {
 			return c, err
 		}
 		l.server.proxy.turnedAway.Add(1)

@@ -219,7 +219,7 @@ func (e *extension) tearDown(ctx context.Context, network string, reason error) 
 	return nil
 }
 
-// leave keeps the namespace for the next agent, without the pins: the Python agent would never update them.
+// leave keeps the namespace for the next agent, without the pins, which nobody would keep up to date.
 func (s *site) leave(network string) error {
 	s.server.close()
 	ns, err := openNamespace(network)
