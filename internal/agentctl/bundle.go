@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"strings"
 	"time"
@@ -70,7 +71,9 @@ func (s *session) writeBundle(ctx context.Context, path string, logs []string) e
 		return err
 	}
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
+	if errors.Is(err, fs.ErrExist) {
+		return fmt.Errorf("%s exists already; remove it, or name another file", path)
+	} else if err != nil {
 		return err
 	}
 	m, err := s.collect(ctx, logs).write(file)

@@ -3,10 +3,10 @@ package agentctl
 import (
 	"bytes"
 	"cmp"
+	"encoding/json"
 	"regexp"
 	"slices"
 	"strconv"
-	"strings"
 )
 
 const (
@@ -16,18 +16,13 @@ const (
 	shortestSecret = 5
 )
 
-var secretShapes = []struct {
-	pattern *regexp.Regexp
-	with    string
-}{
-	{regexp.MustCompile(`(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(-----END [A-Z ]*PRIVATE KEY-----|$)`), struck},
-	{regexp.MustCompile(`(://)[^\s"]*:[^\s"]*@`), "${1}" + struck + "@"},
-	{regexp.MustCompile(`(?i)\b(bearer|basic) [\w+/=.~-]{8,}`), "$1 " + struck},
-	{
-		regexp.MustCompile(`(?i)((?:passw(?:or)?d|passphrase|secret|token|credentials?|psk|(?:api|private|access|secret)[_-]?key)\\?["']?\s?[=:]\s?)` +
-			`(?:(\\?")(?:[^"\\\n]|\\[^"])*|(')[^'\n]*|\(not shown\)|[^\s"'\\]+)`),
-		"${1}${2}${3}" + struck,
-	},
+// secretShapes match what looks like a secret. Their groups are the part to strike.
+var secretShapes = []*regexp.Regexp{
+	regexp.MustCompile(`(?s)(-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*PRIVATE KEY-----|$))`),
+	regexp.MustCompile(`://([^\s"]*:[^\s"]*)@`),
+	regexp.MustCompile(`(?i)\b(?:bearer|basic) ([\w+/=.~-]{8,})`),
+	regexp.MustCompile(`(?i)(?:passw(?:or)?d|passphrase|secret|token|credentials?|psk|(?:api|private|access|secret)[_-]?key)\\?["']?\s?[=:]\s?` +
+		`(?:\\?"((?:[^"\\\n]|\\[^"])*)|'([^'\n]*)|(\(not shown\)|[^\s"'\\]+))`),
 }
 
 // secretWords spares most text the patterns, which are slow on a large dump.
@@ -36,26 +31,65 @@ var secretWords = []string{"private key", "://", "bearer ", "basic ", "passw", "
 // redactor strikes secrets out of text: those that it has been told, and whatever looks like one.
 type redactor struct{ known []string }
 
+// learn takes each secret as it is, and as a log line and JSON would quote it.
 func (r *redactor) learn(secrets ...string) {
 	for _, secret := range secrets {
-		if len(secret) >= shortestSecret {
-			r.known = append(r.known, secret, strings.Trim(strconv.Quote(secret), `"`))
+		if len(secret) < shortestSecret {
+			continue
+		}
+		inJSON, _ := json.Marshal(secret) // A string always can be.
+		r.known = append(r.known, secret)
+		for _, quoted := range []string{strconv.Quote(secret), string(inJSON)} {
+			r.known = append(r.known, quoted[1:len(quoted)-1])
 		}
 	}
-	// A password may be part of a URL that is a secret too.
-	slices.SortFunc(r.known, func(a, b string) int { return cmp.Or(cmp.Compare(len(b), len(a)), cmp.Compare(a, b)) })
+	slices.Sort(r.known)
 	r.known = slices.Compact(r.known)
 }
 
+type span struct{ start, end int }
+
+// clean finds all secrets before it strikes any, since striking a part of one would hide the rest from the search.
 func (r *redactor) clean(text []byte) []byte {
-	lower := bytes.ToLower(text)
-	if slices.ContainsFunc(secretWords, func(word string) bool { return bytes.Contains(lower, []byte(word)) }) {
-		for _, shape := range secretShapes {
-			text = shape.pattern.ReplaceAll(text, []byte(shape.with))
+	spans := append(r.findKnown(text), findShapes(text)...)
+	slices.SortFunc(spans, func(a, b span) int { return cmp.Compare(a.start, b.start) })
+	cleaned, done := make([]byte, 0, len(text)), 0
+	for i, s := range spans {
+		if i == 0 || s.start > done {
+			cleaned = append(append(cleaned, text[done:s.start]...), struck...)
+		}
+		done = max(done, s.end)
+	}
+	return append(cleaned, text[done:]...)
+}
+
+func (r *redactor) findKnown(text []byte) (spans []span) {
+	for _, secret := range r.known {
+		for end := 0; ; {
+			i := bytes.Index(text[end:], []byte(secret))
+			if i < 0 {
+				break
+			}
+			end += i + len(secret)
+			spans = append(spans, span{end - len(secret), end})
 		}
 	}
-	for _, secret := range r.known {
-		text = bytes.ReplaceAll(text, []byte(secret), []byte(struck))
+	return spans
+}
+
+func findShapes(text []byte) (spans []span) {
+	lower := bytes.ToLower(text)
+	if !slices.ContainsFunc(secretWords, func(word string) bool { return bytes.Contains(lower, []byte(word)) }) {
+		return nil
 	}
-	return text
+	for _, shape := range secretShapes {
+		for _, match := range shape.FindAllSubmatchIndex(text, -1) {
+			for group := range slices.Chunk(match[2:], 2) {
+				if group[0] >= 0 {
+					spans = append(spans, span{group[0], group[1]})
+				}
+			}
+		}
+	}
+	return spans
 }

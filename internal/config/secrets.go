@@ -4,6 +4,7 @@ import (
 	"net/url"
 	"path/filepath"
 	"regexp"
+	"strings"
 )
 
 // Path returns the log file's path, or "" if there is none.
@@ -23,6 +24,9 @@ var sureSecret = regexp.MustCompile(`(pass|passwd|password|passphrase|secret|tok
 // IsSecretName reports whether the whole value of an option or key of this name is a secret.
 func IsSecretName(name string) bool { return sureSecret.MatchString(fold(name)) }
 
+// plainDollars turns a value as it is written into the one that is used.
+var plainDollars = strings.NewReplacer("$$", "$", `\$`, "$")
+
 var urlPassword = regexp.MustCompile(`(?:://|,)[^:/@,]*:([^@]+)@`)
 
 // Secrets returns the passwords and the like in all that was read, other services' options included,
@@ -33,12 +37,14 @@ func (c *Config) Secrets() []string {
 	}
 	var secrets []string
 	for _, e := range c.settings.codec.entries {
-		for _, match := range urlPassword.FindAllStringSubmatch(e.value, -1) {
-			plain, _ := url.PathUnescape(match[1])
-			secrets = append(secrets, match[1], plain)
-		}
-		if IsSecretName(e.name) {
-			secrets = append(secrets, e.value)
+		for _, value := range []string{e.value, plainDollars.Replace(e.value)} {
+			for _, match := range urlPassword.FindAllStringSubmatch(value, -1) {
+				plain, _ := url.PathUnescape(match[1])
+				secrets = append(secrets, match[1], plain)
+			}
+			if IsSecretName(e.name) {
+				secrets = append(secrets, value)
+			}
 		}
 	}
 	return secrets
