@@ -63,11 +63,13 @@ func (s *session) locate(able []string) error {
 	if s.socket == "" {
 		s.socket = findSocket(able, dirs)
 	}
-	if s.daemon = strings.TrimSuffix(filepath.Base(s.socket), socketSuffix); !slices.Contains(able, s.daemon) {
+	if s.daemon = daemonOf(s.socket); !slices.Contains(able, s.daemon) {
 		s.daemon = able[0]
 	}
 	return nil
 }
+
+func daemonOf(socket string) string { return strings.TrimSuffix(filepath.Base(socket), socketSuffix) }
 
 // findSocket passes over the sockets that dead daemons have left.
 func findSocket(names, dirs []string) string {

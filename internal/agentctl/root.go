@@ -115,7 +115,7 @@ func Run(args []string, stdout, stderr io.Writer) int {
 	root := s.root()
 	root.SetArgs(args)
 
-	err := root.Execute()
+	cmd, err := root.ExecuteC()
 	_, refused := errors.AsType[control.Refusal](err)
 	switch {
 	case err == nil:
@@ -126,7 +126,7 @@ func Run(args []string, stdout, stderr io.Writer) int {
 		_, _ = fmt.Fprintf(stderr, "agentctl: refused: %s\n", plain(err.Error()))
 		return exitRefused
 	case !s.ran:
-		_, _ = fmt.Fprintf(stderr, "agentctl: %v\nRun \"agentctl --help\" for usage.\n", err)
+		_, _ = fmt.Fprintf(stderr, "agentctl: %v\nRun \"%s --help\" for usage.\n", err, cmd.CommandPath())
 		return exitUsage
 	case errors.Is(err, control.ErrNoAgent):
 		_, _ = fmt.Fprintf(stderr, "agentctl: %v; if it runs with another state_path, give --socket or --config-file\n", err)
@@ -158,6 +158,12 @@ func (s *session) actionOn(daemon string, f body) func(*cobra.Command, []string)
 		}
 		if s.daemon != "" && !slices.Contains(able, s.daemon) {
 			return fmt.Errorf("--daemon %q: %s is a command of %s", s.daemon, cmd.Name(), strings.Join(able, ", "))
+		}
+		if named := daemonOf(s.socket); s.daemon == "" && slices.Contains(daemons, named) && !slices.Contains(able, named) {
+			return fmt.Errorf("--socket is that of %s, and %s is a command of %s", named, cmd.Name(), strings.Join(able, ", "))
+		}
+		if s.timeout <= 0 {
+			return errors.New("--timeout must be above zero, such as 10s")
 		}
 		s.ran = true
 		if err := s.locate(able); err != nil {

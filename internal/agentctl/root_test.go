@@ -2,6 +2,7 @@ package agentctl
 
 import (
 	"io"
+	"path/filepath"
 	"strings"
 	"testing"
 )
@@ -32,9 +33,20 @@ func TestEveryCommandHasExamplesThatParse(t *testing.T) {
 	}
 }
 
-func TestADaemonThatLacksTheCommand(t *testing.T) {
-	var errs strings.Builder
-	if code := Run([]string{"diff", "--daemon", ovnagent}, io.Discard, &errs); code != exitUsage || !strings.Contains(errs.String(), "a command of l2agent") {
-		t.Errorf("exit code %d: %s", code, &errs)
+func TestWrongUsageNamesTheRemedy(t *testing.T) {
+	socket := filepath.Join(t.TempDir(), "l2agent.sock")
+	for line, want := range map[string]string{
+		"diff --daemon ovnagent":             "a command of l2agent",
+		"agents":                             "--socket is that of l2agent, and agents is a command of ovnmonitor",
+		"status --timeout 0":                 "--timeout must be above zero",
+		"trace --from a --to b --tcp 70000":  "up to 65535",
+		"trace --from a --to b --udp domain": "up to 65535",
+		"trace --from a":                     `Run "agentctl trace --help"`,
+		"none-such":                          `Run "agentctl --help"`,
+	} {
+		var errs strings.Builder
+		if code := Run(append(strings.Fields(line), "--socket", socket), io.Discard, &errs); code != exitUsage || !strings.Contains(errs.String(), want) {
+			t.Errorf("%s: exit code %d: %s", line, code, &errs)
+		}
 	}
 }

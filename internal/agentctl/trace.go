@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"strconv"
 
 	"github.com/spf13/cobra"
 
@@ -59,11 +60,11 @@ func (s *session) trace() *cobra.Command {
 	flags.StringVar(&q.From, "from", "", "the sender")
 	flags.StringVar(&q.To, "to", "", "the receiver")
 	flags.StringVar(&q.Via, "via", "", "the next hop, such as a router: a port, an IP address or a MAC address")
-	flags.Uint16Var(&q.Port, "tcp", 0, "a TCP SYN to this `port`")
-	flags.Uint16Var(&q.Port, "udp", 0, "a UDP datagram to this `port`")
+	flags.Var((*portNumber)(&q.Port), "tcp", "a TCP SYN to this `port`")
+	flags.Var((*portNumber)(&q.Port), "udp", "a UDP datagram to this `port`")
 	flags.Bool("icmp", false, "an echo request; the default")
 	flags.BoolVarP(&q.IPv6, "ipv6", "6", false, "use the ports' IPv6 addresses")
-	flags.Uint16Var(&q.SourcePort, "src-port", 0, "the source `port` (default 49152)")
+	flags.Var((*portNumber)(&q.SourcePort), "src-port", "the source `port` (default 49152)")
 	flags.TextVar(&q.SourceIP, "src-ip", netip.Addr{}, "a source `address` in the place of the sender's own")
 	flags.StringVar(&q.SourceMAC, "src-mac", "", "a source MAC `address` in the place of the sender's own")
 	flags.BoolVarP(&verbose, "verbose", "v", false, "show every lookup, each with its flow")
@@ -98,4 +99,19 @@ func (s *session) printTrace(t control.Trace, verbose bool) error {
 	}
 	_, err := fmt.Fprintln(s.stdout, g.paint(bold+";"+stateColours[t.Fate], plain(t.Verdict)))
 	return err
+}
+
+// portNumber is a flag for a TCP or UDP port. It is always decimal, so 080 is 80.
+type portNumber uint16
+
+func (p *portNumber) String() string { return strconv.Itoa(int(*p)) }
+func (*portNumber) Type() string     { return "port" }
+
+func (p *portNumber) Set(text string) error {
+	n, err := strconv.ParseUint(text, 10, 16)
+	if err != nil {
+		return errors.New("give a port's number, up to 65535")
+	}
+	*p = portNumber(n)
+	return nil
 }
