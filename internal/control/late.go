@@ -3,7 +3,7 @@ package control
 import (
 	"context"
 	"errors"
-	"net/http"
+	"net"
 	"syscall"
 	"time"
 )
@@ -13,20 +13,16 @@ func DiskIsFull(err error) bool {
 	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
 }
 
-// ServeLate is Listen and Serve, as soon as the disk has room for the socket.
-func ServeLate(ctx context.Context, path string, routes http.Handler) error {
+// ListenLate is Listen, as soon as the disk has room for the socket.
+func ListenLate(ctx context.Context, path string) (net.Listener, error) {
 	for {
 		select {
 		case <-ctx.Done():
-			return nil
+			return nil, ctx.Err()
 		case <-time.After(time.Second):
 		}
-		listener, err := Listen(ctx, path)
-		if err == nil {
-			return Serve(ctx, listener, routes)
-		}
-		if !DiskIsFull(err) {
-			return err
+		if listener, err := Listen(ctx, path); !DiskIsFull(err) {
+			return listener, err
 		}
 	}
 }

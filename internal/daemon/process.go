@@ -64,9 +64,12 @@ func (p *Process) run(parent context.Context, hangups <-chan os.Signal, reload f
 	}
 
 	group, ctx := errgroup.WithContext(parent)
-	group.Go(func() error {
+	group.Go(func() (err error) {
 		if socket == nil {
-			return control.ServeLate(ctx, path, p.controlRoutes())
+			if socket, err = control.ListenLate(ctx, path); err != nil {
+				return err
+			}
+			p.Log.Info("the disk has room, and the control socket is open")
 		}
 		return control.Serve(ctx, socket, p.controlRoutes())
 	})

@@ -58,7 +58,12 @@ func (f *logFile) open() error {
 	return nil
 }
 
-func (f *logFile) Close() error { return f.file.Close() }
+func (f *logFile) Close() error {
+	if f.file == nil {
+		return nil
+	}
+	return f.file.Close()
+}
 
 func (f *logFile) write(e *logrus.Entry, line []byte) {
 	if f.file == nil {

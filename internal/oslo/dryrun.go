@@ -20,7 +20,7 @@ var readOnly = map[string][]string{
 	"q-reports-plugin": {"has_alive_neutron_server"},
 }
 
-// withheld.methods, by method, the requests that a dry run has not sent.
+// withheld holds, by method, the requests that a dry run has not sent.
 type withheld struct {
 	mu      sync.Mutex
 	methods map[string]bool
