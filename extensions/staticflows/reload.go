@@ -45,8 +45,8 @@ func (s *staticFlows) reload(ctx context.Context) error {
 		entries, faults, err = parseFile(data)
 	}
 	if err != nil {
-		s.digest = [sha256.Size]byte{}
-		s.api.SetProblem(fmt.Errorf("%s: %w; the flows stay as they are", s.path, err))
+		s.digest, s.unread = [sha256.Size]byte{}, fmt.Errorf("%s: %w", s.path, err)
+		s.api.SetProblem(fmt.Errorf("%w; the flows stay as they are", s.unread))
 		return nil
 	}
 	entries, idle, wrong := s.placeAll(entries)

@@ -48,6 +48,8 @@ type staticFlows struct {
 	digest [sha256.Size]byte
 	// loaded is true once a file has been read, and clean once one had nothing wrong with it.
 	loaded, clean bool
+	// unread is why the file could not be read as a whole, the last time that was so.
+	unread error
 }
 
 func (*staticFlows) Name() string { return "static_flows" }
@@ -79,7 +81,7 @@ func (s *staticFlows) Synced() bool { return s.clean }
 
 func (s *staticFlows) HandlePort(ctx context.Context, p extensions.Port) error {
 	if !s.loaded {
-		return fmt.Errorf("%s has not been read yet", s.path)
+		return cmp.Or(s.unread, fmt.Errorf("%s has not been read yet", s.path))
 	}
 	s.ports[p.ID], s.lines = p, nil
 	for {
