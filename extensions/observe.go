@@ -28,7 +28,7 @@ func (p Packet) Heading() resource.Direction {
 
 // Register returns what a register held when the packet was sent to the extension.
 func (p Packet) Register(n int) uint32 {
-	value, _, _ := p.Metadata.Lookup(register(n))
+	value, _, _ := p.Metadata.Lookup(flow.RegField(n))
 	return uint32(value.Lo)
 }
 
@@ -40,7 +40,7 @@ func WithVerdicts(f flow.Flow, into int, groups ...string) ([]flow.Flow, error) 
 	if len(groups) > MaxVerdicts {
 		return nil, fmt.Errorf("a register has room for the verdicts of %d groups, not %d", MaxVerdicts, len(groups))
 	}
-	allowed := register(pipeline.RegFirewallFlags).Bits(pipeline.FirewallAllowedBit, pipeline.FirewallAllowedBit)
+	allowed := flow.RegField(pipeline.RegFirewallFlags).Bits(pipeline.FirewallAllowedBit, pipeline.FirewallAllowedBit)
 	var flows []flow.Flow
 	// A group's rules go by another name on a stateless port.
 	for _, stateless := range []bool{false, true} {
@@ -50,7 +50,7 @@ func WithVerdicts(f flow.Flow, into int, groups ...string) ([]flow.Flow, error) 
 			ask = append(ask, flow.Load(0, allowed),
 				flow.SetReg(pipeline.RegGroup, uint32(name>>32)), flow.SetReg(pipeline.RegGroup+1, uint32(name)),
 				flow.Resubmit{Table: pipeline.FirewallRules}, flow.Resubmit{Table: pipeline.FirewallRemoteRules},
-				flow.Move{Src: allowed, Dst: register(into).Bits(uint8(i), uint8(i))})
+				flow.Move{Src: allowed, Dst: flow.RegField(into).Bits(uint8(i), uint8(i))})
 		}
 		variant := f
 		variant.Match = append(slices.Clip(f.Match), firewallFlag(pipeline.FirewallStateless, stateless))
@@ -59,8 +59,6 @@ func WithVerdicts(f flow.Flow, into int, groups ...string) ([]flow.Flow, error) 
 	}
 	return flows, nil
 }
-
-func register(n int) flow.Field { return flow.FieldReg0 + flow.Field(n) }
 
 func firewallFlag(flag uint32, set bool) flow.Condition {
 	value := flag

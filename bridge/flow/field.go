@@ -74,6 +74,10 @@ func init() {
 	fields[FieldCTState].exact = ones(8)
 }
 
+// RegField returns the field of register n, 0 to 15. For any other n it
+// returns one that Validate refuses.
+func RegField(n int) Field { return Reg(n, 0).field }
+
 func (f Field) known() bool { return f > 0 && f < numFields }
 
 // String returns the field's name in ovs-fields(7).

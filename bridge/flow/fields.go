@@ -1,9 +1,10 @@
 package flow
 
-// The fields of a packet and of its metadata. Their numbers may change between
-// releases, so store their names.
+// The fields of a packet and of its metadata. A field keeps its number in later
+// releases, but the numbers have no meaning: for register n, use [RegField].
 const (
-	// The order is that in which the switch dumps a match.
+	// The order is that in which the switch dumps a match. A further field must
+	// take a number after all of these, and be given its place in a key apart.
 
 	FieldDPHash Field = iota + 1
 	FieldRecircID

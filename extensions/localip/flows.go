@@ -99,7 +99,7 @@ func (l pipeline) arpFlows(p extensions.Port, ip resource.LocalIP) []flow.Flow {
 func (l pipeline) staticFlows(ip resource.LocalIP, request, reply flow.Match) []flow.Flow {
 	is := func(f flow.Field, n uint64) flow.LearnSpec { return flow.LearnSpec{Dst: f.All(), Value: flow.Uint(n)} }
 	from := func(f, src flow.Field) flow.LearnSpec { return flow.LearnSpec{Dst: f.All(), Src: src.All()} }
-	scratch := flow.FieldReg0 + flow.Field(l.register)
+	scratch := flow.RegField(l.register)
 
 	var flows []flow.Flow
 	for _, protocol := range []struct {

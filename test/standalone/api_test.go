@@ -47,7 +47,7 @@ func (*signer) Needs() extensions.Needs {
 }
 
 func (s *signer) Initialize(ctx context.Context) error {
-	register := flow.FieldReg0 + flow.Field(s.api.Registers()[0])
+	register := flow.RegField(s.api.Registers()[0])
 	sign := flow.Flow{Table: s.api.Tables()[0], Match: flow.Match{flow.IPv4(), flow.TCP()}, Actions: flow.Actions{
 		flow.Move{Src: flow.FieldTCPSrc.Bits(0, 11), Dst: register.Bits(4, 15)}, flow.Load(s.digit, register.Bits(0, 3)),
 		flow.Move{Src: register.Bits(0, 15), Dst: flow.FieldTCPSrc.All()},

@@ -146,14 +146,14 @@ func handBackFlows() []flow.Flow {
 }
 
 func outputFlows() []flow.Flow {
-	vlan := flow.Move{Src: flow.FieldVLANTCI.Bits(0, 11), Dst: register(pipeline.RegNetwork).Bits(0, 11)}
+	vlan := flow.Move{Src: flow.FieldVLANTCI.Bits(0, 11), Dst: flow.RegField(pipeline.RegNetwork).Bits(0, 11)}
 	return []flow.Flow{
 		// Broadcasts from other hosts are flooded too, unless they are really for one filtered port.
 		entry(pipeline.Transient, priorityBroadcast, match(flow.AnyVLAN(), flow.Multicast()), vlan, to(pipeline.FirewallOutput)),
 		entry(pipeline.FirewallUntag, 10, match(flow.AnyVLAN()), flow.PopVLAN{}),
 		entry(pipeline.LocalDelivery, 1, match(when(fromLocal, 0)), to(pipeline.FirewallOutput)),
 		entry(pipeline.FirewallOutput, 0, nil, to(pipeline.FirewallCommit), flow.Normal()),
-		entry(pipeline.Delivery, 0, nil, flow.OutputField{Src: register(pipeline.RegPort).Bits(0, 15)}),
+		entry(pipeline.Delivery, 0, nil, flow.OutputField{Src: flow.RegField(pipeline.RegPort).Bits(0, 15)}),
 		entry(pipeline.FirewallAccepted, 0, nil),
 		entry(pipeline.FirewallDropped, 0, nil),
 	}

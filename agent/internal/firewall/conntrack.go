@@ -5,7 +5,7 @@ import (
 	"github.com/l2agent/l2agent/internal/pipeline"
 )
 
-func zone() flow.Subfield { return register(pipeline.RegNetwork).Bits(0, 15) }
+func zone() flow.Subfield { return flow.RegField(pipeline.RegNetwork).Bits(0, 15) }
 
 func record(mark uint64, more ...flow.Action) flow.Action {
 	exec := append(flow.Actions{flow.SetField{Field: flow.FieldCTMark, Value: flow.Uint(mark)}}, more...)
@@ -101,7 +101,7 @@ func verdictFlows() []flow.Flow {
 		entry(pass, 10, match(when(toGuest, 0)), deliver()...),
 		entry(pass, 10, match(when(0, toGuest)), forward()),
 	}
-	sender := flow.Move{Src: register(pipeline.RegSender).All(), Dst: flow.FieldCTLabel.Bits(0, 31)}
+	sender := flow.Move{Src: flow.RegField(pipeline.RegSender).All(), Dst: flow.FieldCTLabel.Bits(0, 31)}
 	for _, ip := range match(flow.IPv4(), flow.IPv6()) {
 		// A refused fragment must not enter conntrack again, where an accepted one could take it along.
 		live := match(ip, when(0, stateless|fragmented), flow.CTState(flow.StateEstablished, 0), flow.CTMark(markLive))

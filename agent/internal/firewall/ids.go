@@ -18,9 +18,9 @@ type conjunctions struct {
 
 func (c *conjunctions) adopt(anchors []flow.Flow) {
 	for _, f := range anchors {
-		high, ok := f.Match.Exact(register(pipeline.RegGroup))
-		low, _ := f.Match.Exact(register(pipeline.RegGroup + 1))
-		id, _ := f.Match.Exact(register(pipeline.RegAllowedBy))
+		high, ok := f.Match.Exact(flow.RegField(pipeline.RegGroup))
+		low, _ := f.Match.Exact(flow.RegField(pipeline.RegGroup + 1))
+		id, _ := f.Match.Exact(flow.RegField(pipeline.RegAllowedBy))
 		if n := name(high<<32 | low); ok && id != 0 {
 			c.owner[conjunction(id)], c.adopted[n] = n, conjunction(id)
 		}
@@ -76,11 +76,11 @@ func (h holders) slots(s station) *[maxHolders]holder {
 
 func (h holders) adopt(flows []flow.Flow) {
 	for _, f := range flows {
-		vlan, _ := f.Match.Exact(register(pipeline.RegNetwork))
+		vlan, _ := f.Match.Exact(flow.RegField(pipeline.RegNetwork))
 		mac, _, _ := f.Match.Lookup(flow.FieldEthDst)
-		slot, _, ok := f.Match.Lookup(register(pipeline.RegFirewallFlags))
+		slot, _, ok := f.Match.Lookup(flow.RegField(pipeline.RegFirewallFlags))
 		for _, a := range f.Actions {
-			if set, isSet := a.(flow.SetField); ok && isSet && f.Priority == priorityHolder && set.Field == register(pipeline.RegPort) {
+			if set, isSet := a.(flow.SetField); ok && isSet && f.Priority == priorityHolder && set.Field == flow.RegField(pipeline.RegPort) {
 				h.slots(station{flow.VLAN(vlan), mac.MAC()})[flags(slot.Lo)&slotBits>>slotShift] = holder{port: flow.OFPort(set.Value.Lo)}
 			}
 		}

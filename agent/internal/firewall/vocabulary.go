@@ -65,15 +65,13 @@ const (
 	protoSCTP   = 132
 )
 
-func register(n int) flow.Field { return flow.FieldReg0 + flow.Field(n) }
-
 func when(set, unset flags) flow.Condition {
 	return flow.Reg(pipeline.RegFirewallFlags, uint32(set)).Masked(uint64(set | unset))
 }
 
 // assign gives the flags in mask the values that they have in value.
 func assign(mask, value flags) flow.Action {
-	return flow.SetField{Field: register(pipeline.RegFirewallFlags), Value: flow.Uint(uint64(value)), Mask: flow.Uint(uint64(mask))}
+	return flow.SetField{Field: flow.RegField(pipeline.RegFirewallFlags), Value: flow.Uint(uint64(value)), Mask: flow.Uint(uint64(mask))}
 }
 
 func raise(f flags) flow.Action { return assign(f, f) }

@@ -52,7 +52,7 @@ func (c Chains) Flows() []flow.Flow {
 	}
 
 	if c.OnPath() {
-		vlan := flow.Move{Src: flow.FieldVLANTCI.Bits(0, 11), Dst: register(pipeline.RegNetwork).Bits(0, 11)}
+		vlan := flow.Move{Src: flow.FieldVLANTCI.Bits(0, 11), Dst: flow.RegField(pipeline.RegNetwork).Bits(0, 11)}
 		add(pipeline.Transient, priorityEntry, state(0, entered), set(entered, entered), to(pipeline.StageEntry))
 		add(pipeline.StageEntry, 1, flow.Match{flow.AnyVLAN()}, vlan, to(pipeline.Transient))
 		add(pipeline.StageEntry, 0, nil, to(pipeline.Transient))
@@ -95,12 +95,10 @@ func (c Chains) PortFlows(p pipeline.Port) []flow.Flow {
 
 func to(t flow.Table) flow.Action { return flow.Resubmit{Table: t} }
 
-func register(n int) flow.Field { return flow.FieldReg0 + flow.Field(n) }
-
 func state(value, mask uint32) flow.Match {
 	return flow.Match{flow.Reg(pipeline.RegStages, value).Masked(uint64(mask))}
 }
 
 func set(value, mask uint32) flow.Action {
-	return flow.SetField{Field: register(pipeline.RegStages), Value: flow.Uint(uint64(value)), Mask: flow.Uint(uint64(mask))}
+	return flow.SetField{Field: flow.RegField(pipeline.RegStages), Value: flow.Uint(uint64(value)), Mask: flow.Uint(uint64(mask))}
 }
