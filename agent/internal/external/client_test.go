@@ -30,6 +30,7 @@ type received struct {
 		Message string
 		Port    struct {
 			ID    string `json:"port_id"`
+			VLAN  int    `json:"local_vlan"`
 			Match struct{ From string }
 		}
 	}
