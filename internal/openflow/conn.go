@@ -61,6 +61,7 @@ type call struct {
 	each     func(Flow) // for a dump; nil once it has returned
 	refusals []refusal
 	objects  map[ObjectID]string
+	ports    map[uint32]portDesc
 }
 
 type refusal struct {

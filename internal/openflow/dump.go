@@ -142,6 +142,10 @@ func (c *Conn) handleMultipart(xid uint32, msg []byte) error {
 		if op := c.find(xid); op != nil {
 			return op.deliverObjects(Meter, body)
 		}
+	case multipartPortDesc:
+		if op := c.find(xid); op != nil {
+			return op.deliverPorts(body)
+		}
 	case multipartFlows:
 		if op := c.find(xid); op != nil {
 			return op.deliver(body, be.Uint16(msg[10:])&multipartMore != 0)

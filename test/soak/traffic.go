@@ -89,7 +89,7 @@ type traffic struct {
 	last    uint64
 	// excused is true while allowed frames may be lost, and paused while none are sent at all.
 	excused, paused          bool
-	leaked                   error
+	leaks                    []error
 	delivered, sentForbidden int
 }
 
@@ -164,15 +164,22 @@ func (tr *traffic) arrived(at *socket, s stamp) {
 	switch f := tr.streams[s.Stream]; {
 	case s.Number <= at.since:
 	case f.network != at.network:
-		tr.leaked = fmt.Errorf("a frame of %s reached %s, which is on another network", f.name, at.tap)
+		tr.noteLeak(fmt.Errorf("a frame of %s reached %s, which is on another network", f.name, at.tap))
 	case at != f.to:
 		// A switch floods what it has not learned within the network.
 	case !f.allowed:
-		tr.leaked = fmt.Errorf("a forbidden frame got through: %s", f.name)
+		tr.noteLeak(fmt.Errorf("a forbidden frame got through: %s", f.name))
 	default:
 		f.onTheWay = slices.DeleteFunc(f.onTheWay, func(n uint64) bool { return n == s.Number })
 		f.newest = s.Number
 		tr.delivered++
+	}
+}
+
+func (tr *traffic) noteLeak(err error) {
+	const shown = 30
+	if len(tr.leaks) < shown {
+		tr.leaks = append(tr.leaks, fmt.Errorf("%s %w", time.Now().Format("15:04:05.000"), err))
 	}
 }
 
@@ -244,7 +251,7 @@ func (tr *traffic) pause() func() error {
 }
 
 func (tr *traffic) leak() (err error) {
-	tr.locked(func() { err = tr.leaked })
+	tr.locked(func() { err = errors.Join(tr.leaks...) })
 	return err
 }
 

@@ -263,6 +263,7 @@ func (l *Loop) pass(ctx context.Context) {
 	if first {
 		l.endFirstPass(ctx)
 	}
+	l.guardOutput(ctx, w)
 	l.tagPorts(w)
 	l.commit(ctx, w.after)
 	l.reportHost()

@@ -48,6 +48,8 @@ type attachment struct {
 	stale bool
 	// gagged is true while a flow drops all that the port sends.
 	gagged bool
+	// hears is true once the switch is known to send the port its frames.
+	hears bool
 	// rewired is true if the port was not being served when it was attached.
 	rewired bool
 }
