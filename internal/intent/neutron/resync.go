@@ -1,4 +1,28 @@
 package neutron
 
+import (
+	"context"
+	"time"
+
+	"github.com/l2agent/l2agent/internal/oslo"
+)
+
 // Resync asks the server for everything again, in the background. Reads go on giving what is known.
 func (s *Source) Resync() { s.update(func() { s.resync("an operator asked") }) }
+
+// timedResync returns the worker that pulls everything again now and then. A server that dies between a change
+// and its push leaves no sign that news is missing. The random period keeps hosts from coming all at once.
+func (s *Source) timedResync() func(*alarm) job {
+	var due time.Time
+	return func(a *alarm) job {
+		interval := s.cfg.Agent.FullSyncInterval
+		if due.IsZero() {
+			due = a.now.Add(oslo.Jitter(interval))
+		}
+		if interval == 0 || !a.due(due) {
+			return nil
+		}
+		due = time.Time{}
+		return func(context.Context) { s.update(func() { s.resync("full_sync_interval has passed") }) }
+	}
+}
