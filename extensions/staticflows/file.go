@@ -10,15 +10,21 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/l2agent/l2agent/extensions"
+	"github.com/l2agent/l2agent/internal/usertext"
 )
 
 const (
 	formatVersion = "1"
 	maxFileSize   = 32 << 20
+	maxEntries    = 1_000_000
+	// maxMarks bounds the tree of what is parsed at a time.
+	maxMarks = 1_000_000
 	// chunkSize is how much of a long file is parsed at a time. A YAML tree takes some twenty times the
 	// room of its text.
 	chunkSize = 128 << 10
 )
+
+var errTooMany = fmt.Errorf("the file is over the limit of %d entries", maxEntries)
 
 // fault is something wrong at a line of the file.
 type fault struct {
@@ -28,6 +34,9 @@ type fault struct {
 
 // parseFile reads the entries. An error means that the file as a whole cannot be read.
 func parseFile(data []byte) (entries []entry, faults []fault, err error) {
+	if bytes.Count(data, []byte("\n- ")) > maxEntries {
+		return nil, nil, errTooMany
+	}
 	if entries, ok := readRegular(data); ok {
 		return entries, nil, nil
 	}
@@ -52,6 +61,19 @@ type reader struct {
 	// offset is the number of lines before the text in hand.
 	offset  int
 	sawList bool
+	// filled is the size of the fields read so far, in which an alias counts anew.
+	filled int
+}
+
+// count holds a node, which is about to be read, against the limits.
+func (r *reader) count(node *yaml.Node) error {
+	for _, child := range node.Content {
+		r.filled += max(1, len(resolve(child).Value))
+	}
+	if r.filled > maxFileSize {
+		return fmt.Errorf("with its aliases filled in, the file is over the limit of %d MiB", maxFileSize>>20)
+	}
+	return nil
 }
 
 // inChunks reads a long list in pieces, cut before a dash in the first column. It reports false for a
@@ -77,6 +99,10 @@ func (r *reader) inChunks(data []byte) bool {
 }
 
 func (r *reader) read(data []byte) error {
+	if usertext.YAMLMarks(data) > maxMarks {
+		return fmt.Errorf("the file is over the limit of %d fields and list items; "+
+			"a plain list with no aliases, and each dash in the first column, may have more", maxMarks)
+	}
 	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
 		var doc yaml.Node
 		if err := decoder.Decode(&doc); errors.Is(err, io.EOF) {
@@ -87,12 +113,21 @@ func (r *reader) read(data []byte) error {
 		if len(doc.Content) == 0 || doc.Content[0].Tag == "!!null" {
 			continue
 		}
+		if err := r.count(doc.Content[0]); err != nil {
+			return err
+		}
 		list, err := unwrap(doc.Content[0])
 		if err != nil {
 			return err
 		}
 		r.sawList = true
 		for _, node := range list.Content {
+			if len(r.entries)+len(r.faults) == maxEntries {
+				return errTooMany
+			}
+			if err := r.count(resolve(node)); err != nil {
+				return err
+			}
 			if e, line, err := readEntry(resolve(node)); err != nil {
 				r.faults = append(r.faults, fault{line + r.offset, err})
 			} else {
@@ -126,10 +161,10 @@ func unwrap(doc *yaml.Node) (*yaml.Node, error) {
 			list = value
 		case "version":
 			if fold(value.Value) != formatVersion {
-				return nil, fmt.Errorf("line %d: format version %q is not known here; this agent reads version %s", value.Line, value.Value, formatVersion)
+				return nil, fmt.Errorf("line %d: format version %.64q is not known here; this agent reads version %s", value.Line, value.Value, formatVersion)
 			}
 		default:
-			return nil, fmt.Errorf("line %d: %q is not expected here; each entry starts with a dash, as in \"- bridge: br-int\"", key.Line, key.Value)
+			return nil, fmt.Errorf("line %d: %.64q is not expected here; each entry starts with a dash, as in \"- bridge: br-int\"", key.Line, key.Value)
 		}
 	}
 	if list.Kind != yaml.SequenceNode {
@@ -151,19 +186,19 @@ func readEntry(node *yaml.Node) (e entry, line int, err error) {
 			return e, key.Line, fmt.Errorf("%s is given twice; is a dash missing before a new entry?", name)
 		}
 		if seen[name] = true; value.Kind != yaml.ScalarNode {
-			return e, key.Line, fmt.Errorf("%q must be plain text; put it in quotes", key.Value)
+			return e, key.Line, fmt.Errorf("%.64q must be plain text; put it in quotes", key.Value)
 		}
 		switch name {
 		case "bridge":
 			e.bridge = strings.TrimSpace(value.Value)
 		case "flow":
-			e.text, e.line = strings.Join(strings.Fields(value.Value), " "), key.Line
+			e.text, e.line = oneLine(value.Value), key.Line
 		case "each_port":
 			if err := extensions.Bool(&e.eachPort)(value.Value); err != nil {
 				return e, key.Line, fmt.Errorf("each_port: %w", err)
 			}
 		default:
-			return e, key.Line, fmt.Errorf("unknown field %q; the fields are bridge, flow and each_port", key.Value)
+			return e, key.Line, fmt.Errorf("unknown field %.64q; the fields are bridge, flow and each_port", key.Value)
 		}
 	}
 	if e.bridge == "" || e.text == "" {
@@ -177,6 +212,17 @@ func resolve(node *yaml.Node) *yaml.Node {
 		return node.Alias
 	}
 	return node
+}
+
+// oneLine leaves single spaces between words, without a list of them, which could be many times the text's size.
+func oneLine(text string) string {
+	var line strings.Builder
+	line.Grow(len(text) + 1)
+	for word := range strings.FieldsSeq(text) {
+		line.WriteString(word)
+		line.WriteByte(' ')
+	}
+	return strings.TrimSuffix(line.String(), " ")
 }
 
 func fold(s string) string { return strings.ToLower(strings.TrimSpace(s)) }

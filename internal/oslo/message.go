@@ -1,6 +1,7 @@
 package oslo
 
 import (
+	"bytes"
 	"crypto/rand"
 	"encoding/hex"
 	"encoding/json"
@@ -10,12 +11,16 @@ import (
 	"strings"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/l2agent/l2agent/internal/usertext"
 )
 
 // Limits on the body of a message. A reply may hold every port of a security group.
 const (
 	maxRequestSize = 16 << 20
 	maxReplySize   = 128 << 20
+	// bytesPerValue turns these into limits on JSON values. Once decoded, each takes far more room than "0," does.
+	bytesPerValue = 16
 	// maxNameSize is AMQP's limit on names. Ids, which are remembered, are held to it too.
 	maxNameSize = 255
 )
@@ -98,15 +103,18 @@ func unwrap(body []byte, limit int) ([]byte, error) {
 	}
 	var e envelope
 	if err := json.Unmarshal(body, &e); err != nil {
-		return nil, err
+		return nil, usertext.ExplainJSON(err)
 	}
-	if e.Version == "" || e.Message == "" {
-		return body, nil
+	if e.Version != "" && e.Message != "" {
+		if !compatible("2.0", e.Version) {
+			return nil, fmt.Errorf("envelope version %.20q is not supported", e.Version)
+		}
+		body = []byte(e.Message)
 	}
-	if !compatible("2.0", e.Version) {
-		return nil, fmt.Errorf("envelope version %.20q is not supported", e.Version)
+	if bytes.Count(body, []byte(",")) >= limit/bytesPerValue {
+		return nil, fmt.Errorf("the message is over the limit of %d values", limit/bytesPerValue)
 	}
-	return []byte(e.Message), nil
+	return body, nil
 }
 
 func decodeRequest(body []byte) (request, error) {
@@ -116,7 +124,7 @@ func decodeRequest(body []byte) (request, error) {
 		return r, err
 	}
 	if err := json.Unmarshal(content, &r); err != nil {
-		return r, err
+		return r, usertext.ExplainJSON(err)
 	}
 	switch {
 	case r.Method == "":
@@ -138,7 +146,7 @@ func decodeReply(body []byte) (reply, error) {
 		return r, err
 	}
 	if err := json.Unmarshal(content, &r); err != nil {
-		return r, err
+		return r, usertext.ExplainJSON(err)
 	}
 	if r.MsgID == "" {
 		return r, errors.New("the reply names no call")

@@ -68,10 +68,7 @@ func (r *reader) documents(f file) []*yaml.Node {
 	}
 	// A comment in a legacy code page does no harm. In an id, the replacement is refused.
 	text = strings.ToValidUTF8(text, string(unicode.ReplacementChar))
-	for _, mark := range []string{",", "[", "{", "?", "- ", "-\n", ": ", ":\n"} {
-		r.marks += strings.Count(text, mark)
-	}
-	if r.marks > maxValues/2 {
+	if r.marks += usertext.YAMLMarks(text); r.marks > maxValues/2 {
 		r.fail(place{f.path, 1}, "the description is over the limit of %d fields and list items", maxValues/2)
 		return nil
 	}
