@@ -1,11 +1,16 @@
 package control
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
+	"io"
 	"net/http"
 	"net/url"
+
+	"github.com/l2agent/l2agent/internal/usertext"
 )
 
 const (
@@ -63,7 +68,18 @@ func try[T any](get func(*http.Request) (T, error)) http.HandlerFunc {
 func withQuery[Q, T any](get func(context.Context, Q) (T, error)) func(*http.Request) (T, error) {
 	return func(r *http.Request) (value T, err error) {
 		var q Q
-		decoder := json.NewDecoder(http.MaxBytesReader(nil, r.Body, maxQueryBytes))
+		body, err := io.ReadAll(io.LimitReader(r.Body, maxQueryBytes+1))
+		if err != nil {
+			return value, err
+		}
+		if len(body) > maxQueryBytes {
+			return value, fmt.Errorf("the query is over the limit of %d KiB", maxQueryBytes>>10)
+		}
+		// A Decoder would pass over whatever follows the first value.
+		if err := json.Unmarshal(body, new(json.RawMessage)); err != nil {
+			return value, usertext.ExplainJSON(err)
+		}
+		decoder := json.NewDecoder(bytes.NewReader(body))
 		decoder.DisallowUnknownFields()
 		if err := decoder.Decode(&q); err != nil {
 			return value, err
