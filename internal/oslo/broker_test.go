@@ -11,7 +11,6 @@ import (
 	"math/big"
 	"net"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -21,10 +20,10 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/internal/rabbittest"
 )
 
 const (
-	rabbitServer = "/usr/lib/rabbitmq/bin/rabbitmq-server"
 	// The password has characters that are special in transport_url. Python cannot take a slash there.
 	password    = "s3cret@,:?%"
 	credentials = "lab:s3cret@%2C:%3F%"
@@ -58,27 +57,14 @@ func must[T any](v T, err error) T {
 	return v
 }
 
-func freePort() string {
-	l := must(net.Listen("tcp", "127.0.0.1:0"))
-	defer l.Close()
-	return fmt.Sprint(l.Addr().(*net.TCPAddr).Port)
-}
-
 func writeFile(dir, name, content string) string {
 	path := filepath.Join(dir, name)
 	must(0, os.WriteFile(path, []byte(content), 0o600))
 	return path
 }
 
-func listening(address string) func() bool {
-	return func() bool {
-		c, err := net.Dial("tcp", address)
-		return err == nil && c.Close() == nil
-	}
-}
-
 func needRabbit(t *testing.T) {
-	ovstest.Need(t, rabbitServer, "epmd")
+	rabbittest.Need(t)
 	rabbit.once.Do(func() { startRabbit(lasting{t}) })
 	if !rabbit.up {
 		t.Fatal("RabbitMQ did not start")
@@ -86,15 +72,14 @@ func needRabbit(t *testing.T) {
 }
 
 func startRabbit(t lasting) {
-	dir, epmd := ovstest.TempDir(t), freePort()
-	rabbit.dir, rabbit.plain, rabbit.secure = dir, "127.0.0.1:"+freePort(), "127.0.0.1:"+freePort()
+	dir := ovstest.TempDir(t)
+	rabbit.dir, rabbit.plain, rabbit.secure = dir, "127.0.0.1:"+rabbittest.FreePort(t), "127.0.0.1:"+rabbittest.FreePort(t)
 	ca := certify(dir, "ca", nil)
 	certify(dir, "broker", ca)
 	certify(dir, "lab", ca)
 	certify(dir, "stranger", nil)
-	conf := writeFile(dir, "rabbitmq.conf", fmt.Sprintf(`listeners.tcp.1 = %s
+	conf := fmt.Sprintf(`listeners.tcp.1 = %s
 listeners.ssl.1 = %s
-distribution.listener.interface = 127.0.0.1
 default_user = lab
 default_pass = %s
 ssl_options.cacertfile = %[4]s/ca.pem
@@ -106,24 +91,8 @@ ssl_cert_login_from = common_name
 auth_mechanisms.1 = PLAIN
 auth_mechanisms.2 = AMQPLAIN
 auth_mechanisms.3 = EXTERNAL
-`, rabbit.plain, rabbit.secure, password, dir))
-	env := append(os.Environ(), "HOME="+dir, "ERL_EPMD_ADDRESS=127.0.0.1", "ERL_EPMD_PORT="+epmd,
-		"RABBITMQ_NODENAME=test@localhost", "RABBITMQ_DIST_PORT="+freePort(), "RABBITMQ_LOGS=-",
-		"RABBITMQ_CONF_ENV_FILE=/dev/null", "RABBITMQ_MNESIA_BASE="+dir+"/data", "RABBITMQ_LOG_BASE="+dir,
-		"RABBITMQ_CONFIG_FILE="+conf, "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS=+sbwt none +sbwtdcpu none +sbwtdio none",
-		"RABBITMQ_ENABLED_PLUGINS_FILE="+writeFile(dir, "plugins", "[rabbitmq_auth_mechanism_ssl].\n"))
-	start := func(program, address string) {
-		p := ovstest.NewProcess(t, filepath.Join(dir, filepath.Base(program)+".log"), func() *exec.Cmd {
-			cmd := exec.Command(program)
-			cmd.Env, cmd.Dir = env, dir
-			return cmd
-		}, listening(address))
-		p.Launch()
-		p.AwaitReady(3 * time.Minute)
-	}
-	// Left to itself, the broker would start an epmd that outlives it.
-	start("epmd", "127.0.0.1:"+epmd)
-	start(rabbitServer, rabbit.secure)
+`, rabbit.plain, rabbit.secure, password, dir)
+	rabbittest.Start(t, rabbittest.Options{Dir: dir, Config: conf, Plugins: "rabbitmq_auth_mechanism_ssl", Address: rabbit.secure})
 	rabbit.up = true
 }
 
