@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"reflect"
 	"testing"
+
+	"github.com/l2agent/l2agent/internal/fuzztest"
 )
 
 func FuzzParse(f *testing.F) {
@@ -19,6 +21,7 @@ func FuzzParse(f *testing.F) {
 		f.Add(tc.text)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
+		fuzztest.Bound(t, len(text))
 		first, err := Parse(text)
 		if err != nil {
 			if len(err.Error()) > 8000 {
@@ -45,6 +48,7 @@ func FuzzParseSelector(f *testing.F) {
 		f.Add("table=1,table=2,cookie=0x10/0xf0,priority=3," + tc.text)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
+		fuzztest.Bound(t, len(text))
 		first, err := ParseSelector(text)
 		if err != nil {
 			return
@@ -99,6 +103,7 @@ func FuzzDecode(f *testing.F) {
 		}
 	}
 	f.Fuzz(func(t *testing.T, match, instructions []byte) {
+		fuzztest.Bound(t, len(match)+len(instructions))
 		var decoded Flow
 		matchOK, actionsOK := settles(t, &decoded.Match, match), settles(t, &decoded.Actions, instructions)
 		if decoded.Validate() == nil && matchOK && actionsOK {

@@ -11,6 +11,8 @@ import (
 
 	"github.com/sirupsen/logrus"
 	"github.com/sirupsen/logrus/hooks/test"
+
+	"github.com/l2agent/l2agent/internal/fuzztest"
 )
 
 const (
@@ -59,6 +61,7 @@ func FuzzDescribe(f *testing.F) {
 		}
 	}
 	f.Fuzz(func(t *testing.T, frame []byte) {
+		fuzztest.Bound(t, len(frame))
 		if text, _ := describe(frame); len(text) > 4096 || strings.ContainsFunc(text, func(r rune) bool { return r < ' ' || r > '~' }) {
 			t.Errorf("got %q", text)
 		}

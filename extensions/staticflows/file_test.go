@@ -7,6 +7,8 @@ import (
 	"unicode/utf16"
 
 	"github.com/google/go-cmp/cmp"
+
+	"github.com/l2agent/l2agent/internal/fuzztest"
 )
 
 const plainFile = "# comment\n- bridge: br-int\n  each_port: true\n  flow: in_port={ofport},actions=drop\n"
@@ -67,6 +69,7 @@ func FuzzParseFile(f *testing.F) {
 	f.Add([]byte(plainFile))
 	f.Add([]byte("a: &a [*a]\nflows: *a\n"))
 	f.Fuzz(func(t *testing.T, data []byte) {
+		fuzztest.Bound(t, len(data))
 		entries, _, _ := parseFile(data)
 		for _, e := range entries {
 			if _, _ = e.check(); e.line < 1 || e.text == "" {

@@ -3,6 +3,8 @@ package staticflows
 import (
 	"slices"
 	"testing"
+
+	"github.com/l2agent/l2agent/internal/fuzztest"
 )
 
 const regularFile = "# Mail.\n- bridge: br-int\n  each_port: true\n  flow: in_port={ofport},tcp actions=resubmit(,2)\n\n" +
@@ -20,6 +22,7 @@ func FuzzRegularAgreesWithYAML(f *testing.F) {
 		f.Add([]byte(regularFile + tail))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
+		fuzztest.Bound(t, len(data))
 		got, ok := readRegular(data)
 		if !ok {
 			return

@@ -113,7 +113,7 @@ func (s *staticFlows) placeAll(entries []entry) (placed []entry, idle, faults []
 		case e.bridge == intName || e.bridge != tunName && strings.EqualFold(e.bridge, "br-int"):
 			e.bridge = intName
 		case e.bridge != tunName && !strings.EqualFold(e.bridge, "br-tun"):
-			faults = append(faults, fault{e.line, fmt.Errorf("bridge %q is not open to extensions; write br-int or br-tun", e.bridge)})
+			faults = append(faults, fault{e.line, fmt.Errorf("bridge %.64q is not open to extensions; write br-int or br-tun", e.bridge)})
 			continue
 		case tunName == "":
 			idle = append(idle, fault{e.line, extensions.ErrNoTunnelBridge})

@@ -6,6 +6,8 @@ import (
 	"io"
 	"strings"
 	"testing"
+
+	"github.com/l2agent/l2agent/internal/fuzztest"
 )
 
 var samples = map[string]int{
@@ -49,6 +51,7 @@ func FuzzReader(f *testing.F) {
 		f.Add([]byte(line + "\n"))
 	}
 	f.Fuzz(func(t *testing.T, stream []byte) {
+		fuzztest.Bound(t, len(stream))
 		in := newReader(bytes.NewReader(stream))
 		for {
 			m, _, err := in.next()
