@@ -1,6 +1,7 @@
 package dvr_test
 
 import (
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"net/netip"
@@ -30,7 +31,7 @@ type cloud struct {
 	lab    *lab.Lab
 	t      lab.T
 	server *lab.Controller
-	// a always runs our agent. b is the SNAT host, and starts with the Python agent.
+	// a always runs our agent. b is the SNAT host, where the Python agent has a turn.
 	a, b *host
 
 	router            string
@@ -76,7 +77,7 @@ func newCloud(l *lab.Lab) *cloud {
 	ovstest.Need(c.t, l3Agent, "unshare", "sysctl", "iptables", "arping", "radvd")
 	c.a, c.b = c.addHost("dvr"), c.addHost("dvr_snat")
 	c.a.Ours.Start()
-	awaitPython := c.b.StartPython()
+	c.b.Ours.Start()
 
 	c.vxlan = c.addNetwork(lab.Network{Type: "vxlan"}, lab.Underlay, "10.0.1.0/24", "2001:db8:1::/64")
 	c.vlan = c.addNetwork(lab.Network{Type: "vlan"}, lab.Physnet1, "10.0.2.0/24", "2001:db8:2::/64")
@@ -88,7 +89,6 @@ func newCloud(l *lab.Lab) *cloud {
 	public := lab.Create(c.server, "networks", "network", external{lab.Network{Type: "vlan", Physical: lab.Physnet1}, true}).Network
 	c.server.CreateSubnet(lab.Subnet{NetworkID: public.ID, CIDR: "203.0.113.0/24"})
 
-	awaitPython()
 	for _, h := range []*host{c.a, c.b} {
 		c.awaitAgent(h.Compute, lab.PythonAgent)
 		c.awaitAgent(h.Compute, l3Agent)
@@ -103,7 +103,7 @@ func newCloud(l *lab.Lab) *cloud {
 	}
 	c.outside = c.a.Boot(public, lab.Port{PortSecurity: new(false)})
 	c.setRouterUp(true)
-	c.awaitRouting()
+	c.await(c.routes())
 	return c
 }
 
@@ -225,6 +225,24 @@ func (c *cloud) gatewayMAC(n *network, to netip.Addr) resource.MAC {
 		return c.mac(n.interfaces[1].MAC)
 	}
 	return c.mac(n.interfaces[0].MAC)
+}
+
+// dropGateway takes the router off the external network.
+func (c *cloud) dropGateway() {
+	stack.Check(c.t, c.server.Request(http.MethodPut, "routers/"+c.router, json.RawMessage(`{"router": {"external_gateway_info": {}}}`), nil))
+}
+
+// handBack has the Python agent run host b, unless it does.
+func (c *cloud) handBack() {
+	if c.b.Python.Running() {
+		return
+	}
+	c.b.Ours.Stop()
+	c.b.StartPython()()
+	ovstest.Eventually(c.t, "the Python agent to remove our flows", func() bool {
+		left, _ := stack.ByAuthor(c.b.AllFlows())
+		return len(left) == 0
+	})
 }
 
 // takeOver has our agent run host b, unless it does.

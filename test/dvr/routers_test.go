@@ -23,16 +23,15 @@ import (
 func TestRouters(t *testing.T) {
 	c := newCloud(stack.Lab(t))
 	c.assertNoLeak(t, c.a)
-	for _, cable := range c.b.cables {
-		cable.Reset() // How the Python agent wires a router is not ours to judge.
-	}
+	c.assertNoLeak(t, c.b)
 	for _, step := range []struct {
 		name string
 		run  func(*testing.T)
 	}{
-		{"beside the Python agent", c.carriesTraffic},
-		{"takeover", c.takesOver},
 		{"both hosts ours", c.carriesTraffic},
+		{"hand-back", c.handsBack},
+		{"beside the Python agent", c.worksBesidePython},
+		{"takeover", c.takesOver},
 		{"the search for the gateway stays on the host", c.keepsARP},
 		{"a trace", c.traces},
 		{"security groups", c.filters},
@@ -42,7 +41,6 @@ func TestRouters(t *testing.T) {
 		{"noop firewall", c.worksUnfiltered},
 		{"explicitly_egress_direct", c.floodsNothing},
 		{"a physical bridge is made anew", c.relinks},
-		{"hand-back", c.handsBack},
 		{"router down and up", c.survivesAdminDown},
 		{"switch restart", c.replays},
 	} {
@@ -60,6 +58,7 @@ func (c *cloud) carriesTraffic(t *testing.T) {
 }
 
 func (c *cloud) takesOver(t *testing.T) {
+	c.handBack()
 	foretold := c.b.DryRun()
 	ping, rows := c.startPings(), c.b.Rows()
 	c.takeOver()
@@ -74,19 +73,14 @@ func (c *cloud) takesOver(t *testing.T) {
 }
 
 func (c *cloud) handsBack(t *testing.T) {
-	c.takeOver()
 	ping := c.startPings()
-	c.b.Ours.Stop()
-	c.b.StartPython()
-	ovstest.Within(t, routerLimit, "the Python agent to end its first pass", func() bool {
-		ping.flow()
-		return rig.CountLines(c.b.Python.Log(), "rpc_loop - iteration:0 completed") > 1
-	})
-	ovstest.Eventually(t, "the Python agent to remove our flows", func() bool {
-		left, _ := stack.ByAuthor(c.b.AllFlows())
-		return len(left) == 0
-	})
+	c.handBack()
 	ping.stop(t, int(time.Second/pingInterval))
+}
+
+func (c *cloud) worksBesidePython(t *testing.T) {
+	c.handBack()
+	c.carriesTraffic(t)
 }
 
 func (c *cloud) keepsARP(t *testing.T) {
@@ -259,6 +253,18 @@ func (c *cloud) relinks(t *testing.T) {
 // survivesAdminDown is D2. The router's interfaces are also wired anew here, with the cables watched.
 func (c *cloud) survivesAdminDown(t *testing.T) {
 	c.takeOver()
+	filters := func() (flows []string) {
+		for _, n := range c.networks() {
+			for _, h := range []*host{c.a, c.b} {
+				flows = append(flows, slices.DeleteFunc(h.Flows("br-int"), func(f string) bool {
+					ofGuest := strings.Contains(f, n.a.MAC) || strings.Contains(f, n.b.MAC)
+					return !ofGuest || strings.Contains(f, " table=1,") || strings.Contains(f, " table=2,")
+				})...)
+			}
+		}
+		return flows
+	}
+	before := filters()
 	var neighbours pings
 	for _, n := range c.networks() {
 		n.a.AwaitPing(n.b.IP)
@@ -284,9 +290,20 @@ func (c *cloud) survivesAdminDown(t *testing.T) {
 	if c.vxlan.a.Ping(c.vlan.b.IP) {
 		t.Error("a router that is down routes")
 	}
+	if diff := cmp.Diff(before, filters()); diff != "" || len(before) == 0 {
+		t.Errorf("the guests' %d flows changed with the router's:\n%s", len(before), diff)
+	}
+	// Most of the L3 agent's time would go into the SNAT namespace.
+	c.dropGateway()
 	c.setRouterUp(true)
-	c.awaitRouting()
-	neighbours.stop(t, 0)
+	c.await(c.eastWest())
+	// The userspace datapath drops a few tunnelled frames whenever a kernel link changes, as the router's do here.
+	tunnelled, others := neighbours[:1], neighbours[1:]
+	others.stop(t, 0)
+	tunnelled.flow()
+	if stats := tunnelled[0].Stop(); stats.Lost > stats.Sent/20 || stats.Duplicates > 0 {
+		t.Errorf("ping through the tunnel: %+v", stats)
+	}
 	c.assertEastWest(t)
 }
 

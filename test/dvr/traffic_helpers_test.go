@@ -53,16 +53,20 @@ type route struct {
 	to   netip.Addr
 }
 
-// routes lead across hosts into each kind of network, in both families, and out through the SNAT host.
-func (c *cloud) routes() []route {
+// eastWest leads across hosts into each kind of network, in both families.
+func (c *cloud) eastWest() []route {
 	return []route{
 		{c.vxlan.a, c.vlan.b.IP}, {c.vlan.a, c.flat.b.IP}, {c.flat.a, c.vxlan.b.IP}, {c.vlan.a, c.vxlan.b.IP6}, {c.vxlan.a, c.vlan.b.IP6},
-		{c.vxlan.a, c.outside.IP}, {c.vlan.a, c.outside.IP}, {c.flat.a, c.outside.IP},
 	}
 }
 
-func (c *cloud) awaitRouting() {
-	for _, r := range c.routes() {
+// routes adds the ways out through the SNAT host.
+func (c *cloud) routes() []route {
+	return append(c.eastWest(), route{c.vxlan.a, c.outside.IP}, route{c.vlan.a, c.outside.IP}, route{c.flat.a, c.outside.IP})
+}
+
+func (c *cloud) await(routes []route) {
+	for _, r := range routes {
 		ovstest.Within(c.t, routerLimit, fmt.Sprintf("%s to reach %s", r.from.IP, r.to), func() bool { return r.from.Ping(r.to) })
 	}
 }
@@ -141,7 +145,7 @@ func (c *cloud) assertNoLeak(t *testing.T, h *host) {
 type pings []*lab.Pinger
 
 func (c *cloud) startPings() (all pings) {
-	c.awaitRouting()
+	c.await(c.routes())
 	for _, r := range c.routes() {
 		all = append(all, r.from.StartPing(r.to, pingInterval))
 	}
