@@ -19,9 +19,13 @@ import (
 // bridge is a trunk bridge, and what the last pass made of it.
 type bridge struct {
 	name string
+	// row is the Bridge as last seen.
+	row ovsdb.Bridge
 	// guest is the guest's interface, and parent the id of its port. Both are zero if there is none.
 	guest  ovsdb.Port
 	parent string
+	// outworn is the UUID of the parent's patch port as it was when the guest's interface was last replaced.
+	outworn string
 
 	// settled is false while the server has yet to say which subports there are to be.
 	settled bool
@@ -55,16 +59,19 @@ func (m *Manager) clear(r rows, b *bridge) {
 	ports := m.DB.Ports(b.name)
 	guest := b.findGuest(ports)
 	// Whoever plugs a guest in again waits to hear its port come up, which takes a new interface on br-int.
-	replugged := b.guest.UUID != "" && b.guest.UUID != guest.UUID
+	if b.guest.UUID != "" && b.guest.UUID != guest.UUID {
+		old, _ := r.Port(newLink(parentPrefix, b.parent, "", 0).near)
+		b.outworn = old.UUID
+	}
 	m.setParent(b, guest.ExternalIDs[pipeline.PortIDKey])
 	b.guest, b.settled, b.trunk, b.links, b.faults = guest, true, intent.Trunk{}, nil, faults{}
 	if b.parent != "" {
 		m.readTrunk(b)
 	}
 
-	wanted := map[string]link{}
+	wanted := map[string]bool{}
 	for _, l := range b.links {
-		wanted[l.near+l.portID] = l
+		wanted[l.near+l.portID] = true
 	}
 	// Subports that are not known yet stay, unless they were another parent's.
 	parentLink, _ := r.Port(newLink(parentPrefix, b.parent, "", 0).near)
@@ -73,8 +80,8 @@ func (m *Manager) clear(r rows, b *bridge) {
 		if !isPatch(row) {
 			continue
 		}
-		l, ok := wanted[row.Name+row.ExternalIDs[pipeline.PortIDKey]]
-		if ok && l.vlan == 0 && replugged || !ok && (!keep || row.Name[:2] == parentPrefix) {
+		ok := wanted[row.Name+row.ExternalIDs[pipeline.PortIDKey]]
+		if row.UUID == b.outworn || !ok && (!keep || row.Name[:2] == parentPrefix) {
 			r.unplug(row.Name)
 		}
 	}
@@ -150,13 +157,18 @@ func (m *Manager) writeFlows(ctx context.Context, b *bridge) error {
 	return nil
 }
 
+func (m *Manager) hasSocket(b *bridge) bool {
+	_, err := os.Stat(filepath.Join(m.Config.OVS.RunDir, b.name+".mgmt"))
+	return err == nil
+}
+
 // connect starts a bridge's flow manager, if its socket is there. Where the switch's sockets are out of reach the
 // bridge goes without flows: given a controller, it would stop switching whenever it lost that.
 func (m *Manager) connect(ctx context.Context, b *bridge) bool {
-	ovs := m.Config.OVS
-	if _, err := os.Stat(filepath.Join(ovs.RunDir, b.name+".mgmt")); err != nil {
+	if !m.hasSocket(b) {
 		return false
 	}
+	ovs := m.Config.OVS
 	manager := flowmgr.New(flowmgr.Options{
 		Name: b.name, Owners: []*flowmgr.Owner{m.Owner},
 		RequestTimeout: ovs.OFRequestTimeout, ProbeInterval: ovs.OFInactivityProbe, Log: m.Log,

@@ -11,6 +11,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -55,6 +56,8 @@ type Manager struct {
 	managers map[string]*flowmgr.Bridge
 
 	bridges map[string]*bridge
+	// brInt is the Bridge as last seen.
+	brInt ovsdb.Bridge
 	// homes holds the trunk bridge on which each port was last seen.
 	homes map[string]string
 	// failed is the news of a pass whose write has to be tried again.
@@ -146,7 +149,8 @@ func (m *Manager) pass(ctx context.Context, polled bool) {
 	n := m.news
 	m.news = noNews()
 	m.mu.Unlock()
-	if polled || n.everything {
+	// A write fails if one of its bridges has just gone, and the others should not wait for a poll.
+	if polled || n.everything || n.bridges {
 		n.everything = n.everything || m.failed.everything
 		maps.Copy(n.interfaces, m.failed.interfaces)
 		m.failed = news{}
@@ -191,10 +195,10 @@ func (m *Manager) pass(ctx context.Context, polled bool) {
 
 // findDirty follows the bridges that come and go, and returns those that the news concerns.
 func (m *Manager) findDirty(n news, polled bool) (dirty []*bridge) {
-	if n.bridges || n.everything {
-		m.findBridges()
-	}
 	marked, freed := set{}, false
+	if n.bridges || n.everything {
+		marked = m.findBridges()
+	}
 	for name := range n.interfaces {
 		near, _, isEnd := ends(name)
 		marked[m.homes[name]], marked[m.homes[near]] = struct{}{}, struct{}{}
@@ -210,21 +214,28 @@ func (m *Manager) findDirty(n news, polled bool) (dirty []*bridge) {
 		_, updated := n.parents[b.parent]
 		// What stands in a port's way may be on any bridge.
 		blocked := len(b.faults) > 0 && (freed || polled)
-		if changed || updated || blocked || n.bridges || n.everything || polled && b.manager == nil {
+		if changed || updated || blocked || n.everything || polled && b.manager == nil && m.hasSocket(b) {
 			dirty = append(dirty, b)
 		}
 	}
 	return dirty
 }
 
-func (m *Manager) findBridges() {
-	found := set{}
+// findBridges returns the names of those that are new or changed, which is all of them if br-int is.
+func (m *Manager) findBridges() set {
+	found, changed := set{}, set{}
+	brInt, _ := m.DB.Bridge(m.Config.OVS.IntegrationBridge)
+	all := brInt.UUID != m.brInt.UUID || brInt.DatapathType != m.brInt.DatapathType
+	m.brInt = brInt
 	for _, row := range m.DB.Bridges() {
 		if !isBridge(row.Name) || m.isConfigured(row.Name) {
 			continue
 		}
 		if found[row.Name] = struct{}{}; m.bridges[row.Name] == nil {
 			m.bridges[row.Name] = &bridge{name: row.Name}
+		}
+		if b := m.bridges[row.Name]; all || !reflect.DeepEqual(row, b.row) {
+			b.row, changed[row.Name] = row, struct{}{}
 		}
 	}
 	for name, b := range m.bridges {
@@ -240,6 +251,7 @@ func (m *Manager) findBridges() {
 		m.mu.Unlock()
 		m.OnProblem("trunk bridge "+name, nil)
 	}
+	return changed
 }
 
 // isConfigured recognises a bridge of the loop's that happens to be named like a trunk's.

@@ -1,0 +1,117 @@
+package trunk
+
+import (
+	"crypto/rand"
+	"io"
+	"strconv"
+	"testing"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/l2agent/l2agent/internal/config"
+	"github.com/l2agent/l2agent/internal/control"
+	"github.com/l2agent/l2agent/internal/intent"
+	"github.com/l2agent/l2agent/internal/ovsdb"
+	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/internal/pipeline"
+)
+
+// countingSource has a trunk without subports for every port, and counts how often each is read.
+type countingSource struct {
+	intent.TrunkSource
+	reads map[string]int
+}
+
+func (countingSource) WatchTrunks(func(string))                     {}
+func (countingSource) FollowTrunk(string)                           {}
+func (countingSource) ForgetTrunk(string)                           {}
+func (countingSource) ReportTrunk(intent.Trunk, intent.TrunkStatus) {}
+func (countingSource) Port(string) intent.Binding                   { return intent.Binding{State: intent.Bound} }
+
+func (s countingSource) Trunk(parent string) (intent.Trunk, bool) {
+	s.reads[parent]++
+	return intent.Trunk{ID: "trunk-" + parent, ParentID: parent}, true
+}
+
+// bench is a Manager on a real switch, whose passes the test runs. Its trunk bridge tbr-a has the guest of port a.
+type bench struct {
+	*Manager
+	t     *testing.T
+	sw    *ovstest.Switch
+	reads map[string]int
+}
+
+func newBench(t *testing.T) *bench {
+	b := &bench{t: t, sw: ovstest.Start(t), reads: map[string]int{}}
+	log := logrus.NewEntry(&logrus.Logger{Out: io.Discard})
+	db, done := ovsdb.New(ovsdb.Options{Endpoint: b.sw.DB()}, log), make(chan error)
+	go func() { done <- db.Run(t.Context()) }()
+	t.Cleanup(func() { <-done })
+	cfg := &config.Config{}
+	cfg.OVS.IntegrationBridge, cfg.OVS.RunDir = "br-int", t.TempDir()
+	b.Manager = New(Options{
+		Config: cfg, DB: db, Source: countingSource{reads: b.reads}, Dead: ovsdb.VLANSpec{Tag: int(pipeline.DeadVLAN)}, Log: log,
+		Port: func(string) control.Port { return control.Port{} }, OnProblem: func(string, error) bool { return false },
+	})
+	b.sw.AddBridge("br-int")
+	b.boot("a")
+	return b
+}
+
+func (b *bench) boot(parent string) {
+	b.sw.AddBridge("tbr-" + parent)
+	b.sw.Plug("tbr-"+parent, "tap-"+parent, parent, "")
+	b.settle()
+}
+
+// hear passes on all that the switch has done so far.
+func (b *bench) hear() {
+	// A write returns when the switch has applied it, and so all before it.
+	b.sw.Vsctl("set", "Open_vSwitch", ".", "external_ids:seen="+rand.Text())
+	want := b.sw.Vsctl("get", "Open_vSwitch", ".", "next_cfg")
+	ovstest.Eventually(b.t, "the mirror to catch up", func() bool { return strconv.Itoa(b.DB.System().CurCfg) == want })
+	b.SwitchChanged(b.DB.TakeChanges())
+}
+
+// settle runs a pass that writes, and one that hears of that.
+func (b *bench) settle() {
+	for range 2 {
+		b.hear()
+		b.pass(b.t.Context(), true)
+	}
+}
+
+func TestOtherTrunksCostNothing(t *testing.T) {
+	b := newBench(t)
+	clear(b.reads)
+	b.boot("b")
+	b.sw.Vsctl("get", "Port", "tpi-b", "_uuid")
+	b.sw.Vsctl("del-br", "tbr-b")
+	if b.settle(); b.reads["a"] > 0 {
+		t.Errorf("a trunk was looked over %d times as another came and went", b.reads["a"])
+	}
+	b.sw.Vsctl("set", "Bridge", "tbr-a", "external_ids:note=changed")
+	if b.settle(); b.reads["a"] == 0 {
+		t.Error("a trunk was not looked over when its own bridge changed")
+	}
+}
+
+func TestRebootOutlastsFailedWrite(t *testing.T) {
+	b := newBench(t)
+	patch := func() string { return b.sw.Vsctl("get", "Port", "tpi-a", "_uuid") }
+	before := patch()
+	b.sw.Vsctl("del-port", "tap-a")
+	b.sw.Plug("tbr-a", "tap-a", "a", "")
+	b.hear()
+	// What the first pass to see the new interface has planned is never written.
+	b.clear(rows{Tx: b.DB.Begin(), brInt: "br-int"}, b.bridges["tbr-a"])
+	b.settle()
+	after := patch()
+	if after == before {
+		t.Error("the parent keeps its interface on br-int, and so is not reported up anew")
+	}
+	b.sw.Vsctl("set", "Interface", "tap-a", "external_ids:note=changed")
+	if b.settle(); patch() != after {
+		t.Error("the parent was plugged in twice")
+	}
+}
