@@ -31,8 +31,8 @@ var hostConfig = lab.AgentConfig{
 
 func newCloud(l *lab.Lab) *cloud {
 	c := &cloud{t: l.T(), server: l.Controller, a: stack.AddCompute(l, hostConfig), b: stack.AddCompute(l, hostConfig), peers: map[string]stack.Station{}}
-	c.a.StartOurs()
-	c.b.StartOurs()
+	c.a.Ours.Start()
+	c.b.Ours.Start()
 	c.group = c.server.CreateSecurityGroup(lab.SecurityGroup{}, lab.Rule{Protocol: "udp", PortMin: new(openPort), PortMax: new(openPort)})
 	c.red = c.server.AddNetwork(lab.Network{Type: "vxlan"}, "203.0.113.0/25")
 	c.blue = c.server.AddNetwork(lab.Network{MTU: 1400, Type: "vlan"}, "203.0.113.128/25")
@@ -64,10 +64,7 @@ type trunk struct {
 
 // newTrunk makes a trunk whose guest is on host a, and not plugged in yet.
 func (c *cloud) newTrunk(parent stack.Station, subports ...stack.Station) *trunk {
-	spec := lab.Trunk{ParentID: parent.Port.ID}
-	for _, s := range subports {
-		spec.Subports = append(spec.Subports, s.Subport())
-	}
+	spec := lab.Trunk{ParentID: parent.Port.ID, Subports: asSubports(subports)}
 	t := &trunk{Trunk: c.server.CreateTrunk(spec), cloud: c, stations: append([]stack.Station{parent}, subports...)}
 	t.guest = c.a.BootTrunk(t.Trunk)
 	for i := range t.stations {
@@ -76,16 +73,28 @@ func (c *cloud) newTrunk(parent stack.Station, subports ...stack.Station) *trunk
 	return t
 }
 
-func (t *trunk) add(s stack.Station) stack.Station {
-	t.cloud.server.AddSubports(t.ID, s.Subport())
-	s.Guest = t.guest
-	t.stations = append(t.stations, s)
-	return s
+func asSubports(stations []stack.Station) (subports []lab.Subport) {
+	for _, s := range stations {
+		subports = append(subports, s.Subport())
+	}
+	return subports
 }
 
-func (t *trunk) remove(s stack.Station) {
-	t.cloud.server.RemoveSubports(t.ID, s.Subport())
-	t.stations = slices.DeleteFunc(t.stations, func(other stack.Station) bool { return other.Port.ID == s.Port.ID })
+// add returns the stations as the guest has them.
+func (t *trunk) add(stations ...stack.Station) []stack.Station {
+	t.cloud.server.AddSubports(t.ID, asSubports(stations)...)
+	for i := range stations {
+		stations[i].Guest = t.guest
+	}
+	t.stations = append(t.stations, stations...)
+	return stations
+}
+
+func (t *trunk) remove(stations ...stack.Station) {
+	t.cloud.server.RemoveSubports(t.ID, asSubports(stations)...)
+	for _, s := range stations {
+		t.stations = slices.DeleteFunc(t.stations, func(other stack.Station) bool { return other.Port.ID == s.Port.ID })
+	}
 }
 
 // awaitWorking waits until the server has the trunk and its ports as ACTIVE on the guest's host, and each passes frames.

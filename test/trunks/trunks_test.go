@@ -121,7 +121,7 @@ func (tr *trunk) filters(t *testing.T) {
 func (tr *trunk) changeSubports(t *testing.T) {
 	c := tr.cloud
 	stop := c.startStream(t, tr.stations)
-	added := tr.add(c.station(c.blue, 200, lab.Port{PortSecurity: new(false)}))
+	added := tr.add(c.station(c.blue, 200, lab.Port{PortSecurity: new(false)}))[0]
 	tr.awaitWorking()
 	c.a.AwaitFlows(true, tr.Bridge(), "dl_vlan=200")
 
@@ -217,7 +217,8 @@ func (tr *trunk) changeWhileDown(t *testing.T) {
 	c := tr.cloud
 	other := c.newTrunk(c.station(c.red, 0, lab.Port{}), c.station(c.blue, 100, lab.Port{}), c.station(c.blue, 101, lab.Port{}))
 	other.guest.Plug()
-	lost, retagged := tr.add(c.station(c.red, 400, lab.Port{})), tr.add(c.station(c.blue, 401, lab.Port{}))
+	added := tr.add(c.station(c.red, 400, lab.Port{}), c.station(c.blue, 401, lab.Port{}))
+	lost, retagged := added[0], added[1]
 	other.awaitWorking()
 	tr.awaitWorking()
 
@@ -225,10 +226,9 @@ func (tr *trunk) changeWhileDown(t *testing.T) {
 	moved := other.stations[2]
 	other.remove(moved)
 	c.a.Switch.Vsctl("del-br", other.Bridge())
-	tr.remove(lost)
-	tr.remove(retagged)
+	tr.remove(lost, retagged)
 	retagged.VLAN = lost.VLAN
-	gained := []stack.Station{tr.add(retagged), tr.add(moved), tr.add(c.station(c.red, 402, lab.Port{}))}
+	gained := tr.add(retagged, moved, c.station(c.red, 402, lab.Port{}))
 	c.a.StartOurs()
 
 	awaitPatches(c.a, tr.stations...)
@@ -238,9 +238,7 @@ func (tr *trunk) changeWhileDown(t *testing.T) {
 	}
 	c.a.AwaitFlows(false, tr.Bridge(), "dl_vlan=401")
 	tr.assertNoStrays(t, 401)
-	for _, s := range gained {
-		tr.remove(s)
-	}
+	tr.remove(gained...)
 	awaitPatches(c.a, tr.stations...)
 	tr.awaitWorking()
 }
@@ -318,7 +316,7 @@ func (tr *trunk) turnOff(t *testing.T) {
 
 	c.a.RestartOurs("")
 	tr.awaitWorking()
-	tr.remove(added)
+	tr.remove(added...)
 	awaitPatches(c.a, tr.stations...)
 	tr.awaitWorking()
 }
@@ -340,9 +338,9 @@ func (tr *trunk) tradePlaces(t *testing.T) {
 	}
 
 	// Our flows stay on the trunk bridge, and must stand in the way of nothing that the Python agent does.
-	tr.remove(replaced)
+	tr.remove(replaced...)
 	awaitPatches(h, tr.stations...)
-	added := []stack.Station{tr.add(c.station(c.blue, replaced.VLAN, lab.Port{})), tr.add(c.station(c.red, 601, lab.Port{}))}
+	added := tr.add(c.station(c.blue, replaced[0].VLAN, lab.Port{}), c.station(c.red, 601, lab.Port{}))
 	other := c.newTrunk(c.station(c.red, 0, lab.Port{PortSecurity: new(false)}), c.station(c.blue, 100, lab.Port{}))
 	other.guest.Plug()
 	tr.awaitWorking()
@@ -364,9 +362,7 @@ func (tr *trunk) tradePlaces(t *testing.T) {
 	other.strayFrames(t)
 
 	h.Switch.Vsctl("del-br", other.Bridge())
-	for _, s := range added {
-		tr.remove(s)
-	}
+	tr.remove(added...)
 	awaitPatches(h, tr.stations...)
 	tr.awaitWorking()
 }

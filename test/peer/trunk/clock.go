@@ -19,8 +19,9 @@ type clock struct {
 }
 
 type reading struct {
-	own, server time.Duration
-	calls       int
+	// own is the time that was not spent waiting for the server.
+	own   time.Duration
+	calls int
 }
 
 // start reports false, and does nothing, while a call is open.
@@ -34,12 +35,18 @@ func (c *clock) start(pids ...int) bool {
 	return true
 }
 
-func (c *clock) stop() reading {
+// stop ends the timing. Calls are still counted.
+func (c *clock) stop() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.book()
 	c.signal(syscall.SIGCONT)
 	c.pids = nil
+}
+
+func (c *clock) read() reading {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	return c.reading
 }
 
@@ -67,12 +74,10 @@ func (c *clock) answered(id string) {
 	}
 }
 
-// book charges the time since the last event to whoever had the turn.
+// book charges the time since the last event to the agent, if it had the turn.
 func (c *clock) book() {
 	now := time.Now()
-	if len(c.open) > 0 {
-		c.server += now.Sub(c.since)
-	} else {
+	if len(c.open) == 0 && c.pids != nil {
 		c.own += now.Sub(c.since)
 	}
 	c.since = now

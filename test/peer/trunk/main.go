@@ -11,6 +11,9 @@
 // relay sees a call until it sees the reply, the clock stands still, and so do the agent, ovsdb-server and ovs-vswitchd
 // (SIGSTOP): nothing is gained by working while the server does. All other time is the agent's own, the switch's
 // included. An agent's timers run on during a stop, which can only shorten the Python agent's polling.
+//
+// The whole time and the calls are counted until the server has the trunk and its ports as ACTIVE. The first frame
+// would be no fair end for those: an agent that reports its ports at once is stopped for that call before the frame is sent.
 package main
 
 import (
@@ -76,18 +79,22 @@ func compare(p *rig.Program, subports int) {
 		fmt.Fprintf(table, "%s\t%.2f s\t%.2f s\t%.1f\n", what, a.Seconds(), b.Seconds(), b.Seconds()/a.Seconds())
 	}
 	row("wired, the server's time aside (target: 5)", ours.own, python.own)
-	row("waiting for the server", ours.server, python.server)
-	row("both together", ours.own+ours.server, python.own+python.server)
+	row("ACTIVE on the server, its time included", ours.whole, python.whole)
 	fmt.Fprintf(table, "calls to the server\t%d\t%d\n", ours.calls, python.calls)
 	stack.Check(p, table.Flush())
 }
 
-func measure(l *lab.Lab, subports int, start func(*stack.Compute) *lab.Process) reading {
+type result struct {
+	reading
+	whole time.Duration
+}
+
+func measure(l *lab.Lab, subports int, start func(*stack.Compute) *lab.Process) result {
 	server, c := l.Controller, &clock{open: map[string]bool{}}
 	h := stack.AddCompute(l, lab.AgentConfig{
 		TunnelTypes: []string{"vxlan"}, Firewall: "openvswitch", Extra: fmt.Sprintf(patient, startRelay(l, c)),
 	})
-	l.T().Cleanup(func() { c.stop() })
+	l.T().Cleanup(c.stop)
 	h.Switch.Vsctl("set", "Manager", "ptcp:6640:127.0.0.1", "inactivity_probe=0")
 	agent := start(h)
 
@@ -115,21 +122,22 @@ func measure(l *lab.Lab, subports int, start func(*stack.Compute) *lab.Process) 
 
 	pids := []int{agent.PID(), h.Switch.OVSDB.PID(), h.Switch.Vswitchd.PID()}
 	ovstest.Eventually(l.T(), "the agent to be at rest", func() bool { return c.start(pids...) })
+	began := time.Now()
 	guest.Plug()
 	for deadline := time.Now().Add(limit); !out.done(c) || !in.done(c); time.Sleep(probeInterval) {
 		if time.Now().After(deadline) || !agent.Running() {
 			l.T().Fatalf("the trunk was not wired:\n%s", agent.Tail(20))
 		}
 	}
-	result := c.stop()
+	c.stop()
 	server.AwaitTrunk(trunk.ID, "ACTIVE")
-	// Its reports must not keep the server from the next agent.
 	for _, s := range stations {
 		server.AwaitStatus(s.Port.ID, "ACTIVE")
 	}
+	r := result{c.read(), time.Since(began)}
 	agent.Kill()
 	h.Switch.Vswitchd.Kill()
-	return result
+	return r
 }
 
 // probe holds the frames that have yet to get from one guest to another.
