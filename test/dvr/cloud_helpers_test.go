@@ -202,6 +202,9 @@ func (c *cloud) setRouterUp(up bool) {
 // boot adds a guest with default routes.
 func (c *cloud) boot(h *host, n *network, port lab.Port) *lab.Guest {
 	g := h.Boot(n.Network, port)
+	// A router that is half built redirects guests to its SNAT port, and they would keep to that.
+	device := g.Link().Device
+	g.Run("sysctl", "-w", "net.ipv4.conf.all.accept_redirects=0", "net.ipv4.conf."+device+".accept_redirects=0", "net.ipv6.conf."+device+".accept_redirects=0")
 	for _, s := range n.subnets {
 		g.Run("ip", "route", "add", "default", "via", s.GatewayIP)
 	}
