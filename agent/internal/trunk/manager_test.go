@@ -44,8 +44,8 @@ type bench struct {
 func newBench(t *testing.T) *bench {
 	b := &bench{t: t, sw: ovstest.Start(t), reads: map[string]int{}}
 	log := logrus.NewEntry(&logrus.Logger{Out: io.Discard})
-	db, done := ovsdb.New(ovsdb.Options{Endpoint: b.sw.DB()}, log), make(chan error)
-	go func() { done <- db.Run(t.Context()) }()
+	db, done := ovsdb.New(ovsdb.Options{Endpoint: b.sw.DB()}, log), make(chan struct{})
+	go func() { _ = db.Run(t.Context()); close(done) }()
 	t.Cleanup(func() { <-done })
 	cfg := &config.Config{}
 	cfg.OVS.IntegrationBridge, cfg.OVS.RunDir = "br-int", t.TempDir()
