@@ -30,14 +30,14 @@ func udp(from, to rig.Guest, port uint16) []byte { return ovstest.UDP(end(from),
 
 func ping(from, to rig.Guest) []byte {
 	if from.IP.Is4() {
-		return rig.Frame(rig.Ethernet(from, to, layers.EthernetTypeIPv4),
+		return ovstest.Frame(rig.Ethernet(from, to, layers.EthernetTypeIPv4),
 			&layers.IPv4{Version: 4, TTL: 64, Protocol: layers.IPProtocolICMPv4, SrcIP: from.IP.AsSlice(), DstIP: to.IP.AsSlice()},
 			&layers.ICMPv4{TypeCode: layers.CreateICMPv4TypeCode(layers.ICMPv4TypeEchoRequest, 0), Id: 1})
 	}
 	ip := &layers.IPv6{Version: 6, HopLimit: 64, NextHeader: layers.IPProtocolICMPv6, SrcIP: from.IP.AsSlice(), DstIP: to.IP.AsSlice()}
 	icmp := &layers.ICMPv6{TypeCode: layers.CreateICMPv6TypeCode(layers.ICMPv6TypeEchoRequest, 0)}
 	_ = icmp.SetNetworkLayerForChecksum(ip) // It takes any IP layer.
-	return rig.Frame(rig.Ethernet(from, to, layers.EthernetTypeIPv6), ip, icmp, &layers.ICMPv6Echo{Identifier: 1})
+	return ovstest.Frame(rig.Ethernet(from, to, layers.EthernetTypeIPv6), ip, icmp, &layers.ICMPv6Echo{Identifier: 1})
 }
 
 // traced is a trace, and the real frame that it stands for.

@@ -8,7 +8,7 @@ import (
 
 	"github.com/l2agent/l2agent/internal/lab"
 	"github.com/l2agent/l2agent/internal/ovstest"
-	"github.com/l2agent/l2agent/test/internal/rig"
+	"github.com/l2agent/l2agent/internal/testhost"
 	"github.com/l2agent/l2agent/test/internal/stack"
 )
 
@@ -54,7 +54,7 @@ func dhcpClient(t *testing.T, g *lab.Guest, family string) (await func(parts ...
 		"-lf", g.WriteFile(name+".leases", ""), "-pf", filepath.Join(g.Dir, name+".pid"), "eth0")
 	return func(parts ...string) {
 		t.Helper()
-		ovstest.Eventually(t, fmt.Sprintf("%s to print %q", name, parts), func() bool { return rig.CountLines(client.Log(), parts...) > 0 })
+		ovstest.Eventually(t, fmt.Sprintf("%s to print %q", name, parts), func() bool { return testhost.CountLines(client.Log(), parts...) > 0 })
 	}
 }
 

@@ -10,7 +10,7 @@ import (
 
 	"github.com/l2agent/l2agent/internal/lab"
 	"github.com/l2agent/l2agent/internal/ovstest"
-	"github.com/l2agent/l2agent/test/internal/rig"
+	"github.com/l2agent/l2agent/internal/testhost"
 	"github.com/l2agent/l2agent/test/internal/stack"
 )
 
@@ -71,7 +71,7 @@ func TestLogRecordsVerdicts(t *testing.T) {
 			t.Fatal(err)
 		}
 		ovstest.Eventually(t, "the log's flows to follow", func() bool {
-			return rig.CountLines(h.Switch.Ofctl("dump-flows", "br-int"), "reg5=", "controller(") > 0 == on
+			return testhost.CountLines(h.Switch.Ofctl("dump-flows", "br-int"), "reg5=", "controller(") > 0 == on
 		})
 	}
 
@@ -88,11 +88,11 @@ func TestLogRecordsVerdicts(t *testing.T) {
 	h.Switch.Appctl("revalidator/purge")
 	knock(refused + 2)
 	await("DROP", "udp", refused+2)
-	if rig.CountLines(read(), " tcp(", fmt.Sprintf("src_port=%d,", unlogged)) > 0 {
+	if testhost.CountLines(read(), " tcp(", fmt.Sprintf("src_port=%d,", unlogged)) > 0 {
 		t.Errorf("a connection was logged while the log was disabled:\n%s", read())
 	}
 	for port, want := range map[int]int{refused: 1, refused + 1: 0} {
-		if got := rig.CountLines(read(), fmt.Sprintf("dst_port=%d,", port)); got != want {
+		if got := testhost.CountLines(read(), fmt.Sprintf("dst_port=%d,", port)); got != want {
 			t.Errorf("port %d has %d events, want %d:\n%s", port, got, want, read())
 		}
 	}

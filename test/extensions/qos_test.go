@@ -10,7 +10,7 @@ import (
 	"github.com/l2agent/l2agent/internal/control"
 	"github.com/l2agent/l2agent/internal/lab"
 	"github.com/l2agent/l2agent/internal/ovstest"
-	"github.com/l2agent/l2agent/test/internal/rig"
+	"github.com/l2agent/l2agent/internal/testhost"
 	"github.com/l2agent/l2agent/test/internal/stack"
 )
 
@@ -62,7 +62,7 @@ func TestQoS(t *testing.T) {
 		qosAwaitMark(t, router, server, 0)
 		qosAwaitMark(t, server, router, 0)
 		qosAwaitRate(t, router, server, 4*qosEgressKbps)
-		if n := rig.CountLines(h.qosMeters(), "meter="); n != 2 {
+		if n := testhost.CountLines(h.qosMeters(), "meter="); n != 2 {
 			t.Fatalf("%d meters, want just the guest's two", n)
 		}
 	})
@@ -117,7 +117,7 @@ func TestQoS(t *testing.T) {
 			return !strings.Contains(h.Switch.Ofctl("-OOpenFlow13", "dump-flows", "br-int"), "ip_dscp")
 		})
 		h.AwaitStatus("the agent to be ready", func(s control.Status) bool { return s.State == control.Ready })
-		if n := rig.CountLines(h.Ours.Log(), "ERROR", "qos"); n > 0 {
+		if n := testhost.CountLines(h.Ours.Log(), "ERROR", "qos"); n > 0 {
 			t.Fatalf("the extension logged %d errors", n)
 		}
 	})
@@ -165,7 +165,7 @@ func TestQoSChangesAgents(t *testing.T) {
 		l.Controller.UpdatePort(freed.PortID, lab.Port{QoSPolicyID: policy.ID})
 		python.Start()
 		ovstest.Within(t, 6*ovstest.Patience, "the Python agent's first pass", func() bool {
-			return rig.CountLines(python.Log(), "rpc_loop - iteration:0 completed") == 2
+			return testhost.CountLines(python.Log(), "rpc_loop - iteration:0 completed") == 2
 		})
 		qosAwaitMark(t, freed, peer, 26)
 		qosAwaitMark(t, kept, peer, 0)

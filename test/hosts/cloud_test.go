@@ -13,6 +13,7 @@ import (
 
 	"github.com/l2agent/l2agent/internal/lab"
 	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/internal/testhost"
 	"github.com/l2agent/l2agent/test/internal/rig"
 )
 
@@ -36,7 +37,7 @@ type cloud struct {
 type host struct {
 	*lab.Host
 	agent   *lab.Process
-	control rig.Control
+	control testhost.Control
 }
 
 type network struct {
@@ -61,7 +62,7 @@ func newCloud(t *testing.T, n int, config lab.AgentConfig) *cloud {
 	t.Helper()
 	c := &cloud{t: t, config: config}
 	for _, h := range lab.New(t, lab.Options{Hosts: n}).Hosts {
-		c.hosts = append(c.hosts, &host{Host: h, control: rig.NewControl(t, h.Dir)})
+		c.hosts = append(c.hosts, &host{Host: h, control: testhost.NewControl(t, h.Dir)})
 	}
 	program := rig.Self(t, rig.AgentName)
 	for _, h := range c.hosts {
@@ -199,7 +200,7 @@ func (g *guest) send(frame []byte) probe {
 func (g *guest) sendTo(to rig.Guest) probe { return g.send(rig.TCP(g.addr, to, 9)) }
 
 // is recognises the probe, also under a tag or in a tunnel.
-func (p probe) is(frame []byte) bool { return rig.Find([][]byte{frame}, p.frame) != nil }
+func (p probe) is(frame []byte) bool { return ovstest.Find([][]byte{frame}, p.frame) != nil }
 
 // receivers names the guests that have the probe by now, once for each copy.
 func (c *cloud) receivers(p probe) (got []*guest) {

@@ -14,7 +14,7 @@ import (
 	"github.com/l2agent/l2agent/internal/control"
 	"github.com/l2agent/l2agent/internal/lab"
 	"github.com/l2agent/l2agent/internal/ovstest"
-	"github.com/l2agent/l2agent/test/internal/rig"
+	"github.com/l2agent/l2agent/internal/testhost"
 )
 
 var bridges = []string{"br-int", "br-tun", "br-phys", "br-phys2"}
@@ -71,7 +71,7 @@ func (h *host) writtenSince(moment time.Time) []string {
 // ovsdb-server logged them. No other client comes by TCP.
 func (h *host) transactions() (lines []string) {
 	for line := range strings.Lines(h.Switch.OVSDB.Log()) {
-		if rig.CountLines(line, "tcp:", `received request, method="transact"`) > 0 {
+		if testhost.CountLines(line, "tcp:", `received request, method="transact"`) > 0 {
 			lines = append(lines, line)
 		}
 	}
@@ -196,7 +196,7 @@ func TestPhysicalBridgeIsRecreated(t *testing.T) {
 	create := []string{"add-br", "br-phys", "--", "set", "Bridge", "br-phys", "datapath_type=netdev", "--", "add-port", "br-phys", string(lab.Physnet1)}
 	h.Switch.Vsctl("del-br", "br-phys")
 	h.control.AwaitStatus("the missing bridge to be reported", func(s control.Status) bool {
-		return rig.CountLines(strings.Join(s.Problems, "\n"), "br-phys ", "gone") > 0
+		return testhost.CountLines(strings.Join(s.Problems, "\n"), "br-phys ", "gone") > 0
 	})
 	h.Switch.Vsctl(create...)
 	c.awaitPings()

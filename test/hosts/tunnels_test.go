@@ -11,6 +11,7 @@ import (
 
 	"github.com/l2agent/l2agent/internal/lab"
 	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/internal/testhost"
 	"github.com/l2agent/l2agent/test/internal/rig"
 )
 
@@ -74,7 +75,7 @@ func (c *cloud) checkOptions(options string, change func(*envelope)) {
 
 func marked(from, to rig.Guest, dscp uint8) []byte {
 	const experimental = 253
-	return rig.Frame(rig.Ethernet(from, to, layers.EthernetTypeIPv4), &layers.IPv4{
+	return ovstest.Frame(rig.Ethernet(from, to, layers.EthernetTypeIPv4), &layers.IPv4{
 		Version: 4, TOS: dscp << 2, TTL: 64, Protocol: experimental, SrcIP: from.IP.AsSlice(), DstIP: to.IP.AsSlice(),
 	})
 }
@@ -127,7 +128,7 @@ func TestL2PopulationMakesTunnelsOnDemand(t *testing.T) {
 		c.awaitTunnels(h)
 	}
 	ovstest.Eventually(t, "the flows to other hosts to go", func() bool {
-		return rig.CountLines(h1.Switch.Ofctl("dump-flows", "br-tun"), "fa:16:3e") == 0
+		return testhost.CountLines(h1.Switch.Ofctl("dump-flows", "br-tun"), "fa:16:3e") == 0
 	})
 }
 
@@ -147,7 +148,7 @@ func TestL2PopulationKnowsAddresses(t *testing.T) {
 			h1.Switch.Ofctl("--strict", "del-flows", "br-tun", "table=20,"+key)
 		}
 	}
-	if dump := h1.Switch.Ofctl("dump-flows", "br-tun", "table=20"); rig.CountLines(dump, "hard_timeout", c.networks[0].guests[1].MAC) > 0 {
+	if dump := h1.Switch.Ofctl("dump-flows", "br-tun", "table=20"); testhost.CountLines(dump, "hard_timeout", c.networks[0].guests[1].MAC) > 0 {
 		t.Fatalf("learned flows remain:\n%s", dump)
 	}
 	c.awaitDatapaths()

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/l2agent/l2agent/internal/control"
+	"github.com/l2agent/l2agent/internal/testhost"
 	"github.com/l2agent/l2agent/test/internal/rig"
 )
 
@@ -48,11 +49,11 @@ func (p *pair) dryRun(t *testing.T) rig.Forecast {
 		}
 	}
 	for _, s := range p.spans {
-		if rig.CountLines(f.Report, s.b.PortID, "ACTIVE, local VLAN "+h.Switch.Vsctl("get", "Port", s.b.Tap, "tag")) != 1 {
+		if testhost.CountLines(f.Report, s.b.PortID, "ACTIVE, local VLAN "+h.Switch.Vsctl("get", "Port", s.b.Tap, "tag")) != 1 {
 			t.Errorf("port %s would not keep its VLAN: %s", s.b.PortID, f)
 		}
 	}
-	if rig.CountLines(f.Report, "sent to the server", "report_state") != 1 || rig.CountLines(f.Report, "row - ")+rig.CountLines(f.Report, "row + ") > 0 {
+	if testhost.CountLines(f.Report, "sent to the server", "report_state") != 1 || testhost.CountLines(f.Report, "row - ")+testhost.CountLines(f.Report, "row + ") > 0 {
 		t.Errorf("%s", f)
 	}
 	t.Logf("%s", f)

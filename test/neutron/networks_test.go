@@ -118,7 +118,7 @@ func (p *pair) checkSegments(t *testing.T) {
 	for _, s := range p.spans {
 		frames := slices.Concat(heard[s.a].Frames(), heard[s.b].Frames())
 		for kind, foreign := range sent {
-			if kind != s.Type && slices.ContainsFunc(foreign, func(frame []byte) bool { return rig.Find(frames, frame) != nil }) {
+			if kind != s.Type && slices.ContainsFunc(foreign, func(frame []byte) bool { return ovstest.Find(frames, frame) != nil }) {
 				t.Errorf("the %s network heard the %s network", s.Type, kind)
 			}
 		}

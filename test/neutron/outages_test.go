@@ -14,6 +14,7 @@ import (
 	"github.com/l2agent/l2agent/internal/control"
 	"github.com/l2agent/l2agent/internal/lab"
 	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/internal/testhost"
 	"github.com/l2agent/l2agent/test/internal/rig"
 	"github.com/l2agent/l2agent/test/internal/stack"
 )
@@ -125,7 +126,7 @@ func TestOutages(t *testing.T) {
 		command, err := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", agent.PID()))
 		stack.Check(t, err)
 		sockets := h.Run("ss", "-ntp", "state", "established")
-		if !bytes.Contains(command, []byte(lab.PythonAgent)) || rig.CountLines(sockets, ":5672", fmt.Sprintf(`"neutron-openvsw",pid=%d,`, agent.PID())) != 1 {
+		if !bytes.Contains(command, []byte(lab.PythonAgent)) || testhost.CountLines(sockets, ":5672", fmt.Sprintf(`"neutron-openvsw",pid=%d,`, agent.PID())) != 1 {
 			t.Errorf("command line %q; sockets:\n%s", command, sockets)
 		}
 		if show := h.Switch.Vsctl("show"); !strings.Contains(show, "Bridge br-int") || strings.Contains(show, "error:") {

@@ -157,7 +157,7 @@ func TestPorts(t *testing.T) {
 		for range 2 {
 			deliver(wire, vlan.a.Link(), rig.Tagged(broadcast(vlan.b), changed))
 		}
-		if rig.Find(heard.Frames(), old) != nil {
+		if ovstest.Find(heard.Frames(), old) != nil {
 			t.Error("the old id still leads to the guest")
 		}
 		c.UpdateNetwork(vlan.ID, lab.Network{SegmentationID: vlan.SegmentationID})
@@ -251,5 +251,5 @@ func (p *pair) checkVhostUser(t *testing.T) {
 	h.Switch.Send(name, out)
 	heard.Await("a frame from the interface", copyOf(out))
 	s.b.Link().Inject(in)
-	ovstest.Eventually(t, "a frame to reach the interface", func() bool { return rig.Find(h.Switch.Received(name), in) != nil })
+	ovstest.Eventually(t, "a frame to reach the interface", func() bool { return ovstest.Find(h.Switch.Received(name), in) != nil })
 }

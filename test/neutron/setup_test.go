@@ -14,6 +14,7 @@ import (
 
 	"github.com/l2agent/l2agent/internal/lab"
 	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/internal/testhost"
 	"github.com/l2agent/l2agent/test/internal/rig"
 	"github.com/l2agent/l2agent/test/internal/stack"
 )
@@ -79,7 +80,7 @@ func TestFreshHost(t *testing.T) {
 		path, console := filepath.Join(h.Dir, "ours.log"), h.Ours.Log()
 		wired := func(path string) int {
 			text, _ := os.ReadFile(path) // It may not be there yet.
-			return rig.CountLines(string(text), "port wired", g.PortID)
+			return testhost.CountLines(string(text), "port wired", g.PortID)
 		}
 		ovstest.Eventually(t, "a line in the log file", func() bool { return wired(path) == 1 })
 		stack.Check(t, os.Rename(path, path+".old"))
@@ -95,7 +96,7 @@ func TestFreshHost(t *testing.T) {
 
 	stack.Step(t, "check-config", func(t *testing.T) {
 		out, code := checkConfig(t, p.a.Args...)
-		if code != 0 || rig.CountLines(out, "root_helper", "no effect") != 1 || rig.CountLines(out, "local_ip", "honoured") != 1 ||
+		if code != 0 || testhost.CountLines(out, "root_helper", "no effect") != 1 || testhost.CountLines(out, "local_ip", "honoured") != 1 ||
 			strings.Contains(out, "lab:lab") {
 			t.Errorf("ended with %d:\n%s", code, out)
 		}
@@ -112,11 +113,11 @@ func TestCheckConfigOnDebiansFiles(t *testing.T) {
 		return checkConfig(t, append(stock, "--config-file", site)...)
 	}
 	// They turn tunnels on, and leave the address to the operator.
-	if out, code := verdict("[ovs]\nlocal_ip =\n"); code != 2 || rig.CountLines(out, "local_ip", "tunnel_types") == 0 {
+	if out, code := verdict("[ovs]\nlocal_ip =\n"); code != 2 || testhost.CountLines(out, "local_ip", "tunnel_types") == 0 {
 		t.Errorf("without local_ip, ended with %d:\n%s", code, out)
 	}
 	out, code := verdict("[ovs]\nlocal_ip = 198.51.100.1\n[securitygroup]\nfirewall_driver = noop\n")
-	if code != 0 || rig.CountLines(out, "bridge_mappings", "honoured") != 1 || rig.CountLines(out, "root_helper", "no effect") != 1 ||
+	if code != 0 || testhost.CountLines(out, "bridge_mappings", "honoured") != 1 || testhost.CountLines(out, "root_helper", "no effect") != 1 ||
 		strings.Contains(out, "warning") {
 		t.Errorf("ended with %d:\n%s", code, out)
 	}

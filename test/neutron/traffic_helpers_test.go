@@ -156,7 +156,7 @@ func as(g *lab.Guest) rig.Guest {
 func broadcast(from *lab.Guest) []byte { return rig.TCP(as(from), rig.Everyone, 67) }
 
 func copyOf(sent []byte) func([]byte) bool {
-	return func(frame []byte) bool { return rig.Find([][]byte{frame}, sent) != nil }
+	return func(frame []byte) bool { return ovstest.Find([][]byte{frame}, sent) != nil }
 }
 
 // awaitBroadcast repeats a broadcast until one arrives.
@@ -164,7 +164,7 @@ func awaitBroadcast(t lab.T, from, to *lab.Guest) {
 	heard, frame := to.Link().Capture(), broadcast(from)
 	ovstest.Within(t, 2*ovstest.Patience, fmt.Sprintf("a broadcast from %s to reach %s", from.Name, to.Name), func() bool {
 		from.Link().Inject(frame)
-		return rig.Find(heard.Frames(), frame) != nil
+		return ovstest.Find(heard.Frames(), frame) != nil
 	})
 }
 
@@ -183,7 +183,7 @@ func passes(from, to *lab.Guest, frame []byte) bool {
 	for range 2 {
 		deliver(from.Link(), to.Link(), broadcast(from))
 	}
-	return rig.Find(heard.Frames(), frame) != nil
+	return ovstest.Find(heard.Frames(), frame) != nil
 }
 
 // assertShut checks that guests can neither send nor receive, while the span's own broadcasts pass.
@@ -207,7 +207,7 @@ func assertShut(t *testing.T, s span, guests ...*lab.Guest) {
 		if slices.Contains(guests, g) && len(frames) > 0 {
 			t.Errorf("%s should be shut, and received %x", g.Name, frames[0])
 		}
-		if slices.ContainsFunc(sent, func(frame []byte) bool { return rig.Find(frames, frame) != nil }) {
+		if slices.ContainsFunc(sent, func(frame []byte) bool { return ovstest.Find(frames, frame) != nil }) {
 			t.Errorf("%s heard a guest that should be shut", g.Name)
 		}
 	}
@@ -223,7 +223,7 @@ func advertisement(from rig.Guest, target netip.Addr) []byte {
 	_ = icmp.SetNetworkLayerForChecksum(ip) // It takes any IPv6 layer.
 	// The mark that ends each frame has to be a well-formed option: this is the head of one, of an experimental type.
 	option := gopacket.Payload{253, 4, 0, 0, 0, 0, 0, 0}
-	return rig.Frame(rig.Ethernet(from, allNodes, layers.EthernetTypeIPv6), ip, icmp,
+	return ovstest.Frame(rig.Ethernet(from, allNodes, layers.EthernetTypeIPv6), ip, icmp,
 		&layers.ICMPv6NeighborAdvertisement{TargetAddress: target.AsSlice()}, option)
 }
 

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/l2agent/l2agent/internal/control"
+	"github.com/l2agent/l2agent/internal/testhost"
 	"github.com/l2agent/l2agent/test/internal/rig"
 )
 
@@ -14,7 +15,7 @@ func dryRun(t *testing.T, h *rig.Host, code int, texts ...string) rig.Forecast {
 	t.Helper()
 	f := rig.DryRun(t, h.Switch, h.Command(rig.Self(t, rig.AgentName), "--dry-run", "--log-file", h.Path("unwanted.log")))
 	for _, text := range texts {
-		if f.Code != code || rig.CountLines(f.Report+f.Log, strings.Split(text, "*")...) == 0 {
+		if f.Code != code || testhost.CountLines(f.Report+f.Log, strings.Split(text, "*")...) == 0 {
 			t.Fatalf("want exit code %d and %q, got %s", code, text, f)
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/internal/testhost"
 	"github.com/l2agent/l2agent/test/internal/rig"
 )
 
@@ -92,7 +93,7 @@ func TestHangUpReloadsTheLogLevel(t *testing.T) {
 	logsDebug := func(g rig.Guest) bool {
 		h.PlugGuests(g)
 		h.AwaitLog("port wired", "port="+g.Name)
-		return rig.CountLines(h.Agent.Log(), "port waits", "port="+g.Name) > 0
+		return testhost.CountLines(h.Agent.Log(), "port waits", "port="+g.Name) > 0
 	}
 	reload("true", "log level changed", "debug=true")
 	reload("perhaps", "the log level stays", "perhaps")

@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/internal/testhost"
 	"github.com/l2agent/l2agent/test/internal/rig"
 )
 
@@ -133,10 +134,10 @@ func checkPrograms(t *testing.T, bin, version, samples string) {
 	h.PlugGuests(gateway)
 	h.Control().AwaitActive(gateway.Name)
 	frame := rig.TCP(gateway, rig.NewGuest("outsider", 2), 80)
-	if h.Send(gateway.Name, frame); rig.VLANOf(rig.Find(h.Received("uplink"), frame)) != 30 {
+	if h.Send(gateway.Name, frame); rig.VLANOf(ovstest.Find(h.Received("uplink"), frame)) != 30 {
 		t.Error("the guest's frame is not on its VLAN")
 	}
-	if out := run(t, nil, bin+"/agentctl", "--socket", h.Socket(), "ports"); rig.CountLines(out, "gateway", "ACTIVE") != 1 {
+	if out := run(t, nil, bin+"/agentctl", "--socket", h.Socket(), "ports"); testhost.CountLines(out, "gateway", "ACTIVE") != 1 {
 		t.Errorf("agentctl ports:\n%s", out)
 	}
 }

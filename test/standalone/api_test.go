@@ -15,6 +15,7 @@ import (
 	"github.com/l2agent/l2agent/extensions"
 	"github.com/l2agent/l2agent/internal/control"
 	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/internal/testhost"
 	"github.com/l2agent/l2agent/test/internal/rig"
 )
 
@@ -91,7 +92,7 @@ func (s *signer) HandlePacket(ctx context.Context, p extensions.Packet) {
 // signature sends a packet and returns its source port on arrival, in hexadecimal.
 func (h host) signature(from, to string, frame []byte) string {
 	h.Send(from, frame)
-	got := rig.Find(h.Received(to), frame)
+	got := ovstest.Find(h.Received(to), frame)
 	h.check(got != nil, "the packet from %s did not reach %s", from, to)
 	at := 14 + 20
 	if rig.VLANOf(got) != 0 {
@@ -123,7 +124,7 @@ func TestStagesRunInConfiguredOrder(t *testing.T) {
 			expect("1212", "4012")
 			h.awaitFlows(2, "br-phys1", "table=9")
 			out, _, _ := h.agentctl("dump-flows", "--table", "two/ingress", "--owner", "two")
-			h.check(rig.CountLines(out, "two/ingress") == 6, "the hook's table has no name:\n%s", out)
+			h.check(testhost.CountLines(out, "two/ingress") == 6, "the hook's table has no name:\n%s", out)
 
 			h.Agent.Kill()
 			h.Start()
@@ -153,12 +154,12 @@ func TestPacketsGoToTheirOwnerAtEachPortsRate(t *testing.T) {
 	h.flood(a1.Name, flood, rig.TCP(a1, a2, echoed))
 	quiet := rig.TCP(a2, a1, echoed)
 	h.Send(a2.Name, quiet)
-	ovstest.Eventually(t, "the quiet port's packet to come back", func() bool { return rig.Find(h.Received(a2.Name), quiet) != nil })
+	ovstest.Eventually(t, "the quiet port's packet to come back", func() bool { return ovstest.Find(h.Received(a2.Name), quiet) != nil })
 	h.AwaitLog("signer packet", "extension=two", "port=a2", "right=true", "tag of two")
 	log := h.Agent.Log()
-	got := rig.CountLines(log, "signer packet", "port=a1")
+	got := testhost.CountLines(log, "signer packet", "port=a1")
 	h.check(got >= 1 && got < flood/4, "%d packets of a flood of %d were handled", got, flood)
-	h.check(rig.CountLines(log, "signer packet", "extension=one") == 0, "another extension got the packets")
+	h.check(testhost.CountLines(log, "signer packet", "extension=one") == 0, "another extension got the packets")
 
 	ext := h.awaitExtension("two", control.Degraded, "port b1: cannot help")
 	metric := func(name string) float64 {

@@ -44,7 +44,7 @@ func dhcpFrame(from, to rig.Guest, kind dhcpv4.MessageType, more ...dhcpv4.Modif
 	ip := &layers.IPv4{Version: 4, TTL: 64, Protocol: layers.IPProtocolUDP, SrcIP: m.ClientIPAddr.To4(), DstIP: to.IP.AsSlice()}
 	udp := &layers.UDP{SrcPort: dhcpv4.ClientPort, DstPort: dhcpv4.ServerPort}
 	_ = udp.SetNetworkLayerForChecksum(ip) // It takes any IPv4 layer.
-	return rig.Frame(rig.Ethernet(from, to, layers.EthernetTypeIPv4), ip, udp, gopacket.Payload(m.ToBytes())), m.TransactionID
+	return ovstest.Frame(rig.Ethernet(from, to, layers.EthernetTypeIPv4), ip, udp, gopacket.Payload(m.ToBytes())), m.TransactionID
 }
 
 var dhcpAnyServer = rig.Guest{MAC: rig.Everyone.MAC, IP: netip.MustParseAddr("255.255.255.255")}

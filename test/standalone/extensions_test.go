@@ -9,6 +9,7 @@ import (
 
 	"github.com/l2agent/l2agent/internal/control"
 	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/internal/testhost"
 	"github.com/l2agent/l2agent/test/internal/rig"
 )
 
@@ -21,7 +22,7 @@ func (h host) awaitExtension(name, state string, problem ...string) (found contr
 		list, _ := h.Extensions(context.Background())
 		return slices.ContainsFunc(list, func(e control.Extension) bool {
 			found = e
-			return e.Name == name && e.State == state && rig.CountLines(strings.ReplaceAll(e.Problem, "\n", " ")+"\n", problem...) > 0
+			return e.Name == name && e.State == state && testhost.CountLines(strings.ReplaceAll(e.Problem, "\n", " ")+"\n", problem...) > 0
 		})
 	})
 	return found
@@ -49,14 +50,14 @@ func TestExtensionLifeCycle(t *testing.T) {
 	h.expectWritten(added, 0)
 	h.Vswitchd.Restart()
 	ovstest.Eventually(t, "the resync", func() bool {
-		return rig.CountLines(h.Agent.Log(), "probe HandlePort", "extension=first", "port=a2") == 2
+		return testhost.CountLines(h.Agent.Log(), "probe HandlePort", "extension=first", "port=a2") == 2
 	})
 
 	h.Unplug(a1.Name)
 	h.AwaitLog("probe DeletePort", "extension=first", "port=a1")
 	h.awaitFlows(2, "br-int", "priority=300")
 	h.Agent.Stop()
-	h.check(rig.CountLines(h.Agent.Log(), "probe Run ends") == 2, "the agent did not wait for Run")
+	h.check(testhost.CountLines(h.Agent.Log(), "probe Run ends") == 2, "the agent did not wait for Run")
 }
 
 func TestBrokenExtensionStopsNothingElse(t *testing.T) {
@@ -101,7 +102,7 @@ func TestExtensionThatCannotStartKeepsItsFlows(t *testing.T) {
 	h.Write("second.Run", "")
 	h.awaitReady()
 	h.check(h.drops(b1, b2, firstDrops), "it did not catch up")
-	h.check(rig.CountLines(h.Agent.Log(), "probe ConsumeAPI", "extension=first") == 2, "ConsumeAPI came more than once a run")
+	h.check(testhost.CountLines(h.Agent.Log(), "probe ConsumeAPI", "extension=first") == 2, "ConsumeAPI came more than once a run")
 }
 
 func TestRequiredExtensionKeepsANewPortClosed(t *testing.T) {

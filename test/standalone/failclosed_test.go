@@ -8,6 +8,7 @@ import (
 
 	"github.com/l2agent/l2agent/internal/control"
 	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/internal/testhost"
 	"github.com/l2agent/l2agent/test/internal/rig"
 )
 
@@ -26,7 +27,7 @@ func TestLearnedFlowsDoNotOutliveTheirVLANOrTunnelID(t *testing.T) {
 		meanwhile()
 		h.Start()
 		h.AwaitActive(a1.Name, b1.Name)
-		h.check(rig.CountLines(h.Flows("br-tun"), outsider.MAC.String()) == learnedAfter, "learned flows:\n%s", h.Flows("br-tun", "table=20"))
+		h.check(testhost.CountLines(h.Flows("br-tun"), outsider.MAC.String()) == learnedAfter, "learned flows:\n%s", h.Flows("br-tun", "table=20"))
 	}
 	restart(100, 1, func() {})
 	restart(100, 0, func() { h.Write("network.yaml", network(101)) })

@@ -10,6 +10,7 @@ import (
 	"github.com/gopacket/gopacket/layers"
 
 	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/internal/testhost"
 	"github.com/l2agent/l2agent/test/internal/rig"
 )
 
@@ -23,7 +24,7 @@ const (
 // hearers sends a frame, and returns those of the interfaces that get it.
 func (h host) hearers(from string, frame []byte, among ...string) []string {
 	h.Send(from, frame)
-	return slices.DeleteFunc(slices.Clone(among), func(name string) bool { return rig.Find(h.Received(name), frame) == nil })
+	return slices.DeleteFunc(slices.Clone(among), func(name string) bool { return ovstest.Find(h.Received(name), frame) == nil })
 }
 
 // S7
@@ -67,7 +68,7 @@ func TestPermittedEthertypes(t *testing.T) {
 	for kind, want := range map[layers.EthernetType]bool{0x4008: true, 0x4009: false} {
 		frame := func(from, to rig.Guest) []byte {
 			// The padding keeps the frame's mark at its end.
-			return rig.Frame(rig.Ethernet(from, to, kind), gopacket.Payload(make([]byte, 64)))
+			return ovstest.Frame(rig.Ethernet(from, to, kind), gopacket.Payload(make([]byte, 64)))
 		}
 		got := []bool{
 			h.Delivered(a1.Name, a2.Name, frame(a1, a2)), h.Delivered(a1.Name, "up1", frame(a1, outsider)),
@@ -93,7 +94,7 @@ func TestSecurityGroupsOffAndOn(t *testing.T) {
 		h.check(h.drops(a1, a2, 81) == on && !h.drops(a1, a2, 80), "with %s, the wrong packets pass", setting)
 		forged := rig.Guest{Name: a1.Name, MAC: outsider.MAC, IP: a1.IP}
 		h.check(h.drops(forged, a2, 80), "with %s, a forged MAC passes", setting)
-		h.check(rig.CountLines(h.Flows("br-int"), "ct(") > 0 == on, "with %s, the flows are:\n%s", setting, h.Flows("br-int"))
+		h.check(testhost.CountLines(h.Flows("br-int"), "ct(") > 0 == on, "with %s, the flows are:\n%s", setting, h.Flows("br-int"))
 	}
 	h.check(h.Flows("br-int") == before, "the flows are not as they were")
 }
@@ -104,12 +105,12 @@ func TestConnectionsGoWithTheirPort(t *testing.T) {
 	first := strings.Replace(a1.On("a", inWeb), "]", `, "`+own+`"]`, 1)
 	h := newHost(t, withFirewall, twoLocal+first+a2.On("a", inWeb)+b1.On("a", inWeb)+
 		strings.Replace(webGroup, "- {direction: egress}", "- {direction: egress}\n      - {direction: egress, ethertype: IPv6}", 1)).wire(a1, a2, b1)
-	tracked := func(parts ...string) int { return rig.CountLines(h.Appctl("dpctl/dump-conntrack"), parts...) }
+	tracked := func(parts ...string) int { return testhost.CountLines(h.Appctl("dpctl/dump-conntrack"), parts...) }
 	connect := func() {
 		ip := &layers.IPv6{Version: 6, HopLimit: 64, NextHeader: layers.IPProtocolICMPv6, SrcIP: net.ParseIP(own), DstIP: net.ParseIP(mapped)}
 		icmp := &layers.ICMPv6{TypeCode: layers.CreateICMPv6TypeCode(layers.ICMPv6TypeEchoRequest, 0)}
 		_ = icmp.SetNetworkLayerForChecksum(ip) // It takes any IPv6 layer.
-		h.Send(a1.Name, rig.Frame(rig.Ethernet(a1, outsider, layers.EthernetTypeIPv6), ip, icmp, &layers.ICMPv6Echo{Identifier: 1}))
+		h.Send(a1.Name, ovstest.Frame(rig.Ethernet(a1, outsider, layers.EthernetTypeIPv6), ip, icmp, &layers.ICMPv6Echo{Identifier: 1}))
 		h.check(h.Reaches(a1, a2) && h.Reaches(b1, a1) && h.Reaches(b1, a2), "an allowed packet is dropped")
 		h.check(tracked("icmpv6") == 1 && tracked("tcp") == 3, "tracked:\n%s", h.Appctl("dpctl/dump-conntrack"))
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/gopacket/gopacket/layers"
 
 	"github.com/l2agent/l2agent/internal/control"
+	"github.com/l2agent/l2agent/internal/ovstest"
 	"github.com/l2agent/l2agent/test/internal/rig"
 )
 
@@ -46,13 +47,13 @@ func localIPFrame(protocol layers.IPProtocol, from, to rig.Guest, client uint16,
 	case layers.IPProtocolTCP:
 		tcp := &layers.TCP{SrcPort: layers.TCPPort(src), DstPort: layers.TCPPort(dst), SYN: true, ACK: reply, Ack: ack, Window: 1024}
 		_ = tcp.SetNetworkLayerForChecksum(ip) // It takes any IPv4 layer.
-		return rig.Frame(ethernet, ip, tcp)
+		return ovstest.Frame(ethernet, ip, tcp)
 	case layers.IPProtocolUDP:
 		udp := &layers.UDP{SrcPort: layers.UDPPort(src), DstPort: layers.UDPPort(dst)}
 		_ = udp.SetNetworkLayerForChecksum(ip) // It takes any IPv4 layer.
-		return rig.Frame(ethernet, ip, udp)
+		return ovstest.Frame(ethernet, ip, udp)
 	default:
-		return rig.Frame(ethernet, ip, &layers.ICMPv4{TypeCode: layers.CreateICMPv4TypeCode(echo, 0), Id: client})
+		return ovstest.Frame(ethernet, ip, &layers.ICMPv4{TypeCode: layers.CreateICMPv4TypeCode(echo, 0), Id: client})
 	}
 }
 
@@ -60,7 +61,7 @@ func localIPFrame(protocol layers.IPProtocol, from, to rig.Guest, client uint16,
 func (h host) expectAddressed(from, to rig.Guest, frame []byte, src netip.Addr) {
 	h.t.Helper()
 	h.Send(from.Name, frame)
-	got := rig.Find(h.Received(to.Name), frame)
+	got := ovstest.Find(h.Received(to.Name), frame)
 	packet := gopacket.NewPacket(got, layers.LayerTypeEthernet, gopacket.Default)
 	h.check(got != nil && bytes.HasPrefix(got, to.MAC[:]) && packet.NetworkLayer().NetworkFlow().String() == fmt.Sprint(src, "->", to.IP),
 		"%s should get a packet from %s, and got %v", to.Name, src, packet)
@@ -78,7 +79,7 @@ func (h host) answersFor(g rig.Guest) string {
 	h.t.Helper()
 	request := rig.ARP(g, origin.IP)
 	h.Send(g.Name, request)
-	arp, ok := gopacket.NewPacket(rig.Find(h.Received(g.Name), request), layers.LayerTypeEthernet, gopacket.Default).Layer(layers.LayerTypeARP).(*layers.ARP)
+	arp, ok := gopacket.NewPacket(ovstest.Find(h.Received(g.Name), request), layers.LayerTypeEthernet, gopacket.Default).Layer(layers.LayerTypeARP).(*layers.ARP)
 	if !ok {
 		return ""
 	}
@@ -118,7 +119,7 @@ func (h host) localIPStory(filtered bool) {
 	untranslated := func(from, to string, frame, want []byte) {
 		h.t.Helper()
 		h.Send(from, frame)
-		h.check(bytes.Equal(rig.Find(h.Received(to), frame), want), "a frame from %s does not reach %s as it was sent", from, to)
+		h.check(bytes.Equal(ovstest.Find(h.Received(to), frame), want), "a frame from %s does not reach %s as it was sent", from, to)
 	}
 	frame := rig.TCP(b1, origin, 443)
 	untranslated(b1.Name, "up2", frame, frame)

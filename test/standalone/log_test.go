@@ -10,6 +10,7 @@ import (
 
 	"github.com/l2agent/l2agent/internal/control"
 	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/internal/testhost"
 	"github.com/l2agent/l2agent/test/internal/rig"
 )
 
@@ -36,7 +37,7 @@ func logHost(t *testing.T, firewall, settings, network string) host {
 
 func (h host) logCount(parts ...string) int {
 	text, _ := os.ReadFile(h.Path("events.log")) // It is missing after a rotation.
-	return rig.CountLines(string(text), parts...)
+	return testhost.CountLines(string(text), parts...)
 }
 
 func (h host) logAwait(parts ...string) {
@@ -55,7 +56,7 @@ func (h host) logExpect(from, to rig.Guest, port uint16, action, ids string, at 
 	text, _ := os.ReadFile(h.Path("events.log"))
 	lines := slices.Collect(strings.Lines(string(text)))[before:]
 	want := fmt.Sprintf("ovs_firewall_log [-] action=%s project_id=None log_resource_ids=[%s] vm_port=%s pkt=ethernet(", action, ids, at.Name)
-	h.check(len(lines) == 1 && rig.CountLines(lines[0], want, fmt.Sprintf("dst_port=%d,", port)) == 1, "port %d: got %q, want %q", port, lines, want)
+	h.check(len(lines) == 1 && testhost.CountLines(lines[0], want, fmt.Sprintf("dst_port=%d,", port)) == 1, "port %d: got %q, want %q", port, lines, want)
 }
 
 // E6.

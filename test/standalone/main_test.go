@@ -12,6 +12,7 @@ import (
 	"github.com/l2agent/l2agent/internal/agentctl"
 	"github.com/l2agent/l2agent/internal/control"
 	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/internal/testhost"
 	"github.com/l2agent/l2agent/test/internal/rig"
 )
 
@@ -39,7 +40,7 @@ var outsider = rig.NewGuest("outsider", 99)
 
 type host struct {
 	*rig.Host
-	rig.Control
+	testhost.Control
 	t *testing.T
 }
 
@@ -99,7 +100,7 @@ func (h host) expectUplink(g rig.Guest, uplink string, vlan int) {
 	h.t.Helper()
 	out := rig.TCP(g, outsider, 80)
 	h.Send(g.Name, out)
-	seen := rig.Find(h.Received(uplink), out)
+	seen := ovstest.Find(h.Received(uplink), out)
 	h.check(seen != nil && rig.VLANOf(seen) == vlan, "%s's frame is on %s as %x, want VLAN %d", g.Name, uplink, seen, vlan)
 	in := rig.TCP(outsider, g, 80)
 	if vlan != 0 {
@@ -107,7 +108,7 @@ func (h host) expectUplink(g rig.Guest, uplink string, vlan int) {
 	} else {
 		h.Send(uplink, in)
 	}
-	h.check(bytes.Equal(rig.Find(h.Received(g.Name), in), in), "a frame from %s does not reach %s untagged", uplink, g.Name)
+	h.check(bytes.Equal(ovstest.Find(h.Received(g.Name), in), in), "a frame from %s does not reach %s untagged", uplink, g.Name)
 }
 
 // flood sends the frames, over and over, until count have gone in. A dummy port drops what it has no room
@@ -147,7 +148,7 @@ func (h host) awaitFlows(want int, bridge string, parts ...string) {
 	h.t.Helper()
 	ovstest.Eventually(h.t, fmt.Sprintf("%d flow(s) on %s with %q", want, bridge, parts), func() bool {
 		dump, err := h.TryOfctl("--no-names", "dump-flows", bridge)
-		return err == nil && rig.CountLines(dump, parts...) == want
+		return err == nil && testhost.CountLines(dump, parts...) == want
 	})
 }
 
@@ -160,7 +161,7 @@ func (h host) expectWritten(added, deleted uint64) {
 func (h host) awaitProblem(parts ...string) {
 	h.t.Helper()
 	h.AwaitStatus(fmt.Sprintf("a problem with %q", parts), func(s control.Status) bool {
-		return rig.CountLines(fmt.Sprintf("%q", s.Problems), parts...) > 0
+		return testhost.CountLines(fmt.Sprintf("%q", s.Problems), parts...) > 0
 	})
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/l2agent/l2agent/internal/control"
 	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/internal/testhost"
 	"github.com/l2agent/l2agent/test/internal/rig"
 )
 
@@ -51,7 +52,7 @@ func TestPortPluggedAgainBetweenPasses(t *testing.T) {
 		replug()
 		h.Agent.Thaw()
 		ovstest.Eventually(t, "the port to be wired again", func() bool {
-			return rig.CountLines(h.Agent.Log(), "port wired", "port=a1") == i+2
+			return testhost.CountLines(h.Agent.Log(), "port wired", "port=a1") == i+2
 		})
 		h.awaitFlows(0, "br-int", fmt.Sprintf("in_port=%d ", old))
 		h.awaitFlows(0, "br-int", fmt.Sprintf("in_port=%d,", old))
@@ -80,7 +81,7 @@ func TestUnknownUnboundAndDownPortsPassNothing(t *testing.T) {
 		h.expectCut(g, next)
 		for _, vlan := range []int{h.tag(a1.Name), 4095} {
 			frame := rig.Tagged(rig.ARP(g, a1.IP), vlan)
-			h.check(!h.Delivered(g.Name, a1.Name, frame) && rig.Find(h.Received(next.Name), frame) == nil, "%s gets through with tag %d", g.Name, vlan)
+			h.check(!h.Delivered(g.Name, a1.Name, frame) && ovstest.Find(h.Received(next.Name), frame) == nil, "%s gets through with tag %d", g.Name, vlan)
 		}
 	}
 	h.expectReach(a1, a2)
@@ -157,8 +158,8 @@ func TestFailedPortIsRetriedAlone(t *testing.T) {
 	h.Write("network.yaml", twoLocal+fourPorts)
 	h.AwaitActive(b1.Name, b2.Name)
 	h.expectReach(b1, b2)
-	h.check(rig.CountLines(h.Agent.Log(), "port wired", "port=a1") == 1, "a good port was wired again")
-	h.check(rig.CountLines(h.Agent.Log(), "port failed", "port=b1") == 1, "one fault was logged more than once")
+	h.check(testhost.CountLines(h.Agent.Log(), "port wired", "port=a1") == 1, "a good port was wired again")
+	h.check(testhost.CountLines(h.Agent.Log(), "port failed", "port=b1") == 1, "one fault was logged more than once")
 }
 
 // P7, and a swap, in which each network moves onto the id that the other is leaving.
@@ -213,7 +214,7 @@ func TestAntiSpoofing(t *testing.T) {
 		icmp := &layers.ICMPv6{TypeCode: layers.CreateICMPv6TypeCode(layers.ICMPv6TypeNeighborAdvertisement, 0)}
 		_ = icmp.SetNetworkLayerForChecksum(ip)
 		// The mark travels as an option of an unassigned type.
-		return rig.Frame(rig.Ethernet(from, rig.Everyone, layers.EthernetTypeIPv6), ip, icmp, &layers.ICMPv6NeighborAdvertisement{TargetAddress: addr},
+		return ovstest.Frame(rig.Ethernet(from, rig.Everyone, layers.EthernetTypeIPv6), ip, icmp, &layers.ICMPv6NeighborAdvertisement{TargetAddress: addr},
 			gopacket.Payload{200, 4, 0, 0, 0, 0, 0, 0})
 	}
 	otherMAC, otherIP := a1, a1

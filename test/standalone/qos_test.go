@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/internal/testhost"
 	"github.com/l2agent/l2agent/test/internal/rig"
 )
 
@@ -97,7 +98,7 @@ func (h host) qosDSCP(from, to rig.Guest) byte {
 	h.Appctl("revalidator/purge")
 	sent := rig.TCP(from, to, 80)
 	h.Send(from.Name, sent)
-	seen := rig.Find(h.Received(to.Name), sent)
+	seen := ovstest.Find(h.Received(to.Name), sent)
 	h.check(seen != nil, "%s does not reach %s", from.Name, to.Name)
 	return seen[15] >> 2
 }
@@ -152,7 +153,7 @@ func TestQoSGoes(t *testing.T) {
 			h.awaitFlows(0, "br-int", "ip_dscp")
 			ovstest.Eventually(t, "the meters to go", func() bool { return h.qosMeters() == 0 })
 			h.awaitReady()
-			h.check(rig.CountLines(h.Agent.Log(), "ERROR") == 0, "the log has errors")
+			h.check(testhost.CountLines(h.Agent.Log(), "ERROR") == 0, "the log has errors")
 		})
 	}
 }
@@ -225,7 +226,7 @@ func TestQoSMetersBandwidth(t *testing.T) {
 			h.check(h.Reaches(a1, a2), "a packet within the burst is dropped")
 			// This frame is larger than the burst, so no pause lets it through.
 			large := func(from, to rig.Guest) []byte {
-				return slices.Concat(rig.TCP(from, to, 80)[:54], make([]byte, 1000), rig.Frame())
+				return slices.Concat(rig.TCP(from, to, 80)[:54], make([]byte, 1000), ovstest.Frame())
 			}
 			h.check(!h.Delivered("a1", "a2", large(a1, a2)), "a frame beyond the limit is delivered")
 			h.check(h.Delivered("a2", "a1", large(a2, a1)), "the limit holds in the wrong direction")

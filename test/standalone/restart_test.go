@@ -8,6 +8,7 @@ import (
 
 	"github.com/l2agent/l2agent/internal/control"
 	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/internal/testhost"
 	"github.com/l2agent/l2agent/test/internal/rig"
 )
 
@@ -105,7 +106,7 @@ func TestNothingGoesUntilItsOwnerHasSynced(t *testing.T) {
 	h.expectTraffic()
 	h.expectWritten(0, 0)
 	out, _, _ := h.agentctl("dump-flows", "--table", "100")
-	h.check(rig.CountLines(out, "forwarding STALE") == len(allBridges), "stale flows are not marked:\n%s", out)
+	h.check(testhost.CountLines(out, "forwarding STALE") == len(allBridges), "stale flows are not marked:\n%s", out)
 
 	h.Write("network.yaml", string(network))
 	for _, bridge := range allBridges {
@@ -184,7 +185,7 @@ func TestColdStartJoinsNoUplinks(t *testing.T) {
 	h.Plug("br-phys1", "neighbour", "", "")
 	for _, frame := range [][]byte{rig.ARP(outsider, a1.IP), rig.Tagged(rig.ARP(outsider, a1.IP), 1)} {
 		h.check(!h.Delivered("up1", "up2", frame) && !h.Delivered("up2", "up1", frame), "a frame crosses between the uplinks")
-		h.check(rig.Find(h.Received("neighbour"), frame) != nil, "the physical bridge does not switch its own ports")
+		h.check(ovstest.Find(h.Received("neighbour"), frame) != nil, "the physical bridge does not switch its own ports")
 	}
 	for _, bridge := range []string{"br-int", "br-phys1", "br-provider-xy"} {
 		h.check(h.Vsctl("get-fail-mode", bridge) == "secure", "%s is not in secure mode", bridge)
@@ -192,7 +193,7 @@ func TestColdStartJoinsNoUplinks(t *testing.T) {
 	}
 	// The database's own log shows that br-int never existed in any other mode.
 	history, err := os.ReadFile(h.Path("conf.db"))
-	h.check(err == nil && rig.CountLines(string(history), `"name":"br-int"`, `"fail_mode":"secure"`) == 1, "br-int was not created in secure mode: %v", err)
+	h.check(err == nil && testhost.CountLines(string(history), `"name":"br-int"`, `"fail_mode":"secure"`) == 1, "br-int was not created in secure mode: %v", err)
 }
 
 // R6, and the same for the bridges that the agent makes itself.
@@ -208,7 +209,7 @@ func TestRecreatedBridges(t *testing.T) {
 	h.expectUplink(a1, "up1-new", 210)
 	h.awaitReady()
 
-	count := rig.CountLines(h.Flows("br-tun"))
+	count := testhost.CountLines(h.Flows("br-tun"))
 	h.Vsctl("del-br", "br-tun")
 	h.awaitFlows(count, "br-tun", "cookie=")
 	h.awaitFlows(1, "br-tun", "table=22", "output:")
@@ -253,7 +254,7 @@ func TestRemovedMappingLeavesNoLink(t *testing.T) {
 
 func TestOptionsThatRemoveFlows(t *testing.T) {
 	h := newHost(t, "", twoLocal+fourPorts).wire(a1, a2)
-	for option, added := range map[string]uint64{"delete_foreign_flows": 0, "drop_flows_on_start": uint64(rig.CountLines(h.Flows("br-int")))} {
+	for option, added := range map[string]uint64{"delete_foreign_flows": 0, "drop_flows_on_start": uint64(testhost.CountLines(h.Flows("br-int")))} {
 		h.Agent.Stop()
 		h.Ofctl("add-flow", "br-int", "table=100,actions=drop")
 		h.Configure("")

@@ -9,6 +9,7 @@ import (
 
 	"github.com/l2agent/l2agent/internal/control"
 	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/internal/testhost"
 	"github.com/l2agent/l2agent/test/internal/rig"
 )
 
@@ -38,7 +39,7 @@ func TestRefusalsAtStart(t *testing.T) {
 		{"[agent]\nextensions = static_flows\n[static_flows]\npath =\n", nil, 2, []string{"static_flows", "path"}},
 	} {
 		h.Configure(c.config)
-		if out, code := h.runToEnd(c.env); code != c.code || rig.CountLines(out, c.want...) == 0 {
+		if out, code := h.runToEnd(c.env); code != c.code || testhost.CountLines(out, c.want...) == 0 {
 			t.Errorf("%q: exit code %d, want %d and a line with %q:\n%s", c.config, code, c.code, c.want, out)
 		}
 	}

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/l2agent/l2agent/internal/control"
-	"github.com/l2agent/l2agent/test/internal/rig"
+	"github.com/l2agent/l2agent/internal/testhost"
 )
 
 const withStaticFlows = "[agent]\ntunnel_types = vxlan\nextensions = static_flows\n"
@@ -88,5 +88,5 @@ func TestStaticFlowConflictNamesItsLine(t *testing.T) {
 	h.AwaitLog("static-flows.yaml:7", "refused")
 	h.expectReach(a1, a2)
 	h.check(h.drops(a1, a2, 25), "the good entry is not in force")
-	h.check(rig.CountLines(h.Agent.Log(), "extension failed") == 0, "a bad entry failed the port's callback")
+	h.check(testhost.CountLines(h.Agent.Log(), "extension failed") == 0, "a bad entry failed the port's callback")
 }

@@ -58,11 +58,8 @@ func (h *Host) Reaches(from, to Guest) bool {
 	return h.Delivered(from.Name, to.Name, TCP(from, to, 80))
 }
 
-// Frame and Find are those of ovstest.
-var (
-	Frame = ovstest.Frame
-	Find  = ovstest.Find
-)
+// Find is that of ovstest.
+var Find = ovstest.Find
 
 func (g Guest) end() ovstest.End { return ovstest.End{MAC: g.MAC, IP: g.IP} }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/l2agent/l2agent/internal/cookie"
 	"github.com/l2agent/l2agent/internal/lab"
 	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/internal/testhost"
 	"github.com/l2agent/l2agent/test/internal/rig"
 )
 
@@ -22,7 +23,7 @@ var Bridges = []string{"br-int", "br-tun", "br-phys", "br-phys2"}
 // Compute is a compute host that either agent can run.
 type Compute struct {
 	*lab.Host
-	rig.Control
+	testhost.Control
 	// Ours and Python are the two agents.
 	Ours, Python *lab.Process
 
@@ -39,7 +40,7 @@ type Compute struct {
 func AddCompute(l *lab.Lab, config lab.AgentConfig) *Compute {
 	h := &Compute{Host: l.AddHost(), T: l.T(), Server: l.Controller, config: config}
 	ovstest.Need(h.T, lab.PythonAgent)
-	h.Control = rig.NewControl(h.T, h.Dir)
+	h.Control = testhost.NewControl(h.T, h.Dir)
 	h.Reconfigure("")
 	h.Ours, h.Python = h.PrepareOurs(rig.AgentName), h.Prepare("python", lab.PythonAgent, h.Args...)
 	return h
@@ -74,7 +75,7 @@ func (h *Compute) RestartOurs(extra string) {
 
 // StartPython starts the Python agent, and returns a wait for the end of its first pass.
 func (h *Compute) StartPython() (await func()) {
-	passes := func() int { return rig.CountLines(h.Python.Log(), "rpc_loop - iteration:0 completed") }
+	passes := func() int { return testhost.CountLines(h.Python.Log(), "rpc_loop - iteration:0 completed") }
 	before := passes()
 	h.Python.Start()
 	return func() {
@@ -84,7 +85,7 @@ func (h *Compute) StartPython() (await func()) {
 
 // StopPython lets the Python agent leave its loop, but not spend the next 20 s closing its connections.
 func (h *Compute) StopPython() {
-	exits := func() int { return rig.CountLines(h.Python.Log(), "quitting daemon loop") }
+	exits := func() int { return testhost.CountLines(h.Python.Log(), "quitting daemon loop") }
 	before := exits()
 	h.Python.Signal(syscall.SIGTERM)
 	ovstest.Eventually(h.T, "the Python agent to leave its loop", func() bool { return exits() > before || !h.Python.Running() })
@@ -97,7 +98,7 @@ func (h *Compute) AgentStatus() control.Status {
 }
 
 // Logged counts the lines of our agent's log that have all of the parts.
-func (h *Compute) Logged(parts ...string) int { return rig.CountLines(h.Ours.Log(), parts...) }
+func (h *Compute) Logged(parts ...string) int { return testhost.CountLines(h.Ours.Log(), parts...) }
 
 // Flows returns a bridge's flows as ovs-ofctl prints them, sorted, without the learned ones, which come and go.
 func (h *Compute) Flows(bridge string, match ...string) (flows []string) {

@@ -6,6 +6,7 @@ import (
 	"github.com/gopacket/gopacket/layers"
 
 	"github.com/l2agent/l2agent/internal/lab"
+	"github.com/l2agent/l2agent/internal/ovstest"
 	"github.com/l2agent/l2agent/rpc/resource"
 	"github.com/l2agent/l2agent/test/internal/rig"
 )
@@ -43,5 +44,5 @@ func (s Station) Datagram(to Station, port uint16) []byte {
 	ip := &layers.IPv4{Version: 4, TTL: 64, Protocol: layers.IPProtocolUDP, SrcIP: src.IP.AsSlice(), DstIP: dst.IP.AsSlice()}
 	udp := &layers.UDP{SrcPort: 40000, DstPort: layers.UDPPort(port)}
 	_ = udp.SetNetworkLayerForChecksum(ip) // It takes any IPv4 layer.
-	return s.Tag(rig.Frame(rig.Ethernet(src, dst, layers.EthernetTypeIPv4), ip, udp))
+	return s.Tag(ovstest.Frame(rig.Ethernet(src, dst, layers.EthernetTypeIPv4), ip, udp))
 }
