@@ -10,7 +10,6 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/l2agent/l2agent/extensions"
-	"github.com/l2agent/l2agent/internal/usertext"
 )
 
 const (
@@ -99,7 +98,7 @@ func (r *reader) inChunks(data []byte) bool {
 }
 
 func (r *reader) read(data []byte) error {
-	if usertext.YAMLMarks(data) > maxMarks {
+	if marks(data) > maxMarks {
 		return fmt.Errorf("the file is over the limit of %d fields and list items; "+
 			"a plain list with no aliases, and each dash in the first column, may have more", maxMarks)
 	}
@@ -136,6 +135,19 @@ func (r *reader) read(data []byte) error {
 			}
 		}
 	}
+}
+
+// marks counts the punctuation that can begin a field, a list item or a document, each worth about two nodes
+// of a YAML tree. A dash or a colon can only before white space, some of which lies beyond ASCII.
+func marks(data []byte) (n int) {
+	var last byte
+	for _, c := range data {
+		if c == ',' || c == '[' || c == '{' || c == '?' || (last == '-' || last == ':') && (c <= ' ' || c > '~') {
+			n++
+		}
+		last = c
+	}
+	return n
 }
 
 // remedy guesses why a text is not YAML, from the slips that are hard to see.

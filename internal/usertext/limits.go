@@ -8,7 +8,7 @@ import (
 
 // YAMLMarks counts the punctuation that can begin a field, a list item or a document. The YAML parser makes
 // at most about two nodes for each, so the count bounds its memory before it runs.
-func YAMLMarks[T string | []byte](text T) (marks int) {
+func YAMLMarks(text string) (marks int) {
 	for i := range len(text) {
 		switch text[i] {
 		case ',', '[', '{', '?':
