@@ -92,7 +92,7 @@ auth_mechanisms.1 = PLAIN
 auth_mechanisms.2 = AMQPLAIN
 auth_mechanisms.3 = EXTERNAL
 `, rabbit.plain, rabbit.secure, password, dir)
-	rabbittest.Start(t, rabbittest.Options{Dir: dir, Config: conf, Plugins: "rabbitmq_auth_mechanism_ssl", Address: rabbit.secure})
+	rabbittest.Launch(t, rabbittest.Options{Dir: dir, Config: conf, Plugins: "rabbitmq_auth_mechanism_ssl", Address: rabbit.secure})()
 	rabbit.up = true
 }
 

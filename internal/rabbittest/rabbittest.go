@@ -38,8 +38,8 @@ type Options struct {
 	Address string
 }
 
-// Start starts a broker, and waits until it listens.
-func Start(t ovstest.T, o Options) {
+// Launch starts a broker, which takes a while, and returns what waits until it listens.
+func Launch(t ovstest.T, o Options) (await func()) {
 	t.Helper()
 	write := func(name, content string) string {
 		path := filepath.Join(o.Dir, name)
@@ -55,7 +55,7 @@ func Start(t ovstest.T, o Options) {
 		"RABBITMQ_CONFIG_FILE="+write("rabbitmq.conf", "distribution.listener.interface = 127.0.0.1\n"+o.Config),
 		"RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS=+sbwt none +sbwtdcpu none +sbwtdio none",
 		"RABBITMQ_ENABLED_PLUGINS_FILE="+write("plugins", "["+o.Plugins+"].\n"))
-	start := func(program, address string) {
+	launch := func(program, address string) func() {
 		p := ovstest.NewProcess(t, filepath.Join(o.Dir, filepath.Base(program)+".log"), func() *exec.Cmd {
 			cmd := exec.Command(program)
 			cmd.Env, cmd.Dir = env, o.Dir
@@ -65,9 +65,9 @@ func Start(t ovstest.T, o Options) {
 			return err == nil && c.Close() == nil
 		})
 		p.Launch()
-		p.AwaitReady(3 * time.Minute)
+		return func() { p.AwaitReady(3 * time.Minute) }
 	}
 	// Left to itself, the broker would start an epmd that outlives it.
-	start("epmd", "127.0.0.1:"+epmd)
-	start(server, o.Address)
+	launch("epmd", "127.0.0.1:"+epmd)()
+	return launch(server, o.Address)
 }

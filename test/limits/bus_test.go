@@ -41,11 +41,12 @@ func push(objects string) string {
 // The guests are wired from a file. The agent then moves to a bus with no server on it, and so must leave them as they are.
 func TestBusMessages(t *testing.T) {
 	rabbittest.Need(t)
-	h := startHost(t, refusalCap, options)
 	address := "127.0.0.1:" + rabbittest.FreePort(t)
-	rabbittest.Start(t, rabbittest.Options{
+	awaitBroker := rabbittest.Launch(t, rabbittest.Options{
 		Dir: ovstest.TempDir(t), Address: address, Config: "listeners.tcp.1 = " + address + "\ndefault_user = lab\ndefault_pass = lab\n",
 	})
+	h := startHost(t, refusalCap, options)
+	awaitBroker()
 	h.Agent.Stop()
 	// On a bus the agent is br-int's controller, and a bridge that gets its first one forgets its flows.
 	controller := rabbittest.FreePort(t)
