@@ -98,7 +98,7 @@ func (c *cloud) removePort(p *port) {
 	}
 	c.server.Delete("ports", p.id)
 	p.unplug()
-	c.traffic.forget(p)
+	c.unseat(p)
 	c.ports = slices.DeleteFunc(c.ports, func(other *port) bool { return other == p })
 }
 
@@ -112,7 +112,7 @@ func (c *cloud) move(h *host) {
 	to := c.hosts[1-slices.Index(c.hosts, p.socket.host)]
 	c.tell("%s moves to %s", p.name, to.Name)
 	p.unplug()
-	c.traffic.forget(p)
+	c.unseat(p)
 	c.server.UpdatePort(p.id, lab.Port{Host: to.Name})
 	c.seat(p, to)
 	c.besiege(p)

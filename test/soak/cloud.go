@@ -117,6 +117,13 @@ func (c *cloud) seat(p *port, h *host) {
 	c.traffic.seat(p)
 }
 
+// unseat puts a port's cable last in line, as a switch that is frozen still serves it as that port's.
+func (c *cloud) unseat(p *port) {
+	c.traffic.forget(p)
+	h := p.socket.host
+	h.sockets = append(slices.DeleteFunc(h.sockets, func(s *socket) bool { return s == p.socket }), p.socket)
+}
+
 func (c *cloud) createRule(g *group, r rule) {
 	request := lab.Rule{GroupID: g.id, Protocol: "udp", PortMin: &r.min, PortMax: &r.max}
 	if r.from != nil {

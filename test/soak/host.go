@@ -60,7 +60,7 @@ func (h *host) launch() {
 // changes, the userspace datapath empties its copy of the routes, and may drop tunnelled frames until it has read them again.
 func (h *host) steadyLinks(tr *traffic) {
 	h.Switch.Vsctl("set", "Bridge", "br-int", "other_config:hwaddr=02:00:00:00:00:01")
-	for range maxPorts - 2 {
+	for range maxPorts + 1 {
 		s := tr.newSocket(h)
 		h.Run("ip", "link", "set", s.tap, "promisc", "on")
 		h.sockets = append(h.sockets, s)
