@@ -140,7 +140,8 @@ func (program Program) check(p *Process, err error) error {
 	}
 	if p.Config.CheckConfig {
 		p.Config.Report(os.Stdout)
-	} else if err != nil {
+	}
+	if p.Config.CheckConfig || err != nil {
 		for _, warning := range p.Config.Warnings {
 			fmt.Fprintf(os.Stderr, "%s: warning: %s\n", program.Name, warning)
 		}

@@ -113,9 +113,6 @@ func NotEqual(column string, v Value) Clause { return Clause{column, "!=", v} }
 // Includes holds where a set or map has all of v.
 func Includes(column string, v Value) Clause { return Clause{column, "includes", v} }
 
-// Excludes holds where a set or map has none of v.
-func Excludes(column string, v Value) Clause { return Clause{column, "excludes", v} }
-
 // Is holds for one row.
 func Is(uuid string) Clause { return Equal("_uuid", Ref(uuid)) }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/l2agent/l2agent/internal/lab"
 	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/internal/testhost"
 	"github.com/l2agent/l2agent/test/internal/rig"
 )
 
@@ -99,7 +100,7 @@ func (b *bench) datapathFlows(client, server *lab.Guest) int {
 		connect()
 	}
 	dump := sw.Appctl("dpctl/dump-flows")
-	n := rig.CountLines(dump, "eth_type(0x0800)")
+	n := testhost.CountLines(dump, "eth_type(0x0800)")
 	if n == 0 {
 		b.Fatalf("the datapath shows no flow of the connections:\n%s", dump)
 	}

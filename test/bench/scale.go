@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/l2agent/l2agent/internal/testhost"
 	"github.com/l2agent/l2agent/test/internal/rig"
 )
 
@@ -97,10 +98,10 @@ func (s *scaleHost) measure(b *bench) {
 	s.cold, s.coldSwitch = append(s.cold, cold), append(s.coldSwitch, switchCPU()-before)
 	b.awaitQuiet(h.Agent)
 	s.coldCPU, s.peakMB = append(s.coldCPU, b.cpu(h.Agent)), max(s.peakMB, h.peakMB())
-	if got := rig.CountLines(h.Flows("br-tun", "table=20"), "dl_dst="); got != s.networks*remotePorts {
+	if got := testhost.CountLines(h.Flows("br-tun", "table=20"), "dl_dst="); got != s.networks*remotePorts {
 		b.Fatalf("br-tun knows %d of the %d remote ports", got, s.networks*remotePorts)
 	}
-	s.flows = h.count() + rig.CountLines(h.Flows("br-tun"), "actions=")
+	s.flows = h.count() + testhost.CountLines(h.Flows("br-tun"), "actions=")
 
 	b.stop(h.Agent)
 	restart := wired()

@@ -12,6 +12,7 @@ import (
 
 	"github.com/l2agent/l2agent/internal/control"
 	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/internal/testhost"
 	"github.com/l2agent/l2agent/test/internal/rig"
 )
 
@@ -47,7 +48,7 @@ var network = "networks:\n  - {id: n, network_type: local}\nports:\n" + a.On("n"
 
 type host struct {
 	*rig.Host
-	rig.Control
+	testhost.Control
 	t   *testing.T
 	cap int
 }

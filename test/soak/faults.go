@@ -11,7 +11,7 @@ import (
 	"github.com/l2agent/l2agent/internal/control"
 	"github.com/l2agent/l2agent/internal/lab"
 	"github.com/l2agent/l2agent/internal/ovstest"
-	"github.com/l2agent/l2agent/test/internal/rig"
+	"github.com/l2agent/l2agent/internal/testhost"
 	"github.com/l2agent/l2agent/test/internal/stack"
 )
 
@@ -105,29 +105,6 @@ func killInBundle(c *cloud, h *host) {
 	h.launch()
 }
 
-// killInTakeover hands the host back to the Python agent, and kills ours at the first bridge that it swaps or earlier.
-func killInTakeover(c *cloud, h *host) {
-	h.Ours.Kill()
-	h.StartPython()()
-	h.StopPython()
-	h.launch()
-	c.linger(time.Second)
-	h.Ours.Kill()
-	h.launch()
-	c.until(ovstest.Patience, func() error {
-		for _, bridge := range stack.Bridges[1:] {
-			if ours, _ := stack.ByAuthor(h.Flows(bridge, "table=0")); len(ours) > 0 {
-				return nil
-			}
-		}
-		return fmt.Errorf("the agent takes over no bridge")
-	})
-	h.Ours.Kill()
-	h.launch()
-	h.AwaitSynced()
-	h.plantForeignFlows() // The Python agent removes them.
-}
-
 // freeze makes changes that the frozen program has no part in.
 func (c *cloud) freeze(p *lab.Process, h *host, change func(*host)) {
 	c.maybe(c.change, h)
@@ -207,7 +184,7 @@ func openFlows(c *cloud, h *host) {
 	})
 	c.until(ovstest.Patience, func() error { return c.checkAgainstFresh(h) })
 	h.Settle()
-	c.traffic.locked(func() { c.traffic.paused = false })
+	c.traffic.resume()
 }
 
 func (c *cloud) emptyDisk(h *host) {
@@ -248,7 +225,7 @@ func (c *cloud) sulk(h *host, mood string) {
 	flag := h.WriteFile("mood", mood)
 	c.bootAndAwait(h)
 	h.AwaitStatus("the extension to be degraded", func(s control.Status) bool {
-		return slices.ContainsFunc(s.Problems, func(problem string) bool { return rig.CountLines(problem, "unruly") > 0 })
+		return slices.ContainsFunc(s.Problems, func(problem string) bool { return testhost.CountLines(problem, "unruly") > 0 })
 	})
 	c.maybe(c.change, h)
 	c.check(os.Remove(flag))

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/l2agent/l2agent/internal/lab"
+	"github.com/l2agent/l2agent/internal/testhost"
 	"github.com/l2agent/l2agent/test/internal/rig"
 	"github.com/l2agent/l2agent/test/internal/stack"
 )
@@ -53,7 +54,7 @@ func (h *host) disk() string { return fmt.Sprintf("/proc/%d/root%s", h.Ours.PID(
 
 func (h *host) launch() {
 	h.Ours.Launch()
-	h.Control = rig.NewControl(h.T, h.disk())
+	h.Control = testhost.NewControl(h.T, h.disk())
 }
 
 // steadyLinks makes all of the host's cables now, and sees to it that plugging one in changes no link. Whenever one

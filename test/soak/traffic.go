@@ -250,6 +250,8 @@ func (tr *traffic) pause() func() error {
 	}
 }
 
+func (tr *traffic) resume() { tr.locked(func() { tr.paused = false }) }
+
 func (tr *traffic) leak() (err error) {
 	tr.locked(func() { err = errors.Join(tr.leaks...) })
 	return err

@@ -49,6 +49,8 @@ func TestRefusalsAtStart(t *testing.T) {
 	h.check(code == 0 && strings.HasPrefix(out, "l2agent "), "--version: %d, %s", code, out)
 
 	h.Configure("[agent]\ntunel_types = vxlan\n")
+	out, code = h.runToEnd(nil, "--check-config")
+	h.check(code == 0 && strings.Contains(out, "did you mean"), "--check-config hides a warning: %d, %s", code, out)
 	h.Start()
 	h.AwaitLog("did you mean", "tunnel_types")
 	h.Agent.Stop()

@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"io"
 	"unicode/utf8"
+
+	"github.com/l2agent/l2agent/internal/usertext"
 )
 
 // The error codes: JSON-RPC's own, and then ours.
@@ -88,8 +90,11 @@ func (r reader) next() (m message, size int, err error) {
 }
 
 func parse(line []byte) (m message, err error) {
-	if !utf8.Valid(line) || !json.Valid(line) {
+	if !utf8.Valid(line) {
 		return m, refuse(codeParse, "that is not JSON; send one message a line, in UTF-8")
+	}
+	if err := json.Unmarshal(line, &json.RawMessage{}); err != nil {
+		return m, refuse(codeParse, "that is not JSON; send one message a line, in UTF-8: %v", usertext.ExplainJSON(err))
 	}
 	if bytes.TrimSpace(line)[0] != '{' {
 		return m, refuse(codeRequest, "a message must be an object; batches are not supported")

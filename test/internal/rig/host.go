@@ -54,7 +54,7 @@ func (h *Host) Configure(extra string) {
 func (h *Host) Socket() string { return h.Path(control.SocketName) }
 
 // Control returns the way to ask the agent.
-func (h *Host) Control() Control { return NewControl(h.t, h.Dir) }
+func (h *Host) Control() testhost.Control { return testhost.NewControl(h.t, h.Dir) }
 
 // Start starts the agent, and waits until it and its extensions have synced.
 func (h *Host) Start() {
@@ -66,7 +66,7 @@ func (h *Host) Start() {
 // AwaitLog waits until the agent's log has a line with all of these parts.
 func (h *Host) AwaitLog(parts ...string) {
 	h.t.Helper()
-	ovstest.Eventually(h.t, fmt.Sprintf("a log line with %q", parts), func() bool { return CountLines(h.Agent.Log(), parts...) > 0 })
+	ovstest.Eventually(h.t, fmt.Sprintf("a log line with %q", parts), func() bool { return testhost.CountLines(h.Agent.Log(), parts...) > 0 })
 }
 
 // CheckLog fails the test at its end if the agent met a data race or crashed.
@@ -79,12 +79,3 @@ func CheckLog(t ovstest.T, agent *ovstest.Process) {
 		}
 	})
 }
-
-// Control asks an agent through its socket.
-type Control = testhost.Control
-
-// NewControl and CountLines are those of testhost.
-var (
-	NewControl = testhost.NewControl
-	CountLines = testhost.CountLines
-)
