@@ -267,6 +267,10 @@ func (c *cloud) survivesAdminDown(t *testing.T) {
 	before := filters()
 	var neighbours pings
 	for _, n := range c.networks() {
+		// A guest that forgets a neighbour drops what is waiting for it, so these two must not forget each other.
+		for from, to := range map[*lab.Guest]*lab.Guest{n.a: n.b, n.b: n.a} {
+			from.Run("ip", "neigh", "replace", to.IP.String(), "lladdr", to.MAC, "dev", from.Link().Device, "nud", "permanent")
+		}
 		n.a.AwaitPing(n.b.IP)
 		neighbours = append(neighbours, n.a.StartPing(n.b.IP, pingInterval))
 	}
@@ -290,6 +294,9 @@ func (c *cloud) survivesAdminDown(t *testing.T) {
 	if c.vxlan.a.Ping(c.vlan.b.IP) {
 		t.Error("a router that is down routes")
 	}
+	// These have to find each other anew.
+	c.vxlan.a.AwaitPing(c.vxlan.b.IP6)
+	c.vlan.a.AwaitPing(c.vlan.b.IP6)
 	if diff := cmp.Diff(before, filters()); diff != "" || len(before) == 0 {
 		t.Errorf("the guests' %d flows changed with the router's:\n%s", len(before), diff)
 	}
