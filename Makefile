@@ -5,10 +5,10 @@ GOLANGCI := bin/tools/golangci-lint
 LDFLAGS := $(if $(VERSION),-X github.com/l2agent/l2agent/internal/version.Version=$(VERSION))
 
 .DEFAULT_GOAL := help
-.PHONY: help build demo test bench bench-peer bench-metadata soak fuzz apidiff deb rpm test-packages lint clean
+.PHONY: help build demo test bench bench-peer bench-trunk bench-metadata bench-monitor soak fuzz apidiff deb rpm test-packages lint clean
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 build: ## Build the programs into bin/
 	@scripts/setup build
@@ -19,10 +19,10 @@ demo: build ## Show the agent at work on a private Open vSwitch
 	go run ./test/demo
 
 # Two packages at a time suit two cores, as the tests run servers of their own.
-# The longest starts first. The cache cannot know when those servers change, hence -count=1.
+# The longest start first. The cache cannot know when those servers change, hence -count=1.
 test: ## Run all tests with the race detector; those with namespaces need root
 	@scripts/setup test
-	go test -race -count=1 -p 2 -timeout 25m ./test/neutron ./...
+	go test -race -count=1 -p 2 -timeout 25m ./test/neutron ./test/dvr ./test/soak ./test/trunks ./test/extensions ./...
 
 bench: build ## Measure against the targets; BENCH='...' passes arguments
 	@scripts/setup bench
@@ -31,6 +31,14 @@ bench: build ## Measure against the targets; BENCH='...' passes arguments
 bench-peer: build ## Measure beside the Python agent, as root; BENCH='...' passes arguments
 	@scripts/setup test
 	go run ./test/peer/l2 $(BENCH)
+
+bench-trunk: build ## Measure a trunk's wiring beside the Python agent, as root
+	@scripts/setup test
+	go run ./test/peer/trunk $(BENCH)
+
+bench-monitor: build ## Measure ovnmonitor beside Python's OVSDB client
+	@scripts/setup test
+	go run ./test/peer/monitor $(BENCH)
 
 bench-metadata: build ## Measure ovnagent beside the Python metadata agent, as root
 	@scripts/setup test
