@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/l2agent/l2agent/internal/ovstest"
 )
@@ -162,10 +163,21 @@ func (c *Controller) UnbindPort(id string) Port {
 	return exchange[Port](c, http.MethodPut, "ports/"+id, "port", json.RawMessage(`{"binding:host_id": ""}`))
 }
 
+// await asks sparingly, as each question takes from the server the processor time that it needs to get there.
+func (c *Controller) await(limit time.Duration, what string, ok func() bool) {
+	c.lab.t.Helper()
+	var pause time.Duration
+	ovstest.Within(c.lab.t, limit, what, func() bool {
+		time.Sleep(pause)
+		pause = 150 * time.Millisecond
+		return ok()
+	})
+}
+
 // AwaitStatus waits until a port is ACTIVE, DOWN or BUILD.
 func (c *Controller) AwaitStatus(portID, status string) {
 	c.lab.t.Helper()
-	ovstest.Within(c.lab.t, 2*ovstest.Patience, "port "+portID+" to be "+status, func() bool {
+	c.await(2*ovstest.Patience, "port "+portID+" to be "+status, func() bool {
 		return c.Port(portID).Status == status
 	})
 }
@@ -252,7 +264,7 @@ func (c *Controller) Agents() []Agent {
 func (c *Controller) AwaitAgent(h *Host) Agent {
 	c.lab.t.Helper()
 	var agents []Agent
-	ovstest.Within(c.lab.t, 4*ovstest.Patience, "the agent of "+h.Name+" to report", func() bool {
+	c.await(4*ovstest.Patience, "the agent of "+h.Name+" to report", func() bool {
 		agents = slices.DeleteFunc(c.Agents(), func(a Agent) bool { return a.Host != h.Name || !a.Alive })
 		return len(agents) > 0
 	})

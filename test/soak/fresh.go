@@ -24,8 +24,10 @@ type fresh struct {
 func (c *cloud) checkAgainstFresh(h *host) error {
 	ctx, cancel := context.WithTimeout(context.Background(), ovstest.Patience)
 	defer cancel()
-	if status, err := h.Status(ctx); err != nil || status.State != control.Ready {
-		return fmt.Errorf("%s: the agent is %q with the problems %q (%v)", h.Name, status.State, status.Problems, err)
+	if status, err := h.Status(ctx); err != nil {
+		return fmt.Errorf("%s: %w", h.Name, err)
+	} else if status.State != control.Ready {
+		return fmt.Errorf("%s: the agent is %s with the problems %q", h.Name, status.State, status.Problems)
 	}
 	rows, network := readRows(h.T, h.Switch), c.describe(h)
 	if input := fmt.Sprint(rows, network); input != h.fresh.input {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/binary"
+	"errors"
 	"io"
 	"net"
 	"regexp"
@@ -80,11 +81,10 @@ func (c *cloud) watchFlows(every time.Duration) *flowWatch {
 func (w *flowWatch) lastChange() time.Time {
 	w.c.until("a flow to be added", 50*time.Millisecond, func() bool { return w.changed.Load() != nil })
 	w.c.settle()
-	if len(w.ended) > 0 {
-		w.c.check(<-w.ended)
-	}
 	w.c.check(w.socket.Close())
-	<-w.ended
+	if err := <-w.ended; !errors.Is(err, net.ErrClosed) {
+		w.c.check(err)
+	}
 	return *w.changed.Load()
 }
 
