@@ -21,35 +21,28 @@ type bare struct {
 	rules chan time.Time
 }
 
-// measureFloor finds the time that the server and the switch take by themselves. The agent has registered
+// measureFloor finds the time that the server takes by itself. The agent has registered
 // the host and wired one guest, and is now stopped.
 func (c *cloud) measureFloor(f *figures) {
 	c.agent.Kill()
 	// The server must not take the host for dead meanwhile.
 	c.server.SQL("update agents set heartbeat_timestamp = utc_timestamp() + interval 1 hour")
 	b := c.connectBare()
-	applied := func(ports ...lab.Port) time.Duration {
-		at := time.Now()
-		c.host.Switch.Vsctl(plugArgs(ports)...)
-		return time.Since(at)
-	}
 
-	f.burstWired = applied(c.burst...)
 	at := time.Now()
 	for batch := range slices.Chunk(c.burst, 20) {
 		c.check(b.reportUp(batch...))
 	}
 	f.burstActive = c.untilActive(fine, c.burst...).Sub(at)
-	progress("%d ports: on the switch in %s, ACTIVE in %s", len(c.burst), short(f.burstWired), short(f.burstActive))
+	progress("%d ports: ACTIVE in %s", len(c.burst), short(f.burstActive))
 
-	var wired, active []time.Duration
+	var active []time.Duration
 	for _, p := range c.single {
 		c.settle()
-		wired = append(wired, applied(p))
 		active = append(active, b.activate(p))
 	}
-	f.oneWired, f.oneActive = median(wired), median(active)
-	progress("one port: on the switch in %s, ACTIVE in %s", short(f.oneWired), short(f.oneActive))
+	f.oneActive = median(active)
+	progress("one port: ACTIVE in %s", short(f.oneActive))
 
 	c.settle()
 	at = time.Now()
