@@ -166,6 +166,23 @@ func TestPorts(t *testing.T) {
 
 	stack.Step(t, "two segments of one network", p.checkTwoSegments)
 
+	stack.Step(t, "unplugged while the agent is dead", func(t *testing.T) {
+		g := h.BootActive(s.Network, lab.Port{})
+		h.Ours.Kill()
+		g.Unplug()
+		b := openBus(h)
+		h.StartOurs()
+		c.AwaitStatus(g.PortID, "DOWN")
+		for _, other := range []*lab.Guest{s.a, s.b} {
+			if said := b.said(h, other.PortID); slices.Contains(said, "down") {
+				t.Errorf("a port that stayed was reported %v", said)
+			}
+		}
+		g.Plug()
+		p.awaitActive(g, s.a, s.b)
+		s.b.AwaitPing(g.IP)
+	})
+
 	stack.Step(t, "ancillary bridge", func(t *testing.T) {
 		h.Switch.AddBridge("br-ex", "fail_mode=standalone", "external_ids:bridge-id=br-ex")
 		defer h.Switch.Vsctl("del-br", "br-ex")

@@ -95,9 +95,9 @@ func (p modelPort) object() json.RawMessage {
 		}
 		bindings = append(bindings, primitive("PortBinding", "1.0", fields{"port_id": p.id, "host": b.host, "status": b.status,
 			"vif_type": b.vifType, "vnic_type": "normal", "profile": profile, "vif_details": `{"connectivity": "l2"}`}))
-		if b.vifType == "ovs" {
+		if driver := map[string]string{"ovs": "openvswitch", "hw_veb": "sriovnicswitch"}[b.vifType]; driver != "" {
 			levels = append(levels, primitive("PortBindingLevel", "1.1", fields{"port_id": p.id, "host": b.host, "level": 0,
-				"driver": "openvswitch", "segment_id": "segment", "segment": segmentObject("segment", b.vlan)}))
+				"driver": driver, "segment_id": "segment", "segment": segmentObject("segment", b.vlan)}))
 		}
 	}
 	return primitive("Port", "1.11", fields{
@@ -181,12 +181,13 @@ func (m *model) pull(args pullArgs) []json.RawMessage {
 		return m.related.pull(args)
 	}
 	objects, f := []json.RawMessage{}, args.Filter
-	if len(f.IDs)+len(f.Groups)+len(f.MACs) == 0 {
+	if len(f.IDs)+len(f.Groups)+len(f.MACs)+len(f.Hosts) == 0 {
 		panic("a pull of the whole cloud")
 	}
 	for _, id := range slices.Sorted(maps.Keys(m.ports)) {
 		p := m.ports[id]
 		if args.Type == "Port" && (slices.Contains(f.IDs, id) || slices.Contains(f.MACs, p.mac()) ||
+			slices.Contains(f.Statuses, p.status) && slices.ContainsFunc(p.bindings, func(b modelBinding) bool { return slices.Contains(f.Hosts, b.host) }) ||
 			slices.ContainsFunc(p.groups, func(g string) bool { return slices.Contains(f.Groups, g) })) {
 			objects = append(objects, p.object())
 		}

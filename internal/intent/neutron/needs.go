@@ -134,6 +134,15 @@ func (n *needs) hurry() {
 	}
 }
 
+func (n *needs) pulling() bool {
+	for _, open := range n.open {
+		if open.inFlight {
+			return true
+		}
+	}
+	return false
+}
+
 // next starts a pull of the most pressing needs, or returns nil.
 func (n *needs) next(a *alarm) *pull {
 	var urgent, other []*need

@@ -93,6 +93,7 @@ type wireBinding struct {
 type wireLevel struct {
 	Host    string               `json:"host"`
 	Level   int                  `json:"level"`
+	Driver  string               `json:"driver"`
 	Segment *object[wireSegment] `json:"segment"`
 }
 

@@ -25,6 +25,8 @@ type placement struct {
 
 	// home is true if the active binding is here. Only then does the server act on the status we report.
 	home bool
+	// switched is true if that binding is for this agent, and not for another on the host, such as SR-IOV's.
+	switched bool
 	// expected is true if the port is bound or migrating to this host, and so likely to be plugged in.
 	expected bool
 	// target is the host that the port is migrating to, if any.
@@ -55,6 +57,7 @@ func (w *wirePort) place(details resource.Port, host string) *placement {
 	}
 	level, own := w.bottomLevel(host)
 	p.home, p.target = active.Host == host, active.migratingTo()
+	p.switched = p.home && own && level.Driver == "openvswitch" && (active.VIFType == "ovs" || active.VIFType == "vhostuser")
 	// Both ends of a migration have an inactive binding at some time, but the source's has been unbound.
 	incoming := p.target == host || ours != nil && own && ours.VIFType != vifUnbound
 	p.expected = p.home || incoming

@@ -15,6 +15,11 @@ type filter struct {
 	Networks []string `json:"network_id,omitempty"`
 	MACs     []string `json:"mac_address,omitempty"`
 
+	// Hosts is no field of the object. The server takes it only with Validate set to false.
+	Hosts    []string `json:"binding:host_id,omitempty"`
+	Statuses []string `json:"status,omitempty"`
+	Validate *bool    `json:"validate_filters,omitempty"`
+
 	Projects   []string `json:"project_id,omitempty"`
 	Resources  []string `json:"resource_id,omitempty"`
 	Targets    []string `json:"target_id,omitempty"`
@@ -94,11 +99,16 @@ func (s *Source) nextPull(a *alarm) job {
 
 func (s *Source) decodePort(raw json.RawMessage) decoded[*port] { return decodePort(raw, s.cfg.Host) }
 
+// overtaken reports whether we may have missed news that is later than the answer to a pull.
+func (c *cache) overtaken(began stamp) bool {
+	return max(c.resynced, c.traces.forgotten, c.deleted.forgotten) > began
+}
+
 // applyPull takes the answer to a pull.
 func (c *cache) applyPull(p *pull, result pulled) {
 	c.needs.end(p)
-	if max(c.resynced, c.traces.forgotten, c.deleted.forgotten) > p.began {
-		return // we do not know all that has overtaken this answer
+	if c.overtaken(p.began) {
+		return
 	}
 	var listed set
 	for _, d := range result.ports {

@@ -13,7 +13,7 @@ import (
 const (
 	// reporters is the number of status calls at once. With two, one slow call holds up no other port.
 	reporters = 2
-	// repeatPause is the time that the server gets to show a port as ACTIVE before "up" is repeated.
+	// repeatPause is the time that the server gets to show a port's new status before a report is repeated.
 	repeatPause = 500 * time.Millisecond
 	// maxRefusals is how often the server may fail a port that is neither plugged in nor bound here.
 	maxRefusals = 10
@@ -34,10 +34,10 @@ type portReport struct {
 	// down is sent before up. insist sends up even for a port that is on record as ACTIVE.
 	down, up, insist bool
 	// repeat is set when the server has taken back the status of a port that is up.
-	repeat  bool
+	repeat bool
+	// retract is set when the server has a port as ACTIVE that is down.
+	retract bool
 	repeats int
-	// ancillary is set while the port is plugged into an ancillary bridge.
-	ancillary bool
 
 	queued   stamp
 	inFlight bool
@@ -46,7 +46,7 @@ type portReport struct {
 
 	// home is the port's placement.home as last seen.
 	home bool
-	// told is the port's revision when up was last sent, or -1, and toldAt is when that call returned.
+	// told is the port's revision when its status was last sent, or -1, and a repeat waits from toldAt on.
 	told   int64
 	toldAt time.Time
 }
@@ -60,6 +60,10 @@ type reports struct {
 	ports map[string]*portReport
 	// waiting holds the ports with something to send.
 	waiting map[string]*portReport
+	// ancillary holds the ports that are plugged into an ancillary bridge.
+	ancillary set
+	// synced is true once every port that is plugged in is followed or ancillary.
+	synced bool
 	// urgent and idle count the calls in flight that someone waits for, and those that only ask for tables.
 	urgent, idle int
 	stopping     bool
@@ -79,13 +83,19 @@ func newReports(c *cache, l *l2pop, step int) *reports {
 	return &reports{cache: c, l2pop: l, step: step, ports: map[string]*portReport{}, waiting: map[string]*portReport{}}
 }
 
-func (q *reports) add(status intent.PortStatus) {
-	r := q.ports[status.ID]
-	if r == nil {
-		r = &portReport{id: status.ID, told: -1}
-		q.ports[r.id] = r
+func (q *reports) port(id string) *portReport {
+	if q.ports[id] == nil {
+		q.ports[id] = &portReport{id: id, told: -1}
 	}
-	r.ancillary = status.Up && status.Ancillary
+	return q.ports[id]
+}
+
+func (q *reports) add(status intent.PortStatus) {
+	r := q.port(status.ID)
+	r.retract = false
+	if delete(q.ancillary, r.id); status.Up && status.Ancillary {
+		q.ancillary.add(r.id)
+	}
 	if status.Up {
 		p := q.cache.local[r.id]
 		r.insist = r.insist || status.Rewired || status.Ancillary || r.said == saidDown
@@ -99,20 +109,45 @@ func (q *reports) add(status intent.PortStatus) {
 
 // file puts a port where it now belongs: in the queue, at rest, or nowhere.
 func (q *reports) file(r *portReport) {
-	if r.down || r.up || r.repeat {
+	if r.down || r.up || r.repeat || r.retract {
 		if q.waiting[r.id] == nil {
 			q.waiting[r.id], r.queued = r, q.cache.tick()
 		}
 		return
 	}
 	delete(q.waiting, r.id)
-	if !r.inFlight && q.cache.plugs[r.id] == nil {
+	if !r.inFlight && q.cache.plugs[r.id] == nil && !q.overstated(r.id) {
 		delete(q.ports, r.id)
 	}
 }
 
-// portChanged reports a port up again if the server no longer has it so.
+// overstated reports whether the server has a port as ACTIVE here that is not.
+func (q *reports) overstated(id string) bool {
+	if p := q.cache.local[id]; p == nil || !p.switched || !p.active {
+		return false
+	}
+	if r := q.ports[id]; q.cache.plugs[id] != nil {
+		return r != nil && r.said == saidDown
+	}
+	return q.synced && !q.ancillary.has(id)
+}
+
+func (q *reports) hostSynced() {
+	if q.synced {
+		return
+	}
+	q.synced = true
+	for id := range q.cache.local {
+		q.portChanged(id)
+	}
+}
+
+// portChanged reports a port again if the server no longer has it as it is.
 func (q *reports) portChanged(id string) {
+	if q.overstated(id) && !q.port(id).retract {
+		// It may be the echo of an "up", with that of our "down" right behind it.
+		q.port(id).retract, q.port(id).toldAt = true, time.Now()
+	}
 	r, p := q.ports[id], q.cache.local[id]
 	switch {
 	case r == nil:
@@ -136,12 +171,13 @@ func (q *reports) portChanged(id string) {
 	q.file(r)
 }
 
-// prune cancels an up that would tell the server nothing new.
+// prune cancels a report that would tell the server nothing new.
 func (q *reports) prune(r *portReport) {
 	p := q.cache.local[r.id]
 	news := p == nil || p.Revision != r.told && (!p.home || !p.active)
 	r.up = r.up && (r.insist || news)
 	r.repeat = r.repeat && !r.up && !q.stopping && news && p != nil && p.home && p.reportable()
+	r.retract = r.retract && !r.down && !q.stopping && q.overstated(r.id) && p.Revision != r.told
 	q.file(r)
 }
 
@@ -159,7 +195,7 @@ func (q *reports) next(a *alarm) *batch {
 			continue
 		}
 		q.prune(r)
-		if (r.down || r.up || r.repeat && a.due(r.toldAt.Add(backoff(repeatPause, r.repeats)))) && a.due(r.retry.at) {
+		if (r.down || r.up || (r.repeat || r.retract) && a.due(r.toldAt.Add(backoff(repeatPause, r.repeats)))) && a.due(r.retry.at) {
 			due = append(due, r)
 		}
 	}
@@ -172,7 +208,7 @@ func (q *reports) next(a *alarm) *batch {
 		b = &batch{}
 		slices.SortFunc(due, func(a, b *portReport) int { return cmp.Compare(a.queued, b.queued) })
 		for _, r := range due[:min(len(due), q.step)] {
-			if r.down {
+			if r.down || r.retract {
 				b.down = append(b.down, r)
 			} else {
 				b.up = append(b.up, r)
@@ -225,18 +261,23 @@ func (q *reports) count(b *batch, step int) {
 func (q *reports) start(b *batch) {
 	b.began = q.cache.tick()
 	q.count(b, +1)
-	for _, r := range b.down {
-		r.inFlight, r.down = true, false
-		q.file(r)
-	}
-	for _, r := range b.up {
-		if r.repeat {
+	for _, r := range slices.Concat(b.down, b.up) {
+		if r.inFlight = true; r.repeat || r.retract {
 			r.repeats++
 		}
 		if p := q.cache.local[r.id]; p != nil {
 			r.told = p.Revision
 		}
-		r.inFlight, r.up, r.insist, r.repeat = true, false, false, false
+	}
+	for _, r := range b.down {
+		if r.retract {
+			r.said = saidDown
+		}
+		r.down, r.retract = false, false
+		q.file(r)
+	}
+	for _, r := range b.up {
+		r.up, r.insist, r.repeat = false, false, false
 		q.file(r)
 	}
 	for _, t := range b.tables {
@@ -250,7 +291,7 @@ func (q *reports) end(b *batch, failed bool, refused set, now time.Time) {
 	// Ports that failed together are tried again together.
 	var next retry
 	done := func(r *portReport) (delivered, again bool) {
-		r.inFlight = false
+		r.inFlight, r.toldAt = false, now
 		if !failed && !refused.has(r.id) {
 			r.retry, r.refusals = retry{}, 0
 			return true, false
@@ -262,7 +303,7 @@ func (q *reports) end(b *batch, failed bool, refused set, now time.Time) {
 		if r.retry = next; !failed {
 			r.refusals++
 		}
-		return false, r.refusals < maxRefusals || r.ancillary || q.cache.plugs[r.id] != nil || q.cache.local[r.id] != nil
+		return false, r.refusals < maxRefusals || q.ancillary.has(r.id) || q.cache.plugs[r.id] != nil || q.cache.local[r.id] != nil
 	}
 	for _, r := range b.down {
 		if _, again := done(r); again {
@@ -272,7 +313,7 @@ func (q *reports) end(b *batch, failed bool, refused set, now time.Time) {
 	}
 	for i, r := range b.up {
 		delivered, again := done(r)
-		if r.toldAt = now; again && r.said != saidDown {
+		if again && r.said != saidDown {
 			r.up, r.told, r.insist = true, -1, r.insist || !b.idle
 		}
 		if len(b.tables) > 0 {

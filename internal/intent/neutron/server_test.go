@@ -291,6 +291,24 @@ func TestServerSecurityGroupsAndAGap(t *testing.T) {
 	equal(t, d.awaitState("not a port", intent.Unbound).Reason, portMissing)
 }
 
+func TestServerCensus(t *testing.T) {
+	ctl := cloud.Get(t).Controller
+	other, d := drive(t, ctl, ""), drive(t, ctl, "")
+	network := ctl.AddNetwork(lab.Network{}, "203.0.113.0/24")
+	far, left := other.plug(other.create(network, lab.Port{})), d.plug(d.create(network, lab.Port{}))
+	d.create(network, lab.Port{})
+	ctl.AwaitStatus(far.ID, "ACTIVE")
+	ctl.AwaitStatus(left.ID, "ACTIVE")
+
+	// A server that ignored the filter would send each host the whole cloud.
+	equal(t, len(must(d.bulkPull(t.Context(), d.censusArgs()))), 1)
+
+	d.stop()
+	driveAs(t, ctl, hostCount, "")
+	ctl.AwaitStatus(left.ID, "DOWN")
+	equal(t, ctl.Port(far.ID).Status, "ACTIVE")
+}
+
 func TestServerL2popRestartAndMigration(t *testing.T) {
 	ctl := cloud.Get(t).Controller
 	a, b := drive(t, ctl, withL2pop), drive(t, ctl, withL2pop)

@@ -47,6 +47,7 @@ type Source struct {
 	changes changes
 	cache   *cache
 	reports *reports
+	census  census
 	l2pop   *l2pop
 	mesh    *mesh
 	dvr     dvrMACs
@@ -115,6 +116,7 @@ func (s *Source) Run(ctx context.Context, notify func(intent.Change)) error {
 	start(ctx, 1, s.nextVersionCheck)
 	start(ctx, 1, s.nextTunnelSync)
 	start(ctx, 1, s.nextSweep)
+	start(ctx, 1, s.nextCensus)
 	start(ctx, 1, s.nextDVRSync)
 	start(ctx, 1, s.timedResync())
 	s.work(ctx, func(*alarm) job {
@@ -217,6 +219,7 @@ func (s *Source) linkChanged(err error) {
 func (s *Source) resync(reason string) {
 	s.log.WithField("reason", reason).Info("resyncing with the server")
 	s.cache.resync()
+	s.census.resync()
 	s.trunks.resync()
 	s.l2pop.refreshAll()
 	s.mesh.resync(time.Now())
@@ -319,6 +322,9 @@ func (s *Source) SetHost(host intent.HostStatus) {
 	s.update(func() {
 		if host.SwitchRestarts > s.state.host.SwitchRestarts {
 			s.l2pop.refreshAll()
+		}
+		if host.Synced {
+			s.reports.hostSynced()
 		}
 		s.state.setHost(host, len(s.cfg.Agent.TunnelTypes) > 0)
 	})

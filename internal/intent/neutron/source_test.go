@@ -134,7 +134,7 @@ func TestAPortThatBreaksTheServerIsSingledOut(t *testing.T) {
 		}
 		w.db.ports["good"] = guest("good", 1, "here")
 		w.Follow("bad", "good")
-		w.pass(10 * time.Second)
+		w.pass(3 * time.Second) // too short for maxStrikes, whatever the jitter
 		equal(t, []intent.BindingState{w.Port("bad").State, w.Port("good").State}, []intent.BindingState{intent.Pending, intent.Bound})
 		equal(t, strings.Contains(w.Health().Problem, "ValueError"), true)
 		w.Forget("bad")
@@ -162,12 +162,19 @@ func TestReports(t *testing.T) {
 		w.refuse = []string{"old"}
 		w.report(intent.PortStatus{ID: "old", Up: true, Rewired: true})
 		w.report(intent.PortStatus{ID: "new", Up: true, Rewired: true})
-		w.Forget("old")
 		w.setLink(nil)
 		w.sent("up old new")
 		w.do(func() { w.refuse = nil })
 		w.pass(time.Second)
 		w.sent("up old")
+
+		w.report(intent.PortStatus{ID: "old"})
+		w.Forget("old")
+		gone := guest("old", 1, "here")
+		gone.revision++
+		w.push(gone)
+		w.pass(time.Minute)
+		w.sent("down old")
 		equal(t, len(w.reports.ports), 1)
 	})
 }

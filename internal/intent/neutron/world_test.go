@@ -40,14 +40,27 @@ type world struct {
 	refuse    []string
 }
 
+// simulate runs a script on a host that has synced with no ports.
 func simulate(t *testing.T, options string, script func(*world)) {
+	simulateFrom(t, options, true, func(w *world) {
+		w.do(func() { w.pulls = nil })
+		script(w)
+	})
+}
+
+func (w *world) synced() {
+	w.SetHost(intent.HostStatus{SwitchUp: true, Synced: true})
+	synctest.Wait()
+}
+
+func simulateFrom(t *testing.T, options string, synced bool, script func(*world)) {
 	cfg := loadConfig(t, "[DEFAULT]\nhost = here\n[ovs]\nlocal_ip = 198.51.100.1\n[agent]\ntunnel_types = vxlan\nl2pop_grace_period = 5\n"+options)
 	synctest.Test(t, func(t *testing.T) {
 		log, _ := test.NewNullLogger()
 		w := &world{t: t, db: newModel(), endpoints: map[string]oslo.Endpoint{}, verdict: "alive"}
 		w.Source = newSource(cfg, logrus.NewEntry(log), scriptedBus{w})
 		w.Subscribe(kindsFor(cfg)...)
-		w.SetHost(intent.HostStatus{SwitchUp: true, Synced: true})
+		w.SetHost(intent.HostStatus{SwitchUp: true, Synced: synced})
 		ctx, cancel := context.WithCancel(t.Context())
 		var running sync.WaitGroup
 		running.Go(func() {
