@@ -10,8 +10,8 @@ const (
 	multipartPortDesc = 13
 	portDescSize      = 40
 	portModSize       = 32
-	// portNoForward is the flag of a port's config under which the switch sends it nothing.
-	portNoForward = 1 << 5
+	// portShut is the flags NO_RECV and NO_FWD, under which the switch takes nothing from a port and sends it nothing.
+	portShut = 1<<2 | 1<<5
 )
 
 // portDesc is as much of a port's description as a change to it needs.
@@ -20,9 +20,9 @@ type portDesc struct {
 	config uint32
 }
 
-// SetOutput says for each of some ports whether the switch may send it frames. It writes only what differs, and
+// SetOpen says for each of some ports whether frames may pass it, either way. It writes only what differs, and
 // passes over ports that have gone. The setting lasts until the port is removed or the switch restarts.
-func (c *Conn) SetOutput(ctx context.Context, enabled map[uint32]bool) error {
+func (c *Conn) SetOpen(ctx context.Context, open map[uint32]bool) error {
 	op := c.begin(1, nil)
 	defer c.end(op)
 	refusals, err := c.exchange(ctx, op, appendMultipart(nil, multipartPortDesc, 0, op.first))
@@ -34,11 +34,15 @@ func (c *Conn) SetOutput(ctx context.Context, enabled map[uint32]bool) error {
 	}
 	var mods []byte
 	op.mu.Lock()
-	for number, on := range enabled {
-		if p, found := op.ports[number]; found && (p.config&portNoForward == 0) != on {
+	for number, on := range open {
+		var want uint32
+		if !on {
+			want = portShut
+		}
+		if p, found := op.ports[number]; found && p.config&portShut != want {
 			mods = append(be.AppendUint32(appendHeader(mods, typePortMod, portModSize, op.first), number), zeros[:4]...)
 			mods = append(append(mods, p.mac[:]...), zeros[:2]...)
-			mods = be.AppendUint32(be.AppendUint32(mods, ^p.config&portNoForward), portNoForward)
+			mods = be.AppendUint32(be.AppendUint32(mods, want), portShut)
 		}
 	}
 	op.mu.Unlock()

@@ -227,7 +227,7 @@ func (l *Loop) serve(ctx context.Context) {
 }
 
 // pass does all that can be done now. Nothing is atomic across bridges and OVSDB, so its order is what
-// keeps a port closed until it is filtered: the dead VLAN, the outer bridges, br-int, and then the tag.
+// keeps a port closed until it is filtered: the dead VLAN or its flags, the outer bridges, br-int, and then the tag.
 func (l *Loop) pass(ctx context.Context) {
 	l.scan()
 	l.readNews()
@@ -263,7 +263,7 @@ func (l *Loop) pass(ctx context.Context) {
 	if first {
 		l.endFirstPass(ctx)
 	}
-	l.guardOutput(ctx, w)
+	l.guardTagging(ctx, w)
 	l.tagPorts(w)
 	l.commit(ctx, w.after)
 	l.reportHost()
@@ -303,6 +303,9 @@ func (l *Loop) watchConnections(w *work) {
 		}
 		if br == l.brInt && connections != br.connections && br.connections > 0 {
 			l.host.SwitchRestarts++
+			for _, i := range l.interfaces {
+				i.spareUntil = time.Time{} // Its flags may be gone.
+			}
 			// Extensions may have things on the switch besides flows.
 			l.extensions.Resync()
 			l.survey()

@@ -3,6 +3,7 @@ package rpcloop
 import (
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/l2agent/l2agent/agent/internal/forwarding"
 	"github.com/l2agent/l2agent/bridge/flow"
@@ -23,6 +24,10 @@ type iface struct {
 	formerVLAN flow.VLAN
 	// inherited is true while the flows of the last run are serving the interface.
 	inherited bool
+	// spareUntil is when a new interface goes to the dead VLAN at the latest. See spare.
+	spareUntil time.Time
+	// shut is true once its OpenFlow flags have closed it in the dead VLAN's place.
+	shut bool
 }
 
 func (i *iface) noteFormerVLAN() {
@@ -46,8 +51,11 @@ func (i *iface) unmanaged() bool {
 	if i.id != "" || row.OtherConfig[pipeline.NetworkIDKey] != "" || row.Tag == int(pipeline.DeadVLAN) {
 		return false
 	}
-	return row.Type == "patch" || row.Tag != 0 || row.VLANMode != "" || len(row.Trunks) > 0
+	return row.Type == "patch" || !i.bare()
 }
+
+// bare reports whether an interface has no VLAN settings, which makes it a trunk of every VLAN.
+func (i *iface) bare() bool { return i.row.Tag == 0 && i.row.VLANMode == "" && len(i.row.Trunks) == 0 }
 
 // scan reads what has changed in OVSDB, and marks what depends on it.
 func (l *Loop) scan() {
@@ -125,11 +133,16 @@ func (l *Loop) scanInterface(name string, row ovsdb.Port) (newPort string) {
 		return ""
 	}
 	if i == nil {
-		i = &iface{id: id}
+		if i = (&iface{id: id}); l.synced {
+			i.spareUntil = time.Now().Add(spareTime)
+		}
 		l.interfaces[name] = i
 		newPort = l.plug(i)
 	}
 	i.inherited = i.inherited && row.OFPort == i.row.OFPort && row.Tag == i.row.Tag
+	if i.shut && row.OFPort != i.row.OFPort {
+		i.spareUntil = time.Time{}
+	}
 	i.row = row
 	l.countTag(i, +1)
 	if id != "" {
@@ -187,7 +200,7 @@ func (i *iface) isDead() bool { return i.row.Tag == deadVLAN.Tag && i.hasDeadTru
 
 // isolate puts an interface on the dead VLAN, and reports whether the switch already has it there.
 func (l *Loop) isolate(w *work, i *iface) bool {
-	i.inherited = false
+	i.inherited, i.spareUntil = false, time.Time{}
 	if i.isDead() {
 		return l.applied >= i.cfg
 	}

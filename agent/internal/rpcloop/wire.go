@@ -42,6 +42,7 @@ func (l *Loop) processPorts(ctx context.Context, w *work) {
 			staying = append(staying, p)
 		}
 	}
+	l.shutSpared(ctx, staying)
 	for _, p := range staying {
 		l.advance(ctx, w, p)
 	}
@@ -63,6 +64,7 @@ func (l *Loop) showWaiting() {
 // advance takes a port that has an interface towards being wired.
 func (l *Loop) advance(ctx context.Context, w *work, p *port) {
 	i := p.chosen()
+	l.closeUntagged(w, p)
 	if time.Now().Before(p.retryAt) {
 		if p.at == nil || !p.at.open {
 			l.isolate(w, i)
@@ -72,7 +74,11 @@ func (l *Loop) advance(ctx context.Context, w *work, p *port) {
 		return
 	}
 	if p.at == nil && !l.attach(ctx, p, i) {
-		l.isolate(w, i)
+		if i.row.OFPort == 0 && l.spare(p, i) {
+			l.wakeAt(p, i.spareUntil)
+		} else {
+			l.isolate(w, i)
+		}
 		return
 	}
 	at := p.at
@@ -157,14 +163,17 @@ func (l *Loop) tellExtensions(at *attachment) {
 	})
 }
 
-// open reports whether a new port may have its flows. It must be on the dead VLAN, since with them and
-// no tag it could send on any; and the extensions must have had their say.
+// open reports whether a new port may have its flows. It must be shut or on the dead VLAN, since with them
+// and no tag it could send on any; and the extensions must have had their say.
 func (l *Loop) open(ctx context.Context, w *work, p *port) bool {
 	at := p.at
-	isolated := l.isolate(w, at.iface)
+	spared := at.iface.shut && l.spare(p, at.iface)
+	isolated := spared || l.isolate(w, at.iface)
 	overdue := !time.Now().Before(at.deadline)
 	if name := l.extensions.WaitingFor(p.id, overdue); name != "" {
-		if !overdue {
+		if spared && (overdue || at.iface.spareUntil.Before(at.deadline)) {
+			l.wakeAt(p, at.iface.spareUntil)
+		} else if !overdue {
 			l.wakeAt(p, at.deadline)
 		}
 		l.setState(p, control.PortBuild, "waiting for extension "+name)
@@ -175,14 +184,18 @@ func (l *Loop) open(ctx context.Context, w *work, p *port) bool {
 		return false
 	}
 	if !l.routers.clears(p) {
+		l.isolate(w, at.iface)
 		return false
 	}
 	if at.network.unswept {
 		if err := l.flushConnections(ctx, at); err != nil {
 			l.fail(p, fmt.Errorf("removing old connections: %w", err))
+			l.isolate(w, at.iface)
 			return false
 		}
 	}
-	at.open = true
+	if at.open, at.spared = true, spared; spared {
+		l.inbox.port(p.id)
+	}
 	return true
 }

@@ -1,0 +1,80 @@
+package rpcloop
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/l2agent/l2agent/internal/intent"
+	"github.com/l2agent/l2agent/internal/openflow"
+)
+
+// spareTime is how long a new interface may go without the dead VLAN.
+const spareTime = 250 * time.Millisecond
+
+// spare reports whether a port may skip the dead VLAN, which costs the switch a pass over all its ports. One that
+// comes with no VLAN settings and can be wired at once is shut by its OpenFlow flags instead, which is also sooner.
+// They do not outlast a restart of the switch, so any delay or failure leads to the dead VLAN after all.
+func (l *Loop) spare(p *port, i *iface) bool {
+	return i.bare() && time.Now().Before(i.spareUntil) && p.binding.State == intent.Bound && p.binding.Port.AdminStateUp &&
+		l.brInt.Connected()
+}
+
+func (l *Loop) shutSpared(ctx context.Context, ports []*port) {
+	open := map[uint32]bool{}
+	var shut []*iface
+	for _, p := range ports {
+		if i := p.chosen(); !i.shut && i.row.OFPort > 0 && l.spare(p, i) {
+			open[uint32(i.row.OFPort)], shut = false, append(shut, i)
+		}
+	}
+	err := l.setOpen(ctx, open)
+	for _, i := range shut {
+		i.shut = err == nil
+	}
+}
+
+// closeUntagged sends a spared port the long way if the pass that gave it its flows did not store its tag.
+func (l *Loop) closeUntagged(w *work, p *port) {
+	at := p.at
+	if at == nil || !at.spared {
+		return
+	}
+	if at.spared, at.iface.spareUntil = false, (time.Time{}); at.iface.cfg == 0 {
+		at.open = false
+		l.gag(w, p)
+	}
+}
+
+func (l *Loop) setOpen(ctx context.Context, open map[uint32]bool) error {
+	if len(open) == 0 {
+		return nil
+	}
+	return l.request(ctx, func(ctx context.Context, conn *openflow.Conn) error { return conn.SetOpen(ctx, open) })
+}
+
+// guardTagging keeps a port shut while it leaves the dead VLAN. Open vSwitch frees a port's list of
+// trunks while its other threads still read it, and may then flood the frames of any VLAN to that port for a moment.
+// Every port is opened once it has its tag, as the last run may have ended half-way.
+func (l *Loop) guardTagging(ctx context.Context, w *work) {
+	enabled := map[uint32]bool{}
+	for _, p := range w.filtered {
+		switch at, i := p.at, p.at.iface; {
+		case at.network.err != nil && !at.hears:
+		case len(i.row.Trunks) > 0:
+			enabled[uint32(at.OFPort)], at.hears = false, false
+		case !at.hears && hasVLAN(i.row, at.network.vlanSpec()) && l.applied >= i.cfg:
+			enabled[uint32(at.OFPort)] = true
+		}
+	}
+	err := l.setOpen(ctx, enabled)
+	w.filtered = slices.DeleteFunc(w.filtered, func(p *port) bool {
+		on, asked := enabled[uint32(p.at.OFPort)]
+		if asked && err != nil {
+			l.fail(p, err)
+			return true
+		}
+		p.at.hears = p.at.hears || on
+		return false
+	})
+}
