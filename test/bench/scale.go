@@ -47,7 +47,9 @@ func (s cloudSize) describe() string {
 type scaleHost struct {
 	cloudSize
 	cold, coldCPU, coldSwitch, restart, restartCPU []time.Duration
-	flows, peakMB                                  int
+	// plug, write and list are the switch's own times, with no agent.
+	plug, write, list []time.Duration
+	flows, peakMB     int
 }
 
 func scale(b *bench) {
@@ -72,6 +74,9 @@ func scale(b *bench) {
 	timed("first start, switch's CPU", large.coldSwitch, small.coldSwitch, false)
 	timed("restart, wall time", large.restart, small.restart, true)
 	timed("restart, agent's CPU", large.restartCPU, small.restartCPU, true)
+	timed("no agent, ovs-vsctl plugs the ports", large.plug, small.plug, false)
+	timed("no agent, ovs-ofctl writes the flows", large.write, small.write, false)
+	timed("no agent, ovs-ofctl lists the flows", large.list, small.list, false)
 	compare("peak memory", fmt.Sprint(large.peakMB, " MB"), fmt.Sprint(small.peakMB, " MB"), float64(large.peakMB)/float64(small.peakMB), true)
 }
 
@@ -80,7 +85,9 @@ func (s *scaleHost) measure(b *bench) {
 		"[ovs]\nlocal_ip = 198.19.255.254\n[securitygroup]\nfirewall_driver = openvswitch\n")
 	defer h.remove()
 	h.Write("network.yaml", s.describe())
+	began := time.Now()
 	h.plug(s.ports)
+	s.plug = append(s.plug, time.Since(began))
 	b.awaitQuiet(h.Vswitchd)
 
 	// The last of the remote ports' flows need their tunnels, and so may come after the local ports are wired.
@@ -110,7 +117,23 @@ func (s *scaleHost) measure(b *bench) {
 	if added, deleted := h.Control().Written(); added+deleted > 0 {
 		b.Fatalf("a restart added %d flows and deleted %d", added, deleted)
 	}
+	s.measureSwitch(b, h)
 	last := len(s.cold) - 1
 	progress("%d ports, %d flows: first start %s (CPU: agent %s, switch %s), restart %s (CPU %s), %d MB", s.ports, s.flows,
 		short(cold), short(s.coldCPU[last]), short(s.coldSwitch[last]), short(restart), short(s.restartCPU[last]), s.peakMB)
+}
+
+// measureSwitch has ovs-ofctl list the flows that the agent left, and write them to the emptied bridges.
+func (s *scaleHost) measureSwitch(b *bench, h *host) {
+	b.stop(h.Agent)
+	var list, write time.Duration
+	for _, bridge := range []string{"br-tun", "br-int"} {
+		b.awaitQuiet(h.Vswitchd)
+		list += h.timeOfctl("dump-flows", bridge)
+		h.Write("flows", h.Ofctl("--no-stats", "--no-names", "dump-flows", "unix:"+h.MgmtSocket(bridge)))
+		h.Ofctl("del-flows", "unix:"+h.MgmtSocket(bridge))
+		b.awaitQuiet(h.Vswitchd)
+		write += h.timeOfctl("--bundle", "add-flows", bridge, h.Path("flows"))
+	}
+	s.list, s.write = append(s.list, list), append(s.write, write)
 }
