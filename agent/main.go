@@ -13,5 +13,6 @@ import (
 
 // Main runs the agent with the process's arguments and environment, and exits the process: with 0 after
 // SIGTERM or SIGINT, which leave all flows in place, with 2 for a fault in the configuration, and with 1
-// for any other. The definitions are the extensions that [agent] extensions may name.
+// for any other. The definitions are the extensions that [agent] extensions may name. Of two with one name,
+// the later counts.
 func Main(definitions ...extensions.Definition) { daemon.Main(service.Program(definitions)) }

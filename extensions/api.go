@@ -101,7 +101,7 @@ func (a *API) Networks() []Network {
 // Host describes this host's configuration.
 type Host struct {
 	Name string
-	// DatapathType is "system" for the kernel's datapath and "netdev" for the userspace one.
+	// DatapathType is "system" for the kernel's datapath, "netdev" for the userspace one, and "dummy" in tests.
 	DatapathType string
 	// SecurityGroups is false under the noop firewall.
 	SecurityGroups bool

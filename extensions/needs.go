@@ -1,8 +1,6 @@
 package extensions
 
 import (
-	"context"
-
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/pipeline"
 	"github.com/l2agent/l2agent/rpc/resource"
@@ -70,21 +68,3 @@ func (p Port) To() flow.Match { return flow.Match{p.InNetwork(), flow.EthDst(p.M
 
 // Filter matches, in Accepted and Dropped, the packets that p's filter has judged.
 func (p Port) Filter() flow.Condition { return flow.Reg(pipeline.RegPort, uint32(p.OFPort)) }
-
-// PacketHandler is an extension that takes packets from its flows; see [API.Punt].
-type PacketHandler interface {
-	// HandlePacket is a callback. Ports take turns, so a flood from one does not delay another.
-	// A packet is not offered again after a panic.
-	HandlePacket(ctx context.Context, p Packet)
-}
-
-// Packet is one that an extension's flow has sent to it.
-type Packet struct {
-	// Port and Tag are those given to API.Punt.
-	Port Port
-	Tag  string
-	// Frame is the whole Ethernet frame, and the handler's to keep.
-	Frame []byte
-	// Metadata holds the packet's ingress port, registers and conntrack state, where they are not zero.
-	Metadata flow.Match
-}

@@ -18,20 +18,6 @@ func Heading(d resource.Direction) flow.Condition {
 	return firewallFlag(pipeline.FirewallToGuest, d == resource.Ingress)
 }
 
-// Heading returns the way that a packet from Accepted or Dropped was going.
-func (p Packet) Heading() resource.Direction {
-	if p.Register(pipeline.RegFirewallFlags)&pipeline.FirewallToGuest != 0 {
-		return resource.Ingress
-	}
-	return resource.Egress
-}
-
-// Register returns what a register held when the packet was sent to the extension.
-func (p Packet) Register(n int) uint32 {
-	value, _, _ := p.Metadata.Lookup(flow.RegField(n))
-	return uint32(value.Lo)
-}
-
 // WithVerdicts returns flows to use in the place of f, which is a flow of the Accepted stage. Ahead of f's
 // actions they set bit i of a register, one of [API.Registers], to whether the rules of groups[i] allow the
 // packet, and clear its other bits. The groups must be those of the port that f matches. Each is asked

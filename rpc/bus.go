@@ -5,6 +5,8 @@ package rpc
 import (
 	"context"
 	"encoding/json"
+
+	"github.com/l2agent/l2agent/internal/sealed"
 )
 
 // Target names the receivers of a message, in the terms of oslo.messaging.
@@ -27,7 +29,10 @@ type Handler func(ctx context.Context, args json.RawMessage) (json.RawMessage, e
 // While there is no connection, Call and Cast wait for one until their context ends. They send once: after
 // an error the request may or may not have been carried out. If the context has no deadline,
 // rpc_response_timeout applies from the sending. Arguments are a JSON object, or nil for none.
+//
+// It gains methods over time, so a stand-in for tests has to embed it.
 type Bus interface {
+	sealed.Interface
 	// Call asks one receiver and waits for its result.
 	Call(ctx context.Context, to Target, method string, args json.RawMessage) (json.RawMessage, error)
 	// Cast returns once the broker has the message.

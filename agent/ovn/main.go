@@ -14,7 +14,7 @@ import (
 
 // Main runs the agent with the process's arguments and environment, and exits the process: with 0 after
 // SIGTERM or SIGINT, with 2 for a fault in the configuration, and with 1 for any other. The definitions are
-// the extensions that [agent] extensions may name.
+// the extensions that [agent] extensions may name. Of two with one name, the later counts.
 func Main(definitions ...ovn.Definition) {
 	var enabled []ovnmgr.Member
 	daemon.Main(daemon.Program{

@@ -98,7 +98,7 @@ func (s *service) collect(out chan<- prometheus.Metric) {
 		out <- extensionFailures.Of(float64(e.Failures), e.Name)
 		for _, m := range e.Metrics {
 			series := extensionGauge
-			if m.Counter {
+			if m.Type == control.Counter {
 				series = extensionCounter
 			}
 			out <- series.Of(m.Value, e.Name, m.Name)

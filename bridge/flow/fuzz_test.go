@@ -97,7 +97,7 @@ func FuzzDecode(f *testing.F) {
 		f.Add(unhex(matchCases()[i%len(matchCases())].wire), tc.wire)
 	}
 	for _, action := range someActions {
-		if a, err := ParseActions(action); err == nil {
+		if a, err := parseBareActions(action); err == nil {
 			data, _ := a.AppendBinary(nil)
 			f.Add(unhex("80000a02 0800"), data)
 		}

@@ -41,24 +41,6 @@ func Parse(text string) (Flow, error) {
 	return h.Flow, nil
 }
 
-// ParseActions reads what follows "actions=". Having no match to go by, it
-// refuses mod_tp_src and mod_tp_dst, and mod_vlan_vid and mod_vlan_pcp unless
-// they follow push_vlan. Flow.Validate does the checks that need the match.
-func ParseActions(text string) (Actions, error) {
-	text, err := tidy(text)
-	if err != nil {
-		return nil, err
-	}
-	actions, err := parseActions(text, scope{})
-	if err == nil {
-		_, err = actions.AppendBinary(nil)
-	}
-	if err != nil {
-		return nil, err
-	}
-	return actions, nil
-}
-
 // head is what flows and selectors share: all that stands before the actions.
 type head struct {
 	Flow

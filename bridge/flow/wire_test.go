@@ -119,7 +119,7 @@ func TestActionBytes(t *testing.T) {
 	for _, tc := range actionCases {
 		var decoded Actions
 		must(t, decoded.UnmarshalBinary(tc.wire), tc.text)
-		parsed, err := ParseActions(tc.text)
+		parsed, err := parseBareActions(tc.text)
 		must(t, err, tc.text)
 		for _, a := range []Actions{tc.actions, decoded, parsed} {
 			if got, err := a.AppendBinary(nil); err != nil || !bytes.Equal(got, tc.wire) || a.String() != tc.text {
@@ -178,4 +178,20 @@ func TestLimits(t *testing.T) {
 	if got, err := a.AppendBinary(nil); err != nil || !bytes.Equal(got, deep) {
 		t.Errorf("deep clones were not kept: %v", err)
 	}
+}
+
+// parseBareActions reads what follows "actions=", with no match to go by.
+func parseBareActions(text string) (Actions, error) {
+	text, err := tidy(text)
+	if err != nil {
+		return nil, err
+	}
+	actions, err := parseActions(text, scope{})
+	if err == nil {
+		_, err = actions.AppendBinary(nil)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return actions, nil
 }

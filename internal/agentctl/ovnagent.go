@@ -21,7 +21,7 @@ func (s *session) ovnAgentStatus(ctx context.Context, c *control.Client, _ []str
 		return err
 	}
 	if s.json {
-		return printJSON(s.stdout, status)
+		return answer(status.State == control.Ready, printJSON(s.stdout, status))
 	}
 	uptime := time.Duration(status.UptimeSeconds) * time.Second
 	t := newTable(s.stdout, "State:", status.State)
@@ -40,7 +40,7 @@ func (s *session) ovnAgentStatus(ctx context.Context, c *control.Client, _ []str
 	for _, db := range status.Databases {
 		t.row(db.Name, strconv.FormatBool(db.Connected), db.Endpoint, number(db.Rows), number(db.Connections))
 	}
-	return t.end()
+	return answer(status.State == control.Ready, t.end())
 }
 
 func (s *session) ovnAgentExtensions(ctx context.Context, c *control.Client, _ []string) error {

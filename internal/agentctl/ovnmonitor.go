@@ -25,7 +25,7 @@ func listFromMonitor[T any](ctx context.Context, s *session, c *control.Client, 
 		return err
 	}
 	if status, err := control.Get[control.MonitorStatus](ctx, c, control.RouteMonitorStatus); err == nil &&
-		(status.Northbound.Connected == "" || status.Southbound.Connected == "") {
+		(!status.Northbound.Connected || !status.Southbound.Connected) {
 		_, _ = fmt.Fprintf(s.stderr, "agentctl: this may be out of date: %s\n", plain(strings.Join(status.Problems, "; ")))
 	}
 	if s.json {
@@ -94,7 +94,7 @@ func (s *session) monitorStatus(ctx context.Context, c *control.Client, _ []stri
 		return err
 	}
 	if s.json {
-		return printJSON(s.stdout, status)
+		return answer(status.State == control.Ready, printJSON(s.stdout, status))
 	}
 	role := "standby"
 	if status.HoldsLock {
@@ -103,8 +103,8 @@ func (s *session) monitorStatus(ctx context.Context, c *control.Client, _ []stri
 	t := newTable(s.stdout, "State:", status.State)
 	t.row("Monitor:", fmt.Sprintf("%s on %s, pid %d, up %s", status.Version, status.Host, status.PID, time.Duration(status.UptimeSeconds)*time.Second))
 	t.row("Role:", role)
-	t.row("Northbound:", status.Northbound.Connected)
-	t.row("Southbound:", status.Southbound.Connected)
+	t.row("Northbound:", status.Northbound.Endpoint)
+	t.row("Southbound:", status.Southbound.Endpoint)
 	t.row("Ports:", fmt.Sprintf("%d, of which %d active", status.Ports, status.ActivePorts))
 	for _, sink := range status.Sinks {
 		t.row("Sink:", fmt.Sprintf("%s: %d pending, %d delivered, %d dropped, %d failed requests", sink.Name, sink.Pending, sink.Delivered, sink.Dropped, sink.Failures))
@@ -112,5 +112,5 @@ func (s *session) monitorStatus(ctx context.Context, c *control.Client, _ []stri
 	for _, problem := range status.Problems {
 		t.row("Problem:", problem)
 	}
-	return t.end()
+	return answer(status.State == control.Ready, t.end())
 }

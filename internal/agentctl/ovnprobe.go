@@ -30,7 +30,7 @@ func (s *session) probeAgents(ctx context.Context, c *control.Client, wait time.
 	if err != nil {
 		return err
 	}
-	if status.Northbound.Connected == "" || status.Southbound.Connected == "" {
+	if !status.Northbound.Connected || !status.Southbound.Connected {
 		return fmt.Errorf("the monitor would not see the answers to a probe: %s", plain(strings.Join(status.Problems, "; ")))
 	}
 	db := status.Northbound
@@ -38,7 +38,7 @@ func (s *session) probeAgents(ctx context.Context, c *control.Client, wait time.
 	if err != nil {
 		return err
 	}
-	nb := ovndb.New(ovndb.Options{Database: ovndb.Northbound, Endpoints: []string{db.Connected}, TLS: tlsConfig})
+	nb := ovndb.New(ovndb.Options{Database: ovndb.Northbound, Endpoints: []string{db.Endpoint}, TLS: tlsConfig})
 	nb.Watch(nbGlobal, ovndb.Where{}, "nb_cfg", "sb_cfg", "external_ids")
 	var running sync.WaitGroup
 	defer running.Wait()

@@ -35,7 +35,7 @@ func (s *session) showPort(ctx context.Context, c *control.Client, name string) 
 		field("Network", network)
 		field("Device owner", p.DeviceOwner)
 		field("Addresses", strings.Join(append([]string{p.MAC}, words(p.Addresses)...), ", "))
-		field("Address pairs", strings.Join(p.AddressPairs, ", "))
+		field("Address pairs", strings.Join(words(p.AddressPairs), ", "))
 		if !p.Filtered {
 			field("Security", "off: the port is not filtered")
 		} else {

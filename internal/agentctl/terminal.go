@@ -3,7 +3,6 @@ package agentctl
 import (
 	"bufio"
 	"cmp"
-	"fmt"
 	"io"
 	"os"
 	"regexp"
@@ -11,8 +10,6 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 	"golang.org/x/term"
 
 	"github.com/l2agent/l2agent/internal/control"
@@ -34,29 +31,6 @@ const (
 var stateColours = map[string]colour{
 	control.PortActive: green, control.PortBuild: yellow, control.PortDown: red, control.PortError: red,
 	control.Delivered: green, control.Sent: green, control.Diverted: yellow, control.Unknown: yellow, control.Dropped: red,
-}
-
-// choice is a flag that takes one of a few words, the first by default.
-type choice struct {
-	value string
-	words []string
-}
-
-func (c *choice) bind(cmd *cobra.Command, flags *pflag.FlagSet, name, usage string, words ...string) {
-	c.value, c.words = words[0], words
-	flags.Var(c, name, usage)
-	_ = cmd.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp))
-}
-
-func (c *choice) String() string { return c.value }
-func (c *choice) Type() string   { return strings.Join(c.words, "|") }
-
-func (c *choice) Set(word string) error {
-	if !slices.Contains(c.words, word) {
-		return fmt.Errorf("choose one of %s", strings.Join(c.words, ", "))
-	}
-	c.value = word
-	return nil
 }
 
 // screen returns the size of the terminal, or zeros if the output goes elsewhere.

@@ -7,6 +7,7 @@ package config
 
 import (
 	"net/netip"
+	"path/filepath"
 	"time"
 
 	"github.com/l2agent/l2agent/rpc/resource"
@@ -218,4 +219,15 @@ type SecurityGroup struct {
 type Standalone struct {
 	// Path is a YAML file or a folder of them. If it is empty, the intent comes from Neutron.
 	Path string
+}
+
+// Path returns the log file's path, or "" if there is none.
+func (l Log) Path() string {
+	switch {
+	case l.Dir == "" || filepath.IsAbs(l.File):
+		return l.File
+	case l.File == "":
+		return filepath.Join(l.Dir, l.Program+".log")
+	}
+	return filepath.Join(l.Dir, l.File)
 }

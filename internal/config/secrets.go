@@ -2,21 +2,9 @@ package config
 
 import (
 	"net/url"
-	"path/filepath"
 	"regexp"
 	"strings"
 )
-
-// Path returns the log file's path, or "" if there is none.
-func (l Log) Path() string {
-	switch {
-	case l.Dir == "" || filepath.IsAbs(l.File):
-		return l.File
-	case l.File == "":
-		return filepath.Join(l.Dir, l.Program+".log")
-	}
-	return filepath.Join(l.Dir, l.File)
-}
 
 // sureSecret is narrower than secretName, which also takes such as service_token_roles_required = false.
 var sureSecret = regexp.MustCompile(`(pass|passwd|password|passphrase|secret|token|credential|key|psk)s?$`)

@@ -8,15 +8,31 @@ import (
 // PortDetail is a Port with its intent and its history.
 type PortDetail struct {
 	Port
-	DeviceOwner  string       `json:"device_owner,omitempty"`
-	Addresses    []netip.Addr `json:"fixed_ips,omitempty"`
-	AddressPairs []string     `json:"allowed_address_pairs,omitempty"`
+	DeviceOwner  string        `json:"device_owner,omitempty"`
+	Addresses    []FixedIP     `json:"fixed_ips,omitempty"`
+	AddressPairs []AddressPair `json:"allowed_address_pairs,omitempty"`
 	// Filtered is false for a port with no port security, and for routers and DHCP servers.
 	Filtered       bool    `json:"filtered"`
 	SecurityGroups []Group `json:"security_groups,omitempty"`
 	// Steps holds the latest steps, oldest first. The last is the present one.
 	Steps []PortStep `json:"steps"`
 }
+
+// FixedIP is an address of a port.
+type FixedIP struct {
+	Addr     netip.Addr `json:"ip_address"`
+	SubnetID string     `json:"subnet_id,omitempty"`
+}
+
+func (ip FixedIP) String() string { return ip.Addr.String() }
+
+// AddressPair is a further source that a port may use.
+type AddressPair struct {
+	Prefix netip.Prefix `json:"ip_address"`
+	MAC    string       `json:"mac_address"`
+}
+
+func (p AddressPair) String() string { return p.Prefix.String() + " at " + p.MAC }
 
 // Group is a security group.
 type Group struct {

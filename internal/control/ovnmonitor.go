@@ -38,8 +38,9 @@ type MonitorDatabase struct {
 	PrivateKeyFile  string `json:"private_key_file,omitzero"`
 	CertificateFile string `json:"certificate_file,omitzero"`
 	CACertFile      string `json:"ca_cert_file,omitzero"`
-	// Connected is the endpoint in use, or empty.
-	Connected string `json:"connected"`
+	Connected       bool   `json:"connected"`
+	// Endpoint is the one in use.
+	Endpoint string `json:"endpoint,omitempty"`
 	// Loaded is false until the first connection.
 	Loaded bool `json:"loaded"`
 }

@@ -2,6 +2,7 @@ package control
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"encoding/json"
 	"net/http"
@@ -40,11 +41,15 @@ func Routes(agent Agent) *http.ServeMux {
 func serveFlows(w http.ResponseWriter, r *http.Request, agent Agent) {
 	query := r.URL.Query()
 	q := FlowQuery{Bridge: query.Get("bridge"), Owner: query.Get("owner"), Table: query.Get("table"), Port: query.Get("port")}
-	q.Stale, _ = strconv.ParseBool(query.Get("stale"))
+	var err error
+	if q.Stale, err = strconv.ParseBool(cmp.Or(query.Get("stale"), "false")); err != nil {
+		http.Error(w, "stale: write true or false", http.StatusUnprocessableEntity)
+		return
+	}
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("Trailer", errorTrailer)
 	out := NewFlowWriter(bufio.NewWriterSize(w, 64<<10))
-	err := agent.DumpFlows(r.Context(), q, out.Write)
+	err = agent.DumpFlows(r.Context(), q, out.Write)
 	if err != nil && out.Count() == 0 {
 		http.Error(w, err.Error(), http.StatusUnprocessableEntity)
 		return

@@ -80,7 +80,7 @@ type Port struct {
 	// Reason says why the port is not ACTIVE.
 	Reason         string `json:"reason,omitempty"`
 	MAC            string `json:"mac_address,omitempty"`
-	Network        string `json:"network,omitempty"`
+	Network        string `json:"network_id,omitempty"`
 	NetworkType    string `json:"network_type,omitempty"`
 	SegmentationID uint32 `json:"segmentation_id,omitempty"`
 	LocalVLAN      int    `json:"local_vlan,omitempty"`
@@ -103,12 +103,26 @@ type Extension struct {
 	Metrics   []Metric `json:"metrics,omitempty"`
 }
 
-// Metric is a number that an extension keeps: a counter, or else a gauge.
+// The types of a Metric.
+const (
+	Counter = "counter"
+	Gauge   = "gauge"
+)
+
+// Metric is a number that an extension keeps.
 type Metric struct {
-	Name    string  `json:"name"`
-	Help    string  `json:"help"`
-	Counter bool    `json:"counter"`
-	Value   float64 `json:"value"`
+	Name  string  `json:"name"`
+	Help  string  `json:"help"`
+	Type  string  `json:"type"`
+	Value float64 `json:"value"`
+}
+
+// NewMetric describes a counter, or else a gauge.
+func NewMetric(name, help string, counter bool, value float64) Metric {
+	if counter {
+		return Metric{name, help, Counter, value}
+	}
+	return Metric{name, help, Gauge, value}
 }
 
 // Unchecked is the state of one of our flows when no agent is there to say whether it is wanted.
@@ -135,7 +149,7 @@ type Flow struct {
 	State string `json:"state"`
 	// Port and Network are the ids of what the flow serves, if it serves one.
 	Port    string `json:"port,omitempty"`
-	Network string `json:"network,omitempty"`
+	Network string `json:"network_id,omitempty"`
 	// Serves describes each scope that wants the flow, such as "port web1".
 	Serves []string `json:"serves,omitempty"`
 }

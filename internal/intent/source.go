@@ -7,8 +7,10 @@
 package intent
 
 import (
+	"cmp"
 	"context"
 	"net/netip"
+	"slices"
 
 	"github.com/l2agent/l2agent/rpc"
 	"github.com/l2agent/l2agent/rpc/resource"
@@ -145,4 +147,9 @@ type HostStatus struct {
 	Devices int
 	// DatapathTypes and InterfaceTypes are what the switch supports.
 	DatapathTypes, InterfaceTypes []string
+}
+
+// ComparePairs is the order of the address pairs that a Source hands out.
+func ComparePairs(a, b resource.AddressPair) int {
+	return cmp.Or(a.Prefix.Compare(b.Prefix), slices.Compare(a.MAC[:], b.MAC[:]))
 }

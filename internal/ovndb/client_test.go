@@ -193,7 +193,7 @@ func TestTransactions(t *testing.T) {
 	o := ovntest.Start(t, ovntest.Options{NoNorthd: true})
 	f := newFollower(t, o.NB, ovndb.Options{})
 	f.Watch(global, ovndb.Where{}, "nb_cfg", "external_ids")
-	f.start().transact(ovndb.Exists(global), ovndb.Absent(switches), ovndb.Mutate(global, ovndb.Increment("nb_cfg", large)),
+	f.start().transact(ovndb.Exists(global), ovndb.Mutate(global, ovndb.Increment("nb_cfg", large)),
 		ovndb.Mutate(global, ovndb.SetKeys("external_ids", map[string]string{"a": "1", "b": "1"})),
 		ovndb.Mutate(global, ovndb.SetKeys("external_ids", map[string]string{"a": "2"})))
 	if row := f.First(global); row.Int("nb_cfg") != large || fmt.Sprint(row.Map("external_ids")) != "map[a:2 b:1]" {

@@ -64,14 +64,9 @@ func Select(table string, columns []string, where ...Clause) Op {
 }
 
 // Exists fails the transaction, with the code "timed out", unless a row matches.
-func Exists(table string, where ...Clause) Op { return expect("!=", table, where) }
-
-// Absent fails the transaction, with the code "timed out", if a row matches.
-func Absent(table string, where ...Clause) Op { return expect("==", table, where) }
-
-func expect(until, table string, where []Clause) Op {
+func Exists(table string, where ...Clause) Op {
 	op := on("wait", table, where)
-	op.Until, op.Columns, op.Rows, op.Timeout = until, []string{"_uuid"}, []Columns{}, new(int)
+	op.Until, op.Columns, op.Rows, op.Timeout = "!=", []string{"_uuid"}, []Columns{}, new(int)
 	return Op{op}
 }
 

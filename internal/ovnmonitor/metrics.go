@@ -45,8 +45,8 @@ func (m *monitor) collect(out chan<- prometheus.Metric) {
 	status := m.Status()
 	family(gauge, "holds_lock", "Whether this monitor is the one that reports.")(daemon.Bit(status.HoldsLock))
 	connected := family(gauge, "database_connected", "Whether the database is reached.", "database")
-	connected(daemon.Bit(status.Northbound.Connected != ""), "northbound")
-	connected(daemon.Bit(status.Southbound.Connected != ""), "southbound")
+	connected(daemon.Bit(status.Northbound.Connected), "northbound")
+	connected(daemon.Bit(status.Southbound.Connected), "southbound")
 	for _, s := range status.Sinks {
 		family(gauge, "sink_pending", "The ports still to be reported or checked.", "sink")(float64(s.Pending), s.Name)
 		family(counter, "sink_delivered_total", "The reports delivered.", "sink")(float64(s.Delivered), s.Name)

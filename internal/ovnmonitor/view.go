@@ -63,7 +63,7 @@ func describeDatabase(db config.OVNDatabase, state ovndb.State) control.MonitorD
 	}
 	return control.MonitorDatabase{
 		Endpoints: db.Endpoints, PrivateKeyFile: absolute(db.PrivateKey), CertificateFile: absolute(db.Certificate), CACertFile: absolute(db.CACert),
-		Connected: state.Endpoint, Loaded: state.Loaded,
+		Connected: state.Connected, Endpoint: state.Endpoint, Loaded: state.Loaded,
 	}
 }
 

@@ -67,9 +67,6 @@ func TestCreateBridgeInOneTransaction(t *testing.T) {
 	equal(t, "flows", sw.Ofctl("--no-stats", "dump-flows", "br1"), "")
 	equal(t, "own port", port(t, s, "br1").OFPort, 65534)
 	equal(t, "patch port", port(t, s, "one").OFPort, sw.OFPort("one"))
-
-	commit(t, s, func(tx *ovsdb.Tx) { tx.DeleteBridgeExternalID("br1", `odd "key"`) })
-	equal(t, "external_ids", sw.Vsctl("get", "Bridge", "br1", "external_ids"), "{}")
 }
 
 func TestEnsureBridgeKeepsFlows(t *testing.T) {

@@ -107,10 +107,3 @@ func (tx *Tx) SetBridgeExternalID(bridge, key, value string) {
 	}
 	tx.edit(tableBridge, b.UUID, nil, merge("external_ids", &b.ExternalIDs, map[string]string{key: value}, nil))
 }
-
-// DeleteBridgeExternalID removes one key of a bridge's external_ids, if both exist.
-func (tx *Tx) DeleteBridgeExternalID(bridge, key string) {
-	if b := tx.bridge(bridge); b != nil {
-		tx.edit(tableBridge, b.UUID, nil, merge("external_ids", &b.ExternalIDs, nil, []string{key}))
-	}
-}

@@ -26,9 +26,8 @@ const AgentModule = "github.com/l2agent/l2agent"
 //go:embed template
 var templates embed.FS
 
-// taken holds the names of the core's owners and of the bundled extensions. They are spelt out to keep the
-// extensions' code out of agentctl.
-var taken = []string{pipeline.ForwardingOwner, pipeline.FirewallOwner, pipeline.DVROwner, "dhcp", "local_ip", "log", "qos", "static_flows"}
+// bundled is spelt out to keep the extensions' code out of agentctl.
+var bundled = []string{"dhcp", "local_ip", "log", "qos", "static_flows"}
 
 var (
 	validName = regexp.MustCompile(`^[a-z][a-z0-9_-]{0,63}$`)
@@ -64,10 +63,11 @@ type Module struct {
 
 // CheckNames finds the faults in the name and the module's path.
 func (o Options) CheckNames() error {
+	extension := strings.ReplaceAll(o.Name, "-", "_")
 	switch {
 	case !validName.MatchString(o.Name):
 		return fmt.Errorf("%q cannot name an extension; use up to 64 lower-case letters, digits, underscores and hyphens, starting with a letter", o.Name)
-	case slices.Contains(taken, strings.ReplaceAll(o.Name, "-", "_")):
+	case pipeline.IsReservedName(extension), slices.Contains(bundled, extension):
 		return fmt.Errorf("the agent has a part called %s already; choose another name", o.Name)
 	case o.Module != "" && (!validModule.MatchString(o.Module) || strings.HasPrefix(o.Module+"/", AgentModule+"/")):
 		return fmt.Errorf("--module: %q cannot be the module's path; give one like example.com/team/%s", o.Module, o.Name)

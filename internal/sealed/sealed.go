@@ -10,3 +10,6 @@ func New[T any](content T) *Box[T] { return &Box[T]{content} }
 
 // Open returns the content.
 func (b *Box[T]) Open() *T { return &b.content }
+
+// Interface is embedded in a public interface that is to gain methods, and in the agent's own implementation.
+type Interface interface{ sealed() }

@@ -25,6 +25,18 @@ func ParseMAC(s string) (MAC, error) {
 // String returns the address in lower case, with colons.
 func (m MAC) String() string { return net.HardwareAddr(m[:]).String() }
 
+// MarshalText writes the address as String does.
+func (m MAC) MarshalText() ([]byte, error) { return []byte(m.String()), nil }
+
+// UnmarshalText reads the address as ParseMAC does.
+func (m *MAC) UnmarshalText(text []byte) error {
+	parsed, err := ParseMAC(string(text))
+	if err == nil {
+		*m = parsed
+	}
+	return err
+}
+
 // NetworkType is how a network is carried between hosts.
 type NetworkType string
 

@@ -73,7 +73,7 @@ func TestAClusterLosesItsLeader(t *testing.T) {
 				}
 				ok = slices.Contains(nova.events, news[0])
 			})
-			return ok && a.Northbound.Connected == leader && b.Northbound.Connected == leader && a.HoldsLock != b.HoldsLock
+			return ok && a.Northbound.Endpoint == leader && b.Northbound.Endpoint == leader && a.HoldsLock != b.HoldsLock
 		})
 	}
 

@@ -91,7 +91,14 @@ func ask[T any](m *monitor, args ...string) (answer T) {
 	return answer
 }
 
-func (m *monitor) status() control.MonitorStatus { return ask[control.MonitorStatus](m, "status") }
+func (m *monitor) status() (status control.MonitorStatus) {
+	m.t.Helper()
+	out, errs, code := m.tryCtl("status", "--json")
+	if err := json.Unmarshal([]byte(out), &status); err != nil || (code == 0) != (status.State == control.Ready) {
+		m.t.Fatalf("agentctl status: exit code %d in state %q: %v %s", code, status.State, err, errs)
+	}
+	return status
+}
 
 // awaitIdle waits until the monitor holds the lock and owes nothing.
 func (m *monitor) awaitIdle() {

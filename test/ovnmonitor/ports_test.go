@@ -191,7 +191,10 @@ func TestNovaBatchesAndRetries(t *testing.T) {
 	// A reboot during an outage. The redirect must not be followed.
 	nova.do(func() { nova.outage = http.StatusTemporaryRedirect })
 	setUp(o, false, "a")
-	ovstest.Eventually(t, "the problem to show", func() bool { return strings.Contains(m.ctl("status"), "status 307") })
+	ovstest.Eventually(t, "the problem to show", func() bool {
+		out, _, code := m.tryCtl("status")
+		return code == 4 && strings.Contains(out, "status 307")
+	})
 	setUp(o, true, "a")
 	m.awaitPort("a", control.PortActive)
 	nova.do(func() { nova.outage = 0 })

@@ -13,13 +13,12 @@ import (
 )
 
 // Load makes the extensions that cfg enables, in its order, and gives them their options.
-// No extension may take one of the reserved names.
-func Load(cfg *config.Config, defs []extensions.Definition, reserved []string) ([]Member, error) {
+func Load(cfg *config.Config, defs []extensions.Definition) ([]Member, error) {
 	defs, err := withExternal(cfg, defs)
 	if err != nil {
 		return nil, err
 	}
-	picked, err := isolate.Pick(cfg, defs, reserved)
+	picked, err := isolate.Pick(cfg, defs)
 	var loaded []Member
 	errs := []error{err}
 	for _, ext := range picked {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/l2agent/l2agent/extensions"
 	"github.com/l2agent/l2agent/internal/config"
+	"github.com/l2agent/l2agent/internal/pipeline"
 )
 
 var validName = regexp.MustCompile(`^[a-z][a-z0-9_]{0,63}$`)
@@ -18,9 +19,10 @@ var validName = regexp.MustCompile(`^[a-z][a-z0-9_]{0,63}$`)
 // Named is an extension of either agent.
 type Named interface{ Name() string }
 
-// Pick makes the extensions that cfg enables, in its order. No extension may take one of the reserved names.
+// Pick makes the extensions that cfg enables, in its order. Of two with one name the later counts, so that a
+// build's own extension is safe from one that a later release bundles.
 // If some names are unknown, the others come with the error.
-func Pick[E Named, D ~func() E](cfg *config.Config, definitions []D, reserved []string) ([]E, error) {
+func Pick[E Named, D ~func() E](cfg *config.Config, definitions []D) ([]E, error) {
 	known := map[string]E{}
 	for _, define := range definitions {
 		ext := define()
@@ -28,8 +30,8 @@ func Pick[E Named, D ~func() E](cfg *config.Config, definitions []D, reserved []
 		if !validName.MatchString(name) {
 			return nil, fmt.Errorf("extension name %q: use up to 64 lower-case letters, digits and underscores, starting with a letter", name)
 		}
-		if _, taken := known[name]; taken || slices.Contains(reserved, name) {
-			return nil, fmt.Errorf("extension name %q is taken in this build; give the extension another", name)
+		if pipeline.IsReservedName(name) {
+			return nil, fmt.Errorf("extension name %q is reserved for the agent; give the extension another", name)
 		}
 		known[name] = ext
 	}

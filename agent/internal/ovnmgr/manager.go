@@ -33,7 +33,7 @@ type Member struct {
 
 // Load makes the extensions that cfg enables, in its order, gives them their options and asks for their tables.
 func Load(cfg *config.Config, definitions []ovn.Definition) ([]Member, error) {
-	picked, err := isolate.Pick(cfg, definitions, nil)
+	picked, err := isolate.Pick(cfg, definitions)
 	faults := []error{err}
 	var members []Member
 	for _, ext := range picked {

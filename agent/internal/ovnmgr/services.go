@@ -82,7 +82,7 @@ func (w *worker) status() control.OVNExtension {
 	}
 	for _, name := range slices.Sorted(maps.Keys(w.metrics)) {
 		m := w.metrics[name]
-		s.Metrics = append(s.Metrics, control.Metric{Name: m.Name, Help: m.Help, Counter: m.Counter, Value: m.Value()})
+		s.Metrics = append(s.Metrics, control.NewMetric(m.Name, m.Help, m.Counter, m.Value()))
 	}
 	for _, err := range []error{w.stuck, w.startErr, w.runErr} {
 		if err != nil {

@@ -64,10 +64,10 @@ func (l *Loop) Port(name string) (control.PortDetail, error) {
 	if b := l.Source.Port(detail.ID); b.State == intent.Bound {
 		detail.DeviceOwner, detail.Filtered = b.Port.DeviceOwner, pipeline.Filtered(b.Port)
 		for _, ip := range b.Port.FixedIPs {
-			detail.Addresses = append(detail.Addresses, ip.Addr)
+			detail.Addresses = append(detail.Addresses, control.FixedIP{Addr: ip.Addr, SubnetID: ip.SubnetID})
 		}
 		for _, pair := range b.Port.AllowedAddressPairs {
-			detail.AddressPairs = append(detail.AddressPairs, pair.Prefix.String()+" at "+pair.MAC.String())
+			detail.AddressPairs = append(detail.AddressPairs, control.AddressPair{Prefix: pair.Prefix, MAC: pair.MAC.String()})
 		}
 		for _, id := range b.Port.SecurityGroups {
 			group, _ := l.Source.SecurityGroup(id)

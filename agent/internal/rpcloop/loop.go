@@ -28,7 +28,6 @@ import (
 	"github.com/l2agent/l2agent/internal/intent"
 	"github.com/l2agent/l2agent/internal/openflow"
 	"github.com/l2agent/l2agent/internal/ovsdb"
-	"github.com/l2agent/l2agent/internal/pipeline"
 	"github.com/l2agent/l2agent/internal/wake"
 )
 
@@ -163,9 +162,6 @@ func New(opts Options) (*Loop, error) {
 	l.extensions = extmgr.New(extOpts, opts.Extensions)
 	return l, nil
 }
-
-// CoreOwners names the core's owners of flows, in the order of their rank.
-var CoreOwners = []string{pipeline.ForwardingOwner, pipeline.FirewallOwner, pipeline.DVROwner}
 
 // allocateOwners returns the core's owners and then the extensions', under their recorded numbers.
 func (l *Loop) allocateOwners() ([]*flowmgr.Owner, error) {

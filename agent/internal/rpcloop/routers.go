@@ -47,9 +47,9 @@ type guard struct {
 	inForce bool
 }
 
-// coreOwners is CoreOwners without those that are turned off, whose flows are then stale.
+// coreOwners names the core's owners of flows by rank, less those that are turned off, whose flows are then stale.
 func (l *Loop) coreOwners() []string {
-	return slices.DeleteFunc(slices.Clone(CoreOwners), func(name string) bool {
+	return slices.DeleteFunc([]string{pipeline.ForwardingOwner, pipeline.FirewallOwner, pipeline.DVROwner}, func(name string) bool {
 		return name == pipeline.DVROwner && !l.Config.Agent.DistributedRouting
 	})
 }

@@ -156,7 +156,7 @@ func (l *Loop) ExtensionStatus() []control.Extension {
 			e.State = control.Syncing
 		}
 		for _, m := range ext.Metrics {
-			e.Metrics = append(e.Metrics, control.Metric{Name: m.Name, Help: m.Help, Counter: m.Counter, Value: m.Value()})
+			e.Metrics = append(e.Metrics, control.NewMetric(m.Name, m.Help, m.Counter, m.Value()))
 		}
 		for _, c := range censuses {
 			e.Flows, e.Conflicts = e.Flows+c.Owners[ext.Owner.ID].Flows, e.Conflicts+c.Owners[ext.Owner.ID].Waiting

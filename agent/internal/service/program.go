@@ -5,7 +5,6 @@ import (
 	"context"
 
 	"github.com/l2agent/l2agent/agent/internal/extmgr"
-	"github.com/l2agent/l2agent/agent/internal/rpcloop"
 	"github.com/l2agent/l2agent/extensions"
 	"github.com/l2agent/l2agent/internal/config"
 	"github.com/l2agent/l2agent/internal/daemon"
@@ -17,7 +16,7 @@ func Program(definitions []extensions.Definition) daemon.Program {
 	return daemon.Program{
 		Name: "l2agent", Usage: config.Usage, Load: config.Load, Farewell: "stopped; the flows stay in place",
 		Sections: func(cfg *config.Config) (err error) {
-			enabled, err = extmgr.Load(cfg, definitions, rpcloop.CoreOwners)
+			enabled, err = extmgr.Load(cfg, definitions)
 			return err
 		},
 		New: func(p *daemon.Process) (daemon.Service, error) { return newService(p, enabled) },

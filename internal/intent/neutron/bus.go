@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/l2agent/l2agent/internal/oslo"
+	"github.com/l2agent/l2agent/internal/sealed"
 	"github.com/l2agent/l2agent/rpc"
 )
 
@@ -21,6 +22,7 @@ func (s *Source) Bus() rpc.Bus { return s.lent }
 
 // lentBus is the Source's connection as extensions see it.
 type lentBus struct {
+	sealed.Interface
 	bus *oslo.Bus
 	// timeout bounds a request whose context has no deadline.
 	timeout time.Duration

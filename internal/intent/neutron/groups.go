@@ -297,7 +297,7 @@ func (c *cache) countMember(p *port, step int) {
 
 func (m *members) read() []resource.AddressPair {
 	if m.view == nil && m.loaded {
-		m.view = slices.SortedFunc(maps.Keys(m.counts), comparePairs)
+		m.view = slices.SortedFunc(maps.Keys(m.counts), intent.ComparePairs)
 	}
 	return m.view
 }

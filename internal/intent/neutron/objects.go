@@ -176,13 +176,9 @@ func (w *wirePort) details() (resource.Port, error) {
 		}
 		p.AllowedAddressPairs = append(p.AllowedAddressPairs, resource.AddressPair{MAC: mac, Prefix: prefix})
 	}
-	slices.SortFunc(p.AllowedAddressPairs, comparePairs)
+	slices.SortFunc(p.AllowedAddressPairs, intent.ComparePairs)
 	p.AllowedAddressPairs = slices.Compact(p.AllowedAddressPairs)
 	return p, nil
-}
-
-func comparePairs(a, b resource.AddressPair) int {
-	return cmp.Or(a.Prefix.Compare(b.Prefix), slices.Compare(a.MAC[:], b.MAC[:]))
 }
 
 func parseAddr(s string) (netip.Addr, error) {

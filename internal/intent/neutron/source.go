@@ -69,7 +69,7 @@ func New(cfg *config.Config, log *logrus.Entry) (*Source, error) {
 		return nil, err
 	}
 	s := newSource(cfg, log, bus)
-	s.lent = lentBus{bus, cfg.RPC.ResponseTimeout}
+	s.lent = lentBus{bus: bus, timeout: cfg.RPC.ResponseTimeout}
 	if cfg.DryRun {
 		s.rehearse()
 	}

@@ -188,7 +188,7 @@ func (m *model) readPort(r *reader, n *yaml.Node) {
 		pair.Prefix = r.prefix(n, "allowed_address_pairs")
 		p.AllowedAddressPairs = append(p.AllowedAddressPairs, pair)
 	})
-	p.AllowedAddressPairs = sortedSet(p.AllowedAddressPairs, comparePairs)
+	p.AllowedAddressPairs = sortedSet(p.AllowedAddressPairs, intent.ComparePairs)
 	o.each("security_groups", func(n *yaml.Node) {
 		id := r.scalar(n, "security_groups")
 		m.refer("security group", id, r.at(n))

@@ -82,12 +82,8 @@ func (v *view) addRemoteGroups(m *model) {
 		}
 	}
 	for id, members := range v.members {
-		v.members[id], v.groups[id] = sortedSet(members, comparePairs), m.groups[id]
+		v.members[id], v.groups[id] = sortedSet(members, intent.ComparePairs), m.groups[id]
 	}
-}
-
-func comparePairs(a, b resource.AddressPair) int {
-	return cmp.Or(a.Prefix.Compare(b.Prefix), bytes.Compare(a.MAC[:], b.MAC[:]))
 }
 
 func (v *view) addTunnels(m *model, self string, local netip.Addr) {
