@@ -3,6 +3,7 @@ package openflow
 import (
 	"context"
 	"fmt"
+	"maps"
 )
 
 const (
@@ -14,9 +15,10 @@ const (
 	portShut = 1<<2 | 1<<5
 )
 
-// portDesc is as much of a port's description as a change to it needs.
+// portDesc is as much of a port's description as we use.
 type portDesc struct {
 	mac    [6]byte
+	name   [16]byte
 	config uint32
 }
 
@@ -25,12 +27,8 @@ type portDesc struct {
 func (c *Conn) SetOpen(ctx context.Context, open map[uint32]bool) error {
 	op := c.begin(1, nil)
 	defer c.end(op)
-	refusals, err := c.exchange(ctx, op, appendMultipart(nil, multipartPortDesc, 0, op.first))
-	if len(refusals) > 0 {
-		err = refusals[0].err
-	}
-	if err != nil {
-		return fmt.Errorf("list ports: %w", err)
+	if err := c.listPorts(ctx, op); err != nil {
+		return err
 	}
 	var mods []byte
 	op.mu.Lock()
@@ -49,11 +47,40 @@ func (c *Conn) SetOpen(ctx context.Context, open map[uint32]bool) error {
 	if mods == nil {
 		return nil
 	}
-	if refusals, err = c.exchange(ctx, op, mods); len(refusals) > 0 {
+	refusals, err := c.exchange(ctx, op, mods)
+	if len(refusals) > 0 {
 		err = refusals[0].err
 	}
 	if err != nil {
 		return fmt.Errorf("change ports: %w", err)
+	}
+	return nil
+}
+
+// KeepPresent deletes from names, which is by port number, the ports that the switch does not have.
+func (c *Conn) KeepPresent(ctx context.Context, names map[uint32]string) error {
+	op := c.begin(1, nil)
+	defer c.end(op)
+	if err := c.listPorts(ctx, op); err != nil {
+		return err
+	}
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	maps.DeleteFunc(names, func(number uint32, name string) bool {
+		var cut [16]byte
+		copy(cut[:len(cut)-1], name)
+		return op.ports[number].name != cut
+	})
+	return nil
+}
+
+func (c *Conn) listPorts(ctx context.Context, op *call) error {
+	refusals, err := c.exchange(ctx, op, appendMultipart(nil, multipartPortDesc, 0, op.first))
+	if len(refusals) > 0 {
+		err = refusals[0].err
+	}
+	if err != nil {
+		return fmt.Errorf("list ports: %w", err)
 	}
 	return nil
 }
@@ -72,7 +99,7 @@ func (op *call) deliverPorts(body []byte) error {
 		if size < portDescSize || size > len(body) {
 			return malformed("port")
 		}
-		op.ports[be.Uint32(body)], body = portDesc{[6]byte(body[8:]), be.Uint32(body[32:])}, body[size:]
+		op.ports[be.Uint32(body)], body = portDesc{[6]byte(body[8:]), [16]byte(body[16:]), be.Uint32(body[32:])}, body[size:]
 	}
 	return nil
 }

@@ -167,12 +167,16 @@ func TestPorts(t *testing.T) {
 	stack.Step(t, "two segments of one network", p.checkTwoSegments)
 
 	stack.Step(t, "unplugged while the agent is dead", func(t *testing.T) {
-		g := h.BootActive(s.Network, lab.Port{})
+		g, lost := h.BootActive(s.Network, lab.Port{}), h.BootActive(s.Network, lab.Port{})
 		h.Ours.Kill()
 		g.Unplug()
+		// As after a reboot, this one's row stays without its device.
+		h.Switch.Vsctl("set", "Interface", lost.Tap, "type=missing")
+		defer lost.Unplug()
 		b := openBus(h)
 		h.StartOurs()
 		c.AwaitStatus(g.PortID, "DOWN")
+		c.AwaitStatus(lost.PortID, "DOWN")
 		for _, other := range []*lab.Guest{s.a, s.b} {
 			if said := b.said(h, other.PortID); slices.Contains(said, "down") {
 				t.Errorf("a port that stayed was reported %v", said)
@@ -199,6 +203,14 @@ func TestPorts(t *testing.T) {
 		p.awaitActive(g)
 		g.Unplug()
 		c.AwaitStatus(g.PortID, "DOWN")
+
+		mover := h.BootActive(p.on("vlan").Network, lab.Port{})
+		b = openBus(h)
+		h.Switch.Plug("br-ex", "second", mover.PortID, "")
+		b.awaitSaid(h, mover.PortID, "up")
+		mover.Unplug()
+		b.awaitSaid(h, mover.PortID, "up", "down", "up")
+		p.awaitActive(mover)
 	})
 
 	stack.Step(t, "vhost-user", p.checkVhostUser)

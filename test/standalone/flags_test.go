@@ -10,6 +10,10 @@ import (
 	"github.com/l2agent/l2agent/test/internal/rig"
 )
 
+func (h host) hasShutPort() bool {
+	return strings.Contains(h.Ofctl("dump-ports-desc", "unix:"+h.MgmtSocket("br-int")), "NO_FWD")
+}
+
 func TestAKnownPortSkipsTheDeadVLAN(t *testing.T) {
 	h := newHost(t, "", twoLocal+fourPorts).wire(a2, b1)
 	deaths := func() int {
@@ -35,6 +39,7 @@ func TestAPortThatWaitsGoesToTheDeadVLANAfterAll(t *testing.T) {
 	h.PlugGuests(a1)
 	h.awaitDead(a1.Name)
 	h.expectCut(a1, a2)
+	ovstest.Eventually(t, "the flags to be cleared", func() bool { return !h.hasShutPort() })
 	h.Write("first.HandlePort.a1", "")
 	h.AwaitActive(a1.Name)
 	h.expectReach(a1, a2)
@@ -63,15 +68,12 @@ func TestAPortHearsNothingWhileItLeavesTheDeadVLAN(t *testing.T) {
 	h.PlugGuests(a1)
 	h.awaitDead(a1.Name)
 	h.Vsctl("set", "Interface", a1.Name, "external_ids:seen=1")
-	deaf := func() bool {
-		return strings.Contains(h.Ofctl("dump-ports-desc", "unix:"+h.MgmtSocket("br-int")), "NO_FWD")
-	}
-	h.check(!deaf(), "a port is deaf before its time")
+	h.check(!h.hasShutPort(), "a port is deaf before its time")
 
 	h.OVSDB.Freeze()
 	h.Write("network.yaml", twoLocal+fourPorts)
 	h.AwaitPort(a1.Name, control.PortBuild, "tag")
-	h.check(deaf(), "the tag is written to a port that can hear")
+	h.check(h.hasShutPort(), "the tag is written to a port that can hear")
 	h.Agent.Kill()
 	h.OVSDB.Thaw()
 	h.Start()

@@ -20,17 +20,23 @@ func (l *Loop) spare(p *port, i *iface) bool {
 		l.brInt.Connected()
 }
 
-func (l *Loop) shutSpared(ctx context.Context, ports []*port) {
+// flagSpared shuts the ports that are spared, and clears the flags of those that have gone to the dead VLAN after all.
+func (l *Loop) flagSpared(ctx context.Context, ports []*port) {
 	open := map[uint32]bool{}
-	var shut []*iface
+	var flipped []*iface
 	for _, p := range ports {
-		if i := p.chosen(); !i.shut && i.row.OFPort > 0 && l.spare(p, i) {
-			open[uint32(i.row.OFPort)], shut = false, append(shut, i)
+		switch i := p.chosen(); {
+		case i.row.OFPort <= 0:
+		case i.shut && i.isDead() && l.applied < i.cfg:
+			l.awaiting.add(p.id)
+		case i.shut && i.isDead(), !i.shut && l.spare(p, i):
+			open[uint32(i.row.OFPort)], flipped = i.shut, append(flipped, i)
 		}
 	}
-	err := l.setOpen(ctx, open)
-	for _, i := range shut {
-		i.shut = err == nil
+	if l.setOpen(ctx, open) == nil {
+		for _, i := range flipped {
+			i.shut = !i.shut
+		}
 	}
 }
 
@@ -62,9 +68,9 @@ func (l *Loop) guardTagging(ctx context.Context, w *work) {
 		switch at, i := p.at, p.at.iface; {
 		case at.network.err != nil && !at.hears:
 		case len(i.row.Trunks) > 0:
-			enabled[uint32(at.OFPort)], at.hears = false, false
+			enabled[uint32(at.OFPort)], at.hears, i.shut = false, false, false
 		case !at.hears && hasVLAN(i.row, at.network.vlanSpec()) && l.applied >= i.cfg:
-			enabled[uint32(at.OFPort)] = true
+			enabled[uint32(at.OFPort)], i.shut = true, false
 		}
 	}
 	err := l.setOpen(ctx, enabled)

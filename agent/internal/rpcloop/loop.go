@@ -75,6 +75,8 @@ type Loop struct {
 	applied, written int
 
 	interfaces map[string]*iface
+	// departed names, by their numbers, the ports' interfaces whose rows have gone in this pass.
+	departed map[uint32]string
 	// admitted names the operator's own interfaces that have an entry flow.
 	admitted set[string]
 	ports    map[string]*port
@@ -109,7 +111,7 @@ func New(opts Options) (*Loop, error) {
 	l := &Loop{
 		Options: opts, inbox: inbox{bell: wake.NewBell(), news: noNews()}, view: newView(),
 		physical: map[string]*bridge{}, interfaces: map[string]*iface{}, ports: map[string]*port{}, holders: map[int]*port{},
-		networks: newNetworks(), tunnels: newTunnels(), ancillary: newAncillary(),
+		departed: map[uint32]string{}, networks: newNetworks(), tunnels: newTunnels(), ancillary: newAncillary(),
 		dirty:    dirty{topology: true, interfaces: set[string]{}, ports: set[string]{}},
 		admitted: set[string]{}, awaiting: set[string]{}, failing: set[string]{}, retries: map[string]func(){}, retried: set[string]{},
 	}
@@ -254,6 +256,7 @@ func (l *Loop) pass(ctx context.Context) {
 		// A port that is no longer wanted must be shut before its old filter is swept away.
 		l.awaitApplied(ctx)
 	}
+	l.awaitDepartures(ctx)
 	l.flush(ctx, w)
 	l.admitExtensions()
 	if first {

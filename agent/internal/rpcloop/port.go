@@ -111,8 +111,10 @@ func (l *Loop) unplug(i *iface) {
 
 // forget drops a port that has no interface and no attachment left.
 func (l *Loop) forget(p *port) {
-	// One that has moved to an ancillary bridge is up there.
-	if !l.ancillary.has(p.id) {
+	if l.ancillary.has(p.id) {
+		// It has moved to an ancillary bridge, and is up there whatever its unwiring here has said.
+		l.Source.Report(intent.PortStatus{ID: p.id, Up: true, Ancillary: true})
+	} else {
 		l.report(p, reportedDown)
 		l.view.removePort(p.id)
 	}

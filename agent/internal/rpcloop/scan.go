@@ -26,7 +26,7 @@ type iface struct {
 	inherited bool
 	// spareUntil is when a new interface goes to the dead VLAN at the latest. See spare.
 	spareUntil time.Time
-	// shut is true once its OpenFlow flags have closed it in the dead VLAN's place.
+	// shut is true while its OpenFlow flags close it in the dead VLAN's place.
 	shut bool
 }
 
@@ -123,7 +123,11 @@ func (l *Loop) scanInterface(name string, row ovsdb.Port) (newPort string) {
 	id := row.ExternalIDs[pipeline.PortIDKey]
 	if i != nil {
 		l.countTag(i, -1)
-		if !here || i.row.UUID != row.UUID || i.id != id {
+		gone := !here || i.row.UUID != row.UUID
+		if gone && i.id != "" && i.row.OFPort > 0 {
+			l.departed[uint32(i.row.OFPort)] = name
+		}
+		if gone || i.id != id {
 			l.unplug(i)
 			delete(l.interfaces, name)
 			i = nil

@@ -42,7 +42,7 @@ func (l *Loop) processPorts(ctx context.Context, w *work) {
 			staying = append(staying, p)
 		}
 	}
-	l.shutSpared(ctx, staying)
+	l.flagSpared(ctx, staying)
 	for _, p := range staying {
 		l.advance(ctx, w, p)
 	}
@@ -127,6 +127,10 @@ func (l *Loop) attach(ctx context.Context, p *port, i *iface) bool {
 		l.report(p, reportedDown)
 		l.setState(p, control.PortDown, "the port is administratively down")
 	case i.row.OFPort < 0:
+		// It has been wired here, as before a reboot. A new one may be a migration's target, which must say nothing.
+		if i.row.OtherConfig[pipeline.NetworkIDKey] != "" {
+			l.report(p, reportedDown)
+		}
 		l.setState(p, control.PortBuild, "the switch cannot open the interface: "+i.row.Error)
 	case i.row.OFPort == 0:
 		l.setState(p, control.PortBuild, waitingForSwitch)
