@@ -58,7 +58,10 @@ func (s *Source) subscribe() {
 	}
 
 	c := s.cache
-	watch(s, portType, s.decodePort, func(d decoded[*port]) { c.putPort(d, pushed) }, c.deletePort)
+	watch(s, portType, s.decodePort, func(d decoded[*port]) {
+		s.l2pop.witness(d)
+		c.putPort(d, pushed)
+	}, c.deletePort)
 	s.watchNetworks()
 	if c.firewall {
 		watch(s, groupType, decodeGroup, func(d decoded[groupContent]) { c.putGroup(d, pushed) }, c.deleteGroup)

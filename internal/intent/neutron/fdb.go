@@ -70,9 +70,7 @@ func (s *Source) addEntries(args fdbArgs, fanout bool) error {
 }
 
 func (s *Source) removeEntries(args fdbArgs, _ bool) error {
-	s.updateCache(func() {
-		s.eachEntry(args, false, func(t *table, e entry) { s.l2pop.note(t, t.remove(e)) })
-	})
+	s.updateCache(func() { s.eachEntry(args, false, s.l2pop.remove) })
 	return nil
 }
 

@@ -34,6 +34,7 @@ type l2pop struct {
 	// sweeping holds those whose grace period is running.
 	sweeping map[string]*table
 	byPort   map[string]*table
+	doubts   map[doubtKey]*doubt
 }
 
 func newL2pop(cfg *config.Config, c *cache) *l2pop {
@@ -41,7 +42,7 @@ func newL2pop(cfg *config.Config, c *cache) *l2pop {
 		enabled: cfg.Agent.L2Population && len(cfg.Agent.TunnelTypes) > 0,
 		local:   cfg.OVS.LocalIP, grace: cfg.Agent.L2PopGracePeriod, cache: c,
 		tables: map[string]*table{}, early: map[string]*table{}, wanting: map[string]*table{},
-		sweeping: map[string]*table{}, byPort: map[string]*table{},
+		sweeping: map[string]*table{}, byPort: map[string]*table{}, doubts: map[doubtKey]*doubt{},
 	}
 }
 

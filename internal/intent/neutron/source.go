@@ -116,6 +116,7 @@ func (s *Source) Run(ctx context.Context, notify func(intent.Change)) error {
 	start(ctx, 1, s.nextVersionCheck)
 	start(ctx, 1, s.nextTunnelSync)
 	start(ctx, 1, s.nextSweep)
+	start(ctx, 1, s.nextDoubt)
 	start(ctx, 1, s.nextCensus)
 	start(ctx, 1, s.nextDVRSync)
 	start(ctx, 1, s.timedResync())
