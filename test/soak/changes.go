@@ -122,14 +122,16 @@ func (c *cloud) move(h *host) {
 // plug does as os-vif does with isolate_vif. It does not wait for ovs-vswitchd, which may be away.
 func (p *port) plug() {
 	s := p.socket
-	s.host.Switch.Vsctl("--no-wait", "--if-exists", "del-port", s.tap, "--", "add-port", "br-int", s.tap, "tag=4095", "vlan_mode=trunk", "trunks=4095",
-		"--", "set", "Interface", s.tap, "external_ids:iface-status=active", "external_ids:iface-id="+p.id, "external_ids:attached-mac="+strconv.Quote(p.mac))
+	s.host.whenClean(func() {
+		s.host.Switch.Vsctl("--no-wait", "--if-exists", "del-port", s.tap, "--", "add-port", "br-int", s.tap, "tag=4095", "vlan_mode=trunk", "trunks=4095",
+			"--", "set", "Interface", s.tap, "external_ids:iface-status=active", "external_ids:iface-id="+p.id, "external_ids:attached-mac="+strconv.Quote(p.mac))
+	})
 	p.plugged = true
 }
 
 func (p *port) unplug() {
 	p.socket.host.Switch.Vsctl("--no-wait", "--if-exists", "del-port", p.socket.tap)
-	p.plugged = false
+	p.plugged, p.socket.host.freed = false, true
 }
 
 func (c *cloud) changeRule() {

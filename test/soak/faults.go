@@ -110,6 +110,7 @@ func (c *cloud) freeze(p *lab.Process, h *host, change func(*host)) {
 	c.maybe(c.change, h)
 	c.linger(100 * time.Millisecond)
 	p.Freeze()
+	h.frozen = p == h.Switch.Vswitchd
 	change(h)
 	if c.dice.IntN(20) == 0 {
 		c.tell("for longer than the probes allow")
@@ -117,6 +118,11 @@ func (c *cloud) freeze(p *lab.Process, h *host, change func(*host)) {
 	}
 	c.linger(time.Second)
 	p.Thaw()
+	h.frozen = false
+	for _, waiting := range h.thawed {
+		waiting()
+	}
+	h.thawed = nil
 }
 
 func restartVswitchd(c *cloud, h *host) {

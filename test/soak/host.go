@@ -30,6 +30,11 @@ type host struct {
 	sockets  []*socket
 	fresh    fresh
 	baseline usage
+	// freed is true while the datapath may have cached flows for an unplugged port.
+	freed bool
+	// frozen is true while ovs-vswitchd is, and thawed holds what waits for the end of that.
+	frozen bool
+	thawed []func()
 }
 
 func newHost(l *lab.Lab) *host {
@@ -66,6 +71,22 @@ func (h *host) steadyLinks(tr *traffic) {
 		h.Run("ip", "link", "set", s.tap, "promisc", "on")
 		h.sockets = append(h.sockets, s)
 	}
+}
+
+// whenClean runs a plug once no cached flow can lead to the new port. The datapath gives it the number of the last one
+// unplugged, and with it that one's frames until the cache is revalidated. It does so with no agent, and whatever the port's VLAN.
+func (h *host) whenClean(plug func()) {
+	if h.freed && h.frozen {
+		h.thawed = append(h.thawed, func() { h.whenClean(plug) })
+		return
+	}
+	if h.freed && h.Switch.Vswitchd.Running() {
+		// ovs-vsctl waits for the switch only if it has changed something.
+		h.Switch.Vsctl("set", "Open_vSwitch", ".", fmt.Sprint("external_ids:soak=", time.Now().UnixNano()))
+		h.Switch.Appctl("revalidator/wait")
+	}
+	h.freed = false
+	plug()
 }
 
 const foreignCookie = "cookie=0xf0f0"

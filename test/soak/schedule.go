@@ -98,4 +98,7 @@ func (c *cloud) verify(newsLost bool) {
 	c.until(ovstest.Patience, c.traffic.settle())
 	c.probeRule()
 	c.check(c.traffic.leak())
+	for _, h := range c.hosts {
+		h.freed = false
+	}
 }
