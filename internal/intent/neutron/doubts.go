@@ -28,6 +28,9 @@ type doubt struct {
 
 func (l *l2pop) remove(t *table, e entry) {
 	if l.note(t, t.remove(e)); !e.floods() {
+		if t.stations[e.MAC] == nil {
+			delete(t.wasActive, e.MAC)
+		}
 		l.doubt(doubtKey{t.network, e.MAC}, e.Endpoint)
 	}
 }
@@ -40,6 +43,9 @@ func (l *l2pop) doubt(key doubtKey, endpoint netip.Addr) {
 
 func (l *l2pop) witness(pushed decoded[*port]) {
 	if p := pushed.value; pushed.err == nil && p.active {
+		if t := l.tables[p.NetworkID]; t != nil {
+			t.noteActive(p.MAC)
+		}
 		if d := l.doubts[doubtKey{p.NetworkID, p.MAC}]; d != nil {
 			d.witness = p.ID
 		}
@@ -63,7 +69,7 @@ func (s *Source) nextDoubt(a *alarm) job {
 		}
 		began := s.cache.tick()
 		return func(ctx context.Context) {
-			alive, err := s.aliveElsewhere(ctx, key.network, []entry{{MAC: key.mac}})
+			alive, err := s.aliveElsewhere(ctx, key.network, []entry{{MAC: key.mac}}, nil)
 			s.update(func() {
 				if err != nil {
 					l.doubt(key, d.endpoint)

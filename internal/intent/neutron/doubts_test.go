@@ -48,3 +48,26 @@ func TestAnEntryThatComesBackStays(t *testing.T) {
 		})
 	}
 }
+
+func TestARemovalThatWasMissedIsMadeUpFor(t *testing.T) {
+	simulate(t, withL2pop, func(w *world) {
+		listed, pushed, pending := guest("listed", 2, "2"), guest("pushed", 3, "3"), guest("pending", 4, "4")
+		w.find(guest("p", 1, "here"))
+		w.fdb("add", false, 2, flood, listed)
+		w.push(active(pushed))
+		w.fdb("add", true, 3, flood, pushed)
+		// This one has rebooted, and waits for its DHCP server.
+		w.fdb("add", false, 4, flood, pending)
+		w.fdb("remove", true, 4, flood, pending)
+		w.fdb("add", true, 4, flood, pending)
+		for _, p := range []modelPort{listed, pushed, pending} {
+			p.status = "DOWN"
+			w.db.ports[p.id] = p
+		}
+		w.pass(10 * time.Second)
+		w.remotes(true, "2 3 4 2@2 3@3 4@4")
+		w.gap()
+		w.pass(10 * time.Second)
+		w.remotes(true, "4 4@4")
+	})
+}

@@ -65,7 +65,14 @@ func parseEntry(raw json.RawMessage, endpoint netip.Addr) (e entry, err error) {
 }
 
 func (s *Source) addEntries(args fdbArgs, fanout bool) error {
-	s.updateCache(func() { s.eachEntry(args, !fanout, s.l2pop.add) })
+	s.updateCache(func() {
+		s.eachEntry(args, !fanout, func(t *table, e entry) {
+			// What is sent to one host is a table, which has only ACTIVE ports.
+			if s.l2pop.add(t, e); !fanout && !e.floods() {
+				t.noteActive(e.MAC)
+			}
+		})
+	})
 	return nil
 }
 

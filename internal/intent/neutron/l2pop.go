@@ -240,9 +240,9 @@ func (s *Source) nextSweep(a *alarm) job {
 // checkUnheard asks the server about the stations that a refresh did not bring, and drops those that
 // are gone. A table leaves out ports that are wired but not ACTIVE, and may itself be late.
 func (s *Source) checkUnheard(t *table, unheard []entry) job {
-	l, refreshed := s.l2pop, t.refreshed
+	l, refreshed, wasActive := s.l2pop, t.refreshed, maps.Clone(t.wasActive)
 	return func(ctx context.Context) {
-		alive, err := s.aliveElsewhere(ctx, t.network, unheard)
+		alive, err := s.aliveElsewhere(ctx, t.network, unheard, wasActive)
 		s.update(func() {
 			switch {
 			case l.sweeping[t.network] != t || t.refreshed != refreshed:
@@ -257,7 +257,8 @@ func (s *Source) checkUnheard(t *table, unheard []entry) job {
 }
 
 // aliveElsewhere returns the addresses, without endpoints, of the entries' ports that other hosts may have wired.
-func (s *Source) aliveElsewhere(ctx context.Context, network string, entries []entry) (map[entry]bool, error) {
+// A wired port is DOWN until its DHCP server is ready too; but for one that was ACTIVE, DOWN means a removal that we missed.
+func (s *Source) aliveElsewhere(ctx context.Context, network string, entries []entry, wasActive map[resource.MAC]bool) (map[entry]bool, error) {
 	var macs set
 	for _, e := range entries {
 		macs.add(e.MAC.String())
@@ -272,7 +273,7 @@ func (s *Source) aliveElsewhere(ctx context.Context, network string, entries []e
 			return nil, err
 		}
 		for _, d := range decodeAll(s, portType, objects, s.decodePort) {
-			if p := d.value; d.err == nil && p.AdminStateUp && !p.home && (p.segmentID != "" || p.rebinding) {
+			if p := d.value; d.err == nil && p.AdminStateUp && !p.home && (p.rebinding || p.segmentID != "" && (!p.down || !wasActive[p.MAC])) {
 				alive[entry{MAC: p.MAC}] = true
 				for _, ip := range p.FixedIPs {
 					alive[entry{MAC: p.MAC, IP: ip.Addr}] = true

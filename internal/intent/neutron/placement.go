@@ -33,14 +33,15 @@ type placement struct {
 	target string
 	// rebinding is true while the server binds anew a port that still belongs here.
 	rebinding bool
-	// active is true if the server has the port's status as ACTIVE.
-	active bool
+	// active is true if the server has the port's status as ACTIVE, and down if as DOWN.
+	active, down bool
 }
 
 // place applies the rules of Neutron's own agent, but is stricter in one point: of the hosts that a
 // migrating guest is not on, only its target may wire it.
 func (w *wirePort) place(details resource.Port, host string) *placement {
-	p := &placement{Port: details, active: w.Status == statusActive, project: w.Project, policy: w.Policy, networkPolicy: w.NetworkPolicy}
+	p := &placement{Port: details, project: w.Project, policy: w.Policy, networkPolicy: w.NetworkPolicy}
+	p.active, p.down = w.Status == statusActive, w.Status == "DOWN"
 	var active, ours *wireBinding
 	for i := range w.Bindings {
 		b := &w.Bindings[i].Data

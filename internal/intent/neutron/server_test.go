@@ -316,7 +316,7 @@ func TestServerL2popRestartAndMigration(t *testing.T) {
 	onA, onB := a.plug(a.create(network, lab.Port{})), b.plug(b.create(network, lab.Port{}))
 	a.awaitRemotes(b, onB)
 	b.awaitRemotes(a, onA)
-	alive := must(a.aliveElsewhere(t.Context(), network.ID, []entry{{MAC: must(resource.ParseMAC(onB.MAC))}, {MAC: must(resource.ParseMAC(onA.MAC))}}))
+	alive := must(a.aliveElsewhere(t.Context(), network.ID, []entry{{MAC: must(resource.ParseMAC(onB.MAC))}, {MAC: must(resource.ParseMAC(onA.MAC))}}, nil))
 	equal(t, len(alive), 2)
 	equal(t, alive[entry{MAC: must(resource.ParseMAC(onB.MAC)), IP: netip.MustParseAddr(onB.FixedIPs[0].IP)}], true)
 

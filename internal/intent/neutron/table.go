@@ -31,8 +31,10 @@ type table struct {
 	flood    map[netip.Addr]stamp
 	stations map[resource.MAC]*station
 	// owners keeps an address from being answered for with two MACs.
-	owners   map[netip.Addr]resource.MAC
-	complete bool
+	owners map[netip.Addr]resource.MAC
+	// wasActive holds the stations whose ports are known to have been ACTIVE since they were last removed.
+	wasActive map[resource.MAC]bool
+	complete  bool
 	// view is nil when it must be made again.
 	view *intent.Remotes
 
@@ -53,10 +55,11 @@ type table struct {
 
 func newTable(network string) *table {
 	return &table{
-		network:  network,
-		flood:    map[netip.Addr]stamp{},
-		stations: map[resource.MAC]*station{},
-		owners:   map[netip.Addr]resource.MAC{},
+		network:   network,
+		flood:     map[netip.Addr]stamp{},
+		stations:  map[resource.MAC]*station{},
+		owners:    map[netip.Addr]resource.MAC{},
+		wasActive: map[resource.MAC]bool{},
 	}
 }
 
@@ -80,6 +83,14 @@ func (t *table) add(e entry, now stamp) (changed bool) {
 		t.owners[e.IP] = e.MAC
 	}
 	return changed
+}
+
+// noteActive may come ahead of the station itself.
+func (t *table) noteActive(mac resource.MAC) {
+	const maxAhead = 4096
+	if len(t.wasActive) < len(t.stations)+maxAhead {
+		t.wasActive[mac] = true
+	}
 }
 
 // remove ignores an entry of a host that the port has already left.
@@ -138,6 +149,7 @@ func (t *table) dropUnheard(limit stamp, alive func(entry) bool) (changed bool) 
 			changed = t.remove(e) || changed
 		}
 	}
+	maps.DeleteFunc(t.wasActive, func(mac resource.MAC, _ bool) bool { return t.stations[mac] == nil })
 	inUse := map[netip.Addr]bool{}
 	for _, s := range t.stations {
 		inUse[s.endpoint] = true
