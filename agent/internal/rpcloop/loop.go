@@ -84,6 +84,7 @@ type Loop struct {
 	holders map[int]*port
 	networks
 	tunnels   tunnels
+	relearned []relearned
 	ancillary ancillary
 	routers   *routers
 	trunks    trunks
@@ -243,6 +244,7 @@ func (l *Loop) pass(ctx context.Context) {
 		l.processNetworks(w)
 		l.syncTunnels(w)
 		l.writeRemotes(w)
+		l.unlearnAgain(w)
 		l.writeSharedFilters(w)
 		l.routers.write(w)
 	} else {

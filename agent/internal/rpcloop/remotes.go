@@ -9,7 +9,6 @@ import (
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/cookie"
 	"github.com/l2agent/l2agent/internal/flowmgr"
-	"github.com/l2agent/l2agent/internal/pipeline"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
@@ -72,20 +71,6 @@ func (l *Loop) recoverRemotes() {
 		}
 		known.arp, l.tunnels.recovered[vlan] = r.ARP, known
 	}
-}
-
-func isLearn(a flow.Action) bool {
-	_, ok := a.(flow.Learn)
-	return ok
-}
-
-// learnedHolds reports whether a network that has just been set up can keep what it learned before. Those
-// flows name a local VLAN and a tunnel id, and would lead into another network if either has changed.
-func (l *Loop) learnedHolds(n *network, inbound []flow.Flow) bool {
-	return !slices.ContainsFunc(inbound, func(f flow.Flow) bool {
-		f.Cookie, f.Actions = cookie.For(l.forwardingOwner.ID, n.scope()), slices.DeleteFunc(slices.Clone(f.Actions), isLearn)
-		return !l.tunnels.inbound.has(f.String())
-	})
 }
 
 // readRemotes asks the Source about a network, and claims the tunnels that its answer needs.
@@ -214,39 +199,4 @@ func (l *Loop) meshPorts(kind resource.NetworkType) []flow.OFPort {
 	}
 	slices.Sort(ports)
 	return ports
-}
-
-// unlearn removes the learned entries that r overtakes. They outrank the Source's, and would otherwise
-// point the wrong way until they time out.
-func (l *Loop) unlearn(c *flowmgr.Change, n *network, r *forwarding.Remotes) error {
-	old := n.written
-	if old == nil {
-		return nil
-	}
-	var moved []resource.MAC
-	for mac, port := range r.Unicast {
-		if old.Unicast[mac] != port {
-			moved = append(moved, mac)
-		}
-	}
-	for mac := range old.Unicast {
-		if _, stays := r.Unicast[mac]; !stays {
-			moved = append(moved, mac)
-		}
-	}
-	lostPeer := slices.ContainsFunc(old.Flood, func(port flow.OFPort) bool {
-		_, stays := slices.BinarySearch(r.Flood, port)
-		return !stays
-	})
-	// Each delete makes the switch walk the network's flows, so past a few, one for all is cheaper.
-	const few = 16
-	if lostPeer || len(moved) > few {
-		return c.Unlearn(l.forwardingOwner, n.scope(), pipeline.Unicast, nil)
-	}
-	for _, mac := range moved {
-		if err := c.Unlearn(l.forwardingOwner, n.scope(), pipeline.Unicast, flow.Match{flow.EthDst(mac)}); err != nil {
-			return err
-		}
-	}
-	return nil
 }
