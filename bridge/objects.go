@@ -112,6 +112,8 @@ func (b *Bridge) setObjects(ctx context.Context, scope Scope, kind openflow.Obje
 }
 
 // SendPacket applies actions, such as an output, to an Ethernet frame. It does so at once, also in a callback.
+// But a port hears nothing until it is wired, so a frame whose one output is such a port is sent then; the
+// last 64 for each port are kept.
 func (b *Bridge) SendPacket(ctx context.Context, frame []byte, actions ...flow.Action) error {
 	return b.handle().SendPacket(ctx, frame, actions)
 }

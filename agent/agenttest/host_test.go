@@ -108,6 +108,33 @@ func TestReceive(t *testing.T) {
 	}
 }
 
+func TestLastFramesForAPortWaitUntilItIsWired(t *testing.T) {
+	t.Parallel()
+	const sent, kept = 70, 64
+	var frames [][]byte
+	for range sent {
+		frames = append(frames, agenttest.ARP(agenttest.Port{IP: netip.MustParseAddr("192.0.2.1")}, netip.MustParseAddr("192.0.2.2")))
+	}
+	h := agenttest.Start(t, agenttest.Options{}, newFaulty(func(ctx context.Context, e *faulty, p extensions.Port) error {
+		for n := 0; n < sent && e.calls[p.ID] == 1; n++ {
+			if err := e.api.RequestIntBr().SendPacket(ctx, frames[n], flow.Output{Port: p.OFPort}); err != nil {
+				return err
+			}
+		}
+		return nil
+	}))
+	// The first is shut by its flags, and the second has been on the dead VLAN.
+	h.Plug(agenttest.Port{ID: "b", Fields: "admin_state_up: false"})
+	for _, id := range []string{"a", "b"} {
+		p := h.Plug(agenttest.Port{ID: id})
+		for n := sent - kept; n < sent; n++ {
+			if got := h.Receive(p); !bytes.Equal(got, frames[n]) {
+				t.Fatalf("%s got %x, want frame %d", id, got, n)
+			}
+		}
+	}
+}
+
 func TestWrongFateIsShownWithItsTrace(t *testing.T) {
 	t.Parallel()
 	expectFailures(t, func(t testing.TB) {

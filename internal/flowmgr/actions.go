@@ -78,11 +78,17 @@ func PlainActions(o *Owner, actions flow.Actions) ([]byte, error) {
 	return wire[header:], nil
 }
 
-// SendPacket applies actions to a frame at once.
+// SendPacket applies actions to a frame at once, unless [Bridge.HoldFrames] makes it wait.
 func (h Handle) SendPacket(ctx context.Context, frame []byte, actions flow.Actions) error {
 	wire, err := PlainActions(h.Owner, actions)
+	if err == nil {
+		err = openflow.CheckPacket(frame, wire)
+	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", h.Bridge.name, err)
+	}
+	if h.Bridge.held.keep(frame, actions, wire) {
+		return nil
 	}
 	return h.Bridge.WithConnection(ctx, func(ctx context.Context, conn *openflow.Conn) error { return conn.SendPacket(ctx, frame, wire) })
 }

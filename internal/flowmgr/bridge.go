@@ -64,6 +64,8 @@ type Bridge struct {
 		stalled  bool
 	}
 
+	held held
+
 	// mu guards the rest. Only Run writes, and it does not hold mu while it waits for the switch.
 	mu       sync.RWMutex
 	table    *table
@@ -91,7 +93,7 @@ func New(opts Options) *Bridge {
 	return &Bridge{
 		name: opts.Name, opts: opts, log: opts.Log.WithField("bridge", opts.Name),
 		work: wake.NewBell(), events: wake.NewBell(), audits: make(chan chan struct{}), stopped: make(chan struct{}),
-		table: newTable(opts.Owners, opts.DeleteForeign),
+		table: newTable(opts.Owners, opts.DeleteForeign), held: held{ports: map[flow.OFPort][]heldFrame{}},
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 const (
 	typeSetConfig = 9
 	typePacketOut = 13
+	packetOutSize = 24
 
 	subtypePacketInFormat = 16
 	subtypeControllerID   = 20
@@ -37,13 +38,21 @@ func (c *Conn) ReceivePackets(ctx context.Context, controllerID uint16) error {
 	return nil
 }
 
-// SendPacket applies actions to a frame, as if it had come in from the controller.
-func (c *Conn) SendPacket(ctx context.Context, frame, actions []byte) error {
-	const fromController, overhead = 0xfffffffd, 24
-	size := overhead + len(actions) + len(frame)
-	if size > maxMessage {
+// CheckPacket refuses a frame that SendPacket cannot fit in a message.
+func CheckPacket(frame, actions []byte) error {
+	if size := packetOutSize + len(actions) + len(frame); size > maxMessage {
 		return fmt.Errorf("send a packet: it takes %d bytes with its actions, and a message holds %d", size, maxMessage)
 	}
+	return nil
+}
+
+// SendPacket applies actions to a frame, as if it had come in from the controller.
+func (c *Conn) SendPacket(ctx context.Context, frame, actions []byte) error {
+	const fromController = 0xfffffffd
+	if err := CheckPacket(frame, actions); err != nil {
+		return err
+	}
+	size := packetOutSize + len(actions) + len(frame)
 	err := c.request(ctx, func(xid uint32) []byte {
 		b := be.AppendUint32(be.AppendUint32(appendHeader(nil, typePacketOut, size, xid), anyID), fromController)
 		b = append(be.AppendUint16(b, uint16(len(actions))), zeros[:6]...)

@@ -1,6 +1,7 @@
 package openflow
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"maps"
@@ -55,6 +56,13 @@ func (c *Conn) SetOpen(ctx context.Context, open map[uint32]bool) error {
 		return fmt.Errorf("change ports: %w", err)
 	}
 	return nil
+}
+
+// AwaitFlags returns once what SetOpen wrote applies to packets. That is in the switch's next turn, which no
+// barrier waits for; but it reads no more than 50 messages of a connection in one.
+func (c *Conn) AwaitFlags(ctx context.Context) error {
+	const perTurn = 50
+	return c.request(ctx, func(uint32) []byte { return bytes.Repeat(appendHeader(nil, typeEchoRequest, headerSize, 0), perTurn) })
 }
 
 // KeepPresent deletes from names, which is by port number, the ports that the switch does not have.

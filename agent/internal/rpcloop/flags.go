@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/intent"
 	"github.com/l2agent/l2agent/internal/openflow"
 )
@@ -69,18 +70,36 @@ func (l *Loop) guardTagging(ctx context.Context, w *work) {
 		case at.network.err != nil && !at.hears:
 		case len(i.row.Trunks) > 0:
 			enabled[uint32(at.OFPort)], at.hears, i.shut = false, false, false
+			l.brInt.HoldFrames(at.OFPort)
 		case !at.hears && hasVLAN(i.row, at.network.vlanSpec()) && l.applied >= i.cfg:
 			enabled[uint32(at.OFPort)], i.shut = true, false
 		}
 	}
 	err := l.setOpen(ctx, enabled)
+	var opened []flow.OFPort
 	w.filtered = slices.DeleteFunc(w.filtered, func(p *port) bool {
 		on, asked := enabled[uint32(p.at.OFPort)]
 		if asked && err != nil {
 			l.fail(p, err)
 			return true
 		}
-		p.at.hears = p.at.hears || on
+		if on {
+			p.at.hears, opened = true, append(opened, p.at.OFPort)
+		}
 		return false
 	})
+	l.releaseFrames(ctx, opened)
+}
+
+// releaseFrames sends the frames that extensions had for ports while those were shut.
+func (l *Loop) releaseFrames(ctx context.Context, opened []flow.OFPort) {
+	if len(opened) == 0 {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, l.Config.OVS.OFInactivityProbe)
+	defer cancel()
+	defer l.pause()()
+	if err := l.brInt.ReleaseFrames(ctx, opened); err != nil {
+		l.Log.WithError(err).Warn("a frame that an extension sent to a new port is lost")
+	}
 }

@@ -38,6 +38,7 @@ func (l *Loop) detach(ctx context.Context, w *work, p *port) bool {
 	}
 	p.at = nil
 	delete(l.holders, int(at.OFPort))
+	l.brInt.DiscardFrames(at.OFPort)
 	l.firewall.RemovePort(p.id)
 	l.routers.removePort(w, p.id)
 	w.write(l.brInt, func(c *flowmgr.Change) error {

@@ -155,6 +155,9 @@ func (l *Loop) attach(ctx context.Context, p *port, i *iface) bool {
 		if !inherited && p.reported == reportedUp {
 			p.reported = unreported // It was rebound, and the server has started over.
 		}
+		if !inherited {
+			l.brInt.HoldFrames(p.at.OFPort)
+		}
 		l.tellExtensions(p.at)
 		return true
 	}
