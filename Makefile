@@ -18,12 +18,12 @@ demo: build ## Show the agent at work on a private Open vSwitch
 	@scripts/setup demo
 	go run ./test/demo
 
-# Two packages at a time suit two cores, as the tests run servers of their own.
+# Three packages at a time keep two cores busy, as the tests spend much time waiting for their servers.
 # The longest start first. The cache cannot know when those servers change, hence -count=1.
 # Without GORACE, each of the many agents would idle for a second as it exits.
 test: ## Run all tests with the race detector; those with namespaces need root
 	@scripts/setup test
-	GORACE=atexit_sleep_ms=0 go test -race -count=1 -p 2 -timeout 25m ./test/neutron ./test/dvr ./test/soak ./test/trunks ./test/extensions ./...
+	GORACE=atexit_sleep_ms=0 go test -race -count=1 -p 3 -timeout 25m ./test/neutron ./test/dvr ./test/soak ./test/trunks ./test/extensions ./...
 
 bench: build ## Measure against the targets; BENCH='...' passes arguments
 	@scripts/setup bench
