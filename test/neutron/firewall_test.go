@@ -94,6 +94,7 @@ func newGuarded(l *lab.Lab) *guarded {
 	for _, guest := range guests {
 		c.AwaitStatus(guest.PortID, "ACTIVE")
 	}
+	g.AwaitPythonRest()
 	g.Settle()
 	return g
 }

@@ -3,6 +3,7 @@ package stack
 import (
 	"crypto/rand"
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -82,6 +83,22 @@ func (h *Compute) StartPython() (await func()) {
 		ovstest.Within(h.T, 6*ovstest.Patience, "the Python agent's first pass", func() bool { return passes() > before })
 	}
 }
+
+// AwaitPythonRest waits until the Python agent has had nothing to do in two passes running, the second of them yet to begin.
+// It goes on refreshing its firewall for seconds after its ports are ACTIVE, and each time leaves a port without flows for a moment.
+func (h *Compute) AwaitPythonRest() {
+	passes := func() []string { return passBegins.Split(h.Python.Log(), -1)[1:] }
+	idle := func(pass string) bool {
+		return strings.Contains(pass, "completed. Processed ports") && !strings.Contains(pass, "starting polling")
+	}
+	before := max(len(passes()), 1)
+	ovstest.Within(h.T, 6*ovstest.Patience, "the Python agent to come to rest", func() bool {
+		all := passes()
+		return len(all) > before && idle(all[len(all)-2]) && idle(all[len(all)-1])
+	})
+}
+
+var passBegins = regexp.MustCompile(`rpc_loop - iteration:\d+ started`)
 
 // StopPython lets the Python agent leave its loop, but not spend the next 20 s closing its connections.
 func (h *Compute) StopPython() {

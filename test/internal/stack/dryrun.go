@@ -9,9 +9,12 @@ import (
 )
 
 // DryRun runs our agent with --dry-run beside whichever agent runs, and fails the test unless it ends with 0
-// and leaves the switch and the server's database as they were. The host must be at rest.
+// and leaves the switch and the server's database as they were. Nothing may change meanwhile.
 func (h *Compute) DryRun() rig.Forecast {
 	h.T.Helper()
+	if h.Python.Running() {
+		h.AwaitPythonRest()
+	}
 	// Each change of a port or a trunk raises a revision in standardattributes.
 	const checksums = "CHECKSUM TABLE standardattributes, ports, ml2_port_bindings, ml2_distributed_port_bindings, provisioningblocks, " +
 		"dvr_host_macs, ml2_vxlan_endpoints, ml2_gre_endpoints, ml2_geneve_endpoints"
