@@ -39,17 +39,22 @@ func TestFullMesh(t *testing.T) {
 	stack.Step(t, "a peer changes its endpoint", func(t *testing.T) {
 		b, s := openBus(p.a), p.on("vxlan")
 		old, moved := p.a.absentPeer(1), p.a.absentPeer(2)
-		flooded := func(endpoint netip.Addr) bool { return slices.Contains(endpointsOf(s.a, broadcast(s.a)), endpoint) }
+		p.b.absentPeer(1)
+		p.b.absentPeer(2)
+		floods := func(from *lab.Guest, endpoint netip.Addr) bool {
+			return slices.Contains(endpointsOf(from, broadcast(from)), endpoint)
+		}
 		for _, endpoint := range []netip.Addr{old, moved} {
 			args := arguments{TunnelIP: endpoint, TunnelType: "vxlan", Host: "absent"}
 			if failure := b.call("q-plugin", message{Method: "tunnel_sync", Version: "1.4", Args: args}); failure != "" {
 				t.Fatal(failure)
 			}
-			ovstest.Eventually(t, "broadcasts to go to the new endpoint", func() bool { return flooded(endpoint) })
+			// The Python agent misses the deletion of a tunnel that it is still making, so it too must be done.
+			ovstest.Eventually(t, "both hosts' broadcasts to go to the new endpoint", func() bool { return floods(s.a, endpoint) && floods(s.b, endpoint) })
 		}
 		p.a.awaitTunnels(old, 0)
 		p.a.Settle()
-		if flooded(old) || !flooded(p.b.TunnelIP) {
+		if floods(s.a, old) || !floods(s.a, p.b.TunnelIP) {
 			t.Errorf("broadcasts go to %v", endpointsOf(s.a, broadcast(s.a)))
 		}
 		p.b.awaitTunnels(moved, 1)
