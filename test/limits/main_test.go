@@ -127,11 +127,20 @@ func (h host) awaitProblem(what, want string) {
 	h.expectWell(what)
 }
 
+// TestTheCapBites gives one file to the agent under each cap, so that the cap is the only thing that differs. The last
+// words of a Go program without memory are no guide: its collector may fault on the failed mapping instead of naming it.
 func TestTheCapBites(t *testing.T) {
+	const verdict = "ports is a list"
 	h := newHost(t, refusalCap, options)
 	h.Write("network.yaml", densestNetwork())
 	h.Agent.Start()
-	if err := h.Agent.Wait(); err == nil || !strings.Contains(h.Agent.Log(), "out of memory") && !strings.Contains(h.Agent.Log(), "cannot allocate memory") {
-		t.Fatalf("a file that needs the larger cap gave %v under the smaller", err)
+	if err := h.Agent.Wait(); err == nil || strings.Contains(h.Agent.Log(), verdict) {
+		t.Fatalf("under the smaller cap the agent read a file that needs the larger, and ended with %v", err)
 	}
+
+	h = h.under(fullCap)
+	h.Agent.Start()
+	ovstest.Within(t, 4*ovstest.Patience, "the same file to be read under the larger cap", func() bool {
+		return strings.Contains(h.Agent.Log(), verdict)
+	})
 }
