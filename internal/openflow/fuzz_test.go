@@ -1,6 +1,7 @@
 package openflow
 
 import (
+	"bytes"
 	"testing"
 
 	"github.com/l2agent/l2agent/internal/fuzztest"
@@ -45,6 +46,24 @@ func FuzzGroupsAndMeters(f *testing.F) {
 		}
 		if total > len(body) {
 			t.Errorf("%d bytes of objects from %d", total, len(body))
+		}
+	})
+}
+
+func FuzzPorts(f *testing.F) {
+	const rest = "0028 0000 fa163e000001 0000 74617030000000000000000000000000 00000024 00000000"
+	f.Add(uint32(2), unhex("00000001"+rest+"00000002"+rest))
+	f.Fuzz(func(t *testing.T, asked uint32, body []byte) {
+		fuzztest.Bound(t, len(body))
+		c := &Conn{}
+		op := c.begin(1, nil)
+		op.ports = map[uint32]portDesc{asked: {}}
+		_ = c.handle(append(appendMultipartReply(multipartPortDesc, len(body), op.first), body...))
+		if len(op.ports) != 1 {
+			t.Errorf("%d ports are kept, and one was asked for", len(op.ports))
+		}
+		if p := op.ports[asked]; p.present && !bytes.Contains(body, be.AppendUint32(p.name[:], p.config)) {
+			t.Errorf("%+v is not in the reply", p)
 		}
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"iter"
 	"maps"
 )
 
@@ -18,9 +19,10 @@ const (
 
 // portDesc is as much of a port's description as we use.
 type portDesc struct {
-	mac    [6]byte
-	name   [16]byte
-	config uint32
+	present bool
+	mac     [6]byte
+	name    [16]byte
+	config  uint32
 }
 
 // SetOpen says for each of some ports whether frames may pass it, either way. It writes only what differs, and
@@ -28,7 +30,7 @@ type portDesc struct {
 func (c *Conn) SetOpen(ctx context.Context, open map[uint32]bool) error {
 	op := c.begin(1, nil)
 	defer c.end(op)
-	if err := c.listPorts(ctx, op); err != nil {
+	if err := c.listPorts(ctx, op, maps.Keys(open)); err != nil {
 		return err
 	}
 	var mods []byte
@@ -38,7 +40,7 @@ func (c *Conn) SetOpen(ctx context.Context, open map[uint32]bool) error {
 		if !on {
 			want = portShut
 		}
-		if p, found := op.ports[number]; found && p.config&portShut != want {
+		if p := op.ports[number]; p.present && p.config&portShut != want {
 			mods = append(be.AppendUint32(appendHeader(mods, typePortMod, portModSize, op.first), number), zeros[:4]...)
 			mods = append(append(mods, p.mac[:]...), zeros[:2]...)
 			mods = be.AppendUint32(be.AppendUint32(mods, want), portShut)
@@ -69,7 +71,7 @@ func (c *Conn) AwaitFlags(ctx context.Context) error {
 func (c *Conn) KeepPresent(ctx context.Context, names map[uint32]string) error {
 	op := c.begin(1, nil)
 	defer c.end(op)
-	if err := c.listPorts(ctx, op); err != nil {
+	if err := c.listPorts(ctx, op, maps.Keys(names)); err != nil {
 		return err
 	}
 	op.mu.Lock()
@@ -82,7 +84,15 @@ func (c *Conn) KeepPresent(ctx context.Context, names map[uint32]string) error {
 	return nil
 }
 
-func (c *Conn) listPorts(ctx context.Context, op *call) error {
+// listPorts describes some ports in op.ports. The switch can only list them all, and the rest are passed over, so
+// that one port costs little more on a large bridge than on a small one.
+func (c *Conn) listPorts(ctx context.Context, op *call, numbers iter.Seq[uint32]) error {
+	op.mu.Lock()
+	op.ports = map[uint32]portDesc{}
+	for number := range numbers {
+		op.ports[number] = portDesc{}
+	}
+	op.mu.Unlock()
 	refusals, err := c.exchange(ctx, op, appendMultipart(nil, multipartPortDesc, 0, op.first))
 	if len(refusals) > 0 {
 		err = refusals[0].err
@@ -96,9 +106,6 @@ func (c *Conn) listPorts(ctx context.Context, op *call) error {
 func (op *call) deliverPorts(body []byte) error {
 	op.mu.Lock()
 	defer op.mu.Unlock()
-	if op.ports == nil {
-		op.ports = map[uint32]portDesc{}
-	}
 	for len(body) > 0 {
 		if len(body) < portDescSize {
 			return malformed("port")
@@ -107,7 +114,11 @@ func (op *call) deliverPorts(body []byte) error {
 		if size < portDescSize || size > len(body) {
 			return malformed("port")
 		}
-		op.ports[be.Uint32(body)], body = portDesc{[6]byte(body[8:]), [16]byte(body[16:]), be.Uint32(body[32:])}, body[size:]
+		number := be.Uint32(body)
+		if _, asked := op.ports[number]; asked {
+			op.ports[number] = portDesc{true, [6]byte(body[8:]), [16]byte(body[16:]), be.Uint32(body[32:])}
+		}
+		body = body[size:]
 	}
 	return nil
 }
