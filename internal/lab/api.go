@@ -40,7 +40,7 @@ func (c *Controller) Request(method, path string, in, out any) error {
 			return err
 		}
 	}
-	request, err := http.NewRequest(method, "http://127.0.0.1:9696/v2.0/"+path, bytes.NewReader(body))
+	request, err := http.NewRequest(method, "http://"+controllerIP+":9696/v2.0/"+path, bytes.NewReader(body))
 	if err != nil {
 		return err
 	}

@@ -5,23 +5,17 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"slices"
 	"time"
 
-	amqp "github.com/rabbitmq/amqp091-go"
+	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/internal/platform"
 )
 
-const (
-	// BrokerURL is the transport_url of every lab, valid on its hosts and on the controller.
-	BrokerURL = "rabbit://lab:lab@" + controllerIP + ":5672/"
-	// AMQPURL is the same broker for amqp091; pass it the controller's Dial too.
-	AMQPURL = "amqp://lab:lab@" + controllerIP + ":5672/"
-
-	// Debian's /usr/sbin wrapper would switch to the system's user and folders.
-	rabbitServer = "/usr/lib/rabbitmq/bin/rabbitmq-server"
-	// startLimit allows for a slow machine that is running other tests too.
-	startLimit = 4 * time.Minute
-)
+// startLimit allows for a slow machine that is running other tests too.
+const startLimit = 4 * time.Minute
 
 // Controller is Neutron with its database and broker, and a client of its API.
 // It has the openvswitch and l2population mechanism drivers, every network
@@ -30,8 +24,10 @@ const (
 // A test program reaches the broker through the Node's Dial or DialContext.
 type Controller struct {
 	*Node
-	// The daemons, to stop and start.
+	// The daemons, to stop and start. They are nil without [platform.OwnServer].
 	MariaDB, RabbitMQ, Neutron *Process
+	// Brokers are the nodes of RabbitMQ, of which the field of that name is the first.
+	Brokers []*Process
 
 	http *http.Client
 }
@@ -40,7 +36,6 @@ const neutronConf = `[DEFAULT]
 host = controller
 state_path = %[1]s
 transport_url = %[2]s
-bind_host = 127.0.0.1
 auth_strategy = noauth
 api_paste_config = /usr/share/neutron-common/api-paste.ini
 core_plugin = ml2
@@ -82,48 +77,81 @@ tunnel_id_ranges = 1:500
 vni_ranges = 1:500
 `
 
-func (l *Lab) startController() *Controller {
-	l.t.Helper()
+// serveNeutron is for the releases that have no neutron-server, but a WSGI application and a program for RPC.
+const serveNeutron = `neutron-rpc-server "$@" & exec /usr/bin/python3 -c '
+from wsgiref.simple_server import make_server
+from neutron.wsgi.api import application
+make_server("", 9696, application).serve_forever()' "$@"`
+
+func (l *Lab) newController() *Controller {
 	c := &Controller{Node: l.Fabric}
 	c.http = &http.Client{Timeout: startLimit, Transport: &http.Transport{DialContext: c.DialContext, DisableKeepAlives: true}}
+	return c
+}
+
+func (l *Lab) startController(settings string) *Controller {
+	l.t.Helper()
+	c := l.newController()
 	path := func(name string) string { return filepath.Join(c.Dir, name) }
 
-	c.RabbitMQ = c.process("rabbitmq", func() bool { return c.consumed() }, "env",
-		"HOME="+c.Dir, "RABBITMQ_NODENAME=lab@localhost", "RABBITMQ_LOGS=-", "RABBITMQ_LOG_BASE="+c.Dir,
-		"RABBITMQ_MNESIA_BASE="+path("mnesia"), "RABBITMQ_ENABLED_PLUGINS_FILE="+path("plugins"),
-		"RABBITMQ_CONF_ENV_FILE="+path("none"),
-		"RABBITMQ_CONFIG_FILE="+c.WriteFile("rabbitmq.conf", "default_user = lab\ndefault_pass = lab\n"),
-		"RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS=+S 1:1 +sbwt none +sbwtdcpu none +sbwtdio none", // no spinning
-		rabbitServer)
+	for node := range platform.Brokers() {
+		c.Brokers = append(c.Brokers, c.prepareBroker(node))
+	}
+	c.RabbitMQ = c.Brokers[0]
 	c.RabbitMQ.Launch()
 
 	// With no grant tables to read, MariaDB can start in an empty folder.
 	l.check(os.Mkdir(path("mysql"), 0o700))
 	c.MariaDB = c.process("mariadb", func() bool { return greets(path("mysql.sock")) }, "mariadbd",
 		"--no-defaults", "--user=root", "--datadir="+path("mysql"), "--tmpdir="+c.Dir, "--socket="+path("mysql.sock"),
-		"--skip-networking", "--skip-grant-tables", "--debug-no-sync", "--innodb-flush-log-at-trx-commit=2",
+		"--bind-address="+controllerIP, "--skip-name-resolve", "--skip-grant-tables", "--debug-no-sync", "--innodb-flush-log-at-trx-commit=2",
 		"--innodb-flush-method=nosync", "--innodb-doublewrite=0", "--innodb-file-per-table=0",
 		"--innodb-log-file-size=16M", "--innodb-stats-persistent=0",
 		"--init-file="+c.WriteFile("init.sql", "CREATE DATABASE IF NOT EXISTS neutron CHARACTER SET utf8;\n"))
 	c.MariaDB.Launch()
 	c.MariaDB.AwaitReady(startLimit)
 
-	conf := c.WriteFile("neutron.conf", fmt.Sprintf(neutronConf, c.Dir, BrokerURL))
+	conf := c.WriteFile("neutron.conf", fmt.Sprintf(neutronConf, c.Dir, BrokerURL)+c.QueueOptions()+settings)
 	c.Run("neutron-db-manage", "--config-file", conf, "upgrade", "heads")
-	c.RabbitMQ.AwaitReady(startLimit)
+	for _, broker := range c.Brokers {
+		broker.Launch()
+		broker.AwaitReady(startLimit)
+	}
 
+	server := []string{"neutron-server"}
+	if platform.Neutron(27).Present {
+		server = []string{"sh", "-c", serveNeutron, "neutron"}
+	}
+	server = append(server, "--config-file", conf, "--config-file", c.WriteFile("extra.ini", ""))
 	c.Neutron = c.process("neutron-server", func() bool {
-		return c.Request(http.MethodGet, "agents", nil, nil) == nil && c.consumed("q-plugin", "q-reports-plugin")
-	}, "neutron-server", "--config-file", conf, "--config-file", c.WriteFile("extra.ini", ""))
-	c.Neutron.Launch()
-	c.Neutron.AwaitReady(startLimit)
+		return c.Request(http.MethodGet, "agents", nil, nil) == nil && c.consumed(0, "q-plugin", "q-reports-plugin")
+	}, server[0], server[1:]...)
+	c.Resume()
 	return c
+}
+
+// joinController uses the controller outside the emulator, by making the guest's network card a port of the
+// management segment.
+func (l *Lab) joinController() *Controller {
+	l.t.Helper()
+	_, err := output(exec.Command(ovstest.Program("ip"), "link", "set", "eth0", "netns", l.Fabric.Netns))
+	l.check(err)
+	l.Fabric.ip(fmt.Sprintf("link set eth0 master %s up", Management))
+	return l.newController()
+}
+
+// daemons returns the controller's, in the order of their start.
+func (c *Controller) daemons() []*Process {
+	if !platform.OwnServer.Present {
+		return nil
+	}
+	return slices.Concat([]*Process{c.MariaDB}, c.Brokers, []*Process{c.Neutron})
 }
 
 // Resume starts whichever daemons are stopped or frozen, and waits until the server answers.
 func (c *Controller) Resume() {
 	c.lab.t.Helper()
-	for _, p := range []*Process{c.MariaDB, c.RabbitMQ, c.Neutron} {
+	for _, p := range c.daemons() {
 		p.Thaw()
 		p.Launch()
 		p.AwaitReady(startLimit)
@@ -146,7 +174,7 @@ func (c *Controller) Reconfigure(extra string) {
 // SQL runs a statement in Neutron's database, behind the server's back: no agent hears of it.
 func (c *Controller) SQL(statement string) string {
 	c.lab.t.Helper()
-	return c.Run("mariadb", "--no-defaults", "--socket="+filepath.Join(c.Dir, "mysql.sock"), "--skip-column-names", "neutron", "-e", statement)
+	return c.Run("mariadb", "--no-defaults", "--host="+controllerIP, "--skip-ssl", "--skip-column-names", "neutron", "-e", statement)
 }
 
 // greets reports whether a MariaDB server is past its start-up; it listens earlier.
@@ -159,29 +187,4 @@ func greets(socket string) bool {
 	_ = conn.SetDeadline(time.Now().Add(time.Second)) // a dead connection fails below
 	_, err = conn.Read(make([]byte, 1))
 	return err == nil
-}
-
-// consumed reports whether the broker is up and each queue has a consumer.
-func (c *Controller) consumed(queues ...string) bool {
-	conn, err := amqp.DialConfig(AMQPURL, amqp.Config{Dial: func(network, address string) (net.Conn, error) {
-		socket, err := c.Dial(network, address)
-		if err == nil {
-			err = socket.SetDeadline(time.Now().Add(10 * time.Second))
-		}
-		return socket, err
-	}})
-	if err != nil {
-		return false
-	}
-	defer func() { _ = conn.Close() }()
-	channel, err := conn.Channel()
-	if err != nil {
-		return false
-	}
-	for _, name := range queues {
-		if q, err := channel.QueueDeclarePassive(name, false, false, false, false, nil); err != nil || q.Consumers == 0 {
-			return false
-		}
-	}
-	return true
 }

@@ -7,6 +7,8 @@ import (
 	"net/netip"
 	"slices"
 	"strconv"
+
+	"github.com/l2agent/l2agent/internal/platform"
 )
 
 // GuestSpec describes a guest's one interface.
@@ -21,7 +23,8 @@ type GuestSpec struct {
 	Isolated bool
 }
 
-// Guest stands for a virtual machine: a namespace whose eth0 leads to a host's switch.
+// Guest stands for a virtual machine: a namespace whose eth0 leads to a host's switch, through a tap device on
+// the kernel datapath and a veth pair on the userspace one.
 type Guest struct {
 	*Node
 	GuestSpec
@@ -58,10 +61,14 @@ func (h *Host) NewGuest(spec GuestSpec) *Guest {
 	// No chatter that a test did not ask for, and quick recovery from a lost ARP.
 	g.sysctl("ipv6/conf/default/accept_dad", "0")
 	g.sysctl("ipv6/conf/default/router_solicitations", "0")
-	h.ip(fmt.Sprintf("link add %s up type veth peer name eth0 address %s mtu %d netns %s", g.Tap, g.MAC, guestMTU, g.Netns))
+	if platform.Kernel.Present {
+		g.cableTaps()
+	} else {
+		h.ip(fmt.Sprintf("link add %s up type veth peer name eth0 address %s mtu %d netns %s", g.Tap, g.MAC, guestMTU, g.Netns))
+		g.Run("ethtool", "-K", "eth0", "tx", "off") // the userspace datapath fills in no checksums
+	}
 	g.sysctl("ipv4/neigh/eth0/retrans_time_ms", "200")
 	g.sysctl("ipv6/neigh/eth0/retrans_time_ms", "200")
-	g.Run("ethtool", "-K", "eth0", "tx", "off") // the userspace datapath fills in no checksums
 
 	script := []string{"link set eth0 up"}
 	for _, address := range spec.Addresses {
@@ -92,7 +99,7 @@ func (h *Host) NewGuest(spec GuestSpec) *Guest {
 func (g *Guest) Plug() {
 	g.lab.t.Helper()
 	args := []string{
-		"--", "--may-exist", "add-br", g.Bridge, "--", "set", "Bridge", g.Bridge, "datapath_type=netdev",
+		"--", "--may-exist", "add-br", g.Bridge, "--", "set", "Bridge", g.Bridge, "datapath_type=" + platform.Datapath(),
 		"--", "--if-exists", "del-port", g.Tap, "--", "add-port", g.Bridge, g.Tap,
 	}
 	if g.Isolated {

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/internal/platform"
 )
 
 // maxHosts is what the management subnet has room for.
@@ -65,12 +66,12 @@ func (l *Lab) AddHost() *Host {
 		"--", "add", "Open_vSwitch", ".", "manager_options", "@m",
 	}
 	for bridge, segment := range map[string]Segment{"br-under": Underlay, "br-phys": Physnet1, "br-phys2": Physnet2} {
-		args = append(args, "--", "add-br", bridge, "--", "set", "Bridge", bridge, "datapath_type=netdev",
+		args = append(args, "--", "add-br", bridge, "--", "set", "Bridge", bridge, "datapath_type="+platform.Datapath(),
 			"--", "add-port", bridge, string(segment))
 	}
 	h.Switch.Vsctl(append(args, "--", "set", "Bridge", "br-under", "other_config:hwaddr="+h.underlayMAC)...)
 
-	// This datapath tunnels only through a bridge of its own.
+	// The userspace datapath tunnels only through a bridge of its own.
 	h.sysctl("ipv6/conf/br-under/accept_dad", "0")
 	h.sysctl("ipv6/conf/br-under/disable_ipv6", "0")
 	h.ip("link set br-under up",
@@ -88,11 +89,11 @@ func (l *Lab) AddHost() *Host {
 	return h
 }
 
-// introduce saves the first tunnelled packet, which the switch would drop while
+// introduce saves the first tunnelled packet, which the userspace datapath would drop while
 // it looks for the peer's MAC. A restarted ovs-vswitchd does have to look.
 func (h *Host) introduce(peer *Host) {
 	h.lab.t.Helper()
-	if h.Switch.Vswitchd.Running() {
+	if platform.Userspace.Present && h.Switch.Vswitchd.Running() {
 		h.Switch.Appctl("tnl/neigh/set", "br-under", peer.TunnelIP.String(), peer.underlayMAC)
 		h.Switch.Appctl("tnl/neigh/set", "br-under", peer.TunnelIP6.String(), peer.underlayMAC)
 	}
@@ -158,7 +159,7 @@ state_path = %s
 %s
 [oslo_concurrency]
 lock_path = %[2]s
-`, h.Name, h.Dir, source)
+`, h.Name, h.Dir, source) + h.QueueOptions()
 	agent := fmt.Sprintf(`[agent]
 root_helper = env
 tunnel_types = %s
@@ -167,12 +168,12 @@ arp_responder = %[2]t
 extensions = %s
 [ovs]
 ovsdb_connection = tcp:127.0.0.1:6640
-datapath_type = netdev
+datapath_type = %s
 local_ip = %s
 bridge_mappings = physnet1:br-phys,physnet2:br-phys2
 [securitygroup]
 firewall_driver = %s
-`, strings.Join(c.TunnelTypes, ","), c.L2Population, strings.Join(c.Extensions, ","), localIP, cmp.Or(c.Firewall, "noop"))
+`, strings.Join(c.TunnelTypes, ","), c.L2Population, strings.Join(c.Extensions, ","), platform.Datapath(), localIP, cmp.Or(c.Firewall, "noop"))
 	args := []string{
 		"--config-file", h.WriteFile("neutron.conf", common),
 		"--config-file", h.WriteFile("openvswitch_agent.ini", agent),

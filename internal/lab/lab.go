@@ -1,7 +1,7 @@
 // Package lab builds a small cloud out of network namespaces, for tests that
 // send real packets. It needs root, and has no link to the machine's own network.
 //
-// Each [Host] has its own Open vSwitch on the userspace datapath, and a cable
+// Each [Host] has its own Open vSwitch on the platform's datapath, and a cable
 // to each of four shared segments:
 //
 //	Management   192.0.2.0/24                      the controller is .1, host N is .(10+N)
@@ -35,6 +35,7 @@ import (
 	"syscall"
 
 	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/internal/platform"
 )
 
 // T is the part of *testing.T that a lab needs.
@@ -49,6 +50,8 @@ type Options struct {
 	Hosts int
 	// Controller adds Neutron, which takes far longer to start than all the rest.
 	Controller bool
+	// ServerSettings is INI text that overrides the controller's settings.
+	ServerSettings string
 }
 
 // Lab is a set of hosts and what joins them.
@@ -85,6 +88,8 @@ var segments = []Segment{Management, Underlay, Physnet1, Physnet2}
 
 const (
 	controllerIP = "192.0.2.1"
+	// emulatedFabricIP is the fabric's address when the controller is outside the emulator.
+	emulatedFabricIP = "192.0.2.2"
 	// fabricMTU leaves room for any tunnel header around a guest's frame.
 	fabricMTU = 1600
 	guestMTU  = 1400
@@ -103,10 +108,17 @@ func New(t T, opts Options) *Lab {
 		script = append(script, fmt.Sprintf("link add %s up type bridge mcast_snooping 0", segment))
 	}
 	l.Fabric.sysctl("ipv6/conf/default/disable_ipv6", "1")
-	l.Fabric.ip(append(script, fmt.Sprintf("address add %s/24 dev %s", controllerIP, Management))...)
+	fabricIP := controllerIP
+	if !platform.OwnServer.Present {
+		fabricIP = emulatedFabricIP
+	}
+	l.Fabric.ip(append(script, fmt.Sprintf("address add %s/24 dev %s", fabricIP, Management))...)
 
-	if opts.Controller {
-		l.Controller = l.startController()
+	switch {
+	case opts.Controller && platform.OwnServer.Present:
+		l.Controller = l.startController(opts.ServerSettings)
+	case opts.Controller:
+		l.Controller = l.joinController()
 	}
 	for range opts.Hosts {
 		l.AddHost()
@@ -122,7 +134,7 @@ func need(t T, opts Options) {
 	ovstest.NeedRoot(t)
 	ovstest.Need(t, "ip", "ethtool", "ovs-vswitchd")
 	if opts.Controller {
-		ovstest.Need(t, "mariadbd", "mariadb", rabbitServer, "neutron-server", "neutron-db-manage")
+		ovstest.Need(t, "mariadbd", "mariadb", rabbitServer, "neutron-db-manage")
 	}
 }
 
@@ -134,7 +146,7 @@ for ns in $(cat); do
 	"$1" netns pids "$ns" | xargs -r kill -KILL
 	"$1" netns delete "$ns"
 done
-rm -rf "$2"`
+rm -rf "$2" /dev/shm/"${2##*/}"-*_qmanager`
 
 func (l *Lab) startJanitor() {
 	l.t.Helper()

@@ -56,7 +56,7 @@ func (s *Shared) Get(t T) *Lab {
 
 	var daemons []*Process
 	if c := s.lab.Controller; c != nil {
-		daemons = append(daemons, c.MariaDB, c.RabbitMQ, c.Neutron)
+		daemons = c.daemons()
 	}
 	for _, h := range s.lab.Hosts {
 		daemons = append(daemons, h.Switch.OVSDB, h.Switch.Vswitchd)

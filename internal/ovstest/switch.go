@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/l2agent/l2agent/internal/platform"
 	"github.com/l2agent/l2agent/internal/unixctl"
 )
 
@@ -20,7 +21,7 @@ type Options struct {
 	// Dir holds sockets, database and logs. The default is a new TempDir.
 	Dir string
 	// Netns names a network namespace for the daemons, and selects the
-	// userspace datapath, which moves real packets. It needs root.
+	// platform's datapath, which moves real packets. It needs root.
 	Netns string
 	// DBArgs are further arguments for ovsdb-server.
 	DBArgs []string
@@ -65,7 +66,10 @@ func StartWith(t T, opts Options) *Switch {
 	})
 
 	args := []string{s.DB(), "--enable-dummy=override", "--disable-system", "--disable-system-route"}
-	if opts.Netns != "" {
+	switch {
+	case opts.Netns != "" && platform.Kernel.Present:
+		args = []string{s.DB()}
+	case opts.Netns != "":
 		args = []string{s.DB(), "--enable-dummy", "--disable-system"}
 	}
 	s.Vswitchd = NewProcess(t, s.Path("ovs-vswitchd.log"), s.daemon("ovs-vswitchd", args...), s.configured)
@@ -210,7 +214,7 @@ func (s *Switch) AddBridge(name string, extra ...string) {
 	s.t.Helper()
 	args := []string{"add-br", name, "--", "set", "Bridge", name, "fail_mode=secure"}
 	if s.opts.Netns != "" {
-		args = append(args, "datapath_type=netdev")
+		args = append(args, "datapath_type="+platform.Datapath())
 	}
 	s.Vsctl(slices.Concat(args, extra)...)
 }

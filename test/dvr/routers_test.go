@@ -14,6 +14,7 @@ import (
 	"github.com/l2agent/l2agent/internal/control"
 	"github.com/l2agent/l2agent/internal/lab"
 	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/internal/platform"
 	"github.com/l2agent/l2agent/rpc/resource"
 	"github.com/l2agent/l2agent/test/internal/rig"
 	"github.com/l2agent/l2agent/test/internal/stack"
@@ -245,7 +246,7 @@ func (c *cloud) relinks(t *testing.T) {
 	ping := c.vxlan.a.StartPing(c.flat.b.IP, pingInterval)
 	ping.AwaitReplies(1)
 	c.a.Switch.Vsctl("del-br", "br-phys2", "--", "del-port", "int-br-phys2")
-	c.a.Switch.Vsctl("add-br", "br-phys2", "--", "set", "Bridge", "br-phys2", "datapath_type=netdev", "--", "add-port", "br-phys2", string(lab.Physnet2))
+	c.a.Switch.Vsctl("add-br", "br-phys2", "--", "set", "Bridge", "br-phys2", "datapath_type="+platform.Datapath(), "--", "add-port", "br-phys2", string(lab.Physnet2))
 	c.assertRouted(t, c.vxlan.a, c.flat, c.flat.b, c.flat.b.IP)
 	c.assertRouted(t, c.vxlan.b, c.flat, c.flat.a, c.flat.a.IP)
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/l2agent/l2agent/internal/control"
 	"github.com/l2agent/l2agent/internal/lab"
 	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/internal/platform"
 	"github.com/l2agent/l2agent/internal/testhost"
 )
 
@@ -193,7 +194,7 @@ func TestPhysicalBridgeIsRecreated(t *testing.T) {
 	// Tunnels are judged by their flows: this datapath drops tunnelled packets for a moment whenever a
 	// bridge comes or goes, with or without an agent.
 	pings, began := c.startPings(kept), time.Now()
-	create := []string{"add-br", "br-phys", "--", "set", "Bridge", "br-phys", "datapath_type=netdev", "--", "add-port", "br-phys", string(lab.Physnet1)}
+	create := []string{"add-br", "br-phys", "--", "set", "Bridge", "br-phys", "datapath_type=" + platform.Datapath(), "--", "add-port", "br-phys", string(lab.Physnet1)}
 	h.Switch.Vsctl("del-br", "br-phys")
 	h.control.AwaitStatus("the missing bridge to be reported", func(s control.Status) bool {
 		return testhost.CountLines(strings.Join(s.Problems, "\n"), "br-phys ", "gone") > 0

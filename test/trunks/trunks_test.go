@@ -16,6 +16,7 @@ import (
 	"github.com/l2agent/l2agent/internal/control"
 	"github.com/l2agent/l2agent/internal/lab"
 	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/internal/platform"
 	"github.com/l2agent/l2agent/test/internal/rig"
 	"github.com/l2agent/l2agent/test/internal/stack"
 )
@@ -27,7 +28,7 @@ func TestTrunks(t *testing.T) {
 	parent := c.station(c.red, 0, lab.Port{PortSecurity: new(false)})
 	tr := c.newTrunk(parent, c.station(c.blue, 100, lab.Port{MAC: parent.Port.MAC}), c.station(c.red, 4094, lab.Port{}))
 	// os-vif makes the bridge, and libvirt adds the interface later.
-	c.a.Switch.Vsctl("add-br", tr.Bridge(), "--", "set", "Bridge", tr.Bridge(), "datapath_type=netdev")
+	c.a.Switch.Vsctl("add-br", tr.Bridge(), "--", "set", "Bridge", tr.Bridge(), "datapath_type="+platform.Datapath())
 	c.a.Switch.Vsctl("wait-until", "Port", tr.Bridge(), "tag=4095")
 	tr.guest.Plug()
 	tr.awaitWorking()
