@@ -3,6 +3,7 @@
 package stack
 
 import (
+	"os"
 	"testing"
 
 	"github.com/l2agent/l2agent/internal/lab"
@@ -14,6 +15,9 @@ var shared = lab.Share(lab.Options{Controller: true})
 // Main is a suite's TestMain.
 func Main(m *testing.M) {
 	rig.BecomeAgent()
+	if emulator := os.Getenv(emulatorVariable); emulator != "" {
+		os.Exit(serveEmulator(emulator))
+	}
 	defer shared.Close()
 	m.Run()
 }
