@@ -39,6 +39,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "ovs-vswitchd on {{ $labels.instance }} does not answer for {{ $labels.bridge }}."
+      - alert: L2AgentFlowRestoreWait
+        expr: l2agent_flow_restore_wait == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The switch on {{ $labels.instance }} was left with flow-restore-wait, which stops new traffic; see agentctl status."
       - alert: L2AgentBusDown
         expr: l2agent_bus_connected == 0
         for: 2m

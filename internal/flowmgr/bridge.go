@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -32,8 +33,11 @@ type Options struct {
 	// RequestTimeout bounds a dump or a bundle; past it the connection is made anew.
 	RequestTimeout time.Duration
 	// ProbeInterval is the time between echo requests, and how long one may take before the bridge
-	// counts as away.
+	// counts as away. With 0 there are none.
 	ProbeInterval time.Duration
+	// FlowRestoreWait, if set, reports whether the switch's flow-restore-wait may be set, with a channel
+	// that is closed when that may have changed.
+	FlowRestoreWait func() (possible bool, changed <-chan struct{})
 	// OnState, if set, is called whenever Connected may have changed. It must not block.
 	OnState func()
 	Log     *logrus.Entry
@@ -64,7 +68,8 @@ type Bridge struct {
 		stalled  bool
 	}
 
-	held held
+	held      held
+	restoring atomic.Bool
 
 	// mu guards the rest. Only Run writes, and it does not hold mu while it waits for the switch.
 	mu       sync.RWMutex

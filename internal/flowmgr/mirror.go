@@ -10,9 +10,21 @@ import (
 
 // observer brings the mirror in line with what the switch reports, and notes the drift.
 type observer struct {
-	table   *table
-	drifted []*entry
-	buf     []byte
+	table *table
+	// disturbed holds the wanted flows that have changed, as they were before.
+	disturbed []write
+	buf       []byte
+}
+
+// drifted returns the wanted flows that are not as we left them. One that was deleted and added again is:
+// "ovs-ofctl replace-flows" does that to each flow that matches nw_frag, whose mask it reads back otherwise.
+func (o *observer) drifted() (entries []*entry) {
+	for _, was := range o.disturbed {
+		if e := was.entry; e.body == "" || e.cookie != was.cookie || !sameBody(e.body, was.body) {
+			entries = append(entries, e)
+		}
+	}
+	return entries
 }
 
 // lookup finds the entry of a reported flow, or returns the key that it would have.
@@ -55,7 +67,7 @@ func (o *observer) present(f openflow.Flow) *entry {
 
 func (o *observer) set(e *entry, c flow.Cookie, b body) {
 	if e.confirmed && len(e.claims) > 0 {
-		o.drifted = append(o.drifted, e)
+		o.disturbed = append(o.disturbed, write{e, e.cookie, e.body})
 	}
 	e.body, e.cookie, e.confirmed = b, c, false
 	o.table.touch(e)

@@ -176,7 +176,7 @@ func (b *Bridge) dumpObjects(ctx context.Context, conn *openflow.Conn, drift boo
 			t.dirtyObjects[obj], obj.refused = struct{}{}, false
 		}
 	}
-	if drifted > 0 {
+	if drifted > 0 && !b.Restoring() {
 		b.counters.Drift += uint64(drifted)
 		b.log.WithFields(logrus.Fields{"count": drifted}).Warn("someone changed groups or meters of ours; restoring them")
 	}

@@ -22,6 +22,8 @@ const (
 	mendPause = 100 * time.Millisecond
 	// driftLines bounds the flows named in the log for one incident.
 	driftLines = 5
+	// dialTimeout bounds one attempt to reach the bridge.
+	dialTimeout = 10 * time.Second
 )
 
 // Every wait here is an outage for guests, and an attempt on a local socket costs next to nothing.
@@ -50,7 +52,7 @@ func (b *Bridge) Run(ctx context.Context) {
 
 // connect serves one connection, and returns why it ended or could not be made.
 func (b *Bridge) connect(ctx context.Context) (reached bool, err error) {
-	dialCtx, cancel := context.WithTimeout(ctx, b.opts.ProbeInterval)
+	dialCtx, cancel := context.WithTimeout(ctx, dialTimeout)
 	conn, err := b.opts.Dial(dialCtx, openflow.Handlers{FlowEvent: b.queueEvent, PacketIn: b.routePacket})
 	cancel()
 	if err != nil {
@@ -62,6 +64,9 @@ func (b *Bridge) connect(ctx context.Context) (reached bool, err error) {
 		prober.Wait()
 		b.setConnection(nil, false)
 	}()
+
+	restoreNews := b.pendingRestore()
+	b.restoring.Store(restoreNews != nil)
 
 	// The monitor starts before the dump, so that no change falls between them.
 	interval := auditInterval
@@ -93,11 +98,13 @@ func (b *Bridge) connect(ctx context.Context) (reached bool, err error) {
 		b.log.WithField("flows_to_restore", len(lost)).Info("bridge is back")
 	}
 	b.setConnection(conn, false)
-	prober.Go(func() { b.probe(ctx, conn) })
-	return true, b.serve(ctx, conn, interval)
+	if b.opts.ProbeInterval > 0 {
+		prober.Go(func() { b.probe(ctx, conn) })
+	}
+	return true, b.serve(ctx, conn, interval, restoreNews)
 }
 
-func (b *Bridge) serve(ctx context.Context, conn *openflow.Conn, auditEvery time.Duration) error {
+func (b *Bridge) serve(ctx context.Context, conn *openflow.Conn, auditEvery time.Duration, restoreNews <-chan struct{}) error {
 	audit := time.NewTicker(auditEvery)
 	defer audit.Stop()
 	var retry, resume <-chan time.Time
@@ -117,6 +124,11 @@ func (b *Bridge) serve(ctx context.Context, conn *openflow.Conn, auditEvery time
 			drifted, err = b.catchUp(ctx, conn)
 		case <-resume:
 			events = b.events
+		case <-restoreNews:
+			restoreNews = b.pendingRestore()
+			if restoreNews == nil {
+				err = b.endRestore(ctx, conn)
+			}
 		case <-audit.C:
 			drifted, err = b.dump(ctx, conn)
 		case done := <-b.audits:
@@ -198,25 +210,46 @@ func (b *Bridge) dump(ctx context.Context, conn *openflow.Conn) ([]*entry, error
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	o.endDump(err == nil)
-	return o.drifted, err
+	return o.drifted(), err
 }
 
-// catchUp applies the monitor's events to the mirror.
+// catchUp applies the monitor's events to the mirror, and returns the wanted flows that are no longer as we left them.
 func (b *Bridge) catchUp(ctx context.Context, conn *openflow.Conn) ([]*entry, error) {
+	o := observer{table: b.table}
+	complete := b.applyEvents(&o)
+	if complete && len(o.disturbed) > 0 {
+		// The rest of the bundle may put the flows back. Its events come before the answer to an echo.
+		if err := ping(ctx, conn, b.opts.RequestTimeout); err != nil {
+			return nil, err
+		}
+		complete = b.applyEvents(&o)
+	}
+	if complete {
+		return o.drifted(), nil
+	}
+	dumped, err := b.dump(ctx, conn)
+	return append(o.drifted(), dumped...), err
+}
+
+// applyEvents reports false, and applies none, if some were dropped.
+func (b *Bridge) applyEvents(o *observer) (complete bool) {
 	events, overflow := b.takeEvents()
 	if overflow {
-		return b.dump(ctx, conn)
+		return false
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	o := observer{table: b.table}
 	for _, ev := range events {
 		o.event(ev)
 	}
-	return o.drifted, nil
+	return true
 }
 
 func (b *Bridge) reportDrift(drifted []*entry) {
+	if b.Restoring() {
+		b.log.WithField("flows", len(drifted)).Debug("flows saved before the switch's restart have replaced ours; mending them")
+		return
+	}
 	b.mu.Lock()
 	b.counters.Drift += uint64(len(drifted))
 	b.mu.Unlock()

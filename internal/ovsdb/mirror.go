@@ -88,6 +88,7 @@ func (m *mirror) applySystem(updates wire.TableUpdate2, d *dirt) {
 		sys := System{
 			CurCfg: m.root.CurCfg, DatapathTypes: m.root.DatapathTypes, InterfaceTypes: m.root.InterfaceTypes,
 			HardwareOffload: strings.EqualFold(m.root.OtherConfig["hw-offload"], "true"), Version: orZero(m.root.Version),
+			FlowRestoreWait: strings.EqualFold(m.root.OtherConfig["flow-restore-wait"], "true"),
 		}
 		d.system = d.system || !reflect.DeepEqual(sys, m.system)
 		m.system = sys

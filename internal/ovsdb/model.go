@@ -53,6 +53,8 @@ type bridgeRow struct {
 type controllerRow struct {
 	UUID   string `ovsdb:"_uuid"`
 	Target string `ovsdb:"target"`
+	// InactivityProbe is in milliseconds. Unset, it is the switch's default, and 0 means never.
+	InactivityProbe *int `ovsdb:"inactivity_probe"`
 }
 
 type portRow struct {

@@ -63,6 +63,8 @@ type System struct {
 	DatapathTypes   []string
 	InterfaceTypes  []string
 	HardwareOffload bool
+	// FlowRestoreWait has a switch that starts set up no datapath flow until it is unset.
+	FlowRestoreWait bool
 	Version         string
 }
 
@@ -161,6 +163,14 @@ func (s *Switch) System() System {
 	sys := s.mirror.system
 	sys.DatapathTypes, sys.InterfaceTypes = slices.Clone(sys.DatapathTypes), slices.Clone(sys.InterfaceTypes)
 	return sys
+}
+
+// FlowRestoreWait reports whether flow-restore-wait is set or, for want of a connection, may be. The channel is
+// closed at the database's next change.
+func (s *Switch) FlowRestoreWait() (possible bool, changed <-chan struct{}) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.err != nil || s.mirror.system.FlowRestoreWait, s.updated
 }
 
 // Bridge returns the bridge of that name.

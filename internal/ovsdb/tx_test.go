@@ -69,6 +69,18 @@ func TestCreateBridgeInOneTransaction(t *testing.T) {
 	equal(t, "patch port", port(t, s, "one").OFPort, sw.OFPort("one"))
 }
 
+func TestInactivityProbeFollowsTheOption(t *testing.T) {
+	sw, s := setUp(t)
+	spec := ovsdb.BridgeSpec{Name: "br1", Create: true, Controller: "unix:br1.nobody"}
+	commit(t, s, func(tx *ovsdb.Tx) { tx.EnsureBridge(spec) })
+	equal(t, "no probes", sw.Vsctl("get", "Controller", "br1", "inactivity_probe"), "0")
+	sw.Ofctl("add-flow", "br1", "actions=drop")
+	spec.InactivityProbe = 7 * time.Second
+	commit(t, s, func(tx *ovsdb.Tx) { tx.EnsureBridge(spec) })
+	equal(t, "probes", sw.Vsctl("get", "Controller", "br1", "inactivity_probe"), "7000")
+	equal(t, "flows", sw.Flows("br1"), "actions=drop")
+}
+
 func TestEnsureBridgeKeepsFlows(t *testing.T) {
 	sw, s := setUp(t)
 	sw.AddBridge("br1", "protocols=OpenFlow13,OpenFlow14", "other_config:theirs=1", "other_config:ours=old",

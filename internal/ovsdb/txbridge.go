@@ -57,11 +57,14 @@ func (tx *Tx) EnsureBridge(spec BridgeSpec) {
 	if on := spec.McastSnooping; on != nil && *on != b.McastSnooping {
 		b.McastSnooping, columns["mcast_snooping_enable"] = *on, *on
 	}
-	if spec.Controller != "" && !slices.Contains(b.Controllers, spec.Controller) {
+	probe := int(spec.InactivityProbe.Milliseconds())
+	if slices.Contains(b.Controllers, spec.Controller) {
+		tx.setInactivityProbe(b.UUID, spec.Controller, probe)
+	} else if spec.Controller != "" {
 		b.Controllers = []string{spec.Controller}
 		columns["controller"] = refs(tx.insert(tableController, wire.Row{
 			"target": spec.Controller, "connection_mode": "out-of-band",
-			"inactivity_probe": unlessZero(int(spec.InactivityProbe.Milliseconds())),
+			"inactivity_probe": probe,
 		}))
 	}
 
@@ -75,6 +78,18 @@ func (tx *Tx) EnsureBridge(spec BridgeSpec) {
 		mutations = append(mutations, add("protocols", setOf(all...)))
 	}
 	tx.edit(tableBridge, b.UUID, columns, mutations)
+}
+
+// setInactivityProbe edits a bridge's Controller row in place, which wipes no flows.
+func (tx *Tx) setInactivityProbe(bridge, target string, milliseconds int) {
+	tx.s.mu.RLock()
+	defer tx.s.mu.RUnlock()
+	for _, uuid := range tx.s.mirror.bridgeRows[bridge].Controllers {
+		row := tx.s.mirror.controllerRows[uuid]
+		if row.Target == target && (row.InactivityProbe == nil || *row.InactivityProbe != milliseconds) {
+			tx.edit(tableController, uuid, wire.Row{"inactivity_probe": milliseconds}, nil)
+		}
+	}
 }
 
 func (tx *Tx) createBridge(spec BridgeSpec) *Bridge {

@@ -109,7 +109,7 @@ func (l *Loop) Diff(ctx context.Context) ([]control.Difference, error) {
 
 // Trace finds what would become of a packet.
 func (l *Loop) Trace(ctx context.Context, q control.TraceQuery) (control.Trace, error) {
-	host := trace.Host{Switch: l.explainer(), RunDir: l.Config.OVS.RunDir, Physical: map[string]string{}, Source: l.Source, Ports: l.Ports()}
+	host := trace.Host{Switch: l.explainer(), RunDir: l.Config.OVS.RunDir, Physical: map[string]string{}, Source: l.Source, Ports: l.Ports(), Paused: l.SwitchPaused()}
 	for name, br := range l.physical {
 		host.Physical[name] = br.name
 	}

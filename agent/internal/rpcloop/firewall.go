@@ -90,7 +90,7 @@ func (l *Loop) flushConnections(ctx context.Context, at *attachment) error {
 
 // request runs an exchange with br-int that is not about flows.
 func (l *Loop) request(ctx context.Context, f func(context.Context, *openflow.Conn) error) error {
-	ctx, cancel := context.WithTimeout(ctx, l.Config.OVS.OFInactivityProbe)
+	ctx, cancel := context.WithTimeout(ctx, exchangeTimeout)
 	defer cancel()
 	defer l.pause()()
 	return l.brInt.WithConnection(ctx, f)

@@ -96,7 +96,7 @@ func (l *Loop) releaseFrames(ctx context.Context, opened []flow.OFPort) {
 	if len(opened) == 0 {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, l.Config.OVS.OFInactivityProbe)
+	ctx, cancel := context.WithTimeout(ctx, exchangeTimeout)
 	defer cancel()
 	defer l.pause()()
 	if err := l.brInt.ReleaseFrames(ctx, opened); err != nil {

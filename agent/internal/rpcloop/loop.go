@@ -138,7 +138,7 @@ func New(opts Options) (*Loop, error) {
 	for _, br := range l.bridges {
 		br.Bridge = flowmgr.New(flowmgr.Options{
 			Name: br.name, Owners: owners, DeleteForeign: cfg.Agent.DeleteForeignFlows, Packets: br == l.brInt && len(opts.Extensions) > 0,
-			RequestTimeout: cfg.OVS.OFRequestTimeout, ProbeInterval: cfg.OVS.OFInactivityProbe,
+			RequestTimeout: cfg.OVS.OFRequestTimeout, ProbeInterval: cfg.OVS.OFInactivityProbe, FlowRestoreWait: opts.DB.FlowRestoreWait,
 			Dial: func(ctx context.Context, h openflow.Handlers) (*openflow.Conn, error) {
 				return opts.Dial(ctx, br.name, h)
 			},
@@ -209,6 +209,9 @@ func (l *Loop) Run(ctx context.Context) error {
 	children.Wait()
 	return context.Cause(ctx)
 }
+
+// exchangeTimeout is for how long an exchange with br-int that is not about flows may hold the loop up.
+const exchangeTimeout = 10 * time.Second
 
 func (l *Loop) serve(ctx context.Context) {
 	poll := time.NewTicker(l.Config.Agent.PollingInterval)

@@ -97,6 +97,9 @@ func (l *Loop) Brief(s *control.Status) {
 	if failing > 0 {
 		s.Problems = append(s.Problems, fmt.Sprintf("%d port(s) cannot be wired; see \"agentctl ports\"", failing))
 	}
+	if l.DB.System().FlowRestoreWait {
+		s.Problems = append(s.Problems, l.flowRestoreProblem())
+	}
 	for _, br := range l.shownBridges() {
 		refused, counters := br.Refused(), br.Counters()
 		b := control.Bridge{
@@ -128,6 +131,18 @@ func (l *Loop) Brief(s *control.Status) {
 	default:
 		s.State = control.Ready
 	}
+}
+
+// SwitchPaused reports whether the switch passes no new traffic, as it waits for its saved flows.
+func (l *Loop) SwitchPaused() bool { return l.DB.System().FlowRestoreWait && l.brInt.Restoring() }
+
+func (l *Loop) flowRestoreProblem() string {
+	effect := "will pass no new traffic after its next start"
+	if l.SwitchPaused() {
+		effect = "passes no new traffic"
+	}
+	return "other_config:flow-restore-wait is set, so the switch " + effect +
+		`; unless it is being restarted, run "ovs-vsctl remove Open_vSwitch . other_config flow-restore-wait"`
 }
 
 // Ports lists the ports by id.

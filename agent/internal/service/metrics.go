@@ -8,6 +8,7 @@ import (
 
 var (
 	ovsdbConnected = daemon.Gauge("l2agent_ovsdb_connected", "Whether ovsdb-server answers.")
+	restoreWait    = daemon.Gauge("l2agent_flow_restore_wait", "Whether the switch has other_config:flow-restore-wait set.")
 	sourceHealthy  = daemon.Gauge("l2agent_source_healthy", "Whether neutron-server answers, or the network file is good.")
 	sourceDropped  = daemon.Counter("l2agent_source_dropped_total", "The messages or files that were refused as malformed or too large.")
 )
@@ -21,6 +22,7 @@ func (s *Service) registerMetrics() error {
 	return s.Metrics.Register(daemon.Collector(func(out chan<- prometheus.Metric) {
 		source := s.source.Health()
 		out <- ovsdbConnected.Of(daemon.Bit(s.db.Connected()))
+		out <- restoreWait.Of(daemon.Bit(s.db.System().FlowRestoreWait))
 		out <- sourceHealthy.Of(daemon.Bit(source.Ready && source.Problem == ""))
 		out <- sourceDropped.Of(float64(source.Dropped))
 		if loop := s.loop.Load(); loop != nil {

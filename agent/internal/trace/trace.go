@@ -36,6 +36,8 @@ type Host struct {
 	Physical map[string]string
 	Source   intent.Source
 	Ports    []control.Port
+	// Paused is true while the switch waits for its saved flows. It still traces, but sets up no datapath flow.
+	Paused bool
 }
 
 // tracer is one trace.

@@ -14,6 +14,9 @@ import (
 // verdict takes the fate from the switch's outputs, and the reason from the way there.
 func (t *tracer) verdict() (fate, why string) {
 	p := t.packet
+	if t.Paused {
+		return control.Dropped, `the switch passes no new traffic while other_config:flow-restore-wait is set; see "agentctl status"`
+	}
 	if port := p.next.port; port != nil && t.reaches(port) {
 		return control.Delivered, fmt.Sprintf("to %s on %s", p.next, port.Interface) + t.allowedBy()
 	}

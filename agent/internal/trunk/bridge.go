@@ -171,7 +171,7 @@ func (m *Manager) connect(ctx context.Context, b *bridge) bool {
 	ovs := m.Config.OVS
 	manager := flowmgr.New(flowmgr.Options{
 		Name: b.name, Owners: []*flowmgr.Owner{m.Owner},
-		RequestTimeout: ovs.OFRequestTimeout, ProbeInterval: ovs.OFInactivityProbe, Log: m.Log,
+		RequestTimeout: ovs.OFRequestTimeout, ProbeInterval: ovs.OFInactivityProbe, FlowRestoreWait: m.DB.FlowRestoreWait, Log: m.Log,
 		Dial: func(ctx context.Context, h openflow.Handlers) (*openflow.Conn, error) { return m.Dial(ctx, b.name, h) },
 	})
 	release := manager.NewChange()

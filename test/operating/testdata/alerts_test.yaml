@@ -15,6 +15,8 @@ tests:
       - {series: 'process_start_time_seconds{job="l2agent",instance="ill"}', values: 1+1x40}
       - {series: 'l2agent_bridge_connected{job="l2agent",instance="well"}', values: 1x40}
       - {series: 'l2agent_bridge_connected{job="l2agent",instance="ill"}', values: 0x40}
+      - {series: 'l2agent_flow_restore_wait{job="l2agent",instance="well"}', values: 0x38 1 0}
+      - {series: 'l2agent_flow_restore_wait{job="l2agent",instance="ill"}', values: 1x40}
       - {series: 'l2agent_bus_connected{job="l2agent",instance="well"}', values: 1x38 0 1}
       - {series: 'l2agent_bus_connected{job="l2agent",instance="ill"}', values: 0x40}
       - {series: 'l2agent_bus_call_failures_total{job="l2agent",instance="well",method="m"}', values: 0+1x40}
@@ -53,5 +55,5 @@ tests:
       - expr: count by (instance, alertstate) (ALERTS)
         eval_time: 40m
         exp_samples:
-          - {labels: '{instance="ill",alertstate="firing"}', value: 16}
+          - {labels: '{instance="ill",alertstate="firing"}', value: 17}
           - {labels: '{alertstate="firing"}', value: 1}
