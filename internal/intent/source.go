@@ -79,6 +79,8 @@ type Health struct {
 	Ready bool
 	// Problem says what is wrong at present, and is empty when nothing is.
 	Problem string
+	// Deaf is true while a change to the intent would not be heard of. Problem then says why.
+	Deaf bool
 	// Dropped counts the messages or files that were refused as malformed or too large.
 	Dropped uint64
 }

@@ -37,6 +37,7 @@ type Bus struct {
 
 	replyQueue, fanoutQueue string
 	topics                  []*topic
+	joins                   chan joining
 	// connectedBefore belongs to Run.
 	connectedBefore bool
 	// answering holds a token for each call that is being served.
@@ -84,6 +85,7 @@ func New(cfg *config.Config, log *logrus.Entry) (*Bus, error) {
 		replyQueue:  "reply_" + suffix,
 		fanoutQueue: "l2agent_fanout_" + suffix,
 		answering:   make(chan struct{}, maxAnswering),
+		joins:       make(chan joining),
 		meter:       newMeter(),
 	}
 	if cfg.DryRun {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/l2agent/l2agent/internal/config"
 	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/internal/platform"
 )
 
 const (
@@ -41,9 +42,12 @@ func TestWithPython(t *testing.T) {
 		"streams":          {options: streams, current: true},
 	} {
 		t.Run(name, func(t *testing.T) {
+			if c.current {
+				platform.Need(t, platform.Current) // Debian 12's oslo.messaging lacks these options.
+			}
 			t.Parallel()
 			s := newSite(t, c.options)
-			py := s.python(c.current)
+			py := s.python()
 			n := s.node().connected(1)
 			ctx, to := t.Context(), Target{Topic: s.pyTopic, Version: "1.2"}
 
@@ -87,7 +91,7 @@ func TestWithPython(t *testing.T) {
 func TestErrorRepliesAsProbesExpect(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, "")
-	py, n := s.python(false), s.node().connected(1)
+	py, n := s.python(), s.node().connected(1)
 	for _, c := range []struct{ method, version, want string }{
 		{"pod_health_probe_method_ignore_errors", "", "NoSuchMethod Endpoint does not support RPC method pod_health_probe_method_ignore_errors"},
 		{"note", "1.8", "UnsupportedVersion Endpoint does not support RPC version 1.8. Attempted method: note"},
@@ -259,17 +263,21 @@ func TestStreamResumes(t *testing.T) {
 	n.hears("on the new stream")
 }
 
-func TestRetire(t *testing.T) {
+func TestJoin(t *testing.T) {
 	for name, options := range map[string]string{"classic": "", "streams": streams} {
 		t.Run(name, func(t *testing.T) {
 			s := newSite(t, options)
-			n, other := s.node().connected(1), Target{Topic: s.goTopic + "-other"}
-			must(0, n.Fanout(t.Context(), other, "note", text{"before"}))
-			n.hears("before")
-			must(0, n.Retire(t.Context(), other.Topic))
-			must(0, n.Fanout(t.Context(), other, "note", text{"after"}))
+			n, late := s.node().connected(1), Target{Topic: s.goTopic + "-late"}
+			must(0, n.Fanout(t.Context(), late, "note", text{"before"}))
+			must(0, n.Join(t.Context(), Endpoint{Topic: late.Topic, Queues: Fanout, Methods: n.topics[0].Methods}))
+			must(0, n.Fanout(t.Context(), late, "note", text{"after"}))
+			n.hears("after")
 			n.works(s.goTopic)
 			n.await("no reconnect", func() bool { return n.connects == 1 })
+
+			n.session.Load().fail(errors.New("as asked"))
+			must(0, n.connected(2).Fanout(t.Context(), late, "note", text{"on the next connection"}))
+			n.hears("on the next connection")
 		})
 	}
 }

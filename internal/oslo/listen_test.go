@@ -14,7 +14,7 @@ import (
 
 func TestListen(t *testing.T) {
 	s := newSite(t, "")
-	n, send := s.node(), s.python(false)
+	n, send := s.node(), s.python()
 	topic := s.goTopic + "-own"
 	to := Target{Topic: topic, Server: "go", Namespace: "space"}
 	var notes, hanging atomic.Int32

@@ -191,8 +191,8 @@ type order struct {
 
 type outcome struct{ Result, Error string }
 
-// python starts oslo.messaging, the system's or a current one, and returns a way to make it send.
-func (s *site) python(current bool) func(order) outcome {
+// python starts oslo.messaging, and returns a way to make it send.
+func (s *site) python() func(order) outcome {
 	ovstest.Need(s, python)
 	ctx, cancel := context.WithTimeout(s.Context(), 2*time.Minute)
 	cmd := exec.CommandContext(ctx, python, "testdata/peer.py", s.file, s.pyTopic)
@@ -203,13 +203,6 @@ func (s *site) python(current bool) func(order) outcome {
 	s.Cleanup(cancel)
 	if !hasOslo() {
 		unavailable("python3-oslo.messaging is not installed")
-	}
-	if current {
-		path, err := currentOslo()
-		if err != nil {
-			unavailable("scripts/current-oslo: %v", err)
-		}
-		cmd.Env = append(os.Environ(), "PYTHONPATH="+strings.TrimSpace(string(path)))
 	}
 	var stderr strings.Builder
 	cmd.Stderr = &stderr
@@ -234,9 +227,6 @@ func (s *site) python(current bool) func(order) outcome {
 	}
 }
 
-var (
-	hasOslo = sync.OnceValue(func() bool {
-		return exec.Command(python, "-c", "import importlib.util as u; assert u.find_spec('oslo_messaging')").Run() == nil
-	})
-	currentOslo = sync.OnceValues(func() ([]byte, error) { return exec.Command("../../scripts/current-oslo").Output() })
-)
+var hasOslo = sync.OnceValue(func() bool {
+	return exec.Command(python, "-c", "import importlib.util as u; assert u.find_spec('oslo_messaging')").Run() == nil
+})

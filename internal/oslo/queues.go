@@ -61,7 +61,9 @@ func (b *Bus) streamQueue(name string) queue {
 	return q
 }
 
-func fanoutExchange(topic string) string { return topic + "_fanout" }
+const fanoutSuffix = "_fanout"
+
+func fanoutExchange(topic string) string { return topic + fanoutSuffix }
 
 // declarer declares things on a channel of its own, because a refusal closes the channel.
 type declarer struct {
@@ -171,10 +173,15 @@ func (s *session) subscribe() error {
 		if err := d.privateQueue(b.transientQueue(b.replyQueue), true); err != nil {
 			return err
 		}
-		if err := s.consume(b.replyQueue, nil, nil, s.takeReply); err != nil {
+		if err := s.consume(b.replyQueue, nil, s.takeReply); err != nil {
 			return err
 		}
 	}
+	return d.subscribeTopics(b.topics...)
+}
+
+func (d *declarer) subscribeTopics(topics ...*topic) error {
+	b := d.bus
 	if b.withheld != nil {
 		return nil // A host's queues are the running agent's.
 	}
@@ -182,10 +189,7 @@ func (s *session) subscribe() error {
 		return err
 	}
 	var fanouts []*topic
-	for _, t := range b.topics {
-		if t.retired.Load() {
-			continue
-		}
+	for _, t := range topics {
 		if err := d.subscribeTopic(t); err != nil {
 			return err
 		}
@@ -210,7 +214,7 @@ func (d *declarer) subscribeTopic(t *topic) error {
 		if err := d.bind(name, name, b.exchange); err != nil {
 			return err
 		}
-		return d.consume(name, nil, nil, func(msg *amqp.Delivery) { d.dispatch(t, msg, false) })
+		return d.consume(name, nil, func(msg *amqp.Delivery) { d.dispatch(t, msg, false) })
 	}
 	if t.Queues&Shared != 0 {
 		if _, err := d.queue(b.topicQueue(t.Topic)); err != nil {
@@ -232,23 +236,25 @@ func (d *declarer) subscribeTopic(t *topic) error {
 
 // subscribeFanouts binds one queue to the exchanges of all the topics: queues are what a broker pays for.
 func (d *declarer) subscribeFanouts(topics []*topic) error {
-	if len(topics) == 0 {
-		return nil
-	}
 	name := d.bus.fanoutQueue
-	if err := d.privateQueue(d.bus.transientQueue(name), true); err != nil {
-		return err
+	first := len(topics) > 0 && !d.readsFanouts
+	if first {
+		if err := d.privateQueue(d.bus.transientQueue(name), true); err != nil {
+			return err
+		}
 	}
-	byExchange := map[string]*topic{}
 	for _, t := range topics {
-		byExchange[fanoutExchange(t.Topic)] = t
 		if err := d.bindFanout(name, t); err != nil {
 			return err
 		}
 	}
-	return d.consume(name, nil, nil, func(msg *amqp.Delivery) {
+	if !first {
+		return nil
+	}
+	d.readsFanouts = true
+	return d.consume(name, nil, func(msg *amqp.Delivery) {
 		// A queue with a stable name may still be bound to topics of an earlier run.
-		if t := byExchange[msg.Exchange]; t != nil {
+		if t := d.bus.fanoutTopic(msg.Exchange); t != nil {
 			d.dispatch(t, msg, true)
 		}
 	})
@@ -284,7 +290,7 @@ func (d *declarer) subscribeStream(t *topic) error {
 		// not reached that offset, and would silently withhold everything until it has.
 		args["x-stream-offset"] = offset
 		d.workers.Go(func() {
-			if sleep(d.ctx, resumeTimeout) && len(heard) == 0 && !t.retired.Load() {
+			if sleep(d.ctx, resumeTimeout) && len(heard) == 0 {
 				t.offset.Store(-1)
 				d.fail(fmt.Errorf("stream %s has started over", name))
 			}
@@ -294,7 +300,7 @@ func (d *declarer) subscribeStream(t *topic) error {
 	default:
 		args["x-stream-offset"] = t.since
 	}
-	return d.consume(name, args, t, func(msg *amqp.Delivery) {
+	return d.consume(name, args, func(msg *amqp.Delivery) {
 		if len(heard) == 0 {
 			heard <- struct{}{}
 		}
@@ -304,9 +310,8 @@ func (d *declarer) subscribeStream(t *topic) error {
 	})
 }
 
-// consume passes a queue's messages to take. The session fails if the consumer ends, unless it is
-// that of a stream whose topic has been retired.
-func (s *session) consume(name string, args amqp.Table, stream *topic, take func(*amqp.Delivery)) error {
+// consume passes a queue's messages to take. The session fails if the consumer ends.
+func (s *session) consume(name string, args amqp.Table, take func(*amqp.Delivery)) error {
 	if args == nil && s.bus.opts.CancelOnFailover {
 		args = amqp.Table{"x-cancel-on-ha-failover": true}
 	}
@@ -321,7 +326,7 @@ func (s *session) consume(name string, args amqp.Table, stream *topic, take func
 				s.ack(&msg)
 			}
 		}
-		if !s.conn.IsClosed() && !s.stopping.Load() && (stream == nil || !stream.retired.Load()) {
+		if !s.conn.IsClosed() && !s.stopping.Load() {
 			s.fail(fmt.Errorf("the broker stopped delivering from queue %s", name))
 		}
 	})
@@ -334,16 +339,6 @@ func (s *session) ack(msg *amqp.Delivery) {
 	if s.ctx.Err() == nil {
 		_ = msg.Ack(false) // a failure also ends the deliveries
 	}
-}
-
-func (s *session) unsubscribeFanout(t *topic) error {
-	name := fanoutExchange(t.Topic)
-	if s.bus.opts.StreamFanout {
-		return s.in.Cancel(name, true)
-	}
-	d := &declarer{session: s}
-	defer d.close()
-	return d.do(func(ch *amqp.Channel) error { return ch.QueueUnbind(s.bus.fanoutQueue, t.Topic, name, nil) })
 }
 
 func (s *session) deleteOwnQueues() {

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -60,9 +61,8 @@ type Endpoint struct {
 
 type topic struct {
 	Endpoint
-	casts   chan *incoming
-	room    *semaphore.Weighted
-	retired atomic.Bool
+	casts chan *incoming
+	room  *semaphore.Weighted
 
 	// offset is that of the last message read from the topic's stream, or -1.
 	offset atomic.Int64
@@ -81,7 +81,9 @@ type incoming struct {
 }
 
 // Serve adds an endpoint. It must be called before Run.
-func (b *Bus) Serve(e Endpoint) {
+func (b *Bus) Serve(e Endpoint) { b.addTopic(e) }
+
+func (b *Bus) addTopic(e Endpoint) *topic {
 	t := &topic{
 		Endpoint: e,
 		casts:    make(chan *incoming, backlogCasts),
@@ -92,16 +94,40 @@ func (b *Bus) Serve(e Endpoint) {
 	b.listeners.mu.Lock()
 	defer b.listeners.mu.Unlock()
 	b.topics = append(b.topics, t)
+	return t
 }
 
-// Retire stops the fanouts of a topic for good.
-func (b *Bus) Retire(ctx context.Context, name string) error {
+// joining is a request to Run for another endpoint.
+type joining struct {
+	Endpoint
+	done chan struct{}
+}
+
+// Join is Serve for a Bus that is running. It waits for a connection, and fails only if ctx ends. When it
+// has returned, the endpoint is heard, or else the connection has ended and the next will hear it.
+func (b *Bus) Join(ctx context.Context, e Endpoint) error {
+	j := joining{e, make(chan struct{})}
+	select {
+	case b.joins <- j:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	select {
+	case <-j.done:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// fanoutTopic returns the topic that has this exchange, or nil.
+func (b *Bus) fanoutTopic(exchange string) *topic {
+	name, ok := strings.CutSuffix(exchange, fanoutSuffix)
+	b.listeners.mu.Lock()
+	defer b.listeners.mu.Unlock()
 	for _, t := range b.topics {
-		if t.Topic != name || t.retired.Swap(true) {
-			continue
-		}
-		if s := b.session.Load(); s != nil {
-			return s.detach(ctx, func() error { return s.unsubscribeFanout(t) })
+		if ok && t.Topic == name && t.Queues&Fanout != 0 {
+			return t
 		}
 	}
 	return nil

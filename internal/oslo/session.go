@@ -33,6 +33,8 @@ type session struct {
 	ctx     context.Context
 	fail    context.CancelCauseFunc
 	workers sync.WaitGroup
+	// readsFanouts is true once the queue for all fanouts is consumed. It belongs to Run.
+	readsFanouts bool
 	// stopping is set when consumers end because we delete their queues.
 	stopping atomic.Bool
 	// sending is held for reading by whatever sends on in or out while they may be closed.
@@ -62,14 +64,17 @@ func (b *Bus) connect(ctx context.Context, to broker) (*session, error) {
 	closed := conn.NotifyClose(make(chan *amqp.Error, 1))
 	s.workers.Go(func() { s.watch(ctx, closed) })
 
-	limit := time.AfterFunc(setupTimeout, func() { s.fail(errors.New("the broker did not finish declaring the queues")) })
-	defer limit.Stop()
+	defer s.limitSetup().Stop()
 	if err := s.setUp(); err != nil {
 		s.fail(err)
 		s.workers.Wait()
 		return nil, context.Cause(s.ctx)
 	}
 	return s, nil
+}
+
+func (s *session) limitSetup() *time.Timer {
+	return time.AfterFunc(setupTimeout, func() { s.fail(errors.New("the broker did not finish declaring the queues")) })
 }
 
 // watch closes the socket when the session fails, or takes too long over a clean stop.
@@ -119,17 +124,33 @@ func (s *session) setUp() (err error) {
 	return s.subscribe()
 }
 
-// wait blocks until the session has ended, and says why it has.
+// wait takes in further endpoints until the session has ended, and says why it has.
 func (s *session) wait(run context.Context) error {
-	select {
-	case <-s.ctx.Done():
-	case <-run.Done():
-		s.deleteOwnQueues()
-		_ = s.conn.Close()
-		s.fail(run.Err())
+	for s.ctx.Err() == nil {
+		select {
+		case j := <-s.bus.joins:
+			s.join(run, j)
+		case <-s.ctx.Done():
+		case <-run.Done():
+			s.deleteOwnQueues()
+			_ = s.conn.Close()
+			s.fail(run.Err())
+		}
 	}
 	s.workers.Wait()
 	return context.Cause(s.ctx)
+}
+
+func (s *session) join(run context.Context, j joining) {
+	defer close(j.done)
+	t := s.bus.addTopic(j.Endpoint)
+	s.bus.workers.Go(func() { s.bus.handleCasts(run, t) })
+	defer s.limitSetup().Stop()
+	d := &declarer{session: s}
+	defer d.close()
+	if err := d.subscribeTopics(t); err != nil {
+		s.fail(err)
+	}
 }
 
 func (s *session) noteReturns(returns <-chan amqp.Return, closed <-chan *amqp.Error) {

@@ -220,6 +220,7 @@ func (m *mirror) join(row portRow) Port {
 		iface := m.interfaceRows[row.Interfaces[0]]
 		p.Interface, p.Type, p.OFPort, p.Error = iface.Name, iface.Type, orZero(iface.OFPort), orZero(iface.Error)
 		p.ExternalIDs, p.Options = iface.ExternalIDs, iface.Options
+		p.TxSteering = iface.OtherConfig[txSteeringKey]
 		p.PolicingRate, p.PolicingBurst = iface.PolicingRate, iface.PolicingBurst
 	}
 	return p

@@ -76,6 +76,7 @@ type interfaceRow struct {
 	Error         *string           `ovsdb:"error"`
 	ExternalIDs   map[string]string `ovsdb:"external_ids"`
 	Options       map[string]string `ovsdb:"options"`
+	OtherConfig   map[string]string `ovsdb:"other_config"`
 	PolicingRate  int               `ovsdb:"ingress_policing_rate"`
 	PolicingBurst int               `ovsdb:"ingress_policing_burst"`
 }

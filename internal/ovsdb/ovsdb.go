@@ -104,6 +104,8 @@ type Port struct {
 	Error       string
 	ExternalIDs map[string]string
 	Options     map[string]string
+	// TxSteering is its other_config:tx-steering.
+	TxSteering string
 	// PolicingRate and PolicingBurst are in kilobits.
 	PolicingRate, PolicingBurst int
 }

@@ -1,5 +1,24 @@
 package ovsdb
 
+import wire "github.com/ovn-org/libovsdb/ovsdb"
+
+const txSteeringKey = "tx-steering"
+
+// SetTxSteering sets other_config:tx-steering of a port's interface, or removes it if mode is empty. Like
+// [Tx.SetVLAN], it does nothing if the very row that port was read from has gone.
+func (tx *Tx) SetTxSteering(port Port, mode string) {
+	p := tx.port(port.Name)
+	if p == nil || p.UUID != port.UUID || p.iface == "" || p.TxSteering == mode {
+		return
+	}
+	p.TxSteering = mode
+	mutations := []wire.Mutation{remove("other_config", setOf(txSteeringKey))}
+	if mode != "" {
+		mutations = append(mutations, add("other_config", mapOf(map[string]string{txSteeringKey: mode})))
+	}
+	tx.edit(tableInterface, p.iface, nil, mutations)
+}
+
 // SetExternalIDs merges keys into the external_ids of a port's interface. Like [Tx.SetVLAN], it does
 // nothing if the very row that port was read from has gone.
 func (tx *Tx) SetExternalIDs(port Port, ids map[string]string) {

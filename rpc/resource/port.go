@@ -91,6 +91,14 @@ type Port struct {
 	// SecurityGroups holds group ids, sorted.
 	SecurityGroups []string
 	DHCPOptions    []DHCPOption
+	// Hints is nil where ports cannot have any: before Neutron 2023.2, and in standalone mode.
+	Hints *Hints
+}
+
+// Hints is an administrator's advice on how the switch should serve a port.
+type Hints struct {
+	// TxSteering is how a DPDK interface picks a transmit queue: "hash", "thread", or empty for the switch's default.
+	TxSteering string
 }
 
 // Direction is the way a packet travels, as its port's guest sees it.

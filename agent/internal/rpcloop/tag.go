@@ -14,6 +14,7 @@ func (l *Loop) tagPorts(w *work) {
 	for _, p := range w.filtered {
 		at := p.at
 		i, spec := at.iface, at.network.vlanSpec()
+		l.applyHints(w.after, p)
 		switch {
 		case at.network.err != nil && p.state != control.PortActive:
 			if errors.Is(at.network.err, errNotLinked) && at.network.bridge.linked() {

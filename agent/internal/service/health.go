@@ -51,9 +51,7 @@ func (s *Service) Health() daemon.Health {
 	status := health{loop, s.started}.status(loop.Brief)
 	ready := (status.State == control.Ready || status.State == control.Degraded) && status.Source.Ready && s.db.Connected()
 	ready = ready && !loop.SwitchPaused()
-	if bus, ok := s.source.Bus().(interface{ Connected() bool }); ok {
-		ready = ready && bus.Connected()
-	}
+	ready = ready && !s.source.Health().Deaf
 	for _, b := range status.Bridges {
 		ready = ready && (b.Connected || b.Role != string(pipeline.Integration))
 	}

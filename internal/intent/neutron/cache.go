@@ -148,6 +148,10 @@ func (c *cache) putPort(d decoded[*port], began stamp) {
 	}
 	p := *d.value
 	p.heard, p.placement = c.tick(), new(*p.placement)
+	if held := c.local[p.ID]; held != nil && p.Hints == nil {
+		// This copy is in an older version, which some other agent has asked for.
+		p.Hints = held.Hints
+	}
 	doubt := c.reconcileSegment(p.placement, c.local[p.ID], began)
 	c.store(p)
 	if doubt && c.local[p.ID] != nil {

@@ -16,7 +16,7 @@ type census struct {
 }
 
 func (s *Source) censusArgs() pullArgs {
-	return pullArgs{Type: portType.name, Version: &portType.version, Filter: filter{
+	return pullArgs{Type: portType.name, Filter: filter{
 		Hosts: []string{s.cfg.Host}, Statuses: []string{statusActive}, Validate: new(false),
 	}}
 }

@@ -75,8 +75,7 @@ type pushArgs struct {
 	Event   string            `json:"event_type"`
 }
 
-// watch subscribes to the pushes of a type, in every known version: a server pushes its own version at
-// once, but Zed's only up to a minute after an agent has first asked for it.
+// watch subscribes to the pushes of a type.
 func watch[T any](s *Source, t objectType, read func(json.RawMessage) decoded[T], put func(decoded[T]), remove func(id string)) {
 	readID := func(raw json.RawMessage) decoded[struct{}] {
 		id, err := decode[identity](raw, t)
@@ -106,13 +105,6 @@ func watch[T any](s *Source, t objectType, read func(json.RawMessage) decoded[T]
 		return nil
 	})
 	s.servePushes(t, push)
-}
-
-func (s *Source) servePushes(t objectType, push oslo.Handler) {
-	s.types = append(s.types, t)
-	for _, version := range append([]string{t.version}, t.newer...) {
-		s.bus.Serve(oslo.Endpoint{Topic: t.topic(version), Queues: oslo.Fanout, Version: pushVersion, Methods: methods{"push": push}})
-	}
 }
 
 // decodeAll decodes each object on its own, so that a bad one spoils no other.

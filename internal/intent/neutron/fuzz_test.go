@@ -67,7 +67,7 @@ func FuzzRelatedObjects(f *testing.F) {
 	f.Add([]byte(primitive("Trunk", "1.1", fields{"id": "t", "status": "DOWN", "sub_ports": []json.RawMessage{subport}})))
 	kinds := []needKind{needSubnet, needPolicy, needPortLogs, needLocalIPs}
 	for _, kind := range kinds {
-		f.Add([]byte(primitive(relatedType(kind).name, relatedType(kind).version, fields{
+		f.Add([]byte(primitive(relatedType(kind).name, "1.0", fields{
 			"id": "a", "cidr": "192.0.2.0/24", "gateway_ip": "192.0.2.1", "ip_version": 4, "event": "ALL", "resource_type": "security_group",
 			"fixed_ip": "192.0.2.5", "fixed_port_id": "p", "local_ip_id": "l",
 			"rules": []json.RawMessage{primitive("QosBandwidthLimitRule", "1.5", fields{"id": "r", "max_kbps": 1, "direction": "egress"})},

@@ -266,7 +266,7 @@ func (s *Source) aliveElsewhere(ctx context.Context, network string, entries []e
 	alive := map[entry]bool{}
 	for chunk := range slices.Chunk(macs.sorted(), batchSize[needPort]) {
 		objects, err := s.bulkPull(ctx, pullArgs{
-			Type: portType.name, Version: &portType.version,
+			Type:   portType.name,
 			Filter: filter{Networks: []string{network}, MACs: chunk},
 		})
 		if err != nil {

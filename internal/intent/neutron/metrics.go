@@ -2,9 +2,6 @@ package neutron
 
 import "github.com/prometheus/client_golang/prometheus"
 
-// Connected reports whether there is a connection to a broker.
-func (b lentBus) Connected() bool { return b.bus.Connected() }
-
 // Describe implements prometheus.Collector.
 func (b lentBus) Describe(out chan<- *prometheus.Desc) { b.bus.Describe(out) }
 

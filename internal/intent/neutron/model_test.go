@@ -1,6 +1,7 @@
 package neutron
 
 import (
+	stdcmp "cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -70,6 +71,8 @@ type modelPort struct {
 	disabled                   bool
 	groups                     []string
 	bindings                   []modelBinding
+	// version is 1.11 if empty.
+	version, txSteering string
 }
 
 func (p modelPort) mac() string {
@@ -100,14 +103,19 @@ func (p modelPort) object() json.RawMessage {
 				"driver": driver, "segment_id": "segment", "segment": segmentObject("segment", b.vlan)}))
 		}
 	}
-	return primitive("Port", "1.11", fields{
+	var hints json.RawMessage
+	if p.txSteering != "" {
+		hints = primitive("PortHints", "1.0", fields{"port_id": p.id,
+			"hints": fmt.Sprintf(`{"openvswitch": {"other_config": {"tx-steering": %q}}}`, p.txSteering)})
+	}
+	return primitive("Port", stdcmp.Or(p.version, "1.11"), fields{
 		"id": p.id, "revision_number": p.revision, "project_id": "p", "name": "", "description": "", "network_id": p.network,
 		"mac_address": p.mac(), "admin_state_up": !p.disabled, "device_id": "vm", "device_owner": p.owner, "status": p.status,
 		"allowed_address_pairs": []string{}, "bindings": bindings, "binding_levels": levels, "distributed_bindings": []string{},
 		"data_plane_status": nil, "dhcp_options": []string{}, "dns": nil, "security_group_ids": p.groups,
 		"fixed_ips":     []json.RawMessage{primitive("IPAllocation", "1.0", fields{"port_id": p.id, "subnet_id": "subnet", "network_id": p.network, "ip_address": p.ip()})},
 		"security":      primitive("PortSecurity", "1.0", fields{"id": p.id, "port_security_enabled": true}),
-		"hints":         primitive("PortHints", "1.0", fields{"port_id": p.id, "hints": `{"openvswitch": {"other_config": {"tx-steering": "hash"}}}`}),
+		"hints":         hints,
 		"qos_policy_id": nil, "qos_network_policy_id": nil, "numa_affinity_policy": nil, "device_profile": nil,
 		"hardware_offload_type": nil, "trusted": nil, "pvlan_type": nil, "pvlan_community": nil,
 		"created_at": "2026-01-01T00:00:00Z", "updated_at": "2026-01-01T00:00:00Z",

@@ -17,24 +17,13 @@ import (
 // maxIDSize is well above the length of a UUID. Ids are remembered, so they must be bounded.
 const maxIDSize = 64
 
-// objectType is a kind of versioned object.
-type objectType struct {
-	name string
-	// version is Zed's, which every later server can convert to. It is the one pulled and reported.
-	version string
-	// newer lists later releases' versions, up to master. They only add fields.
-	newer []string
-}
-
 var (
-	portType         = objectType{"Port", "1.7", []string{"1.8", "1.9", "1.10", "1.11"}}
-	networkType      = objectType{"Network", "1.1", []string{"1.2", "1.3"}}
-	groupType        = objectType{"SecurityGroup", "1.5", []string{"1.6"}}
-	ruleType         = objectType{"SecurityGroupRule", "1.2", []string{"1.3"}}
-	addressGroupType = objectType{"AddressGroup", "1.2", nil}
+	portType         = objectType{"Port", 7, 11}
+	networkType      = objectType{"Network", 1, 3}
+	groupType        = objectType{"SecurityGroup", 5, 6}
+	ruleType         = objectType{"SecurityGroupRule", 2, 3}
+	addressGroupType = objectType{"AddressGroup", 2, 2}
 )
-
-func (t objectType) topic(version string) string { return "neutron-vo-" + t.name + "-" + version }
 
 // object is a versioned object on the wire. A field without a value is either null or missing.
 type object[T any] struct {
@@ -51,17 +40,25 @@ type identity struct {
 
 func (i identity) identify() identity { return i }
 
-// decode reads an object. After an error the id is still set, if it could be read.
-func decode[T interface{ identify() identity }](raw json.RawMessage, t objectType) (T, error) {
+// identified is the data of an object that has an id.
+type identified interface{ identify() identity }
+
+// decode reads an object's data. After an error the id is still set, if it could be read.
+func decode[T identified](raw json.RawMessage, t objectType) (T, error) {
+	o, err := decodeObject[T](raw, t)
+	return o.Data, err
+}
+
+func decodeObject[T identified](raw json.RawMessage, t objectType) (object[T], error) {
 	var o object[T]
 	err := json.Unmarshal(raw, &o)
 	switch id := o.Data.identify().ID; {
 	case o.Name != t.name || id == "" || len(id) > maxIDSize:
-		return *new(T), fmt.Errorf("not a %s with an id", t.name)
+		return object[T]{}, fmt.Errorf("not a %s with an id", t.name)
 	case !strings.HasPrefix(o.Version, "1."):
-		return o.Data, fmt.Errorf("version %.20q is not supported", o.Version)
+		return o, fmt.Errorf("version %.20q is not supported", o.Version)
 	}
-	return o.Data, err
+	return o, err
 }
 
 // decoded is an object, or the reason why it cannot be used. Its id is empty if even that is unreadable.
@@ -120,11 +117,15 @@ type wirePort struct {
 	Security     object[struct {
 		Enabled *bool `json:"port_security_enabled"`
 	}] `json:"security"`
+	Hints object[struct {
+		Hints json.RawMessage `json:"hints"`
+	}] `json:"hints"`
 }
 
 // decodePort reads a port as the given host sees it.
 func decodePort(raw json.RawMessage, host string) decoded[*port] {
-	w, err := decode[wirePort](raw, portType)
+	o, err := decodeObject[wirePort](raw, portType)
+	w := &o.Data
 	d := decoded[*port]{identity: w.identity, err: err}
 	if err != nil {
 		return d
@@ -134,6 +135,7 @@ func decodePort(raw json.RawMessage, host string) decoded[*port] {
 		d.err = err
 		return d
 	}
+	details.Hints = decodeHints(o)
 	d.value = &port{identity: w.identity, groups: details.SecurityGroups, placement: w.place(details, host)}
 	for _, ip := range details.FixedIPs {
 		d.value.addresses = append(d.value.addresses,

@@ -1,7 +1,6 @@
 package neutron
 
 import (
-	"encoding/json"
 	"fmt"
 	"strings"
 
@@ -94,15 +93,10 @@ func (w *wirePort) bottomLevel(host string) (bottom *wireLevel, own bool) {
 }
 
 func (b *wireBinding) migratingTo() string {
-	profile := b.Profile
-	var text string
-	if json.Unmarshal(profile, &text) == nil {
-		profile = []byte(text)
-	}
 	var fields struct {
 		MigratingTo string `json:"migrating_to"`
 	}
-	_ = json.Unmarshal(profile, &fields) // a profile may hold anything, or be empty
+	decodeDict(b.Profile, &fields)
 	return fields.MigratingTo
 }
 

@@ -26,11 +26,15 @@ type filter struct {
 	FixedPorts []string `json:"fixed_port_id,omitempty"`
 }
 
+// ownVersion asks for objects as the server has them, with no conversion.
+type ownVersion struct{}
+
+func (ownVersion) MarshalJSON() ([]byte, error) { return []byte("null"), nil }
+
 type pullArgs struct {
-	Type string `json:"resource_type"`
-	// Version is nil for the server's own.
-	Version *string `json:"version"`
-	Filter  filter  `json:"filter_kwargs"`
+	Type    string     `json:"resource_type"`
+	Version ownVersion `json:"version"`
+	Filter  filter     `json:"filter_kwargs"`
 }
 
 func (s *Source) bulkPull(ctx context.Context, args pullArgs) (objects []json.RawMessage, err error) {
@@ -47,6 +51,12 @@ func (s *Source) bulkPull(ctx context.Context, args pullArgs) (objects []json.Ra
 		s.made.add(args.Type)
 		s.mu.Unlock()
 	}
+	for i, raw := range objects {
+		// All have the same version, but only a group that has rules shows theirs.
+		if i == 0 || args.Type == groupType.name {
+			s.noteVersions(raw)
+		}
+	}
 	return objects, nil
 }
 
@@ -60,7 +70,7 @@ func (p *pull) args() pullArgs {
 	case needAddressGroup:
 		t = addressGroupType
 	}
-	return pullArgs{Type: t.name, Version: &t.version, Filter: f}
+	return pullArgs{Type: t.name, Filter: f}
 }
 
 // pulled is the answer to a pull. Only the list for its kind is set.

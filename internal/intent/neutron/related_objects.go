@@ -14,10 +14,10 @@ import (
 )
 
 var (
-	subnetType      = objectType{"Subnet", "1.1", []string{"1.2"}}
-	policyType      = objectType{"QosPolicy", "1.10", nil}
-	logType         = objectType{"Log", "1.0", nil}
-	associationType = objectType{"LocalIPAssociation", "1.0", nil}
+	subnetType      = objectType{"Subnet", 1, 2}
+	policyType      = objectType{"QosPolicy", 10, 10}
+	logType         = objectType{"Log", 0, 0}
+	associationType = objectType{"LocalIPAssociation", 0, 0}
 )
 
 func relatedType(kind needKind) objectType {

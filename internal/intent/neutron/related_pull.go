@@ -89,8 +89,7 @@ func (p *pull) relatedArgs() pullArgs {
 	default:
 		f.IDs = p.ids
 	}
-	t := relatedType(p.kind)
-	return pullArgs{Type: t.name, Version: &t.version, Filter: f}
+	return pullArgs{Type: relatedType(p.kind).name, Filter: f}
 }
 
 func (s *Source) pullRelated(ctx context.Context, p *pull) {

@@ -68,7 +68,7 @@ func networkWith(revision int, policy string) fields {
 }
 
 func (w *world) pushRelated(t objectType, data fields) {
-	w.cast(t.topic(t.version), "push", true, fields{"event_type": "updated", "resource_list": []json.RawMessage{w.db.related.put(t.name, data)}})
+	w.cast(t.topic(t.oldest), "push", true, fields{"event_type": "updated", "resource_list": []json.RawMessage{w.db.related.put(t.name, data)}})
 }
 
 // failPulls makes the server raise an exception for one type of object, or for none.
@@ -158,7 +158,7 @@ func TestOnlySubscribedKindsAreAskedFor(t *testing.T) {
 		w.find(guest("p", 1, "here"))
 		equal(t, []string{w.pulls[0].Type, w.pulls[len(w.pulls)-1].Type}, []string{"Port", "LocalIPAssociation"})
 		equal(t, len(w.pulls), 2)
-		equal(t, w.states[0].Versions, map[string]string{"Port": "1.7", "Network": "1.1", "LocalIPAssociation": "1.0"})
+		equal(t, slices.Sorted(maps.Keys(w.feeds)), []string{"LocalIPAssociation", "Network", "Port"})
 	})
 }
 

@@ -222,7 +222,6 @@ func TestServerStateAndMesh(t *testing.T) {
 	network := ctl.AddNetwork(lab.Network{Type: "vlan", SegmentationID: 101}, "203.0.113.0/24")
 	p := a.plug(a.create(network, lab.Port{}))
 	equal(t, p.VIFType, "vhostuser")
-	equal(t, a.serverPortVersion(t.Context(), []string{p.ID}), portType.version)
 	ctl.UpdateNetwork(network.ID, lab.Network{SegmentationID: 102})
 	a.await("the new VLAN id", func() bool {
 		return a.Port(p.ID).Port.Segment == resource.Segment{Type: resource.VLAN, PhysicalNetwork: "physnet1", ID: 102}

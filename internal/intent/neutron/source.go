@@ -27,7 +27,7 @@ type messageBus interface {
 	Serve(oslo.Endpoint)
 	Run(ctx context.Context, link func(error))
 	Call(ctx context.Context, to oslo.Target, method string, args, result any) error
-	Retire(ctx context.Context, topic string) error
+	Join(ctx context.Context, e oslo.Endpoint) error
 	Drop(origin string, reason error)
 	Dropped() uint64
 }
@@ -38,8 +38,6 @@ type Source struct {
 	log  *logrus.Entry
 	bus  messageBus
 	lent rpc.Bus
-	// types lists the objects that are watched.
-	types []objectType
 
 	mu sync.Mutex
 	// wake is closed, and replaced, when a worker may have something to do.
@@ -53,6 +51,8 @@ type Source struct {
 	dvr     dvrMACs
 	trunks  trunks
 	state   agentState
+	// feeds holds the types whose pushes are listened to, by name.
+	feeds map[string]*feed
 	calls
 
 	// link is nil while the bus is up.
@@ -80,6 +80,7 @@ func newSource(cfg *config.Config, log *logrus.Entry, bus messageBus) *Source {
 	s := &Source{
 		cfg: cfg, log: log, bus: bus,
 		wake:  make(chan struct{}),
+		feeds: map[string]*feed{},
 		link:  errors.New("not connected yet"),
 		calls: calls{timeouts: map[string]time.Duration{}, problems: map[string]string{}},
 	}
@@ -113,7 +114,8 @@ func (s *Source) Run(ctx context.Context, notify func(intent.Change)) error {
 	start(ctx, trunkWorkers, s.nextTrunkCall)
 	start(ctx, 1, s.nextGreeting)
 	start(ctx, 1, s.nextHeartbeat)
-	start(ctx, 1, s.nextVersionCheck)
+	start(ctx, 1, s.nextJoin)
+	start(ctx, 1, s.versionProbe())
 	start(ctx, 1, s.nextTunnelSync)
 	start(ctx, 1, s.nextSweep)
 	start(ctx, 1, s.nextDoubt)
@@ -232,9 +234,12 @@ func (s *Source) Health() intent.Health {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	h := intent.Health{Ready: s.ready && !s.dvr.lacking(), Dropped: s.bus.Dropped()}
+	h.Problem = s.versionProblem()
 	if s.link != nil {
 		h.Problem = "cut off from the message bus: " + s.link.Error()
-	} else {
+	}
+	h.Deaf = h.Problem != ""
+	if !h.Deaf {
 		h.Problem = s.serverProblem()
 	}
 	return h

@@ -21,7 +21,7 @@ func TestHeartbeat(t *testing.T) {
 		equal(t, w.Health(), intent.Health{Ready: true})
 		equal(t, len(w.told) > 0, true)
 		equal(t, w.states[0].StartFlag, true)
-		equal(t, w.states[0].Versions, map[string]string{"Port": "1.7", "Network": "1.1"})
+		equal(t, w.states[0].Versions, map[string]string{"Agent": "1.1"})
 
 		w.SetHost(intent.HostStatus{SwitchUp: true, Synced: true, Devices: 3})
 		w.pass(30 * time.Second)
@@ -57,26 +57,8 @@ func TestRevivedResyncs(t *testing.T) {
 			w.pass(31 * time.Second)
 			equal(t, w.Port("p").Port.AdminStateUp, false)
 			equal(t, w.syncs, 2)
-			equal(t, w.states[len(w.states)-1].Versions != nil, verdict == "new")
 		})
 	}
-}
-
-func TestNewerVersionsBridgeTheFirstMinute(t *testing.T) {
-	simulate(t, "", func(w *world) {
-		p := guest("p", 1, "here")
-		w.cast("neutron-vo-Port-1.11", "push", true, fields{"event_type": "updated", "resource_list": []json.RawMessage{p.object()}})
-		w.find(p)
-		equal(t, w.Port("p"), intent.Binding{State: intent.Bound, Related: resource.Related{Network: resource.Network{ID: "net"}}, Port: resource.Port{
-			ID: "p", NetworkID: "net", Segment: resource.Segment{Type: resource.VXLAN, ID: 7}, MAC: resource.MAC{0xfa, 0x16, 0x3e, 0, 0, 1},
-			FixedIPs:    []resource.FixedIP{{Addr: netip.MustParseAddr("2001:db8::1"), SubnetID: "subnet"}},
-			DeviceOwner: "compute:nova", DeviceID: "vm", AdminStateUp: true, PortSecurity: true,
-		}})
-		equal(t, len(w.pulls), 0)
-		w.pass(20 * time.Minute)
-		equal(t, w.endpoints["neutron-vo-Port-1.11"].Topic, "")
-		equal(t, w.pulls, []pullArgs{{Type: "Port", Filter: filter{IDs: []string{"p"}}}})
-	})
 }
 
 func TestSlowServer(t *testing.T) {

@@ -2,7 +2,6 @@ package neutron
 
 import (
 	"context"
-	"encoding/json"
 	"net/netip"
 	"slices"
 	"time"
@@ -18,8 +17,6 @@ const (
 	minReportTimeout = 10 * time.Second
 	// agentDownTime is the default silence after which the server takes an agent for dead.
 	agentDownTime = 75 * time.Second
-	// versionLag is how long API workers may take to learn of reported versions, with a margin.
-	versionLag = 70 * time.Second
 )
 
 // agentState is the state of the heartbeat.
@@ -32,11 +29,6 @@ type agentState struct {
 	accepted time.Time
 	// starts counts the reasons to send start_flag, after the first; announced is how many of all have been sent.
 	starts, announced int
-	versionsKnown     bool
-	// versionCheck is when pushes in the reported versions can be relied on. It is zero once that is dealt with.
-	versionCheck time.Time
-	// narrowed is true once we no longer listen to newer versions.
-	narrowed bool
 }
 
 func (a *agentState) hurry() { a.due, a.failures = time.Time{}, 0 }
@@ -156,11 +148,8 @@ func (s *Source) nextHeartbeat(a *alarm) job {
 		StartFlag:      state.announced <= state.starts,
 	}
 	report.Configurations.InDistributedMode = s.dvr.known()
-	if !state.versionsKnown {
-		report.Versions = map[string]string{}
-		for _, t := range s.types {
-			report.Versions[t.name] = t.version
-		}
+	if state.accepted.IsZero() {
+		report.Versions = noConversions
 	}
 	synced, starts := state.host.Synced, state.starts
 	return func(ctx context.Context) {
@@ -189,64 +178,17 @@ func (s *Source) nextHeartbeat(a *alarm) job {
 func (s *Source) reportAccepted(answer string, now time.Time) {
 	state := &s.state
 	first, silence := state.accepted.IsZero(), now.Sub(state.accepted)
-	state.accepted, state.failures, state.versionsKnown = now, 0, true
+	state.accepted, state.failures = now, 0
 	switch {
 	case first:
 		// All that we know was pulled just now, so even "revived" calls for nothing more.
 	case answer == "new":
-		// The agent was deleted, and its versions and its host's segments with it.
-		state.versionsKnown = false
+		// The agent was deleted, and its host's segments with it.
 		state.starts++
 		state.hurry()
 		s.resync("the server had forgotten this agent")
 	case answer == "revived", silence > max(agentDownTime, 5*s.cfg.Agent.ReportInterval/2):
 		// After such a silence, "revived" may have been the answer to a report that timed out.
 		s.resync("the server had taken this agent for dead")
-	default:
-		return
 	}
-	state.versionCheck = now.Add(versionLag)
-}
-
-// nextVersionCheck ends the time in which the server may not have pushed the versions that we reported.
-// If its own version is one that we did not listen to meanwhile, everything is pulled again.
-func (s *Source) nextVersionCheck(a *alarm) job {
-	state := &s.state
-	if state.versionCheck.IsZero() || !a.due(state.versionCheck) {
-		return nil
-	}
-	heard := []string{portType.version}
-	if !state.narrowed {
-		heard = append(heard, portType.newer...)
-	}
-	state.versionCheck, state.narrowed = time.Time{}, true
-	var sample []string
-	for id := range s.cache.local {
-		sample = []string{id}
-		break
-	}
-	return func(ctx context.Context) {
-		for _, t := range s.types {
-			for _, version := range t.newer {
-				// A failure is one of the connection, and the next leaves the topic out.
-				_ = s.bus.Retire(ctx, t.topic(version))
-			}
-		}
-		if !slices.Contains(heard, s.serverPortVersion(ctx, sample)) {
-			s.update(s.cache.resync)
-		}
-	}
-}
-
-// serverPortVersion returns the server's own version of Port, or nothing if these ports do not show it.
-func (s *Source) serverPortVersion(ctx context.Context, ports []string) string {
-	if len(ports) == 0 {
-		return ""
-	}
-	var sample object[identity]
-	objects, err := s.bulkPull(ctx, pullArgs{Type: portType.name, Filter: filter{IDs: ports}})
-	if err != nil || len(objects) == 0 || json.Unmarshal(objects[0], &sample) != nil {
-		return ""
-	}
-	return sample.Version
 }

@@ -23,8 +23,8 @@ const (
 )
 
 var (
-	trunkType   = objectType{"Trunk", "1.1", nil}
-	subportType = objectType{"SubPort", "1.0", nil}
+	trunkType   = objectType{"Trunk", 1, 1}
+	subportType = objectType{"SubPort", 0, 0}
 	trunkTarget = oslo.Target{Topic: "trunk", Namespace: "trunk", Version: "1.0"}
 )
 
@@ -101,10 +101,10 @@ func (s *Source) trunksPushed(args pushArgs, _ bool) error {
 
 func (s *Source) pullTrunk(t *trunk) job {
 	args := struct {
-		Type    string `json:"resource_type"`
-		Version string `json:"version"`
-		Parent  string `json:"resource_id"`
-	}{trunkType.name, trunkType.version, t.parent}
+		Type    string     `json:"resource_type"`
+		Version ownVersion `json:"version"`
+		Parent  string     `json:"resource_id"`
+	}{Type: trunkType.name, Parent: t.parent}
 	if parent := s.cache.local[t.parent]; parent != nil {
 		t.parentRevision = parent.Revision
 	}
@@ -113,6 +113,7 @@ func (s *Source) pullTrunk(t *trunk) job {
 		var content trunkContent
 		err := s.call(ctx, oslo.Target{Topic: pluginTopic, Version: "1.1"}, trunkPullMethod, args, &raw)
 		if err == nil {
+			s.noteVersions(raw)
 			if content, err = decodeTrunk(raw); err != nil {
 				s.bus.Drop("the trunk of port "+t.parent, err)
 			}

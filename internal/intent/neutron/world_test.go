@@ -93,8 +93,15 @@ func (b scriptedBus) Run(_ context.Context, link func(error)) {
 	link(nil)
 }
 
-func (b scriptedBus) Retire(_ context.Context, topic string) error {
-	b.do(func() { delete(b.endpoints, topic) })
+func (b scriptedBus) Join(ctx context.Context, e oslo.Endpoint) error {
+	var intercept func(context.Context, string, any) error
+	b.do(func() { intercept = b.intercept })
+	if intercept != nil {
+		if err := intercept(ctx, "join", e); err != nil {
+			return err
+		}
+	}
+	b.do(func() { b.endpoints[e.Topic] = e })
 	return nil
 }
 
