@@ -137,6 +137,19 @@ func (s *Switch) QoS(uuid string) (QoS, bool) {
 	return q, true
 }
 
+// FindQoS returns a QoS row whose external_ids have this pair. It reads every row.
+func (s *Switch) FindQoS(key, value string) (QoS, bool) {
+	s.mu.RLock()
+	found := ""
+	for uuid, row := range s.mirror.qosRows {
+		if row.ExternalIDs[key] == value {
+			found = max(found, uuid)
+		}
+	}
+	s.mu.RUnlock()
+	return s.QoS(found)
+}
+
 // Queue returns the Queue row with this UUID.
 func (s *Switch) Queue(uuid string) (Queue, bool) {
 	s.mu.RLock()

@@ -16,7 +16,8 @@ const (
 	qosOn        = mappings + "[agent]\nextensions = qos\n"
 	qosUserspace = qosOn + "[ovs]\ndatapath_type = netdev\n"
 
-	qosLimits  = "{type: bandwidth_limit, max_kbps: 1001}, {type: bandwidth_limit, direction: ingress, max_kbps: 50000, max_burst_kbps: 400}"
+	qosIngress = "{type: bandwidth_limit, direction: ingress, max_kbps: 50000, max_burst_kbps: 400}"
+	qosLimits  = "{type: bandwidth_limit, max_kbps: 1001}, " + qosIngress
 	qosMinimum = "{type: minimum_bandwidth, min_kbps: 300}"
 	qosMark    = "{type: dscp_marking, dscp_mark: 46}"
 	qosPackets = "{type: packet_rate_limit, max_kpps: 2}, {type: packet_rate_limit, direction: ingress, max_kpps: 3, max_burst_kpps: 1}"
@@ -194,7 +195,7 @@ func TestQoSLeavesTheOperatorsRows(t *testing.T) {
 	h.awaitReady()
 }
 
-// The rows are as the Python agent writes them on the kernel's datapath, which no test can run it on.
+// The rows are as the Python agent writes them on the kernel's datapath.
 func TestQoSInheritsNeutronsRows(t *testing.T) {
 	h := newHost(t, qosOn, qosNetwork(qosAll)).addUplinks()
 	h.AddBridge("br-int")
@@ -274,4 +275,85 @@ func TestQoSExample(t *testing.T) {
 	example, _, _ = strings.Cut(example, "```")
 	h := newHost(t, qosOn, example).addUplinks().wire(rig.NewGuest("web1", 1))
 	h.qosAwait(2, "web1 policed 10000/8000", "web1 linux-htb {max-rate=34359738367} 0={burst=0, max-rate=50000000}")
+}
+
+// qosOSVIF is the line of qosRows for a1 as os-vif plugs it.
+const qosOSVIF = "a1 linux-noop {}"
+
+// qosAddOSVIFRow gives a1 a row like os-vif's, and returns its UUID.
+func (h host) qosAddOSVIFRow(id string) string {
+	return h.Vsctl("--", "--id=@qos", "create", "QoS", "type=linux-noop", "external_ids:_type=linux-noop", "external_ids:id="+id,
+		"--", "set", "Port", "a1", "qos=@qos")
+}
+
+func TestQoSGivesOSVIFsRowBack(t *testing.T) {
+	for name, end := range map[string]func(host){
+		"with the limit":             func(h host) { h.Write("network.yaml", qosNetwork("")) },
+		"with the limit, while down": func(h host) { h.Agent.Stop(); h.Write("network.yaml", qosNetwork("")); h.Start() },
+		"with the port":              func(h host) { h.Write("network.yaml", providers+a2.On("a")) },
+		"with the extension":         func(h host) { h.Agent.Stop(); h.Configure(mappings); h.Start() },
+		"once the switch has removed the limit, over a restart": func(h host) {
+			h.Vswitchd.Freeze()
+			h.Write("network.yaml", qosNetwork(""))
+			h.qosAwait(2, "a1  {}")
+			h.Agent.Kill()
+			h.Vswitchd.Thaw()
+			h.Start()
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			h := newHost(t, qosOn, qosNetwork("")).addUplinks().wire(a1, a2)
+			row := h.qosAddOSVIFRow("any")
+			before := h.Vsctl("list", "QoS", row)
+			h.Write("network.yaml", qosNetwork(qosIngress))
+			h.qosAwait(3, qosShaped)
+			h.awaitReady()
+
+			h.Agent.Stop()
+			writes := h.qosWrites()
+			h.Start()
+			h.check(h.qosWrites() == writes, "an unchanged restart wrote to OVSDB")
+
+			end(h)
+			h.qosAwait(1, qosOSVIF)
+			h.check(h.Vsctl("list", "QoS") == before, "os-vif's row has changed")
+		})
+	}
+}
+
+func TestQoSGivesOSVIFsRowBackAfterPython(t *testing.T) {
+	// This is what os-vif derives from the name a1.
+	const id = "c1dbfb4a-5efb-580f-87d7-12a722ff7577"
+	for name, replace := range map[string][]string{
+		"with a limit": {
+			"--", "--id=@q", "create", "Queue", "external_ids:port=a1", "external_ids:type=bandwidth_limit", "external_ids:queue-num=0",
+			"--", "--id=@qos", "create", "QoS", "type=linux-htb", "queues:0=@q", "external_ids:id=a1", "external_ids:_type=bandwidth_limit",
+			"--", "set", "Port", "a1", "qos=@qos",
+		},
+		"after a limit": {"clear", "Port", "a1", "qos"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			h := newHost(t, qosOn, qosNetwork("")).addUplinks()
+			h.AddBridge("br-int")
+			h.PlugGuests(a1, a2)
+			h.Ofctl("add-flow", "br-int", "cookie=0x1234,table=23,priority=0,actions=drop")
+			h.qosAddOSVIFRow(id)
+			h.Vsctl(replace...)
+			h.Start()
+			h.qosAwait(1, qosOSVIF)
+		})
+	}
+}
+
+func TestQoSLeavesOSVIFsRowOnceTheOperatorHasEditedIt(t *testing.T) {
+	h := newHost(t, qosOn, qosNetwork("")).addUplinks().wire(a1, a2)
+	row := h.qosAddOSVIFRow("any")
+	h.Vsctl("set", "QoS", row, "other_config:max-rate=9")
+	h.Write("network.yaml", qosNetwork(qosIngress))
+	h.awaitProblem("port a1", "a1 has someone else's QoS row")
+	h.qosAwait(1, "a1 linux-noop {max-rate=9}")
+
+	h.Vsctl("clear", "QoS", row, "other_config")
+	h.qosAwait(3, qosShaped)
+	h.awaitReady()
 }

@@ -12,6 +12,10 @@ import (
 
 // plan adds to tx what the dirty things need. It and all below are called with mu held.
 func (k *Keeper) plan(tx *ovsdb.Tx, work dirt) {
+	k.wereClearing, k.clearing = k.clearing, map[string]int{}
+	for name := range k.wereClearing {
+		work.ports[name] = true
+	}
 	for name := range work.ports {
 		if bridge, ok := k.uplinks[name]; ok {
 			work.bridges[bridge] = true
@@ -98,9 +102,14 @@ func (k *Keeper) planPort(tx *ovsdb.Tx, port ovsdb.Port) {
 	}
 }
 
+// wasPythons reports whether a port's unmarked settings are as the Python agent's qos extension left them.
+func (k *Keeper) wasPythons(p ovsdb.Port) bool {
+	return k.afterPython && k.owners[neutronOwner] != nil && p.ExternalIDs[pipeline.PortIDKey] != ""
+}
+
 func (k *Keeper) planPolicing(tx *ovsdb.Tx, p portPlan) {
 	owner := p.ExternalIDs[policerKey]
-	if owner == "" && p.PolicingRate > 0 && k.afterPython && k.owners[neutronOwner] != nil && p.ExternalIDs[pipeline.PortIDKey] != "" {
+	if owner == "" && p.PolicingRate > 0 && k.wasPythons(p.Port) {
 		owner = neutronOwner
 	}
 	switch w := p.winner("policing", func(w *wish) bool { return w.Policing.Kbps > 0 }); {
@@ -126,16 +135,23 @@ func (k *Keeper) planShaping(tx *ovsdb.Tx, p portPlan) {
 		owner = ""
 	}
 	switch w := p.winner("shaping", func(w *wish) bool { return w.Shaping.Kbps > 0 }); {
+	case w == nil && p.QoS == "" && k.wasPythons(p.Port):
+		// When that agent ends a limit, it does not give os-vif's row back.
+		tx.SetPortQoS(p.Port, k.replacedRow(p.Name, have))
 	case w == nil:
 		if k.stale(p, owner) {
-			tx.SetPortQoS(p.Port, "")
+			k.endShaping(tx, p.Port, have, owner)
 		}
 	case p.Type == "patch":
 		p.refuse(w, "a patch port cannot be shaped")
-	case p.QoS != "" && owner == "":
+	case p.QoS != "" && owner == "" && !isOSVIFs(have):
 		p.refuse(w, "%s", taken(p.Name))
 	default:
-		tx.SetPortQoS(p.Port, tx.PutQoS(k.inPlaceOf(have, shaper(w, p.Type))))
+		want := shaper(w, p.Type)
+		if original := k.replacedRow(p.Name, have); original != "" {
+			want.ExternalIDs[replacesKey] = original
+		}
+		tx.SetPortQoS(p.Port, tx.PutQoS(k.inPlaceOf(have, want)))
 	}
 }
 

@@ -75,7 +75,10 @@ type Keeper struct {
 	dirty   dirt
 	// spared holds what was left alone as its owner has not synced.
 	spared dirt
-	// afterPython is true while policing without a mark counts as the Python agent's.
+	// clearing holds, by port, the configuration with which the switch removes its qdisc, while the port waits
+	// for that. wereClearing is the same from the pass before.
+	clearing, wereClearing map[string]int
+	// afterPython is true while settings without a mark count as the Python agent's.
 	afterPython bool
 	// begun and ended count passes.
 	begun, ended int
@@ -231,7 +234,7 @@ func (k *Keeper) judge(w *wish, slot *error, err error) {
 // Run keeps the database as wanted until ctx ends.
 func (k *Keeper) Run(ctx context.Context) {
 	for failures := 0; ctx.Err() == nil; {
-		wrote, err := k.pass(ctx)
+		busy, err := k.pass(ctx)
 		if err != nil {
 			failures++
 			if errors.Is(err, ovsdb.ErrDisconnected) {
@@ -241,7 +244,8 @@ func (k *Keeper) Run(ctx context.Context) {
 			retries.Sleep(ctx, failures)
 			continue
 		}
-		if failures = 0; wrote {
+		failures = 0
+		if busy {
 			pace.Sleep(ctx, 1)
 		}
 		select {
@@ -252,7 +256,8 @@ func (k *Keeper) Run(ctx context.Context) {
 	}
 }
 
-func (k *Keeper) pass(ctx context.Context) (wrote bool, err error) {
+// pass reports whether it has written, or has to look again at what the switch has applied.
+func (k *Keeper) pass(ctx context.Context) (busy bool, err error) {
 	changes, tx := k.db.TakeQoSChanges(), k.db.Begin()
 	k.mu.Lock()
 	k.begun++
@@ -282,5 +287,8 @@ func (k *Keeper) pass(ctx context.Context) (wrote bool, err error) {
 		k.afterPython = false
 	}
 	k.ended, k.err = k.begun, err
-	return cfg > 0, err
+	if len(k.clearing) > 0 {
+		k.bell.Ring()
+	}
+	return cfg > 0 || len(k.clearing) > 0, err
 }

@@ -90,7 +90,7 @@ func uplinkQueue(w *wish) ovsdb.Queue {
 
 // inPlaceOf has want correct the rows of have, as far as they are ours and serve the same thing.
 func (k *Keeper) inPlaceOf(have, want ovsdb.QoS) ovsdb.QoS {
-	if have.ExternalIDs["id"] != want.ExternalIDs["id"] {
+	if have.ExternalIDs["id"] != want.ExternalIDs["id"] || isOSVIFs(have) {
 		return want
 	}
 	want.UUID = have.UUID
