@@ -107,14 +107,19 @@ type Host struct {
 	SecurityGroups bool
 	// PhysicalNetworks lists those that have a bridge.
 	PhysicalNetworks []string
+	// IntegrationBridge and TunnelBridge are those bridges' names. TunnelBridge is empty when tunnelling is off.
+	IntegrationBridge, TunnelBridge string
 }
 
 // Host describes this host.
 func (a *API) Host() Host {
 	cfg := a.host().Config
 	h := Host{
-		Name: cfg.Host, DatapathType: cfg.OVS.DatapathType,
+		Name: cfg.Host, DatapathType: cfg.OVS.DatapathType, IntegrationBridge: cfg.OVS.IntegrationBridge,
 		SecurityGroups: cfg.SecurityGroup.Enable && cfg.SecurityGroup.FirewallDriver != "noop",
+	}
+	if len(cfg.Agent.TunnelTypes) > 0 {
+		h.TunnelBridge = cfg.OVS.TunnelBridge
 	}
 	for _, m := range cfg.OVS.BridgeMappings {
 		h.PhysicalNetworks = append(h.PhysicalNetworks, m.PhysicalNetwork)

@@ -11,6 +11,13 @@ type Configurable interface {
 	Options() []Option
 }
 
+// FileChecker is an extension of the L2 agent that follows files as it runs.
+type FileChecker interface {
+	// CheckFiles reads them once, and returns their faults. It is called for --check-config and --dry-run, after
+	// the options are set and before ConsumeAPI. A start does not call it.
+	CheckFiles(Host) error
+}
+
 // Option is one option of an extension.
 type Option struct {
 	// Section is the extension's name, unless it is given.
@@ -23,6 +30,9 @@ type Option struct {
 	Required bool
 	// Set checks and stores the value, as [String], [Int] and [Bool] do. Its error is shown with the file and line.
 	Set func(value string) error
+	// Idle, if set, says why the option does nothing on this host, or returns "". It is asked after all options are
+	// set, and --check-config gives its answer in the place of "honoured". Under the OVN agent, Host has only a name.
+	Idle func(Host) (reason string)
 }
 
 // String returns an Option.Set that stores any text.

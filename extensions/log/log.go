@@ -52,10 +52,17 @@ func (*extension) Name() string { return "log" }
 
 func (e *extension) Options() []extensions.Option {
 	return []extensions.Option{
-		{Section: section, Name: "rate_limit", Default: "100", Help: "Events logged a second, for each port.", Set: extensions.Int(&e.rate, 1, maxRate)},
-		{Section: section, Name: "burst_limit", Default: "25", Help: "Events logged at once, for each port.", Set: extensions.Int(&e.burst, 1, maxRate)},
-		{Section: section, Name: "local_output_log_base", Help: "The file to write to, in the place of syslog.", Set: extensions.String(&e.path)},
+		{Section: section, Name: "rate_limit", Default: "100", Help: "Events logged a second, for each port.", Set: extensions.Int(&e.rate, 1, maxRate), Idle: idle},
+		{Section: section, Name: "burst_limit", Default: "25", Help: "Events logged at once, for each port.", Set: extensions.Int(&e.burst, 1, maxRate), Idle: idle},
+		{Section: section, Name: "local_output_log_base", Help: "The file to write to, in the place of syslog.", Set: extensions.String(&e.path), Idle: idle},
 	}
+}
+
+func idle(host extensions.Host) string {
+	if host.SecurityGroups {
+		return ""
+	}
+	return "it needs security groups to be enforced"
 }
 
 func (e *extension) Needs() extensions.Needs {

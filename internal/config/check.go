@@ -70,6 +70,7 @@ func (k *checker) neutron() {
 		k.Agent.ARPResponder = false
 		k.warn(k.settings.lookup(k.option("agent", "arp_responder")), "has no effect without l2_population")
 	}
+	k.Agent.QuittingRPCTimeout = cmp.Or(k.Agent.QuittingRPCTimeout, k.RPC.ResponseTimeout)
 	k.bus()
 }
 
@@ -82,9 +83,7 @@ func (k *checker) bus() {
 	if r.StreamFanout && (!r.TransientQuorumQueue || r.PrefetchCount == 0) {
 		k.fail(rabbitGroup, "rabbit_stream_fanout", "it needs rabbit_transient_quorum_queue = true and rabbit_qos_prefetch_count above 0")
 	}
-	if r.PrefetchCount > 65535 {
-		k.fail(rabbitGroup, "rabbit_qos_prefetch_count", "AMQP allows at most 65535")
-	}
+	k.Rabbit.RetryBackoff = min(r.RetryBackoff, r.IntervalMax) // It is multiplied by the number of failures.
 	if r.SSL && r.SSLKeyFile != "" && r.SSLCertFile == "" {
 		k.fail(rabbitGroup, "ssl_key_file", "a key needs its certificate; set ssl_cert_file")
 	}

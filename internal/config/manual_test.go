@@ -63,6 +63,13 @@ func optionTables(p *Program) string {
 				help = "**Refused if true.** " + o.help
 			}
 		case honoured:
+			var needs []string
+			for _, n := range o.needs {
+				needs = append(needs, n.what)
+			}
+			if len(needs) > 0 {
+				help += " Needs: " + strings.Join(needs, "; ") + "."
+			}
 		}
 		for _, alias := range o.aliases {
 			help += " Also read as `" + strings.Replace(alias, "default.", "[DEFAULT] ", 1) + "`."

@@ -13,6 +13,8 @@ import (
 	"time"
 )
 
+const applicationCredential = "v3applicationcredential"
+
 // Nova holds [nova], and the options of [DEFAULT] for its events.
 type Nova struct {
 	Notify             bool
@@ -67,7 +69,7 @@ func (n Nova) TLS() (*tls.Config, error) {
 func notifierOptions(n *Nova) []*option {
 	return slices.Concat([]*option{
 		opt("notify_nova_on_port_status_changes", boolean(&n.Notify), "true", "Tell Nova of changes, if `[nova] auth_url` is set."),
-		opt("send_events_interval", seconds(&n.Interval), "2", "The pause after a request to Nova, in which further events gather."),
+		opt("send_events_interval", seconds(&n.Interval), "2", "The pause after a request to Nova, in which further events gather.").needing(withNotify),
 	},
 		inert("An event is tried for as long as `[nova] event_lifetime` says.", "http_retries"),
 		inert("Those events stay with neutron-server.", "notify_nova_on_port_data_changes"),
@@ -88,17 +90,17 @@ func novaOptions(n *Nova) []*option {
 		opt("auth_type", text(&n.authType).orDefault(), "password", "`password`, `v3password` or `v3applicationcredential`. Any other is refused.", "auth_plugin"),
 		opt("user_id", text(&n.User.ID), "", "The id of the user, who needs the right to create external events."),
 		opt("username", text(&n.User.Name), "", "Or the name.", "user_name"),
-		secret(opt("password", text(&n.Password), "", "The user's password.")),
+		secret(opt("password", text(&n.Password), "", "The user's password.")).needing(withPassword),
 	},
 		named("user_domain", &n.UserDomain, "the user's domain"),
-		named("project", &n.Project, "the project to scope the token to", "tenant"),
-		named("project_domain", &n.ProjectDomain, "the project's domain"),
+		allNeeding(withPassword, named("project", &n.Project, "the project to scope the token to", "tenant")),
+		allNeeding(withPassword, named("project_domain", &n.ProjectDomain, "the project's domain")),
 		named("default_domain", &n.defaultDomain, "the domain of a user or project for which none is given"),
-		named("domain", &n.Domain, "a domain to scope the token to, in place of a project"),
-		named("application_credential", &n.Credential, "the application credential"),
+		allNeeding(withPassword, named("domain", &n.Domain, "a domain to scope the token to, in place of a project")),
+		allNeeding(withSecret, named("application_credential", &n.Credential, "the application credential")),
 		[]*option{
-			secret(opt("application_credential_secret", text(&n.CredentialSecret), "", "Its secret.")),
-			opt("system_scope", text(&n.SystemScope), "", "`all`, to scope the token to the system in place of a project."),
+			secret(opt("application_credential_secret", text(&n.CredentialSecret), "", "Its secret.")).needing(withSecret),
+			opt("system_scope", text(&n.SystemScope), "", "`all`, to scope the token to the system in place of a project.").needing(withPassword),
 			opt("region_name", text(&n.Region), "", "The region of Nova's entry in the catalog."),
 			opt("endpoint_type", choice(&n.Interface, "public", "internal", "admin"), "public", "The interface of that entry."),
 			opt("cafile", text(&n.CAFile), "", "The authority that signed Keystone's and Nova's certificates.").shownAs("the system's"),
@@ -141,7 +143,7 @@ func (k *checker) nova() {
 	case "password", "v3password":
 		n.Credential = none
 		k.novaPassword()
-	case "v3applicationcredential":
+	case applicationCredential:
 		if n.Credential == none || n.CredentialSecret == "" {
 			k.fail("nova", "auth_type", "it needs application_credential_id or application_credential_name, and application_credential_secret")
 		}

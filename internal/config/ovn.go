@@ -31,15 +31,19 @@ type OVNDatabase struct {
 
 // TLS reads the files for the ssl: endpoints. If there is none, it returns nil, nil.
 func (d OVNDatabase) TLS() (*tls.Config, error) {
-	if !slices.ContainsFunc(d.Endpoints, func(e string) bool { return strings.HasPrefix(e, "ssl:") }) {
+	if !d.usesTLS() {
 		return nil, nil
 	}
 	return ovsdbTLS("ovn", pemFile{d.prefix + "private_key", d.PrivateKey}, pemFile{d.prefix + "certificate", d.Certificate}, pemFile{d.prefix + "ca_cert", d.CACert})
 }
 
+func (d OVNDatabase) usesTLS() bool {
+	return slices.ContainsFunc(d.Endpoints, func(e string) bool { return strings.HasPrefix(e, "ssl:") })
+}
+
 // agentDownTimeOption belongs to [DEFAULT].
 func agentDownTimeOption(o *OVN, help string) []*option {
-	return []*option{opt("agent_down_time", timeout(&o.AgentDownTime), "75", help)}
+	return []*option{opt("agent_down_time", duration(&o.AgentDownTime, time.Millisecond, 0), "75", help)}
 }
 
 // ovnOptions are those of [ovn].
@@ -51,7 +55,7 @@ func ovnOptions(o *OVN) []*option {
 			opt("ovsdb_connection_timeout", timeout(&o.Timeout), "180", "How long a request to either database may take."),
 			opt("ovsdb_retry_max_interval", timeout(&o.RetryMaxInterval), "180", "The longest pause between attempts at the first connection. After a lost one it is at most 8 s."),
 			opt("ovsdb_probe_interval", parsed("milliseconds", &o.ProbeInterval, parseMilliseconds).orDefault(), "60000",
-				"The silence after which the server is probed. After as much again without an answer, the connection counts as lost. 0 for never."),
+				"The silence after which the server is probed. After as much again without an answer, the connection counts as lost. 0 for never; any other value counts as at least 1000."),
 		},
 		inert("It sets the log level of a Python library; use `debug`.", "ovsdb_log_level"),
 	)
@@ -60,17 +64,18 @@ func ovnOptions(o *OVN) []*option {
 func databaseOptions(d *OVNDatabase, prefix, name, port string) []*option {
 	d.prefix = prefix
 	endpoints := list(&d.Endpoints, func(s string) (string, error) { return parseEndpoint(s, port) }).orDefault()
+	withTLS := need{"an `ssl:` connection", func(*Config) bool { return d.usesTLS() }}
 	return []*option{
 		opt(prefix+"connection", endpoints, "tcp:127.0.0.1:"+port, "The "+name+" database: `tcp:HOST:PORT`, `ssl:HOST:PORT` or `unix:PATH`, for each member of a cluster."),
-		opt(prefix+"private_key", text(&d.PrivateKey), "", "The private key for `ssl:`."),
-		opt(prefix+"certificate", text(&d.Certificate), "", "The certificate for `ssl:`."),
-		opt(prefix+"ca_cert", text(&d.CACert), "", "The authority that signed the servers' certificates. As in OVN, the names in them are not checked."),
+		opt(prefix+"private_key", text(&d.PrivateKey), "", "The private key for it.").needing(withTLS),
+		opt(prefix+"certificate", text(&d.Certificate), "", "Its certificate.").needing(withTLS),
+		opt(prefix+"ca_cert", text(&d.CACert), "", "The authority that signed the servers' certificates. As in OVN, the names in them are not checked.").needing(withTLS),
 	}
 }
 
 func parseMilliseconds(s string) (time.Duration, error) {
 	n, err := parseInt(s, 0, 24*time.Hour.Milliseconds())
-	return time.Duration(n) * time.Millisecond, err
+	return raise(time.Duration(n)*time.Millisecond, time.Second), err
 }
 
 // ovnDatabase checks the options of a database that the program may connect to.

@@ -27,7 +27,7 @@ func ovnAgentTable(c *Config, m machine) []*option {
 			inert("One process serves all networks, with no workers and no HAProxy.", "metadata_workers", "metadata_backlog", "metadata_proxy_user", "metadata_proxy_group")),
 		group("agent", []*option{
 			opt("extensions", list(&c.Agent.Extensions, parseWord), extensions, "The extensions to load, in order."+renamed+"`metadata`.", "default.extensions"),
-			opt("extension_timeout", timeout(&c.Agent.ExtensionTimeout), "30", "How long one call of an extension may take before it counts as degraded. Not in Neutron."),
+			opt("extension_timeout", timeout(&c.Agent.ExtensionTimeout), "30", "How long one call of an extension may take before it counts as degraded. Not in Neutron.").needing(withExtensions),
 		},
 			inert("The agent runs no commands as root. It needs the privileges itself.", "root_helper", "root_helper_daemon", "use_helper_for_ns_read"),
 			inert("The agent has no child processes to watch.", "check_child_processes_action", "check_child_processes_interval", "kill_scripts_path"),
@@ -36,9 +36,9 @@ func ovnAgentTable(c *Config, m machine) []*option {
 		group("ovs", []*option{
 			opt("ovsdb_connection", parsed("text", &o.OVSDBConnection, parseOVSDBConnection).orDefault(), local,
 				"This host's Open vSwitch database: `tcp:HOST:PORT`, `ssl:HOST:PORT` or `unix:PATH`."+renamed+"`unix:/usr/local/var/run/openvswitch/db.sock`."),
-			opt("ssl_key_file", text(&o.SSLKeyFile), "", "The private key for an `ssl:` connection."),
-			opt("ssl_cert_file", text(&o.SSLCertFile), "", "The certificate for an `ssl:` connection."),
-			opt("ssl_ca_cert_file", text(&o.SSLCACertFile), "", "The authority that signed the switch's certificate."),
+			opt("ssl_key_file", text(&o.SSLKeyFile), "", "The private key for the database.").needing(withSwitchTLS),
+			opt("ssl_cert_file", text(&o.SSLCertFile), "", "Its certificate.").needing(withSwitchTLS),
+			opt("ssl_ca_cert_file", text(&o.SSLCACertFile), "", "The authority that signed the switch's certificate.").needing(withSwitchTLS),
 			opt("ovsdb_connection_timeout", timeout(&o.OVSDBTimeout), "180", "How long a request to that database may take.", "ovsdb_timeout"),
 		}, inert("It turns on the debug log of a Python library; use `debug`.", "ovsdb_debug")),
 		group("ovn", ovnOptions(&c.OVN)),

@@ -12,12 +12,12 @@ var OVNMonitor = &Program{
 
 func ovnMonitorTable(c *Config, m machine) []*option {
 	return slices.Concat(
-		group(defaultGroup, generalOptions(c, m), busOptions(&c.RPC), logOptions(&c.Log),
+		group(defaultGroup, generalOptions(c, m), allNeeding(withBroker, busOptions(&c.RPC)), logOptions(&c.Log),
 			agentDownTimeOption(&c.OVN, "How old the last heartbeat of an agent that has fallen behind may be before it counts as dead."),
-			notifierOptions(&c.Nova)),
+			allNeeding(withAuthURL, notifierOptions(&c.Nova))),
 		group("ovn", ovnOptions(&c.OVN)),
-		group("nova", novaOptions(&c.Nova)),
-		group(rabbitGroup, rabbitOptions(&c.Rabbit, m)),
+		group("nova", allNeeding(withNotify, allNeeding(withAuthURL, novaOptions(&c.Nova)))),
+		group(rabbitGroup, allNeeding(withBroker, rabbitOptions(&c.Rabbit, m))),
 	)
 }
 

@@ -43,6 +43,14 @@ func parseTunnelType(s string) (resource.NetworkType, error) {
 	return resource.NetworkType(name), err
 }
 
+// macTableSize has the bounds that Open vSwitch puts on its own table, as the agent's learn actions take the same size.
+func macTableSize(field *int) value {
+	return parsed("integer", field, func(s string) (int, error) {
+		n, err := parseInt(s, 0, math.MaxInt64)
+		return int(min(max(n, 10), 1_000_000)), err
+	}).orDefault()
+}
+
 func parseDSCP(s string) (resource.OptionalByte, error) {
 	if s == "" {
 		return resource.OptionalByte{}, nil

@@ -15,6 +15,26 @@ type Program struct {
 	dryRun bool
 }
 
+// Declaration describes an option that can have an effect.
+type Declaration struct {
+	Section string
+	// Kind is the type that the manual gives.
+	Kind string
+	// Option has a Set that only checks.
+	Option
+}
+
+// Declarations lists the program's table, for tests that try every option.
+func (p *Program) Declarations() (all []Declaration) {
+	c := &Config{}
+	for _, o := range append(p.table(c, machine{}), monitoringOptions(&c.Monitoring)...) {
+		if o.standing == honoured {
+			all = append(all, Declaration{o.group, o.value.kind, Option{Name: o.name, Default: o.def, Set: o.value.set}})
+		}
+	}
+	return all
+}
+
 // L2Agent is the L2 agent.
 var L2Agent = &Program{
 	Name:     "l2agent",

@@ -18,6 +18,8 @@ type Option struct {
 	Required bool
 	// Set receives the value, or else Default. It is not called if the option is unset and has no default.
 	Set func(string) error
+	// Idle, if set, says why the option does nothing under the other settings, or returns "".
+	Idle func() string
 }
 
 // Section feeds the options of an extension's section, and adds to Warnings. The error holds every fault.
@@ -29,7 +31,7 @@ func (c *Config) Section(name string, opts []Option) error {
 	s := c.settings
 	options := make([]*option, len(opts))
 	for i, o := range opts {
-		options[i] = &option{group: fold(name), name: fold(o.Name), def: o.Default, help: o.Help, value: value{set: o.Set}, secret: secretName.MatchString(fold(o.Name))}
+		options[i] = &option{group: fold(name), name: fold(o.Name), def: o.Default, help: o.Help, value: value{set: o.Set}, idle: o.Idle, secret: secretName.MatchString(fold(o.Name))}
 	}
 	for _, o := range options {
 		// An extension may read an option that the core or another extension has declared.
@@ -77,10 +79,12 @@ func (c *Config) Report(w io.Writer) {
 			b.WriteString(": REFUSED: " + e.verdict)
 		case o == nil:
 			b.WriteString(": ignored: not an option of this agent or of a loaded extension")
-		case o.standing == noEffect:
-			b.WriteString(": no effect: " + strings.ReplaceAll(o.help, "`", ""))
-		case e != e.winner:
+		case o.standing != noEffect && e != e.winner:
 			b.WriteString(": overridden by " + printable(e.winner.place))
+		case o.whyIdle(c) != "":
+			b.WriteString(": no effect: " + strings.ReplaceAll(o.whyIdle(c), "`", ""))
+		case o.inQuery:
+			b.WriteString(": overridden by the query of transport_url")
 		default:
 			b.WriteString(": honoured")
 		}

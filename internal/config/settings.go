@@ -34,6 +34,13 @@ type option struct {
 	help     string
 	standing standing
 	secret   bool
+
+	// needs must all be met for the option to have an effect, and so must sharedNeeds, which are its whole part's.
+	needs, sharedNeeds []need
+	// idle is an extension's own word on that: a reason, or nothing.
+	idle func() string
+	// inQuery is true if the query of transport_url has set it.
+	inQuery bool
 }
 
 type standing int

@@ -55,7 +55,10 @@ func (c *Config) applyQuery() error {
 		switch {
 		case o == nil || err != nil:
 			err = fmt.Errorf("item %d of its query is not name=value for an option of [%s]", number, rabbitGroup)
-		case o.standing == noEffect || value == "" || o.value.set(value) == nil:
+		case o.standing == noEffect || value == "":
+			continue
+		case o.value.set(value) == nil:
+			o.inQuery = true
 			continue
 		case o.standing == refused:
 			err = fmt.Errorf("this agent cannot honour %s in its query: %s", o.name, o.help)

@@ -88,9 +88,9 @@ func parseInt(s string, lo, hi int64) (int64, error) {
 	return n, nil
 }
 
-func integer(field *int, lo int64) value {
+func integer(field *int, lo, hi int64) value {
 	return parsed("integer", field, func(s string) (int, error) {
-		n, err := parseInt(s, lo, math.MaxInt)
+		n, err := parseInt(s, lo, hi)
 		return int(n), err
 	}).orDefault()
 }
@@ -102,19 +102,52 @@ func port(field *uint16) value {
 	}).orDefault()
 }
 
-// seconds may be zero, which a timeout may not.
-func seconds(field *time.Duration) value { return duration(field, 0) }
-func timeout(field *time.Duration) value { return duration(field, 0.001) }
+const (
+	// briefest is the shortest time that is left to the agent's own work.
+	briefest = 100 * time.Millisecond
+	// longest stands for any longer time. It is the most that RabbitMQ takes, and may be multiplied without overflow.
+	longest = 10 * 365 * 24 * time.Hour
+)
 
-func duration(field *time.Duration, least float64) value {
-	const most = math.MaxInt32
+// seconds is a pause of any length.
+func seconds(field *time.Duration) value { return duration(field, 0, 0) }
+
+// timeout is a wait for a peer. Neutron's are whole seconds, and a peer may need one.
+func timeout(field *time.Duration) value { return duration(field, time.Millisecond, time.Second) }
+
+// period is a timeout that 0 turns off.
+func period(field *time.Duration) value { return duration(field, 0, time.Second) }
+
+// pace is the time between rounds, where 0 means as often as is sensible.
+func pace(field *time.Duration) value {
 	return parsed("seconds", field, func(s string) (time.Duration, error) {
-		n, err := strconv.ParseFloat(s, 64)
-		if err != nil || math.IsNaN(n) || n < least || n > most {
-			return 0, fmt.Errorf("%q is not a number of seconds from %g to %d; write it like 30 or 0.5", s, least, most)
-		}
-		return time.Duration(math.Round(n * float64(time.Second))), nil
+		d, err := parseSeconds(s, 0)
+		return max(d, briefest), err
 	}).orDefault()
+}
+
+// duration refuses a time below least, and raises any but 0 to floor.
+func duration(field *time.Duration, least, floor time.Duration) value {
+	return parsed("seconds", field, func(s string) (time.Duration, error) {
+		d, err := parseSeconds(s, least)
+		return raise(d, floor), err
+	}).orDefault()
+}
+
+func raise(d, floor time.Duration) time.Duration {
+	if d == 0 {
+		return 0
+	}
+	return max(d, floor)
+}
+
+func parseSeconds(s string, least time.Duration) (time.Duration, error) {
+	const most = math.MaxInt32
+	n, err := strconv.ParseFloat(s, 64)
+	if err != nil || math.IsNaN(n) || n < least.Seconds() || n > most {
+		return 0, fmt.Errorf("%q is not a number of seconds from %g to %d; write it like 30 or 0.5", s, least.Seconds(), most)
+	}
+	return min(time.Duration(math.Round(n*float64(time.Second))), longest), nil
 }
 
 func choice(field *string, choices ...string) value {

@@ -11,7 +11,9 @@ import (
 
 	"github.com/l2agent/l2agent/extensions"
 	"github.com/l2agent/l2agent/internal/config"
+	"github.com/l2agent/l2agent/internal/exthost"
 	"github.com/l2agent/l2agent/internal/pipeline"
+	"github.com/l2agent/l2agent/internal/sealed"
 )
 
 var validName = regexp.MustCompile(`^[a-z][a-z0-9_]{0,63}$`)
@@ -50,6 +52,11 @@ func Pick[E Named, D ~func() E](cfg *config.Config, definitions []D) ([]E, error
 	return picked, errors.Join(errs...)
 }
 
+// Host describes the host to an extension that has no API object yet.
+func Host(cfg *config.Config) extensions.Host {
+	return (*extensions.API)(sealed.New(exthost.Host[extensions.Port]{Config: cfg})).Host()
+}
+
 // Configure gives an extension its options, if it has any.
 func Configure(cfg *config.Config, ext Named) error {
 	configurable, ok := ext.(extensions.Configurable)
@@ -59,8 +66,11 @@ func Configure(cfg *config.Config, ext Named) error {
 	sections := map[string][]config.Option{}
 	for _, o := range configurable.Options() {
 		section := cmp.Or(o.Section, ext.Name())
-		sections[section] = append(sections[section],
-			config.Option{Name: o.Name, Help: o.Help, Default: o.Default, Required: o.Required, Set: o.Set})
+		option := config.Option{Name: o.Name, Help: o.Help, Default: o.Default, Required: o.Required, Set: o.Set}
+		if o.Idle != nil {
+			option.Idle = func() string { return o.Idle(Host(cfg)) }
+		}
+		sections[section] = append(sections[section], option)
 	}
 	var errs []error
 	for _, section := range slices.Sorted(maps.Keys(sections)) {

@@ -52,10 +52,10 @@ func (s *settings) options() []extensions.Option {
 		{Section: general, Name: "nova_metadata_port", Default: "8775", Help: "Its port.", Set: extensions.Int(&n.port, 1, 65535)},
 		{Section: general, Name: "nova_metadata_protocol", Default: "http", Help: "http or https.", Set: n.setProtocol},
 		{Section: general, Name: "metadata_proxy_shared_secret", Help: "The key of the signature, as in Nova's configuration.", Set: extensions.String(&n.secret)},
-		{Section: general, Name: "nova_metadata_insecure", Default: "false", Help: "Accept any certificate from Nova.", Set: extensions.Bool(&n.insecure)},
-		{Section: general, Name: "auth_ca_cert", Help: "The authorities for Nova's certificate, in place of the system's.", Set: extensions.String(&n.caCert)},
-		{Section: general, Name: "nova_client_cert", Help: "The certificate to show to Nova.", Set: extensions.String(&n.cert)},
-		{Section: general, Name: "nova_client_priv_key", Help: "Its key.", Set: extensions.String(&n.key)},
+		{Section: general, Name: "nova_metadata_insecure", Default: "false", Help: "Accept any certificate from Nova.", Set: extensions.Bool(&n.insecure), Idle: n.withoutTLS},
+		{Section: general, Name: "auth_ca_cert", Help: "The authorities for Nova's certificate, in place of the system's.", Set: extensions.String(&n.caCert), Idle: n.unverified},
+		{Section: general, Name: "nova_client_cert", Help: "The certificate to show to Nova.", Set: extensions.String(&n.cert), Idle: n.withoutTLS},
+		{Section: general, Name: "nova_client_priv_key", Help: "Its key.", Set: extensions.String(&n.key), Idle: n.withoutTLS},
 		{Section: general, Name: "external_pids", Help: "Where the Python agent left HAProxy's pid files.", Set: extensions.String(&s.pidDir)},
 		{Section: general, Name: "metadata_proxy_socket", Help: "The socket for health probes.", Set: extensions.String(&s.probeSocket)},
 		{Section: general, Name: "metadata_proxy_socket_mode", Default: "deduce", Help: "Who may open it: user, group, all, or deduce for user.", Set: s.setProbeMode},
@@ -67,12 +67,33 @@ func (s *settings) options() []extensions.Option {
 		{Section: haproxy, Name: "timeout_http_keep_alive", Default: "30", Help: "Seconds that a guest's connection may be idle.", Set: seconds(&t.keepAlive, 1)},
 
 		{Section: limiting, Name: "rate_limit_enabled", Default: "false", Help: "Limit each port's requests.", Set: extensions.Bool(&r.enabled)},
-		{Section: limiting, Name: "ip_versions", Default: "4", Help: "The versions that are limited: 4, 6 or both.", Set: r.setVersions},
-		{Section: limiting, Name: "base_window_duration", Default: "10", Help: "The base window, in seconds.", Set: seconds(&r.base.window, 1)},
-		{Section: limiting, Name: "base_query_rate_limit", Default: "10", Help: "The requests allowed in it.", Set: extensions.Int(&r.base.requests, 1, 1<<30)},
-		{Section: limiting, Name: "burst_window_duration", Default: "10", Help: "The burst window, in seconds.", Set: seconds(&r.burst.window, 1)},
-		{Section: limiting, Name: "burst_query_rate_limit", Default: "10", Help: "The requests allowed in it.", Set: extensions.Int(&r.burst.requests, 1, 1<<30)},
+		{Section: limiting, Name: "ip_versions", Default: "4", Help: "The versions that are limited: 4, 6 or both.", Set: r.setVersions, Idle: r.disabled},
+		{Section: limiting, Name: "base_window_duration", Default: "10", Help: "The base window, in seconds.", Set: seconds(&r.base.window, 1), Idle: r.disabled},
+		{Section: limiting, Name: "base_query_rate_limit", Default: "10", Help: "The requests allowed in it.", Set: extensions.Int(&r.base.requests, 1, 1<<30), Idle: r.disabled},
+		{Section: limiting, Name: "burst_window_duration", Default: "10", Help: "The burst window, in seconds.", Set: seconds(&r.burst.window, 1), Idle: r.disabled},
+		{Section: limiting, Name: "burst_query_rate_limit", Default: "10", Help: "The requests allowed in it.", Set: extensions.Int(&r.burst.requests, 1, 1<<30), Idle: r.disabled},
 	}
+}
+
+func (n *novaSettings) withoutTLS(extensions.Host) string {
+	if n.protocol == "https" {
+		return ""
+	}
+	return "it needs nova_metadata_protocol = https"
+}
+
+func (n *novaSettings) unverified(host extensions.Host) string {
+	if n.insecure {
+		return "it needs nova_metadata_insecure off"
+	}
+	return n.withoutTLS(host)
+}
+
+func (r *rateSettings) disabled(extensions.Host) string {
+	if r.enabled {
+		return ""
+	}
+	return "it needs rate_limit_enabled"
 }
 
 func seconds(into *time.Duration, least int) func(string) error {
