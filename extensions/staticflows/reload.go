@@ -49,7 +49,7 @@ func (s *staticFlows) reload(ctx context.Context) error {
 		s.api.SetProblem(fmt.Errorf("%w; the flows stay as they are", s.unread))
 		return nil
 	}
-	entries, idle, wrong := s.placeAll(entries)
+	entries, idle, wrong := placeAll(entries, s.api.Host())
 	faults = append(faults, wrong...)
 
 	oldGlobal, oldPerPort := s.global, s.perPort
@@ -102,11 +102,8 @@ func (s *staticFlows) unchanged() bool {
 
 // placeAll gives each entry the real name of its bridge. Those for a tunnel bridge that this host does not
 // have are idle: they are reported, but are no sign of a slip.
-func (s *staticFlows) placeAll(entries []entry) (placed []entry, idle, faults []fault) {
-	intName, tunName := s.api.RequestIntBr().Name(), ""
-	if tun, err := s.api.RequestTunBr(); err == nil {
-		tunName = tun.Name()
-	}
+func placeAll(entries []entry, host extensions.Host) (placed []entry, idle, faults []fault) {
+	intName, tunName := host.IntegrationBridge, host.TunnelBridge
 	placed = entries[:0]
 	for _, e := range entries {
 		switch {
@@ -130,7 +127,7 @@ func (s *staticFlows) placeAll(entries []entry) (placed []entry, idle, faults []
 // faulty is set, the previous entries stay in force too where no new one takes their place.
 func (s *staticFlows) install(ctx context.Context, entries, previous []entry, faulty bool) ([]fault, error) {
 	s.global, s.perPort, s.lines = make([]entry, 0, len(entries)), nil, nil
-	w := writer{s: s, taken: make(map[identity]*entry, len(entries)), pending: map[string]flow.List{}}
+	w := writer{s: s, taken: make(identities, len(entries)), pending: map[string]flow.List{}}
 	for _, br := range s.bridges {
 		if err := br.SetFlows(ctx, bridge.Scope{}); err != nil {
 			return nil, err
@@ -162,25 +159,38 @@ func (s *staticFlows) install(ctx context.Context, entries, previous []entry, fa
 // writer checks entries and adds the global ones to their bridges. It keeps the first error of a bridge.
 type writer struct {
 	s       *staticFlows
-	taken   map[identity]*entry
+	taken   identities
 	pending map[string]flow.List
 	err     error
 }
 
-// take returns what is wrong with e, if anything.
-func (w *writer) take(ctx context.Context, e *entry) error {
-	f, err := e.check()
+// identities holds the entries that have been admitted.
+type identities map[identity]*entry
+
+// admit checks e, alone and against the others. isNew is false if it only repeats one of them.
+func (taken identities) admit(e *entry) (f flow.Flow, isNew bool, err error) {
+	f, err = e.check()
 	if err != nil {
-		return err
+		return f, false, err
 	}
 	id := identify(e.bridge, f)
-	if first := w.taken[id]; first != nil {
-		if other, _ := first.check(); other.String() == f.String() {
-			return nil
-		}
-		return fmt.Errorf("line %d has the same table, priority and match; remove one, or give it another priority", first.line)
+	first := taken[id]
+	if first == nil {
+		taken[id] = e
+		return f, true, nil
 	}
-	w.taken[id] = e
+	if other, _ := first.check(); other.String() == f.String() {
+		return f, false, nil
+	}
+	return f, false, fmt.Errorf("line %d has the same table, priority and match; remove one, or give it another priority", first.line)
+}
+
+// take returns what is wrong with e, if anything.
+func (w *writer) take(ctx context.Context, e *entry) error {
+	f, isNew, err := w.taken.admit(e)
+	if !isNew {
+		return err
+	}
 	if e.eachPort {
 		w.s.perPort = append(w.s.perPort, *e)
 		return nil
@@ -201,7 +211,9 @@ func (w *writer) drain(ctx context.Context) {
 	}
 }
 
-func (s *staticFlows) report(faults []fault) {
+func (s *staticFlows) report(faults []fault) { s.api.SetProblem(s.describe(faults)) }
+
+func (s *staticFlows) describe(faults []fault) error {
 	slices.SortStableFunc(faults, func(a, b fault) int { return a.line - b.line })
 	var errs []error
 	for _, f := range faults[:min(len(faults), maxFaults)] {
@@ -210,5 +222,5 @@ func (s *staticFlows) report(faults []fault) {
 	if len(faults) > maxFaults {
 		errs = append(errs, fmt.Errorf("and %d more", len(faults)-maxFaults))
 	}
-	s.api.SetProblem(errors.Join(errs...))
+	return errors.Join(errs...)
 }

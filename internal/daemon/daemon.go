@@ -39,6 +39,9 @@ type Program struct {
 	// Sections, if set, reads further options, such as the extensions'. It is called once, also on a
 	// configuration with faults, so that all are reported together.
 	Sections func(*config.Config) error
+	// Files, if set, reads the files that the service follows as it runs. It is called for --check-config and
+	// --dry-run, once the options are known to be good.
+	Files func(*config.Config) error
 	// New builds the service and connects to nothing, as --check-config calls it too. Its error is a fault
 	// in the configuration.
 	New func(*Process) (Service, error)
@@ -145,6 +148,9 @@ func (program Program) check(p *Process, err error) error {
 		for _, warning := range p.Config.Warnings {
 			fmt.Fprintf(os.Stderr, "%s: warning: %s\n", program.Name, warning)
 		}
+	}
+	if err == nil && program.Files != nil && (p.Config.CheckConfig || p.Config.DryRun) {
+		return program.Files(p.Config)
 	}
 	return err
 }

@@ -19,7 +19,8 @@ func Program(definitions []extensions.Definition) daemon.Program {
 			enabled, err = extmgr.Load(cfg, definitions)
 			return err
 		},
-		New: func(p *daemon.Process) (daemon.Service, error) { return newService(p, enabled) },
+		Files: func(cfg *config.Config) error { return checkFiles(cfg, enabled) },
+		New:   func(p *daemon.Process) (daemon.Service, error) { return newService(p, enabled) },
 	}
 }
 
