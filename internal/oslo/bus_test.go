@@ -188,7 +188,7 @@ func TestTLS(t *testing.T) {
 		"unchecked":          {"rabbit_login_method = PLAIN", rabbit.secure, ""},
 		"checked":            {trusted + rightName, byName, ""},
 		"name not checked":   {trusted + anyName, rabbit.secure, ""},
-		"wrong name":         {trusted + rightName, rabbit.secure, "127.0.0.1 because"},
+		"wrong name":         {trusted + rightName, rabbit.secure, "not for 127.0.0.1"},
 		"wrong authority":    {"ssl_ca_file = DIR/stranger.pem\n" + anyName, rabbit.secure, "unknown authority"},
 		"client certificate": {trusted + "ssl_cert_file = DIR/lab.pem\nssl_key_file = DIR/lab.key\nrabbit_login_method = EXTERNAL", byName, ""},
 	} {

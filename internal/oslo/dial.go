@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
-	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -92,7 +91,7 @@ func authentication(method string, to broker) (amqp.Authentication, error) {
 }
 
 // tlsConfig returns nil when TLS is off. As in oslo.messaging, the certificate is checked only against
-// ssl_ca_file, and the name in it only on request.
+// ssl_ca_file.
 func tlsConfig(opts config.Rabbit, host string) (*tls.Config, error) {
 	if !opts.SSL {
 		return nil, nil //nolint:nilnil // see above
@@ -124,19 +123,10 @@ func tlsConfig(opts config.Rabbit, host string) (*tls.Config, error) {
 	if !roots.AppendCertsFromPEM(pem) {
 		return nil, fmt.Errorf("[oslo_messaging_rabbit] ssl_ca_file: %s holds no certificate in PEM form", opts.SSLCAFile)
 	}
-	c.VerifyConnection = func(state tls.ConnectionState) error {
-		if len(state.PeerCertificates) == 0 {
-			return errors.New("the broker showed no certificate")
-		}
-		check := x509.VerifyOptions{Roots: roots, Intermediates: x509.NewCertPool()}
-		if opts.SSLEnforceHostnameVerification {
-			check.DNSName = host
-		}
-		for _, cert := range state.PeerCertificates[1:] {
-			check.Intermediates.AddCert(cert)
-		}
-		_, err := state.PeerCertificates[0].Verify(check)
-		return err
+	var name string
+	if opts.SSLEnforceHostnameVerification {
+		name = host
 	}
+	c.VerifyConnection = func(state tls.ConnectionState) error { return verifyChain(state.PeerCertificates, roots, name) }
 	return c, nil
 }

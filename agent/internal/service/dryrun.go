@@ -15,6 +15,7 @@ import (
 	"github.com/l2agent/l2agent/agent/internal/rpcloop"
 	"github.com/l2agent/l2agent/internal/control"
 	"github.com/l2agent/l2agent/internal/daemon"
+	"github.com/l2agent/l2agent/internal/oslo"
 	"github.com/l2agent/l2agent/internal/ovsdb"
 	"github.com/l2agent/l2agent/internal/pipeline"
 )
@@ -31,6 +32,11 @@ var _ daemon.Rehearser = (*Service)(nil)
 // it: OVSDB is a private copy, the OpenFlow connections are muted, and the bus sends only reads.
 func (s *Service) Rehearse(ctx context.Context, out io.Writer) (safe bool, err error) {
 	s.Config.Agent.QuittingRPCTimeout = 0
+	if !isStandalone(s.Config) {
+		if err := oslo.CheckCertificates(ctx, s.Config); err != nil {
+			return false, err
+		}
+	}
 	finished := errors.New("finished")
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return s.Run(ctx) })
