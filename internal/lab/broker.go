@@ -16,7 +16,8 @@ import (
 const (
 	// Debian's /usr/sbin wrapper would switch to the system's user and folders.
 	rabbitServer = "/usr/lib/rabbitmq/bin/rabbitmq-server"
-	amqpPort     = 5672
+	// AMQPPort is that of the first broker; the others have those that follow.
+	AMQPPort = 5672
 )
 
 var (
@@ -26,7 +27,7 @@ var (
 	AMQPURL = "amqp://" + brokerAddress(0) + "/"
 )
 
-func brokerAddress(node int) string { return fmt.Sprintf("lab:lab@%s:%d", controllerIP, amqpPort+node) }
+func brokerAddress(node int) string { return fmt.Sprintf("lab:lab@%s:%d", controllerIP, AMQPPort+node) }
 
 func transportURL() string {
 	var nodes []string
@@ -56,13 +57,15 @@ func (c *Controller) prepareBroker(node int) *Process {
 	name := fmt.Sprint("rabbitmq", node)
 	dir := filepath.Join(c.Dir, name)
 	c.lab.check(os.Mkdir(dir, 0o700))
-	conf := fmt.Sprintf("default_user = lab\ndefault_pass = lab\nlisteners.tcp.default = %d\n", amqpPort+node)
+	conf := fmt.Sprintf("default_user = lab\ndefault_pass = lab\nlisteners.tcp.default = %d\n", AMQPPort+node)
 	if node > 0 {
+		// RabbitMQ 4 does not trust a list that lacks the node itself.
 		conf += "cluster_formation.peer_discovery_backend = classic_config\n" +
-			"cluster_formation.classic_config.nodes.1 = rabbitmq0@localhost\n"
+			"cluster_formation.classic_config.nodes.1 = rabbitmq0@localhost\n" +
+			"cluster_formation.classic_config.nodes.2 = " + name + "@localhost\n"
 	}
 	return c.process(name, func() bool { return c.consumed(node) }, "env",
-		"HOME="+c.Dir, "RABBITMQ_NODENAME="+name+"@localhost", fmt.Sprint("RABBITMQ_DIST_PORT=", 20000+amqpPort+node),
+		"HOME="+c.Dir, "RABBITMQ_NODENAME="+name+"@localhost", fmt.Sprint("RABBITMQ_DIST_PORT=", 20000+AMQPPort+node),
 		"RABBITMQ_LOGS=-", "RABBITMQ_LOG_BASE="+dir, "RABBITMQ_MNESIA_BASE="+dir+"/mnesia",
 		"RABBITMQ_ENABLED_PLUGINS_FILE="+dir+"/plugins", "RABBITMQ_CONF_ENV_FILE="+dir+"/none",
 		"RABBITMQ_CONFIG_FILE="+c.WriteFile(name+"/rabbitmq.conf", conf),

@@ -64,7 +64,7 @@ quota_driver = neutron.db.quota.driver_null.DbQuotaDriverNull
 type_drivers = local,flat,vlan,vxlan,gre,geneve
 tenant_network_types = vxlan
 mechanism_drivers = openvswitch,l2population
-extension_drivers = port_security,qos
+extension_drivers = %[3]s
 [ml2_type_flat]
 flat_networks = physnet1,physnet2
 [ml2_type_vlan]
@@ -76,6 +76,13 @@ tunnel_id_ranges = 1:500
 [ml2_type_geneve]
 vni_ranges = 1:500
 `
+
+func extensionDrivers() string {
+	if platform.Current.Present {
+		return "port_security,qos,port_hints,port_hint_ovs_tx_steering"
+	}
+	return "port_security,qos"
+}
 
 // serveNeutron is for the releases that have no neutron-server, but a WSGI application and a program for RPC.
 const serveNeutron = `neutron-rpc-server "$@" & exec /usr/bin/python3 -c '
@@ -111,7 +118,7 @@ func (l *Lab) startController(settings string) *Controller {
 	c.MariaDB.Launch()
 	c.MariaDB.AwaitReady(startLimit)
 
-	conf := c.WriteFile("neutron.conf", fmt.Sprintf(neutronConf, c.Dir, BrokerURL)+c.QueueOptions()+settings)
+	conf := c.WriteFile("neutron.conf", fmt.Sprintf(neutronConf, c.Dir, BrokerURL, extensionDrivers())+c.QueueOptions()+settings)
 	c.Run("neutron-db-manage", "--config-file", conf, "upgrade", "heads")
 	for _, broker := range c.Brokers {
 		broker.Launch()
