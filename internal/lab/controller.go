@@ -58,6 +58,8 @@ rabbit_retry_backoff = 0
 rabbit_interval_max = 1
 [oslo_concurrency]
 lock_path = %[1]s
+[oslo_policy]
+policy_file = %[1]s/policy.yaml
 [quotas]
 quota_driver = neutron.db.quota.driver_null.DbQuotaDriverNull
 [ml2]
@@ -118,6 +120,8 @@ func (l *Lab) startController(settings string) *Controller {
 	c.MariaDB.Launch()
 	c.MariaDB.AwaitReady(startLimit)
 
+	// Tests also act as Nova, and later releases keep port bindings to that service's role.
+	c.WriteFile("policy.yaml", `service_api: "@"`)
 	conf := c.WriteFile("neutron.conf", fmt.Sprintf(neutronConf, c.Dir, BrokerURL, extensionDrivers())+c.QueueOptions()+settings)
 	c.Run("neutron-db-manage", "--config-file", conf, "upgrade", "heads")
 	for _, broker := range c.Brokers {
