@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"testing"
 
 	"github.com/l2agent/l2agent/internal/lab"
 	"github.com/l2agent/l2agent/internal/ovstest"
@@ -16,9 +17,28 @@ import (
 
 const (
 	l3Agent = "neutron-l3-agent"
-	// routerLimit allows for the L3 agent, which runs hundreds of commands for a router.
-	routerLimit = 10 * ovstest.Patience
+	// The L3 agent's modes.
+	computeMode = "dvr"
+	gatewayMode = "dvr_snat"
+	// routerLimit allows for the L3 agent, which runs hundreds of commands for a router, under emulation too.
+	routerLimit = 30 * ovstest.Patience
 )
+
+// l3Conf takes the mode. Its limits allow for the emulator, where Python is slow.
+const l3Conf = `[DEFAULT]
+agent_mode = %s
+interface_driver = openvswitch
+enable_metadata_proxy = false
+ha_vrrp_advert_int = 1
+rpc_response_timeout = 300
+[agent]
+root_helper = env
+[ovs]
+ovsdb_connection = tcp:127.0.0.1:6640
+ovsdb_timeout = 300
+[oslo_messaging_rabbit]
+heartbeat_timeout_threshold = 0
+`
 
 var agentConfig = lab.AgentConfig{
 	TunnelTypes: []string{"vxlan"}, L2Population: true, Firewall: "openvswitch",
@@ -26,7 +46,7 @@ var agentConfig = lab.AgentConfig{
 	Extra: "enable_distributed_routing = true\nreport_interval = 15\n[DEFAULT]\nrpc_response_timeout = 300",
 }
 
-// cloud has one distributed router over a network of each kind, with a guest of each on both hosts.
+// cloud is hosts with L3 agents, and an external network.
 type cloud struct {
 	lab    *lab.Lab
 	t      lab.T
@@ -34,6 +54,8 @@ type cloud struct {
 	// a always runs our agent. b is the SNAT host, where the Python agent has a turn.
 	a, b *host
 
+	public lab.Network
+	// router is the id of the distributed one.
 	router            string
 	vxlan, vlan, flat *network
 	// outside is on the external network, and has no route to the others.
@@ -57,6 +79,7 @@ func (c *cloud) networks() []*network { return []*network{c.vxlan, c.vlan, c.fla
 
 type host struct {
 	*stack.Compute
+	l3 *lab.Process
 	// cables capture all that the host sends.
 	cables map[lab.Segment]*lab.Capture
 }
@@ -64,6 +87,7 @@ type host struct {
 type router struct {
 	ID          string   `json:"id,omitzero"`
 	Distributed bool     `json:"distributed,omitzero"`
+	HA          bool     `json:"ha,omitzero"`
 	Up          *bool    `json:"admin_state_up,omitzero"`
 	Gateway     *gateway `json:"external_gateway_info,omitzero"`
 }
@@ -72,63 +96,88 @@ type gateway struct {
 	NetworkID string `json:"network_id"`
 }
 
-func newCloud(l *lab.Lab) *cloud {
+// newCloud returns one with no host yet.
+func newCloud(t *testing.T) *cloud {
+	if testing.Short() {
+		t.Skip("routers take minutes to come up; \"make test-matrix\" runs this")
+	}
+	l := stack.Lab(t)
+	ovstest.Need(t, l3Agent, "unshare", "sysctl", "iptables", "arping", "radvd")
 	c := &cloud{lab: l, t: l.T(), server: l.Controller}
-	ovstest.Need(c.t, l3Agent, "unshare", "sysctl", "iptables", "arping", "radvd")
-	c.a, c.b = c.addHost("dvr"), c.addHost("dvr_snat")
-	c.a.Ours.Start()
-	c.b.Ours.Start()
-
-	c.vxlan = c.addNetwork(lab.Network{Type: "vxlan"}, lab.Underlay, "10.0.1.0/24", "2001:db8:1::/64")
-	c.vlan = c.addNetwork(lab.Network{Type: "vlan"}, lab.Physnet1, "10.0.2.0/24", "2001:db8:2::/64")
-	c.flat = c.addNetwork(lab.Network{Type: "flat", Physical: lab.Physnet2}, lab.Physnet2, "10.0.3.0/24")
 	type external struct {
 		lab.Network
 		External bool `json:"router:external"`
 	}
-	public := lab.Create(c.server, "networks", "network", external{lab.Network{Type: "vlan", Physical: lab.Physnet1}, true}).Network
-	c.server.CreateSubnet(lab.Subnet{NetworkID: public.ID, CIDR: "203.0.113.0/24"})
+	c.public = lab.Create(c.server, "networks", "network", external{lab.Network{Type: "vlan", Physical: lab.Physnet1}, true}).Network
+	c.server.CreateSubnet(lab.Subnet{NetworkID: c.public.ID, CIDR: "203.0.113.0/24"})
+	return c
+}
 
-	for _, h := range []*host{c.a, c.b} {
-		c.awaitAgent(h.Compute, lab.PythonAgent)
-		c.awaitAgent(h.Compute, l3Agent)
-	}
-	// The router is down until it is complete, so that the L3 agents build it once.
-	c.router = lab.Create(c.server, "routers", "router", router{Distributed: true, Up: new(false), Gateway: &gateway{public.ID}}).ID
+// populate gives the cloud one distributed router over a network of each kind, with a guest of each on both hosts.
+func (c *cloud) populate() {
+	c.a, c.b = c.addHost(computeMode), c.addHost(gatewayMode)
+	c.vxlan = c.addNetwork(lab.Network{Type: "vxlan"}, lab.Underlay, "10.0.1.0/24", "2001:db8:1::/64")
+	c.vlan = c.addNetwork(lab.Network{Type: "vlan"}, lab.Physnet1, "10.0.2.0/24", "2001:db8:2::/64")
+	c.flat = c.addNetwork(lab.Network{Type: "flat", Physical: lab.Physnet2}, lab.Physnet2, "10.0.3.0/24")
+	c.awaitAgents(c.a, c.b)
+
+	c.router = c.createRouter(router{Distributed: true})
 	for i, n := range c.networks() {
-		c.attach(n)
+		c.attach(c.router, n)
 		// Zed gives a router a pair's MAC address only when it builds the router.
 		n.pair = lab.AddressPair{IP: fmt.Sprintf("10.0.%d.253", i+1), MAC: fmt.Sprintf("02:00:00:00:aa:%02x", i)}
 		n.a, n.b = c.boot(c.a, n, lab.Port{AllowedAddressPairs: []lab.AddressPair{n.pair}}), c.boot(c.b, n, lab.Port{})
 	}
-	c.outside = c.a.Boot(public, lab.Port{PortSecurity: new(false)})
-	c.setRouterUp(true)
+	c.outside = c.a.Boot(c.public, lab.Port{PortSecurity: new(false)})
+	c.setRouterUp(c.router, true)
 	c.await(c.routes())
-	return c
 }
 
-// addHost starts the L3 agent, and no L2 agent.
+// createRouter makes one on the external network. It is down, so that the L3 agents build it once, when it is complete.
+func (c *cloud) createRouter(r router) (id string) {
+	r.Up, r.Gateway = new(false), &gateway{c.public.ID}
+	return lab.Create(c.server, "routers", "router", r).ID
+}
+
+// addHost starts both agents.
 func (c *cloud) addHost(mode string) *host {
+	h := c.prepareHost(mode)
+	h.l3.Start()
+	return h
+}
+
+// prepareHost starts our agent, and not yet the L3 agent.
+func (c *cloud) prepareHost(mode string) *host {
 	h := &host{Compute: stack.AddCompute(c.lab, agentConfig), cables: map[lab.Segment]*lab.Capture{}}
 	for _, cable := range []lab.Segment{lab.Underlay, lab.Physnet1, lab.Physnet2} {
 		h.cables[cable] = h.Link(cable).Capture()
 	}
 	// The L3 agent routes IPv6 only if the host has it.
 	h.Run("sysctl", "-w", "net.ipv6.conf.default.disable_ipv6=0")
-	conf := h.WriteFile("l3_agent.ini", fmt.Sprintf(`[DEFAULT]
-agent_mode = %s
-interface_driver = openvswitch
-enable_metadata_proxy = false
-[agent]
-root_helper = env
-[ovs]
-ovsdb_connection = tcp:127.0.0.1:6640
-`, mode))
+	conf := h.WriteFile("l3_agent.ini", fmt.Sprintf(l3Conf, mode))
 	// Every host gives a router's namespace the same name, so each agent has a /run/netns of its own. It also has
-	// its own process tree, with which all that it has started ends.
-	h.Start("l3", "env", "TMPDIR="+h.Dir, "unshare", "--mount", "--pid", "--kill-child", "--mount-proc",
-		"sh", "-c", `mount -t tmpfs routers /run/netns && exec "$@"`, "-", l3Agent, h.Args[0], h.Args[1], "--config-file", conf)
+	// its own process tree, with which all that it has started ends. The queue manager needs its process group in that tree.
+	h.l3 = h.Prepare("l3", "env", "TMPDIR="+h.Dir, "unshare", "--mount", "--pid", "--kill-child", "--mount-proc",
+		"sh", "-c", `mount -t tmpfs routers /run/netns && exec setsid "$@"`, "-", l3Agent, h.Args[0], h.Args[1], "--config-file", conf)
+	c.t.Cleanup(func() { c.disableAgents(h) })
+	h.Ours.Start()
 	return h
+}
+
+// disableAgents keeps the next test's routers from a host that has gone, which the server would take for alive.
+func (c *cloud) disableAgents(h *host) {
+	for _, a := range c.server.Agents() {
+		if a.Host == h.Name && a.Binary == l3Agent {
+			stack.Check(c.t, c.server.Request(http.MethodPut, "agents/"+a.ID, json.RawMessage(`{"agent": {"admin_state_up": false}}`), nil))
+		}
+	}
+}
+
+func (c *cloud) awaitAgents(hosts ...*host) {
+	for _, h := range hosts {
+		c.awaitAgent(h.Compute, lab.PythonAgent)
+		c.awaitAgent(h.Compute, l3Agent)
+	}
 }
 
 func (c *cloud) awaitAgent(h *stack.Compute, binary string) (agent lab.Agent) {
@@ -178,25 +227,21 @@ type routerInterface struct {
 	PortID   string `json:"port_id,omitzero"`
 }
 
-func (c *cloud) changeInterface(verb string, s lab.Subnet) (made routerInterface) {
-	stack.Check(c.t, c.server.Request(http.MethodPut, "routers/"+c.router+"/"+verb+"_router_interface", routerInterface{SubnetID: s.ID}, &made))
-	return made
-}
-
-// attach gives the router an interface on each of a network's subnets.
-func (c *cloud) attach(n *network) {
-	n.interfaces = nil
+// attach gives a router an interface on each of a network's subnets.
+func (c *cloud) attach(routerID string, n *network) {
 	for _, s := range n.subnets {
-		port := c.server.Port(c.changeInterface("add", s).PortID)
+		var made routerInterface
+		stack.Check(c.t, c.server.Request(http.MethodPut, "routers/"+routerID+"/add_router_interface", routerInterface{SubnetID: s.ID}, &made))
+		port := c.server.Port(made.PortID)
 		n.interfaces, c.routerMACs = append(n.interfaces, port), append(c.routerMACs, c.mac(port.MAC))
 	}
 }
 
-func (c *cloud) setRouterUp(up bool) {
+func (c *cloud) setRouterUp(id string, up bool) {
 	body := struct {
 		Router router `json:"router"`
 	}{router{Up: &up}}
-	stack.Check(c.t, c.server.Request(http.MethodPut, "routers/"+c.router, body, nil))
+	stack.Check(c.t, c.server.Request(http.MethodPut, "routers/"+id, body, nil))
 }
 
 // boot adds a guest with default routes.

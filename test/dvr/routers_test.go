@@ -22,7 +22,9 @@ import (
 
 // TestRouters checks after every step that no router's MAC address has been on a cable (D1).
 func TestRouters(t *testing.T) {
-	c := newCloud(stack.Lab(t))
+	platform.Need(t, platform.Userspace, platform.OwnServer)
+	c := newCloud(t)
+	c.populate()
 	c.assertNoLeak(t, c.a)
 	c.assertNoLeak(t, c.b)
 	for _, step := range []struct {
@@ -55,13 +57,13 @@ func TestRouters(t *testing.T) {
 
 func (c *cloud) carriesTraffic(t *testing.T) {
 	c.assertEastWest(t)
-	c.assertSNAT(t)
+	c.assertSNAT(t, c.networks()...)
 }
 
 func (c *cloud) takesOver(t *testing.T) {
 	c.handBack()
 	foretold := c.b.DryRun()
-	ping, rows := c.startPings(), c.b.Rows()
+	ping, rows := c.startPings(c.routes(), pingInterval), c.b.Rows()
 	c.takeOver()
 	ping.stop(t, 0)
 	foretold.Compare(t, c.b.Switch)
@@ -74,7 +76,7 @@ func (c *cloud) takesOver(t *testing.T) {
 }
 
 func (c *cloud) handsBack(t *testing.T) {
-	ping := c.startPings()
+	ping := c.startPings(c.routes(), pingInterval)
 	c.handBack()
 	ping.stop(t, int(time.Second/pingInterval))
 }
@@ -155,7 +157,7 @@ func (c *cloud) servesPairs(t *testing.T) {
 // survivesKill is D1, and R1 and R4 with routers.
 func (c *cloud) survivesKill(t *testing.T) {
 	c.takeOver()
-	ping := c.startPings()
+	ping := c.startPings(c.routes(), pingInterval)
 	hosts := []*host{c.a, c.b}
 	var before [][]string
 	c.server.MariaDB.Freeze()
@@ -283,7 +285,7 @@ func (c *cloud) survivesAdminDown(t *testing.T) {
 	}
 	// Once the router has gone, nothing tells its address from any other that a guest may probe for.
 	forgetRouter()
-	c.setRouterUp(false)
+	c.setRouterUp(c.router, false)
 	for _, h := range []*host{c.a, c.b} {
 		ovstest.Within(t, routerLimit, "the router's flows to go", func() bool {
 			return !slices.ContainsFunc(h.AllFlows(), func(f string) bool {
@@ -303,7 +305,7 @@ func (c *cloud) survivesAdminDown(t *testing.T) {
 	}
 	// Most of the L3 agent's time would go into the SNAT namespace.
 	c.dropGateway()
-	c.setRouterUp(true)
+	c.setRouterUp(c.router, true)
 	c.await(c.eastWest())
 	// The userspace datapath drops a few tunnelled frames whenever a kernel link changes, as the router's do here.
 	tunnelled, others := neighbours[:1], neighbours[1:]

@@ -16,14 +16,18 @@ import (
 	"github.com/l2agent/l2agent/test/internal/rig"
 )
 
-const pingInterval = 20 * time.Millisecond
+const (
+	pingInterval = 20 * time.Millisecond
+	// slowPingInterval leaves the emulator time for other work.
+	slowPingInterval = 100 * time.Millisecond
+)
 
 // seen is a guest's or a router's frame, without any tunnel's headers.
 type seen struct {
 	src, dst resource.MAC
 	from, to netip.Addr
-	// arpFor is the target of an ARP message.
-	arpFor netip.Addr
+	// arpFor is the target of an ARP message, and solicits that of a neighbour solicitation.
+	arpFor, solicits netip.Addr
 }
 
 func parse(frame []byte) (s seen) {
@@ -33,6 +37,8 @@ func parse(frame []byte) (s seen) {
 			s = seen{src: resource.MAC(l.SrcMAC), dst: resource.MAC(l.DstMAC)}
 		case *layers.ARP:
 			s.arpFor, _ = netip.AddrFromSlice(l.DstProtAddress)
+		case *layers.ICMPv6NeighborSolicitation:
+			s.solicits, _ = netip.AddrFromSlice(l.TargetAddress)
 		case gopacket.NetworkLayer:
 			s.from, _ = netip.AddrFromSlice(l.NetworkFlow().Src().Raw())
 			s.to, _ = netip.AddrFromSlice(l.NetworkFlow().Dst().Raw())
@@ -114,10 +120,10 @@ func (c *cloud) assertEastWest(t *testing.T) {
 	}
 }
 
-// assertSNAT goes out from each kind of network. The outside can answer only a translated address.
-func (c *cloud) assertSNAT(t *testing.T) {
+// assertSNAT goes out from each network. The outside can answer only a translated address.
+func (c *cloud) assertSNAT(t *testing.T, networks ...*network) {
 	t.Helper()
-	for _, n := range c.networks() {
+	for _, n := range networks {
 		cable := c.a.Link(n.cable).Capture()
 		n.a.AwaitPing(c.outside.IP)
 		if got, want := parse(cable.Await("the request to leave", between(n.a.IP, c.outside.IP))).src, c.dvrMAC(c.a.Compute); got != want {
@@ -144,10 +150,10 @@ func (c *cloud) assertNoLeak(t *testing.T, h *host) {
 
 type pings []*lab.Pinger
 
-func (c *cloud) startPings() (all pings) {
-	c.await(c.routes())
-	for _, r := range c.routes() {
-		all = append(all, r.from.StartPing(r.to, pingInterval))
+func (c *cloud) startPings(routes []route, interval time.Duration) (all pings) {
+	c.await(routes)
+	for _, r := range routes {
+		all = append(all, r.from.StartPing(r.to, interval))
 	}
 	all.flow()
 	return all
