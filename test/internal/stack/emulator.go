@@ -13,11 +13,11 @@ import (
 const emulatorVariable = "LAB_EMULATOR"
 
 // serveEmulator runs the controller here and this program again in the emulator, and returns an exit status.
-func serveEmulator(emulator string) int {
+func serveEmulator(emulator, settings string) int {
 	const tap = "emulator"
 	ok := rig.Run(func(p *rig.Program) {
 		// The emulator's clock falls behind ours when it is busy, and its agents' reports with it.
-		server := lab.New(p, lab.Options{Controller: true, ServerSettings: "[DEFAULT]\nagent_down_time = 3600\n"}).Controller
+		server := lab.New(p, lab.Options{Controller: true, ServerSettings: "[DEFAULT]\nagent_down_time = 3600\n" + settings}).Controller
 		server.Run("ip", "tuntap", "add", tap, "mode", "tap")
 		server.Run("ip", "link", "set", tap, "master", string(lab.Management), "up")
 		cmd := server.Command(context.Background(), emulator, os.Args...)

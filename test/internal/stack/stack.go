@@ -10,14 +10,18 @@ import (
 	"github.com/l2agent/l2agent/test/internal/rig"
 )
 
-var shared = lab.Share(lab.Options{Controller: true})
+var shared *lab.Shared
 
 // Main is a suite's TestMain.
-func Main(m *testing.M) {
+func Main(m *testing.M) { MainWith(m, "") }
+
+// MainWith is Main with INI text that overrides the server's settings.
+func MainWith(m *testing.M, settings string) {
 	rig.BecomeAgent()
 	if emulator := os.Getenv(emulatorVariable); emulator != "" {
-		os.Exit(serveEmulator(emulator))
+		os.Exit(serveEmulator(emulator, settings))
 	}
+	shared = lab.Share(lab.Options{Controller: true, ServerSettings: settings})
 	defer shared.Close()
 	m.Run()
 }
