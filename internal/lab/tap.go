@@ -11,19 +11,33 @@ import (
 // through it, and each Write makes one arrive.
 func (n *Node) OpenTap(name string) *os.File {
 	n.lab.t.Helper()
-	request, err := unix.NewIfreq(name)
+	tap, err := n.NewTap(name)
 	n.lab.check(err)
+	n.lab.t.Cleanup(func() { _ = tap.Close() })
+	return tap
+}
+
+// NewTap is OpenTap for a device that lasts until the caller closes it.
+func (n *Node) NewTap(name string) (*os.File, error) {
+	request, err := unix.NewIfreq(name)
+	if err != nil {
+		return nil, err
+	}
 	request.SetUint16(unix.IFF_TAP | unix.IFF_NO_PI)
 	var fd int
-	n.lab.check(n.Do(func() error {
+	err = n.Do(func() error {
 		fd, err = unix.Open("/dev/net/tun", unix.O_RDWR|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 		return err
-	}))
+	})
+	if err != nil {
+		return nil, err
+	}
 	err = unix.IoctlIfreq(fd, unix.TUNSETIFF, request)
-	tap := os.NewFile(uintptr(fd), name)
-	n.lab.t.Cleanup(func() { _ = tap.Close() })
-	n.lab.check(err)
-	return tap
+	if err != nil {
+		_ = unix.Close(fd)
+		return nil, err
+	}
+	return os.NewFile(uintptr(fd), name), nil
 }
 
 // cableTaps gives the host a tap device for the guest, and carries frames between that and the guest's eth0,
