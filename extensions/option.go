@@ -11,11 +11,11 @@ type Configurable interface {
 	Options() []Option
 }
 
-// FileChecker is an extension of the L2 agent that follows files as it runs.
-type FileChecker interface {
-	// CheckFiles reads them once, and returns their faults. It is called for --check-config and --dry-run, after
-	// the options are set and before ConsumeAPI. A start does not call it.
-	CheckFiles(Host) error
+// ConfigChecker is an extension of the L2 agent that starts in spite of some faults, such as those in a file that it follows.
+type ConfigChecker interface {
+	// CheckConfig returns those faults. It is called for --check-config and --dry-run, after the options are
+	// set and before ConsumeAPI. A start does not call it.
+	CheckConfig(Host) error
 }
 
 // Option is one option of an extension.

@@ -105,6 +105,11 @@ func (s *settings) times() (lease, renew, rebind uint32) {
 	return lease, renew, rebind
 }
 
+var _ extensions.ConfigChecker = (*settings)(nil)
+
+// CheckConfig implements extensions.ConfigChecker.
+func (s *settings) CheckConfig(extensions.Host) error { return s.checkTimes() }
+
 // checkTimes reports a setting that times has had to pass over.
 func (s *settings) checkTimes() error {
 	lease, renew, rebind := s.times()

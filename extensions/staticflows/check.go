@@ -8,10 +8,10 @@ import (
 	"github.com/l2agent/l2agent/extensions/watchfile"
 )
 
-var _ extensions.FileChecker = (*staticFlows)(nil)
+var _ extensions.ConfigChecker = (*staticFlows)(nil)
 
-// CheckFiles finds all that a reload would, but for the flows that only the switch can refuse.
-func (s *staticFlows) CheckFiles(host extensions.Host) error {
+// CheckConfig finds all that a reload would, but for the flows that only the switch can refuse.
+func (s *staticFlows) CheckConfig(host extensions.Host) error {
 	data, err := watchfile.Read(s.path, maxFileSize)
 	if err != nil {
 		return fmt.Errorf("[static_flows] path: %w", err)

@@ -24,9 +24,10 @@ import (
 )
 
 const (
-	// The password has characters that are special in transport_url. Python cannot take a slash there.
-	password    = "s3cret@,:?%"
-	credentials = "lab:s3cret@%2C:%3F%"
+	// The password has characters that are special in transport_url. Python cannot take a slash there,
+	// nor RabbitMQ 4.0 a colon in its own file.
+	password    = "s3cret@,?%"
+	credentials = "lab:s3cret@%2C%3F%"
 )
 
 // rabbit is the package's private broker. It listens on loopback only.

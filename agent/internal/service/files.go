@@ -10,16 +10,16 @@ import (
 	"github.com/l2agent/l2agent/internal/intent/standalone"
 )
 
-// checkFiles reads the files that the agent follows as it runs. A start does not depend on them, since they may
-// be corrected at any time.
+// checkFiles finds the faults that stop no start: mostly those of the files that the agent follows, which may be
+// corrected as it runs.
 func checkFiles(cfg *config.Config, enabled []extmgr.Member) error {
 	var faults []error
 	if isStandalone(cfg) {
 		faults = append(faults, standalone.Check(cfg.Standalone.Path))
 	}
 	for _, member := range enabled {
-		if checker, ok := member.Extension.(extensions.FileChecker); ok {
-			faults = append(faults, checker.CheckFiles(isolate.Host(cfg)))
+		if checker, ok := member.Extension.(extensions.ConfigChecker); ok {
+			faults = append(faults, checker.CheckConfig(isolate.Host(cfg)))
 		}
 	}
 	return errors.Join(faults...)
