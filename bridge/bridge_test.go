@@ -36,6 +36,24 @@ func TestNoCallReachesAnotherOwner(t *testing.T) {
 	r.expect(others...)
 }
 
+func TestNeighbourDiscoveryIsMatchedWithItsCode(t *testing.T) {
+	r := newRig(t)
+	ctx := r.ctx()
+	for _, field := range []string{"135,nd_target=2001:db8::1", "135,nd_sll=02:00:00:00:00:01", "136,nd_tll=02:00:00:00:00:01"} {
+		match := "table=0,priority=5,icmp6,icmp_type=" + field
+		r.must(r.b.AddFlow(ctx, text(match+",actions=drop")))
+		got, err := r.b.DumpFlows(ctx, flow.Text(match))
+		if err != nil || len(got) != 1 {
+			t.Fatalf("dump by %s: %v, %v", match, got, err)
+		}
+		if _, ok := got[0].Flow.Match.Exact(flow.FieldICMPv6Code); !ok {
+			t.Errorf("installed as %s", got[0].Flow)
+		}
+		r.must(r.b.DeleteFlows(ctx, flow.Text(match)))
+		r.expect()
+	}
+}
+
 func TestAnotherCookieIsRefused(t *testing.T) {
 	r := newRig(t)
 	ctx := r.ctx()

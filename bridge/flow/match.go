@@ -3,6 +3,7 @@ package flow
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 )
 
 // Match is the conditions that a packet must all meet. Their order does not
@@ -54,6 +55,21 @@ func (m Match) Lookup(f Field) (value, mask Value, ok bool) {
 		return Value{}, Value{}, false
 	}
 	return k.slots[f].value, k.slots[f].mask, true
+}
+
+// Complete returns m, with icmpv6_code=0 added if it tests a field of neighbour discovery. Only such packets have
+// those fields, so the meaning is the same. But without the code, Open vSwitch leaves the fields out of the flow
+// that it caches in the kernel, and the first packet's fate becomes that of all. The bridges complete every match.
+func (m Match) Complete() Match {
+	var discovery, code bool
+	for _, c := range m {
+		discovery = discovery || c.field == FieldNDTarget || c.field == FieldNDSLL || c.field == FieldNDTLL
+		code = code || c.field == FieldICMPv6Code
+	}
+	if !discovery || code {
+		return m
+	}
+	return append(slices.Clip(m), ICMPv6Code(0))
 }
 
 // Exact returns the low 64 bits of a field that m matches with no mask.

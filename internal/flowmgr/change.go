@@ -238,6 +238,7 @@ func (b *Bridge) newPicker(o *Owner, sel flow.Selector) (picker, error) {
 		return picker{}, fmt.Errorf("%s: %w: %#x/%#x; leave the cookie out to select among your own flows",
 			b.name, ErrForeignCookie, uint64(sel.Cookie), uint64(sel.CookieMask))
 	}
+	sel.Match = sel.Match.Complete()
 	wire, err := sel.Match.AppendBinary(nil)
 	if err != nil {
 		return picker{}, fmt.Errorf("%s: match %s: %w", b.name, sel.Match, err)

@@ -71,6 +71,7 @@ func (b *Bridge) Dump(ctx context.Context, filter openflow.Filter, each func(Rec
 
 // DumpOwn reads an owner's flows that sel selects.
 func (b *Bridge) DumpOwn(ctx context.Context, o *Owner, sel flow.Selector, each func(Record)) error {
+	sel.Match = sel.Match.Complete()
 	if _, err := b.newPicker(o, sel); err != nil {
 		return err
 	}

@@ -114,7 +114,7 @@ func encode(f flow.Flow, c flow.Cookie) (encoded, error) {
 
 	scratch, _ := scratches.Get().(*[]byte)
 	defer scratches.Put(scratch)
-	buf, err := f.Match.AppendBinary(appendKeyHeader((*scratch)[:0], f.Table, f.Priority))
+	buf, err := f.Match.Complete().AppendBinary(appendKeyHeader((*scratch)[:0], f.Table, f.Priority))
 	if err != nil {
 		return e, err
 	}
