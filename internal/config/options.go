@@ -146,7 +146,7 @@ func agentOptions(a *Agent) []*option {
 		opt("l2_population", boolean(&a.L2Population), "false", "Build tunnels and forwarding entries from the known places of ports, instead of a full mesh.").needing(withTunnels),
 		opt("arp_responder", boolean(&a.ARPResponder), "false", "Answer ARP for other hosts' ports locally.").needing(withTunnels, withRemotes),
 		opt("dont_fragment", boolean(&a.DontFragment), "true", "Set the DF bit on tunnel packets.").needing(withTunnels),
-		opt("tunnel_csum", boolean(&a.TunnelCsum), "false", "Put checksums on tunnel packets.").needing(withTunnels),
+		opt("tunnel_csum", boolean(&a.TunnelCsum), "false", "Put checksums on VXLAN and Geneve packets. GRE gets none, as a host on the kernel datapath drops such packets.").needing(withTunnels),
 		opt("dscp", parsed("integer", &a.DSCP, parseDSCP), "", "The DSCP mark of tunnel packets, from 0 to 63.").needing(withTunnels, withOwnDSCP),
 		opt("dscp_inherit", boolean(&a.DSCPInherit), "false", "Copy the inner packet's mark instead.").needing(withTunnels),
 		opt("explicitly_egress_direct", boolean(&a.ExplicitlyEgressDirect), "false", "Send accepted unicast straight to its bridge or port, instead of flooding it.").needing(withDriver, withGroups),

@@ -40,7 +40,7 @@ func TestTunnelOptionsOnTheWire(t *testing.T) {
 			e.UDPPort = 8472
 		}
 	})
-	c.checkOptions("dscp = 10\ndscp_inherit = true\ntunnel_csum = true", func(e *envelope) { e.DSCP, e.Sum = innerDSCP, true })
+	c.checkOptions("dscp = 10\ndscp_inherit = true\ntunnel_csum = true", func(e *envelope) { e.DSCP, e.Sum = innerDSCP, e.Tunnel != "gre" })
 	c.checkOptions("dont_fragment = false", func(e *envelope) { e.DF = false })
 	c.checkOptions("", func(*envelope) {})
 }

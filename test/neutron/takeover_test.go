@@ -83,6 +83,11 @@ func (p *pair) finishTakeover(t *testing.T, ping pings, rows []string) {
 	if len(status.Problems) > 0 || slices.ContainsFunc(status.Bridges, func(b control.Bridge) bool { return b.Foreign+b.Stale > 0 }) {
 		t.Errorf("%+v", status)
 	}
+	for i, row := range rows {
+		if strings.HasPrefix(row, "gre-") {
+			rows[i] = strings.Replace(row, `csum=""true"", `, "", 1) // Unlike the Python agent, ours puts no checksum on GRE.
+		}
+	}
 	if diff := cmp.Diff(rows, h.Rows()); diff != "" {
 		t.Errorf("ports changed:\n%s", diff)
 	}

@@ -256,7 +256,8 @@ func (l *Loop) tunnelSpec(t *tunnel) ovsdb.PortSpec {
 	if t.key.kind == resource.GRE && t.key.remote.Is6() {
 		spec.Type, spec.Options["packet_type"] = "ip6gre", "legacy_l2"
 	}
-	if agent.TunnelCsum {
+	// A host on the kernel datapath drops every GRE packet that has a checksum.
+	if agent.TunnelCsum && t.key.kind != resource.GRE {
 		spec.Options["csum"] = "true"
 	}
 	if agent.DSCPInherit {
