@@ -26,12 +26,12 @@ func (c *Conn) FlushZone(ctx context.Context, zone uint16) error {
 	return nil
 }
 
-// flushable lists ICMP, TCP, UDP and SCTP. Never flush by address without naming
-// a protocol: on the userspace datapath, ovs-vswitchd 3.1.0 aborts when that meets
+// flushable lists TCP, UDP and SCTP. The switch finds an ICMP connection only by its exact id. Never flush by
+// address without naming a protocol: on the userspace datapath, ovs-vswitchd 3.1.0 aborts when that meets
 // an ICMPv6 connection, which a guest can also make with an IPv4-mapped address.
-var flushable = [...]byte{1, 6, 17, 132}
+var flushable = [...]byte{6, 17, 132}
 
-// FlushConnections forgets the ICMP, TCP, UDP and SCTP connections of a zone that
+// FlushConnections forgets the TCP, UDP and SCTP connections of a zone that
 // were opened from or to addr. The switch walks all connections several times for
 // it. Before Open vSwitch 3.1 the error matches ErrUnsupported.
 func (c *Conn) FlushConnections(ctx context.Context, zone uint16, addr netip.Addr) error {

@@ -123,7 +123,7 @@ func TestRequestBytes(t *testing.T) {
 		"flush zone": {func(c *Conn) error { return c.FlushZone(ctx, 0x105) },
 			[]string{"05040018 00000001 00002320 0000001d 000000000000 0105  05140008 00000001", "05150008 00000001"}},
 		"flush address": {func(c *Conn) error { return c.FlushConnections(ctx, 0x105, netip.MustParseAddr("192.0.2.1")) },
-			[]string{flush("01", "06", "11", "84") + "05140008 00000001", "05150008 00000001"}},
+			[]string{flush("06", "11", "84") + "05140008 00000001", "05150008 00000001"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			c, p := connect(t, Handlers{})

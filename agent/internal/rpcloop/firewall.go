@@ -72,22 +72,6 @@ func (l *Loop) writeSharedFilters(w *work) {
 	})
 }
 
-// flushConnections forgets the tracked connections of a port's addresses, which its successor must not inherit.
-func (l *Loop) flushConnections(ctx context.Context, at *attachment) error {
-	if !l.firewall.Stateful() || len(at.FixedIPs) == 0 {
-		return nil
-	}
-	return l.request(ctx, func(ctx context.Context, conn *openflow.Conn) error {
-		for _, ip := range at.FixedIPs {
-			err := conn.FlushConnections(ctx, uint16(at.LocalVLAN), ip.Addr)
-			if err != nil && !errors.Is(err, openflow.ErrUnsupported) {
-				return err
-			}
-		}
-		return nil
-	})
-}
-
 // request runs an exchange with br-int that is not about flows.
 func (l *Loop) request(ctx context.Context, f func(context.Context, *openflow.Conn) error) error {
 	ctx, cancel := context.WithTimeout(ctx, exchangeTimeout)

@@ -19,6 +19,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/l2agent/l2agent/agent/internal/conntrack"
 	"github.com/l2agent/l2agent/agent/internal/extmgr"
 	"github.com/l2agent/l2agent/agent/internal/stages"
 	"github.com/l2agent/l2agent/internal/config"
@@ -63,6 +64,7 @@ type Loop struct {
 	brInt, brTun *bridge
 	physical     map[string]*bridge
 	firewall     driver
+	flusher      *conntrack.Flusher
 	extensions   *extmgr.Manager
 	hooks        stages.Chains
 	// allotments holds the records of the extensions' tables and registers.
@@ -92,6 +94,8 @@ type Loop struct {
 	dirty dirty
 	// awaiting holds the ports that wait for the switch to apply an OVSDB write.
 	awaiting set[string]
+	// flushing holds the ports that wait for old connections to be removed.
+	flushing set[string]
 	// failing holds the ports that are in back-off.
 	failing set[string]
 	// retries marks dirty again what has failed, ports aside. It runs at the next poll or reconnection.
@@ -114,7 +118,7 @@ func New(opts Options) (*Loop, error) {
 		physical: map[string]*bridge{}, interfaces: map[string]*iface{}, ports: map[string]*port{}, holders: map[int]*port{},
 		departed: map[uint32]string{}, networks: newNetworks(), tunnels: newTunnels(), ancillary: newAncillary(),
 		dirty:    dirty{topology: true, interfaces: set[string]{}, ports: set[string]{}},
-		admitted: set[string]{}, awaiting: set[string]{}, failing: set[string]{}, retries: map[string]func(){}, retried: set[string]{},
+		admitted: set[string]{}, awaiting: set[string]{}, flushing: set[string]{}, failing: set[string]{}, retries: map[string]func(){}, retried: set[string]{},
 	}
 	if err := l.listBridges(); err != nil {
 		return nil, err
@@ -202,6 +206,8 @@ func (l *Loop) Run(ctx context.Context) error {
 	})
 	err := l.setUp(ctx, &children)
 	if err == nil {
+		l.flusher = l.newFlusher()
+		children.Go(func() { l.flusher.Run(ctx) })
 		children.Go(func() { l.trunks.Run(ctx) })
 		l.serve(ctx)
 	}

@@ -1,7 +1,6 @@
 package rpcloop
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -11,7 +10,6 @@ import (
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/cookie"
 	"github.com/l2agent/l2agent/internal/flowmgr"
-	"github.com/l2agent/l2agent/internal/openflow"
 	"github.com/l2agent/l2agent/internal/pipeline"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
@@ -46,8 +44,10 @@ type network struct {
 	// err says why the network's flows are not in place.
 	err error
 	// unswept is true if its conntrack zone may hold connections of ports that have gone. Each new port's
-	// addresses are then flushed first, which takes the switch a while if it tracks many connections.
+	// addresses are then flushed first.
 	unswept bool
+	// departing is true in the pass that removes a port's flows, after which its connections can be flushed.
+	departing bool
 	// vetted is true once the flows that it may have learned in an earlier life have been dealt with.
 	vetted bool
 	remotes
@@ -86,7 +86,7 @@ func (l *Loop) markNetworks(which func(*network) bool) {
 }
 
 // join returns the network of a bound port, setting it up if the port is its first.
-func (l *Loop) join(ctx context.Context, p *port) (*network, error) {
+func (l *Loop) join(p *port) (*network, error) {
 	key := keyOf(p.binding.Port)
 	n := l.networksByKey[key]
 	if other := l.bySegment[key.segment]; other != nil && other != n && len(other.ports) > 0 {
@@ -98,7 +98,7 @@ func (l *Loop) join(ctx context.Context, p *port) (*network, error) {
 		if n.bridge, err = l.uplink(key.segment); err != nil {
 			return nil, err
 		}
-		if err = l.assignVLAN(ctx, n); err != nil {
+		if err = l.assignVLAN(n); err != nil {
 			return nil, err
 		}
 		l.networksByKey[key], l.networksByID[key.id] = n, append(l.networksByID[key.id], n)
@@ -137,7 +137,7 @@ func (l *Loop) uplinkPort(s resource.Segment) flow.OFPort {
 	return 0
 }
 
-func (l *Loop) assignVLAN(ctx context.Context, n *network) error {
+func (l *Loop) assignVLAN(n *network) error {
 	if vlan := l.vlans.recovered[n.key]; vlan != 0 {
 		delete(l.vlans.recovered, n.key)
 		n.unswept = l.missedDepartures
@@ -148,13 +148,9 @@ func (l *Loop) assignVLAN(ctx context.Context, n *network) error {
 	if err != nil {
 		return err
 	}
-	// The VLAN is also the conntrack zone, and whoever had it last may have been stopped at any point.
-	err = l.request(ctx, func(ctx context.Context, conn *openflow.Conn) error { return conn.FlushZone(ctx, uint16(vlan)) })
-	if err != nil {
-		l.vlans.allocated[vlan] = false
-		return fmt.Errorf("clearing the conntrack zone of a new local VLAN: %w", err)
-	}
 	n.vlan = vlan
+	// The VLAN is also the conntrack zone, and whoever had it last may have been stopped at any point.
+	l.flusher.Flush(n.zone())
 	return nil
 }
 

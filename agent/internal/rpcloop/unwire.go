@@ -1,8 +1,6 @@
 package rpcloop
 
 import (
-	"context"
-
 	"github.com/l2agent/l2agent/agent/internal/forwarding"
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/control"
@@ -24,7 +22,7 @@ func (l *Loop) stillHolds(p *port) bool {
 
 // detach unwires a port, and reports whether that is done. An interface that is still there is shut
 // before its filter goes, or it would receive whatever its VLAN carries.
-func (l *Loop) detach(ctx context.Context, w *work, p *port) bool {
+func (l *Loop) detach(w *work, p *port) bool {
 	at := p.at
 	// The row may have lost this port's id and stayed.
 	if i := l.interfaces[at.iface.row.Name]; i != nil && i.row.UUID == at.iface.row.UUID && i.row.OFPort == int(at.OFPort) && !l.isolate(w, i) {
@@ -41,14 +39,15 @@ func (l *Loop) detach(ctx context.Context, w *work, p *port) bool {
 	l.brInt.DiscardFrames(at.OFPort)
 	l.firewall.RemovePort(p.id)
 	l.routers.removePort(w, p.id)
+	at.network.departing = l.firewall.Stateful()
 	w.write(l.brInt, func(c *flowmgr.Change) error {
 		c.Drop(l.firewallOwner, pipeline.PortScope(p.id))
 		c.Drop(l.forwardingOwner, pipeline.PortScope(p.id))
 		return nil
 	}, func(error) {
-		if l.flushConnections(ctx, at) != nil {
-			at.network.unswept = true
-		}
+		at.network.departing = false
+		l.flushConnections(at)
+		l.inbox.bell.Ring() // for any port that waits
 	})
 	l.extensions.DeletePort(p.id)
 	l.leave(at.network, p)

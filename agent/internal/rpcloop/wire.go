@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"reflect"
 	"time"
 
@@ -24,6 +25,7 @@ const (
 // waiting for their port numbers and segments.
 func (l *Loop) processPorts(ctx context.Context, w *work) {
 	var staying []*port
+	maps.Copy(l.dirty.ports, take(&l.flushing))
 	for _, id := range sorted(take(&l.dirty.ports)) {
 		p := l.ports[id]
 		if p == nil {
@@ -33,7 +35,7 @@ func (l *Loop) processPorts(ctx context.Context, w *work) {
 		if p.binding = l.Source.Port(id); p.failures > 0 && !reflect.DeepEqual(before, p.binding) {
 			p.retryAt = time.Time{}
 		}
-		if p.at != nil && !l.stillHolds(p) && !l.detach(ctx, w, p) {
+		if p.at != nil && !l.stillHolds(p) && !l.detach(w, p) {
 			continue
 		}
 		if len(p.interfaces) == 0 {
@@ -44,7 +46,7 @@ func (l *Loop) processPorts(ctx context.Context, w *work) {
 	}
 	l.flagSpared(ctx, staying)
 	for _, p := range staying {
-		l.advance(ctx, w, p)
+		l.advance(w, p)
 	}
 }
 
@@ -62,7 +64,7 @@ func (l *Loop) showWaiting() {
 }
 
 // advance takes a port that has an interface towards being wired.
-func (l *Loop) advance(ctx context.Context, w *work, p *port) {
+func (l *Loop) advance(w *work, p *port) {
 	i := p.chosen()
 	l.closeUntagged(w, p)
 	if time.Now().Before(p.retryAt) {
@@ -73,7 +75,7 @@ func (l *Loop) advance(ctx context.Context, w *work, p *port) {
 		}
 		return
 	}
-	if p.at == nil && !l.attach(ctx, p, i) {
+	if p.at == nil && !l.attach(p, i) {
 		if i.row.OFPort == 0 && l.spare(p, i) {
 			l.wakeAt(p, i.spareUntil)
 		} else {
@@ -89,7 +91,7 @@ func (l *Loop) advance(ctx context.Context, w *work, p *port) {
 	if at.network.err != nil {
 		l.dirtyNetworks.add(at.network)
 	}
-	if !at.open && !l.open(ctx, w, p) {
+	if !at.open && !l.open(w, p) {
 		return
 	}
 	if !at.stale {
@@ -113,7 +115,7 @@ func (l *Loop) advance(ctx context.Context, w *work, p *port) {
 }
 
 // attach gives a port its local VLAN and hands it to the extensions, or records why it cannot have one.
-func (l *Loop) attach(ctx context.Context, p *port, i *iface) bool {
+func (l *Loop) attach(p *port, i *iface) bool {
 	b := p.binding
 	switch {
 	case b.State == intent.Pending:
@@ -137,7 +139,7 @@ func (l *Loop) attach(ctx context.Context, p *port, i *iface) bool {
 	case l.holders[i.row.OFPort] != nil:
 		l.fail(p, fmt.Errorf("ofport %d is still wired for port %s", i.row.OFPort, l.holders[i.row.OFPort].id))
 	default:
-		n, err := l.join(ctx, p)
+		n, err := l.join(p)
 		if err != nil {
 			if p.reported == reportedUp || i.inherited {
 				l.report(p, reportedDown)
@@ -158,6 +160,9 @@ func (l *Loop) attach(ctx context.Context, p *port, i *iface) bool {
 		if !inherited {
 			l.brInt.HoldFrames(p.at.OFPort)
 		}
+		if !inherited && n.unswept {
+			l.flushConnections(p.at)
+		}
 		l.tellExtensions(p.at)
 		return true
 	}
@@ -172,7 +177,7 @@ func (l *Loop) tellExtensions(at *attachment) {
 
 // open reports whether a new port may have its flows. It must be shut or on the dead VLAN, since with them
 // and no tag it could send on any; and the extensions must have had their say.
-func (l *Loop) open(ctx context.Context, w *work, p *port) bool {
+func (l *Loop) open(w *work, p *port) bool {
 	at := p.at
 	spared := at.iface.shut && l.spare(p, at.iface)
 	isolated := spared || l.isolate(w, at.iface)
@@ -194,12 +199,11 @@ func (l *Loop) open(ctx context.Context, w *work, p *port) bool {
 		l.isolate(w, at.iface)
 		return false
 	}
-	if at.network.unswept {
-		if err := l.flushConnections(ctx, at); err != nil {
-			l.fail(p, fmt.Errorf("removing old connections: %w", err))
-			l.isolate(w, at.iface)
-			return false
+	if l.awaitFlush(p) {
+		if spared {
+			l.wakeAt(p, at.iface.spareUntil)
 		}
+		return false
 	}
 	if at.open, at.spared = true, spared; spared {
 		l.inbox.port(p.id)
