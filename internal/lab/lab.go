@@ -100,8 +100,7 @@ const (
 func New(t T, opts Options) *Lab {
 	t.Helper()
 	need(t, opts)
-	l := &Lab{t: t, Dir: ovstest.TempDir(t)}
-	l.startJanitor()
+	l := newLab(t)
 	l.Fabric = l.newNode("fabric")
 	var script []string
 	for _, segment := range segments {
@@ -123,6 +122,13 @@ func New(t T, opts Options) *Lab {
 	for range opts.Hosts {
 		l.AddHost()
 	}
+	return l
+}
+
+func newLab(t T) *Lab {
+	t.Helper()
+	l := &Lab{t: t, Dir: ovstest.TempDir(t)}
+	l.startJanitor()
 	return l
 }
 

@@ -61,10 +61,17 @@ func (s *Switch) Send(port string, frame []byte) {
 	s.t.Helper()
 	// Cached datapath flows follow the tables only after a while.
 	s.Appctl("revalidator/purge")
+	s.Inject(port, frame)
+	s.Appctl("revalidator/purge")
+}
+
+// Inject is Send with the datapath's cache left as it is, so the frame may meet flows that are out of date.
+func (s *Switch) Inject(port string, frame []byte) {
+	s.t.Helper()
 	s.Appctl("netdev-dummy/receive", port, hex.EncodeToString(frame))
 	// One thread takes turns at forwarding and at accepting commands, so it
 	// has forwarded the frame by the time it answers a new connection.
-	s.Appctl("revalidator/purge")
+	s.Appctl("version")
 }
 
 // Received returns the frames that left through a port made by Plug since the

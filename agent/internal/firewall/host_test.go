@@ -19,8 +19,8 @@ import (
 	"github.com/l2agent/l2agent/internal/cookie"
 	"github.com/l2agent/l2agent/internal/flowmgr"
 	"github.com/l2agent/l2agent/internal/intent"
+	"github.com/l2agent/l2agent/internal/lab"
 	"github.com/l2agent/l2agent/internal/openflow"
-	"github.com/l2agent/l2agent/internal/ovstest"
 	"github.com/l2agent/l2agent/internal/pipeline"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
@@ -133,13 +133,15 @@ func newDriver(opts Options, c *cloud) (*Driver, *logtest.Hook) {
 type host struct {
 	*cloud
 	t      *testing.T
-	sw     *ovstest.Switch
+	sw     *lab.Panel
 	opts   Options
 	ports  map[string]pipeline.Port
 	driver *Driver
 	log    *logtest.Hook
 	bridge *flowmgr.Bridge
 	stop   func()
+	// changed is true if flows have changed since the switch last checked its cache.
+	changed bool
 	// nextPort makes each probe a new connection.
 	nextPort uint16
 }
@@ -148,12 +150,12 @@ var owner = &flowmgr.Owner{Name: pipeline.FirewallOwner, ID: 2}
 
 func newHost(t *testing.T, opts Options) *host {
 	t.Helper()
-	h := &host{cloud: newCloud(), t: t, sw: ovstest.Start(t), opts: opts, ports: map[string]pipeline.Port{}, nextPort: 32768}
+	h := &host{cloud: newCloud(), t: t, sw: lab.NewPanel(t), opts: opts, ports: map[string]pipeline.Port{}, nextPort: 32768}
 	h.sw.AddBridge("br-int")
-	args := append(h.sw.PlugArgs("br-int", uplink, "", ""), fmt.Sprint("ofport_request=", uplinkOFPort))
+	args := append(h.sw.PlugArgs("br-int", uplink), fmt.Sprint("ofport_request=", uplinkOFPort))
 	for n := 1; n <= guestPorts; n++ {
 		name := station4(n).port
-		args = append(append(args, h.sw.PlugArgs("br-int", name, "", "")...), fmt.Sprint("ofport_request=", n), "--", "set", "Port", name, "tag=1")
+		args = append(append(args, h.sw.PlugArgs("br-int", name)...), fmt.Sprint("ofport_request=", n), "--", "set", "Port", name, "tag=1")
 	}
 	h.sw.Vsctl(args...)
 	h.start()
@@ -204,6 +206,7 @@ func (h *host) commit(edit func(*flowmgr.Change) error) int {
 		h.must(c.Set(owner, u.Scope, u.Flows))
 	}
 	h.must(c.Commit(h.t.Context()))
+	h.changed = true
 	return h.written() - before
 }
 
@@ -250,6 +253,10 @@ func (h *host) dump() string {
 // receivers sends frames in by one port and returns the ports that all of them left by.
 func (h *host) receivers(port string, frames ...[]byte) []string {
 	h.t.Helper()
+	if h.changed {
+		h.sw.Revalidate()
+		h.changed = false
+	}
 	for _, frame := range frames {
 		h.sw.Send(port, frame)
 	}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
+	"regexp"
 	"slices"
 	"testing"
 
@@ -67,6 +68,21 @@ func (h *host) verdict(first packet, reply bool) bool {
 type dice struct {
 	*rand.Rand
 	rules int
+	// last is the latest packet.
+	last     packet
+	portless map[portless]bool
+}
+
+// portless is a connection that only its addresses tell from others.
+type portless struct {
+	src, dst netip.Addr
+	protocol uint8
+}
+
+const protoGRE = 47
+
+func newDice(seed uint64) *dice {
+	return &dice{Rand: rand.New(rand.NewPCG(seed, 1)), portless: map[portless]bool{}}
 }
 
 func pick[T any](d *dice, from ...T) T { return from[d.IntN(len(from))] }
@@ -92,7 +108,7 @@ func (d *dice) prefix(ipv6 bool) netip.Prefix {
 func (d *dice) port() uint16 { return pick[uint16](d, 1, 22, 79, 80, 81, 1023, 1024, 40000, 65535) }
 
 func (d *dice) service(ipv6 bool) (protocol, kind uint8) {
-	protocol, kind = pick[uint8](d, protoTCP, protoTCP, protoUDP, protoICMP, protoSCTP, 47), pick[uint8](d, 8, 13)
+	protocol, kind = pick[uint8](d, protoTCP, protoTCP, protoUDP, protoICMP, protoSCTP, protoGRE), pick[uint8](d, 8, 13)
 	if protocol == protoICMP && ipv6 {
 		return protoICMPv6, 128
 	}
@@ -104,7 +120,7 @@ func (d *dice) rule() rule {
 	r := rule{ID: fmt.Sprint(d.rules), Direction: pick(d, resource.Ingress, resource.Egress), IPv6: d.IntN(3) == 0}
 	if protocol, kind := d.service(r.IPv6); d.IntN(4) > 0 {
 		switch r.Protocol = protocol; {
-		case d.IntN(4) == 0 || protocol == 47:
+		case d.IntN(4) == 0 || protocol == protoGRE:
 		case protocol == protoICMP || protocol == protoICMPv6:
 			r.ICMPType = resource.OptionalByte{Value: pick(d, kind, kind, 0), Set: true}
 			r.ICMPCode = pick(d, resource.OptionalByte{}, resource.OptionalByte{Set: true}, resource.OptionalByte{Value: 1, Set: true})
@@ -180,22 +196,76 @@ func (d *dice) change(c *cloud) intent.Change {
 	return d.changeGroup(c, pick(d, groupIDs...))
 }
 
+// packet returns the first packet of a new connection. Half of them differ from the last in just one way,
+// as it is those that a cached flow is likeliest to take for the same.
 func (d *dice) packet(h *host) packet {
 	for {
 		ipv6 := d.IntN(3) == 0
+		alike := d.last.src.ip.IsValid() && d.IntN(2) == 0
+		if alike {
+			ipv6 = d.last.src.ip.Is6()
+		}
 		protocol, kind := d.service(ipv6)
-		if p := h.open(d.end(ipv6), d.end(ipv6), protocol, d.port()); p.src.port != p.dst.port {
-			p.kind = kind
+		p := h.open(d.end(ipv6), d.end(ipv6), protocol, d.port())
+		p.kind = kind
+		if alike {
+			p = d.blend(d.last, p)
+		}
+		if p.src.port != p.dst.port && d.isNew(p) {
+			d.last = p
 			return p
 		}
 	}
 }
 
+// blend returns p with other's source port, and one more thing of other's.
+func (d *dice) blend(p, other packet) packet {
+	p.sport = other.sport
+	switch d.IntN(4) {
+	case 0:
+		p.src = other.src
+	case 1:
+		p.dst = other.dst
+	case 2:
+		p.protocol, p.kind = other.protocol, other.kind
+	default:
+		p.dport = other.dport
+	}
+	return p
+}
+
+// isNew is false for a second packet between two addresses if conntrack may not know its protocol's ports.
+func (d *dice) isNew(p packet) bool {
+	if p.protocol != protoSCTP && p.protocol != protoGRE {
+		return true
+	}
+	forth, back := portless{p.src.ip, p.dst.ip, p.protocol}, portless{p.dst.ip, p.src.ip, p.protocol}
+	seen := d.portless[forth] || d.portless[back]
+	d.portless[forth] = true
+	return !seen
+}
+
+// claim returns a frame in which a guest speaks for an address, and whether that and the MAC are its own.
+func (d *dice) claim(n int) (frame []byte, honest bool) {
+	owner, sender := pick(d, n, n, 1+n%guestPorts, 99), pick(d, n, n, n, 99)
+	mac, target := macOf(sender), station6(owner).ip
+	switch d.IntN(4) {
+	case 0:
+		frame = arp(station4(owner).tagged(0).as(mac), broadcast, 0x0806)
+	case 1:
+		frame = discovery(station6(n).as(mac).at("::"), allNodes, neighbourSolicitation, target).frame()
+	default:
+		frame = discovery(station6(n).as(mac), allNodes, neighbourAdvertisement, target).frame()
+	}
+	return frame, owner == n && sender == n
+}
+
+// The packets follow each other through the datapath's cache, which is never emptied.
 func TestSwitchAgreesWithEvaluator(t *testing.T) {
 	for seed := range uint64(8) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
-			h, d := newHost(t, Options{ExplicitlyEgressDirect: seed%2 == 1}), &dice{Rand: rand.New(rand.NewPCG(seed, 1))}
+			h, d := newHost(t, Options{ExplicitlyEgressDirect: seed%2 == 1}), newDice(seed)
 			d.cloud(h.cloud)
 			for n := 1; n <= guestPorts; n++ {
 				h.wire(d.guest(n))
@@ -212,20 +282,25 @@ func TestSwitchAgreesWithEvaluator(t *testing.T) {
 				counts[fmt.Sprint(kind, " ", want)]++
 				return want
 			}
+			checkClaim := func(n int) {
+				frame, honest := d.claim(n)
+				want := honest || !h.ports[guest(n).ID].PortSecurity
+				if got := slices.Contains(h.receivers(station4(n).port, frame), uplink); got != want {
+					t.Fatalf("frame %x of guest %d: delivered %v, want %v", frame, n, got, want)
+				}
+				counts[fmt.Sprint("claim ", want)]++
+			}
 			for range 12 {
 				var open []packet
 				for range 30 {
 					p := d.packet(h)
-					// Without ports, two probes between the same addresses would be one connection.
-					if p.protocol == protoSCTP || p.protocol == 47 {
-						if check("first", p, false) {
-							check("reply", p, true)
-						}
-						h.sw.Appctl("dpctl/flush-conntrack", "zone=1", flushTuple(p))
-					} else if check("first", p, false) && check("reply", p, true) && h.tracks(p) {
+					if check("first", p, false) && check("reply", p, true) && h.tracks(p) && p.protocol != protoSCTP {
 						p.syn, p.ack = false, true
 						open = append(open, p)
 					}
+				}
+				for range 10 {
+					checkClaim(1 + d.IntN(guestPorts))
 				}
 				for range 3 {
 					h.apply(d.change(h.cloud))
@@ -236,23 +311,21 @@ func TestSwitchAgreesWithEvaluator(t *testing.T) {
 					check("later", p, false)
 				}
 			}
-			for _, kind := range []string{"first", "reply", "later", "later reply"} {
+			for _, kind := range []string{"first", "reply", "later", "later reply", "claim"} {
 				if counts[kind+" true"] == 0 || counts[kind+" false"] == 0 && kind != "reply" {
 					t.Errorf("the %s packets all had one verdict: %v", kind, counts)
 				}
 			}
-			t.Log(counts)
+			lookups := cacheHits.FindStringSubmatch(h.sw.Appctl("dpctl/show"))
+			if lookups == nil || lookups[1] == "0" {
+				t.Errorf("no packet met a cached flow: %q", lookups)
+			}
+			t.Log(counts, lookups)
 		})
 	}
 }
 
-func flushTuple(p packet) string {
-	field := "ct_nw_"
-	if p.src.ip.Is6() {
-		field = "ct_ipv6_"
-	}
-	return fmt.Sprintf("%ssrc=%s,%sdst=%s,ct_nw_proto=%d", field, p.src.ip, field, p.dst.ip, p.protocol)
-}
+var cacheHits = regexp.MustCompile(`lookups: hit:(\d+)`)
 
 // tracks reports whether a stateful port is at either end, so that conntrack knows the connection.
 func (h *host) tracks(p packet) bool {
@@ -278,7 +351,7 @@ func (w wanted) setPort(d *Driver, p pipeline.Port) {
 }
 
 func TestIncrementalEqualsAfresh(t *testing.T) {
-	d, c := &dice{Rand: rand.New(rand.NewPCG(7, 1))}, newCloud()
+	d, c := newDice(7), newCloud()
 	d.cloud(c)
 	driver, _ := newDriver(Options{}, c)
 	got, ports := wanted{}, map[string]pipeline.Port{}

@@ -115,7 +115,12 @@ func (p packet) transport() []byte {
 	case protoICMP, protoICMPv6:
 		b, sumAt = append(be.AppendUint16([]byte{p.kind, p.code, 0, 0}, p.sport), 0, 0), 2
 	case protoSCTP:
-		b = append(b, 0, 0, 0, 1, 0, 0, 0, 0, 11, 0, 0, 4)
+		// An INIT, or its acknowledgement under the tag that the INIT chose.
+		var tag, chunk byte = 0, 1
+		if p.ack {
+			tag, chunk = 1, 2
+		}
+		b = append(b, 0, 0, 0, tag, 0, 0, 0, 0, chunk, 0, 0, 20, 0, 0, 0, 1, 0, 0, 0xff, 0xff, 0, 1, 0, 1, 0, 0, 0, 1)
 		binary.LittleEndian.PutUint32(b[8:], crc32.Checksum(b, crc32.MakeTable(crc32.Castagnoli)))
 		return b
 	default:
