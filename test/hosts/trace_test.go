@@ -1,6 +1,7 @@
 package hosts_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -22,13 +23,17 @@ func TestTraceAcrossRealTunnels(t *testing.T) {
 	}
 	for _, n := range c.networks {
 		a, b := n.guests[0], n.guests[1]
-		c.expect("an open way", a.sendTo(b.addr), b)
+		open := a.sendTo(b.addr)
+		c.settle(n)
+		c.expect("an open way", open, b)
 		trace(a.host, a.PortID, b.IP.String(), "sent: over ", n.kind)
 		trace(b.host, a.IP.String(), b.PortID, "delivered: to port ", b.PortID)
 	}
 	a, b := c.networks[0].guests[0], c.networks[0].guests[1]
-	b.host.Switch.Ofctl("add-flow", "br-tun", "priority=300,tcp,tp_dst=9,actions=drop")
+	b.host.Switch.Ofctl("add-flow", "br-tun", fmt.Sprintf("priority=300,tcp,nw_dst=%s,tp_dst=9,actions=drop", b.IP))
 	b.host.Switch.Appctl("revalidator/purge")
-	c.expect("a blocked way", a.sendTo(b.addr))
+	blocked := a.sendTo(b.addr)
+	c.settle(a.network)
+	c.expect("a blocked way", blocked)
 	trace(b.host, a.IP.String(), b.PortID, "dropped: by a foreign flow")
 }
