@@ -32,6 +32,8 @@ type cloud struct {
 	config   lab.AgentConfig
 	hosts    []*host
 	networks []*network
+	// rules are those of the group that all guests are in.
+	rules string
 }
 
 type host struct {
@@ -165,11 +167,12 @@ func (c *cloud) description() string {
 		networks = append(networks, "{"+fields+"}")
 	}
 	for _, g := range c.guests() {
-		ports = append(ports, fmt.Sprintf("{id: %s, network_id: %s, host: %s, mac_address: %q, fixed_ips: [%s]}",
+		ports = append(ports, fmt.Sprintf("{id: %s, network_id: %s, host: %s, mac_address: %q, fixed_ips: [%s], security_groups: [all]}",
 			g.PortID, g.network.id, g.host.Name, g.MAC, g.IP))
 	}
 	list := func(items []string) string { return "[" + strings.Join(items, ",\n  ") + "]\n" }
-	return "hosts: " + list(hosts) + "networks: " + list(networks) + "ports: " + list(ports)
+	return "hosts: " + list(hosts) + "networks: " + list(networks) + "ports: " + list(ports) +
+		"security_groups: [{id: all, rules: [" + c.rules + "]}]\n"
 }
 
 func (c *cloud) endpoint(h *host) netip.Addr {

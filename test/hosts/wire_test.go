@@ -6,6 +6,7 @@ import (
 	"github.com/gopacket/gopacket"
 	"github.com/gopacket/gopacket/layers"
 
+	"github.com/l2agent/l2agent/internal/platform"
 	"github.com/l2agent/l2agent/test/internal/rig"
 )
 
@@ -69,6 +70,7 @@ func (c *cloud) usualEnvelope(from, to *guest) envelope {
 	return envelope{
 		Tunnel: n.kind, Key: n.segment, From: c.endpoint(from.host), To: c.endpoint(to.host),
 		UDPPort: map[string]int{"vxlan": 4789, "geneve": 6081}[n.kind], DF: !c.config.IPv6Tunnels,
-		Sum: c.config.IPv6Tunnels && n.kind != "gre", // UDP over IPv6 needs one.
+		// UDP over IPv6 has one, but for the kernel datapath of Open vSwitch before 3.4.
+		Sum: c.config.IPv6Tunnels && n.kind != "gre" && (platform.Userspace.Present || platform.Current.Present),
 	}
 }
