@@ -81,6 +81,8 @@ func startRabbit(t lasting) {
 	certify(dir, "stranger", nil)
 	conf := fmt.Sprintf(`listeners.tcp.1 = %s
 listeners.ssl.1 = %s
+# RabbitMQ 4 would itself refuse a message that is over our limit.
+max_message_size = 134217728
 default_user = lab
 default_pass = %s
 ssl_options.cacertfile = %[4]s/ca.pem

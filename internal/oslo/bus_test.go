@@ -19,6 +19,8 @@ import (
 const (
 	transientQuorum = "rabbit_quorum_queue = true\nrabbit_transient_quorum_queue = true\nrabbit_quorum_delivery_limit = 5\n"
 	streams         = transientQuorum + "rabbit_stream_fanout = true\nrabbit_qos_prefetch_count = 50\n"
+	// Zed knows only the misspelt name, and the newest release only the right one.
+	memoryLength = "rabbit_quroum_max_memory_length = 9\nrabbit_quorum_max_memory_length = 9\n"
 )
 
 func stableNames(c *config.Config) {
@@ -37,7 +39,7 @@ func TestWithPython(t *testing.T) {
 		"default":          {},
 		"durable":          {options: "amqp_durable_queues = true\nrabbit_ha_queues = true\nenable_cancel_on_failover = true"},
 		"auto-delete":      {options: "amqp_auto_delete = true"},
-		"quorum":           {options: "rabbit_quorum_queue = true\nrabbit_quorum_delivery_limit = 3\nrabbit_quroum_max_memory_length = 9"},
+		"quorum":           {options: "rabbit_quorum_queue = true\nrabbit_quorum_delivery_limit = 3\n" + memoryLength},
 		"transient quorum": {options: transientQuorum, current: true},
 		"streams":          {options: streams, current: true},
 	} {

@@ -63,7 +63,9 @@ bridge_mappings = physnet1:br-phys
 [agent]
 tunnel_types = vxlan
 l2pop_grace_period = 1
-%s`, d.host, d.relay(), number, options))
+%s
+%s`, d.host, d.relay(), number, options, ctl.QueueOptions()))
+	cfg.Rabbit.Hostname = d.host // The queue manager names queues by it.
 	cfg.Rabbit.ReconnectDelay, cfg.Rabbit.RetryInterval, cfg.Rabbit.RetryBackoff = 0, 100*time.Millisecond, 0
 	for _, f := range adjust {
 		f(cfg)
@@ -267,7 +269,7 @@ func TestServerSecurityGroupsAndAGap(t *testing.T) {
 	ping := ctl.CreateRule(lab.Rule{GroupID: group.ID, Protocol: "icmp"})
 	awaitCounts([3]int{5, 2, 1})
 
-	// The broker forgets its queues in a restart, so these changes are never delivered.
+	// The broker forgets its classic queues in a restart, so these changes are never delivered.
 	d.setCut(true)
 	ctl.Delete("security-group-rules", ping.ID)
 	ctl.Delete("ports", second.ID)
