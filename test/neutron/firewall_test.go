@@ -272,12 +272,8 @@ func TestFirewall(t *testing.T) {
 	withOurs("a port trades its group for an equal one", g.tradeGroups)
 	withOurs("kill -9", g.killAgent)
 	withOurs("hand-back", func(t *testing.T) {
-		g.Ours.Stop()
-		g.StartPython()()
-		ovstest.Eventually(t, "the Python agent to remove our flows", func() bool {
-			left, _ := stack.ByAuthor(g.AllFlows())
-			return len(left) == 0
-		})
+		needLongRun(t)
+		g.handBack(t)
 	})
 	stack.Step(t, "the probes arrive once they are allowed", func(t *testing.T) {
 		g.Server.CreateRule(allowPorts("udp", 9, 9, lab.Rule{GroupID: g.webGroup}))
@@ -318,6 +314,25 @@ func (g *guarded) takeOver(t *testing.T) {
 	})
 	if _, left := stack.ByAuthor(g.Flows("br-int")); len(left) > 0 {
 		t.Errorf("flows of the Python agent are left: %q", left)
+	}
+}
+
+// handBack has the Python agent revoke a rule, and then takes over again. What ours left behind must not bring it back.
+func (g *guarded) handBack(t *testing.T) {
+	doomed, spared := connection{over4(g.stranger), over4(g.web), tcpPort(81)}, connection{over4(g.stranger), over4(g.web), tcpPort(80)}
+	rule := g.Server.CreateRule(allowTCP(81, lab.Rule{GroupID: g.webGroup}))
+	doomed.establish(t)
+	g.Ours.Stop()
+	g.StartPython()()
+	g.AwaitHandBack()
+	doomed.establish(t)
+	g.Server.Delete("security-group-rules", rule.ID)
+	ovstest.Eventually(t, "the Python agent to shut the port", func() bool { return !attemptAll(t, doomed)[0] })
+	g.AwaitPythonRest()
+	g.takeOver(t)
+	spared.establish(t)
+	if attemptAll(t, doomed)[0] {
+		t.Error("a rule that was deleted between two takeovers is in force")
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 )
 
 func TestL2population(t *testing.T) {
+	needLongRun(t)
 	p := mixedPair(stack.Lab(t), lab.AgentConfig{L2Population: true}, allTypes...)
 	// With three ACTIVE ports on a host, the server sends a network's table only if it is asked to.
 	neighbour := p.a.BootActive(p.on("vxlan").Network, lab.Port{})

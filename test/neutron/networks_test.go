@@ -16,6 +16,7 @@ import (
 )
 
 func TestFullMesh(t *testing.T) {
+	needLongRun(t)
 	// A takeover shows that both agents make the same ports of these options.
 	const options = "[agent]\nvxlan_udp_port = 8472\ntunnel_csum = true\ndscp = 10\ndont_fragment = false\n"
 	layers.RegisterUDPPortLayerType(8472, layers.LayerTypeVXLAN)
@@ -65,6 +66,7 @@ func TestFullMesh(t *testing.T) {
 }
 
 func TestIPv6Endpoints(t *testing.T) {
+	needLongRun(t)
 	l := stack.Lab(t)
 	l.Controller.Reconfigure("[ml2]\noverlay_ip_version = 6\n")
 	p := mixedPair(l, lab.AgentConfig{IPv6Tunnels: true, L2Population: true}, tunnelTypes...)

@@ -137,6 +137,7 @@ func TestOutages(t *testing.T) {
 
 // checkStartAlone takes the controller apart piece by piece, and starts the agent at each stage.
 func (p *pair) checkStartAlone(t *testing.T) {
+	needLongRun(t)
 	h, c := p.a, p.server
 	ping := p.startPings()
 	// After a first pass, nothing is left of earlier steps' guests.

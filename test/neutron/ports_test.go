@@ -15,7 +15,11 @@ import (
 )
 
 func TestPorts(t *testing.T) {
-	p := mixedPair(stack.Lab(t), lab.AgentConfig{L2Population: true}, "vxlan", "vlan")
+	newPair := mixedPair
+	if testing.Short() {
+		newPair = ownPair
+	}
+	p := newPair(stack.Lab(t), lab.AgentConfig{L2Population: true}, "vxlan", "vlan")
 	h, c, s := p.a, p.server, p.on("vxlan")
 	bound := lab.Port{NetworkID: s.ID, Host: h.Name, DeviceOwner: "compute:nova"}
 

@@ -60,6 +60,7 @@ func TestFreshHost(t *testing.T) {
 	})
 
 	stack.Step(t, "the Python agent cannot start beside ours", func(t *testing.T) {
+		needLongRun(t)
 		h := p.a
 		ping, want := p.startPings(), h.AllFlows()
 		h.Python.Start()

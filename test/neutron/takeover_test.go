@@ -101,10 +101,7 @@ func (p *pair) handBack(t *testing.T) {
 	ping, rows := p.startPings(), h.Rows()
 	h.Ours.Stop()
 	h.StartPython()()
-	ovstest.Eventually(t, "the Python agent to remove our flows", func() bool {
-		left, _ := stack.ByAuthor(h.AllFlows())
-		return len(left) == 0
-	})
+	h.AwaitHandBack()
 	p.awaitTraffic()
 	ping.stop(t, time.Second-pingInterval)
 	if diff := cmp.Diff(rows, h.Rows()); diff != "" {
@@ -117,6 +114,8 @@ func (p *pair) interruptTakeover(t *testing.T) {
 	h := p.b
 	ping, rows := p.startPings(), h.Rows()
 	h.StopPython()
+	// A later release's agent leaves some of ours in place at a hand-back.
+	left, _ := stack.ByAuthor(h.Flows("br-int"))
 	runDir := ovstest.TempDir(t)
 	var withheld atomic.Bool
 	for _, bridge := range stack.Bridges {
@@ -134,9 +133,12 @@ func (p *pair) interruptTakeover(t *testing.T) {
 	ovstest.Eventually(t, "the agent to turn to br-int", withheld.Load)
 	doomed.Kill()
 	for _, bridge := range stack.Bridges {
-		if ours, others := stack.ByAuthor(h.Flows(bridge)); len(ours) > 0 && len(others) > 0 || len(ours) == 0 != (bridge == "br-int") {
+		if ours, others := stack.ByAuthor(h.Flows(bridge)); bridge != "br-int" && (len(ours) == 0 || len(others) > 0) {
 			t.Errorf("%s has %d flows of ours and %d others", bridge, len(ours), len(others))
 		}
+	}
+	if now, _ := stack.ByAuthor(h.Flows("br-int")); !slices.Equal(now, left) {
+		t.Errorf("our flows on br-int changed:\n%s", cmp.Diff(left, now))
 	}
 	p.awaitTraffic()
 	p.finishTakeover(t, ping, rows)

@@ -1,0 +1,72 @@
+package neutron_test
+
+import (
+	"net/http"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/l2agent/l2agent/internal/control"
+	"github.com/l2agent/l2agent/internal/lab"
+	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/test/internal/rig"
+)
+
+// mailFlows matches the flows of the rule for tcp/25.
+const mailFlows = "tcp,tp_dst=25"
+
+// mailServer is a guest whose tcp/25 is opened and shut, to see whether its host hears changes. Its tcp/80 stays open.
+type mailServer struct {
+	*guarded
+	group     string
+	mail, web connection
+}
+
+// newMailServer boots the server on one host and its client on another, which may be the same.
+func newMailServer(h, clientHost *host) *mailServer {
+	c := h.Server
+	network := c.AddNetwork(lab.Network{}, prefix)
+	group := c.CreateSecurityGroup(lab.SecurityGroup{}, allowTCP(80, lab.Rule{}), lab.Rule{Protocol: "icmp"}).ID
+	server := over4(h.BootActive(network, lab.Port{SecurityGroups: []string{group}}))
+	client := over4(clientHost.BootActive(network, lab.Port{}))
+	m := &mailServer{&guarded{host: h}, group, connection{client, server, tcpPort(25)}, connection{client, server, tcpPort(80)}}
+	m.mail.serve()
+	m.web.serve()
+	return m
+}
+
+// open adds the rule for tcp/25, and returns its id.
+func (m *mailServer) open() string {
+	return m.Server.CreateRule(allowTCP(25, lab.Rule{GroupID: m.group})).ID
+}
+
+// shut deletes the rule once it is in force, and checks that its push is enough to stop the traffic.
+func (m *mailServer) shut(t *testing.T, rule string) {
+	t.Helper()
+	m.mail.establish(t)
+	m.AwaitFlows(true, "br-int", mailFlows)
+	resyncs := m.Logged("resyncing")
+	m.revoke(t, m.mail, m.web, func() {
+		began := time.Now()
+		m.Server.Delete("security-group-rules", rule)
+		answered := time.Now()
+		m.AwaitFlows(false, "br-int", mailFlows)
+		t.Logf("the server took %s, and the rule was gone %s later", answered.Sub(began), time.Since(answered))
+	})
+	if m.Logged("resyncing") > resyncs {
+		t.Errorf("the agent needed a resync:\n%s", m.Ours.Tail(10))
+	}
+}
+
+// awaitReadiness waits until /readyz gives this verdict.
+func (h *host) awaitReadiness(t *testing.T, ready bool) {
+	t.Helper()
+	want := http.StatusServiceUnavailable
+	if ready {
+		want = http.StatusOK
+	}
+	ovstest.Within(t, 2*ovstest.Patience, "/readyz to answer "+http.StatusText(want), func() bool {
+		status, _ := rig.Get(t, "unix", filepath.Join(h.Dir, control.SocketName), "/readyz")
+		return status == want
+	})
+}

@@ -1,0 +1,78 @@
+package neutron_test
+
+import (
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/l2agent/l2agent/internal/lab"
+	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/internal/platform"
+	"github.com/l2agent/l2agent/test/internal/stack"
+)
+
+// brokerPort finds the port in the agent's line about a new connection.
+var brokerPort = regexp.MustCompile(`connected to the message bus.*192\.0\.2\.1:(\d+)`)
+
+// brokerNode returns the node of the cluster that the agent last connected to.
+func (h *host) brokerNode() int {
+	found := brokerPort.FindAllStringSubmatch(h.Ours.Log(), -1)
+	port, err := strconv.Atoi(found[len(found)-1][1])
+	stack.Check(h.T, err)
+	return port - lab.AMQPPort
+}
+
+func TestAClusterLosesANode(t *testing.T) {
+	platform.Need(t, platform.Cluster, platform.Quorum, platform.OwnServer)
+	l := stack.Lab(t)
+	config := lab.AgentConfig{Firewall: "openvswitch", L2Population: true, Extra: eager}
+	c, h, other := l.Controller, addHost(l, config), addHost(l, config)
+	h.StartOurs()
+	other.StartOurs()
+	m := newMailServer(h, other)
+	client, server := m.web.from, m.web.to
+	client.AwaitPing(server.IP)
+	ping := pings{"vxlan": client.StartPing(server.IP, pingInterval)}
+	ping.flow()
+	lost := h.brokerNode()
+
+	// newPort needs calls, their replies, and casts to each host.
+	newPort := func(t *testing.T) {
+		t.Helper()
+		network := lab.Network{ID: c.Port(server.PortID).NetworkID}
+		g := h.BootActive(network, lab.Port{SecurityGroups: []string{m.group}})
+		client.AwaitPing(g.IP)
+	}
+
+	stack.Step(t, "the agent's node dies", func(t *testing.T) {
+		rule := m.open()
+		m.mail.establish(t)
+		c.Brokers[lost].Kill()
+		// This change meets the agent and the server between connections.
+		c.Delete("security-group-rules", rule)
+		ovstest.Within(t, 4*ovstest.Patience, "tcp/25 to shut", func() bool { return len(h.Flows("br-int", mailFlows)) == 0 })
+		h.Settle()
+		if got := attemptAll(t, m.mail); got[0] {
+			t.Error("tcp/25 is still open")
+		}
+		ovstest.Eventually(t, "the agent to move to another node", func() bool { return h.brokerNode() != lost })
+		h.awaitReadiness(t, true)
+		newPort(t)
+		m.shut(t, m.open())
+	})
+
+	stack.Step(t, "the node returns", func(t *testing.T) {
+		c.Resume()
+		m.shut(t, m.open())
+
+		nodes := strings.Split(strings.Trim(strings.TrimPrefix(lab.BrokerURL, "rabbit://"), "/"), ",")
+		h.RestartOurs("[DEFAULT]\ntransport_url = rabbit://" + nodes[lost] + "/")
+		if got := h.brokerNode(); got != lost {
+			t.Fatalf("the agent is on node %d, want %d", got, lost)
+		}
+		newPort(t)
+		m.shut(t, m.open())
+	})
+	ping.stop(t, 0)
+}
