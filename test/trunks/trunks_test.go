@@ -323,6 +323,7 @@ func (tr *trunk) turnOff(t *testing.T) {
 }
 
 func (tr *trunk) tradePlaces(t *testing.T) {
+	platform.Need(t, platform.Userspace) // The Python agent takes too long under emulation.
 	c, h := tr.cloud, tr.cloud.a
 	stop := c.startStream(t, tr.stations)
 	replaced := tr.add(c.station(c.red, 600, lab.Port{}))
