@@ -1,5 +1,5 @@
 // Package ovnmonitor is the OVN monitor: it turns Logical_Switch_Port.up into a status for Neutron and Nova,
-// and keeps the agent cache. It writes to neither database.
+// and keeps the agent cache. Its only write is to raise nb_cfg for a live migration.
 //
 // Every monitor follows both databases and answers questions. Only the holder of the lock delivers reports.
 package ovnmonitor
@@ -16,11 +16,13 @@ import (
 	"github.com/l2agent/l2agent/internal/daemon"
 	"github.com/l2agent/l2agent/internal/ovndb"
 	"github.com/l2agent/l2agent/internal/ovnmonitor/agents"
+	"github.com/l2agent/l2agent/internal/wake"
 )
 
 const (
-	lockName    = "neutron_ovn_event_lock"
-	tableGlobal = "NB_Global"
+	lockName      = "neutron_ovn_event_lock"
+	tableGlobal   = "NB_Global"
+	tableSBGlobal = "SB_Global"
 	// maxRetry is far below ovsdb_retry_max_interval's default, which is meant for thousands of hosts. Monitors
 	// are few, and guests wait for them.
 	maxRetry = 2 * time.Second
@@ -37,6 +39,8 @@ type monitor struct {
 	sinks   []*sink
 	metrics metrics
 	started time.Time
+	// needsRaise rings while a migration waits.
+	needsRaise wake.Bell
 
 	// mu is taken before any outbox's.
 	mu          sync.Mutex
@@ -45,14 +49,19 @@ type monitor struct {
 	activePorts int
 	// moving holds the active ports that have left their chassis, or whose new one is not ready.
 	moving map[string]bool
-	cache  *agents.Cache
+	// migrations is by port.
+	migrations map[string]migration
+	cache      *agents.Cache
 	// term lasts for as long as the lock is held, and is nil on a standby.
 	term    context.Context
 	endTerm context.CancelFunc
 }
 
 func newMonitor(p *daemon.Process) (daemon.Service, error) {
-	m := &monitor{Process: p, ports: map[string]port{}, moving: map[string]bool{}, started: time.Now()}
+	m := &monitor{
+		Process: p, started: time.Now(), needsRaise: wake.NewBell(),
+		ports: map[string]port{}, moving: map[string]bool{}, migrations: map[string]migration{},
+	}
 	var err error
 	if m.nb, err = m.client(p.Config.OVN.Northbound, ovndb.Options{Database: ovndb.Northbound, Lock: lockName, OnUpdate: m.northbound}); err != nil {
 		return nil, err
@@ -62,6 +71,7 @@ func newMonitor(p *daemon.Process) (daemon.Service, error) {
 	}
 	m.states = map[*ovndb.Client]ovndb.State{m.nb: m.nb.State(), m.sb: m.sb.State()}
 	m.nb.Watch(tableGlobal, ovndb.Where{}, "nb_cfg")
+	m.sb.Watch(tableSBGlobal, ovndb.Where{}, "nb_cfg")
 	m.watchPorts()
 	m.cache = agents.New(m.sb, m.agentEvent)
 	for _, s := range []struct {
@@ -97,20 +107,25 @@ func (m *monitor) Run(ctx context.Context) error {
 	work.Go(func() { m.sb.Run(ctx) })
 	if len(m.sinks) == 0 {
 		m.Log.Info("no sink is on; while this monitor holds the lock, no other reports either")
+	} else {
+		work.Go(func() { m.eachTerm(ctx, m.raiseForMigrations) })
 	}
 	for _, s := range m.sinks {
 		s.log.Info("the holder of the lock reports to this sink")
 		background.Go(func() { s.run(late) })
-		work.Go(func() {
-			for term := m.awaitTerm(ctx); term != nil; term = m.awaitTerm(ctx) {
-				s.drain(term, m.nb)
-			}
-		})
+		work.Go(func() { m.eachTerm(ctx, func(term context.Context) { s.drain(term, m.nb, m.migrating) }) })
 	}
 	work.Wait()
 	end()
 	background.Wait()
 	return nil
+}
+
+// eachTerm calls work each time that the lock is won, until ctx ends. work returns when the term ends.
+func (m *monitor) eachTerm(ctx context.Context, work func(term context.Context)) {
+	for term := m.awaitTerm(ctx); term != nil; term = m.awaitTerm(ctx) {
+		work(term)
+	}
 }
 
 // awaitTerm returns nil once ctx has ended.
@@ -152,14 +167,17 @@ func (m *monitor) northbound(u ovndb.Update) {
 		}
 	}
 	m.setState(m.nb, u.State)
+	m.advanceMigrations()
 }
 
 func (m *monitor) southbound(u ovndb.Update) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.cache.Apply(u.Changes)
+	m.trackMigrations(u.Changes)
 	m.applyBindings(u.Changes)
 	m.setState(m.sb, u.State)
+	m.advanceMigrations()
 }
 
 func (m *monitor) setState(c *ovndb.Client, state ovndb.State) {

@@ -68,15 +68,15 @@ func (m *monitor) applyPorts(changes []ovndb.Change) {
 	}
 }
 
-// applyBindings announces a port that arrives on a chassis without going down, as in a live migration or an
-// evacuation: Nova waits for that too. It may be on no chassis in between, too briefly for ovn-northd to notice.
+// applyBindings announces a port that arrives on a chassis without going down, as in an evacuation:
+// Nova waits for that too. It may be on no chassis in between, too briefly for ovn-northd to notice.
 func (m *monitor) applyBindings(changes []ovndb.Change) {
 	for _, c := range changes {
 		id := c.Row().Text("logical_port")
 		if c.Table != tableBinding || !m.ports[id].active() {
 			continue
 		}
-		if c.Old != nil && (c.Changed("chassis") || c.Changed("additional_chassis") && !c.New.Empty("additional_chassis")) {
+		if c.Old != nil && c.Changed("chassis") {
 			m.moving[id] = true
 		}
 		// The binding is down until the new chassis has its flows, which may be too brief for the port to show.

@@ -81,7 +81,7 @@ func (s *sink) snapshot() control.MonitorSink {
 }
 
 // drain delivers reports until term ends, which it does with the lock.
-func (s *sink) drain(term context.Context, nb *ovndb.Client) {
+func (s *sink) drain(term context.Context, nb *ovndb.Client, migrating func(port string) bool) {
 	defer func() {
 		s.statusMu.Lock()
 		defer s.statusMu.Unlock()
@@ -95,6 +95,7 @@ func (s *sink) drain(term context.Context, nb *ovndb.Client) {
 			continue
 		}
 		batch, _ := s.peek(s.maxChanges, s.maxChecks)
+		batch = s.holdBack(batch, migrating)
 		if batch == nil {
 			continue
 		}
@@ -114,6 +115,19 @@ func (s *sink) drain(term context.Context, nb *ovndb.Client) {
 		}
 		backoff.Policy{First: pause, Max: pause}.Sleep(term, 1)
 	}
+}
+
+// holdBack postpones each ACTIVE of a migrating port, such as one of a sync or a takeover, and returns the other
+// reports. Nova would take it to mean that the target is ready.
+func (s *sink) holdBack(batch []report, migrating func(port string) bool) (rest []report) {
+	for _, r := range batch {
+		if r.active && migrating(r.port) {
+			s.postpone(r)
+		} else {
+			rest = append(rest, r)
+		}
+	}
+	return rest
 }
 
 // postpone makes a report wait, and lets the others pass.

@@ -75,9 +75,6 @@ func TestAPortThatMovesWhileUpIsAnnouncedOnceItWorks(t *testing.T) {
 	nova.expect("")
 	bind("chassis", "hv1", "true")
 	nova.expect("+a")
-
-	bind("additional_chassis", "hv2", "true")
-	nova.expect("+a")
 }
 
 func TestNothingIsWritten(t *testing.T) {

@@ -64,3 +64,12 @@ func (c *Cache) Place(uuid string) (name, hostname string) {
 	}
 	return "", ""
 }
+
+// NbCfg returns the last nb_cfg whose flows the Chassis row with this UUID has installed, or 0.
+func (c *Cache) NbCfg(uuid string) int64 {
+	name, _ := c.Place(uuid)
+	if h := c.hosts[name]; h != nil {
+		return h.private.Int("nb_cfg")
+	}
+	return 0
+}
