@@ -197,6 +197,13 @@ func TestNovaBatchesAndRetries(t *testing.T) {
 	nova.do(func() { nova.outage = 0 })
 	nova.expect("-a +a")
 	await(t, "the state", control.Ready, func() string { return m.status().State })
+
+	// A proxy that has lost Nova says 404, which is not Nova's refusal of the event.
+	nova.do(func() { nova.outage = http.StatusNotFound })
+	setUp(o, false, "a")
+	await(t, "the state", control.Degraded, func() string { return m.status().State })
+	nova.do(func() { nova.outage = 0 })
+	nova.expect("-a")
 }
 
 func TestWrongPasswordIsNamedAndOldEventsAreGivenUp(t *testing.T) {

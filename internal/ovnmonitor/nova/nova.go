@@ -78,8 +78,11 @@ func (c *Client) Send(ctx context.Context, batch []Event) (refused []Event, err 
 	}
 	switch response.status {
 	case http.StatusOK, http.StatusMultiStatus:
-	case http.StatusNotFound, http.StatusBadRequest:
-		// Older releases answer so when they accept none.
+	case http.StatusNotFound, http.StatusMultipleChoices:
+		// The address is wrong, or a proxy has lost Nova. A server that is gone gets its 404 inside a 207.
+		c.token = ""
+		return nil, fmt.Errorf("%s answered with status %d; check the compute endpoint in the catalog", url, response.status)
+	case http.StatusBadRequest:
 		reply.Events = nil
 		for _, e := range batch {
 			e.Code = response.status
