@@ -11,8 +11,11 @@ import (
 	"github.com/l2agent/l2agent/test/internal/ovnrig"
 )
 
-// pythonID is what the Python agent registers as on a chassis named hv1.
-const pythonID = "a7dc6e11-ec68-5dbe-8524-f0ebe596d985"
+// What neutron-ovn-metadata-agent and its successor register as on a chassis named hv1.
+const (
+	pythonID    = "a7dc6e11-ec68-5dbe-8524-f0ebe596d985"
+	successorID = "178fea69-71be-5d97-9749-1c3a5ed0e586"
+)
 
 func (w *world) awaitKey(table, key, want string) {
 	w.t.Helper()
@@ -70,9 +73,10 @@ func TestRegistrationAndHeartbeat(t *testing.T) {
 	const private = "Chassis_Private"
 	w := newWorld(t, ovntest.Options{})
 	w.nova.Start()
-	w.OVN.Sbctl("set", private, "hv1", `external_ids:"neutron:ovn-neutron-agent-id"=x`, `external_ids:"neutron:ovn-metadata-id"=older`)
+	w.OVN.Sbctl("set", private, "hv1", `external_ids:"neutron:ovn-neutron-agent-sb-cfg"=9`, `external_ids:"neutron:ovn-metadata-id"=older`)
 	w.launch("agent_down_time = 1")
 	w.awaitKey(private, "ovn-metadata-sb-cfg", "0")
+	w.awaitKey(private, "ovn-neutron-agent-sb-cfg", "0")
 	w.awaitKey(private, "ovn-neutron-agent-id", "")
 	w.awaitKey(private, "ovn-metadata-id", "older")
 	n := w.AddNetwork(1, subnet4)
@@ -95,11 +99,44 @@ func TestRegistrationAndHeartbeat(t *testing.T) {
 	w.Chassis.Controller.Start()
 	w.awaitKey(private, "ovn-metadata-id", pythonID)
 	w.awaitKey(private, "ovn-metadata-sb-cfg", "2")
+	w.awaitKey(private, "ovn-neutron-agent-id", "")
 	w.served(a, "a")
 	w.awaitReady()
 	if after := w.fingerprint(n); after != before {
 		t.Errorf("the namespace was rebuilt: %q, then %q", before, after)
 	}
+}
+
+func TestTheSuccessorsKeys(t *testing.T) {
+	const private = "Chassis_Private"
+	w := start(t, "agent_down_time = 1")
+	answersAsBoth := func(id string) {
+		t.Helper()
+		w.OVN.Nbctl("--wait=sb", "sync")
+		count := w.OVN.Nbctl("get", "NB_Global", ".", "nb_cfg")
+		w.awaitKey(private, "ovn-neutron-agent-sb-cfg", count)
+		w.awaitKey(private, "ovn-metadata-sb-cfg", count)
+		w.awaitKey(private, "ovn-neutron-agent-id", id)
+		w.awaitKey(private, "ovn-metadata-id", pythonID)
+	}
+	follow := func(key, id, configuration string) {
+		w.agent.Stop()
+		w.OVN.Sbctl("clear", private, "hv1", "external_ids", "--", "set", private, "hv1", ovnrig.Key(key, id))
+		w.launch("agent_down_time = 1\n" + configuration)
+	}
+	answersAsBoth(successorID) // on a new host
+
+	follow("ovn-metadata-id", pythonID, "")
+	w.awaitKey(private, "ovn-metadata-sb-cfg", "1")
+	w.awaitKey(private, "ovn-neutron-agent-id", "")
+
+	follow("ovn-neutron-agent-id", "older", "")
+	answersAsBoth("older")
+	w.OVN.Sbctl("chassis-del", "hv1")
+	w.awaitKey(private, "ovn-neutron-agent-id", successorID)
+
+	follow("ovn-metadata-id", pythonID, "[metadata]\nregister_as_neutron_agent = true")
+	answersAsBoth(successorID)
 }
 
 func TestAnOlderSchema(t *testing.T) {

@@ -42,10 +42,11 @@ func FuzzRequest(f *testing.F) {
 			return near, nil
 		}
 		p := &proxy{
-			nova: n, timeouts: limits, rates: &rateSettings{}, log: logrus.NewEntry(logrus.New()), report: func(error) {},
+			nova: n, timeouts: limits, rates: &rateSettings{}, log: logrus.NewEntry(logrus.New()),
+			unreachable: problem{report: func(error) {}}, wrongSecret: problem{report: func(error) {}},
 			identify: func(string, netip.Addr) (caller, *refusal) { return caller{identity: identity{"vm", "project"}}, nil },
 		}
-		if no := p.serve(httptest.NewRecorder(), request, origin{address: netip.MustParseAddr("192.0.2.10")}); no != nil && p.novaFailing {
+		if no := p.serve(httptest.NewRecorder(), request, origin{address: netip.MustParseAddr("192.0.2.10")}); no != nil && p.unreachable.failing {
 			t.Errorf("a guest has made Nova seem down: %v", no)
 		}
 		n.transport.CloseIdleConnections()

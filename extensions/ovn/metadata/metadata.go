@@ -95,12 +95,13 @@ func (e *extension) ConsumeAPI(api *ovn.API) {
 	e.served = api.Gauge("networks", "The networks that have a namespace.")
 	e.proxy = &proxy{
 		nova: e.nova, timeouts: e.settings.timeouts, rates: &e.settings.rates, identify: e.identify, log: api.Log(),
-		report:     func(err error) { api.SetProblem("Nova at "+e.nova.address, err) },
-		requests:   api.Counter("requests", "Requests from guests."),
-		refused:    api.Counter("refused", "Requests that were malformed, or whose caller could not be told."),
-		limited:    api.Counter("rate_limited", "Requests over a rate limit."),
-		novaErrors: api.Counter("nova_errors", "Requests that Nova did not answer."),
-		turnedAway: api.Counter("connections_refused", "Connections over a limit."),
+		unreachable: problem{report: func(err error) { api.SetProblem("Nova at "+e.nova.address, err) }},
+		wrongSecret: problem{report: func(err error) { api.SetProblem("metadata_proxy_shared_secret", err) }},
+		requests:    api.Counter("requests", "Requests from guests."),
+		refused:     api.Counter("refused", "Requests that were malformed, or whose caller could not be told."),
+		limited:     api.Counter("rate_limited", "Requests over a rate limit."),
+		novaErrors:  api.Counter("nova_errors", "Requests that Nova did not answer."),
+		turnedAway:  api.Counter("connections_refused", "Connections over a limit."),
 	}
 }
 

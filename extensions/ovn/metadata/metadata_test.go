@@ -15,11 +15,11 @@ import (
 )
 
 func TestAgentIDIsThePythonAgents(t *testing.T) {
-	for chassis, want := range map[string]string{
-		"hv1":                                  "a7dc6e11-ec68-5dbe-8524-f0ebe596d985",
-		"a55c8d85-2071-4452-92cb-95d15c29bde7": "62e29a01-a0ac-55c9-b4ec-e223d5c90853",
+	for chassis, want := range map[string][2]string{
+		"hv1":                                  {"a7dc6e11-ec68-5dbe-8524-f0ebe596d985", "178fea69-71be-5d97-9749-1c3a5ed0e586"},
+		"a55c8d85-2071-4452-92cb-95d15c29bde7": {"62e29a01-a0ac-55c9-b4ec-e223d5c90853", "e0ecd042-8455-5aec-906f-75a38c7450bf"},
 	} {
-		if got := agentID(chassis); got != want {
+		if got := [2]string{metadataAgent.id(chassis), neutronAgent.id(chassis)}; got != want {
 			t.Errorf("%s: got %s, want %s", chassis, got, want)
 		}
 	}
@@ -57,14 +57,14 @@ func TestBothWindowsSlide(t *testing.T) {
 // Were a failure reported after the success that followed it, the agent would stay degraded.
 func TestNovasHealthIsReportedInOrder(t *testing.T) {
 	var reports []error
-	p := &proxy{report: func(err error) { runtime.Gosched(); reports = append(reports, err) }}
+	p := &problem{report: func(err error) { runtime.Gosched(); reports = append(reports, err) }}
 	var requests sync.WaitGroup
 	for range 200 {
-		requests.Go(func() { p.noteNova(errNovaDown) })
-		requests.Go(func() { p.noteNova(nil) })
+		requests.Go(func() { p.set(errNovaDown) })
+		requests.Go(func() { p.set(nil) })
 	}
 	requests.Wait()
-	p.noteNova(nil)
+	p.set(nil)
 	for i, err := range reports {
 		if (err != nil) != (i%2 == 0) || len(reports)%2 != 0 {
 			t.Fatalf("report %d of %d is %v", i+1, len(reports), err)

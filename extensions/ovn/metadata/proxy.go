@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"path"
 	"strings"
 	"sync"
 	"time"
@@ -63,10 +64,8 @@ type proxy struct {
 	rates    *rateSettings
 	identify func(network string, address netip.Addr) (caller, *refusal)
 	log      *logrus.Entry
-	// report is told of each change between reaching Nova and not. novaMu keeps those calls in order.
-	report      func(error)
-	novaMu      sync.Mutex
-	novaFailing bool
+	// unreachable and wrongSecret are the troubles with Nova that the operator must hear of.
+	unreachable, wrongSecret problem
 
 	requests, refused, limited, novaErrors, turnedAway ovn.Counter
 }
@@ -131,7 +130,7 @@ func (p *proxy) serve(w http.ResponseWriter, r *http.Request, from origin) *refu
 	ctx, cancel := context.WithDeadline(context.WithoutCancel(r.Context()), deadline)
 	defer cancel()
 	answer, err := p.nova.ask(ctx, r, body, from.address, who.identity)
-	p.noteNova(err)
+	p.unreachable.set(err)
 	control := http.NewResponseController(w)
 	_ = control.SetWriteDeadline(time.Now().Add(p.timeouts.client)) // If the connection is gone, writing says so.
 	if err != nil {
@@ -141,6 +140,7 @@ func (p *proxy) serve(w http.ResponseWriter, r *http.Request, from origin) *refu
 	if answer.StatusCode < http.StatusOK {
 		return errNovaDown
 	}
+	p.noteSecret(r.URL.Path, answer.StatusCode)
 	defer time.AfterFunc(p.timeouts.client, cancel).Stop()
 	p.log.WithFields(logrus.Fields{"network": from.network, "instance": who.instance, "status": answer.StatusCode}).Debug("request forwarded")
 	for _, name := range []string{"Content-Type", "Content-Length", "Content-Encoding"} {
@@ -153,11 +153,30 @@ func (p *proxy) serve(w http.ResponseWriter, r *http.Request, from origin) *refu
 	return nil
 }
 
-func (p *proxy) noteNova(err error) {
-	p.novaMu.Lock()
-	defer p.novaMu.Unlock()
-	if failing := err != nil; failing != p.novaFailing {
-		p.novaFailing = failing
+var errWrongSecret = errors.New("guests get status 403 from Nova; give this option the same value here and in Nova")
+
+// noteSecret learns from an answer whether Nova has the same secret. Nova lists its versions without checking.
+func (p *proxy) noteSecret(target string, status int) {
+	switch {
+	case status == http.StatusForbidden:
+		p.wrongSecret.set(errWrongSecret)
+	case status == http.StatusOK && path.Clean(target) != "/":
+		p.wrongSecret.set(nil)
+	}
+}
+
+// problem reports each change between failing and not, in order. It is safe for concurrent use.
+type problem struct {
+	report  func(error)
+	mu      sync.Mutex
+	failing bool
+}
+
+func (p *problem) set(err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if failing := err != nil; failing != p.failing {
+		p.failing = failing
 		p.report(err)
 	}
 }

@@ -17,6 +17,7 @@ type settings struct {
 	listenPort       int
 	pinNeighbours    bool
 	staleLimit       time.Duration
+	neutronAgent     bool
 
 	nova     novaSettings
 	timeouts timeouts
@@ -47,6 +48,7 @@ func (s *settings) options() []extensions.Option {
 		{Name: "listen_port", Default: "80", Help: "The port that guests ask.", Set: extensions.Int(&s.listenPort, 1, 65535)},
 		{Name: "pin_neighbours", Default: "true", Help: "Send answers only to the MAC of the port that owns the address.", Set: extensions.Bool(&s.pinNeighbours)},
 		{Name: "stale_limit", Default: "300", Help: "For how many seconds guests are served without the Southbound database.", Set: seconds(&s.staleLimit, 0)},
+		{Name: "register_as_neutron_agent", Default: "false", Help: "Write neutron-ovn-agent's keys even on a host that had only the metadata agent.", Set: extensions.Bool(&s.neutronAgent)},
 
 		{Section: general, Name: "nova_metadata_host", Default: "127.0.0.1", Help: "Nova's metadata service.", Set: n.setHost},
 		{Section: general, Name: "nova_metadata_port", Default: "8775", Help: "Its port.", Set: extensions.Int(&n.port, 1, 65535)},
