@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/internal/platform"
 )
 
 // ChassisOptions adjust a chassis. The zero value gives the rootless dummy datapath.
@@ -37,7 +38,7 @@ func (o *OVN) AddChassis(name string, opts ChassisOptions) *Chassis {
 		"ovn-encap-type=geneve", fmt.Sprint("ovn-encap-ip=192.0.2.", encaps.Add(1)%250+1),
 	}
 	if opts.Switch.Netns != "" {
-		settings = append(settings, "ovn-bridge-datapath-type=netdev")
+		settings = append(settings, "ovn-bridge-datapath-type="+platform.Datapath())
 	}
 	c.Configure(append(settings, opts.ExternalIDs...)...)
 

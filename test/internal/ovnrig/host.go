@@ -36,9 +36,36 @@ type Host struct {
 func New(t ovstest.T, opts ovntest.Options) *Host {
 	t.Helper()
 	needPrivate(t)
+	return newHost(t, ovntest.Start(t, opts), lab.New(t, lab.Options{}).Fabric)
+}
+
+const ovnDriver = `[DEFAULT]
+service_plugins =
+[ml2]
+mechanism_drivers = ovn
+extension_drivers = port_security
+[ml2_type_geneve]
+max_header_size = 38
+[ovn]
+ovn_nb_connection = %s
+ovn_sb_connection = %s
+ovn_metadata_enabled = true
+neutron_sync_mode = off
+`
+
+// NewWithNeutron is New with a Neutron server that drives the OVN, and further settings for that server.
+func NewWithNeutron(t ovstest.T, settings string) (*Host, *lab.Controller) {
+	t.Helper()
+	needPrivate(t)
+	o := ovntest.Start(t, ovntest.Options{})
+	l := lab.New(t, lab.Options{Controller: true, ServerSettings: fmt.Sprintf(ovnDriver, o.NB.Remote(), o.SB.Remote()) + settings})
+	return newHost(t, o, l.Fabric), l.Controller
+}
+
+func newHost(t ovstest.T, o *ovntest.OVN, node *lab.Node) *Host {
+	t.Helper()
 	ovstest.Need(t, "nsenter")
-	node := lab.New(t, lab.Options{}).Fabric
-	h := &Host{t: t, OVN: ovntest.Start(t, opts), StatePath: ovstest.TempDir(t)}
+	h := &Host{t: t, OVN: o, StatePath: ovstest.TempDir(t)}
 	h.Chassis = h.OVN.AddChassis("hv1", ovntest.ChassisOptions{Switch: ovstest.Options{Netns: node.Netns}})
 	h.Host = &lab.Host{Node: node, Switch: h.Chassis.Switch}
 	t.Cleanup(func() {
@@ -87,6 +114,13 @@ listen_address_v6 = %s
 	}, nil)
 }
 
+// PythonAgent prepares neutron-ovn-metadata-agent or neutron-ovn-agent.
+func (h *Host) PythonAgent(program string) *ovstest.Process {
+	h.t.Helper()
+	ovstest.Need(h.t, program, "haproxy", "iptables")
+	return h.Agent(ovstest.Program(program), "[agent]\nroot_helper = env\n[oslo_concurrency]\nlock_path = "+h.StatePath+"\n[DEFAULT]\nuse_stderr = true")
+}
+
 // Network is a logical switch as Neutron makes it.
 type Network struct{ ID string }
 
@@ -98,6 +132,17 @@ func (n Network) MetadataPort() string { return "meta-" + n.ID }
 
 // Namespace returns the name of its metadata namespace.
 func (n Network) Namespace() string { return "ovnmeta-" + n.ID }
+
+// Listens reports whether a socket listens on port 80 in its namespace. It sends nothing, as the Python agents
+// listen only on the real metadata address.
+func (n Network) Listens() bool {
+	var table []byte
+	err := (&lab.Node{Netns: n.Namespace()}).Do(func() (err error) {
+		table, err = os.ReadFile("/proc/thread-self/net/tcp")
+		return err
+	})
+	return err == nil && strings.Contains(string(table), ":0050 00000000:0000 0A ")
+}
 
 // Tap returns the name of its port on the switch.
 func (n Network) Tap() string { return "tap" + n.ID[:10] + "0" }

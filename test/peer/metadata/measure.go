@@ -10,7 +10,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/l2agent/l2agent/internal/lab"
 	"github.com/l2agent/l2agent/internal/ovndb"
 	"github.com/l2agent/l2agent/internal/ovntest"
 	"github.com/l2agent/l2agent/internal/ovstest"
@@ -51,7 +50,7 @@ func measure(p *rig.Program, program string, networks int) (f figures) {
 		h.Switch.Vsctl("--no-wait", "add-port", "br-int", guest.Tap, "--", "set", "Interface", guest.Tap, "external_ids:iface-id="+guest.PortID)
 		await("the port to be bound", func() bool { return !south.when("bound " + guest.PortID).IsZero() })
 		await("the veth to be plugged", func() bool { return !local.when("plugged " + n.Tap()).IsZero() })
-		served := await("a socket to listen", func() bool { return listens(n) })
+		served := await("a socket to listen", n.Listens)
 		if i == 0 {
 			f.oneMiB, _ = settledMemory(p, agents)
 		} else {
@@ -95,16 +94,6 @@ func (f *follower) when(what string) time.Time {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.times[what]
-}
-
-// listens reads the namespace's table of sockets, and sends nothing.
-func listens(n ovnrig.Network) bool {
-	var table []byte
-	err := (&lab.Node{Netns: n.Namespace()}).Do(func() (err error) {
-		table, err = os.ReadFile("/proc/thread-self/net/tcp")
-		return err
-	})
-	return err == nil && strings.Contains(string(table), ":0050 00000000:0000 0A ")
 }
 
 // processes lists the folders in /proc, which holds only what this program has started.
