@@ -135,6 +135,9 @@ type PortStatus struct {
 	Rewired bool
 	// Ancillary marks a port on an ancillary bridge, which is reported but neither followed nor wired.
 	Ancillary bool
+	// NoDevice marks a port that is plugged in and lacks only its device, as on the target of a live migration
+	// before the guest is started there. It is neither up nor down, and holds until the port's next status.
+	NoDevice bool
 }
 
 // HostStatus is the state of the host.

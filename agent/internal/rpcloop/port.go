@@ -25,6 +25,8 @@ type port struct {
 	binding intent.Binding
 	// at is nil unless the port has a local VLAN.
 	at *attachment
+	// withoutDevice is the interface of which the Source last heard that it has no device.
+	withoutDevice *iface
 
 	state, reason string
 	reported      report
@@ -130,8 +132,16 @@ func (l *Loop) forget(p *port) {
 
 func (l *Loop) report(p *port, r report) {
 	if p.reported != r {
-		p.reported = r
+		p.reported, p.withoutDevice = r, nil
 		l.Source.Report(intent.PortStatus{ID: p.id, Up: r == reportedUp, Rewired: r == reportedUp && p.at.rewired})
+	}
+}
+
+// reportNoDevice does so once for each interface, as each plug may be that of another migration.
+func (l *Loop) reportNoDevice(p *port, i *iface) {
+	if p.withoutDevice != i {
+		p.withoutDevice = i
+		l.Source.Report(intent.PortStatus{ID: p.id, NoDevice: true})
 	}
 }
 

@@ -129,10 +129,11 @@ func (l *Loop) attach(p *port, i *iface) bool {
 		l.report(p, reportedDown)
 		l.setState(p, control.PortDown, "the port is administratively down")
 	case i.row.OFPort < 0:
-		// It has been wired here, as before a reboot. A new one may be a migration's target, which must say nothing.
+		// It has been wired here, as before a reboot. A new one was never up.
 		if i.row.OtherConfig[pipeline.NetworkIDKey] != "" {
 			l.report(p, reportedDown)
 		}
+		l.reportNoDevice(p, i)
 		l.setState(p, control.PortBuild, "the switch cannot open the interface: "+i.row.Error)
 	case i.row.OFPort == 0:
 		l.setState(p, control.PortBuild, waitingForSwitch)

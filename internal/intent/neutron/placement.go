@@ -30,6 +30,8 @@ type placement struct {
 	expected bool
 	// target is the host that the port is migrating to, if any.
 	target string
+	// migratingHere is true while that is this host, and the active binding is still another's.
+	migratingHere bool
 	// rebinding is true while the server binds anew a port that still belongs here.
 	rebinding bool
 	// active is true if the server has the port's status as ACTIVE, and down if as DOWN.
@@ -57,6 +59,7 @@ func (w *wirePort) place(details resource.Port, host string) *placement {
 	}
 	level, own := w.bottomLevel(host)
 	p.home, p.target = active.Host == host, active.migratingTo()
+	p.migratingHere = p.target == host && !p.home
 	p.switched = p.home && own && level.Driver == "openvswitch" && (active.VIFType == "ovs" || active.VIFType == "vhostuser")
 	// Both ends of a migration have an inactive binding at some time, but the source's has been unbound.
 	incoming := p.target == host || ours != nil && own && ours.VIFType != vifUnbound

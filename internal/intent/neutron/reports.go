@@ -38,6 +38,10 @@ type portReport struct {
 	// retract is set when the server has a port as ACTIVE that is down.
 	retract bool
 	repeats int
+	// noDevice is true while the port lacks only its device.
+	noDevice bool
+	// announced is true once up has been queued for the present migration to this host.
+	announced bool
 
 	queued   stamp
 	inFlight bool
@@ -92,6 +96,12 @@ func (q *reports) port(id string) *portReport {
 
 func (q *reports) add(status intent.PortStatus) {
 	r := q.port(status.ID)
+	r.noDevice = status.NoDevice
+	if status.NoDevice {
+		r.announced = false
+		q.portChanged(r.id)
+		return
+	}
 	r.retract = false
 	if delete(q.ancillary, r.id); status.Up && status.Ancillary {
 		q.ancillary.add(r.id)
@@ -100,11 +110,33 @@ func (q *reports) add(status intent.PortStatus) {
 		p := q.cache.local[r.id]
 		r.insist = r.insist || status.Rewired || status.Ancillary || r.said == saidDown
 		r.said, r.up, r.home = saidUp, true, p != nil && p.home
+		q.announce(r)
 	} else {
 		r.down = r.down || r.said != saidDown
 		r.said, r.up, r.repeat = saidDown, false, false
 	}
 	q.file(r)
+}
+
+// announce tells the server, once, that a port which is migrating here is ready. The server leaves its status alone,
+// and sends Nova network-vif-plugged. Nova may not start the guest here, and so make its device, until it has that.
+func (q *reports) announce(r *portReport) {
+	p := q.cache.local[r.id]
+	switch {
+	case p == nil || !p.migratingHere || !p.reportable():
+		// From any other host than a migration's target, up would make a port without a device ACTIVE.
+		r.announced, r.up = false, r.up && !r.noDevice
+	case !r.announced && q.cache.plugs[r.id] != nil && (r.noDevice || r.said == saidUp):
+		r.announced, r.up, r.insist = true, true, true
+	}
+}
+
+// stillUp reports whether an up that has failed is still true.
+func (r *portReport) stillUp() bool {
+	if r.noDevice {
+		return r.announced
+	}
+	return r.said != saidDown
 }
 
 // file puts a port where it now belongs: in the queue, at rest, or nowhere.
@@ -127,7 +159,7 @@ func (q *reports) overstated(id string) bool {
 		return false
 	}
 	if r := q.ports[id]; q.cache.plugs[id] != nil {
-		return r != nil && r.said == saidDown
+		return r != nil && (r.said == saidDown || r.noDevice)
 	}
 	return q.synced && !q.ancillary.has(id)
 }
@@ -149,11 +181,13 @@ func (q *reports) portChanged(id string) {
 		q.port(id).retract, q.port(id).toldAt = true, time.Now()
 	}
 	r, p := q.ports[id], q.cache.local[id]
-	switch {
-	case r == nil:
+	if r == nil {
 		return
+	}
+	q.announce(r)
+	switch {
 	case q.cache.plugs[id] == nil:
-		r.repeat = false
+		r.repeat, r.noDevice = false, false
 		if r.said == saidUp {
 			r.said = saidNothing
 		}
@@ -313,7 +347,7 @@ func (q *reports) end(b *batch, failed bool, refused set, now time.Time) {
 	}
 	for i, r := range b.up {
 		delivered, again := done(r)
-		if again && r.said != saidDown {
+		if again && r.stillUp() {
 			r.up, r.told, r.insist = true, -1, r.insist || !b.idle
 		}
 		if len(b.tables) > 0 {
