@@ -12,9 +12,6 @@ import (
 	"github.com/l2agent/l2agent/test/internal/rig"
 )
 
-// mailFlows matches the flows of the rule for tcp/25.
-const mailFlows = "tcp,tp_dst=25"
-
 // mailServer is a guest whose tcp/25 is opened and shut, to see whether its host hears changes. Its tcp/80 stays open.
 type mailServer struct {
 	*guarded
@@ -44,14 +41,16 @@ func (m *mailServer) open() string {
 func (m *mailServer) shut(t *testing.T, rule string) {
 	t.Helper()
 	m.mail.establish(t)
-	m.AwaitFlows(true, "br-int", mailFlows)
 	resyncs := m.Logged("resyncing")
 	m.revoke(t, m.mail, m.web, func() {
-		began := time.Now()
 		m.Server.Delete("security-group-rules", rule)
-		answered := time.Now()
-		m.AwaitFlows(false, "br-int", mailFlows)
-		t.Logf("the server took %s, and the rule was gone %s later", answered.Sub(began), time.Since(answered))
+		deleted := time.Now()
+		var tried time.Time
+		ovstest.Eventually(t, "tcp/25 to shut", func() bool {
+			tried = time.Now()
+			return !attemptAll(t, m.mail)[0]
+		})
+		t.Logf("the first connection to fail began %s after the server's answer", tried.Sub(deleted))
 	})
 	if m.Logged("resyncing") > resyncs {
 		t.Errorf("the agent needed a resync:\n%s", m.Ours.Tail(10))

@@ -47,16 +47,12 @@ func TestAClusterLosesANode(t *testing.T) {
 
 	stack.Step(t, "the agent's node dies", func(t *testing.T) {
 		rule := m.open()
-		m.mail.establish(t)
-		c.Brokers[lost].Kill()
-		// This change meets the agent and the server between connections.
-		c.Delete("security-group-rules", rule)
-		ovstest.Within(t, 4*ovstest.Patience, "tcp/25 to shut", func() bool { return len(h.Flows("br-int", mailFlows)) == 0 })
-		h.Settle()
-		if got := attemptAll(t, m.mail); got[0] {
-			t.Error("tcp/25 is still open")
-		}
-		ovstest.Eventually(t, "the agent to move to another node", func() bool { return h.brokerNode() != lost })
+		m.revoke(t, m.mail, m.web, func() {
+			c.Brokers[lost].Kill()
+			// This change meets the agent and the server between connections.
+			c.Delete("security-group-rules", rule)
+			ovstest.Within(t, 2*ovstest.Patience, "the agent to move to another node", func() bool { return h.brokerNode() != lost })
+		})
 		h.awaitReadiness(t, true)
 		newPort(t)
 		m.shut(t, m.open())
