@@ -116,15 +116,20 @@ func checkPrograms(t *testing.T, bin, version, samples string) {
 			t.Errorf("--version says %q, want %s", got, version)
 		}
 	}
+	files := []string{"OS_STANDALONE__PATH=" + samples + "/network.yaml", "OS_STATIC_FLOWS__PATH=" + samples + "/static-flows.yaml"}
 	for _, name := range programs[1:] {
-		if out := run(t, nil, filepath.Join(bin, name), "--config-file", filepath.Join(samples, name+".conf"), "--check-config"); strings.Contains(out, "ignored") {
+		var env []string
+		if name == "l2agent" {
+			env = files
+		}
+		if out := run(t, env, filepath.Join(bin, name), "--config-file", filepath.Join(samples, name+".conf"), "--check-config"); strings.Contains(out, "ignored") {
 			t.Errorf("the sample of %s:\n%s", name, out)
 		}
 	}
 	h := rig.NewHost(t, bin+"/l2agent")
 	h.Agent = ovstest.NewProcess(t, h.Path("agent.log"), func() *exec.Cmd {
 		cmd := exec.Command(bin+"/l2agent", "--config-file", samples+"/l2agent.conf", "--state_path", h.Dir)
-		cmd.Dir, cmd.Env = h.Dir, append(h.Env(), "OS_STANDALONE__PATH="+samples+"/network.yaml", "OS_STATIC_FLOWS__PATH="+samples+"/static-flows.yaml")
+		cmd.Dir, cmd.Env = h.Dir, append(h.Env(), files...)
 		return cmd
 	}, nil)
 	h.Vsctl("add-br", "br-phys")
