@@ -11,9 +11,14 @@ import (
 	"github.com/l2agent/l2agent/internal/lab"
 	"github.com/l2agent/l2agent/internal/ovntest"
 	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/internal/platform"
 )
 
 func TestNeutron(t *testing.T) {
+	if testing.Short() {
+		t.Skip("this starts Neutron twice")
+	}
+	platform.Need(t, platform.OwnServer)
 	t.Parallel()
 	c := lab.New(t, lab.Options{Controller: true}).Controller
 	start := func(o *ovntest.OVN, settings string) *monitor {
