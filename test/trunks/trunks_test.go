@@ -335,7 +335,7 @@ func (tr *trunk) tradePlaces(t *testing.T) {
 	if lost := stop(); lost > int(time.Second/streamInterval) {
 		t.Errorf("the hand-back lost %d frames in a row", lost)
 	}
-	if diff := cmp.Diff(rows, h.Rows()); diff != "" {
+	if diff := cmp.Diff(rows, withoutTagZero(h.Rows())); diff != "" {
 		t.Errorf("the hand-back changed ports:\n%s", diff)
 	}
 
@@ -367,6 +367,17 @@ func (tr *trunk) tradePlaces(t *testing.T) {
 	tr.remove(added...)
 	awaitPatches(h, tr.stations...)
 	tr.awaitWorking()
+}
+
+// withoutTagZero undoes the tag=0 that later releases' agents give a parent's patch port. On an access port it means
+// the same as no tag.
+func withoutTagZero(rows []string) []string {
+	for i, row := range rows {
+		if untagged, ok := strings.CutSuffix(row, ",0"); ok && strings.HasPrefix(row, "tpt-") {
+			rows[i] = untagged + ",[]"
+		}
+	}
+	return rows
 }
 
 func (tr *trunk) migrate(t *testing.T) {
