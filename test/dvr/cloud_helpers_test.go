@@ -176,6 +176,12 @@ func (c *cloud) disableAgents(h *host) {
 func (c *cloud) awaitAgents(hosts ...*host) {
 	for _, h := range hosts {
 		c.awaitAgent(h.Compute, lab.PythonAgent)
+		ovstest.Within(c.t, routerLimit, "the L3 agent of "+h.Name+" to start", func() bool {
+			return strings.Contains(h.l3.Log(), "L3 agent started") || !h.l3.Running()
+		})
+		if !h.l3.Running() {
+			c.t.Fatalf("the L3 agent of %s has exited", h.Name)
+		}
 		c.awaitAgent(h.Compute, l3Agent)
 	}
 }
