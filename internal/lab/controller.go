@@ -87,10 +87,11 @@ func extensionDrivers() string {
 }
 
 // serveNeutron is for the releases that have no neutron-server, but a WSGI application and a program for RPC.
-const serveNeutron = `neutron-rpc-server "$@" & exec /usr/bin/python3 -c '
+// That program leads the process group, or it would start a session of its own and escape every signal.
+const serveNeutron = `/usr/bin/python3 -c '
 from wsgiref.simple_server import make_server
 from neutron.wsgi.api import application
-make_server("", 9696, application).serve_forever()' "$@"`
+make_server("", 9696, application).serve_forever()' "$@" & exec neutron-rpc-server "$@"`
 
 func (l *Lab) newController() *Controller {
 	c := &Controller{Node: l.Fabric}
