@@ -32,16 +32,25 @@ func TestAClusterLosesANode(t *testing.T) {
 	other.StartOurs()
 	m := newMailServer(h, other)
 	client, server := m.web.from, m.web.to
+	// The userspace datapath drops tunnelled packets while it rereads the routes, as it does whenever a device comes
+	// or goes. So these are plugged in now, and bound later.
+	var spares [2]*lab.Guest
+	for i := range spares {
+		port := lab.Port{NetworkID: c.Port(server.PortID).NetworkID, DeviceOwner: "compute:nova", SecurityGroups: []string{m.group}}
+		spares[i] = h.AddGuest(c.GuestSpec(c.CreatePort(port)))
+	}
+	for _, g := range spares {
+		h.AwaitShut(g)
+	}
 	client.AwaitPing(server.IP)
 	ping := pings{"vxlan": client.StartPing(server.IP, pingInterval)}
 	ping.flow()
 	lost := h.brokerNode()
 
-	// newPort needs calls, their replies, and casts to each host.
-	newPort := func(t *testing.T) {
-		t.Helper()
-		network := lab.Network{ID: c.Port(server.PortID).NetworkID}
-		g := h.BootActive(network, lab.Port{SecurityGroups: []string{m.group}})
+	// bind needs pushes, calls, their replies, and l2population's casts.
+	bind := func(g *lab.Guest) {
+		c.UpdatePort(g.PortID, lab.Port{Host: h.Name})
+		c.AwaitStatus(g.PortID, "ACTIVE")
 		client.AwaitPing(g.IP)
 	}
 
@@ -54,7 +63,7 @@ func TestAClusterLosesANode(t *testing.T) {
 			ovstest.Within(t, 2*ovstest.Patience, "the agent to move to another node", func() bool { return h.brokerNode() != lost })
 		})
 		h.awaitReadiness(t, true)
-		newPort(t)
+		bind(spares[0])
 		m.shut(t, m.open())
 	})
 
@@ -67,7 +76,7 @@ func TestAClusterLosesANode(t *testing.T) {
 		if got := h.brokerNode(); got != lost {
 			t.Fatalf("the agent is on node %d, want %d", got, lost)
 		}
-		newPort(t)
+		bind(spares[1])
 		m.shut(t, m.open())
 	})
 	ping.stop(t, 0)
