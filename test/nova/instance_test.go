@@ -24,6 +24,9 @@ type cloud struct {
 
 // TestInstance is one instance's life. Each step but the last leaves it running, and can be run alone.
 func TestInstance(t *testing.T) {
+	if testing.Short() {
+		t.Skip("this takes minutes; \"make test-matrix\" runs it")
+	}
 	c := newCloud(stack.Lab(t))
 	c.spawn(t)
 	for _, step := range []struct {
