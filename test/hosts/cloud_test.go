@@ -28,7 +28,7 @@ func TestMain(m *testing.M) {
 
 // cloud is a lab, and the description that all of its agents read.
 type cloud struct {
-	t        *testing.T
+	t        testing.TB
 	config   lab.AgentConfig
 	hosts    []*host
 	networks []*network
@@ -60,7 +60,7 @@ type guest struct {
 func (g *guest) String() string { return g.PortID }
 
 // newCloud starts an agent on each of n hosts, with no network yet.
-func newCloud(t *testing.T, n int, config lab.AgentConfig) *cloud {
+func newCloud(t testing.TB, n int, config lab.AgentConfig) *cloud {
 	t.Helper()
 	c := &cloud{t: t, config: config}
 	for _, h := range lab.New(t, lab.Options{Hosts: n}).Hosts {

@@ -30,7 +30,7 @@ func (c *cloud) filter(ports ...int) {
 
 // conversation is a pair of real sockets, so that the guests' own stacks make and reassemble the fragments.
 type conversation struct {
-	t              *testing.T
+	t              testing.TB
 	client, server net.PacketConn
 }
 
