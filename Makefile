@@ -5,7 +5,7 @@ GOLANGCI := bin/tools/golangci-lint
 LDFLAGS := $(if $(VERSION),-X github.com/l2agent/l2agent/internal/version.Version=$(VERSION))
 
 .DEFAULT_GOAL := help
-.PHONY: help build demo test bench bench-peer bench-trunk bench-metadata bench-monitor soak fuzz apidiff deb rpm test-packages lint clean
+.PHONY: help build demo test test-kernel test-matrix bench bench-peer bench-trunk bench-metadata bench-monitor soak fuzz apidiff deb rpm test-packages lint clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -21,9 +21,21 @@ demo: build ## Show the agent at work on a private Open vSwitch
 # Three packages at a time keep two cores busy, as the tests spend much time waiting for their servers.
 # The longest start first. The cache cannot know when those servers change, hence -count=1.
 # Without GORACE, each of the many agents would idle for a second as it exits.
-test: ## Run all tests with the race detector; those with namespaces need root
+test: ## Run the short tests with the race detector, and test-kernel; those with namespaces need root
 	@scripts/setup test
-	GORACE=atexit_sleep_ms=0 go test -race -count=1 -p 3 -timeout 25m ./test/neutron ./test/dvr ./test/soak ./test/trunks ./test/extensions ./...
+	GORACE=atexit_sleep_ms=0 go test -race -short -count=1 -p 3 -timeout 25m ./test/neutron ./test/soak ./test/trunks ./test/extensions ./...
+	@$(MAKE) --no-print-directory test-kernel
+
+KERNEL_TESTS := EveryNetworkType|FirewallAcrossHosts|SpoofingWithAWarmCache|ConnectionsGoWithTheirPort
+KERNEL_TESTS := $(KERNEL_TESTS)|SwitchAgreesWithEvaluator|PortSecurity|Fragments|DiscoveryInFragments
+
+test-kernel: ## Run a short pass on the kernel datapath, under emulation
+	@scripts/setup test
+	go test -count=1 -p 2 -timeout 20m -exec '$(CURDIR)/scripts/on-kernel' -run '^Test($(KERNEL_TESTS))$$' ./test/hosts ./agent/internal/firewall
+
+test-matrix: ## Run the long tests, on every platform, as root; MATRIX='...' passes arguments
+	@scripts/setup matrix
+	go run ./test/matrix $(MATRIX)
 
 bench: build ## Measure against the targets; BENCH='...' passes arguments
 	@scripts/setup bench
