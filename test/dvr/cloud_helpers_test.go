@@ -293,10 +293,7 @@ func (c *cloud) handBack() {
 	}
 	c.b.Ours.Stop()
 	c.b.StartPython()()
-	ovstest.Eventually(c.t, "the Python agent to remove our flows", func() bool {
-		left, _ := stack.ByAuthor(c.b.AllFlows())
-		return len(left) == 0
-	})
+	c.b.AwaitHandBack()
 }
 
 // takeOver has our agent run host b, unless it does.
