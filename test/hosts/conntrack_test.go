@@ -10,6 +10,7 @@ import (
 	"github.com/gopacket/gopacket"
 	"github.com/gopacket/gopacket/layers"
 
+	"github.com/l2agent/l2agent/internal/control"
 	"github.com/l2agent/l2agent/internal/lab"
 	"github.com/l2agent/l2agent/internal/ovstest"
 	"github.com/l2agent/l2agent/internal/platform"
@@ -69,9 +70,26 @@ func TestConnectionsGoWithTheirPort(t *testing.T) {
 	ovstest.Eventually(t, "the port's connections to be tracked", func() bool { return tracked(redZone, leaver, peer)+tracked(redZone, other, leaver) == 2*len(protocols) })
 
 	leaver.Unplug()
+	if platform.Userspace.Present {
+		// The switch is spared the work until the address is used again.
+		h.control.AwaitStatus("the port to go", func(s control.Status) bool { return s.Ports == 4 })
+		leaver.Plug()
+	}
 	ovstest.Eventually(t, "the port's connections to go", func() bool { return tracked(redZone, leaver, peer)+tracked(redZone, other, leaver) == 0 })
 	if tracked(redZone, other, peer) != len(protocols) || tracked(blueZone, blue.guests[0], blue.guests[1]) != len(protocols) {
 		t.Errorf("other ports' connections went too; these are left:\n%s", h.Switch.Appctl("dpctl/dump-conntrack"))
+	}
+
+	// What the agent has not seen go is found by one walk at its start.
+	h.agent.Kill()
+	other.Unplug()
+	listings := testhost.CountLines(h.agent.Log(), "connections listed")
+	h.agent.Start()
+	ovstest.Eventually(t, "the agent to list the connections", func() bool { return testhost.CountLines(h.agent.Log(), "connections listed") > listings })
+	other.Plug()
+	h.control.AwaitActive(other.PortID)
+	if tracked(redZone, other, peer) != 0 || tracked(blueZone, blue.guests[0], blue.guests[1]) != len(protocols) {
+		t.Errorf("want just the returning port's connections to go; these are left:\n%s", h.Switch.Appctl("dpctl/dump-conntrack"))
 	}
 
 	// A new network gets an empty zone, whatever was left there.

@@ -1,9 +1,7 @@
 package standalone_test
 
 import (
-	"net"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/gopacket/gopacket"
@@ -97,32 +95,4 @@ func TestSecurityGroupsOffAndOn(t *testing.T) {
 		h.check(testhost.CountLines(h.Flows("br-int"), "ct(") > 0 == on, "with %s, the flows are:\n%s", setting, h.Flows("br-int"))
 	}
 	h.check(h.Flows("br-int") == before, "the flows are not as they were")
-}
-
-// Flushing an ICMPv6 connection aborts ovs-vswitchd, so the ones here must be passed over.
-func TestConnectionsGoWithTheirPort(t *testing.T) {
-	const own, mapped = "2001:db8::1", "::ffff:203.0.113.1"
-	first := strings.Replace(a1.On("a", inWeb), "]", `, "`+own+`"]`, 1)
-	h := newHost(t, withFirewall, twoLocal+first+a2.On("a", inWeb)+b1.On("a", inWeb)+
-		strings.Replace(webGroup, "- {direction: egress}", "- {direction: egress}\n      - {direction: egress, ethertype: IPv6}", 1)).wire(a1, a2, b1)
-	tracked := func(parts ...string) int { return testhost.CountLines(h.Appctl("dpctl/dump-conntrack"), parts...) }
-	connect := func() {
-		ip := &layers.IPv6{Version: 6, HopLimit: 64, NextHeader: layers.IPProtocolICMPv6, SrcIP: net.ParseIP(own), DstIP: net.ParseIP(mapped)}
-		icmp := &layers.ICMPv6{TypeCode: layers.CreateICMPv6TypeCode(layers.ICMPv6TypeEchoRequest, 0)}
-		_ = icmp.SetNetworkLayerForChecksum(ip) // It takes any IPv6 layer.
-		h.Send(a1.Name, ovstest.Frame(rig.Ethernet(a1, outsider, layers.EthernetTypeIPv6), ip, icmp, &layers.ICMPv6Echo{Identifier: 1}))
-		h.check(h.Reaches(a1, a2) && h.Reaches(b1, a1) && h.Reaches(b1, a2), "an allowed packet is dropped")
-		h.check(tracked("icmpv6") == 1 && tracked("tcp") == 3, "tracked:\n%s", h.Appctl("dpctl/dump-conntrack"))
-	}
-	connect()
-	h.Unplug(a1.Name)
-	ovstest.Eventually(t, "the port's connections to go, and no other", func() bool { return tracked("tcp") == 1 })
-
-	// The same holds if the port is replaced while the agent is down.
-	h.wire(a1)
-	connect()
-	h.Agent.Kill()
-	h.Unplug(a1.Name)
-	h.wire(a1)
-	h.check(tracked("tcp") == 1 && h.Vswitchd.Running(), "tracked:\n%s", h.Appctl("dpctl/dump-conntrack"))
 }

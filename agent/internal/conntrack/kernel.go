@@ -24,24 +24,67 @@ func (Kernel) Check() error {
 	return request(getStats, unix.NLM_F_ACK).ExecuteIter(unix.NETLINK_NETFILTER, 0, func([]byte) bool { return true })
 }
 
+// StallsSwitch is false.
+func (Kernel) StallsSwitch() bool { return false }
+
 // Flush walks the table once. It does not ask the kernel to filter, as many kernels ignore the zone and some
 // invert the test of an IPv6 address.
-func (Kernel) Flush(ctx context.Context, targets Targets) error {
+func (Kernel) Flush(ctx context.Context, targets Targets) Failures {
 	socket, err := nl.Subscribe(unix.NETLINK_NETFILTER)
 	if err != nil {
-		return fmt.Errorf("opening a netlink socket: %w", err)
+		return targets.failAll(fmt.Errorf("opening a netlink socket: %w", err))
 	}
 	defer socket.Close()
 	sockets := map[int]*nl.SocketHandle{unix.NETLINK_NETFILTER: {Socket: socket}}
 
-	var deleteErr error
-	dumpErr := request(nl.IPCTNL_MSG_CT_GET, unix.NLM_F_DUMP).ExecuteIter(unix.NETLINK_NETFILTER, 0, func(entry []byte) bool {
-		if targets.pick(entry[nl.SizeofNfgenmsg:]) {
-			deleteErr = deleteEntry(sockets, entry)
+	failed := Failures{}
+	err = walk(ctx, func(entry []byte) {
+		picking := targets.picking(entry)
+		if len(picking) == 0 {
+			return
 		}
-		return deleteErr == nil && ctx.Err() == nil
+		err := deleteEntry(sockets, entry)
+		if err != nil {
+			for _, t := range picking {
+				failed[t] = fmt.Errorf("deleting a connection of conntrack zone %d: %w", t.Zone, err)
+			}
+		}
 	})
-	return errors.Join(dumpErr, deleteErr, ctx.Err())
+	if err != nil {
+		return targets.failAll(err)
+	}
+	return failed
+}
+
+// List walks the table once.
+func (Kernel) List(ctx context.Context, each func(Target)) error {
+	return walk(ctx, func(entry []byte) {
+		all := attributes(entry[nl.SizeofNfgenmsg:])
+		if zone := zoneOf(all); zone != 0 {
+			for _, addr := range addressesOf(all) {
+				each(Target{zone, addr})
+			}
+		}
+	})
+}
+
+func walk(ctx context.Context, each func(entry []byte)) error {
+	err := request(nl.IPCTNL_MSG_CT_GET, unix.NLM_F_DUMP).ExecuteIter(unix.NETLINK_NETFILTER, 0, func(entry []byte) bool {
+		each(entry)
+		return ctx.Err() == nil
+	})
+	if err != nil {
+		return fmt.Errorf("reading the kernel's connections: %w", err)
+	}
+	return ctx.Err()
+}
+
+func (targets Targets) failAll(err error) Failures {
+	failed := Failures{}
+	for t := range targets {
+		failed[t] = err
+	}
+	return failed
 }
 
 func request(message, flags int) *nl.NetlinkRequest {
@@ -62,28 +105,40 @@ func deleteEntry(sockets map[int]*nl.SocketHandle, entry []byte) error {
 	return err
 }
 
-// pick reports whether an entry's attributes describe a connection of one of the targets.
-func (targets Targets) pick(entry []byte) bool {
-	all := attributes(entry)
-	zone := find(all, nl.CTA_ZONE)
-	if len(zone) != 2 {
-		return false // The host's own connections have none.
+// picking returns the targets that an entry's connection belongs to.
+func (targets Targets) picking(entry []byte) (picking []Target) {
+	all := attributes(entry[nl.SizeofNfgenmsg:])
+	zone := zoneOf(all)
+	if zone == 0 {
+		return nil
 	}
-	target := Target{Zone: binary.BigEndian.Uint16(zone)}
-	if targets[target] {
-		return true
-	}
-	// After NAT, a port's address may be in the reply's tuple alone.
-	for _, direction := range []uint16{nl.CTA_TUPLE_ORIG, nl.CTA_TUPLE_REPLY} {
-		tuple := attributes(find(all, direction))
-		for _, address := range attributes(find(tuple, nl.CTA_TUPLE_IP)) {
-			target.Addr, _ = netip.AddrFromSlice(address.Value)
-			if targets[target] {
-				return true
-			}
+	for _, addr := range append(addressesOf(all), netip.Addr{}) {
+		if t := (Target{zone, addr}); targets[t] {
+			picking = append(picking, t)
 		}
 	}
-	return false
+	return picking
+}
+
+// zoneOf returns 0 for the host's own connections.
+func zoneOf(entry []syscall.NetlinkRouteAttr) uint16 {
+	zone := find(entry, nl.CTA_ZONE)
+	if len(zone) != 2 {
+		return 0
+	}
+	return binary.BigEndian.Uint16(zone)
+}
+
+// addressesOf reads both tuples. After NAT, a port's address may be in the reply's alone.
+func addressesOf(entry []syscall.NetlinkRouteAttr) (addresses []netip.Addr) {
+	for _, direction := range []uint16{nl.CTA_TUPLE_ORIG, nl.CTA_TUPLE_REPLY} {
+		tuple := attributes(find(entry, direction))
+		for _, address := range attributes(find(tuple, nl.CTA_TUPLE_IP)) {
+			addr, _ := netip.AddrFromSlice(address.Value)
+			addresses = append(addresses, addr)
+		}
+	}
+	return addresses
 }
 
 func attributes(b []byte) []syscall.NetlinkRouteAttr {

@@ -310,6 +310,7 @@ func (l *Loop) watchConnections(w *work) {
 		connected, connections := br.Connected(), br.Counters().Connections
 		if connected && (!br.wasConnected || connections != br.connections) {
 			l.recover()
+			l.flusher.RetryNow()
 		}
 		if br == l.brInt && connections != br.connections && br.connections > 0 {
 			l.host.SwitchRestarts++

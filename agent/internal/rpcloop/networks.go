@@ -43,9 +43,6 @@ type network struct {
 	ports  set[*port]
 	// err says why the network's flows are not in place.
 	err error
-	// unswept is true if its conntrack zone may hold connections of ports that have gone. Each new port's
-	// addresses are then flushed first.
-	unswept bool
 	// departing is true in the pass that removes a port's flows, after which its connections can be flushed.
 	departing bool
 	// vetted is true once the flows that it may have learned in an earlier life have been dealt with.
@@ -140,7 +137,7 @@ func (l *Loop) uplinkPort(s resource.Segment) flow.OFPort {
 func (l *Loop) assignVLAN(n *network) error {
 	if vlan := l.vlans.recovered[n.key]; vlan != 0 {
 		delete(l.vlans.recovered, n.key)
-		n.unswept = l.missedDepartures
+		l.flusher.Inherit(uint16(vlan))
 		n.vlan, n.adopted, n.written = vlan, l.tunnels.recovered[vlan], l.tunnels.installed[vlan]
 		return nil
 	}

@@ -28,8 +28,6 @@ type startup struct {
 	admitExtensions func()
 	// expected holds the ports that had a local VLAN at the start, and whose fate is not known yet.
 	expected set[string]
-	// missedDepartures is true if ports may have gone while no agent of ours was there to see it.
-	missedDepartures bool
 	// entries holds the cookie of the entry flow that the last run left for each OpenFlow port.
 	entries map[flow.OFPort]flow.Cookie
 }
@@ -140,7 +138,6 @@ func (l *Loop) disinherit(w *work, i *iface) {
 		return
 	}
 	delete(l.entries, number)
-	l.missedDepartures = true
 	w.remove(l.brInt, func(c *flowmgr.Change) {
 		for _, owner := range l.owners {
 			c.Condemn(owner, func(t cookie.Tag) bool { return t == cookie.TagOf(entry) })
@@ -182,13 +179,6 @@ func (l *Loop) readyForFirstPass() bool {
 
 func (l *Loop) beginFirstPass() {
 	l.synced = true
-	staying := 0
-	for _, i := range l.interfaces {
-		if i.inherited {
-			staying++
-		}
-	}
-	l.missedDepartures = l.missedDepartures || l.brInt.held || staying != len(l.entries) || staying == 0
 	l.firewall.Adopt(l.brInt.Installed)
 	l.recoverVLANs()
 	l.recoverRemotes()
@@ -224,6 +214,7 @@ func (l *Loop) endFirstPass(ctx context.Context) {
 		return
 	}
 	l.forgetRecovered()
+	l.listInheritedConnections()
 	for _, br := range l.bridges {
 		if foreign := br.Foreign(); foreign > 0 {
 			l.Log.WithFields(logrus.Fields{"bridge": br.name, "flows": foreign}).

@@ -46,7 +46,7 @@ func (l *Loop) detach(w *work, p *port) bool {
 		return nil
 	}, func(error) {
 		at.network.departing = false
-		l.flushConnections(at)
+		l.releaseAddresses(at.network, at.FixedIPs)
 		l.inbox.bell.Ring() // for any port that waits
 	})
 	l.extensions.DeletePort(p.id)

@@ -85,7 +85,9 @@ func (l *Loop) advance(w *work, p *port) {
 	}
 	at := p.at
 	if b := p.binding; b.State == intent.Bound && !reflect.DeepEqual(b, intent.Binding{State: intent.Bound, Port: at.Port.Port, Related: at.related}) {
+		addresses := at.FixedIPs
 		at.Port.Port, at.related, at.stale = b.Port, b.Related, true
+		l.changeAddresses(at, addresses)
 		l.tellExtensions(at)
 	}
 	if at.network.err != nil {
@@ -161,8 +163,8 @@ func (l *Loop) attach(p *port, i *iface) bool {
 		if !inherited {
 			l.brInt.HoldFrames(p.at.OFPort)
 		}
-		if !inherited && n.unswept {
-			l.flushConnections(p.at)
+		if !inherited {
+			l.claimAddresses(n, p.at.FixedIPs)
 		}
 		l.tellExtensions(p.at)
 		return true
