@@ -9,32 +9,64 @@ import (
 	"github.com/l2agent/l2agent/internal/ovndb"
 )
 
-// raisePause gives every chassis time to answer one nb_cfg before the next. Neutron may take a chassis that is
-// two behind for dead, and then binds no port there.
-var raisePause = backoff.Policy{First: 5 * time.Second, Max: 5 * time.Second}
+// raisePause is the least age of an nb_cfg that the monitor raises, whoever set it. A metadata agent holds its
+// answer back for up to 10 s, and Neutron may take an agent that is two behind for dead.
+const raisePause = 12 * time.Second
 
 // migration is a live migration whose target may not have the port's flows yet. ovn-controller fills
 // additional_chassis before it installs them, and its only sign of having done so is its answer to a later nb_cfg.
 type migration struct {
-	// targets holds the UUIDs of the additional chassis.
+	// targets holds the UUIDs of the chassis that the port is moving to.
 	targets []string
 	// nbCfg is the first that the targets can have seen only after their claim.
 	nbCfg int64
 }
 
+// targetsOf returns the additional chassis that have claimed a binding and are still asked to. Only a chassis
+// itself withdraws its claim, so that of a dead one outlasts the migration. ovn-northd withdraws the request.
+func targetsOf(binding *ovndb.Row) (targets []string) {
+	for _, uuid := range binding.Set("additional_chassis") {
+		if slices.Contains(binding.Set("requested_additional_chassis"), uuid) {
+			targets = append(targets, uuid)
+		}
+	}
+	slices.Sort(targets)
+	return targets
+}
+
 // trackMigrations also takes up those that it finds under way, as the last monitor may not have announced them.
 func (m *monitor) trackMigrations(changes []ovndb.Change) {
 	for _, c := range changes {
-		if c.Table == tableBinding && c.Old != nil && c.New.Empty("additional_chassis") {
+		if c.Table == tableBinding && c.Old != nil && len(targetsOf(c.New)) == 0 {
 			delete(m.migrations, c.Old.Text("logical_port"))
 		}
 	}
 	for _, c := range changes {
-		if c.Table == tableBinding && !c.New.Empty("additional_chassis") && c.Changed("additional_chassis") {
+		if c.Table != tableBinding {
+			continue
+		}
+		targets := targetsOf(c.New)
+		if len(targets) > 0 && !slices.Equal(targets, targetsOf(c.Old)) {
 			next := m.sb.First(tableSBGlobal).Int("nb_cfg") + 1
-			m.migrations[c.New.Text("logical_port")] = migration{targets: c.New.Set("additional_chassis"), nbCfg: next}
+			m.migrations[c.New.Text("logical_port")] = migration{targets: targets, nbCfg: next}
 		}
 	}
+}
+
+// noteRaise takes the first nb_cfg that it sees for a new one, as its age is unknown.
+func (m *monitor) noteRaise(changes []ovndb.Change) {
+	for _, c := range changes {
+		if c.Table == tableGlobal && (c.Old == nil || c.Changed("nb_cfg")) {
+			m.raisedAt = time.Now()
+		}
+	}
+}
+
+// untilNextRaise returns how long the agents may still take to answer the present nb_cfg.
+func (m *monitor) untilNextRaise() time.Duration {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return raisePause - time.Since(m.raisedAt)
 }
 
 // advanceMigrations announces the ports whose targets have answered. Nova then starts to move the guest.
@@ -66,6 +98,7 @@ func (m *monitor) awaitedNbCfg() (nbCfg int64) {
 
 // raiseForMigrations raises nb_cfg whenever a migration needs it and neutron-server has not, until term ends.
 func (m *monitor) raiseForMigrations(term context.Context) {
+	failures := 0
 	for term.Err() == nil {
 		current := m.nb.First(tableGlobal).Int("nb_cfg")
 		if m.awaitedNbCfg() != current+1 {
@@ -75,12 +108,19 @@ func (m *monitor) raiseForMigrations(term context.Context) {
 			}
 			continue
 		}
+		if pause := m.untilNextRaise(); pause > 0 {
+			backoff.Policy{First: pause, Max: pause}.Sleep(term, 1)
+			continue
+		}
 		raise := ovndb.Mutate(tableGlobal, ovndb.Increment("nb_cfg", 1), ovndb.Equal("nb_cfg", ovndb.Int(current)))
 		_, err := m.nb.Transact(term, ovndb.Assert(lockName), raise)
-		if err != nil && term.Err() == nil {
+		if err == nil {
+			failures = 0
+		} else if term.Err() == nil {
+			failures++
 			m.Log.WithError(err).Warn("cannot raise nb_cfg for a live migration; retrying")
 		}
-		raisePause.Sleep(term, 1)
+		retry.Sleep(term, failures+1)
 	}
 }
 

@@ -51,7 +51,9 @@ type monitor struct {
 	moving map[string]bool
 	// migrations is by port.
 	migrations map[string]migration
-	cache      *agents.Cache
+	// raisedAt is when the Northbound nb_cfg was last seen to change.
+	raisedAt time.Time
+	cache    *agents.Cache
 	// term lasts for as long as the lock is held, and is nil on a standby.
 	term    context.Context
 	endTerm context.CancelFunc
@@ -145,6 +147,7 @@ func (m *monitor) northbound(u ovndb.Update) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.applyPorts(u.Changes)
+	m.noteRaise(u.Changes)
 	if u.Reload && !m.states[m.nb].Loaded {
 		for _, s := range m.sinks {
 			s.loaded(m.ports)

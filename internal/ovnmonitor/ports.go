@@ -31,7 +31,7 @@ func (p port) status() string {
 
 func (m *monitor) watchPorts() {
 	m.nb.Watch(tablePort, ovndb.Where{}, "name", "type", "up", "enabled", "external_ids")
-	m.sb.Watch(tableBinding, ovndb.AnyOf(ovndb.NotEqual("chassis", ovndb.Ref())), "logical_port", "chassis", "additional_chassis", "up")
+	m.sb.Watch(tableBinding, ovndb.AnyOf(ovndb.NotEqual("chassis", ovndb.Ref())), "logical_port", "chassis", "additional_chassis", "requested_additional_chassis", "up")
 }
 
 // applyPorts compares by name, so that a row made anew with the same status is no change.

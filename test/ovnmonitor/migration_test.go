@@ -100,3 +100,24 @@ func TestAnAbandonedMigrationIsNotAnnounced(t *testing.T) {
 	g.claim()
 	nova.expect("+a")
 }
+
+func TestAMigrationEndsThoughItsDeadTargetKeepsItsClaim(t *testing.T) {
+	t.Parallel()
+	g, nova := newMigration(t), newOpenStack(t)
+	startMonitor(t, g.ovn, nova.settings).awaitIdle()
+	g.target.Vswitchd.Freeze()
+	g.claim()
+	g.target.Controller.Kill()
+	g.target.Vswitchd.Thaw()
+	g.ovn.Nbctl("lsp-set-enabled", "a", "disabled")
+	nova.expect("-a")
+	g.ovn.Nbctl("lsp-set-enabled", "a", "enabled")
+	g.ovn.Nbctl("lsp-set-enabled", "marker", "disabled")
+	nova.expect("-marker")
+
+	g.ovn.Nbctl("lsp-set-options", "a", "requested-chassis=hv1")
+	nova.expect("+a")
+	if g.ovn.Sbctl("get", "Port_Binding", "a", "additional_chassis") == "[]" {
+		t.Error("the dead target's claim is gone, so the test shows nothing")
+	}
+}
