@@ -19,8 +19,11 @@ var (
 	withBroker  = need{"`transport_url`", func(c *Config) bool { return c.RPC.HasBroker() }}
 	withReports = need{"`report_interval` above 0", func(c *Config) bool { return c.Agent.ReportInterval > 0 }}
 
-	withTunnels = need{"`tunnel_types`", func(c *Config) bool { return len(c.Agent.TunnelTypes) > 0 }}
-	withVXLAN   = need{"`vxlan` in `tunnel_types`", func(c *Config) bool { return slices.Contains(c.Agent.TunnelTypes, resource.VXLAN) }}
+	withTunnels    = need{"`tunnel_types`", func(c *Config) bool { return len(c.Agent.TunnelTypes) > 0 }}
+	withVXLAN      = need{"`vxlan` in `tunnel_types`", func(c *Config) bool { return slices.Contains(c.Agent.TunnelTypes, resource.VXLAN) }}
+	withUDPTunnels = need{"`vxlan` or `geneve` in `tunnel_types`", func(c *Config) bool {
+		return withVXLAN.met(c) || slices.Contains(c.Agent.TunnelTypes, resource.Geneve)
+	}}
 	// A host with no tunnels still tells the server its address.
 	withEndpoint = need{"`tunnel_types` or Neutron", func(c *Config) bool { return withTunnels.met(c) || withNeutron.met(c) }}
 	withL2Pop    = need{"`l2_population`", func(c *Config) bool { return c.Agent.L2Population }}

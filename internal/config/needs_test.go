@@ -50,6 +50,8 @@ func TestAnOptionIsHonouredOnceItsNeedIsMet(t *testing.T) {
 		{L2Agent, "[agent]\nexplicitly_egress_direct = true", "[securitygroup]\nfirewall_driver = openvswitch"},
 		{L2Agent, "[agent]\ntunnel_types = gre\narp_responder = true", "l2_population = true"},
 		{L2Agent, "[agent]\ntunnel_types = gre\nl2pop_grace_period = 1", "l2_population = true"},
+		{L2Agent, "[ovs]\nvhostuser_socket_dir = /x\ndatapath_type = netdev\n[agent]\nreport_interval = 0", "[agent]\nreport_interval = 1"},
+		{L2Agent, "[agent]\ntunnel_types = gre\ntunnel_csum = true", "tunnel_types = gre, geneve"},
 		{L2Agent, "[agent]\nextension_timeout = 1", "extensions = qos"},
 		{L2Agent, "[oslo_messaging_rabbit]\nssl_version = TLSv1_3", "[DEFAULT]\ntransport_url = rabbit://h/?ssl=1"},
 		{L2Agent, "[oslo_messaging_rabbit]\nprocessname = x", "use_queue_manager = true"},

@@ -1,7 +1,6 @@
 package operating_test
 
 import (
-	"cmp"
 	"regexp"
 	"slices"
 	"strconv"
@@ -52,6 +51,7 @@ func TestHonouredOptionsHaveAnEffect(t *testing.T) {
 		"provider": {"network_type: vlan, physical_network: physnet1, segmentation_id: 5",
 			"[ovs]\nbridge_mappings = physnet1:br-ex\nigmp_snooping_enable = true\n[securitygroup]\nfirewall_driver = openvswitch"},
 		"vxlan": {"network_type: vxlan, segmentation_id: 5", "[agent]\ntunnel_types = vxlan"},
+		"gre":   {"network_type: gre, segmentation_id: 5", "[agent]\ntunnel_types = gre"},
 		"geneve": {"network_type: geneve, segmentation_id: 5",
 			"[agent]\ntunnel_types = geneve\ndscp_inherit = true\n[securitygroup]\nfirewall_driver = openvswitch\nenable_security_group = false"},
 	} {
@@ -80,7 +80,7 @@ func TestHonouredOptionsHaveAnEffect(t *testing.T) {
 				}
 				s := otherValue(t, o)
 				if strings.Contains(mode.settings, s.name+" = "+s.value) {
-					s.value = cmp.Or(o.Default, s.value)
+					s.value = o.Default
 				}
 				h.Configure(mode.settings + s.String())
 				report, _ := runToEnd(t, h.Command(agent, "--check-config"))
