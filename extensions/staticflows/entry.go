@@ -65,10 +65,16 @@ type identity [2]uint64
 
 var seeds = [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}
 
+// completed returns a flow as the bridge installs it, and as it names it in an error or a conflict.
+func completed(f flow.Flow) flow.Flow {
+	f.Match = f.Match.Complete()
+	return f
+}
+
 func identify(bridge string, f flow.Flow) identity {
 	var scratch [256]byte
 	b := append(append(scratch[:0], bridge...), 0, byte(f.Table))
-	if withMatch, err := f.Match.AppendBinary(binary.BigEndian.AppendUint16(b, f.Priority)); err == nil {
+	if withMatch, err := completed(f).Match.AppendBinary(binary.BigEndian.AppendUint16(b, f.Priority)); err == nil {
 		b = withMatch
 	}
 	return identity{maphash.Bytes(seeds[0], b), maphash.Bytes(seeds[1], b)}

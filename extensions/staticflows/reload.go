@@ -179,7 +179,7 @@ func (taken identities) admit(e *entry) (f flow.Flow, isNew bool, err error) {
 		taken[id] = e
 		return f, true, nil
 	}
-	if other, _ := first.check(); other.String() == f.String() {
+	if other, _ := first.check(); completed(other).String() == completed(f).String() {
 		return f, false, nil
 	}
 	return f, false, fmt.Errorf("line %d has the same table, priority and match; remove one, or give it another priority", first.line)
