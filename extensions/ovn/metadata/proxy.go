@@ -6,10 +6,12 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptrace"
 	"net/netip"
-	"path"
+	"regexp"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -129,8 +131,13 @@ func (p *proxy) serve(w http.ResponseWriter, r *http.Request, from origin) *refu
 	deadline := time.Now().Add(p.timeouts.connect + p.timeouts.server + p.timeouts.client)
 	ctx, cancel := context.WithDeadline(context.WithoutCancel(r.Context()), deadline)
 	defer cancel()
+	var connected atomic.Bool
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }})
 	answer, err := p.nova.ask(ctx, r, body, from.address, who.identity)
-	p.unreachable.set(err)
+	routine := isRoutine(r, body)
+	if err == nil || routine || !connected.Load() {
+		p.unreachable.set(err)
+	}
 	control := http.NewResponseController(w)
 	_ = control.SetWriteDeadline(time.Now().Add(p.timeouts.client)) // If the connection is gone, writing says so.
 	if err != nil {
@@ -140,7 +147,9 @@ func (p *proxy) serve(w http.ResponseWriter, r *http.Request, from origin) *refu
 	if answer.StatusCode < http.StatusOK {
 		return errNovaDown
 	}
-	p.noteSecret(r.URL.Path, answer.StatusCode)
+	if routine {
+		p.noteSecret(answer.StatusCode)
+	}
 	defer time.AfterFunc(p.timeouts.client, cancel).Stop()
 	p.log.WithFields(logrus.Fields{"network": from.network, "instance": who.instance, "status": answer.StatusCode}).Debug("request forwarded")
 	for _, name := range []string{"Content-Type", "Content-Length", "Content-Encoding"} {
@@ -155,12 +164,21 @@ func (p *proxy) serve(w http.ResponseWriter, r *http.Request, from origin) *refu
 
 var errWrongSecret = errors.New("guests get status 403 from Nova; give this option the same value here and in Nova")
 
-// noteSecret learns from an answer whether Nova has the same secret. Nova lists its versions without checking.
-func (p *proxy) noteSecret(target string, status int) {
-	switch {
-	case status == http.StatusForbidden:
+// routineTarget matches what cloud-init and its like ask for first. Nova checks the signature of each.
+var routineTarget = regexp.MustCompile(`^/(openstack(/(latest|[0-9-]{10})/meta_data\.json)?|(latest|[0-9-]{10})/meta-data(/instance-id)?)/?$`)
+
+// isRoutine reports whether the fate of a request says something about Nova. A guest can shape any other so that
+// a server in front of Nova refuses it, breaks it off or answers it itself.
+func isRoutine(r *http.Request, body []byte) bool {
+	return r.Method == http.MethodGet && len(body) == 0 && routineTarget.MatchString(r.URL.RequestURI())
+}
+
+// noteSecret learns from the answer to a routine request whether Nova has the same secret.
+func (p *proxy) noteSecret(status int) {
+	switch status {
+	case http.StatusForbidden:
 		p.wrongSecret.set(errWrongSecret)
-	case status == http.StatusOK && path.Clean(target) != "/":
+	case http.StatusOK:
 		p.wrongSecret.set(nil)
 	}
 }
