@@ -39,6 +39,7 @@ type mirror struct {
 	bridgeOf map[string]string
 	portOf   map[string]string
 	users    map[string]set // a QoS row's ports, and a Queue row's QoS rows
+	qosByID  map[string]set // the QoS rows with an external_ids:id
 
 	// What readers see, by name.
 	system  System
@@ -51,7 +52,7 @@ func newMirror() *mirror {
 	return &mirror{
 		bridgeRows: map[string]bridgeRow{}, controllerRows: map[string]controllerRow{},
 		portRows: map[string]portRow{}, interfaceRows: map[string]interfaceRow{},
-		qosRows: map[string]qosRow{}, queueRows: map[string]queueRow{}, users: map[string]set{},
+		qosRows: map[string]qosRow{}, queueRows: map[string]queueRow{}, users: map[string]set{}, qosByID: map[string]set{},
 		members: map[string]set{}, bridgeOf: map[string]string{}, portOf: map[string]string{},
 		bridges: map[string]Bridge{}, ports: map[string]Port{}, devices: map[string]string{},
 	}

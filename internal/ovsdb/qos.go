@@ -63,8 +63,10 @@ func (m *mirror) applyQoS(qos, queues wire.TableUpdate2, d *dirt) {
 	changed := set{}
 	for uuid, u := range qos {
 		before := m.qosRows[uuid]
+		m.unindexQoS(uuid)
 		if columns, ok := columnsOf(u); ok {
 			m.qosRows[uuid] = patch(before, uuid, columns)
+			m.indexQoS(uuid)
 			changed.add(uuid)
 		} else {
 			delete(m.qosRows, uuid)
@@ -91,6 +93,21 @@ func (m *mirror) applyQoS(qos, queues wire.TableUpdate2, d *dirt) {
 		for port := range m.users[uuid] {
 			d.qos.ports.add(m.portRows[port].Name)
 		}
+	}
+}
+
+func (m *mirror) indexQoS(uuid string) {
+	id := m.qosRows[uuid].ExternalIDs["id"]
+	rows := m.qosByID[id]
+	rows.add(uuid)
+	m.qosByID[id] = rows
+}
+
+func (m *mirror) unindexQoS(uuid string) {
+	id := m.qosRows[uuid].ExternalIDs["id"]
+	delete(m.qosByID[id], uuid)
+	if len(m.qosByID[id]) == 0 {
+		delete(m.qosByID, id)
 	}
 }
 
@@ -137,14 +154,12 @@ func (s *Switch) QoS(uuid string) (QoS, bool) {
 	return q, true
 }
 
-// FindQoS returns a QoS row whose external_ids have this pair. It reads every row.
-func (s *Switch) FindQoS(key, value string) (QoS, bool) {
+// FindQoS returns a QoS row with this external_ids:id.
+func (s *Switch) FindQoS(id string) (QoS, bool) {
 	s.mu.RLock()
 	found := ""
-	for uuid, row := range s.mirror.qosRows {
-		if row.ExternalIDs[key] == value {
-			found = max(found, uuid)
-		}
+	for uuid := range s.mirror.qosByID[id] {
+		found = max(found, uuid)
 	}
 	s.mu.RUnlock()
 	return s.QoS(found)

@@ -28,7 +28,7 @@ func (k *Keeper) replacedRow(port string, have ovsdb.QoS) string {
 	row, ok := k.db.QoS(have.ExternalIDs[replacesKey])
 	if !ok {
 		// The Python agent keeps no record.
-		row, _ = k.db.FindQoS("id", uuid.NewSHA1(osVIFNamespace, []byte(port)).String())
+		row, _ = k.db.FindQoS(uuid.NewSHA1(osVIFNamespace, []byte(port)).String())
 	}
 	if !isOSVIFs(row) {
 		return ""
