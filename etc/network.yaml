@@ -11,7 +11,7 @@ networks:
   # VLAN 30 on the bridge that bridge_mappings gives for physnet1.
   - {id: lan, network_type: vlan, physical_network: physnet1, segmentation_id: 30}
 
-# These take effect only with a firewall_driver other than noop.
+# These are enforced unless firewall_driver is noop.
 security_groups:
   - id: app
     rules:

@@ -116,7 +116,7 @@ func (a *API) Host() Host {
 	cfg := a.host().Config
 	h := Host{
 		Name: cfg.Host, DatapathType: cfg.OVS.DatapathType, IntegrationBridge: cfg.OVS.IntegrationBridge,
-		SecurityGroups: cfg.SecurityGroup.Enable && cfg.SecurityGroup.FirewallDriver != "noop",
+		SecurityGroups: cfg.SecurityGroup.Enforced(),
 	}
 	if len(cfg.Agent.TunnelTypes) > 0 {
 		h.TunnelBridge = cfg.OVS.TunnelBridge

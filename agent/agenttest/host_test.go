@@ -142,7 +142,7 @@ func TestWrongFateIsShownWithItsTrace(t *testing.T) {
 		a, b := h.Plug(agenttest.Port{ID: "a"}), h.Plug(agenttest.Port{ID: "b"})
 		h.Send(a, agenttest.TCP(a, b, 25)).ExpectDelivered(b)
 		h.Send(a, agenttest.TCP(a, b, 80)).ExpectDropped()
-	}, []string{"from a does not reach b", "tp_dst=25, priority 1"}, []string{"is not dropped, and reaches b", "NORMAL"})
+	}, []string{"from a does not reach b", "tp_dst=25, priority 1"}, []string{"is not dropped, and reaches b", "output"})
 }
 
 func TestBadSetUpFailsAtOnce(t *testing.T) {

@@ -66,6 +66,9 @@ func (k *checker) l2agent(m machine) {
 }
 
 func (k *checker) neutron() {
+	if k.SecurityGroup.Enable && k.SecurityGroup.FirewallDriver == "" {
+		k.fail("securitygroup", "firewall_driver", "it is not set; set it to openvswitch to enforce security groups, or to noop to enforce none")
+	}
 	if k.Agent.ARPResponder && !k.Agent.L2Population {
 		k.Agent.ARPResponder = false
 		k.warn(k.settings.lookup(k.option("agent", "arp_responder")), "has no effect without l2_population")

@@ -209,11 +209,15 @@ type Agent struct {
 
 // SecurityGroup holds [securitygroup].
 type SecurityGroup struct {
-	// FirewallDriver is the driver's short name, such as "noop", however it was written.
+	// FirewallDriver is the driver's short name, such as "noop", however it was written. If it is empty,
+	// only the ports that list security groups are filtered by them, which only a standalone host may choose.
 	FirewallDriver      string
 	Enable              bool
 	PermittedEthertypes []uint16
 }
+
+// Enforced reports whether security groups have any effect on this host.
+func (s SecurityGroup) Enforced() bool { return s.Enable && s.FirewallDriver != "noop" }
 
 // Standalone holds [standalone].
 type Standalone struct {

@@ -38,8 +38,15 @@ func put(t *testing.T, path, text string) string {
 	return path
 }
 
+// chooseNoop meets the one demand that is made of every file for Neutron.
+const chooseNoop = "OS_SECURITYGROUP__FIREWALL_DRIVER=noop"
+
+// loadText chooses the firewall for a text that has no word on it.
 func loadText(t *testing.T, text string, environ ...string) (*Config, error) {
 	t.Helper()
+	if !regexp.MustCompile(`firewal+[_-]driver|enable_security_group`).MatchString(text) {
+		environ = append(environ, chooseNoop)
+	}
 	return L2Agent.load([]string{"--config-file", put(t, t.TempDir()+"/a.conf", text)}, environ, testMachine)
 }
 
@@ -77,7 +84,7 @@ func TestPrecedence(t *testing.T) {
 		{"--config-file " + file, "OS_DEFAULT__HOST=env OS_DEFAULT__LOG_FILE=env", "env", "env"},
 		{"--logfile flag", "OS_DEFAULT__LOG_FILE=env", "found-dir", "flag"},
 	} {
-		c, err := L2Agent.load(strings.Fields(tc.args+" --nodebug"), strings.Fields(tc.env), m)
+		c, err := L2Agent.load(strings.Fields(tc.args+" --nodebug"), append(strings.Fields(tc.env), chooseNoop), m)
 		must(t, err)
 		equal(t, []string{c.Host, c.Log.File}, []string{tc.host, tc.log})
 		equal(t, c.Log.Debug, false)
@@ -199,7 +206,7 @@ func TestNeutronsOwnOptions(t *testing.T) {
 		must(t, err)
 		text := regexp.MustCompile(`(?m)^#(\w+ =)`).ReplaceAllString(string(data), "$1")
 		text = regexp.MustCompile(`(?m)^.*<None>$`).ReplaceAllStringFunc(text, func(s string) string { return strings.TrimSuffix(s, "<None>") })
-		c, err := loadText(t, text, "OS_SECURITYGROUP__FIREWALL_DRIVER=noop", "OS_OVS__LOCAL_IP=192.0.2.1", "OS_DEFAULT__HOST=h")
+		c, err := loadText(t, text, chooseNoop, "OS_OVS__LOCAL_IP=192.0.2.1", "OS_DEFAULT__HOST=h")
 		must(t, err)
 		equal(t, c.Warnings, nil)
 		for _, e := range c.settings.codec.entries {
@@ -286,5 +293,20 @@ func TestFirewallDriverSpellings(t *testing.T) {
 		c, err := loadText(t, "[securitygroup]\nfirewall_driver = "+name)
 		must(t, err)
 		equal(t, c.SecurityGroup.FirewallDriver, "openvswitch")
+	}
+}
+
+func TestOnlyNeutronsGroupsNeedADriverToBeNamed(t *testing.T) {
+	for text, refused := range map[string]bool{
+		"enable_security_group = true":              true,
+		"firewall_driver =":                         true,
+		"firewall_driver = noop":                    false,
+		"enable_security_group = false":             false,
+		"firewall_driver =\n[standalone]\npath = x": false,
+	} {
+		_, err := loadText(t, "[securitygroup]\n"+text)
+		if (err != nil) != refused || refused && !regexp.MustCompile("firewall_driver.*openvswitch.*noop").MatchString(err.Error()) {
+			t.Errorf("%q: got %v", text, err)
+		}
 	}
 }

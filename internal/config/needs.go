@@ -33,7 +33,7 @@ var (
 	withSnooping = need{"`igmp_snooping_enable`", func(c *Config) bool { return c.OVS.IGMPSnooping }}
 	withNetdev   = need{"`datapath_type = netdev`", func(c *Config) bool { return c.OVS.DatapathType == "netdev" }}
 
-	withDriver     = need{"`firewall_driver = openvswitch`", func(c *Config) bool { return c.SecurityGroup.FirewallDriver == "openvswitch" }}
+	withDriver     = need{"a `firewall_driver` other than `noop`", func(c *Config) bool { return c.SecurityGroup.FirewallDriver != "noop" }}
 	withGroups     = need{"`enable_security_group`", func(c *Config) bool { return c.SecurityGroup.Enable }}
 	withExtensions = need{"`extensions`", func(c *Config) bool { return len(c.Agent.Extensions) > 0 }}
 	withSwitchTLS  = need{"an `ssl:` connection", func(c *Config) bool { return strings.HasPrefix(c.OVS.OVSDBConnection, "ssl:") }}

@@ -47,7 +47,7 @@ func TestAnOptionIsHonouredOnceItsNeedIsMet(t *testing.T) {
 		option, need string
 	}{
 		{L2Agent, "[ovs]\nvhostuser_socket_dir = /x", "datapath_type = netdev"},
-		{L2Agent, "[agent]\nexplicitly_egress_direct = true", "[securitygroup]\nfirewall_driver = openvswitch"},
+		{L2Agent, "[securitygroup]\nfirewall_driver = noop\npermitted_ethertypes = 0x4008", "firewall_driver =\n[standalone]\npath = x\n[agent]\ntunnel_types = gre"},
 		{L2Agent, "[agent]\ntunnel_types = gre\narp_responder = true", "l2_population = true"},
 		{L2Agent, "[agent]\ntunnel_types = gre\nl2pop_grace_period = 1", "l2_population = true"},
 		{L2Agent, "[ovs]\nvhostuser_socket_dir = /x\ndatapath_type = netdev\n[agent]\nreport_interval = 0", "[agent]\nreport_interval = 1"},

@@ -25,7 +25,7 @@ func table(c *Config, m machine) []*option {
 		group("ovs", ovsOptions(&c.OVS), allNeeding(withNeutron, allNeeding(withReports, placementOptions(&c.OVS.ResourceProvider)))),
 		group("agent", agentOptions(&c.Agent)),
 		group("securitygroup", []*option{
-			opt("firewall_driver", firewallDriver(&c.SecurityGroup.FirewallDriver), "noop", "What enforces [security groups](security-groups.md); `noop` enforces none. The class path is accepted too. Any other driver is refused.").needing(withGroups),
+			opt("firewall_driver", firewallDriver(&c.SecurityGroup.FirewallDriver), "", "What enforces [security groups](security-groups.md); `noop` enforces none. Required with Neutron. Without it, a standalone host filters [the ports that list groups](standalone.md#security_groups). The class path is accepted too. Any other driver is refused.").needing(withGroups),
 			opt("enable_security_group", boolean(&c.SecurityGroup.Enable), "true", "Whether security groups are enforced at all.").needing(withDriver),
 			opt("permitted_ethertypes", list(&c.SecurityGroup.PermittedEthertypes, parseEthertype), "", "Further ethertypes that filtered ports may use, such as `0x4008`.").needing(withDriver, withGroups),
 		}, inert("Only the iptables drivers use it.", "enable_ipset")),

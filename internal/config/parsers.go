@@ -20,6 +20,9 @@ func firewallDriver(field *string) value {
 	}
 	kind := strings.Join(names, ", ")
 	return parsed(kind, field, func(s string) (string, error) {
+		if s == "" {
+			return "", nil
+		}
 		for _, spellings := range firewallDrivers {
 			if _, err := choose(s, spellings); err == nil {
 				return spellings[0], nil

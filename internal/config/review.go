@@ -72,7 +72,7 @@ func (c *Config) review(options []*option) error {
 				c.warn(e, "is not an option of this section, and is ignored")
 			}
 		case s.leavesOpen(e, meant):
-			e.verdict = "did you mean " + meant.String() + "? Without it no security group would be enforced; correct it, or set that option to noop"
+			e.verdict = "did you mean " + meant.String() + "? Without it ports could be left unfiltered; correct it, or set that option"
 			faults = append(faults, fmt.Errorf("%s: %s is not an option: %s", e.place, e, e.verdict))
 		default:
 			c.warn(e, "is ignored; did you mean "+meant.String()+"?")

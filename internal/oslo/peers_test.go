@@ -42,6 +42,8 @@ host = go
 transport_url = rabbit://%s@%s/
 control_exchange = %s
 rpc_ping_enabled = true
+[securitygroup]
+firewall_driver = noop
 [oslo_concurrency]
 lock_path = %s
 [oslo_messaging_rabbit]

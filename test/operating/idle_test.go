@@ -50,8 +50,9 @@ func TestHonouredOptionsHaveAnEffect(t *testing.T) {
 		"bare": {"network_type: local", ""},
 		"provider": {"network_type: vlan, physical_network: physnet1, segmentation_id: 5",
 			"[ovs]\nbridge_mappings = physnet1:br-ex\nigmp_snooping_enable = true\n[securitygroup]\nfirewall_driver = openvswitch"},
-		"vxlan": {"network_type: vxlan, segmentation_id: 5", "[agent]\ntunnel_types = vxlan"},
-		"gre":   {"network_type: gre, segmentation_id: 5", "[agent]\ntunnel_types = gre"},
+		"vxlan":     {"network_type: vxlan, segmentation_id: 5", "[agent]\ntunnel_types = vxlan"},
+		"gre":       {"network_type: gre, segmentation_id: 5", "[agent]\ntunnel_types = gre"},
+		"no driver": {"network_type: vxlan, segmentation_id: 5", "[agent]\ntunnel_types = vxlan\n[securitygroup]\nfirewall_driver ="},
 		"geneve": {"network_type: geneve, segmentation_id: 5",
 			"[agent]\ntunnel_types = geneve\ndscp_inherit = true\n[securitygroup]\nfirewall_driver = openvswitch\nenable_security_group = false"},
 	} {

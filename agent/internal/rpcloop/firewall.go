@@ -33,13 +33,17 @@ type driver interface {
 
 func (l *Loop) newFirewall() driver {
 	sg := l.Config.SecurityGroup
-	if !sg.Enable || sg.FirewallDriver != "openvswitch" {
+	if !sg.Enforced() {
 		return antispoof.Driver{}
 	}
-	return firewall.New(firewall.Options{
+	full := firewall.New(firewall.Options{
 		PermittedEthertypes: sg.PermittedEthertypes, ExplicitlyEgressDirect: l.Config.Agent.ExplicitlyEgressDirect,
 		Uplink: l.uplinkPort, Log: l.Log,
 	}, l.Source)
+	if sg.FirewallDriver == "" {
+		return listedGroups{full}
+	}
+	return full
 }
 
 // refilter has the flows of these ports made again.

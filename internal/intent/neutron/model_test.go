@@ -38,7 +38,7 @@ func equal[T any](t failer, got, want T) {
 
 func loadConfig(t testing.TB, text string) *config.Config {
 	file := filepath.Join(t.TempDir(), "agent.conf")
-	must(0, os.WriteFile(file, []byte(text), 0o600))
+	must(0, os.WriteFile(file, []byte("[securitygroup]\nfirewall_driver = noop\n"+text), 0o600))
 	return must(config.Load([]string{"--config-file", file, "--config-dir", t.TempDir()}, nil))
 }
 

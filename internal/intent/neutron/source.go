@@ -84,8 +84,7 @@ func newSource(cfg *config.Config, log *logrus.Entry, bus messageBus) *Source {
 		link:  errors.New("not connected yet"),
 		calls: calls{timeouts: map[string]time.Duration{}, problems: map[string]string{}},
 	}
-	driver := cfg.SecurityGroup.FirewallDriver
-	s.cache = newCache(cfg.SecurityGroup.Enable && driver != "" && driver != "noop", &s.changes, log)
+	s.cache = newCache(cfg.SecurityGroup.Enforced(), &s.changes, log)
 	s.l2pop = newL2pop(cfg, s.cache)
 	s.mesh = newMesh(cfg, s.cache)
 	s.reports = newReports(s.cache, s.l2pop, max(cfg.RPC.ResourcesProcessingStep, 1))

@@ -25,7 +25,7 @@ type Host struct {
 	t     ovstest.T
 }
 
-// NewHost starts a switch, and prepares program to run as its agent with no network and no options.
+// NewHost starts a switch, and prepares program to run as its agent with no network and no firewall.
 func NewHost(t ovstest.T, program string) *Host {
 	t.Helper()
 	h := &Host{Switch: ovstest.Start(t), t: t}
@@ -45,9 +45,10 @@ func (h *Host) Command(program string, args ...string) *exec.Cmd {
 }
 
 // Configure writes the configuration for the agent's next start: the rig's own lines, and then extra.
+// The firewall is noop unless extra says otherwise; an empty firewall_driver gives the agent's default.
 func (h *Host) Configure(extra string) {
 	h.t.Helper()
-	testhost.Configure(h.Switch, "[static_flows]\npath = "+h.Path("static-flows.yaml")+"\n[ovs]\n"+extra)
+	testhost.Configure(h.Switch, "[securitygroup]\nfirewall_driver = noop\n[static_flows]\npath = "+h.Path("static-flows.yaml")+"\n[ovs]\n"+extra)
 }
 
 // Socket returns the path of the control socket.
