@@ -38,6 +38,8 @@ type Options struct {
 	// FlowRestoreWait, if set, reports whether the switch's flow-restore-wait may be set, with a channel
 	// that is closed when that may have changed.
 	FlowRestoreWait func() (possible bool, changed <-chan struct{})
+	// RunDir holds the switch's control socket, which tells whether the switch heeds flow-restore-wait.
+	RunDir string
 	// OnState, if set, is called whenever Connected may have changed. It must not block.
 	OnState func()
 	Log     *logrus.Entry

@@ -2,8 +2,10 @@ package flowmgr
 
 import (
 	"context"
+	"strings"
 
 	"github.com/l2agent/l2agent/internal/openflow"
+	"github.com/l2agent/l2agent/internal/unixctl"
 )
 
 // "ovs-ctl restart" saves the flows, starts the switch with other_config:flow-restore-wait, puts the saved flows
@@ -22,6 +24,15 @@ func (b *Bridge) pendingRestore() <-chan struct{} {
 		return changed
 	}
 	return nil
+}
+
+// handlesPackets reports whether the switch is known to be past its wait, whatever the key says now. It starts
+// its revalidator threads only then, and lists each with its number of keys.
+func (b *Bridge) handlesPackets(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	threads, err := unixctl.Vswitchd(ctx, b.opts.RunDir, "upcall/show")
+	return err == nil && strings.Contains(threads, ": (keys ")
 }
 
 // endRestore takes in the last of the restored flows, whose events may be slower than the database's news.

@@ -66,6 +66,9 @@ func (b *Bridge) connect(ctx context.Context) (reached bool, err error) {
 	}()
 
 	restoreNews := b.pendingRestore()
+	if restoreNews != nil && b.handlesPackets(ctx) {
+		restoreNews = nil
+	}
 	b.restoring.Store(restoreNews != nil)
 
 	// The monitor starts before the dump, so that no change falls between them.

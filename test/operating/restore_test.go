@@ -112,6 +112,10 @@ func TestFlowRestoreWaitLeftSet(t *testing.T) {
 	}
 	setRestoreWait(h)
 	expect(http.StatusOK, "flow-restore-wait is set, so the switch will pass no", control.Delivered)
+	h.Agent.Stop()
+	h.Start()
+	h.Control().AwaitActive(a.Name, b.Name)
+	expect(http.StatusOK, "flow-restore-wait is set, so the switch will pass no", control.Delivered)
 	h.Vswitchd.Restart()
 	awaitMetric(t, h, `l2agent_bridge_connections_total{bridge="br-int"}`, is(2))
 	awaitMetric(t, h, `l2agent_flows_missing{bridge="br-int"}`, is(0))

@@ -146,7 +146,7 @@ func New(opts Options) (*Loop, error) {
 			Dial: func(ctx context.Context, h openflow.Handlers) (*openflow.Conn, error) {
 				return opts.Dial(ctx, br.name, h)
 			},
-			OnState: l.inbox.bell.Ring, Gate: gate, Log: opts.Log,
+			OnState: l.inbox.bell.Ring, Gate: gate, RunDir: cfg.OVS.RunDir, Log: opts.Log,
 		})
 	}
 	for i := range opts.Extensions {
