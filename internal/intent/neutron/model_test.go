@@ -131,7 +131,9 @@ func networkObject(vlan int) json.RawMessage {
 
 type modelRule struct{ id, group, protocol, remoteGroup, addressGroup string }
 
-func (r modelRule) object() json.RawMessage {
+func (r modelRule) object() json.RawMessage { return r.objectIn("") }
+
+func (r modelRule) objectIn(version string) json.RawMessage {
 	data := fields{"id": r.id, "revision_number": 0, "project_id": "p", "security_group_id": r.group, "direction": "ingress",
 		"ethertype": "IPv6", "port_range_min": nil, "port_range_max": nil, "remote_ip_prefix": nil, "normalized_cidr": nil,
 		"belongs_to_default_sg": false}
@@ -140,21 +142,23 @@ func (r modelRule) object() json.RawMessage {
 			data[key] = value
 		}
 	}
-	return primitive("SecurityGroupRule", "1.3", data)
+	return primitive("SecurityGroupRule", cmp.Or(version, "1.3"), data)
 }
 
 type modelGroup struct {
 	id       string
 	revision int
 	rules    []modelRule
+	// version and ruleVersion, if set, take the place of master's.
+	version, ruleVersion string
 }
 
 func (g modelGroup) object() json.RawMessage {
 	var rules []json.RawMessage
 	for _, r := range g.rules {
-		rules = append(rules, r.object())
+		rules = append(rules, r.objectIn(g.ruleVersion))
 	}
-	return primitive("SecurityGroup", "1.6", fields{"id": g.id, "revision_number": g.revision, "name": g.id, "project_id": "p",
+	return primitive("SecurityGroup", cmp.Or(g.version, "1.6"), fields{"id": g.id, "revision_number": g.revision, "name": g.id, "project_id": "p",
 		"shared": false, "stateful": true, "is_default": false, "rules": rules})
 }
 

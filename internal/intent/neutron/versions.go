@@ -180,14 +180,38 @@ func (s *Source) versionProblem() string {
 	return ""
 }
 
-// versionProbe returns the worker that pulls one port now and then. The answer shows the server's version.
+// versionProbe returns the worker that pulls a port, a group and an address group now and then.
+// The answers show the server's versions.
 func (s *Source) versionProbe() func(*alarm) job {
-	return every(probeInterval, func() {
-		s.update(func() {
-			ports := slices.Collect(maps.Keys(s.cache.local))
-			if len(ports) > 0 {
-				s.cache.needs.add(needPort, slices.Min(ports), false)
-			}
-		})
-	})
+	return every(probeInterval, func() { s.update(s.cache.pullSamples) })
+}
+
+func (c *cache) pullSamples() {
+	samples := map[needKind]string{}
+	offer := func(kind needKind, id string) {
+		if samples[kind] == "" || id < samples[kind] {
+			samples[kind] = id
+		}
+	}
+	for id := range c.local {
+		offer(needPort, id)
+	}
+	for id := range c.addressGroups {
+		offer(needAddressGroup, id)
+	}
+	// Only a group that has rules shows their version.
+	for id, g := range c.groups {
+		if len(g.rules) > 0 {
+			offer(needGroup, id)
+		}
+	}
+	if samples[needGroup] == "" {
+		// Any of them may have gained the first rule unheard.
+		for id := range c.groups {
+			c.needs.add(needGroup, id, false)
+		}
+	}
+	for kind, id := range samples {
+		c.needs.add(kind, id, false)
+	}
 }

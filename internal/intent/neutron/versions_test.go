@@ -104,6 +104,32 @@ func TestAGroupShowsTheVersionOfItsRules(t *testing.T) {
 	})
 }
 
+func TestAJumpOfGroupsOrRulesAloneIsFound(t *testing.T) {
+	ssh, web := modelRule{id: "ssh", group: "g", protocol: "tcp"}, modelRule{id: "web", group: "g", protocol: "udp"}
+	for _, c := range []struct {
+		topic  string
+		before []modelRule
+		after  modelGroup
+	}{
+		{"SecurityGroup-1.30", []modelRule{ssh, web}, modelGroup{version: "1.30"}},
+		{"SecurityGroupRule-1.30", []modelRule{ssh, web}, modelGroup{ruleVersion: "1.30"}},
+		{"SecurityGroupRule-1.30", nil, modelGroup{ruleVersion: "1.30"}},
+	} {
+		simulate(t, "[securitygroup]\nfirewall_driver = openvswitch\n", func(w *world) {
+			p := guest("p", 1, "here")
+			p.groups = []string{"empty", "g"}
+			w.db.groups["empty"], w.db.groups["g"] = modelGroup{id: "empty"}, modelGroup{id: "g", rules: c.before}
+			w.find(p)
+			c.after.id, c.after.revision, c.after.rules = "g", 1, []modelRule{web}
+			w.db.groups["g"] = c.after
+			w.pass(probeInterval * 3 / 2)
+			equal(t, w.endpoints["neutron-vo-"+c.topic].Topic != "", true)
+			group, _ := w.SecurityGroup("g")
+			equal(t, len(group.Rules), 1)
+		})
+	}
+}
+
 func TestHints(t *testing.T) {
 	simulate(t, "", func(w *world) {
 		p := guest("p", 1, "here")
