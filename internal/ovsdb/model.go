@@ -55,6 +55,8 @@ type controllerRow struct {
 	Target string `ovsdb:"target"`
 	// InactivityProbe is in milliseconds. Unset, it is the switch's default, and 0 means never.
 	InactivityProbe *int `ovsdb:"inactivity_probe"`
+	// Type, if unset, is "service" for a target that listens and "primary" for one that dials.
+	Type *string `ovsdb:"type"`
 }
 
 type portRow struct {

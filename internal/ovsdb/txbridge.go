@@ -21,7 +21,10 @@ type BridgeSpec struct {
 	// Controller, if the bridge lacks that target, replaces its controllers.
 	Controller      string
 	InactivityProbe time.Duration
-	McastSnooping   *bool
+	// PrimaryController turns a service controller into a primary one, which gets packets unasked.
+	// Set it only once the switch has applied the row.
+	PrimaryController bool
+	McastSnooping     *bool
 	// OtherConfig is merged into the bridge's.
 	OtherConfig map[string]string
 }
@@ -48,7 +51,8 @@ func (tx *Tx) EnsureBridge(spec BridgeSpec) {
 	}
 
 	columns := wire.Row{}
-	if b.FailMode != "secure" {
+	keepsFlows := b.FailMode == "secure"
+	if !keepsFlows {
 		b.FailMode, columns["fail_mode"] = "secure", "secure"
 	}
 	if spec.DatapathType != "" && spec.DatapathType != cmp.Or(b.DatapathType, "system") {
@@ -57,15 +61,11 @@ func (tx *Tx) EnsureBridge(spec BridgeSpec) {
 	if on := spec.McastSnooping; on != nil && *on != b.McastSnooping {
 		b.McastSnooping, columns["mcast_snooping_enable"] = *on, *on
 	}
-	probe := int(spec.InactivityProbe.Milliseconds())
 	if slices.Contains(b.Controllers, spec.Controller) {
-		tx.setInactivityProbe(b.UUID, spec.Controller, probe)
+		tx.editController(b.UUID, spec)
 	} else if spec.Controller != "" {
 		b.Controllers = []string{spec.Controller}
-		columns["controller"] = refs(tx.insert(tableController, wire.Row{
-			"target": spec.Controller, "connection_mode": "out-of-band",
-			"inactivity_probe": probe,
-		}))
+		columns["controller"] = refs(tx.insertController(b.UUID, spec, keepsFlows))
 	}
 
 	// In-band control installs hidden flows that outrank ours.
@@ -78,18 +78,6 @@ func (tx *Tx) EnsureBridge(spec BridgeSpec) {
 		mutations = append(mutations, add("protocols", setOf(all...)))
 	}
 	tx.edit(tableBridge, b.UUID, columns, mutations)
-}
-
-// setInactivityProbe edits a bridge's Controller row in place, which wipes no flows.
-func (tx *Tx) setInactivityProbe(bridge, target string, milliseconds int) {
-	tx.s.mu.RLock()
-	defer tx.s.mu.RUnlock()
-	for _, uuid := range tx.s.mirror.bridgeRows[bridge].Controllers {
-		row := tx.s.mirror.controllerRows[uuid]
-		if row.Target == target && (row.InactivityProbe == nil || *row.InactivityProbe != milliseconds) {
-			tx.edit(tableController, uuid, wire.Row{"inactivity_probe": milliseconds}, nil)
-		}
-	}
 }
 
 func (tx *Tx) createBridge(spec BridgeSpec) *Bridge {

@@ -48,7 +48,6 @@ func TestBusMessages(t *testing.T) {
 	h := startHost(t, refusalCap, options)
 	awaitBroker()
 	h.Agent.Stop()
-	// On a bus the agent is br-int's controller, and a bridge that gets its first one forgets its flows.
 	controller := rabbittest.FreePort(t)
 	h.Write("saved.flows", h.Ofctl("--no-names", "--no-stats", "dump-flows", "br-int"))
 	h.Vsctl("set-controller", "br-int", "tcp:127.0.0.1:"+controller, "--", "set", "Controller", "br-int", "connection_mode=out-of-band")

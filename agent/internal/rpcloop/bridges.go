@@ -156,6 +156,8 @@ func (l *Loop) bridgeSpec(br *bridge) ovsdb.BridgeSpec {
 		OtherConfig: map[string]string{"mac-table-size": strconv.Itoa(ovs.BridgeMACTableSize)},
 	}
 	if br == l.brInt {
+		// After a hand-back, the Python agent gets its extensions' packets only as a primary controller.
+		spec.PrimaryController = l.released
 		spec.McastSnooping = &ovs.IGMPSnooping
 		spec.OtherConfig["mcast-snooping-disable-flood-unregistered"] = strconv.FormatBool(!ovs.IGMPFloodUnregistered)
 	}
