@@ -131,7 +131,7 @@ func networkObject(vlan int) json.RawMessage {
 
 type modelRule struct{ id, group, protocol, remoteGroup, addressGroup string }
 
-func (r modelRule) object() json.RawMessage { return r.objectIn("") }
+func (r modelRule) object() json.RawMessage { return r.objectIn("1.3") }
 
 func (r modelRule) objectIn(version string) json.RawMessage {
 	data := fields{"id": r.id, "revision_number": 0, "project_id": "p", "security_group_id": r.group, "direction": "ingress",
@@ -142,23 +142,26 @@ func (r modelRule) objectIn(version string) json.RawMessage {
 			data[key] = value
 		}
 	}
-	return primitive("SecurityGroupRule", cmp.Or(version, "1.3"), data)
+	return primitive("SecurityGroupRule", version, data)
 }
 
 type modelGroup struct {
 	id       string
 	revision int
 	rules    []modelRule
-	// version and ruleVersion, if set, take the place of master's.
+	// version and ruleVersion are master's unless both are set.
 	version, ruleVersion string
 }
 
 func (g modelGroup) object() json.RawMessage {
+	if g.version == "" {
+		g.version, g.ruleVersion = "1.6", "1.3"
+	}
 	var rules []json.RawMessage
 	for _, r := range g.rules {
 		rules = append(rules, r.objectIn(g.ruleVersion))
 	}
-	return primitive("SecurityGroup", cmp.Or(g.version, "1.6"), fields{"id": g.id, "revision_number": g.revision, "name": g.id, "project_id": "p",
+	return primitive("SecurityGroup", g.version, fields{"id": g.id, "revision_number": g.revision, "name": g.id, "project_id": "p",
 		"shared": false, "stateful": true, "is_default": false, "rules": rules})
 }
 

@@ -111,9 +111,9 @@ func TestAJumpOfGroupsOrRulesAloneIsFound(t *testing.T) {
 		before []modelRule
 		after  modelGroup
 	}{
-		{"SecurityGroup-1.30", []modelRule{ssh, web}, modelGroup{version: "1.30"}},
-		{"SecurityGroupRule-1.30", []modelRule{ssh, web}, modelGroup{ruleVersion: "1.30"}},
-		{"SecurityGroupRule-1.30", nil, modelGroup{ruleVersion: "1.30"}},
+		{"SecurityGroup-1.30", []modelRule{ssh, web}, modelGroup{version: "1.30", ruleVersion: "1.3"}},
+		{"SecurityGroupRule-1.30", []modelRule{ssh, web}, modelGroup{version: "1.6", ruleVersion: "1.30"}},
+		{"SecurityGroupRule-1.30", nil, modelGroup{version: "1.6", ruleVersion: "1.30"}},
 	} {
 		simulate(t, "[securitygroup]\nfirewall_driver = openvswitch\n", func(w *world) {
 			p := guest("p", 1, "here")
