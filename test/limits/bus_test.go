@@ -49,9 +49,6 @@ func TestBusMessages(t *testing.T) {
 	awaitBroker()
 	h.Agent.Stop()
 	controller := rabbittest.FreePort(t)
-	h.Write("saved.flows", h.Ofctl("--no-names", "--no-stats", "dump-flows", "br-int"))
-	h.Vsctl("set-controller", "br-int", "tcp:127.0.0.1:"+controller, "--", "set", "Controller", "br-int", "connection_mode=out-of-band")
-	h.Ofctl("add-flows", "br-int", h.Path("saved.flows"))
 	h.Write(testhost.ConfigFile, fmt.Sprintf("[DEFAULT]\nhost = %s\nstate_path = %s\ntransport_url = rabbit://lab:lab@%s/\n"+
 		"[securitygroup]\nfirewall_driver = noop\n[static_flows]\npath = %s\n[ovs]\novsdb_connection = %s\nof_listen_address = 127.0.0.1\nof_listen_port = %s\n%s",
 		testhost.Name, h.Dir, address, h.Path("static-flows.yaml"), h.DB(), controller, options))
