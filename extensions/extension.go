@@ -31,7 +31,7 @@ type Extension interface {
 	// Initialize is called until it has once returned nil. No port is handled before that.
 	Initialize(ctx context.Context) error
 	// HandlePort is called for a port that is being wired, has changed, or is part of a resync.
-	// A new port passes no traffic until it returns, fails or misses its deadline.
+	// A new port passes no traffic until it has returned nil; but see [Needs.ServiceOnly].
 	HandlePort(ctx context.Context, p Port) error
 	// DeletePort is called with the port as it was last handled, once it is unplugged, unbound or
 	// administratively down, and before it is handled under another OFPort or local VLAN.

@@ -6,7 +6,7 @@ import (
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
-// Declarer is an extension that needs more than a cookie.
+// Declarer is an extension that needs more than a cookie, or that new ports need not wait for.
 type Declarer interface {
 	// Needs is called once, after the options are set. The agent does not start if it cannot be met.
 	Needs() Needs
@@ -24,6 +24,9 @@ type Needs struct {
 	// PacketRate is how many packets a second each port may send it through [API.Punt], and PacketBurst
 	// how many at once. Each is 100 if it is zero.
 	PacketRate, PacketBurst int
+	// ServiceOnly says that the extension only adds a service, so that a port is safe without it. A new port
+	// then opens if HandlePort fails or misses its deadline. Otherwise it stays closed until HandlePort succeeds.
+	ServiceOnly bool
 }
 
 // Stage is a point of the integration bridge's pipeline at which extensions act on packets, one after

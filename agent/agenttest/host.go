@@ -136,11 +136,15 @@ func (h *Host) Settle() {
 	}
 }
 
-// AwaitReady waits until every extension has synced, and there are no [Host.Problems].
+// AwaitReady waits until every extension has synced, there are no [Host.Problems], and the ports that waited
+// for an extension are wired.
 func (h *Host) AwaitReady() {
 	h.t.Helper()
 	h.await("the agent and its extensions to be ready", func(s control.Status) bool { return s.State == control.Ready })
 	h.Settle()
+	for _, id := range h.plugged {
+		h.await("port "+id+" to be wired", func(control.Status) bool { return h.portState(id).State != control.PortBuild })
+	}
 }
 
 // Problems returns what "agentctl status" would show as wrong, such as an extension's last error.

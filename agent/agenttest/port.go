@@ -35,7 +35,7 @@ const (
 )
 
 // Plug plugs a port in, or changes the one with its ID, and returns it with all fields filled in. It waits
-// until the port is wired, unless it is disabled or a required extension is degraded.
+// until the port is wired, unless it is disabled or waits for an extension that is degraded.
 func (h *Host) Plug(p Port) Port {
 	h.t.Helper()
 	p = h.declare(p)

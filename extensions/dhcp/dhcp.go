@@ -49,7 +49,7 @@ func (*extension) Name() string { return "dhcp" }
 func (*extension) Needs() extensions.Needs {
 	return extensions.Needs{
 		Stages: []extensions.Stage{extensions.Egress}, Resources: []resource.Kind{resource.Subnets},
-		PacketRate: packetRate, PacketBurst: packetRate,
+		PacketRate: packetRate, PacketBurst: packetRate, ServiceOnly: true,
 	}
 }
 

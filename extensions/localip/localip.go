@@ -48,6 +48,7 @@ func (e *extension) Options() []extensions.Option {
 func (e *extension) Needs() extensions.Needs {
 	needs := extensions.Needs{
 		Stages: []extensions.Stage{extensions.Egress, extensions.Ingress}, Registers: 1, Resources: []resource.Kind{resource.LocalIPs},
+		ServiceOnly: true,
 	}
 	if e.static {
 		needs.Tables = 1

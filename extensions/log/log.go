@@ -68,7 +68,7 @@ func idle(host extensions.Host) string {
 func (e *extension) Needs() extensions.Needs {
 	return extensions.Needs{
 		Stages: []extensions.Stage{extensions.Accepted, extensions.Dropped}, Tables: 1, Registers: 1,
-		Resources: []resource.Kind{resource.Logs}, PacketRate: e.rate, PacketBurst: e.burst,
+		Resources: []resource.Kind{resource.Logs}, PacketRate: e.rate, PacketBurst: e.burst, ServiceOnly: true,
 	}
 }
 

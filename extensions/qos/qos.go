@@ -47,6 +47,7 @@ func (e *extension) Options() []extensions.Option {
 func (*extension) Needs() extensions.Needs {
 	return extensions.Needs{
 		Stages: []extensions.Stage{extensions.Egress, extensions.Ingress}, Tables: 2, Resources: []resource.Kind{resource.QoSPolicies},
+		ServiceOnly: true,
 	}
 }
 

@@ -29,7 +29,7 @@ const (
 )
 
 // reload puts the file into force. A mistyped entry may be the new form of a flow that protects someone,
-// so while the file has a fault its good entries are added, and nothing is taken away.
+// so while the file has a fault its good entries are added, nothing is taken away, and no new port opens.
 func (s *staticFlows) reload(ctx context.Context) error {
 	if s.unchanged() {
 		return nil
@@ -45,8 +45,8 @@ func (s *staticFlows) reload(ctx context.Context) error {
 		entries, faults, err = parseFile(data)
 	}
 	if err != nil {
-		s.digest, s.unread = [sha256.Size]byte{}, fmt.Errorf("%s: %w", s.path, err)
-		s.api.SetProblem(fmt.Errorf("%w; the flows stay as they are", s.unread))
+		s.digest, s.fault = [sha256.Size]byte{}, fmt.Errorf("%s: %w", s.path, err)
+		s.api.SetProblem(fmt.Errorf("%w; the flows stay as they are", s.fault))
 		return nil
 	}
 	entries, idle, wrong := placeAll(entries, s.api.Host())
@@ -66,7 +66,8 @@ func (s *staticFlows) reload(ctx context.Context) error {
 		line := s.lineOfError(err)
 		if line == 0 || refusals == maxRefusals {
 			s.global, s.perPort, s.lines, s.digest = oldGlobal, oldPerPort, nil, [sha256.Size]byte{}
-			return fmt.Errorf("%s:%d: %w; the file is not in force", s.path, max(line, 0), err)
+			s.fault = fmt.Errorf("%s:%d: %w; the file is not in force", s.path, max(line, 0), err)
+			return s.fault
 		}
 		blamed := func(e entry) bool { return e.line == line }
 		entries, previous = slices.DeleteFunc(entries, blamed), slices.DeleteFunc(previous, blamed)
@@ -75,11 +76,12 @@ func (s *staticFlows) reload(ctx context.Context) error {
 		}
 	}
 
-	if !s.loaded {
-		s.api.Resync() // Ports may be waiting for the first file.
+	if !s.loaded || s.fault != nil {
+		s.api.Resync() // Ports may be waiting for this file.
 	}
+	s.fault = s.describe(faults)
 	s.digest, s.loaded, s.clean = digest, true, s.clean || len(faults) == 0
-	s.report(append(faults, idle...))
+	s.api.SetProblem(s.describe(append(faults, idle...)))
 	s.api.Log().WithField("entries", len(s.global)+len(s.perPort)).Info("static flows loaded")
 	return nil
 }
@@ -210,8 +212,6 @@ func (w *writer) drain(ctx context.Context) {
 		w.pending[br.Name()] = w.pending[br.Name()][:0]
 	}
 }
-
-func (s *staticFlows) report(faults []fault) { s.api.SetProblem(s.describe(faults)) }
 
 func (s *staticFlows) describe(faults []fault) error {
 	slices.SortStableFunc(faults, func(a, b fault) int { return a.line - b.line })

@@ -22,7 +22,9 @@ import (
 )
 
 // New is the extension's definition.
-func New() extensions.Extension { return &staticFlows{ports: map[string]extensions.Port{}} }
+func New() extensions.Extension {
+	return &staticFlows{ports: map[string]extensions.Port{}, handled: map[string]bool{}}
+}
 
 var (
 	_ extensions.APIConsumer     = (*staticFlows)(nil)
@@ -40,6 +42,8 @@ type staticFlows struct {
 
 	// The rest is used only in callbacks.
 	ports map[string]extensions.Port
+	// handled holds the ports that have had the flows of a file with no fault.
+	handled map[string]bool
 	// global and perPort are the entries in force.
 	global, perPort []entry
 	// lines finds the entry behind an installed flow. It is built when first needed.
@@ -48,8 +52,8 @@ type staticFlows struct {
 	digest [sha256.Size]byte
 	// loaded is true once a file has been read, and clean once one had nothing wrong with it.
 	loaded, clean bool
-	// unread is why the file could not be read as a whole, the last time that was so.
-	unread error
+	// fault is why the file is not wholly in force, or nil.
+	fault error
 }
 
 func (*staticFlows) Name() string { return "static_flows" }
@@ -68,22 +72,40 @@ func (s *staticFlows) ConsumeAPI(api *extensions.API) {
 
 func (s *staticFlows) Initialize(ctx context.Context) error { return s.reload(ctx) }
 
+// Run fails with a reload that does, as while the switch is away, so that the agent has it tried again.
 func (s *staticFlows) Run(ctx context.Context) error {
-	return watchfile.Watch(ctx, s.path, func() {
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	err := watchfile.Watch(ctx, s.path, func() {
 		if err := s.api.Do(ctx, s.reload); err != nil && ctx.Err() == nil {
 			s.api.SetProblem(err)
+			stop(err)
 		}
 	})
+	return cmp.Or(err, context.Cause(ctx))
 }
 
 // Synced keeps the last run's flows for as long as the file may be missing some by mistake.
 func (s *staticFlows) Synced() bool { return s.clean }
 
+// HandlePort fails for a new port while the file has a fault, as the bad entry may be the one that filters it.
 func (s *staticFlows) HandlePort(ctx context.Context, p extensions.Port) error {
 	if !s.loaded {
-		return cmp.Or(s.unread, fmt.Errorf("%s has not been read yet", s.path))
+		return cmp.Or(s.fault, fmt.Errorf("%s has not been read yet", s.path))
 	}
 	s.ports[p.ID], s.lines = p, nil
+	if err := s.installPort(ctx, p); err != nil {
+		return err
+	}
+	if s.fault != nil && !s.handled[p.ID] {
+		return s.fault
+	}
+	s.handled[p.ID] = true
+	return nil
+}
+
+// installPort sends the port's flows at once, so that they count even if the callback then fails.
+func (s *staticFlows) installPort(ctx context.Context, p extensions.Port) error {
 	for {
 		err := s.setPort(ctx, p)
 		if err == nil {
@@ -96,12 +118,14 @@ func (s *staticFlows) HandlePort(ctx context.Context, p extensions.Port) error {
 		}
 		s.perPort = slices.DeleteFunc(s.perPort, func(e entry) bool { return e.line == line })
 		s.lines, s.digest = nil, [sha256.Size]byte{}
-		s.report([]fault{{line, err}})
+		s.fault = errors.Join(s.fault, s.describe([]fault{{line, err}}))
+		s.api.SetProblem(s.fault)
 	}
 }
 
 func (s *staticFlows) DeletePort(_ context.Context, p extensions.Port) error {
 	delete(s.ports, p.ID)
+	delete(s.handled, p.ID)
 	s.lines = nil
 	return nil
 }

@@ -1,6 +1,7 @@
 package staticflows_test
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -25,10 +26,30 @@ func TestPortsThatWaitForTheFileSayWhatIsWrongWithIt(t *testing.T) {
 	if problems := strings.Join(h.Problems(), "\n"); !strings.Contains(problems, "port a") || !strings.Contains(problems, "not tabs") {
 		t.Errorf("the problems are %q", problems)
 	}
+	h.Send(a, agenttest.TCP(a, b, 80)).ExpectDropped()
 
 	write(good)
 	ovstest.Eventually(t, "the flows", func() bool { return len(h.Flows("static_flows")) == 2 })
 	h.AwaitReady()
 	h.Send(a, agenttest.TCP(a, b, 25)).ExpectDropped()
 	h.Send(a, agenttest.TCP(a, b, 80)).ExpectDelivered(b)
+
+	for i, bad := range []string{
+		strings.Replace(good, "tp_dst", "tp_dts", 1), strings.Replace(good, "drop", "group:404", 1), strings.ReplaceAll(good, "  ", "\t"),
+	} {
+		write(bad)
+		ovstest.Eventually(t, "the fault", func() bool { return len(h.Problems()) > 0 })
+		late := h.Plug(agenttest.Port{ID: fmt.Sprint("late", i)})
+		if problems := strings.Join(h.Problems(), "\n"); !strings.Contains(problems, "such as "+late.ID+", stay closed until extension static_flows") {
+			t.Errorf("with %q the problems are %q", bad, problems)
+		}
+		h.Send(late, agenttest.TCP(late, b, 80)).ExpectDropped()
+		h.Send(a, agenttest.TCP(a, b, 25)).ExpectDropped()
+		h.Send(a, agenttest.TCP(a, b, 80)).ExpectDelivered(b)
+
+		write(good)
+		h.AwaitReady()
+		h.Send(late, agenttest.TCP(late, b, 25)).ExpectDropped()
+		h.Send(late, agenttest.TCP(late, b, 80)).ExpectDelivered(b)
+	}
 }

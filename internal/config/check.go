@@ -7,6 +7,7 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
+	"strings"
 )
 
 // checker gathers the faults that involve more than one option.
@@ -58,11 +59,30 @@ func (k *checker) l2agent(m machine) {
 	k.routers()
 	k.bridges()
 	k.placement(m)
-	for _, name := range k.Agent.RequiredExtensions {
-		if !slices.Contains(k.Agent.Extensions, name) && k.accepted("agent", "extensions") {
-			k.fail("agent", "required_extensions", "%s is not loaded; add it to [agent] extensions", name)
+	k.extensions()
+}
+
+func (k *checker) extensions() {
+	a := k.Agent
+	checkLoaded := func(option string, names []string) {
+		for _, name := range names {
+			if !HasExtension(a.Extensions, name) && k.accepted("agent", "extensions") {
+				k.fail("agent", option, "%s is not loaded; add it to [agent] extensions", name)
+			}
 		}
 	}
+	checkLoaded("required_extensions", a.RequiredExtensions)
+	checkLoaded("optional_extensions", a.OptionalExtensions)
+	for _, name := range a.OptionalExtensions {
+		if HasExtension(a.RequiredExtensions, name) {
+			k.fail("agent", "optional_extensions", "%s is in required_extensions too; remove it from one", name)
+		}
+	}
+}
+
+// HasExtension reports whether a list of extensions has a name, in any letter case.
+func HasExtension(list []string, name string) bool {
+	return slices.ContainsFunc(list, func(listed string) bool { return strings.EqualFold(listed, name) })
 }
 
 func (k *checker) neutron() {

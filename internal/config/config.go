@@ -194,6 +194,7 @@ type Agent struct {
 	DropFlowsOnStart, DeleteForeignFlows bool
 
 	Extensions, RequiredExtensions []string
+	OptionalExtensions             []string
 	ExternalExtensions             []string
 	ExtensionTimeout               time.Duration
 	L2PopGracePeriod               time.Duration

@@ -67,7 +67,7 @@ func TestControlSocket(t *testing.T) {
 }
 
 func TestExtensionSocket(t *testing.T) {
-	h := newHost(t, refusalCap, "[agent]\nextensions = static_flows, outside\nexternal_extensions = outside\n")
+	h := newHost(t, refusalCap, "[agent]\nextensions = static_flows, outside\nexternal_extensions = outside\noptional_extensions = outside\n")
 	h.Agent.Start() // It cannot sync while the extension's program is away.
 	h.AwaitStatus("the first pass", func(s control.Status) bool { return s.Passes > 0 })
 	h.PlugGuests(a, b)

@@ -23,7 +23,7 @@ var otherValues = map[string]string{
 }
 
 // unseen lists what has an effect that a dry run cannot show. So has every time, and every section but the three that are tried.
-var unseen = []string{"ovsdb_connection", "extensions", "required_extensions", "external_extensions", "drop_flows_on_start", "delete_foreign_flows"}
+var unseen = []string{"ovsdb_connection", "extensions", "required_extensions", "optional_extensions", "external_extensions", "drop_flows_on_start", "delete_foreign_flows"}
 
 // snoopingKey is one that the switch reads only while it snoops.
 var snoopingKey = regexp.MustCompile(`mcast-snooping-\S+`)

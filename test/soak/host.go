@@ -17,7 +17,7 @@ import (
 const fullSyncInterval = 2 * time.Minute
 
 // sharedSettings shape the flows, and so hold for the fresh agent too.
-const sharedSettings = "[agent]\nextensions = qos,unruly\nextension_timeout = 2\n"
+const sharedSettings = "[agent]\nextensions = qos,unruly\noptional_extensions = unruly\nextension_timeout = 2\n"
 
 // ownDisk gives the agent a small state folder that no other process has mounted, full from the start if asked.
 const ownDisk = `mount -t tmpfs -o size=4m,nr_inodes=16 state "$0" || exit

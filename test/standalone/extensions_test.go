@@ -65,7 +65,7 @@ func TestBrokenExtensionStopsNothingElse(t *testing.T) {
 		"error": "told to fail", "panic": "told to panic", "exit": "exited", "hang": "has not returned", "bad flow": "refused",
 	} {
 		t.Run(fault, func(t *testing.T) {
-			h := newHost(t, "[agent]\nextensions = first,second\nextension_timeout = 1\n", twoLocal+fourPorts).wire(a2)
+			h := newHost(t, "[agent]\nextensions = first,second\noptional_extensions = first\nextension_timeout = 1\n", twoLocal+fourPorts).wire(a2)
 			h.Write("first.HandlePort.a1", fault)
 			h.wire(a1, b1, b2)
 			h.awaitExtension("first", control.Degraded, problem)
@@ -88,7 +88,7 @@ func TestBrokenExtensionStopsNothingElse(t *testing.T) {
 }
 
 func TestExtensionThatCannotStartKeepsItsFlows(t *testing.T) {
-	h := newHost(t, "[agent]\nextensions = first,second\n", twoLocal+fourPorts).wire(a1, a2)
+	h := newHost(t, "[agent]\nextensions = first,second\noptional_extensions = first\n", twoLocal+fourPorts).wire(a1, a2)
 	h.Agent.Kill()
 	h.Write("first.Initialize", "panic")
 	h.Write("second.Run", "error")
@@ -105,14 +105,15 @@ func TestExtensionThatCannotStartKeepsItsFlows(t *testing.T) {
 	h.check(testhost.CountLines(h.Agent.Log(), "probe ConsumeAPI", "extension=first") == 2, "ConsumeAPI came more than once a run")
 }
 
-func TestRequiredExtensionKeepsANewPortClosed(t *testing.T) {
-	h := newHost(t, "[agent]\nextensions = first\nrequired_extensions = first\nextension_timeout = 0.5\n", twoLocal+fourPorts).wire(a1, a2)
+func TestAHangingExtensionKeepsANewPortClosed(t *testing.T) {
+	h := newHost(t, "[agent]\nextensions = first\nextension_timeout = 0.5\n", twoLocal+fourPorts).wire(a1, a2)
 	h.Agent.Kill()
 	h.Write("first.Initialize", "hang")
 	h.PlugGuests(b1, b2)
 	h.Agent.Start()
 	h.awaitExtension("first", control.Degraded, "has not returned")
 	h.AwaitPort(b1.Name, control.PortBuild, "waiting for extension first")
+	h.awaitProblem("2 port(s), such as b1, stay closed until extension first")
 	h.awaitDead(b2.Name)
 	h.expectCut(b1, b2)
 	h.expectReach(a1, a2)

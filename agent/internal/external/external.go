@@ -45,6 +45,8 @@ type Extension struct {
 	progress wake.Bell
 	// firstPassOver is true once the agent has handed over all the ports that it started with.
 	firstPassOver, synced atomic.Bool
+	// serviceOnly is what the last hello said.
+	serviceOnly atomic.Bool
 
 	// scopesMu guards scopes, and is held while one is written. scopes holds the program's own that have
 	// flows, with the session that last set each.
@@ -133,6 +135,10 @@ func (x *Extension) setStages(list string) error {
 // Needs implements extensions.Declarer. They come from the options, as tables are allotted before the program connects.
 func (x *Extension) Needs() extensions.Needs { return x.needs }
 
+// ServiceOnly is the field of extensions.Needs that the program itself gives, so it is false until one has
+// connected. A dry run asks no program, and shows the ports as they will be once it has answered.
+func (x *Extension) ServiceOnly() bool { return x.dryRun || x.serviceOnly.Load() }
+
 // ConsumeAPI implements extensions.APIConsumer.
 func (x *Extension) ConsumeAPI(api *extensions.API) {
 	x.api = api
@@ -156,7 +162,7 @@ func (x *Extension) current() *session {
 }
 
 // HandlePort waits past its deadline, like any callback that ignores it: the agent then stops holding
-// ports for the extension, and a late answer still counts.
+// ports for an optional extension, and a late answer still counts.
 func (x *Extension) HandlePort(ctx context.Context, p extensions.Port) error {
 	s := x.current()
 	if s == nil {

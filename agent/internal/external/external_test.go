@@ -30,7 +30,7 @@ func start(t *testing.T, config string, names ...string) (h *agenttest.Host, a, 
 func TestOldFlowsStayUntilTheNewProgramHasSynced(t *testing.T) {
 	for _, restart := range []bool{false, true} {
 		t.Run(fmt.Sprint("agent restarts: ", restart), func(t *testing.T) {
-			h, a, b := start(t, "", "x")
+			h, a, b := start(t, "optional_extensions = x", "x")
 			expectBlocked(t, h, a, b)
 			old := connect(t, h, "x")
 			old.setFlows("old", noTelnet).expectAnswer(`"result"`)
@@ -75,13 +75,35 @@ func TestOldFlowsStayUntilTheNewProgramHasSynced(t *testing.T) {
 	}
 }
 
-func TestRequiredProgramKeepsNewPortsClosed(t *testing.T) {
-	h, a, b := start(t, "required_extensions = x", "x")
+func TestAProgramThatIsAwayKeepsNewPortsClosed(t *testing.T) {
+	h, a, b := start(t, "", "x")
 	expectBlocked(t, h, a, b, 23, 25, 69, 80)
 	c := connect(t, h, "x")
 	c.reply(c.handle(2), "null")
 	h.AwaitReady()
 	expectBlocked(t, h, h.Plug(a), h.Plug(b), 25)
+
+	_ = c.conn.Close()
+	awaitProblem(t, h, "waiting for its program")
+	expectBlocked(t, h, h.Plug(agenttest.Port{ID: "late"}), b, 23, 25, 69, 80)
+	awaitProblem(t, h, "such as late, stay closed until extension x")
+	expectBlocked(t, h, a, b, 25)
+}
+
+func TestAProgramMaySayThatItOnlyAddsAService(t *testing.T) {
+	for config, blocked := range map[string][]uint16{"": nil, "required_extensions = x": {23, 25, 69, 80}} {
+		t.Run(config, func(t *testing.T) {
+			h, _, b := start(t, config, "x")
+			c := dial(t, h.Socket("x"))
+			c.send(`{"jsonrpc":"2.0","id":0,"method":"hello","params":{"protocol":1,"name":"x","service_only":true}}`)
+			c.expectAnswer(`"result"`)
+			c.reply(c.handle(2), "null")
+			h.AwaitReady()
+			_ = c.conn.Close()
+			awaitProblem(t, h, "waiting for its program")
+			expectBlocked(t, h, h.Plug(agenttest.Port{ID: "late"}), h.Plug(b), blocked...)
+		})
+	}
 }
 
 func TestWhoMayConnect(t *testing.T) {
@@ -168,7 +190,7 @@ func TestFailedPortKeepsItsFlowsAndIsTriedAgain(t *testing.T) {
 }
 
 func TestWildProgramHarmsNobody(t *testing.T) {
-	h, a, b := start(t, "extension_timeout = 0.3", "x")
+	h, a, b := start(t, "optional_extensions = x\nextension_timeout = 0.3", "x")
 	c := connect(t, h, "x")
 	c.reply(c.handle(2), "null")
 	h.AwaitReady()

@@ -9,12 +9,14 @@ import (
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
-// protocol is raised by any change but a new method of the agent's, or a new field in what it sends.
+// protocol is raised by any change but a new method of the agent's, a new field in what it sends, or an optional one in hello.
 const protocol = 1
 
 type helloParams struct {
 	Protocol int    `json:"protocol"`
 	Name     string `json:"name"`
+	// ServiceOnly is extensions.Needs' field. An agent that does not know it ignores it.
+	ServiceOnly bool `json:"service_only"`
 }
 
 type helloResult struct {

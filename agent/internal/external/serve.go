@@ -74,6 +74,7 @@ func (x *Extension) greet(s *session) error {
 	if s.answer(m, encode(x.hello), err); err != nil {
 		return errors.New(err.Error()) // Not as an *rpcError, since the program has been told.
 	}
+	x.serviceOnly.Store(hello.ServiceOnly)
 	return s.conn.SetReadDeadline(time.Time{})
 }
 

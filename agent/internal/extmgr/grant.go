@@ -48,18 +48,36 @@ func Resources(members []Member) []resource.Kind {
 	return slices.Compact(kinds)
 }
 
+// hookNames returns the names under which a hook's tables are recorded.
+func hookNames(extension string, s extensions.Stage) (table, next string) {
+	table = extension + "/" + string(s)
+	return table, table + "-next"
+}
+
+// RecordedHooks returns, by stage, the hooks that br-int's external_ids have for an extension.
+func RecordedHooks(extension string, recorded map[string]string) map[string]pipeline.Hook {
+	tables := map[string]flow.Table{}
+	for _, n := range pipeline.ExtensionTables.Numbers {
+		tables[pipeline.ExtensionTables.Name(recorded, n)] = flow.Table(n)
+	}
+	hooks := map[string]pipeline.Hook{}
+	for _, stage := range knownStages {
+		table, next := hookNames(extension, stage)
+		if tables[table] != 0 && tables[next] != 0 {
+			hooks[string(stage)] = pipeline.Hook{Table: tables[table], Next: tables[next]}
+		}
+	}
+	return hooks
+}
+
 // Allot fills in each member's Grant, keeping to what is recorded in br-int's external_ids.
 // It returns the hooks in order, and the records to be written.
 func Allot(members []Member, recorded map[string]string) (stages.Chains, map[string]string, error) {
 	own := func(m Member, i int) string { return m.Extension.Name() + "/" + strconv.Itoa(i) }
-	hook := func(m Member, s extensions.Stage) (table, next string) {
-		table = m.Extension.Name() + "/" + string(s)
-		return table, table + "-next"
-	}
 	var tableNames, registerNames []string
 	for _, m := range members {
 		for _, stage := range m.Needs.Stages {
-			table, next := hook(m, stage)
+			table, next := hookNames(m.Extension.Name(), stage)
 			tableNames = append(tableNames, table, next)
 		}
 		for i := range m.Needs.Tables {
@@ -84,7 +102,7 @@ func Allot(members []Member, recorded map[string]string) (stages.Chains, map[str
 		grant := &members[n].Grant
 		grant.Hooks = map[string]pipeline.Hook{}
 		for _, stage := range m.Needs.Stages {
-			table, next := hook(m, stage)
+			table, next := hookNames(m.Extension.Name(), stage)
 			h := pipeline.Hook{Table: flow.Table(tables[table]), Next: flow.Table(tables[next])}
 			grant.Hooks[string(stage)], chains[string(stage)] = h, append(chains[string(stage)], h)
 		}

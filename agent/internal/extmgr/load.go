@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/l2agent/l2agent/agent/internal/external"
 	"github.com/l2agent/l2agent/agent/internal/isolate"
@@ -23,8 +22,10 @@ func Load(cfg *config.Config, defs []extensions.Definition) ([]Member, error) {
 	errs := []error{err}
 	for _, ext := range picked {
 		name := ext.Name()
-		required := slices.ContainsFunc(cfg.Agent.RequiredExtensions, func(r string) bool { return strings.EqualFold(r, name) })
-		m := Member{Extension: ext, Required: required}
+		m := Member{
+			Extension: ext, required: config.HasExtension(cfg.Agent.RequiredExtensions, name),
+			optional: config.HasExtension(cfg.Agent.OptionalExtensions, name),
+		}
 		err := isolate.Configure(cfg, ext)
 		if declarer, ok := ext.(extensions.Declarer); ok && err == nil {
 			m.Needs = declarer.Needs()

@@ -13,6 +13,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/l2agent/l2agent/agent/internal/external"
 	"github.com/l2agent/l2agent/agent/internal/portqos"
 	"github.com/l2agent/l2agent/extensions"
 	"github.com/l2agent/l2agent/internal/config"
@@ -36,17 +37,30 @@ type Options struct {
 	Bus      rpc.Bus
 	// OnPort is called when WaitingFor may have changed for a port. It must not block.
 	OnPort func(portID string)
-	Log    *logrus.Entry
+	// OnSynced is called when an extension has synced. It must not block.
+	OnSynced func()
+	// Removed holds the owners that are no longer configured. Their flows of a port go with the port.
+	Removed []*flowmgr.Owner
+	Log     *logrus.Entry
 }
 
 // Member is an enabled extension.
 type Member struct {
 	Extension extensions.Extension
 	Owner     *flowmgr.Owner
-	// Required extensions keep a new port closed until they have handled it.
-	Required bool
-	Needs    extensions.Needs
-	Grant    exthost.Grant
+	Needs     extensions.Needs
+	Grant     exthost.Grant
+	// required and optional are the operator's word, which beats the extension's.
+	required, optional bool
+}
+
+// Required reports whether a new port stays closed until the extension has handled it.
+func (m Member) Required() bool {
+	serviceOnly := m.Needs.ServiceOnly
+	if program, ok := m.Extension.(*external.Extension); ok {
+		serviceOnly = program.ServiceOnly()
+	}
+	return m.required || !m.optional && !serviceOnly
 }
 
 // Manager hands port events to the extensions.
@@ -100,6 +114,19 @@ func (m *Manager) DeletePort(portID string) {
 		w.dropScope(portID)
 		w.deletePort(portID)
 	}
+	tag := pipeline.PortScope(portID).Tag()
+	for _, owner := range m.opts.Removed {
+		m.markStale(owner, func(t cookie.Tag) bool { return t == tag })
+	}
+}
+
+// markStale removes the last run's flows that are picked, though their owner has not synced.
+func (m *Manager) markStale(owner *flowmgr.Owner, picks func(cookie.Tag) bool) {
+	for _, b := range m.bridges {
+		c := b.NewChange()
+		c.Condemn(owner, picks)
+		b.Submit(c)
+	}
 }
 
 // Resync queues every port again.
@@ -117,12 +144,12 @@ func (m *Manager) EndFirstPass(unchanged []string) {
 	for _, id := range unchanged {
 		keep[pipeline.PortScope(id).Tag()] = true
 	}
+	departed := func(t cookie.Tag) bool { return t.Kind() == cookie.Port && !keep[t] }
+	for _, owner := range m.opts.Removed {
+		m.markStale(owner, departed)
+	}
 	for _, w := range m.workers {
-		for _, b := range m.bridges {
-			c := b.NewChange()
-			c.Condemn(w.Owner, func(t cookie.Tag) bool { return t.Kind() == cookie.Port && !keep[t] })
-			b.Submit(c)
-		}
+		m.markStale(w.Owner, departed)
 		w.endFirstPass()
 	}
 }
@@ -137,6 +164,9 @@ func (m *Manager) WaitingFor(portID string, overdue bool) string {
 	}
 	return ""
 }
+
+// Synced reports whether every extension has synced.
+func (m *Manager) Synced() bool { return m.backlog() == 0 }
 
 // AwaitSynced waits until every extension has synced, or none has got any further within the deadline.
 func (m *Manager) AwaitSynced(ctx context.Context) {

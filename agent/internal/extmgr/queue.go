@@ -172,7 +172,7 @@ func (w *worker) holdsUp(id string, overdue bool) bool {
 	if it == nil || it.handled {
 		return w.cohort[id] && !overdue
 	}
-	return w.Required || !overdue && it.failures == 0 && w.startErr == nil && w.stuck == nil
+	return w.Required() || !overdue && it.failures == 0 && w.startErr == nil && w.stuck == nil
 }
 
 func (w *worker) triedToStart() bool {

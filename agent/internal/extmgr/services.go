@@ -71,7 +71,7 @@ func (w *worker) Metric(name, help string, counter bool) *exthost.Metric {
 func (w *worker) status() Status {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	s := Status{Owner: w.Owner, Required: w.Required, Synced: w.synced, Queued: len(w.queue), Failures: w.failures}
+	s := Status{Owner: w.Owner, Required: w.Required(), Synced: w.synced, Queued: len(w.queue), Failures: w.failures}
 	for _, name := range slices.Sorted(maps.Keys(w.metrics)) {
 		s.Metrics = append(s.Metrics, w.metrics[name])
 	}

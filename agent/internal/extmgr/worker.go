@@ -301,6 +301,7 @@ func (w *worker) checkSynced(ctx context.Context) {
 	w.synced = true
 	w.mu.Unlock()
 	w.log.Info("extension synced")
+	w.m.opts.OnSynced()
 }
 
 // supervise keeps an extension's Run going.

@@ -204,7 +204,7 @@ func (l *Loop) linkBridges(w *work) {
 	w.write(l.brInt, func(c *flowmgr.Change) error {
 		return errors.Join(
 			c.Set(l.forwardingOwner, cookie.Scope{}, forwarding.IntegrationBase(toTunnel, toPhysical)),
-			c.Set(l.forwardingOwner, cookie.Scope{Kind: cookie.Named, ID: "stages"}, l.hooks.Flows()),
+			c.Set(l.forwardingOwner, stagesScope, l.hooks.Flows()),
 			c.Set(l.firewallOwner, cookie.Scope{}, l.firewall.Base()),
 			l.routers.setBase(c, l.brInt))
 	}, func(err error) {

@@ -67,6 +67,7 @@ type Loop struct {
 	flusher      *conntrack.Flusher
 	extensions   *extmgr.Manager
 	hooks        stages.Chains
+	removed      removedExtensions
 	// allotments holds the records of the extensions' tables and registers.
 	allotments map[string]string
 
@@ -128,6 +129,7 @@ func New(opts Options) (*Loop, error) {
 		return nil, err
 	}
 	l.owners, l.forwardingOwner, l.firewallOwner = owners, owners[0], owners[1]
+	l.findRemovedExtensions()
 	l.firewall = l.newFirewall()
 	if l.routers, err = l.newRouters(); err != nil {
 		return nil, err
@@ -141,7 +143,7 @@ func New(opts Options) (*Loop, error) {
 	l.admitExtensions = sync.OnceFunc(func() { close(gate) })
 	for _, br := range l.bridges {
 		br.Bridge = flowmgr.New(flowmgr.Options{
-			Name: br.name, Owners: owners, DeleteForeign: cfg.Agent.DeleteForeignFlows, Packets: br == l.brInt && len(opts.Extensions) > 0,
+			Name: br.name, Owners: slices.Concat(owners, l.removed.owners), DeleteForeign: cfg.Agent.DeleteForeignFlows, Packets: br == l.brInt && len(opts.Extensions) > 0,
 			RequestTimeout: cfg.OVS.OFRequestTimeout, ProbeInterval: cfg.OVS.OFInactivityProbe, FlowRestoreWait: opts.DB.FlowRestoreWait,
 			Dial: func(ctx context.Context, h openflow.Handlers) (*openflow.Conn, error) {
 				return opts.Dial(ctx, br.name, h)
@@ -159,6 +161,7 @@ func New(opts Options) (*Loop, error) {
 	l.Source.Subscribe(extmgr.Resources(opts.Extensions)...)
 	extOpts := extmgr.Options{
 		Int: l.brInt.Bridge, Physical: map[string]*flowmgr.Bridge{}, DB: l.DB, Config: cfg, Bus: l.Source.Bus(), OnPort: l.inbox.port, Log: opts.Log,
+		OnSynced: l.inbox.bell.Ring, Removed: l.removed.owners,
 	}
 	for name, br := range l.physical {
 		extOpts.Physical[name] = br.Bridge
@@ -249,6 +252,7 @@ func (l *Loop) pass(ctx context.Context) {
 	}
 	l.guardInterfaces(w)
 	if l.synced {
+		l.dropRemovedExtensions(w)
 		l.processPorts(ctx, w)
 		l.processNetworks(w)
 		l.syncTunnels(w)

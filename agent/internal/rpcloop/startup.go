@@ -67,6 +67,7 @@ func (l *Loop) setUp(ctx context.Context, children *sync.WaitGroup) error {
 		}
 	}
 
+	l.keepRemovedHooks()
 	l.scan()
 	l.expected = set[string]{}
 	for _, i := range l.interfaces {
@@ -139,7 +140,7 @@ func (l *Loop) disinherit(w *work, i *iface) {
 	}
 	delete(l.entries, number)
 	w.remove(l.brInt, func(c *flowmgr.Change) {
-		for _, owner := range l.owners {
+		for _, owner := range slices.Concat(l.owners, l.removed.owners) {
 			c.Condemn(owner, func(t cookie.Tag) bool { return t == cookie.TagOf(entry) })
 		}
 	})

@@ -65,6 +65,24 @@ func (v *view) setProblem(what string, err error) (isNew bool) {
 	return isNew
 }
 
+// closedBy returns a problem if ports wait for an extension.
+func (v *view) closedBy(extension string) []string {
+	var ids []string
+	reason := waitingForExtension + extension
+	v.update(func() {
+		for id, p := range v.ports {
+			if p.Reason == reason {
+				ids = append(ids, id)
+			}
+		}
+	})
+	if len(ids) == 0 {
+		return nil
+	}
+	return []string{fmt.Sprintf("%d port(s), such as %s, stay closed until extension %s has handled them; mend it, or add it to [agent] optional_extensions",
+		len(ids), slices.Min(ids), extension)}
+}
+
 // Status fills in what the loop knows of the agent's health.
 func (l *Loop) Status(s *control.Status) {
 	l.Brief(s)
@@ -115,10 +133,11 @@ func (l *Loop) Brief(s *control.Status) {
 	for _, name := range ancillary {
 		s.Bridges = append(s.Bridges, control.Bridge{Name: name, Role: "ancillary"})
 	}
-	s.Synced = now == phaseSynced
+	s.Synced = now == phaseSynced && !l.removed.inForce.Load()
 	for _, ext := range l.extensions.Status() {
 		if s.Synced = s.Synced && ext.Synced; ext.Problem != "" {
 			s.Problems = append(s.Problems, "extension "+ext.Owner.Name+": "+ext.Problem)
+			s.Problems = append(s.Problems, l.view.closedBy(ext.Owner.Name)...)
 		}
 	}
 	switch {

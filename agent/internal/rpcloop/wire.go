@@ -19,6 +19,8 @@ import (
 const (
 	waitingForSwitch   = "waiting for ovs-vswitchd"
 	waitingForDatabase = "waiting for ovsdb-server"
+	// waitingForExtension is followed by its name.
+	waitingForExtension = "waiting for extension "
 )
 
 // processPorts takes each dirty port as far as it can go. All that are leaving go first, as others may be
@@ -191,7 +193,7 @@ func (l *Loop) open(w *work, p *port) bool {
 		} else if !overdue {
 			l.wakeAt(p, at.deadline)
 		}
-		l.setState(p, control.PortBuild, "waiting for extension "+name)
+		l.setState(p, control.PortBuild, waitingForExtension+name)
 		return false
 	}
 	if !isolated {
