@@ -11,6 +11,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/l2agent/l2agent/bridge"
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/extensions"
@@ -20,8 +22,6 @@ import (
 const (
 	section = "network_log"
 	maxRate = 100_000
-	// backlog is how many lines can wait for a slow disk.
-	backlog = 4096
 
 	accept, drop = "ACCEPT", "DROP"
 	priority     = 10
@@ -31,10 +31,10 @@ type extension struct {
 	rate, burst int
 	path        string
 
-	api                   *extensions.API
-	br                    *bridge.Bridge
-	events                chan event
-	ingress, egress, lost extensions.Counter
+	api                               *extensions.API
+	br                                *bridge.Bridge
+	events                            *backlog
+	ingress, egress, suppressed, lost extensions.Counter
 }
 
 var (
@@ -52,8 +52,8 @@ func (*extension) Name() string { return "log" }
 
 func (e *extension) Options() []extensions.Option {
 	return []extensions.Option{
-		{Section: section, Name: "rate_limit", Default: "100", Help: "Events logged a second, for each port.", Set: extensions.Int(&e.rate, 1, maxRate), Idle: idle},
-		{Section: section, Name: "burst_limit", Default: "25", Help: "Events logged at once, for each port.", Set: extensions.Int(&e.burst, 1, maxRate), Idle: idle},
+		{Section: section, Name: "rate_limit", Default: "100", Help: "Events logged a second, on the whole host.", Set: extensions.Int(&e.rate, 1, maxRate), Idle: idle},
+		{Section: section, Name: "burst_limit", Default: "25", Help: "Events logged at once, on the whole host.", Set: extensions.Int(&e.burst, 1, maxRate), Idle: idle},
 		{Section: section, Name: "local_output_log_base", Help: "The file to write to, in the place of syslog.", Set: extensions.String(&e.path), Idle: idle},
 	}
 }
@@ -73,9 +73,10 @@ func (e *extension) Needs() extensions.Needs {
 }
 
 func (e *extension) ConsumeAPI(api *extensions.API) {
-	e.api, e.br, e.events = api, api.RequestIntBr(), make(chan event, backlog)
+	e.api, e.br, e.events = api, api.RequestIntBr(), newBacklog(e.burst)
 	e.ingress = api.Counter("ingress_events", "Events about packets on their way to a guest.")
 	e.egress = api.Counter("egress_events", "Events about packets from a guest.")
+	e.suppressed = api.Counter("suppressed_events", "Events left out, as past the host's rate or the output's pace.")
 	e.lost = api.Counter("lost_events", "Events that could not be written.")
 }
 
@@ -201,14 +202,13 @@ func (e *extension) HandlePacket(_ context.Context, p extensions.Packet) {
 	} else {
 		e.egress.Add(1)
 	}
-	select {
-	case e.events <- ev:
-	default:
-		e.lost.Add(1)
+	kept := e.events.add(ev)
+	if !kept {
+		e.suppressed.Add(1)
 	}
 }
 
-// Run writes the events, so that a slow disk or syslog daemon never holds up a port.
+// Run writes the events at the host's rate. A slow disk or syslog daemon so never holds up a port.
 func (e *extension) Run(ctx context.Context) error {
 	if !e.api.Host().SecurityGroups {
 		<-ctx.Done()
@@ -227,15 +227,16 @@ func (e *extension) Run(ctx context.Context) error {
 			e.lost.Add(1)
 		}
 	}
-	for {
-		select {
-		case ev := <-e.events:
-			write(ev)
-		case <-ctx.Done():
-			for range len(e.events) {
-				write(<-e.events)
-			}
-			return nil
+	limiter := rate.NewLimiter(rate.Limit(e.rate), e.burst)
+	for e.events.await(ctx) == nil {
+		if err := limiter.Wait(ctx); err != nil {
+			break
 		}
+		write(e.events.take())
 	}
+	// The agent is stopping, and no more events come.
+	for !e.events.isEmpty() {
+		write(e.events.take())
+	}
+	return nil
 }

@@ -112,6 +112,40 @@ func TestLogHoldsAFloodToItsRate(t *testing.T) {
 	h.check(h.Reaches(a1, a2), "an allowed packet was lost after the flood")
 }
 
+func TestLogIsBoundedForTheHost(t *testing.T) {
+	const rate, burst = 20, 5
+	var victims []rig.Guest
+	var frames [][]byte
+	network := twoLocal + a1.On("a", "port_security_enabled: false") + a2.On("a")
+	for i := range 10 {
+		g := rig.NewGuest(fmt.Sprint("victim", i), byte(10+i))
+		victims, frames = append(victims, g), append(frames, rig.TCP(a1, g, 23))
+		network += g.On("a")
+	}
+	h := logHost(t, "openvswitch", fmt.Sprintf("rate_limit = %d\nburst_limit = %d\n", rate, burst), network+"logs: [{id: all, event: DROP}]\n")
+	h.wire(append(victims, a1, a2)...)
+	metric := func(name string) int {
+		metrics := h.awaitExtension("log", control.Ready).Metrics
+		return int(metrics[slices.IndexFunc(metrics, func(m control.Metric) bool { return m.Name == name })].Value)
+	}
+	start := time.Now()
+	ovstest.Eventually(t, "events to be left out", func() bool {
+		h.flood(a1.Name, 500, frames...)
+		return metric("suppressed_events") > 0
+	})
+	h.check(h.drops(a1, a2, 23) && h.Delivered(a1.Name, a2.Name, rig.ARP(a1, a2.IP)), "the flood changed a verdict")
+	h.logAwait("vm_port=a2")
+	got := h.logCount()
+	most := burst + int(rate*time.Since(start).Seconds()) + 1
+	h.check(got <= most, "%d drops were logged, want at most %d", got, most)
+	ovstest.Eventually(t, "each event to be written or counted", func() bool {
+		return h.logCount()+metric("suppressed_events") == metric("ingress_events")
+	})
+	for _, g := range victims {
+		h.check(h.logCount("vm_port="+g.Name) >= burst, "%s did not get its share", g.Name)
+	}
+}
+
 func TestLogSaysWhenItCannotLog(t *testing.T) {
 	t.Run("noop firewall", func(t *testing.T) {
 		h := logHost(t, "noop", "", logNetwork(true, "{id: all}")).wire(a1, a2)
