@@ -88,7 +88,7 @@ func logOptions(l *Log) []*option {
 		inert("They shape Python's log records. Messages here have one format, with fields.", "logging_context_format_string", "logging_default_format_string",
 			"logging_debug_format_suffix", "logging_exception_prefix", "logging_user_identity_format", "instance_format", "instance_uuid_format", "log_color"),
 		inert("They concern Python modules.", "default_log_levels", "fatal_deprecations"),
-		inert("The agent drops no messages; the journal and syslog have rate limits of their own.", "rate_limit_interval", "rate_limit_burst", "rate_limit_except_level"),
+		inert("The agent itself bounds the messages that guests can cause, and the journal and syslog have rate limits of their own.", "rate_limit_interval", "rate_limit_burst", "rate_limit_except_level"),
 	)
 }
 

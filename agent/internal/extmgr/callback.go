@@ -94,12 +94,14 @@ func (w *worker) setStuck(err error) {
 	w.stuck = err
 	w.mu.Unlock()
 	if err != nil {
-		w.log.WithError(err).Error("extension missed its deadline")
+		w.errors.Write(w.log.WithError(err), "extension missed its deadline")
 		w.releasePorts()
 	}
 }
 
-func (w *worker) guard() isolate.Guard { return isolate.Guard{Timeout: w.m.timeout, Log: w.log} }
+func (w *worker) guard() isolate.Guard {
+	return isolate.Guard{Timeout: w.m.timeout, Log: w.log, Errors: w.errors}
+}
 
 // Do implements the API's method.
 func (w *worker) Do(ctx context.Context, f func(context.Context) error) error {

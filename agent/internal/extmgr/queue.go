@@ -9,6 +9,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/l2agent/l2agent/agent/internal/isolate"
 	"github.com/l2agent/l2agent/extensions"
 	"github.com/l2agent/l2agent/internal/exthost"
 	"github.com/l2agent/l2agent/internal/flowmgr"
@@ -21,9 +22,10 @@ const maxConflicts = 10000
 // worker is one extension and its queue.
 type worker struct {
 	Member
-	m    *Manager
-	log  *logrus.Entry
-	bell wake.Bell
+	m      *Manager
+	log    *logrus.Entry
+	errors *isolate.ErrorLog
+	bell   wake.Bell
 	// calls carries the functions given to API.Do.
 	calls chan call
 	// posted belongs to the goroutine of run.
@@ -75,7 +77,7 @@ type item struct {
 func newWorker(m *Manager, member Member) *worker {
 	w := &worker{
 		Member: member, m: m, log: m.opts.Log.WithField("extension", member.Owner.Name),
-		bell: wake.NewBell(), calls: make(chan call), ports: map[string]*item{}, cohort: map[string]bool{},
+		errors: isolate.NewErrorLog(), bell: wake.NewBell(), calls: make(chan call), ports: map[string]*item{}, cohort: map[string]bool{},
 		failing: map[string]error{}, problems: map[string]error{}, metrics: map[string]*exthost.Metric{},
 	}
 	if _, wants := member.Extension.(extensions.PacketHandler); wants {

@@ -54,7 +54,7 @@ func (w *worker) SetProblem(portID string, err error) {
 		return
 	}
 	if w.problems[portID] = err; old == nil || old.Error() != err.Error() {
-		w.logFor(portID).WithError(err).Error("extension reports a problem")
+		w.errors.Write(w.logFor(portID).WithError(err), "extension reports a problem")
 	}
 }
 

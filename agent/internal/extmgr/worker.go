@@ -81,7 +81,7 @@ func (w *worker) start(ctx context.Context) bool {
 func (w *worker) failed(err error, portID string) error {
 	if err != nil {
 		w.failures++
-		w.logFor(portID).WithError(err).Error("extension failed; its flows stay as they are")
+		w.errors.Write(w.logFor(portID).WithError(err), "extension failed; its flows stay as they are")
 	}
 	return err
 }

@@ -25,6 +25,7 @@ type Guard struct {
 	// Timeout is the deadline of a callback.
 	Timeout time.Duration
 	Log     *logrus.Entry
+	Errors  *ErrorLog
 }
 
 // Spawn runs f on a goroutine of its own, and turns a panic into an error.
@@ -35,7 +36,7 @@ func (g Guard) Spawn(f func() error) <-chan error {
 		defer func() {
 			if p := recover(); p != nil {
 				err = fmt.Errorf("panic: %v", p)
-				g.Log.WithError(err).WithField("stack", string(debug.Stack())).Error("extension panicked")
+				g.Errors.Write(g.Log.WithError(err).WithField("stack", string(debug.Stack())), "extension panicked")
 			}
 			result <- err
 		}()

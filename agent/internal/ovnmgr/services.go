@@ -58,7 +58,7 @@ func (w *worker) SetProblem(subject string, err error) {
 	if err == nil {
 		delete(w.problems, subject)
 	} else if w.problems[subject] = err; old == nil || old.Error() != err.Error() {
-		w.Log.WithField("subject", subject).WithError(err).Error("extension reports a problem")
+		w.Errors.Write(w.Log.WithField("subject", subject).WithError(err), "extension reports a problem")
 	}
 }
 

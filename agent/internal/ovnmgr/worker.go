@@ -49,7 +49,7 @@ type rowKey struct {
 
 func newWorker(m *Manager, member Member) *worker {
 	w := &worker{
-		Guard: isolate.Guard{Timeout: m.cfg.Agent.ExtensionTimeout, Log: m.log.WithField("extension", member.Extension.Name())},
+		Guard: isolate.Guard{Timeout: m.cfg.Agent.ExtensionTimeout, Log: m.log.WithField("extension", member.Extension.Name()), Errors: isolate.NewErrorLog()},
 		m:     m, ext: member.Extension, bell: wake.NewBell(), tried: make(chan struct{}),
 		events: newLine[rowKey](), tasks: newLine[string](), bodies: map[string]func(context.Context) error{},
 		lacking: map[*database]error{}, problems: map[string]error{}, metrics: map[string]*exthost.Metric{},
@@ -178,7 +178,7 @@ func (w *worker) record(reason *error, err error) {
 // failed is called with mu held.
 func (w *worker) failed(err error) {
 	w.failures++
-	w.Log.WithError(err).Error("extension failed")
+	w.Errors.Write(w.Log.WithError(err), "extension failed")
 }
 
 // step runs one callback from the queue, and reports whether there was any.

@@ -14,6 +14,8 @@ import (
 	"path/filepath"
 	"time"
 
+	timerate "golang.org/x/time/rate"
+
 	"github.com/l2agent/l2agent/extensions"
 	"github.com/l2agent/l2agent/extensions/ovn"
 )
@@ -95,6 +97,7 @@ func (e *extension) ConsumeAPI(api *ovn.API) {
 	e.served = api.Gauge("networks", "The networks that have a namespace.")
 	e.proxy = &proxy{
 		nova: e.nova, timeouts: e.settings.timeouts, rates: &e.settings.rates, identify: e.identify, log: api.Log(),
+		complaints:  timerate.Sometimes{First: 10, Interval: 10 * time.Second},
 		unreachable: problem{report: func(err error) { api.SetProblem("Nova at "+e.nova.address, err) }},
 		wrongSecret: problem{report: func(err error) { api.SetProblem("metadata_proxy_shared_secret", err) }},
 		requests:    api.Counter("requests", "Requests from guests."),

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/sirupsen/logrus"
+	timerate "golang.org/x/time/rate"
 
 	"github.com/l2agent/l2agent/extensions/ovn"
 )
@@ -68,6 +69,8 @@ type proxy struct {
 	log      *logrus.Entry
 	// unreachable and wrongSecret are the troubles with Nova that the operator must hear of.
 	unreachable, wrongSecret problem
+	// complaints paces net/http's lines for all networks, as guests' connections may cause them.
+	complaints timerate.Sometimes
 
 	requests, refused, limited, novaErrors, turnedAway ovn.Counter
 }

@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 
 	"github.com/sirupsen/logrus"
+	timerate "golang.org/x/time/rate"
 
 	"github.com/l2agent/l2agent/extensions/ovn"
 )
@@ -45,7 +46,7 @@ func newServer(p *proxy, network string) *server {
 	s.http = &http.Server{
 		Handler: p, MaxHeaderBytes: maxHeaderBytes, DisableGeneralOptionsHandler: true,
 		ReadTimeout: p.timeouts.request, WriteTimeout: p.timeouts.request + p.timeouts.client, IdleTimeout: p.timeouts.keepAlive,
-		ErrorLog: log.New(serverLog{p.log.WithField("network", network)}, "", 0),
+		ErrorLog: log.New(serverLog{p.log.WithField("network", network), &p.complaints}, "", 0),
 		ConnContext: func(ctx context.Context, c net.Conn) context.Context {
 			address := peer(c)
 			return context.WithValue(ctx, originKey{}, origin{network: network, address: address, pinned: (*s.pins.Load())[address]})
@@ -137,9 +138,14 @@ func (l *listener) Accept() (net.Conn, error) {
 }
 
 // serverLog takes net/http's complaints.
-type serverLog struct{ log *logrus.Entry }
+type serverLog struct {
+	log  *logrus.Entry
+	pace *timerate.Sometimes
+}
 
 func (l serverLog) Write(line []byte) (int, error) {
-	l.log.WithField("problem", strings.TrimSpace(string(line))).Warn("the metadata server has a problem")
+	l.pace.Do(func() {
+		l.log.WithField("problem", strings.TrimSpace(string(line))).Warn("the metadata server has a problem")
+	})
 	return len(line), nil
 }
