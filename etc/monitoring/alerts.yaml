@@ -105,7 +105,7 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: "No monitor holds the lock. Drop this rule if neutron-server's own worker is meant to have it."
+          summary: "No monitor reports ports. Drop this rule if the monitors have no sinks, and that is left to neutron-server."
       - alert: OVNMonitorReportsFailing
         expr: rate(ovnmonitor_sink_failures_total[10m]) > 0 and ovnmonitor_sink_pending > 0
         for: 10m

@@ -93,12 +93,15 @@ func (s *session) monitorStatus(ctx context.Context, c *control.Client, _ []stri
 	if err != nil {
 		return err
 	}
+	well := status.State == control.Ready || status.State == control.Watching
 	if s.json {
-		return answer(status.State == control.Ready, printJSON(s.stdout, status))
+		return answer(well, printJSON(s.stdout, status))
 	}
 	role := "standby"
 	if status.HoldsLock {
 		role = "holds the lock"
+	} else if len(status.Sinks) == 0 {
+		role = "reports to nobody, as no sink is on"
 	}
 	t := newTable(s.stdout, "State:", status.State)
 	t.row("Monitor:", fmt.Sprintf("%s on %s, pid %d, up %s", status.Version, status.Host, status.PID, time.Duration(status.UptimeSeconds)*time.Second))
@@ -112,5 +115,5 @@ func (s *session) monitorStatus(ctx context.Context, c *control.Client, _ []stri
 	for _, problem := range status.Problems {
 		t.row("Problem:", problem)
 	}
-	return answer(status.State == control.Ready, t.end())
+	return answer(well, t.end())
 }

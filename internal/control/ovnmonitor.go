@@ -13,6 +13,9 @@ const (
 	RouteMonitorChassis = "/v1/monitor/chassis"
 )
 
+// Watching stands for Ready on a monitor that has no sink, and so reports to nobody.
+const Watching = "watching"
+
 // MonitorStatus is the OVN monitor's health.
 type MonitorStatus struct {
 	Version       string   `json:"version"`
@@ -21,7 +24,7 @@ type MonitorStatus struct {
 	State         string   `json:"state"`
 	Problems      []string `json:"problems"`
 	UptimeSeconds float64  `json:"uptime_seconds"`
-	// HoldsLock is false on a standby.
+	// HoldsLock is false on a standby, and on a monitor that has no sink.
 	HoldsLock   bool            `json:"holds_lock"`
 	Northbound  MonitorDatabase `json:"northbound"`
 	Southbound  MonitorDatabase `json:"southbound"`

@@ -1,7 +1,8 @@
 // Package ovnmonitor is the OVN monitor: it turns Logical_Switch_Port.up into a status for Neutron and Nova,
 // and keeps the agent cache. Its only write is to raise nb_cfg for a live migration.
 //
-// Every monitor follows both databases and answers questions. Only the holder of the lock delivers reports.
+// Every monitor follows both databases and answers questions. Only the holder of the lock delivers reports,
+// and a monitor without a sink never asks for the lock.
 package ovnmonitor
 
 import (
@@ -64,8 +65,13 @@ func newMonitor(p *daemon.Process) (daemon.Service, error) {
 		Process: p, started: time.Now(), needsRaise: wake.NewBell(),
 		ports: map[string]port{}, moving: map[string]bool{}, migrations: map[string]migration{},
 	}
+	toNeutron, toNova := p.Config.RPC.HasBroker(), p.Config.Nova.Enabled()
+	northbound := ovndb.Options{Database: ovndb.Northbound, OnUpdate: m.northbound}
+	if toNeutron || toNova {
+		northbound.Lock = lockName
+	}
 	var err error
-	if m.nb, err = m.client(p.Config.OVN.Northbound, ovndb.Options{Database: ovndb.Northbound, Lock: lockName, OnUpdate: m.northbound}); err != nil {
+	if m.nb, err = m.client(p.Config.OVN.Northbound, northbound); err != nil {
 		return nil, err
 	}
 	if m.sb, err = m.client(p.Config.OVN.Southbound, ovndb.Options{Database: ovndb.Southbound, OnUpdate: m.southbound}); err != nil {
@@ -79,7 +85,7 @@ func newMonitor(p *daemon.Process) (daemon.Service, error) {
 	for _, s := range []struct {
 		configured bool
 		make       func(*monitor) (*sink, error)
-	}{{p.Config.RPC.HasBroker(), newNeutronSink}, {p.Config.Nova.Enabled(), newNovaSink}} {
+	}{{toNeutron, newNeutronSink}, {toNova, newNovaSink}} {
 		if s.configured {
 			made, err := s.make(m)
 			if err != nil {
@@ -108,7 +114,7 @@ func (m *monitor) Run(ctx context.Context) error {
 	work.Go(func() { m.nb.Run(ctx) })
 	work.Go(func() { m.sb.Run(ctx) })
 	if len(m.sinks) == 0 {
-		m.Log.Info("no sink is on; while this monitor holds the lock, no other reports either")
+		m.Log.Info("no sink is on; this monitor only watches, and leaves the lock to others")
 	} else {
 		work.Go(func() { m.eachTerm(ctx, m.raiseForMigrations) })
 	}

@@ -15,7 +15,8 @@ import (
 	"github.com/l2agent/l2agent/internal/version"
 )
 
-// Health implements daemon.Service. A standby is as ready as the holder.
+// Health implements daemon.Service. A standby is as ready as the holder. A monitor that can report
+// to nobody is fit to serve, but does not call itself ready.
 func (m *monitor) Health() daemon.Health {
 	h := daemon.Health{State: control.Ready, Ready: true, Problems: []string{}}
 	loaded := true
@@ -33,6 +34,8 @@ func (m *monitor) Health() daemon.Health {
 		h.State = control.Starting
 	} else if len(h.Problems) > 0 {
 		h.State = control.Degraded
+	} else if len(m.sinks) == 0 {
+		h.State = control.Watching
 	}
 	return h
 }

@@ -3,6 +3,7 @@ package ovnmonitor_test
 import (
 	"net/http"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/l2agent/l2agent/internal/control"
@@ -50,6 +51,27 @@ func TestTheNextTakesOver(t *testing.T) {
 	})
 	second.awaitPort("b", control.PortDown)
 	nova2.expect("")
+}
+
+func TestAMonitorWithoutASinkLeavesTheLockToOthers(t *testing.T) {
+	t.Parallel()
+	o, nova := ovntest.Start(t, ovntest.Options{NoNorthd: true}), newOpenStack(t)
+	addPorts(o, "a")
+	watcher := startMonitor(t, o, "")
+	reporter := startMonitor(t, o, nova.settings)
+	reporter.awaitIdle()
+	setUp(o, true, "a")
+	nova.expect("+a")
+	if state := reporter.status().State; state != control.Ready {
+		t.Errorf("the monitor that reports is %s", state)
+	}
+
+	reporter.Kill()
+	setUp(o, false, "a")
+	watcher.awaitPort("a", control.PortDown)
+	if status := watcher.status(); status.HoldsLock || status.State != control.Watching || !strings.Contains(watcher.ctl("status"), "reports to nobody") {
+		t.Errorf("the monitor without a sink has the status %+v", status)
+	}
 }
 
 // O3: the leaders change, and ports come and go meanwhile.

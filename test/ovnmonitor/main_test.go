@@ -94,7 +94,7 @@ func ask[T any](m *monitor, args ...string) (answer T) {
 func (m *monitor) status() (status control.MonitorStatus) {
 	m.t.Helper()
 	out, errs, code := m.tryCtl("status", "--json")
-	if err := json.Unmarshal([]byte(out), &status); err != nil || (code == 0) != (status.State == control.Ready) {
+	if err := json.Unmarshal([]byte(out), &status); err != nil || (code == 0) != (status.State == control.Ready || status.State == control.Watching) {
 		m.t.Fatalf("agentctl status: exit code %d in state %q: %v %s", code, status.State, err, errs)
 	}
 	return status

@@ -116,7 +116,7 @@ func TestWithoutTheDatabase(t *testing.T) {
 		return code == 1 && strings.Contains(errs, nb.Endpoint)
 	})
 	nb.Start()
-	m.awaitIdle()
+	await(t, "the state", control.Watching, func() string { return m.status().State })
 	nb.Kill()
 	ovstest.Eventually(t, "the last view, with a warning", func() bool {
 		out, errs, _ := m.tryCtl("ports")

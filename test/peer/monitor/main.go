@@ -86,7 +86,7 @@ func (c *cloud) monitor() result {
 	}
 	p := ovstest.NewProcess(c.t, program+".log", func() *exec.Cmd {
 		return exec.Command(program, "--config-file", conf, "--config-dir", ovstest.TempDir(c.t))
-	}, state(control.Ready))
+	}, state(control.Watching))
 	defer p.Kill()
 	r := c.load("ovnmonitor", p)
 
