@@ -140,7 +140,7 @@ func (h *Host) Settle() {
 // for an extension are wired.
 func (h *Host) AwaitReady() {
 	h.t.Helper()
-	h.await("the agent and its extensions to be ready", func(s control.Status) bool { return s.State == control.Ready })
+	h.await("the agent and its extensions to be ready", func(s control.Status) bool { return s.Synced && len(problemsIn(s)) == 0 })
 	h.Settle()
 	for _, id := range h.plugged {
 		h.await("port "+id+" to be wired", func(control.Status) bool { return h.portState(id).State != control.PortBuild })
@@ -150,7 +150,13 @@ func (h *Host) AwaitReady() {
 // Problems returns what "agentctl status" would show as wrong, such as an extension's last error.
 func (h *Host) Problems() []string {
 	h.t.Helper()
-	return h.status().Problems
+	return problemsIn(h.status())
+}
+
+// problemsIn leaves out the description's. One that is refused fails the test at once, and resources for
+// extensions that are not under test are no fault.
+func problemsIn(s control.Status) []string {
+	return slices.DeleteFunc(slices.Clone(s.Problems), func(problem string) bool { return strings.HasPrefix(problem, "source: ") })
 }
 
 // Flows returns the flows of an extension that are on the switch, sorted, each as

@@ -144,7 +144,14 @@ func TestQoSGoes(t *testing.T) {
 		"with its rules, while down":     func(h host) { h.Agent.Stop(); h.Write("network.yaml", qosNetwork("")); h.Start() },
 		"with the interface, while down": func(h host) { h.Agent.Stop(); h.Unplug("a1"); h.Start() },
 		"with the port, while down":      func(h host) { h.Agent.Stop(); h.Write("network.yaml", providers+a2.On("a")); h.Start() },
-		"with the extension":             func(h host) { h.Agent.Stop(); h.Configure(mappings); h.Start() },
+		"with the extension": func(h host) {
+			h.Agent.Stop()
+			h.Configure(mappings)
+			h.Start()
+			h.qosAwait(0)
+			h.awaitProblem("add qos to [agent] extensions")
+			h.Write("network.yaml", providers+a1.On("a")+a2.On("a"))
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			h := newHost(t, qosOn, qosNetwork(qosAll)).addUplinks().wire(a1, a2)

@@ -5,6 +5,7 @@
 package standalone
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/netip"
@@ -152,8 +153,8 @@ func (s *Source) adopt(next *view) (change intent.Change, differs bool) {
 	if differs || health.Problem != "" {
 		s.log.WithFields(logrus.Fields{"ports": len(next.ports), "peers": len(next.peers)}).Info("network description loaded")
 	}
-	if next.doubt != "" && next.doubt != old.doubt {
-		s.log.WithField("reason", next.doubt).Warn("network description does not fit this host")
+	if next.mismatch != "" && next.mismatch != old.mismatch {
+		s.log.WithField("reason", next.mismatch).Warn("network description does not fit this host")
 	}
 	return change, differs
 }
@@ -164,11 +165,13 @@ func (s *Source) current() (v *view, ready bool) {
 	return s.view, s.health.Ready
 }
 
-// Health reports why the files on disk are not in force, if they are not.
+// Health reports why the files on disk are not in force, or else what in them does not fit this host.
 func (s *Source) Health() intent.Health {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	return s.health
+	health := s.health
+	health.Problem = cmp.Or(health.Problem, s.view.mismatch)
+	return health
 }
 
 // Subscribe names the kinds that ports come with. The files are checked whole in any case.

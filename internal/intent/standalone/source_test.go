@@ -221,7 +221,7 @@ func TestSample(t *testing.T) {
 	v := newView(m, Options{Host: "node1", LocalIP: hostA.LocalIP})
 	equal(t, v.ports["gateway"].Segment, resource.Segment{Type: resource.VLAN, PhysicalNetwork: "physnet1", ID: 30})
 	equal(t, len(v.groups["app"].Rules), 4)
-	equal(t, v.doubt, "")
+	equal(t, v.mismatch, "")
 }
 
 // BenchmarkLoad reads 1,000 hosts, 500 networks, 2,000 local ports and 8,000 others.

@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"reflect"
 	"slices"
+	"strings"
 
 	"github.com/l2agent/l2agent/internal/intent"
 	"github.com/l2agent/l2agent/rpc/resource"
@@ -23,8 +24,8 @@ type view struct {
 	addressGroups map[string][]netip.Prefix
 	peers         []netip.Addr
 	remotes       map[string]intent.Remotes
-	// doubt says how the description disagrees with this host's settings.
-	doubt string
+	// mismatch says how the description disagrees with this host's settings.
+	mismatch string
 }
 
 func newView(m *model, opts Options, kinds ...resource.Kind) *view {
@@ -49,12 +50,7 @@ func newView(m *model, opts Options, kinds ...resource.Kind) *view {
 	}
 	v.addRemoteGroups(m)
 	v.addTunnels(m, self, opts.LocalIP)
-
-	if ip, listed := m.hosts[self]; !listed && len(m.hosts) > 0 {
-		v.doubt = fmt.Sprintf("host %q is not under hosts; add it, or correct [DEFAULT] host", opts.Host)
-	} else if listed && ip != opts.LocalIP && opts.LocalIP.IsValid() {
-		v.doubt = fmt.Sprintf("the tunnel_ip of host %q is not %s, its [ovs] local_ip; make them the same", opts.Host, opts.LocalIP)
-	}
+	v.mismatch = strings.Join(append(m.hostMismatches(opts), m.unservedResources(opts, kinds)...), "; also, ")
 	return v
 }
 
