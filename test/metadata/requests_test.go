@@ -269,8 +269,8 @@ func TestTLSToNova(t *testing.T) {
 	}
 	w.launch(https + "auth_ca_cert = " + certFile + "\nmetadata_proxy_shared_secret =")
 	w.await(a, "", v4, "403 wrong signature")
-	if !strings.Contains(w.agent.Log(), "metadata_proxy_shared_secret is empty") {
-		t.Error("no warning of the empty secret")
+	if !strings.Contains(fmt.Sprint(w.status().Problems), "metadata_proxy_shared_secret is empty") {
+		t.Error("the empty secret is no problem")
 	}
 
 	for configuration, want := range map[string]string{

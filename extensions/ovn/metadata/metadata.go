@@ -108,10 +108,12 @@ func (e *extension) ConsumeAPI(api *ovn.API) {
 	}
 }
 
+var errNoSecret = errors.New("metadata_proxy_shared_secret is empty, so whoever reaches Nova can sign as any instance; set it here and in Nova")
+
 func (e *extension) Initialize(ctx context.Context) error {
 	s, statePath := &e.settings, e.api.Host().StatePath
 	if s.nova.secret == "" {
-		e.api.Log().Warn("metadata_proxy_shared_secret is empty, so whoever reaches Nova can sign as any instance; set it here and in Nova")
+		e.api.SetProblem("signatures", errNoSecret)
 	}
 	s.pidDir = cmp.Or(s.pidDir, filepath.Join(statePath, "external", "pids"))
 	socket, err := listenForProbes(ctx, cmp.Or(s.probeSocket, filepath.Join(statePath, "metadata_proxy")), s.probeMode)
