@@ -63,8 +63,6 @@ func (h *Host) checkHealthy() (healthy bool) {
 			h.t.Errorf("extension %s is not healthy: %s", e.Name, e.Problem)
 		case e.State != control.Ready:
 			h.t.Errorf("extension %s is not healthy: it has not synced; if that takes it time, call AwaitReady first", e.Name)
-		case e.Conflicts > 0:
-			h.t.Errorf("extension %s is not healthy: %d of its flows wait for others with the same table, priority and match; see the log", e.Name, e.Conflicts)
 		default:
 			continue
 		}

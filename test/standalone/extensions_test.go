@@ -138,7 +138,7 @@ func TestConflictsGoByConfiguredOrder(t *testing.T) {
 	h.AwaitLog("probe HandleConflict", "loser=first", "winner=forwarding")
 	h.awaitFlows(1, "br-int", "table=160", "output:1")
 	h.awaitFlows(1, "br-int", "table=0", "priority=0 actions=drop")
-	h.check(h.awaitExtension("second", control.Ready).Conflicts == 1, "the conflict is not counted")
+	h.check(h.awaitExtension("second", control.Degraded, "1 of its flows are not in force").Conflicts == 1, "the conflict is not counted")
 	h.Agent.Stop()
 	h.Configure("[agent]\nextensions = second,first\n")
 	h.Start()

@@ -221,6 +221,9 @@ func (m *Manager) Status() []Status {
 	list := make([]Status, len(m.workers))
 	for i, w := range m.workers {
 		list[i] = w.status()
+		if list[i].Problem == "" {
+			list[i].Problem = w.conflictProblem()
+		}
 	}
 	return list
 }

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -32,6 +33,8 @@ type worker struct {
 	posted []posted
 	// packets is nil unless the extension handles packets.
 	packets *packets
+	// hadConflict is true once any of its flows has had to wait.
+	hadConflict atomic.Bool
 
 	mu        sync.Mutex
 	ports     map[string]*item
@@ -83,9 +86,7 @@ func newWorker(m *Manager, member Member) *worker {
 	if _, wants := member.Extension.(extensions.PacketHandler); wants {
 		w.packets, member.Owner.OnPacket = w.newPackets(), w.queuePacket
 	}
-	if _, wants := member.Extension.(extensions.ConflictHandler); wants {
-		member.Owner.OnConflict = w.queueConflict
-	}
+	member.Owner.OnConflict = w.queueConflict
 	return w
 }
 
@@ -160,7 +161,9 @@ func (w *worker) endFirstPass() {
 func (w *worker) queueConflict(c flowmgr.Conflict) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if len(w.conflicts) < maxConflicts {
+	w.hadConflict.Store(true)
+	_, wants := w.Extension.(extensions.ConflictHandler)
+	if wants && len(w.conflicts) < maxConflicts {
 		w.conflicts = append(w.conflicts, c)
 	}
 	w.bell.Ring()

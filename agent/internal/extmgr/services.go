@@ -84,6 +84,21 @@ func (w *worker) status() Status {
 	return s
 }
 
+// conflictProblem says how many of the extension's flows are kept off the switch by others, if any are.
+func (w *worker) conflictProblem() string {
+	if !w.hadConflict.Load() {
+		return ""
+	}
+	waiting := 0
+	for _, b := range w.m.bridges {
+		waiting += b.Census().Owners[w.Owner.ID].Waiting
+	}
+	if waiting == 0 {
+		return ""
+	}
+	return fmt.Sprintf(`%d of its flows are not in force, as they wait for others with the same table, priority and match; see "agentctl diff"`, waiting)
+}
+
 // firstOf sums up errors by port id. The empty id, for the whole extension, comes first.
 func firstOf(errs map[string]error) error {
 	if len(errs) == 0 {
