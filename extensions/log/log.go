@@ -9,6 +9,7 @@ import (
 	"hash/crc32"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -31,10 +32,10 @@ type extension struct {
 	rate, burst int
 	path        string
 
-	api                               *extensions.API
-	br                                *bridge.Bridge
-	events                            *backlog
-	ingress, egress, suppressed, lost extensions.Counter
+	api                                        *extensions.API
+	br                                         *bridge.Bridge
+	events                                     *backlog
+	matched, ingress, egress, suppressed, lost extensions.Counter
 }
 
 var (
@@ -74,6 +75,7 @@ func (e *extension) Needs() extensions.Needs {
 
 func (e *extension) ConsumeAPI(api *extensions.API) {
 	e.api, e.br, e.events = api, api.RequestIntBr(), newBacklog(e.burst)
+	e.matched = api.Counter("matched_packets", "Packets that the logs ask for, as the switch counts them before any limit.")
 	e.ingress = api.Counter("ingress_events", "Events about packets on their way to a guest.")
 	e.egress = api.Counter("egress_events", "Events about packets from a guest.")
 	e.suppressed = api.Counter("suppressed_events", "Events left out, as past the host's rate or the output's pace.")
@@ -214,6 +216,12 @@ func (e *extension) Run(ctx context.Context) error {
 		<-ctx.Done()
 		return nil
 	}
+	ctx, stop := context.WithCancel(ctx)
+	var counting sync.WaitGroup
+	defer counting.Wait()
+	defer stop()
+	counting.Go(func() { e.countMatched(ctx) })
+
 	var out output = &syslogOutput{dial: dialSyslog, fallback: e.api.Log()}
 	if e.path != "" {
 		file := &fileOutput{path: e.path}

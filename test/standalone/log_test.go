@@ -40,6 +40,11 @@ func (h host) logCount(parts ...string) int {
 	return testhost.CountLines(string(text), parts...)
 }
 
+func (h host) logMetric(name string) int {
+	metrics := h.awaitExtension("log", control.Ready).Metrics
+	return int(metrics[slices.IndexFunc(metrics, func(m control.Metric) bool { return m.Name == name })].Value)
+}
+
 func (h host) logAwait(parts ...string) {
 	h.t.Helper()
 	ovstest.Eventually(h.t, fmt.Sprintf("an event with %q", parts), func() bool { return h.logCount(parts...) > 0 })
@@ -110,6 +115,7 @@ func TestLogHoldsAFloodToItsRate(t *testing.T) {
 	most := burst + int(rate*time.Since(start).Seconds()) + 1
 	h.check(got <= most, "%d of %d drops were logged, want at most %d", got, flood, most)
 	h.check(h.Reaches(a1, a2), "an allowed packet was lost after the flood")
+	ovstest.Eventually(t, "all drops to be counted", func() bool { return h.logMetric("matched_packets") == flood+1 })
 }
 
 func TestLogIsBoundedForTheHost(t *testing.T) {
@@ -124,14 +130,10 @@ func TestLogIsBoundedForTheHost(t *testing.T) {
 	}
 	h := logHost(t, "openvswitch", fmt.Sprintf("rate_limit = %d\nburst_limit = %d\n", rate, burst), network+"logs: [{id: all, event: DROP}]\n")
 	h.wire(append(victims, a1, a2)...)
-	metric := func(name string) int {
-		metrics := h.awaitExtension("log", control.Ready).Metrics
-		return int(metrics[slices.IndexFunc(metrics, func(m control.Metric) bool { return m.Name == name })].Value)
-	}
 	start := time.Now()
 	ovstest.Eventually(t, "events to be left out", func() bool {
 		h.flood(a1.Name, 500, frames...)
-		return metric("suppressed_events") > 0
+		return h.logMetric("suppressed_events") > 0
 	})
 	h.check(h.drops(a1, a2, 23) && h.Delivered(a1.Name, a2.Name, rig.ARP(a1, a2.IP)), "the flood changed a verdict")
 	h.logAwait("vm_port=a2")
@@ -139,7 +141,7 @@ func TestLogIsBoundedForTheHost(t *testing.T) {
 	most := burst + int(rate*time.Since(start).Seconds()) + 1
 	h.check(got <= most, "%d drops were logged, want at most %d", got, most)
 	ovstest.Eventually(t, "each event to be written or counted", func() bool {
-		return h.logCount()+metric("suppressed_events") == metric("ingress_events")
+		return h.logCount()+h.logMetric("suppressed_events") == h.logMetric("ingress_events")
 	})
 	for _, g := range victims {
 		h.check(h.logCount("vm_port="+g.Name) >= burst, "%s did not get its share", g.Name)
