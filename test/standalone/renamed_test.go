@@ -37,6 +37,9 @@ func TestARenamedExtensionsFlowsWaitForItsSuccessor(t *testing.T) {
 	h.awaitDead(b2.Name)
 	h.expectCut(b1, b2)
 
+	_, errs, code := h.agentctl("purge", "--owner", "first")
+	h.check(code == 0 && !h.drops(a1, a2, firstDrops) && h.drops(a1, a2, egressDrops), "the operator cannot remove one owner's flows sooner: %s", errs)
+
 	h.Write("second.Initialize", "")
 	h.awaitReady()
 	h.AwaitActive(b1.Name, b2.Name)
