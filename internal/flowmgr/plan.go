@@ -86,10 +86,14 @@ func (t *table) removable(e *entry) bool {
 	return t.coreSynced && (ours || t.deleteForeign)
 }
 
+// nearlyWholeCookie makes the switch look a flow up by its key. Given the whole cookie, it would walk all flows with
+// that cookie for each one that is deleted. The bit that is left out is of the tag, so no other owner's flow matches.
+const nearlyWholeCookie = ^uint64(1)
+
 // remove deletes by key and cookie, so that a flow that has just taken the key stays.
 func (p *plan) remove(e *entry) {
 	mod := e.key.mod(openflow.DeleteStrict, e.cookie, "")
-	mod.CookieMask = ^uint64(0)
+	mod.CookieMask = nearlyWholeCookie
 	p.deletes = append(p.deletes, mod)
 	if legacy, ok := openflow.LegacyNoVLAN(mod.Match); ok && !e.confirmed {
 		mod.Match = legacy
