@@ -40,7 +40,7 @@ type Options struct {
 	FlowRestoreWait func() (possible bool, changed <-chan struct{})
 	// RunDir holds the switch's control socket, which tells whether the switch heeds flow-restore-wait.
 	RunDir string
-	// OnState, if set, is called whenever Connected may have changed. It must not block.
+	// OnState, if set, is called whenever Connected may have changed, or Backlogged has ended. It must not block.
 	OnState func()
 	Log     *logrus.Entry
 }
@@ -63,6 +63,8 @@ type Bridge struct {
 	inbox struct {
 		sync.Mutex
 		changes []*Change
+		// backlog counts the flows and edits in changes.
+		backlog int
 		events  []openflow.FlowEvent
 		// overflow is true if events were dropped.
 		overflow bool
@@ -111,6 +113,9 @@ func (b *Bridge) Name() string { return b.name }
 func (b *Bridge) Submit(changes ...*Change) {
 	b.inbox.Lock()
 	b.inbox.changes = append(b.inbox.changes, changes...)
+	for _, c := range changes {
+		b.inbox.backlog += len(c.edits) + c.flows
+	}
 	b.inbox.Unlock()
 	b.work.Ring()
 }
@@ -194,12 +199,4 @@ func (b *Bridge) takeEvents() (events []openflow.FlowEvent, overflow bool) {
 	events, overflow = b.inbox.events, b.inbox.overflow
 	b.inbox.events, b.inbox.overflow = nil, false
 	return events, overflow
-}
-
-func (b *Bridge) takeChanges() []*Change {
-	b.inbox.Lock()
-	defer b.inbox.Unlock()
-	changes := b.inbox.changes
-	b.inbox.changes = nil
-	return changes
 }

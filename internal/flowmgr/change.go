@@ -32,6 +32,8 @@ type Owner struct {
 type Change struct {
 	bridge *Bridge
 	edits  []func(*transaction) error
+	// flows counts those that the edits hold.
+	flows int
 
 	done     chan struct{}
 	err      error
@@ -65,6 +67,7 @@ func (c *Change) put(o *Owner, s cookie.Scope, flows []flow.Flow, apply func(*tr
 	if err != nil {
 		return err
 	}
+	c.flows += len(list)
 	c.edit(func(t *transaction) {
 		t.reserve(len(list))
 		apply(t, t.scope(o, s), list)
@@ -218,7 +221,7 @@ func (c *Change) Commit(ctx context.Context) error {
 			return err
 		}
 		// Edits are idempotent, and going through them again finds out what the switch makes of them.
-		c = &Change{bridge: c.bridge, edits: c.edits, done: make(chan struct{})}
+		c = &Change{bridge: c.bridge, edits: c.edits, flows: c.flows, done: make(chan struct{})}
 	}
 }
 

@@ -237,6 +237,7 @@ func (b *Bridge) keep(txs []*transaction, disconnected bool) {
 	}
 	slices.Sort(t.ended)
 	t.ended = slices.Compact(t.ended)
+	t.forgetUnwritten(txs)
 }
 
 // settle closes the books on a write that the switch has taken.

@@ -226,7 +226,11 @@ func (l *Loop) serve(ctx context.Context) {
 	poll := time.NewTicker(l.Config.Agent.PollingInterval)
 	defer poll.Stop()
 	for ctx.Err() == nil {
-		l.timePass(func() { l.pass(ctx) })
+		if l.backlogged() {
+			l.reportHost()
+		} else {
+			l.timePass(func() { l.pass(ctx) })
+		}
 		select {
 		case <-l.inbox.bell:
 		case <-l.DB.Wake():

@@ -129,6 +129,9 @@ func (l *Loop) Brief(s *control.Status) {
 		} else if refused > 0 {
 			s.Problems = append(s.Problems, fmt.Sprintf("bridge %s: the switch refuses %d wanted flow(s); see the log", br.name, refused))
 		}
+		if br.Backlogged() {
+			s.Problems = append(s.Problems, "bridge "+br.name+": too many changes wait for ovs-vswitchd, so the agent plans no more until it answers")
+		}
 	}
 	for _, name := range ancillary {
 		s.Bridges = append(s.Bridges, control.Bridge{Name: name, Role: "ancillary"})

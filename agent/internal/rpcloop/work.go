@@ -3,6 +3,7 @@ package rpcloop
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/l2agent/l2agent/internal/flowmgr"
@@ -51,6 +52,12 @@ func (w *work) write(br *bridge, edit func(*flowmgr.Change) error, done func(err
 // away, the flows are not there when it returns.
 func (w *work) remove(br *bridge, edit func(*flowmgr.Change)) {
 	w.write(br, func(c *flowmgr.Change) error { edit(c); return nil }, func(error) {})
+}
+
+// backlogged reports whether passes have to wait for a switch that does not answer. What is dirty stays so, and
+// takes no more room however often it changes.
+func (l *Loop) backlogged() bool {
+	return slices.ContainsFunc(l.bridges, func(br *bridge) bool { return br.Backlogged() })
 }
 
 // flush sends each bridge's changes as one bundle, and waits for it before turning to the next bridge.

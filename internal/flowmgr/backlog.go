@@ -1,0 +1,43 @@
+package flowmgr
+
+import "slices"
+
+// maxBacklog is how many flows and other edits may wait for a switch that does not answer.
+const maxBacklog = 10_000
+
+// Backlogged reports whether so many changes wait for a switch that does not answer that no more should be
+// submitted. A change holds all the flows that it sets, even those that an earlier one sets too.
+func (b *Bridge) Backlogged() bool {
+	b.inbox.Lock()
+	full := b.inbox.backlog > maxBacklog
+	b.inbox.Unlock()
+	return full && !b.Connected()
+}
+
+func (b *Bridge) takeChanges() []*Change {
+	b.inbox.Lock()
+	changes, full := b.inbox.changes, b.inbox.backlog > maxBacklog
+	b.inbox.changes, b.inbox.backlog = nil, 0
+	b.inbox.Unlock()
+	if full && b.opts.OnState != nil {
+		b.opts.OnState()
+	}
+	return changes
+}
+
+// forgetUnwritten drops the entries of flows that were wanted and given up again with no write in between.
+func (t *table) forgetUnwritten(txs []*transaction) {
+	forgot := false
+	for _, tx := range txs {
+		for _, old := range tx.oldClaims {
+			if e := old.entry; len(e.claims) == 0 && e.body == "" {
+				delete(t.entries, e.key)
+				delete(t.refused, e)
+				e.dirty, forgot = false, true
+			}
+		}
+	}
+	if forgot {
+		t.dirty = slices.DeleteFunc(t.dirty, func(e *entry) bool { return !e.dirty })
+	}
+}
