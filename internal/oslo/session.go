@@ -19,6 +19,8 @@ const (
 	closeTimeout = 3 * time.Second
 	// defaultPrefetch stands in for "no limit", under which a backlog would be read into memory whole.
 	defaultPrefetch = 256
+	// maxDetached bounds the messages that are held for a broker that does not read, also after their senders have given up.
+	maxDetached = 32
 )
 
 // session is one connection, with its channels and the calls in flight on it.
@@ -42,6 +44,8 @@ type session struct {
 
 	// caughtUp is received from whenever every return so far has been noted.
 	caughtUp chan struct{}
+	// detached holds a value for each function that detach is running.
+	detached chan struct{}
 
 	mu sync.Mutex
 	// returned holds the ids being published, and whether the broker has sent them back.
@@ -57,6 +61,7 @@ func (b *Bus) connect(ctx context.Context, to broker) (*session, error) {
 	s := &session{
 		bus: b, conn: conn, socket: socket,
 		caughtUp: make(chan struct{}),
+		detached: make(chan struct{}, maxDetached),
 		returned: map[string]bool{},
 		calls:    map[string]chan reply{},
 	}
@@ -188,8 +193,18 @@ func await[T any](ctx context.Context, s *session, c <-chan T) (v T, err error) 
 
 // detach runs f, which may block in the library until the session ends, without holding up its caller.
 func (s *session) detach(ctx context.Context, f func() error) error {
+	select {
+	case s.detached <- struct{}{}:
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-s.ctx.Done():
+		return s.lost()
+	}
 	done := make(chan error, 1)
-	go func() { done <- f() }()
+	go func() {
+		done <- f()
+		<-s.detached
+	}()
 	result, err := await(ctx, s, done)
 	return errors.Join(err, result)
 }
