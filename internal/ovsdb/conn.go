@@ -19,7 +19,11 @@ const (
 	lockPatience = time.Second
 	// maxQuiet is the longest silence before the server is asked for an echo.
 	maxQuiet = 5 * time.Second
+	// maxMessage bounds a reply or an update. The largest is the whole database, at about 1 KiB a port.
+	maxMessage = 64 << 20
 )
+
+var errTooLarge = fmt.Errorf("a message from the server is over the limit of %d MiB; remove the rows or keys that fill its database", maxMessage>>20)
 
 // conn is a JSON-RPC connection, used by one goroutine.
 type conn struct {
@@ -27,6 +31,8 @@ type conn struct {
 	in      *json.Decoder
 	timeout time.Duration
 	unwatch func() bool
+	// taken counts the bytes read since the last whole message.
+	taken   int
 	granted bool // a "locked" notification has arrived
 }
 
@@ -69,8 +75,18 @@ func (c *conn) close() {
 	_ = c.socket.Close()
 }
 
-// Read feeds the decoder. It probes a quiet server, and gives up on a silent one.
+// Read feeds the decoder, which holds a message whole.
 func (c *conn) Read(p []byte) (int, error) {
+	if c.taken >= maxMessage {
+		return 0, errTooLarge
+	}
+	n, err := c.readOrProbe(p[:min(len(p), maxMessage-c.taken)])
+	c.taken += n
+	return n, err
+}
+
+// readOrProbe probes a quiet server, and gives up on a silent one.
+func (c *conn) readOrProbe(p []byte) (int, error) {
 	n, err := c.readWithin(min(c.timeout/2, maxQuiet), p)
 	if n > 0 || !errors.Is(err, os.ErrDeadlineExceeded) {
 		return n, err
@@ -105,6 +121,7 @@ func (c *conn) next() (message, error) {
 	if err := c.in.Decode(&m); err != nil {
 		return m, err
 	}
+	c.taken = 0
 	switch m.Method {
 	case "echo":
 		return m, c.send(struct {

@@ -73,6 +73,25 @@ func TestFrozenServerIsNoticed(t *testing.T) {
 	commit(t, s, func(tx *ovsdb.Tx) { tx.SetBridgeExternalID("br0", "k", "v") })
 }
 
+func TestAnEndlessReplyIsRefused(t *testing.T) {
+	socket := filepath.Join(ovstest.TempDir(t), "db.sock")
+	listener := must(net.Listen("unix", socket))
+	defer listener.Close()
+	go func() {
+		conn := must(listener.Accept())
+		defer conn.Close()
+		filler := []byte(strings.Repeat("x", 1<<20))
+		_, err := conn.Write([]byte(`{"id":"monitor_cond","result":"`))
+		for err == nil {
+			_, err = conn.Write(filler)
+		}
+	}()
+	_, err := ovsdb.Snapshot(patient(t), ovsdb.Options{Endpoint: "unix:" + socket})
+	if err == nil || !strings.Contains(err.Error(), "over the limit of 64 MiB") {
+		t.Errorf("reading gave %v", err)
+	}
+}
+
 func TestSecondAgentIsRefused(t *testing.T) {
 	sw, first := setUp(t)
 	opts := ovsdb.Options{Endpoint: sw.DB()}
