@@ -50,7 +50,12 @@ func (c *Client) Extensions(ctx context.Context) ([]Extension, error) {
 func (c *Client) DumpFlows(ctx context.Context, q FlowQuery, each func(Flow)) error {
 	query := url.Values{"bridge": {q.Bridge}, "owner": {q.Owner}, "table": {q.Table}, "port": {q.Port}, "stale": {strconv.FormatBool(q.Stale)}}
 	return c.do(ctx, http.MethodGet, routeFlows+"?"+query.Encode(), nil, func(body io.Reader) error {
-		decoder := json.NewDecoder(body)
+		// each may wait for a pager, and the agent does not.
+		text, err := io.ReadAll(body)
+		if err != nil {
+			return err
+		}
+		decoder := json.NewDecoder(bytes.NewReader(text))
 		if _, err := decoder.Token(); err != nil {
 			return err
 		}
@@ -61,7 +66,7 @@ func (c *Client) DumpFlows(ctx context.Context, q FlowQuery, each func(Flow)) er
 			}
 			each(f)
 		}
-		_, err := decoder.Token()
+		_, err = decoder.Token()
 		return err
 	})
 }

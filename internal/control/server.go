@@ -47,7 +47,7 @@ func Listen(ctx context.Context, path string) (net.Listener, error) {
 // Serve answers on listener until ctx ends, and closes it.
 func Serve(ctx context.Context, listener net.Listener, routes http.Handler) error {
 	server := &http.Server{
-		Handler: routes, MaxHeaderBytes: maxHeaderBytes, ReadTimeout: 10 * time.Second, IdleTimeout: time.Minute,
+		Handler: dropStalled(routes), MaxHeaderBytes: maxHeaderBytes, ReadTimeout: 10 * time.Second, IdleTimeout: time.Minute,
 		BaseContext: func(net.Listener) context.Context { return ctx }, ConnState: new(crowd).track,
 	}
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
