@@ -32,6 +32,8 @@ var benchmarks = []benchmark{
 	{"extensions", "one more port with the four bundled extensions, against none", allExtensions},
 	{"firewall-rules", "400 ports in a group of 1,000 rules, and one more rule", firewallRules},
 	{"firewall-members", "one more member in a remote group, at two sizes", firewallMembers},
+	{"removal", "the switch's CPU for taking things away, against adding them", removal},
+	{"stall", "memory while the switch is stopped and changes keep coming", stall},
 	{"firewall-datapath", "datapath flows beside the Python agent; needs root and Neutron", firewallDatapath},
 }
 

@@ -1,0 +1,63 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strings"
+
+	"github.com/l2agent/l2agent/internal/control"
+)
+
+// stall stops the switch, and adds remote ports to a large network one at a time.
+func stall(b *bench) {
+	const size, changes, slackMB = 2000, 40, 2
+	h := b.newHost(b.agent, "of_inactivity_probe = 1\n"+populated)
+	h.Write("network.yaml", withRemotePorts(size))
+	h.plug(1)
+	h.Start()
+	h.awaitLog("network description loaded")
+	h.awaitActive(1)
+	h.settle()
+	before := h.heapMB()
+
+	h.Vswitchd.Freeze()
+	defer h.Vswitchd.Thaw()
+	h.Control().AwaitStatus("the agent to miss the switch", func(s control.Status) bool { return s.State == control.Degraded })
+	added := 0
+	addPorts := func() float64 {
+		for range changes {
+			added++
+			h.Write("network.yaml", withRemotePorts(size+added))
+			h.awaitLog("network description loaded")
+			b.awaitQuiet(h.Agent)
+		}
+		return h.heapMB()
+	}
+	first := addPorts()
+	second := addPorts()
+	b.report(row{
+		"switch stopped, 80 changes to a network of 2,000: live heap", fmt.Sprintf("%.1f MB", second),
+		fmt.Sprintf("after 40: %.1f MB; before: %.1f MB", first, before), "does not grow", second < first+slackMB,
+	})
+}
+
+// heapMB returns the agent's heap after a garbage collection, in millions of bytes.
+func (h *host) heapMB() float64 {
+	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
+		return (&net.Dialer{}).DialContext(ctx, "unix", h.Socket())
+	}
+	client := http.Client{Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}}
+	response, err := client.Get("http://agent/debug/pprof/heap?gc=1&debug=1")
+	h.b.check(err)
+	defer func() { _ = response.Body.Close() }()
+	profile, err := io.ReadAll(response.Body)
+	h.b.check(err)
+	_, after, _ := strings.Cut(string(profile), "# HeapAlloc = ")
+	var size float64
+	_, err = fmt.Sscan(after, &size)
+	h.b.check(err)
+	return size / 1e6
+}
