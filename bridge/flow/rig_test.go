@@ -18,6 +18,11 @@ import (
 func TestMain(m *testing.M) {
 	_ = flag.Set("rapid.seed", "1") // the command line overrides these
 	_ = flag.Set("rapid.nofailfile", "true")
+	flag.Parse()
+	if testing.Short() {
+		// rapid then runs a fifth of them, and some tests need a hundred to meet every kind of case.
+		_ = flag.Set("rapid.checks", "500")
+	}
 	os.Exit(m.Run())
 }
 
