@@ -41,9 +41,11 @@ func FuzzHandlers(f *testing.F) {
 			w.pass(0)
 			w.fdb("add", true, 2, flood)
 
-			fuzztest.Bound(t, len(args)*len(w.endpoints))
-			for _, topic := range slices.Sorted(maps.Keys(w.endpoints)) {
-				if handler := w.endpoints[topic].Methods[method]; handler != nil {
+			var endpoints map[string]oslo.Endpoint
+			w.do(func() { endpoints = maps.Clone(w.endpoints) })
+			fuzztest.Bound(t, len(args)*len(endpoints))
+			for _, topic := range slices.Sorted(maps.Keys(endpoints)) {
+				if handler := endpoints[topic].Methods[method]; handler != nil {
 					_, _ = handler(w.t.Context(), oslo.Request{Args: args, Fanout: fanout})
 				}
 			}
