@@ -35,6 +35,9 @@ func TestNewModulePassesItsTestsAndBuildsAnAgent(t *testing.T) {
 		"[standalone]\npath = .\n[agent]\nextensions = qos, no_telnet\n[no_telnet]\ntcp_port = 23\n"), 0o600) != nil {
 		t.Fatal("cannot prepare the module: ", err)
 	}
+	if err := os.WriteFile("network.yaml", []byte("networks: []\n"), 0o600); err != nil {
+		t.Fatal(err)
+	}
 	race := "-race=false"
 	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		race = "-race"
