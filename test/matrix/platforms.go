@@ -37,7 +37,9 @@ func allJobs() (jobs []*job) {
 		}
 	}
 	packets := suites("test/hosts", "agent/internal/firewall")
-	neutron := suites("test/neutron", "test/dvr", "test/nova", "test/trunks", "test/extensions", "internal/intent/neutron")
+	// These are the suites in which the kind of queue can matter.
+	queues := suites("test/neutron", "test/trunks", "test/extensions", "internal/intent/neutron")
+	neutron := append(suites("test/dvr", "test/nova"), queues...)
 	bus := suites("internal/oslo")
 	ovn := suites("test/ovncloud", "test/ovnmonitor", "test/metadata")
 	const quorum = "LAB_QUEUES=quorum"
@@ -49,9 +51,9 @@ func allJobs() (jobs []*job) {
 	// The rest of Debian 12 is "make test".
 	add(platform{"12", "", nil}, suites("test/neutron", "test/dvr", "test/nova", "test/operating", "test/ovncloud", "test/ovnmonitor")...)
 	add(platform{"13", trixie, nil}, slices.Concat(neutron, bus, ovn, packets)...)
-	add(platform{"13-quorum", trixie, []string{quorum}}, neutron...)
+	add(platform{"13-quorum", trixie, []string{quorum}}, queues...)
 	add(platform{"13-cluster", trixie, []string{quorum, "LAB_BROKERS=3"}}, suite{"test/neutron", []string{"-run=TestAClusterLosesANode"}})
 	add(platform{"testing", forky, nil}, slices.Concat(neutron, bus, ovn, packets)...)
-	add(platform{"testing-quorum", forky, []string{quorum}}, neutron...)
+	add(platform{"testing-quorum", forky, []string{quorum}}, queues...)
 	return jobs
 }
