@@ -27,7 +27,7 @@ test: ## Run the short tests with the race detector, and test-kernel; those with
 	@$(MAKE) --no-print-directory test-kernel
 
 KERNEL_TESTS := EveryNetworkType|FirewallAcrossHosts|SpoofingWithAWarmCache|ConnectionsGoWithTheirPort
-KERNEL_TESTS := $(KERNEL_TESTS)|SwitchAgreesWithEvaluator|PortSecurity|Fragments|DiscoveryInFragments
+KERNEL_TESTS := $(KERNEL_TESTS)|SwitchAgreesWithEvaluator|NoInterfaceHears.*|PortSecurity|Fragments|DiscoveryInFragments
 
 test-kernel: ## Run a short pass on the kernel datapath, under emulation
 	@scripts/setup test

@@ -149,7 +149,7 @@ func agentOptions(a *Agent) []*option {
 		opt("tunnel_csum", boolean(&a.TunnelCsum), "false", "Put checksums on VXLAN and Geneve packets. GRE gets none, as a host on the kernel datapath drops such packets.").needing(withUDPTunnels),
 		opt("dscp", parsed("integer", &a.DSCP, parseDSCP), "", "The DSCP mark of tunnel packets, from 0 to 63.").needing(withTunnels, withOwnDSCP),
 		opt("dscp_inherit", boolean(&a.DSCPInherit), "false", "Copy the inner packet's mark instead.").needing(withTunnels),
-		opt("explicitly_egress_direct", boolean(&a.ExplicitlyEgressDirect), "false", "Send accepted unicast straight to its bridge or port, instead of flooding it.").needing(withDriver, withGroups),
+		opt("explicitly_egress_direct", boolean(&a.ExplicitlyEgressDirect), "false", "Send local ports' unicast for an unknown address out of the host only, and not to the ports without port security too.").needing(withUplink),
 		opt("drop_flows_on_start", boolean(&a.DropFlowsOnStart), "false", "Delete all flows at start, which interrupts traffic."),
 		opt("delete_foreign_flows", boolean(&a.DeleteForeignFlows), "false", "Delete flows that others add to the agent's bridges, instead of reporting them. Not in Neutron."),
 		opt("extensions", list(&a.Extensions, parseWord), "", "The extensions to load, in order of rank."),

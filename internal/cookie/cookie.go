@@ -60,6 +60,8 @@ type Scope struct {
 	// Part divides the flows of one thing, such as a group by rule. It does not enter the cookie, so
 	// that a cookie can be traced to its port or network from OVSDB alone.
 	Part string
+	// HostCookie gives the flows the cookie of the whole host's, so that whoever removes that cookie removes them too.
+	HostCookie bool
 }
 
 // Tag is the part of a cookie below the owner: the kind, and a hash of the id.
@@ -70,7 +72,7 @@ func (t Tag) Kind() Kind { return Kind(t >> kindShift) }
 
 // Tag returns what the scope's cookies have in common, whoever owns them.
 func (s Scope) Tag() Tag {
-	if s.Kind == Global {
+	if s.Kind == Global || s.HostCookie {
 		return 0
 	}
 	h := fnv.New32a()

@@ -16,7 +16,7 @@ const maxHeld = 64
 
 type heldFrame struct{ frame, actions []byte }
 
-// held keeps the frames for ports that the switch sends nothing to as yet.
+// held keeps the frames for ports that are not wired yet.
 type held struct {
 	sync.Mutex
 	ports map[flow.OFPort][]heldFrame
@@ -34,7 +34,7 @@ func (b *Bridge) HoldFrames(port flow.OFPort) {
 // DiscardFrames ends HoldFrames for a port that has gone, as its number may become a stranger's.
 func (b *Bridge) DiscardFrames(port flow.OFPort) { b.held.take(port) }
 
-// ReleaseFrames ends HoldFrames for ports whose flags have just been cleared, and sends what was kept.
+// ReleaseFrames ends HoldFrames for ports that have just been wired, and sends what was kept.
 // It returns the first failure.
 func (b *Bridge) ReleaseFrames(ctx context.Context, ports []flow.OFPort) error {
 	frames := b.held.take(ports...)
@@ -42,7 +42,7 @@ func (b *Bridge) ReleaseFrames(ctx context.Context, ports []flow.OFPort) error {
 		return nil
 	}
 	return b.WithConnection(ctx, func(ctx context.Context, conn *openflow.Conn) error {
-		err := conn.AwaitFlags(ctx)
+		var err error
 		for _, f := range frames {
 			err = cmp.Or(err, conn.SendPacket(ctx, f.frame, f.actions))
 		}

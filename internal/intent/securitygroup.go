@@ -12,8 +12,10 @@ type SecurityGroup struct {
 	// Name is for people. It may be empty, and need not be unique.
 	Name     string
 	Stateful bool
-	// Rules is sorted by id. A rule that could not be understood is left out, and so allows nothing.
+	// Rules is sorted by id.
 	Rules []SecurityGroupRule
+	// Unreadable holds the ids of the rules that could not be understood, and so allow nothing.
+	Unreadable []string
 }
 
 // SecurityGroupRule allows the packets that meet all of its conditions.

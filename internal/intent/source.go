@@ -105,6 +105,8 @@ type Binding struct {
 	// Port and Related are set for Bound. A change to either is a change to the port.
 	Port    resource.Port
 	Related resource.Related
+	// Migrating is true for a Bound port on both hosts of its live migration.
+	Migrating bool
 }
 
 // Remotes is a network's presence on other hosts.

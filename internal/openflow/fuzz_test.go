@@ -62,7 +62,7 @@ func FuzzPorts(f *testing.F) {
 		if len(op.ports) != 1 {
 			t.Errorf("%d ports are kept, and one was asked for", len(op.ports))
 		}
-		if p := op.ports[asked]; p.present && !bytes.Contains(body, be.AppendUint32(p.name[:], p.config)) {
+		if p := op.ports[asked]; p != (portDesc{}) && (!bytes.Contains(body, p.mac[:]) || !bytes.Contains(body, be.AppendUint32(nil, p.config))) {
 			t.Errorf("%+v is not in the reply", p)
 		}
 	})

@@ -29,8 +29,8 @@ const (
 	FirewallUnaddressed
 	FirewallEgress
 	FirewallClaims
-	FirewallHolders
-	FirewallUntag
+	FirewallOpener
+	FirewallReassembled
 	FirewallIngress
 	FirewallTrack
 	FirewallOrigin

@@ -1,7 +1,7 @@
 package pipeline
 
 import (
-	"bytes"
+	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
@@ -36,6 +36,8 @@ type Port struct {
 	resource.Port
 	OFPort    flow.OFPort
 	LocalVLAN flow.VLAN
+	// Migrating is true on both hosts of a live migration.
+	Migrating bool
 }
 
 // Filtered reports whether what a port sends is checked, under either firewall driver. Routers and DHCP
@@ -55,9 +57,26 @@ func PortScope(id string) cookie.Scope { return cookie.Scope{Kind: cookie.Port, 
 
 // Admit returns a port's entry flow, which sends its packets on to the given table.
 func Admit(port flow.OFPort, next flow.Table) flow.Flow {
-	return flow.Flow{
-		Table: Entry, Priority: PriorityPortEntry, Match: flow.Match{flow.InPort(port)}, Actions: flow.Actions{flow.Goto(next)},
+	return flow.Flow{Table: Entry, Priority: PriorityPortEntry, Match: flow.Match{flow.InPort(port)}, Actions: Enter(next)}
+}
+
+// AdmitLink returns the entry flow of a patch port, or of an interface of the operator's own.
+func AdmitLink(port flow.OFPort) flow.Flow {
+	return flow.Flow{Table: Entry, Priority: 1, Match: flow.Match{flow.InPort(port)}, Actions: Enter(Transient)}
+}
+
+// Enter lets a frame into the integration bridge, which may learn its source.
+func Enter(next flow.Table) flow.Actions {
+	return flow.Actions{flow.Resubmit{Table: LearnSource}, flow.Goto(next)}
+}
+
+// Describe names a segment, as in "vlan physnet1 100".
+func Describe(s resource.Segment) string {
+	text := strings.TrimSpace(string(s.Type) + " " + s.PhysicalNetwork)
+	if s.ID != 0 {
+		text += fmt.Sprint(" ", s.ID)
 	}
+	return text
 }
 
 // LinkLocal returns the IPv6 link-local address that a guest derives from its MAC (RFC 4291, appendix A).
@@ -65,15 +84,11 @@ func LinkLocal(m resource.MAC) netip.Addr {
 	return netip.AddrFrom16([16]byte{0: 0xfe, 0x80, 8: m[0] ^ 2, m[1], m[2], 0xff, 0xfe, m[3], m[4], m[5]})
 }
 
-// PairMACs returns the MAC addresses, besides its own, that a port receives for. Broadcast and the
-// addresses of IP multicast are not among them: those frames are the whole network's.
+// PairMACs returns the unicast MAC addresses that a port has besides its own. Multicast frames are the whole network's.
 func PairMACs(p resource.Port) []resource.MAC {
 	var macs []resource.MAC
 	for _, pair := range p.AllowedAddressPairs {
-		mac := pair.MAC
-		public := mac == resource.MAC{0xff, 0xff, 0xff, 0xff, 0xff, 0xff} ||
-			bytes.HasPrefix(mac[:], []byte{0x01, 0x00, 0x5e}) || bytes.HasPrefix(mac[:], []byte{0x33, 0x33})
-		if mac != p.MAC && !public && !slices.Contains(macs, mac) {
+		if mac := pair.MAC; mac != p.MAC && mac[0]&1 == 0 && !slices.Contains(macs, mac) {
 			macs = append(macs, mac)
 		}
 	}

@@ -15,7 +15,7 @@ const (
 	StageReturn flow.Table = 122
 )
 
-// RegStages records which stages a packet has been through.
+// RegStages records which stages a packet has been through, and ArrivedTagged.
 const RegStages = 12
 
 // The stages, by the names under which their tables are recorded.

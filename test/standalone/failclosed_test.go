@@ -80,12 +80,12 @@ func TestRestoredDatabase(t *testing.T) {
 	h.expectUplink(a2, "up1", 210)
 }
 
-func TestDisabledPortStopsSendingWithoutTheDatabase(t *testing.T) {
+func TestDisabledPortIsShutWithoutTheDatabase(t *testing.T) {
 	h := newHost(t, "[ovs]\novsdb_timeout = 1\n", twoLocal+fourPorts).wire(a1, a2)
 	h.OVSDB.Freeze()
 	h.Write("network.yaml", twoLocal+a1.On("a")+a2.On("a", "admin_state_up: false"))
 	ovstest.Eventually(t, "a2 to be cut off", func() bool { return !h.Reaches(a2, a1) })
-	h.AwaitPort(a2.Name, control.PortBuild, "ovsdb-server")
+	h.expectCut(a1, a2)
 	h.Write("network.yaml", twoLocal+fourPorts)
 	h.OVSDB.Thaw()
 	ovstest.Eventually(t, "a2 to be back", func() bool { return h.Reaches(a2, a1) && h.Reaches(a1, a2) })
@@ -131,19 +131,4 @@ func TestNewNetworkAvoidsAVLANThatOldFlowsTranslate(t *testing.T) {
 	h.AwaitActive(b1.Name)
 	h.check(h.tag(b1.Name) != old, "network b took VLAN %d from network a", old)
 	h.expectUplink(b1, "up2", 0)
-}
-
-// ovsdb-server is frozen once it has told of the new port, so the port stays without a tag.
-func TestPortSendsNothingBeforeItsTag(t *testing.T) {
-	h := newHost(t, "[ovs]\novsdb_timeout = 1\n", twoLocal+fourPorts).wire(a1, b1)
-	victim := h.tag(b1.Name)
-	h.Agent.Freeze()
-	h.PlugGuests(a2)
-	h.OVSDB.Freeze()
-	h.Agent.Thaw()
-	h.AwaitPort(a2.Name, control.PortBuild, "ovsdb-server")
-	h.check(!h.Delivered(a2.Name, b1.Name, rig.Tagged(rig.ARP(a2, b1.IP), victim)), "a port with no tag sends into another network")
-	h.OVSDB.Thaw()
-	h.AwaitActive(a2.Name)
-	h.expectReach(a1, a2)
 }

@@ -15,12 +15,11 @@ import (
 	"github.com/l2agent/l2agent/test/internal/rig"
 )
 
-func TestNetworksLearnFloodAndStayApart(t *testing.T) {
+func TestNetworksSwitchFloodAndStayApart(t *testing.T) {
 	a3 := rig.NewGuest("a3", 5)
 	h := newHost(t, "", twoLocal+fourPorts+a3.On("a")).wire(a1, a2, a3, b1, b2)
-	h.check(h.Delivered(a1.Name, a3.Name, rig.TCP(a1, a2, 80)), "unknown unicast is not flooded")
+	h.check(!h.Delivered(a1.Name, a3.Name, rig.TCP(a1, a2, 80)), "unicast is flooded")
 	h.expectReach(a1, a2)
-	h.check(!h.Delivered(a1.Name, a3.Name, rig.TCP(a1, a2, 80)), "known unicast is flooded")
 	h.check(h.Delivered(a1.Name, a3.Name, rig.ARP(a1, a2.IP)), "a broadcast is not flooded")
 	h.expectReach(b1, b2)
 	h.expectCut(a1, b1)
@@ -91,7 +90,6 @@ func TestUnknownUnboundAndDownPortsPassNothing(t *testing.T) {
 	for _, g := range dead {
 		h.AwaitActive(g.Name)
 		h.expectReach(g, a1)
-		h.awaitFlows(0, "br-int", fmt.Sprintf("in_port=%d ", h.OFPort(g.Name)), "drop")
 	}
 	h.AwaitPort(a2.Name, control.PortDown)
 	h.expectCut(a1, a2)

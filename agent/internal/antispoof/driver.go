@@ -29,3 +29,9 @@ func (Driver) Shared() []pipeline.Update { return nil }
 
 // Stateful is false: these flows do not use conntrack.
 func (Driver) Stateful() bool { return false }
+
+// Problems returns nothing.
+func (Driver) Problems() []string { return nil }
+
+// Filters is false: nothing that a port receives is checked.
+func (Driver) Filters(pipeline.Port) bool { return false }

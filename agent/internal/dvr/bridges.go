@@ -70,7 +70,7 @@ func routedTable(role pipeline.Role) flow.Table {
 }
 
 // IntegrationBase returns br-int's flows that depend on no port or host. They drop routed frames that are
-// for no port here, so that NORMAL neither floods them nor learns from them.
+// for no port here.
 func IntegrationBase() []flow.Flow {
 	return []flow.Flow{entry(pipeline.RoutedFromTunnel, priorityRest, nil), entry(pipeline.RoutedFromPhysical, priorityRest, nil)}
 }

@@ -25,8 +25,8 @@ var (
 	segments = []resource.Segment{1: {Type: resource.VXLAN, ID: 100}, {Type: resource.VLAN, ID: 210}, {Type: resource.Flat}, {Type: resource.Local}}
 )
 
-func newPlanner(firewall bool) *dvr.Planner {
-	return dvr.New(dvr.Options{Firewall: firewall, Uplink: func(s resource.Segment) flow.OFPort {
+func newPlanner() *dvr.Planner {
+	return dvr.New(dvr.Options{Uplink: func(s resource.Segment) flow.OFPort {
 		if s.Type.Tunneled() {
 			return 1
 		}
@@ -90,8 +90,8 @@ func (s scopes) apply(t *testing.T, pl *dvr.Planner) scopes {
 	return s
 }
 
-func plan(t *testing.T, firewall bool, ports []pipeline.Port) scopes {
-	pl := newPlanner(firewall)
+func plan(t *testing.T, ports []pipeline.Port) scopes {
+	pl := newPlanner()
 	for _, p := range ports {
 		pl.SetPort(p)
 	}
@@ -104,12 +104,9 @@ func TestPipeline(t *testing.T) {
 	got := "# br-tun\n" + lines(t, dvr.OuterBase(tunnel), dvr.OuterPeer(peer, tunnel), dvr.Guard(ports[0], host), dvr.Guard(ports[1], host)) +
 		"# physical\n" + lines(t, dvr.OuterBase(physical), dvr.OuterPeer(peer, physical), dvr.Guard(ports[7], host)) +
 		"# br-int\n" + lines(t, dvr.IntegrationBase(), dvr.IntegrationPeer(peer, []dvr.Link{tunnel, physical}))
-	filtered, noop := plan(t, true, ports), plan(t, false, ports)
+	planned := plan(t, ports)
 	for _, p := range ports {
-		got += fmt.Sprintf("# %s, %s on %s\n%s", p.ID, p.DeviceOwner, p.Segment.Type, filtered[p.ID])
-		if noop[p.ID] != filtered[p.ID] {
-			got += "# the same with the noop firewall\n" + noop[p.ID]
-		}
+		got += fmt.Sprintf("# %s, %s on %s\n%s", p.ID, p.DeviceOwner, p.Segment.Type, planned[p.ID])
 	}
 	golden(t, "testdata/pipeline.flows", got)
 }
@@ -128,7 +125,7 @@ func TestOrderDoesNotMatter(t *testing.T) {
 	// Some ports have a second form, to change into.
 	forms := append(slices.Clone(ports), port(13, 2, "compute:nova", "203.0.113.13"), port(10, 1, "network:router_interface", "203.0.113.1"),
 		port(31, 3, pipeline.DistributedRouter, "203.0.113.1"), holding(port(14, 1, "compute:nova", "203.0.113.14"), resource.AddressPair{MAC: ports[3].MAC}))
-	pl, installed, present := newPlanner(false), scopes{}, map[string]pipeline.Port{}
+	pl, installed, present := newPlanner(), scopes{}, map[string]pipeline.Port{}
 	for step := range 500 {
 		for range 1 + random.IntN(3) {
 			if p := forms[random.IntN(len(forms))]; random.IntN(3) == 0 {
@@ -139,14 +136,14 @@ func TestOrderDoesNotMatter(t *testing.T) {
 				present[p.ID] = p
 			}
 		}
-		if diff := cmp.Diff(plan(t, false, slices.Collect(maps.Values(present))), installed.apply(t, pl)); diff != "" {
+		if diff := cmp.Diff(plan(t, slices.Collect(maps.Values(present))), installed.apply(t, pl)); diff != "" {
 			t.Fatalf("step %d:\n%s", step, diff)
 		}
 	}
 }
 
 func TestAChangeTouchesOnlyWhatDependsOnIt(t *testing.T) {
-	pl := newPlanner(true)
+	pl := newPlanner()
 	for _, p := range ports {
 		pl.SetPort(p)
 	}

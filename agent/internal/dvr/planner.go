@@ -12,11 +12,7 @@ import (
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
-const (
-	centralisedSNAT = "network:router_centralized_snat"
-	// maxHolders bounds the unfiltered ports that get a copy of each routed frame for a MAC address that they share.
-	maxHolders = 16
-)
+const centralisedSNAT = "network:router_centralized_snat"
 
 // served reports whether a port is of a kind for which Neutron brings a router to its host, or is the way out.
 func served(p resource.Port) bool {
@@ -29,8 +25,6 @@ func served(p resource.Port) bool {
 
 // Options configures a Planner.
 type Options struct {
-	// Firewall is true if the firewall itself delivers to the ports that it filters.
-	Firewall bool
 	// Uplink returns br-int's patch port towards a segment, or 0. Invalidate must follow a change of its answer.
 	Uplink func(resource.Segment) flow.OFPort
 }
@@ -170,13 +164,8 @@ func (pl *Planner) flows(id string, host resource.MAC) []flow.Flow {
 		if len(holders) == 0 || holders[0].ID != id {
 			continue
 		}
-		s := station{arrival: in, mac: mac, vlan: p.LocalVLAN, routerless: p.DeviceOwner == centralisedSNAT}
+		s := station{arrival: in, mac: mac, routerless: p.DeviceOwner == centralisedSNAT}
 		s.gateway4, s.gateway6 = pl.gateways(n, p.Port)
-		for _, h := range holders {
-			if (!pl.opts.Firewall || !pipeline.Filtered(h.Port)) && len(s.unfiltered) < maxHolders {
-				s.unfiltered = append(s.unfiltered, h.OFPort)
-			}
-		}
 		flows = append(flows, s.flows()...)
 	}
 	return flows

@@ -16,11 +16,6 @@ const (
 	// network's frames past a filter that is not written yet.
 	priorityAsItIs  = 21
 	priorityRestore = 22
-	// priorityDeliver is below the firewall's flows for a filtered port, and above NORMAL. That would
-	// learn from a restored source that the router is behind the patch port.
-	priorityDeliver = 19
-	// priorityOutput is above the firewall's own flow in pipeline.Delivery, which the noop driver lacks.
-	priorityOutput = 1
 )
 
 // arrival is how a network's frames come to br-int from other hosts.
@@ -45,7 +40,7 @@ func arrivalOf(p pipeline.Port, patch flow.OFPort) arrival {
 	return a
 }
 
-// admit returns the actions that change a frame and pass it to the filters.
+// admit returns the actions that change a frame and pass it to the filters. Its source is not learned.
 func (a arrival) admit(changes ...flow.Action) flow.Actions {
 	return append(append(changes, a.localise...), flow.Goto(pipeline.Transient))
 }
@@ -64,7 +59,7 @@ func (r routerPlan) flows() []flow.Flow {
 	toHost, restore := with(r.match, flow.EthDst(r.host)), r.admit(flow.SetEthDst(r.MAC))
 	flows := []flow.Flow{
 		entry(pipeline.Entry, priorityARPToHost, with(toHost, flow.ARP(), flow.ARPTHA(r.MAC)), restore...),
-		// The Python agent lets the router's own address out while it starts. NORMAL must not learn from that.
+		// The Python agent lets the router's own address out while it starts. Nothing must be learned from that.
 		entry(pipeline.Entry, priorityStray, with(r.match, flow.EthSrc(r.MAC)), flow.Goto(r.table)),
 	}
 	if r.first4 {
@@ -79,42 +74,26 @@ func (r routerPlan) flows() []flow.Flow {
 // station is a MAC address on this host that other hosts' routers send to.
 type station struct {
 	arrival
-	mac  resource.MAC
-	vlan flow.VLAN
+	mac resource.MAC
 	// gateway4 and gateway6 become the source. Each is zero if that router is not on this host.
 	gateway4, gateway6 resource.MAC
 	// routerless is true if it takes routed frames even then.
 	routerless bool
-	// unfiltered lists the ports with the address to which the firewall does not deliver.
-	unfiltered []flow.OFPort
 }
 
 func (s station) flows() []flow.Flow {
 	var flows []flow.Flow
-	var mark flow.Actions
-	if len(s.unfiltered) > 0 {
-		// The mark keeps the network's other frames going by NORMAL, which has to learn their senders.
-		first := uint32(s.unfiltered[0])
-		mark = flow.Actions{flow.SetReg(pipeline.RegPort, first)}
-		deliver := flow.Actions{flow.SetReg(pipeline.RegNetwork, uint32(s.vlan)), flow.PopVLAN{}}
-		for _, port := range s.unfiltered {
-			deliver = append(deliver, flow.Clone{Actions: flow.Actions{flow.SetReg(pipeline.RegPort, uint32(port)), flow.Resubmit{Table: pipeline.Delivery}}})
-			flows = append(flows, entry(pipeline.Delivery, priorityOutput, flow.Match{flow.Reg(pipeline.RegPort, uint32(port))}, flow.Output{Port: port}))
-		}
-		marked := flow.Match{flow.Reg(pipeline.RegPort, first), flow.VLANID(s.vlan), flow.EthDst(s.mac)}
-		flows = append(flows, entry(pipeline.Transient, priorityDeliver, marked, deliver...))
-	}
 	to := with(s.match, flow.EthDst(s.mac))
 	// A family waits for its own router: the guest's answer would otherwise leave for another host's.
 	restore := func(family flow.Condition, gateway resource.MAC) {
 		if gateway != (resource.MAC{}) {
-			flows = append(flows, entry(s.table, priorityRestore, with(to, family), s.admit(append(flow.Actions{flow.SetEthSrc(gateway)}, mark...)...)...))
+			flows = append(flows, entry(s.table, priorityRestore, with(to, family), s.admit(flow.SetEthSrc(gateway))...))
 		}
 	}
 	restore(flow.IPv4(), s.gateway4)
 	restore(flow.IPv6(), s.gateway6)
 	if s.routerless {
-		flows = append(flows, entry(s.table, priorityAsItIs, to, s.admit(mark...)...))
+		flows = append(flows, entry(s.table, priorityAsItIs, to, s.admit()...))
 	}
 	return flows
 }

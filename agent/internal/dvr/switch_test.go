@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/l2agent/l2agent/agent/internal/dvr"
+	"github.com/l2agent/l2agent/agent/internal/switching"
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/ovstest"
 	"github.com/l2agent/l2agent/internal/pipeline"
@@ -28,10 +29,18 @@ func TestEachFamilyWaitsForItsRouter(t *testing.T) {
 	for _, p := range []pipeline.Port{guest, other, snat} {
 		sw.Plug("br-int", p.ID, "", "", fmt.Sprint("ofport_request=", p.OFPort))
 	}
+	receivers := switching.New(switching.Options{
+		Filters: func(pipeline.Port) bool { return false },
+		Uplink:  func(resource.Segment) flow.OFPort { return 2 },
+		Remote:  func(string) func(resource.MAC) bool { return func(resource.MAC) bool { return false } },
+	})
+	switched := slices.Concat(receivers.Base(nil), receivers.SetPort(guest), receivers.SetPort(other), receivers.SetPort(snat))
+	for _, u := range receivers.Updates() {
+		switched = append(switched, u.Flows...)
+	}
 	install := func(routers ...pipeline.Port) {
-		base := lines(t, dvr.IntegrationBase(), dvr.IntegrationPeer(peer, []dvr.Link{{Role: pipeline.Physical, Port: 2}}),
-			[]flow.Flow{{Table: pipeline.Transient, Actions: flow.Actions{flow.Normal()}}})
-		planned := slices.Collect(maps.Values(plan(t, false, append(routers, guest, other, snat))))
+		base := lines(t, dvr.IntegrationBase(), dvr.IntegrationPeer(peer, []dvr.Link{{Role: pipeline.Physical, Port: 2}}), switched)
+		planned := slices.Collect(maps.Values(plan(t, append(routers, guest, other, snat))))
 		if err := os.WriteFile(sw.Path("flows"), []byte(base+strings.Join(planned, "")), 0o600); err != nil {
 			t.Fatal(err)
 		}

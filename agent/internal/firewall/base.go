@@ -55,7 +55,7 @@ func deliver() flow.Actions {
 // removes them all at once, and no allowing flow outlives a dropping one above it.
 func baseFlows(ethertypes []uint16) []flow.Flow {
 	return slices.Concat(sourceFlows(ethertypes), egressFlows(), ingressFlows(ethertypes),
-		trackFlows(), stateFlows(), verdictFlows(), outputFlows(), handBackFlows())
+		trackFlows(), stateFlows(), verdictFlows(), fragmentFlows(), outputFlows(), handBackFlows())
 }
 
 // sourceFlows frames the ports' own flows in FirewallSource, and deals with what a guest may send from
@@ -146,13 +146,9 @@ func handBackFlows() []flow.Flow {
 }
 
 func outputFlows() []flow.Flow {
-	vlan := flow.Move{Src: flow.FieldVLANTCI.Bits(0, 11), Dst: flow.RegField(pipeline.RegNetwork).Bits(0, 11)}
 	return []flow.Flow{
-		// Broadcasts from other hosts are flooded too, unless they are really for one filtered port.
-		entry(pipeline.Transient, priorityBroadcast, match(flow.AnyVLAN(), flow.Multicast()), vlan, to(pipeline.FirewallOutput)),
-		entry(pipeline.FirewallUntag, 10, match(flow.AnyVLAN()), flow.PopVLAN{}),
 		entry(pipeline.LocalDelivery, 1, match(when(fromLocal, 0)), to(pipeline.FirewallOutput)),
-		entry(pipeline.FirewallOutput, 0, nil, to(pipeline.FirewallCommit), flow.Normal()),
+		entry(pipeline.FirewallOutput, 0, nil, to(pipeline.FirewallCommit), to(pipeline.Switch)),
 		entry(pipeline.Delivery, 0, nil, flow.OutputField{Src: flow.RegField(pipeline.RegPort).Bits(0, 15)}),
 		entry(pipeline.FirewallAccepted, 0, nil),
 		entry(pipeline.FirewallDropped, 0, nil),

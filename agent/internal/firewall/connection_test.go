@@ -46,7 +46,7 @@ func TestRepliesAndRelated(t *testing.T) {
 
 func TestFragments(t *testing.T) {
 	t.Parallel()
-	h := newHost(t, Options{ExplicitlyEgressDirect: true})
+	h := newHost(t, Options{})
 	h.setGroup("dns", udpIn(53, false), udpIn(53, true))
 	h.setGroup("out", anyOut, anyOut6)
 	h.setGroup("stateless", anyOut, anyOut6, rule{Direction: resource.Ingress, Protocol: protoUDP, PortMax: 10})
@@ -79,10 +79,9 @@ func TestFragments(t *testing.T) {
 func TestZonesKeepNetworksApart(t *testing.T) {
 	t.Parallel()
 	h := newHost(t, Options{})
-	h.sw.Vsctl("set", "Port", "p2", "tag=2")
 	h.setGroup("client", anyOut)
 	twin := guest(1, "client")
-	twin.ID, twin.OFPort, twin.LocalVLAN = "twin", 2, 2
+	twin.ID, twin.NetworkID, twin.OFPort, twin.LocalVLAN = "twin", "net2", 2, 2
 	h.wire(guest(1, "client"), twin)
 
 	p := h.open(station4(1), station4(20), protoUDP, 53)

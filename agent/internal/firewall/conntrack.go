@@ -9,30 +9,36 @@ func zone() flow.Subfield { return flow.RegField(pipeline.RegNetwork).Bits(0, 15
 
 func record(mark uint64, more ...flow.Action) flow.Action {
 	exec := append(flow.Actions{flow.SetField{Field: flow.FieldCTMark, Value: flow.Uint(mark)}}, more...)
-	return flow.CT{Commit: true, ZoneField: zone(), Exec: exec}
+	return onCopy(flow.CT{Commit: true, ZoneField: zone(), Exec: exec})
 }
 
-// trackFlows looks a packet up in conntrack, once even if both its ends are local, and then checks that
-// a reply goes to the port that opened the connection and not to a later user of its address.
+func labelSlot(n uint8) flow.Subfield { return flow.FieldCTLabel.Bits(n*labelBits, (n+1)*labelBits-1) }
+
+// trackFlows looks a packet up in conntrack, once even if both its ends are local, and then finds out
+// whether the port has opened the connection.
 func trackFlows() []flow.Flow {
 	const track, origin, state = pipeline.FirewallTrack, pipeline.FirewallOrigin, pipeline.FirewallState
+	search := flow.Actions{raise(stranger)}
+	for n := range uint8(labelSlots) {
+		search = append(search, flow.Move{Src: labelSlot(n), Dst: scratch().All()}, to(pipeline.FirewallOpener))
+	}
 	flows := []flow.Flow{
 		entry(track, 40, match(when(tracked, 0)), to(origin)),
 		entry(track, 20, match(when(stateless, 0)), to(state)),
 
-		entry(origin, priorityOpener, match(labelled(labelSeveral)), raise(opener), to(state)),
 		entry(origin, 20, match(labelled(labelNobody)), to(state)),
-		entry(origin, 10, match(when(toGuest, stateless), flow.CTState(flow.StateReply, 0)), drop()),
-		entry(origin, 0, nil, flow.SetReg(pipeline.RegSender, labelSeveral), to(state)),
+		entry(origin, 0, nil, append(search, to(state))...),
+		openerFlow(labelSeveral),
 	}
-	lookUp := flow.CT{ZoneField: zone(), Table: origin}
 	for _, ip := range match(flow.IPv4(), flow.IPv6()) {
-		flows = append(flows,
-			// Even a stateless port's fragments are reassembled, as nothing else shows their ports.
-			entry(track, 30, match(ip, flow.IPFrag(flow.FragmentYes)), raise(tracked|fragmented), lookUp),
-			entry(track, 10, match(ip), raise(tracked), lookUp))
+		lookUp := flow.Actions{raise(tracked), flow.CT{ZoneField: zone(), Table: origin}}
+		flows = append(flows, entry(track, 15, match(ip, when(copied, 0)), onCopy(lookUp...)), entry(track, 10, match(ip), lookUp...))
 	}
 	return flows
+}
+
+func openerFlow(label uint32, port ...flow.Condition) flow.Flow {
+	return entry(pipeline.FirewallOpener, 10, with(port, flow.Is(scratch(), flow.Uint(uint64(label)))), assign(opener|stranger, opener))
 }
 
 // stateFlows picks the rules that a packet must meet. A reply must meet those that its connection's first
@@ -45,6 +51,7 @@ func stateFlows() []flow.Flow {
 	}
 	related := flow.CTState(flow.StateRelated, flow.StateNew|flow.StateEstablished|flow.StateInvalid)
 	flows := []flow.Flow{
+		entry(table, 90, match(when(toGuest|stranger, stateless), flow.CTState(reply, 0)), drop()),
 		try(80, ingressRules, when(stateless|toGuest, 0)),
 		try(80, 0, when(stateless, toGuest)),
 		entry(table, 61, match(related, flow.CTMark(markLive)), to(pipeline.FirewallPass)),
@@ -55,11 +62,16 @@ func stateFlows() []flow.Flow {
 		try(50, ingressRules, when(0, toGuest), flow.CTState(valid|reply, flow.StateInvalid)),
 		entry(table, 0, nil, drop()),
 	}
-	// The userspace datapath hands a reassembled packet back in pieces, and only the first has the
-	// connection's ports. The verdict on that one decides, as the rest are of no use without it.
-	for _, ip := range match(flow.IPv4(), flow.IPv6()) {
-		later := match(ip, flow.IPFrag(flow.FragmentLater), flow.CTState(valid, flow.StateInvalid))
-		flows = append(flows, entry(table, 55, later, raise(allowed), to(pipeline.FirewallVerdict)))
+	// An error about a guest's replies must be about a connection that its rules let in. It may come from any
+	// router on the way, so the rules are shown the connection's source.
+	for _, ip := range []struct {
+		family         flow.Condition
+		source, opener flow.Field
+	}{{flow.IPv4(), flow.FieldIPv4Src, flow.FieldCTIPv4Src}, {flow.IPv6(), flow.FieldIPv6Src, flow.FieldCTIPv6Src}} {
+		toServer := flow.CTState(valid|flow.StateRelated, reply|flow.StateNew|flow.StateEstablished|flow.StateInvalid)
+		flows = append(flows, entry(table, 62, match(ip.family, when(toGuest, 0), toServer, flow.CTMark(markLive)),
+			flow.Push{Src: ip.source.All()}, flow.Move{Src: ip.opener.All(), Dst: ip.source.All()},
+			raise(ingressRules), to(pipeline.FirewallGroups), flow.Pop{Dst: ip.source.All()}, to(pipeline.FirewallVerdict)))
 	}
 	// A DHCP server's answer in fragments got past FirewallEgress. The kernel's datapath has made it whole
 	// by now; the userspace one shows its ports only as those of the connection.
@@ -74,8 +86,10 @@ func stateFlows() []flow.Flow {
 	}
 	// So did neighbour discovery, router advertisements among it, which a stateless port's rules may allow.
 	// It is never sent in fragments (RFC 6980), has this hop limit, and belongs to no connection.
-	discovery := match(sent, flow.IPv6(), flow.ICMPv6(), flow.TTL(255), flow.CTState(flow.StateInvalid, 0))
-	return append(flows, entry(table, 100, discovery, drop()))
+	discovery := match(sent, flow.IPv6(), flow.TTL(255), flow.CTState(flow.StateInvalid, 0))
+	return append(flows,
+		entry(table, 100, with(discovery, flow.ICMPv6()), drop()),
+		entry(table, 100, with(discovery, flow.IPFrag(flow.FragmentLater)), drop()))
 }
 
 // verdictFlows acts on what the rules said. The mark follows the last verdict on a connection: it stops
@@ -101,13 +115,19 @@ func verdictFlows() []flow.Flow {
 		entry(pass, 10, match(when(toGuest, 0)), deliver()...),
 		entry(pass, 10, match(when(0, toGuest)), forward()),
 	}
-	sender := flow.Move{Src: flow.RegField(pipeline.RegSender).All(), Dst: flow.FieldCTLabel.Bits(0, 31)}
+	const allButOne = (labelSlots - 1) * labelBits
+	makeRoom := flow.Move{Src: flow.FieldCTLabel.Bits(0, allButOne-1), Dst: flow.FieldCTLabel.Bits(labelBits, labelBits+allButOne-1)}
+	sender := flow.Move{Src: flow.RegField(pipeline.RegSender).All(), Dst: labelSlot(0)}
+	elsewhere := flow.Load(labelElsewhere, labelSlot(0))
 	for _, ip := range match(flow.IPv4(), flow.IPv6()) {
 		// A refused fragment must not enter conntrack again, where an accepted one could take it along.
 		live := match(ip, when(0, stateless|fragmented), flow.CTState(flow.StateEstablished, 0), flow.CTMark(markLive))
 		flows = append(flows,
 			entry(table, 10, live, drop(), record(markEnded)),
-			entry(pipeline.FirewallCommit, 20, match(ip, when(label, 0)), record(markLive, sender)),
+			entry(pipeline.FirewallCommit, 20, match(ip, when(label, 0)), record(markLive, makeRoom, sender)),
+			// The sender has no filter that tracks connections, or is on another host.
+			entry(pipeline.FirewallCommit, 15, match(ip, when(commit|fromLocal, 0), isNew, labelled(labelNobody)), record(markLive, sender)),
+			entry(pipeline.FirewallCommit, 15, match(ip, when(commit, fromLocal), isNew, labelled(labelNobody)), record(markLive, elsewhere)),
 			entry(pipeline.FirewallCommit, 10, match(ip, when(commit, 0)), record(markLive)))
 	}
 	return flows

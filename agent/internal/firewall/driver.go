@@ -11,6 +11,7 @@
 package firewall
 
 import (
+	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
@@ -38,12 +39,7 @@ type Groups interface {
 type Options struct {
 	// PermittedEthertypes may be sent and received by filtered ports, besides ARP and IP.
 	PermittedEthertypes []uint16
-	// ExplicitlyEgressDirect sends unicast that is for no local port to Uplink instead of flooding it.
-	ExplicitlyEgressDirect bool
-	// Uplink returns the patch port of the integration bridge that leads to segments of this type and
-	// physical network, or 0 if there is none. Invalidate notices when the answer changes.
-	Uplink func(resource.Segment) flow.OFPort
-	Log    *logrus.Entry
+	Log                 *logrus.Entry
 }
 
 // Driver plans the firewall of one integration bridge. The flows that SetPort and Shared return belong
@@ -61,9 +57,8 @@ type Driver struct {
 	groups  map[groupKey]*group
 	remotes map[remoteKey]*remote
 	ids     conjunctions
-	holders holders
-	// uplinks holds the answers of Options.Uplink that ports' flows rest on.
-	uplinks map[resource.Segment]flow.OFPort
+	// problems says what is not enforced, by the port, group, rule or remote that it is about.
+	problems map[cookie.Scope]string
 
 	dirtyGroups  map[groupKey]struct{}
 	dirtyRemotes map[remoteKey]struct{}
@@ -95,8 +90,8 @@ func New(opts Options, groups Groups) *Driver {
 		described: map[string]intent.SecurityGroup{}, missing: map[string]struct{}{},
 		ports: map[string]portPlan{}, usage: map[string]*usage{},
 		groups: map[groupKey]*group{}, remotes: map[remoteKey]*remote{},
-		ids:     conjunctions{owner: map[conjunction]name{}, adopted: map[name]conjunction{}},
-		holders: holders{}, uplinks: map[resource.Segment]flow.OFPort{},
+		ids:         conjunctions{owner: map[conjunction]name{}, adopted: map[name]conjunction{}},
+		problems:    map[cookie.Scope]string{},
 		dirtyGroups: map[groupKey]struct{}{}, dirtyRemotes: map[remoteKey]struct{}{},
 		pending: map[cookie.Scope][]flow.Flow{},
 	}
@@ -105,74 +100,59 @@ func New(opts Options, groups Groups) *Driver {
 // Adopt recovers the last run's ids from the installed flows. It comes before the first SetPort.
 func (d *Driver) Adopt(installed func(...flow.Table) []flow.Flow) {
 	d.ids.adopt(installed(pipeline.Anchors))
-	d.holders.adopt(installed(pipeline.FirewallHolders))
 }
 
-// Base returns the flows that depend on no port. Alone, they change the fate of no packet.
+// Base returns the flows that depend on no port.
 func (d *Driver) Base() []flow.Flow { return baseFlows(d.opts.PermittedEthertypes) }
 
 // Stateful is true: these flows use conntrack, with the local VLAN as the zone.
 func (d *Driver) Stateful() bool { return true }
 
+// Filters reports whether the port's flows take the frames for it, and deliver those that its rules allow.
+func (d *Driver) Filters(p pipeline.Port) bool { return pipeline.Filtered(p.Port) }
+
 // SetPort notes a wired port, filtered or not, and returns its own flows.
 func (d *Driver) SetPort(p pipeline.Port) []flow.Flow {
-	old := d.ports[p.ID]
-	d.leaveGroups(old)
-	plan := portPlan{Port: p, direct: d.opts.ExplicitlyEgressDirect}
-	if plan.direct && d.opts.Uplink != nil {
-		way := wayOut(p.Segment)
-		if _, asked := d.uplinks[way]; !asked {
-			d.uplinks[way] = d.opts.Uplink(way)
-		}
-		plan.uplink = d.uplinks[way]
-	}
-	var macs []resource.MAC
+	d.leaveGroups(d.ports[p.ID])
+	plan := portPlan{Port: p}
 	if pipeline.Filtered(p.Port) {
 		d.joinGroups(&plan)
-		macs = pipeline.PairMACs(p.Port)
+	} else {
+		d.setProblem(pipeline.PortScope(p.ID), "")
 	}
-	plan.held = d.hold(p, macs, old.held)
 	d.ports[p.ID] = plan
 	return plan.flows()
 }
 
 // RemovePort forgets a port, if it is known.
 func (d *Driver) RemovePort(id string) {
-	old := d.ports[id]
-	d.leaveGroups(old)
-	d.hold(old.Port, nil, old.held)
+	d.leaveGroups(d.ports[id])
+	d.setProblem(pipeline.PortScope(id), "")
 	delete(d.ports, id)
 }
 
-// hold returns the port's slots for macs, keeping those that it had and releasing the rest.
-func (d *Driver) hold(p pipeline.Port, macs []resource.MAC, had []holding) []holding {
-	var held []holding
-	for _, h := range had {
-		if i := slices.Index(macs, h.mac); i >= 0 && h.vlan == p.LocalVLAN {
-			held, macs = append(held, h), slices.Delete(macs, i, i+1)
-		} else {
-			d.holders.release(h)
-		}
+// setProblem records what a scope's flows fall short of, or with no text, that they do not.
+func (d *Driver) setProblem(s cookie.Scope, text string) {
+	if text == "" {
+		delete(d.problems, s)
+		return
 	}
-	for _, mac := range macs {
-		if h, ok := d.holders.take(station{p.LocalVLAN, mac}, p.OFPort); ok {
-			held = append(held, h)
-		} else {
-			d.opts.Log.WithFields(logrus.Fields{"port": p.ID, "mac": mac.String(), "limit": maxHolders}).
-				Error("too many local ports share a MAC address; this one receives nothing for it")
-		}
-	}
-	return held
+	d.problems[s] = text
 }
+
+// Problems says, as of the last call of Shared, what is not enforced.
+func (d *Driver) Problems() []string { return slices.Compact(slices.Sorted(maps.Values(d.problems))) }
 
 // joinGroups fills in the port's groups. One stateful group makes the port stateful.
 func (d *Driver) joinGroups(p *portPlan) {
 	p.groups = slices.Compact(slices.Sorted(slices.Values(p.SecurityGroups)))
+	var problem string
 	if len(p.groups) > maxGroups {
-		d.opts.Log.WithFields(logrus.Fields{"port": p.ID, "groups": p.groups[maxGroups:], "limit": maxGroups}).
-			Error("the port has too many security groups; these allow nothing")
+		problem = fmt.Sprintf("port %s has %d groups, and those after %s allow nothing; give it at most %d",
+			p.ID, len(p.groups), p.groups[maxGroups-1], maxGroups)
 		p.groups = p.groups[:maxGroups]
 	}
+	d.setProblem(pipeline.PortScope(p.ID), problem)
 	p.stateless = len(p.groups) > 0
 	for _, id := range p.groups {
 		if d.usage[id] == nil {
@@ -233,7 +213,7 @@ func (d *Driver) Invalidate(c intent.Change) []string {
 			d.dirtyRemotes[key] = struct{}{}
 		}
 	}
-	ports := d.relinked()
+	var ports []string
 	// A missing group may be back, if its port's change was undone before it got here.
 	for _, id := range slices.AppendSeq(slices.Clone(c.SecurityGroups), maps.Keys(d.missing)) {
 		u := d.usage[id]
@@ -254,26 +234,6 @@ func (d *Driver) Invalidate(c intent.Change) []string {
 	d.touchRemotes(c.AddressGroups, true)
 	slices.Sort(ports)
 	return slices.Compact(ports)
-}
-
-func wayOut(s resource.Segment) resource.Segment {
-	return resource.Segment{Type: s.Type, PhysicalNetwork: s.PhysicalNetwork}
-}
-
-// relinked returns the ports whose uplink has a new number.
-func (d *Driver) relinked() []string {
-	var ports []string
-	for way, was := range d.uplinks {
-		if d.uplinks[way] = d.opts.Uplink(way); d.uplinks[way] == was {
-			continue
-		}
-		for id, p := range d.ports {
-			if wayOut(p.Segment) == way {
-				ports = append(ports, id)
-			}
-		}
-	}
-	return ports
 }
 
 func (d *Driver) touchRemotes(ids []string, addressGroup bool) {

@@ -14,7 +14,9 @@ import (
 	"github.com/sirupsen/logrus"
 	logtest "github.com/sirupsen/logrus/hooks/test"
 
+	"github.com/l2agent/l2agent/agent/internal/antispoof"
 	"github.com/l2agent/l2agent/agent/internal/forwarding"
+	"github.com/l2agent/l2agent/agent/internal/switching"
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/cookie"
 	"github.com/l2agent/l2agent/internal/flowmgr"
@@ -111,7 +113,7 @@ func station6(n int) end {
 
 func guest(n int, groups ...string) pipeline.Port {
 	return pipeline.Port{OFPort: flow.OFPort(n), LocalVLAN: 1, Port: resource.Port{
-		ID: fmt.Sprint("port", n), MAC: macOf(n), PortSecurity: true, DeviceOwner: "compute:nova", SecurityGroups: groups,
+		ID: fmt.Sprint("port", n), NetworkID: "net1", MAC: macOf(n), PortSecurity: true, DeviceOwner: "compute:nova", SecurityGroups: groups,
 		FixedIPs: []resource.FixedIP{{Addr: station4(n).ip}, {Addr: station6(n).ip}},
 	}}
 }
@@ -122,40 +124,66 @@ func unfiltered(n int) pipeline.Port {
 	return p
 }
 
-func newDriver(opts Options, c *cloud) (*Driver, *logtest.Hook) {
-	log, hook := logtest.NewNullLogger()
+func newDriver(opts Options, c *cloud) *Driver {
+	log, _ := logtest.NewNullLogger()
 	opts.Log = logrus.NewEntry(log)
-	opts.Uplink = func(resource.Segment) flow.OFPort { return uplinkOFPort }
-	return New(opts, c), hook
+	return New(opts, c)
 }
 
-// host is a real switch whose br-int a Driver runs, as the agent's loop would.
+// planner is the part that the two firewall drivers have in common.
+type planner interface {
+	Adopt(installed func(...flow.Table) []flow.Flow)
+	Base() []flow.Flow
+	SetPort(pipeline.Port) []flow.Flow
+	RemovePort(id string)
+	Filters(pipeline.Port) bool
+	Invalidate(intent.Change) []string
+	Shared() []pipeline.Update
+}
+
+type hostOptions struct {
+	Options
+	// noop chooses the other driver, and direct is explicitly_egress_direct.
+	noop, direct bool
+}
+
+// host is a real switch whose br-int the planners run, as the agent's loop would. No interface has a tag.
 type host struct {
 	*cloud
-	t      *testing.T
-	sw     *lab.Panel
-	opts   Options
-	ports  map[string]pipeline.Port
-	driver *Driver
-	log    *logtest.Hook
-	bridge *flowmgr.Bridge
-	stop   func()
+	hostOptions
+	t         *testing.T
+	sw        *lab.Panel
+	ports     map[string]pipeline.Port
+	driver    *Driver
+	filter    planner
+	switching *switching.Planner
+	bridge    *flowmgr.Bridge
+	stop      func()
 	// changed is true if flows have changed since the switch last checked its cache.
 	changed bool
 	// nextPort makes each probe a new connection.
 	nextPort uint16
 }
 
-var owner = &flowmgr.Owner{Name: pipeline.FirewallOwner, ID: 2}
+var (
+	owner           = &flowmgr.Owner{Name: pipeline.FirewallOwner, ID: 2, Rank: 1}
+	forwardingOwner = &flowmgr.Owner{Name: pipeline.ForwardingOwner, ID: 1}
+	// interfaces lists them all. The last is never wired.
+	interfaces = []string{"p1", "p2", "p3", "p4", "p5", uplink, "bare"}
+)
 
 func newHost(t *testing.T, opts Options) *host {
 	t.Helper()
-	h := &host{cloud: newCloud(), t: t, sw: lab.NewPanel(t), opts: opts, ports: map[string]pipeline.Port{}, nextPort: 32768}
+	return newHostWith(t, hostOptions{Options: opts})
+}
+
+func newHostWith(t *testing.T, opts hostOptions) *host {
+	t.Helper()
+	h := &host{cloud: newCloud(), t: t, sw: lab.NewPanel(t), hostOptions: opts, ports: map[string]pipeline.Port{}, nextPort: 32768}
 	h.sw.AddBridge("br-int")
-	args := append(h.sw.PlugArgs("br-int", uplink), fmt.Sprint("ofport_request=", uplinkOFPort))
-	for n := 1; n <= guestPorts; n++ {
-		name := station4(n).port
-		args = append(append(args, h.sw.PlugArgs("br-int", name)...), fmt.Sprint("ofport_request=", n), "--", "set", "Port", name, "tag=1")
+	var args []string
+	for i, number := range []int{1, 2, 3, 4, 5, uplinkOFPort, uplinkOFPort + 1} {
+		args = slices.Concat(args, h.sw.PlugArgs("br-int", interfaces[i]), []string{fmt.Sprint("ofport_request=", number)})
 	}
 	h.sw.Vsctl(args...)
 	h.start()
@@ -174,9 +202,20 @@ func (h *host) must(err error) {
 // start begins a run of the agent, which knows no port yet.
 func (h *host) start() {
 	h.t.Helper()
-	h.driver, h.log = newDriver(h.opts, h.cloud)
+	h.driver = newDriver(h.Options, h.cloud)
+	h.filter = h.driver
+	if h.noop {
+		h.filter = antispoof.Driver{}
+	}
+	h.switching = switching.New(switching.Options{
+		Firewall: !h.noop, Filters: h.filter.Filters, EgressDirect: h.direct, MACLimit: 1000,
+		Uplink: func(resource.Segment) flow.OFPort { return uplinkOFPort },
+		Remote: func(string) func(resource.MAC) bool {
+			return func(mac resource.MAC) bool { return mac == gateway.mac }
+		},
+	})
 	bridge := flowmgr.New(flowmgr.Options{
-		Name: "br-int", Owners: []*flowmgr.Owner{owner}, Log: h.driver.opts.Log, RequestTimeout: time.Minute, ProbeInterval: time.Minute,
+		Name: "br-int", Owners: []*flowmgr.Owner{forwardingOwner, owner}, Log: h.driver.opts.Log, RequestTimeout: time.Minute, ProbeInterval: time.Minute,
 		Dial: func(ctx context.Context, handlers openflow.Handlers) (*openflow.Conn, error) {
 			return openflow.Dial(ctx, h.sw.MgmtSocket("br-int"), handlers)
 		},
@@ -188,13 +227,16 @@ func (h *host) start() {
 	h.must(bridge.AwaitConnected(h.t.Context()))
 	h.commit(func(c *flowmgr.Change) error { c.Release(nil); return nil })
 	h.commit(func(c *flowmgr.Change) error {
-		return c.Set(owner, cookie.Scope{}, append(forwarding.IntegrationBase(uplinkOFPort, nil), h.driver.Base()...))
+		return errors.Join(
+			c.Set(forwardingOwner, cookie.Scope{}, forwarding.IntegrationBase(uplinkOFPort, nil)),
+			c.Set(forwardingOwner, switching.BaseScope, h.switching.Base([]flow.OFPort{uplinkOFPort})),
+			c.Set(owner, cookie.Scope{}, h.filter.Base()))
 	})
-	h.driver.Adopt(bridge.Installed)
+	h.filter.Adopt(bridge.Installed)
 }
 
 func (h *host) sync() {
-	h.commit(func(c *flowmgr.Change) error { c.Synced(owner); return nil })
+	h.commit(func(c *flowmgr.Change) error { c.Synced(owner); c.Synced(forwardingOwner); return nil })
 }
 
 // commit sends edits and the shared scopes as one bundle, and returns how many flows that wrote.
@@ -202,8 +244,11 @@ func (h *host) commit(edit func(*flowmgr.Change) error) int {
 	h.t.Helper()
 	before, c := h.written(), h.bridge.NewChange()
 	h.must(edit(c))
-	for _, u := range h.driver.Shared() {
+	for _, u := range h.filter.Shared() {
 		h.must(c.Set(owner, u.Scope, u.Flows))
+	}
+	for _, u := range h.switching.Updates() {
+		h.must(c.Set(forwardingOwner, u.Scope, u.Flows))
 	}
 	h.must(c.Commit(h.t.Context()))
 	h.changed = true
@@ -220,7 +265,9 @@ func (h *host) wire(ports ...pipeline.Port) int {
 	return h.commit(func(c *flowmgr.Change) (err error) {
 		for _, p := range ports {
 			h.ports[p.ID] = p
-			err = errors.Join(err, c.Set(owner, pipeline.PortScope(p.ID), h.driver.SetPort(p)))
+			err = errors.Join(err,
+				c.Set(owner, pipeline.PortScope(p.ID), h.filter.SetPort(p)),
+				c.Set(forwardingOwner, switching.PortScope(p.ID), h.switching.SetPort(p)))
 		}
 		return err
 	})
@@ -229,14 +276,27 @@ func (h *host) wire(ports ...pipeline.Port) int {
 func (h *host) unwire(id string) {
 	h.t.Helper()
 	delete(h.ports, id)
-	h.driver.RemovePort(id)
-	h.commit(func(c *flowmgr.Change) error { c.Drop(owner, pipeline.PortScope(id)); return nil })
+	h.filter.RemovePort(id)
+	h.switching.RemovePort(id)
+	h.commit(func(c *flowmgr.Change) error {
+		c.Drop(owner, pipeline.PortScope(id))
+		c.Drop(forwardingOwner, switching.PortScope(id))
+		return nil
+	})
+}
+
+// wireListeners gives the interfaces from the nth on ports that have no group.
+func (h *host) wireListeners(n int) {
+	h.t.Helper()
+	for ; n <= guestPorts; n++ {
+		h.wire(guest(n))
+	}
 }
 
 func (h *host) apply(change intent.Change) int {
 	h.t.Helper()
 	var ports []pipeline.Port
-	for _, id := range h.driver.Invalidate(change) {
+	for _, id := range h.filter.Invalidate(change) {
 		ports = append(ports, h.ports[id])
 	}
 	return h.wire(ports...)
@@ -250,8 +310,8 @@ func (h *host) dump() string {
 	return h.sw.Ofctl("--no-stats", "--no-names", "dump-flows", "br-int")
 }
 
-// receivers sends frames in by one port and returns the ports that all of them left by.
-func (h *host) receivers(port string, frames ...[]byte) []string {
+// exchange sends frames in by one interface, and returns what left by each of those that anything did.
+func (h *host) exchange(port string, frames ...[]byte) map[string][][]byte {
 	h.t.Helper()
 	if h.changed {
 		h.sw.Revalidate()
@@ -260,16 +320,27 @@ func (h *host) receivers(port string, frames ...[]byte) []string {
 	for _, frame := range frames {
 		h.sw.Send(port, frame)
 	}
+	left := map[string][][]byte{}
+	for _, name := range interfaces {
+		if out := h.sw.Received(name); len(out) > 0 {
+			left[name] = out
+		}
+	}
+	return left
+}
+
+// receivers sends frames in by one interface and returns those that they left by.
+func (h *host) receivers(port string, frames ...[]byte) []string {
+	h.t.Helper()
+	left := h.exchange(port, frames...)
 	var got []string
-	for n := 1; n <= guestPorts+1; n++ {
-		name := station4(n).port
-		switch out := h.sw.Received(name); {
-		case len(out) == len(frames):
+	for _, name := range interfaces {
+		switch n := len(left[name]); n {
+		case 0:
+		case len(frames):
 			got = append(got, name)
-		case len(out) == 0, len(out) == 1 && len(out[0]) < len(frames[0])/2:
-			// Nothing, or only the short last fragment, which no guest can use.
 		default:
-			got = append(got, fmt.Sprintf("%s (%d frames)", name, len(out)))
+			got = append(got, fmt.Sprintf("%s (%d frames)", name, n))
 		}
 	}
 	return got

@@ -265,7 +265,7 @@ func TestSwitchAgreesWithEvaluator(t *testing.T) {
 	for seed := range uint64(8) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
-			h, d := newHost(t, Options{ExplicitlyEgressDirect: seed%2 == 1}), newDice(seed)
+			h, d := newHostWith(t, hostOptions{direct: seed%2 == 1}), newDice(seed)
 			d.cloud(h.cloud)
 			for n := 1; n <= guestPorts; n++ {
 				h.wire(d.guest(n))
@@ -353,7 +353,7 @@ func (w wanted) setPort(d *Driver, p pipeline.Port) {
 func TestIncrementalEqualsAfresh(t *testing.T) {
 	d, c := newDice(7), newCloud()
 	d.cloud(c)
-	driver, _ := newDriver(Options{}, c)
+	driver := newDriver(Options{}, c)
 	got, ports := wanted{}, map[string]pipeline.Port{}
 	invalidate := func(change intent.Change) {
 		for _, id := range driver.Invalidate(change) {
@@ -383,7 +383,7 @@ func TestIncrementalEqualsAfresh(t *testing.T) {
 		}
 		got.set(driver.Shared()...)
 
-		fresh, _ := newDriver(Options{}, c)
+		fresh := newDriver(Options{}, c)
 		want := wanted{}
 		for _, p := range ports {
 			want.setPort(fresh, p)

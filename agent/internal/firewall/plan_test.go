@@ -11,6 +11,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/l2agent/l2agent/agent/internal/switching"
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/cookie"
 	"github.com/l2agent/l2agent/internal/intent"
@@ -32,7 +33,7 @@ func TestGolden(t *testing.T) {
 	web := guest(1, "web")
 	web.AllowedAddressPairs = []resource.AddressPair{pair(macOf(100), station4(100).ip)}
 
-	d, _ := newDriver(Options{PermittedEthertypes: []uint16{0x4008}, ExplicitlyEgressDirect: true}, c)
+	d := newDriver(Options{PermittedEthertypes: []uint16{0x4008}}, c)
 	w := wanted{}
 	w.set(pipeline.Update{Flows: d.Base()})
 	for _, p := range []pipeline.Port{web, guest(2, "stateless-dns"), unfiltered(3)} {
@@ -89,12 +90,12 @@ func TestFlowCounts(t *testing.T) {
 
 	h.setGroup("default", append(prefixRules(10), defaults...)...)
 	h.setMembers("default", members[:200]...)
-	equal("200 ports, members of a group of 14 rules", base+h.wire(ports[:200]...), 3328)
+	equal("200 ports, members of a group of 14 rules", base+h.wire(ports[:200]...), 3399)
 
 	h.apply(h.setGroup("default", append(prefixRules(996), defaults...)...))
 	h.apply(h.setMembers("default", members[:400]...))
 	h.wire(ports[200:400]...)
-	equal("400 ports, members of a group of 1,000 rules", len(strings.Split(h.dump(), "\n")), 8500)
+	equal("400 ports, members of a group of 1,000 rules", len(strings.Split(h.dump(), "\n")), 8571)
 
 	rules := append(prefixRules(997), defaults...)
 	equal("one more rule with a prefix", h.apply(h.setGroup("default", rules...)), 2)
@@ -106,7 +107,7 @@ func TestFlowCounts(t *testing.T) {
 	h.apply(h.setMembers("default", members[:2000]...))
 	equal("one more member of 2,000", h.apply(h.setMembers("default", members...)), 2)
 	equal("one member fewer", h.apply(h.setMembers("default", members[1:]...)), 2)
-	equal("one more port", h.wire(ports[400]), 14)
+	equal("one more port, and its network's list", h.wire(ports[400]), 14+1)
 }
 
 // colliding returns two groups whose members would get the same conjunction id.
@@ -147,10 +148,10 @@ func TestRestart(t *testing.T) {
 
 	h.stop()
 	h.start()
-	for _, p := range slices.Backward(h.sortedPorts()) {
-		h.wire(p)
-		check("after " + p.ID)
-	}
+	reversed := h.sortedPorts()
+	slices.Reverse(reversed)
+	h.wire(reversed...)
+	check("after a restart")
 	h.sync()
 	if n := h.written(); n != 0 {
 		t.Errorf("an unchanged restart wrote %d flows", n)
@@ -172,7 +173,7 @@ func TestHandBack(t *testing.T) {
 	h.setMembers("peers", station4(2), station4(20))
 	h.setGroup("web", from("peers", tcpIn(80)))
 	h.setGroup("client", anyOut)
-	h.wire(guest(1, "web"), guest(2, "client"))
+	h.wire(guest(1, "web"), guest(2, "client"), unfiltered(3))
 
 	var tables []flow.Table
 	for table := range flow.MaxTable {
@@ -193,6 +194,7 @@ func TestHandBack(t *testing.T) {
 	// Port 2 is the Python agent's, with its way out by table 73 and then NORMAL.
 	for _, text := range []string{
 		"table=60,priority=100,in_port=2,actions=set_field:2->reg5,set_field:1->reg6,resubmit(,73)",
+		"table=60,priority=3,actions=NORMAL",
 		"table=73,priority=80,reg5=2,actions=NORMAL",
 		"table=73,priority=100,reg6=1,dl_dst=" + macOf(2).String() + ",actions=output:2",
 	} {
@@ -237,16 +239,11 @@ func TestHandBackOfHalfWrittenPort(t *testing.T) {
 func TestLimits(t *testing.T) {
 	t.Parallel()
 	h := newHost(t, Options{})
-	logged := func(text string, want int) {
+	reported := func(text string, want int) {
 		t.Helper()
-		got := 0
-		for _, e := range h.log.AllEntries() {
-			if strings.Contains(e.Message, text) {
-				got++
-			}
-		}
-		if got != want {
-			t.Errorf("%q was logged %d times, want %d", text, got, want)
+		problems := slices.Concat(h.driver.Problems(), h.switching.Problems())
+		if got := strings.Count(strings.Join(problems, "\n"), text); got != want {
+			t.Errorf("%d problems have %q, want %d: %q", got, text, want, problems)
 		}
 	}
 	bad := []rule{
@@ -276,34 +273,35 @@ func TestLimits(t *testing.T) {
 	h.apply(change)
 	h.passes("the good rule", h.open(station4(20), station4(1), protoTCP, 80))
 	h.blocked("what only bad rules allow", h.open(station4(20), station4(1), protoTCP, 22))
-	logged("cannot be understood", len(bad))
-	logged("too many rules", 1)
-	logged("too many addresses", 1)
-	logged("too many security groups", 1)
+	reported("allows nothing, as", len(bad))
+	reported("has 10001 rules", 1)
+	reported("has 100001 addresses", 1)
+	reported("has 101 groups", 1)
+	h.groups["m0"] = intent.SecurityGroup{ID: "m0", Stateful: true, Unreadable: []string{"smoke"}}
+	h.apply(intent.Change{SecurityGroups: []string{"m0"}})
+	reported("rule smoke of group m0", 1)
+	h.unwire("port1")
+	reported("allow", 0)
 
-	for n := range maxHolders + 1 {
+	for n := range 17 {
 		p := guest(100 + n)
 		p.AllowedAddressPairs = []resource.AddressPair{pair(macOf(99), station4(99).ip)}
 		h.wire(p)
 	}
-	logged("share a MAC address", 1)
+	reported("only 16 can receive", 1)
+	h.unwire("port100")
+	reported("only 16 can receive", 0)
 }
 
-func TestUplinkRenumbered(t *testing.T) {
-	d, _ := newDriver(Options{ExplicitlyEgressDirect: true}, newCloud())
-	patches := map[string]flow.OFPort{"physnet1": 10, "physnet2": 20}
-	d.opts.Uplink = func(s resource.Segment) flow.OFPort { return patches[s.PhysicalNetwork] }
-	a, b := guest(1), guest(2)
-	a.Segment.PhysicalNetwork, b.Segment.PhysicalNetwork = "physnet1", "physnet2"
-	d.SetPort(a)
-	d.SetPort(b)
-	patches["physnet2"] = 21
-	if got := d.Invalidate(intent.Change{}); !slices.Equal(got, []string{b.ID}) {
-		t.Errorf("Invalidate returned %v, want only %s", got, b.ID)
+func TestTheLargestNetworkFloods(t *testing.T) {
+	t.Parallel()
+	h := newHostWith(t, hostOptions{noop: true})
+	var ports []pipeline.Port
+	for n := range switching.MaxPorts {
+		ports = append(ports, guest(n+1))
 	}
-	if got := fmt.Sprint(d.SetPort(b)); !strings.Contains(got, "output:21") {
-		t.Errorf("the port's flows do not use the new number: %s", got)
-	}
+	h.wire(ports...)
+	h.expectFrames("a broadcast", "p1", [][]byte{arp(station4(1), broadcast, 0x0806)}, flooded...)
 }
 
 func TestPortBlocks(t *testing.T) {

@@ -3,7 +3,6 @@ package firewall
 import (
 	"net/netip"
 	"slices"
-	"strings"
 
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/pipeline"
@@ -16,10 +15,8 @@ const (
 	priorityToPort      = 90
 	priorityToPortLocal = 100
 
-	// priorityBroadcast is just above the NORMAL flow of the transient table.
-	priorityBroadcast = 4
-	priorityOpener    = 30
-	priorityHolder    = 10
+	// priorityScreen is above the flows that output a frame to a wired port.
+	priorityScreen = 50
 )
 
 // portPlan is all that a port's flows are made from.
@@ -27,23 +24,15 @@ type portPlan struct {
 	pipeline.Port
 	groups    []string
 	stateless bool
-	// held lists the other MAC addresses that the port receives for.
-	held []holding
-	// direct is explicitly_egress_direct, and uplink the patch port that it sends to, or 0.
-	direct bool
-	uplink flow.OFPort
 }
 
 func (p portPlan) flows() []flow.Flow {
 	flows := []flow.Flow{pipeline.Admit(p.OFPort, pipeline.Transient), p.entryFlow()}
 	if !pipeline.Filtered(p.Port.Port) {
-		return append(flows, p.unfilteredFlows()...)
+		// It may send anything, though only through the filter of a local port that has one.
+		return append(flows, entry(pipeline.FirewallSource, 10, match(p.isPort()), forward()))
 	}
-	flows = slices.Concat(flows, p.sourceFlows(), p.deliveryFlows(), p.filterFlows())
-	if p.uplink != 0 {
-		flows = append(flows, p.uplinkFlow())
-	}
-	return flows
+	return slices.Concat(flows, p.sourceFlows(), p.deliveryFlows(), p.screenFlows(), p.filterFlows())
 }
 
 func (p portPlan) isPort() flow.Condition { return flow.Reg(pipeline.RegPort, uint32(p.OFPort)) }
@@ -69,60 +58,24 @@ func (p portPlan) entryFlow() flow.Flow {
 		to(pipeline.FirewallSource))
 }
 
-func (p portPlan) uplinkFlow(more ...flow.Condition) flow.Flow {
-	return entry(pipeline.FirewallOutput, 10, with(more, p.isPort(), flow.Unicast()),
-		to(pipeline.FirewallCommit), flow.PushVLAN{}, flow.SetVLAN(p.LocalVLAN), flow.Output{Port: p.uplink})
-}
-
-// unfilteredFlows lets a port send anything, though only through the filter of a local port that has one.
-func (p portPlan) unfilteredFlows() []flow.Flow {
-	flows := []flow.Flow{entry(pipeline.FirewallSource, 10, match(p.isPort()), forward())}
-	out := flow.Output{Port: p.OFPort}
-	// If a guest has this port's MAC address in a pair, its frames come by way of the holders. They are still ours.
-	own := match(p.inNetwork(), flow.EthDst(p.MAC))
-	flows = append(flows, entry(pipeline.FirewallHolders, priorityHolder+1, own),
-		entry(pipeline.FirewallHolders, priorityHolder+2, with(own, when(0, slotBits)),
-			append(flow.Actions{flow.SetReg(pipeline.RegPort, uint32(p.OFPort))}, deliver()...)...))
-	// A router's MAC address may be live on another host while its port here stands by, unless it is distributed.
-	router := strings.HasPrefix(p.DeviceOwner, "network:") && p.DeviceOwner != "network:dhcp" && p.DeviceOwner != pipeline.DistributedRouter
-	if p.direct || !router {
-		flows = append(flows, entry(pipeline.FirewallOutput, 20, own, to(pipeline.FirewallCommit), out))
-	}
-	// Without direct output, the answers need what NORMAL learns from the frames of other hosts.
-	if p.direct {
-		flows = append(flows, entry(pipeline.Transient, priorityToPort, match(flow.VLANID(p.LocalVLAN), flow.EthDst(p.MAC)),
-			flow.PopVLAN{}, flow.SetReg(pipeline.RegPort, uint32(p.OFPort)), to(pipeline.Delivery)))
-	}
-	// Other sources behind the port go by NORMAL, which must learn where they are.
-	if p.uplink != 0 {
-		flows = append(flows, p.uplinkFlow(flow.EthSrc(p.MAC)))
-	}
-	return flows
-}
-
-// ownAddresses returns the addresses that no other port of the network has.
-func (p portPlan) ownAddresses() []netip.Addr {
-	addrs := []netip.Addr{pipeline.LinkLocal(p.MAC)}
+// addresses returns all that the port may send from: its own, and its allowed address pairs.
+func (p portPlan) addresses() []resource.AddressPair {
+	own := []netip.Addr{pipeline.LinkLocal(p.MAC)}
 	for _, ip := range p.FixedIPs {
-		if ip.Addr.IsValid() {
-			addrs = append(addrs, ip.Addr)
-		}
+		own = append(own, ip.Addr)
 	}
-	return addrs
+	var pairs []resource.AddressPair
+	for _, addr := range own {
+		pairs = append(pairs, resource.AddressPair{MAC: p.MAC, Prefix: netip.PrefixFrom(addr, addr.BitLen())})
+	}
+	return slices.DeleteFunc(append(pairs, p.AllowedAddressPairs...), func(pair resource.AddressPair) bool { return !pair.Prefix.IsValid() })
 }
 
 // sourceFlows lets the port send from its own addresses only.
 func (p portPlan) sourceFlows() []flow.Flow {
 	const table = pipeline.FirewallSource
-	var pairs []resource.AddressPair
-	for _, addr := range p.ownAddresses() {
-		pairs = append(pairs, resource.AddressPair{MAC: p.MAC, Prefix: netip.PrefixFrom(addr, addr.BitLen())})
-	}
 	var flows []flow.Flow
-	for _, pair := range append(pairs, p.AllowedAddressPairs...) {
-		if !pair.Prefix.IsValid() {
-			continue
-		}
+	for _, pair := range p.addresses() {
 		from, prefix := match(p.isPort(), flow.EthSrc(pair.MAC)), pair.Prefix.Masked()
 		flows = append(flows,
 			entry(table, 10, from, to(pipeline.FirewallUnaddressed)),
@@ -138,44 +91,50 @@ func (p portPlan) sourceFlows() []flow.Flow {
 	return flows
 }
 
-// deliveryFlows leads whatever is addressed to the port into its ingress filter, so that it never
-// depends on what NORMAL has learned.
+// filter leads into the port's ingress filter.
+func (p portPlan) filter(how flags) flow.Actions {
+	return flow.Actions{flow.SetReg(pipeline.RegPort, uint32(p.OFPort)), assign(perPort, toGuest|how|p.mode()), to(pipeline.FirewallIngress)}
+}
+
+// deliveryFlows takes the frames for the port's MAC address: from other hosts, and from local ports.
 func (p portPlan) deliveryFlows() []flow.Flow {
-	filter := flow.Actions{
-		flow.SetReg(pipeline.RegPort, uint32(p.OFPort)), assign(perPort, toGuest|p.mode()), to(pipeline.FirewallIngress),
+	arrive := flow.Actions{flow.SetReg(pipeline.RegNetwork, uint32(p.LocalVLAN)), flow.PopVLAN{}}
+	local := match(p.inNetwork(), flow.EthDst(p.MAC))
+	flows := []flow.Flow{
+		entry(pipeline.Transient, priorityToPort, match(flow.VLANID(p.LocalVLAN), flow.EthDst(p.MAC)), append(arrive, p.filter(0)...)...),
+		entry(pipeline.LocalDelivery, priorityToPortLocal, local, p.filter(0)...),
 	}
-	flows := p.catch(p.MAC, 0, filter)
-	for _, h := range p.held {
-		// A port that has the address as its own comes first.
-		flows = append(flows, p.catch(h.mac, 1, eachHolder())...)
-		slot := when(flags(h.slot)<<slotShift, slotBits)
-		flows = append(flows, entry(pipeline.FirewallHolders, priorityHolder, match(p.inNetwork(), flow.EthDst(h.mac), slot), filter...))
-	}
-	// Guests take a packet for their own address from a broadcast frame too.
-	for _, addr := range p.ownAddresses() {
-		disguised := match(p.inNetwork(), flow.Multicast(), family(addr.Is6()), flow.IPDst(addr))
-		flows = append(flows, entry(pipeline.FirewallOutput, 30, disguised, append(flow.Actions{to(pipeline.FirewallUntag)}, filter...)...))
+	if p.Roams() {
+		// The guest may be on the other host.
+		flows = append(flows, entry(pipeline.LocalDelivery, priorityToPortLocal+1, with(local, when(fromLocal, 0)), to(pipeline.FirewallOutput)))
 	}
 	return flows
 }
 
-// catch returns the two flows that take frames for a MAC address: from other hosts, and from local ports.
-func (p portPlan) catch(mac resource.MAC, below uint16, then flow.Actions) []flow.Flow {
-	arrive := flow.Actions{flow.SetReg(pipeline.RegNetwork, uint32(p.LocalVLAN)), flow.PopVLAN{}}
-	return []flow.Flow{
-		entry(pipeline.Transient, priorityToPort-below, match(flow.VLANID(p.LocalVLAN), flow.EthDst(mac)), append(arrive, then...)...),
-		entry(pipeline.LocalDelivery, priorityToPortLocal-below, match(p.inNetwork(), flow.EthDst(mac)), then...),
+// screenFlows filters what is switched to the port by other ways: unicast for an allowed address pair, and
+// packets for its addresses in broadcast frames, which guests take too.
+func (p portPlan) screenFlows() []flow.Flow {
+	screen := flow.Clone{Actions: p.filter(copied)}
+	var flows []flow.Flow
+	if p.Roams() || len(pipeline.PairMACs(p.Port.Port)) > 0 {
+		flows = append(flows, entry(pipeline.Receive, priorityScreen, match(p.isPort(), flow.Unicast()), screen))
 	}
+	for _, pair := range p.addresses() {
+		prefix := pair.Prefix.Masked()
+		flows = append(flows, entry(pipeline.Receive, priorityScreen, match(p.isPort(), flow.Multicast(), family(prefix.Addr().Is6()), flow.IPDstNet(prefix)), screen))
+		for _, group := range groupAddresses {
+			if prefix.Overlaps(group) {
+				flows = append(flows, entry(pipeline.Receive, priorityScreen+1,
+					match(p.isPort(), flow.Multicast(), family(group.Addr().Is6()), flow.IPDstNet(group)), flow.Output{Port: p.OFPort}))
+			}
+		}
+	}
+	return flows
 }
 
-// eachHolder offers a copy of the packet to every slot. It is the same whoever holds the address, so the
-// holders' flows do not depend on each other.
-func eachHolder() flow.Actions {
-	actions := make(flow.Actions, maxHolders)
-	for slot := range actions {
-		actions[slot] = flow.Clone{Actions: flow.Actions{assign(slotBits, flags(slot)<<slotShift), to(pipeline.FirewallHolders)}}
-	}
-	return actions
+// groupAddresses are everyone's, whatever pairs a port has.
+var groupAddresses = []netip.Prefix{
+	netip.MustParsePrefix("224.0.0.0/4"), netip.MustParsePrefix("255.255.255.255/32"), netip.MustParsePrefix("ff00::/8"),
 }
 
 // filterFlows ties the port to its groups and its connections. Rules with remote groups are tried last,
@@ -189,6 +148,6 @@ func (p portPlan) filterFlows() []flow.Flow {
 	}
 	return []flow.Flow{
 		entry(pipeline.FirewallGroups, 10, match(p.isPort()), try...),
-		entry(pipeline.FirewallOrigin, priorityOpener, match(p.isPort(), labelled(p.label())), raise(opener), to(pipeline.FirewallState)),
+		openerFlow(p.label(), p.isPort()),
 	}
 }

@@ -16,6 +16,7 @@ var flooded = []string{"p2", "p3", "p4", "p5", uplink}
 func TestPortSecurity(t *testing.T) {
 	t.Parallel()
 	h := newHost(t, Options{PermittedEthertypes: []uint16{0x4008, 0x0800}})
+	h.wireListeners(2)
 	h.setGroup("closed")
 	h.setGroup("open", anyIn, anyOut, anyIn6, anyOut6)
 	h.setGroup("stateless", anyIn, anyOut, anyIn6, anyOut6)
@@ -70,7 +71,6 @@ func TestPortSecurity(t *testing.T) {
 	welcome := map[string][]byte{
 		"ARP":                  arp(far, me.mac, 0x0806),
 		"DHCP offer":           udp(far, me, 67, 68),
-		"DHCP offer to all":    udp(far, me.as(broadcast), 67, 68),
 		"DHCPv6 reply":         udp(far6, linkLocal, 547, 546),
 		"router advertisement": discovery(far6, me6, routerAdvertisement, far6.ip).frame(),
 		"solicitation":         discovery(far6, me6, neighbourSolicitation, me6.ip).frame(),
@@ -88,6 +88,7 @@ func TestPortSecurity(t *testing.T) {
 		for what, frame := range welcome {
 			h.expectFrames(group+": receiving "+what, uplink, [][]byte{frame}, "p1")
 		}
+		h.expect(group+": receiving a DHCP offer to all", packet{src: far, dst: me.as(broadcast), protocol: protoUDP, sport: 67, dport: 68}, interfaces[:guestPorts]...)
 		h.expectFrames(group+": receiving another ethertype", uplink, [][]byte{other(far, me.mac, 0x4009)})
 	}
 
@@ -103,7 +104,8 @@ func TestPortSecurity(t *testing.T) {
 
 func TestAllowedAddressPairs(t *testing.T) {
 	t.Parallel()
-	h := newHost(t, Options{ExplicitlyEgressDirect: true})
+	h := newHost(t, Options{})
+	h.wireListeners(2)
 	h.setGroup("web", tcpIn(80), anyOut)
 	h.setGroup("mail", tcpIn(25), tcpIn(80))
 	virtual := resource.MAC{0, 0, 0x5e, 0, 1, 1}
@@ -119,12 +121,19 @@ func TestAllowedAddressPairs(t *testing.T) {
 	b.AllowedAddressPairs = []resource.AddressPair{pair(virtual, vip.ip), pair(a.MAC, vip.ip), pair(broadcast, vip.ip)}
 	h.wire(b)
 	for _, client := range []end{far, station4(3)} {
-		h.expect("what both holders allow", h.open(client, vip, protoTCP, 80), "p1", "p2")
-		h.expect("what one allows", h.open(client, vip, protoTCP, 25), "p2")
-		h.blocked("what neither allows", h.open(client, vip, protoTCP, 22))
+		// The address may be live on another host.
+		var out []string
+		if client != far {
+			out = []string{uplink}
+		}
+		h.expect("what both holders allow", h.open(client, vip, protoTCP, 80), append([]string{"p1", "p2"}, out...)...)
+		h.expect("what one allows", h.open(client, vip, protoTCP, 25), append([]string{"p2"}, out...)...)
+		h.expect("what neither allows", h.open(client, vip, protoTCP, 22), out...)
+		h.expect("another address at the pair's MAC", h.open(client, vip.at("192.0.2.101"), protoTCP, 80), out...)
 		h.expect("a port's own MAC in another's pair", h.open(client, station4(1), protoTCP, 80), "p1")
 	}
 	h.expectFrames("broadcast in a pair", uplink, [][]byte{arp(far, broadcast, 0x0806)}, "p1", "p2", "p3", "p4", "p5")
+	h.expect("a closed port in a broadcast frame", h.open(far, vip.as(broadcast), protoTCP, 25), "p2", "p3", "p4", "p5")
 	p := h.connect(vip, far, 443)
 	h.expect("a reply to one holder", p.reply(), "p1")
 	h.alive("a connection that the other holder refuses", p)
@@ -136,25 +145,27 @@ func TestAllowedAddressPairs(t *testing.T) {
 func TestPairCannotCaptureAnUnfilteredPort(t *testing.T) {
 	t.Parallel()
 	for _, direct := range []bool{false, true} {
-		h := newHost(t, Options{ExplicitlyEgressDirect: direct})
+		h := newHostWith(t, hostOptions{direct: direct})
 		h.setGroup("open", anyIn, anyOut)
 		thief, router := guest(1, "open"), guest(3)
 		router.DeviceOwner = "network:router_interface"
 		thief.AllowedAddressPairs = []resource.AddressPair{pair(macOf(2), station4(100).ip), pair(macOf(3), station4(100).ip)}
 		h.wire(thief, unfiltered(2), router, guest(4, "open"))
+		h.receivers("p3", arp(station4(3), broadcast, 0x0806))
 		for _, owner := range []end{station4(2), station4(3)} {
 			for _, client := range []end{station4(4), station4(20)} {
-				h.expect("a frame for the MAC's owner", h.open(client, owner, protoTCP, 80), owner.port)
+				h.expect("a frame for the MAC's owner", h.open(client, owner.at("192.0.2.100"), protoTCP, 80), owner.port)
 			}
 		}
 		h.unwire(router.ID)
-		h.expect("a MAC that no local port owns", h.open(station4(4), station4(3), protoTCP, 80), "p1")
+		h.expect("a MAC that no local port owns", h.open(station4(20), station4(3).at("192.0.2.100"), protoTCP, 80), "p1", "p2")
 	}
 }
 
 func TestDiscoveryInFragments(t *testing.T) {
 	t.Parallel()
 	h := newHost(t, Options{})
+	h.wireListeners(2)
 	h.setGroup("open", anyIn6, anyOut6)
 	h.setGroup("stateless", anyIn6, anyOut6)
 	for i, group := range []string{"open", "stateless"} {
@@ -178,8 +189,10 @@ func TestNoWayRoundTheIngressFilter(t *testing.T) {
 		h.receivers("p2", arp(station4(2).as(victim.mac), broadcast, 0x0806))
 		for _, src := range []end{neighbour, station(20)} {
 			for _, dst := range []end{victim, victim.as(broadcast), victim.as(allNodes.mac)} {
-				h.expect("an allowed port, after the neighbour claimed the MAC", h.open(src, dst, protoTCP, 80), "p1")
-				h.blocked("a closed port", h.open(src, dst, protoUDP, 53))
+				h.passes("an allowed port, after the neighbour claimed the MAC", h.open(src, dst, protoTCP, 80))
+				if h.arrives(h.open(src, dst, protoUDP, 53)) {
+					t.Errorf("a packet from %s in a frame for %s got to a closed port", src.port, dst.mac)
+				}
 			}
 		}
 		h.blocked("a guest's own tag", h.open(neighbour.tagged(1), victim, protoTCP, 80))
@@ -188,6 +201,7 @@ func TestNoWayRoundTheIngressFilter(t *testing.T) {
 		h.expectFrames("a second tag", uplink, [][]byte{ethernet(station(20), victim.mac, 0x8100, inner[14:])})
 	}
 	group := end{mac: resource.MAC{1, 0, 0x5e, 0, 0, 18}, ip: netip.MustParseAddr("224.0.0.18")}
+	h.wireListeners(3)
 	h.expect("true multicast", h.open(station4(20), group, 112, 0), "p1", "p2", "p3", "p4", "p5")
 	h.blocked("multicast with no egress rule", h.open(station4(1), group, 112, 0))
 }
@@ -196,15 +210,15 @@ func TestNoWayRoundTheIngressFilter(t *testing.T) {
 func TestUnicastIsNotFlooded(t *testing.T) {
 	t.Parallel()
 	for _, direct := range []bool{false, true} {
-		h := newHost(t, Options{ExplicitlyEgressDirect: direct})
+		h := newHostWith(t, hostOptions{direct: direct})
 		h.setGroup("open", anyIn, anyOut)
 		router := guest(5)
 		router.DeviceOwner = "network:ha_router_replicated_interface"
 		h.wire(guest(1, "open"), guest(2, "open"), unfiltered(3), unfiltered(4), router)
-		peers := []int{1, 2, 3, 4}
-		if direct {
-			peers = append(peers, 5, 20)
-		}
+		// Until then these two could be behind any port without port security.
+		h.receivers("p5", arp(station4(5), broadcast, 0x0806))
+		h.receivers(uplink, arp(station4(20), broadcast, 0x0806))
+		peers := []int{1, 2, 3, 4, 5, 20}
 		for _, a := range peers {
 			for _, b := range slices.DeleteFunc(slices.Clone(peers), func(n int) bool { return n == a }) {
 				p := h.open(station4(a), station4(b), protoUDP, 53)
@@ -212,9 +226,29 @@ func TestUnicastIsNotFlooded(t *testing.T) {
 				h.expect("its reply", p.reply(), p.src.port)
 			}
 		}
-		if !direct {
-			h.receivers(uplink, arp(station4(20).as(router.MAC), broadcast, 0x0806))
-			h.expect("a router that is live on another host", h.open(station4(1), station4(5), protoUDP, 53), uplink)
+		unknown := []string{"p3", "p4", uplink}
+		if direct {
+			unknown = []string{uplink}
 		}
+		hidden := station4(3).as(macOf(30))
+		h.expect("an address that has not been seen", h.open(station4(1), hidden, protoUDP, 53), unknown...)
+		h.receivers("p3", arp(hidden, macOf(1), 0x0806))
+		h.changed = true
+		h.expect("an address behind a port", h.open(station4(1), hidden, protoUDP, 53), "p3")
+		h.expect("that address, from another host", h.open(station4(20), hidden, protoUDP, 53), "p3")
+	}
+}
+
+func TestFramesFollowARouterThatFailsOver(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, Options{})
+	h.setGroup("open", anyIn, anyOut)
+	router := guest(5)
+	router.DeviceOwner = "network:ha_router_replicated_interface"
+	h.wire(guest(1, "open"), guest(2, "open"), router)
+	for _, live := range []end{station4(20).as(router.MAC), station4(5)} {
+		h.receivers(live.port, arp(live, broadcast, 0x0806))
+		h.changed = true
+		h.expect("a packet for the router", h.open(station4(1), live, protoUDP, 53), live.port)
 	}
 }

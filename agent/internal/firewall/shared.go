@@ -2,9 +2,8 @@ package firewall
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
-
-	"github.com/sirupsen/logrus"
 
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/cookie"
@@ -40,8 +39,7 @@ func (k groupKey) scope(part string) cookie.Scope {
 type group struct {
 	ports int
 	// rules holds what has been planned, by id, and is nil until then.
-	rules    map[string]intent.SecurityGroupRule
-	tooLarge bool
+	rules map[string]intent.SecurityGroupRule
 }
 
 // remoteKey is the addresses of one family in a security group or an address group.
@@ -84,8 +82,7 @@ type remote struct {
 	id    conjunction
 	rules int
 	// members holds what has been planned, and is nil until then. Only a prefix of length 0 has a MAC.
-	members  map[resource.AddressPair]struct{}
-	tooLarge bool
+	members map[resource.AddressPair]struct{}
 }
 
 // Shared returns, in a fixed order, the scopes of groups, rules and members that have changed since the
@@ -136,8 +133,9 @@ func (d *Driver) planGroup(key groupKey) {
 			delete(d.missing, key.id)
 		}
 		d.pending[key.scope("rules")] = nil
+		d.setProblem(key.scope("rules"), "")
 	} else {
-		for _, r := range d.readRules(key, g) {
+		for _, r := range d.readRules(key) {
 			rules[r.ID] = r
 		}
 		if g.rules == nil || d.resend {
@@ -146,7 +144,11 @@ func (d *Driver) planGroup(key groupKey) {
 	}
 
 	for id, old := range g.rules {
-		if now, kept := rules[id]; (!kept || now != old) && checkRule(old) == nil {
+		if now, kept := rules[id]; kept && now == old {
+			continue
+		}
+		d.setProblem(key.scope("rule "+id), "")
+		if checkRule(old) == nil {
 			d.pending[key.scope("rule "+id)] = nil
 			d.countRule(old, -1)
 		}
@@ -158,10 +160,7 @@ func (d *Driver) planGroup(key groupKey) {
 			continue
 		}
 		if err := checkRule(r); err != nil {
-			if changed {
-				d.opts.Log.WithFields(logrus.Fields{"security_group": key.id, "rule": id}).WithError(err).
-					Error("a security group rule cannot be understood and allows nothing")
-			}
+			d.setProblem(key.scope("rule "+id), fmt.Sprintf("rule %s of group %s allows nothing, as %v; replace it", id, key.id, err))
 			continue
 		}
 		added := 0
@@ -173,14 +172,17 @@ func (d *Driver) planGroup(key groupKey) {
 	g.rules = rules
 }
 
-func (d *Driver) readRules(key groupKey, g *group) []intent.SecurityGroupRule {
+func (d *Driver) readRules(key groupKey) []intent.SecurityGroupRule {
 	sg, _ := d.describe(key.id)
-	tooLarge := len(sg.Rules) > maxRules
-	if tooLarge && !g.tooLarge {
-		d.opts.Log.WithFields(logrus.Fields{"security_group": key.id, "rules": len(sg.Rules), "limit": maxRules}).
-			Error("a security group has too many rules; those past the limit, in order of id, allow nothing")
+	var problem string
+	if len(sg.Rules) > maxRules {
+		problem = fmt.Sprintf("group %s has %d rules, and those after %s allow nothing; give it at most %d",
+			key.id, len(sg.Rules), sg.Rules[maxRules-1].ID, maxRules)
 	}
-	g.tooLarge = tooLarge
+	if len(sg.Unreadable) > 0 {
+		problem = fmt.Sprintf("rule %s of group %s allows nothing, as it is not understood; see the log, and replace it", sg.Unreadable[0], key.id)
+	}
+	d.setProblem(key.scope("rules"), problem)
 	return sg.Rules[:min(len(sg.Rules), maxRules)]
 }
 
@@ -209,8 +211,10 @@ func (d *Driver) planRemote(key remoteKey) (settled bool) {
 		delete(d.remotes, key)
 		d.ids.release(rem.id)
 		d.pending[key.head()] = nil
+		d.setProblem(key.head(), "")
 	} else {
-		if members = d.readMembers(key, rem); len(members) == 0 && len(rem.members) > 0 && !d.followed(key) {
+		members = d.readMembers(key)
+		if len(members) == 0 && len(rem.members) > 0 && !d.followed(key) {
 			members, settled = rem.members, false
 		}
 		if rem.members == nil || d.resend {
@@ -246,8 +250,8 @@ func (d *Driver) followed(key remoteKey) bool {
 	return false
 }
 
-func (d *Driver) readMembers(key remoteKey, rem *remote) map[resource.AddressPair]struct{} {
-	members := make(map[resource.AddressPair]struct{}, len(rem.members))
+func (d *Driver) readMembers(key remoteKey) map[resource.AddressPair]struct{} {
+	members := make(map[resource.AddressPair]struct{}, len(d.remotes[key].members))
 	add := func(m resource.AddressPair) {
 		if m.Prefix.Bits() != 0 {
 			m.MAC = resource.MAC{}
@@ -265,13 +269,11 @@ func (d *Driver) readMembers(key remoteKey, rem *remote) map[resource.AddressPai
 			add(m)
 		}
 	}
-	tooLarge := len(members) > maxMembers
-	if tooLarge && !rem.tooLarge {
-		d.opts.Log.WithFields(logrus.Fields{"remote": key.id, "addresses": len(members), "limit": maxMembers}).
-			Error("a remote group has too many addresses; the rules that name it allow nothing")
-	}
-	if rem.tooLarge = tooLarge; tooLarge {
+	if len(members) > maxMembers {
+		d.setProblem(key.head(), fmt.Sprintf("the rules that name group %s allow nothing, as it has %d addresses of one family; give it at most %d",
+			key.id, len(members), maxMembers))
 		return map[resource.AddressPair]struct{}{}
 	}
+	d.setProblem(key.head(), "")
 	return members
 }

@@ -36,12 +36,17 @@ const (
 	commit
 	label
 
-	// perPort are the flags that start afresh in each port's filter.
-	perPort = toGuest | stateless | opener | allowed | ingressRules
+	// stranger is set if the connection's label names who opened it, and that is not this port.
+	stranger
+	// copied is set in the filter of a port that is offered a frame which others may get too.
+	copied
 
-	// The slot of a shared MAC address's holder is kept above the flags.
-	slotShift       = 16
-	slotBits  flags = (maxHolders - 1) << slotShift
+	// A fragment's step is kept above the flags.
+	stepShift       = 12
+	stepBits  flags = 3 << stepShift
+
+	// perPort are the flags that start afresh in each port's filter.
+	perPort = toGuest | stateless | opener | allowed | ingressRules | stranger | copied | stepBits
 )
 
 // Neutron's values of ct_mark.
@@ -50,12 +55,22 @@ const (
 	markEnded = 1
 )
 
-// Two values of a connection's label name no port: nobody local is known to have opened it, or
-// several have sent its packets, as when a guest routes for another.
+// A connection's label holds the last few local ports that have sent its packets, the latest in the lowest bits.
+// There are several when a guest routes for another.
+const labelSlots, labelBits = 4, 32
+
+// These values of a slot name no port.
 const (
-	labelNobody  = 0
+	// labelNobody is the label of a connection that the Python agent has let in.
+	labelNobody = 0
+	// labelElsewhere says that the connection was opened from another host.
+	labelElsewhere = 0xfffffffe
+	// labelSeveral stands for every port. Only connections from the first release have it.
 	labelSeveral = 0xffffffff
 )
+
+// scratch is free until a port's groups are tried.
+func scratch() flow.Field { return flow.RegField(pipeline.RegGroup) }
 
 const (
 	protoICMP   = 1

@@ -1,8 +1,8 @@
 // Package forwarding makes the flows that carry networks between the integration bridge, the physical
 // bridges and the tunnels. Its functions are pure, and keep the keys of Neutron's flows wherever it has one.
 //
-// On the integration bridge, each network segment is a local VLAN and the switch's NORMAL action does the
-// learning and flooding. The other bridges translate between that VLAN and the segment.
+// On the integration bridge, each network segment is a local VLAN within which package switching finds
+// the receivers. The other bridges translate between that VLAN and the segment.
 package forwarding
 
 import (
@@ -22,9 +22,7 @@ const (
 	priorityUnmapped = 2
 	priorityInbound  = 3
 	priorityOutbound = 4
-	// priorityNormal is the key of Neutron's own NORMAL flow, from Zed on, or sits above it.
-	priorityNormal = 3
-	priorityDead   = 65535
+	priorityDead     = 65535
 )
 
 func jump(table flow.Table, priority uint16, match flow.Match, next flow.Table) flow.Flow {
@@ -38,25 +36,14 @@ func IntegrationBase(toTunnel flow.OFPort, toPhysical []flow.OFPort) []flow.Flow
 		{Table: pipeline.Entry, Priority: priorityDefault},
 		{Table: pipeline.Entry, Priority: priorityDead, Match: flow.Match{flow.VLANID(pipeline.DeadVLAN)}},
 		{Table: pipeline.Canary},
-		{Table: pipeline.Transient, Priority: priorityNormal, Actions: flow.Actions{flow.Normal()}},
 	}
 	if toTunnel != 0 {
-		flows = append(flows, Unmanaged(toTunnel))
+		flows = append(flows, pipeline.AdmitLink(toTunnel))
 	}
 	for _, port := range toPhysical {
 		flows = append(flows, flow.Flow{Table: pipeline.Entry, Priority: priorityUnmapped, Match: flow.Match{flow.InPort(port)}})
 	}
 	return flows
-}
-
-// Unmanaged lets a port of br-int send with no check but that of its own VLAN settings.
-func Unmanaged(port flow.OFPort) flow.Flow {
-	return jump(pipeline.Entry, priorityLink, flow.Match{flow.InPort(port)}, pipeline.Transient)
-}
-
-// Gag drops all that a port of br-int sends.
-func Gag(port flow.OFPort) flow.Flow {
-	return flow.Flow{Table: pipeline.Entry, Priority: priorityDead, Match: flow.Match{flow.InPort(port)}}
 }
 
 // PhysicalBase returns a physical bridge's flows that depend on no network. Its patch port is 0 until
@@ -80,7 +67,7 @@ func FromPhysical(n Network, patch flow.OFPort) flow.Flow {
 	f := flow.Flow{
 		Table: pipeline.Entry, Priority: priorityInbound,
 		Match:   flow.Match{flow.InPort(patch), flow.VLANID(flow.VLAN(n.Segment.ID))},
-		Actions: flow.Actions{flow.SetVLAN(n.LocalVLAN), flow.Goto(pipeline.Transient)},
+		Actions: append(flow.Actions{flow.SetVLAN(n.LocalVLAN)}, pipeline.Enter(pipeline.Transient)...),
 	}
 	if n.Segment.Type == resource.Flat {
 		f.Match[1], f.Actions = flow.NoVLAN(), append(flow.Actions{flow.PushVLAN{}}, f.Actions...)

@@ -179,7 +179,7 @@ func (l *Loop) linkBridges(w *work) {
 	if !l.dirty.topology {
 		return
 	}
-	l.dirty.topology = false
+	l.dirty.topology, l.dirty.base = false, true
 	again := func() { l.dirty.topology = true }
 
 	var toTunnel flow.OFPort
@@ -205,7 +205,6 @@ func (l *Loop) linkBridges(w *work) {
 		return errors.Join(
 			c.Set(l.forwardingOwner, cookie.Scope{}, forwarding.IntegrationBase(toTunnel, toPhysical)),
 			c.Set(l.forwardingOwner, stagesScope, l.hooks.Flows()),
-			c.Set(l.firewallOwner, cookie.Scope{}, l.firewall.Base()),
 			l.routers.setBase(c, l.brInt))
 	}, func(err error) {
 		l.flowOutcome("base flows of "+l.brInt.name, err, again)
@@ -234,6 +233,7 @@ func (l *Loop) readLink(br *bridge) {
 	near, far := l.ofport(br.name, br.near.name), l.ofport(l.brInt.name, br.far.name)
 	if near != br.near.port || far != br.far.port {
 		br.near.port, br.far.port, br.guarded = near, far, false
+		l.switching.Invalidate()
 		l.markNetworks(func(n *network) bool { return n.bridge == br })
 	}
 }

@@ -27,6 +27,10 @@ type driver interface {
 	Invalidate(intent.Change) []string
 	// Shared returns the scopes that ports share and that have changed since the last call.
 	Shared() []pipeline.Update
+	// Filters reports whether the driver takes the frames for a port, and delivers them itself.
+	Filters(pipeline.Port) bool
+	// Problems says what is not enforced.
+	Problems() []string
 	// Stateful reports whether the flows track connections, in the zone of the local VLAN.
 	Stateful() bool
 }
@@ -36,10 +40,7 @@ func (l *Loop) newFirewall() driver {
 	if !sg.Enforced() {
 		return antispoof.Driver{}
 	}
-	full := firewall.New(firewall.Options{
-		PermittedEthertypes: sg.PermittedEthertypes, ExplicitlyEgressDirect: l.Config.Agent.ExplicitlyEgressDirect,
-		Uplink: l.uplinkPort, Log: l.Log,
-	}, l.Source)
+	full := firewall.New(firewall.Options{PermittedEthertypes: sg.PermittedEthertypes, Log: l.Log}, l.Source)
 	if sg.FirewallDriver == "" {
 		return listedGroups{full}
 	}
@@ -59,6 +60,7 @@ func (l *Loop) refilter(ids []string) {
 // writeSharedFilters sends what ports share in the same bundle as their own flows.
 func (l *Loop) writeSharedFilters(w *work) {
 	updates := l.firewall.Shared()
+	l.setShortfalls("security groups not enforced", l.firewall.Problems())
 	if len(updates) == 0 {
 		return
 	}

@@ -27,3 +27,8 @@ func (d listedGroups) SetPort(p pipeline.Port) []flow.Flow {
 	flows = slices.DeleteFunc(flows, func(f flow.Flow) bool { return f.Table == pipeline.Entry })
 	return append(flows, antispoof.Flows(p)...)
 }
+
+// Filters is true only for a port that lists groups.
+func (d listedGroups) Filters(p pipeline.Port) bool {
+	return len(p.SecurityGroups) > 0 && d.driver.Filters(p)
+}

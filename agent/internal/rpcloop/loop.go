@@ -22,6 +22,7 @@ import (
 	"github.com/l2agent/l2agent/agent/internal/conntrack"
 	"github.com/l2agent/l2agent/agent/internal/extmgr"
 	"github.com/l2agent/l2agent/agent/internal/stages"
+	"github.com/l2agent/l2agent/agent/internal/switching"
 	"github.com/l2agent/l2agent/internal/config"
 	"github.com/l2agent/l2agent/internal/cookie"
 	"github.com/l2agent/l2agent/internal/daemon"
@@ -64,6 +65,7 @@ type Loop struct {
 	brInt, brTun *bridge
 	physical     map[string]*bridge
 	firewall     driver
+	switching    *switching.Planner
 	flusher      *conntrack.Flusher
 	extensions   *extmgr.Manager
 	hooks        stages.Chains
@@ -73,16 +75,11 @@ type Loop struct {
 
 	startup
 	host, reportedHost intent.HostStatus
-	// applied is the last OVSDB configuration that the switch had applied when the pass began, and
-	// written the last that we wrote.
-	applied, written int
+	// applied is the last OVSDB configuration that the switch had applied when the pass began.
+	applied int
 
 	interfaces map[string]*iface
-	// departed names, by their numbers, the ports' interfaces whose rows have gone in this pass.
-	departed map[uint32]string
-	// admitted names the operator's own interfaces that have an entry flow.
-	admitted set[string]
-	ports    map[string]*port
+	ports      map[string]*port
 	// holders finds the port that has flows for an OpenFlow port number.
 	holders map[int]*port
 	networks
@@ -108,7 +105,7 @@ type Loop struct {
 }
 
 type dirty struct {
-	topology          bool
+	topology, base    bool
 	interfaces, ports set[string]
 }
 
@@ -117,9 +114,9 @@ func New(opts Options) (*Loop, error) {
 	l := &Loop{
 		Options: opts, inbox: inbox{bell: wake.NewBell(), news: noNews()}, view: newView(),
 		physical: map[string]*bridge{}, interfaces: map[string]*iface{}, ports: map[string]*port{}, holders: map[int]*port{},
-		departed: map[uint32]string{}, networks: newNetworks(), tunnels: newTunnels(), ancillary: newAncillary(),
+		networks: newNetworks(), tunnels: newTunnels(), ancillary: newAncillary(),
 		dirty:    dirty{topology: true, interfaces: set[string]{}, ports: set[string]{}},
-		admitted: set[string]{}, awaiting: set[string]{}, flushing: set[string]{}, failing: set[string]{}, retries: map[string]func(){}, retried: set[string]{},
+		awaiting: set[string]{}, flushing: set[string]{}, failing: set[string]{}, retries: map[string]func(){}, retried: set[string]{},
 	}
 	if err := l.listBridges(); err != nil {
 		return nil, err
@@ -131,6 +128,7 @@ func New(opts Options) (*Loop, error) {
 	l.owners, l.forwardingOwner, l.firewallOwner = owners, owners[0], owners[1]
 	l.findRemovedExtensions()
 	l.firewall = l.newFirewall()
+	l.switching = l.newSwitching()
 	if l.routers, err = l.newRouters(); err != nil {
 		return nil, err
 	}
@@ -242,7 +240,7 @@ func (l *Loop) serve(ctx context.Context) {
 }
 
 // pass does all that can be done now. Nothing is atomic across bridges and OVSDB, so its order is what
-// keeps a port closed until it is filtered: the dead VLAN or its flags, the outer bridges, br-int, and then the tag.
+// matters: the outer bridges, br-int with each port's filter and its way in and out, and then the tag.
 func (l *Loop) pass(ctx context.Context) {
 	l.scan()
 	l.readNews()
@@ -257,7 +255,7 @@ func (l *Loop) pass(ctx context.Context) {
 	l.guardInterfaces(w)
 	if l.synced {
 		l.dropRemovedExtensions(w)
-		l.processPorts(ctx, w)
+		l.processPorts(w)
 		l.processNetworks(w)
 		l.syncTunnels(w)
 		l.writeRemotes(w)
@@ -267,21 +265,18 @@ func (l *Loop) pass(ctx context.Context) {
 	} else {
 		l.showWaiting()
 	}
+	l.writeSwitching(w)
 	if first {
 		l.sweepStale(w)
 	}
 
-	if l.commit(ctx, w.before); first {
-		// A port that is no longer wanted must be shut before its old filter is swept away.
-		l.awaitApplied(ctx)
-	}
-	l.awaitDepartures(ctx)
+	l.commit(ctx, w.before)
 	l.flush(ctx, w)
 	l.admitExtensions()
 	if first {
 		l.endFirstPass(ctx)
 	}
-	l.guardTagging(ctx, w)
+	l.releaseFrames(ctx, w)
 	l.tagPorts(w)
 	l.commit(ctx, w.after)
 	l.reportHost()
@@ -303,12 +298,16 @@ func (l *Loop) readNews() {
 	if n.all {
 		l.dirty.ports.add(slices.Collect(maps.Keys(l.ports))...)
 		l.markNetworks(func(*network) bool { return true })
+		l.switching.Invalidate()
 		l.extensions.Resync()
 	}
 	l.tunnels.meshDirty = l.tunnels.meshDirty || n.all || n.peers
 	l.routers.hear(n.all || n.peers)
 	for id := range n.remotes {
-		l.dirtyRemotes.add(l.networksByID[id]...)
+		for _, n := range l.networksByID[id] {
+			l.dirtyRemotes.add(n)
+			l.switching.RemotesChanged(n.vlan)
+		}
 	}
 }
 
@@ -322,9 +321,6 @@ func (l *Loop) watchConnections(w *work) {
 		}
 		if br == l.brInt && connections != br.connections && br.connections > 0 {
 			l.host.SwitchRestarts++
-			for _, i := range l.interfaces {
-				i.spareUntil = time.Time{} // Its flags may be gone.
-			}
 			// Extensions may have things on the switch besides flows.
 			l.extensions.Resync()
 			l.survey()

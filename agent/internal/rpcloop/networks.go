@@ -4,9 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/l2agent/l2agent/agent/internal/forwarding"
+	"github.com/l2agent/l2agent/agent/internal/switching"
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/cookie"
 	"github.com/l2agent/l2agent/internal/flowmgr"
@@ -24,15 +24,7 @@ type networkKey struct {
 
 func keyOf(p resource.Port) networkKey { return networkKey{p.NetworkID, p.Segment} }
 
-func (k networkKey) String() string { return k.id + " (" + describe(k.segment) + ")" }
-
-func describe(s resource.Segment) string {
-	text := strings.TrimSpace(string(s.Type) + " " + s.PhysicalNetwork)
-	if s.ID != 0 {
-		text += fmt.Sprint(" ", s.ID)
-	}
-	return text
-}
+func (k networkKey) String() string { return k.id + " (" + pipeline.Describe(k.segment) + ")" }
 
 // network is a segment with ports on this host.
 type network struct {
@@ -51,7 +43,7 @@ type network struct {
 }
 
 func (n *network) scope() cookie.Scope {
-	return cookie.Scope{Kind: cookie.Network, ID: n.key.id, Part: describe(n.key.segment)}
+	return cookie.Scope{Kind: cookie.Network, ID: n.key.id, Part: pipeline.Describe(n.key.segment)}
 }
 
 func (n *network) model() forwarding.Network {
@@ -100,6 +92,9 @@ func (l *Loop) join(p *port) (*network, error) {
 		}
 		l.networksByKey[key], l.networksByID[key.id] = n, append(l.networksByID[key.id], n)
 		l.dirtyNetworks.add(n)
+	}
+	if len(n.ports) == switching.MaxPorts {
+		return nil, fmt.Errorf("network %s has %d ports on this host, which is the most; move some to other hosts", n.key, switching.MaxPorts)
 	}
 	if n.bridge != nil {
 		l.bySegment[key.segment] = n

@@ -46,14 +46,10 @@ type attachment struct {
 	deadline time.Time
 	// open is true once nothing stands in the way of the port's flows.
 	open bool
-	// spared is true in the pass that opens a port which has not been on the dead VLAN.
-	spared bool
 	// stale is true while those flows have yet to be acknowledged in their present form.
 	stale bool
-	// gagged is true while a flow drops all that the port sends.
-	gagged bool
-	// hears is true once the switch is known to have cleared the port's flags.
-	hears bool
+	// wired is true once the switch has acknowledged them in any form.
+	wired bool
 	// rewired is true if the port was not being served when it was attached.
 	rewired bool
 }

@@ -64,7 +64,7 @@ func (l *Loop) newRouters() (*routers, error) {
 	}
 	return &routers{
 		loop: l, source: source, owner: l.owners[slices.Index(l.coreOwners(), pipeline.DVROwner)],
-		planner: dvr.New(dvr.Options{Firewall: l.firewall.Stateful(), Uplink: l.uplinkPort}),
+		planner: dvr.New(dvr.Options{Uplink: l.uplinkPort}),
 		peers:   set[resource.MAC]{}, guards: map[string]*guard{},
 		macsChanged: true, dirtyPeers: set[resource.MAC]{}, dirtyGuards: set[string]{},
 	}, nil

@@ -5,10 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/l2agent/l2agent/agent/internal/forwarding"
+	"github.com/l2agent/l2agent/agent/internal/switching"
 	"github.com/l2agent/l2agent/bridge/flow"
-	"github.com/l2agent/l2agent/internal/cookie"
-	"github.com/l2agent/l2agent/internal/flowmgr"
 	"github.com/l2agent/l2agent/internal/ovsdb"
 	"github.com/l2agent/l2agent/internal/pipeline"
 )
@@ -24,10 +22,8 @@ type iface struct {
 	formerVLAN flow.VLAN
 	// inherited is true while the flows of the last run are serving the interface.
 	inherited bool
-	// spareUntil is when a new interface goes to the dead VLAN at the latest. See spare.
-	spareUntil time.Time
-	// shut is true while its OpenFlow flags close it in the dead VLAN's place.
-	shut bool
+	// graceUntil is when a new interface goes to the dead VLAN, unless it is wired by then.
+	graceUntil time.Time
 }
 
 func (i *iface) noteFormerVLAN() {
@@ -36,8 +32,11 @@ func (i *iface) noteFormerVLAN() {
 	}
 }
 
-// deadVLAN shuts a port both ways. As an access port it could still talk to the others on that VLAN; as a
-// trunk it has no VLAN for untagged frames, and br-int drops those tagged with its only one.
+// graceTime spares a port that is wired promptly a write to its row, which costs the switch a pass over all its ports.
+const graceTime = 250 * time.Millisecond
+
+// deadVLAN is for an interface that is not wired. No flow of ours names that, but NORMAL would reach it: in the
+// flows of others, and after a hand-back. As a trunk it has no VLAN for untagged frames.
 var deadVLAN = ovsdb.VLANSpec{Tag: int(pipeline.DeadVLAN), Mode: "trunk", Trunks: []int{int(pipeline.DeadVLAN)}}
 
 func (i *iface) hasDeadTrunk() bool {
@@ -45,7 +44,7 @@ func (i *iface) hasDeadTrunk() bool {
 }
 
 // unmanaged reports whether an interface is the operator's own: no port's, now or before, and either a
-// patch port or given VLAN settings on purpose. Any other without a port would hear every network.
+// patch port or given VLAN settings on purpose.
 func (i *iface) unmanaged() bool {
 	row := i.row
 	if i.id != "" || row.OtherConfig[pipeline.NetworkIDKey] != "" || row.Tag == int(pipeline.DeadVLAN) {
@@ -102,7 +101,6 @@ func (l *Loop) scan() {
 // forgetLostWrites keeps ports from waiting for configurations that a restored or new database never had.
 func (l *Loop) forgetLostWrites() {
 	last := l.DB.NextCfg()
-	l.written = min(l.written, last)
 	for _, br := range l.bridges {
 		br.cfg = min(br.cfg, last)
 	}
@@ -123,11 +121,7 @@ func (l *Loop) scanInterface(name string, row ovsdb.Port) (newPort string) {
 	id := row.ExternalIDs[pipeline.PortIDKey]
 	if i != nil {
 		l.countTag(i, -1)
-		gone := !here || i.row.UUID != row.UUID
-		if gone && i.id != "" && i.row.OFPort > 0 {
-			l.departed[uint32(i.row.OFPort)] = name
-		}
-		if gone || i.id != id {
+		if !here || i.row.UUID != row.UUID || i.id != id {
 			l.unplug(i)
 			delete(l.interfaces, name)
 			i = nil
@@ -137,16 +131,14 @@ func (l *Loop) scanInterface(name string, row ovsdb.Port) (newPort string) {
 		return ""
 	}
 	if i == nil {
-		if i = (&iface{id: id}); l.synced {
-			i.spareUntil = time.Now().Add(spareTime)
+		i = &iface{id: id}
+		if l.synced && !l.Config.OVS.IGMPSnooping {
+			i.graceUntil = time.Now().Add(graceTime)
 		}
 		l.interfaces[name] = i
 		newPort = l.plug(i)
 	}
 	i.inherited = i.inherited && row.OFPort == i.row.OFPort && row.Tag == i.row.Tag
-	if i.shut && row.OFPort != i.row.OFPort {
-		i.spareUntil = time.Time{}
-	}
 	i.row = row
 	l.countTag(i, +1)
 	if id != "" {
@@ -159,11 +151,9 @@ func (l *Loop) scanInterface(name string, row ovsdb.Port) (newPort string) {
 func (l *Loop) guardInterfaces(w *work) {
 	for name := range take(&l.dirty.interfaces) {
 		i := l.interfaces[name]
-		scope := cookie.Scope{Kind: cookie.Named, ID: "interface " + name}
 		admit := i != nil && i.unmanaged() && i.row.OFPort > 0 && !l.isLeftoverPatch(i.row)
-		if !admit && l.admitted.has(name) {
-			delete(l.admitted, name)
-			w.remove(l.brInt, func(c *flowmgr.Change) { c.Drop(l.forwardingOwner, scope) })
+		if !admit {
+			l.switching.RemoveOperatorPort(name)
 		}
 		if i != nil {
 			l.disinherit(w, i)
@@ -181,12 +171,10 @@ func (l *Loop) guardInterfaces(w *work) {
 			w.before.SetVLAN(i.row, ovsdb.VLANSpec{Tag: i.row.Tag})
 			w.before.then(func(_ int, err error) { l.outcome("interface "+name, err, again) })
 		case admit:
-			if l.admitted.add(name); l.synced && l.overhears(i) {
+			if l.synced && l.overhears(i) {
 				l.Log.WithField("interface", name).Warn("an interface that is no port's shares a VLAN with guests, and is not filtered")
 			}
-			w.write(l.brInt, func(c *flowmgr.Change) error {
-				return c.Set(l.forwardingOwner, scope, []flow.Flow{forwarding.Unmanaged(flow.OFPort(i.row.OFPort))})
-			}, func(err error) { l.flowOutcome("interface "+name, err, again) })
+			l.switching.SetOperatorPort(name, i.operatorPort())
 		case i.unmanaged():
 		case i.id == "":
 			if !i.isDead() {
@@ -200,16 +188,29 @@ func (l *Loop) guardInterfaces(w *work) {
 	}
 }
 
+func (i *iface) operatorPort() switching.OperatorPort {
+	return switching.OperatorPort{OFPort: flow.OFPort(i.row.OFPort), Mode: i.row.VLANMode, Tag: i.row.Tag, Trunks: i.row.Trunks}
+}
+
 func (i *iface) isDead() bool { return i.row.Tag == deadVLAN.Tag && i.hasDeadTrunk() }
 
 // isolate puts an interface on the dead VLAN, and reports whether the switch already has it there.
 func (l *Loop) isolate(w *work, i *iface) bool {
-	i.inherited, i.spareUntil = false, time.Time{}
+	i.inherited, i.graceUntil = false, time.Time{}
 	if i.isDead() {
 		return l.applied >= i.cfg
 	}
 	l.setVLAN(w.before, i, deadVLAN)
 	return false
+}
+
+// park is isolate for a port that may be wired in a moment.
+func (l *Loop) park(w *work, p *port, i *iface) {
+	if time.Now().Before(i.graceUntil) {
+		l.wakeAt(p, i.graceUntil)
+		return
+	}
+	l.isolate(w, i)
 }
 
 // setVLAN plans a write to a row. Its success shows in the next scan.

@@ -10,10 +10,12 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/l2agent/l2agent/agent/internal/switching"
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/cookie"
 	"github.com/l2agent/l2agent/internal/flowmgr"
 	"github.com/l2agent/l2agent/internal/intent"
+	"github.com/l2agent/l2agent/internal/openflow"
 	"github.com/l2agent/l2agent/internal/pipeline"
 )
 
@@ -30,6 +32,8 @@ type startup struct {
 	expected set[string]
 	// entries holds the cookie of the entry flow that the last run left for each OpenFlow port.
 	entries map[flow.OFPort]flow.Cookie
+	// muted holds the scopes of the flows that keep the last run's from reaching a stranger.
+	muted []cookie.Scope
 }
 
 // setUp makes the bridges, starts their flow managers, and looks at what the last agent left.
@@ -130,8 +134,8 @@ func (l *Loop) survey() {
 	}
 }
 
-// disinherit removes the last run's flows for a port whose number is now another interface's. They deliver
-// by number, so the dead VLAN alone would not keep the newcomer from passing for that port.
+// disinherit removes the last run's flows for a port whose number is now another interface's. They go
+// by number, so the newcomer would pass for that port.
 func (l *Loop) disinherit(w *work, i *iface) {
 	number := flow.OFPort(i.row.OFPort)
 	entry, found := l.entries[number]
@@ -139,11 +143,14 @@ func (l *Loop) disinherit(w *work, i *iface) {
 		return
 	}
 	delete(l.entries, number)
-	w.remove(l.brInt, func(c *flowmgr.Change) {
+	scope := cookie.Scope{Part: fmt.Sprint("former port ", number)}
+	l.muted = append(l.muted, scope)
+	w.write(l.brInt, func(c *flowmgr.Change) error {
 		for _, owner := range slices.Concat(l.owners, l.removed.owners) {
 			c.Condemn(owner, func(t cookie.Tag) bool { return t == cookie.TagOf(entry) })
 		}
-	})
+		return c.Set(l.forwardingOwner, scope, []flow.Flow{switching.Mute(number)})
+	}, func(error) {})
 }
 
 // releaseBridges opens the bridges that are not held, with their base flows in the same bundle.
@@ -192,6 +199,9 @@ func (l *Loop) beginFirstPass() {
 func (l *Loop) sweepStale(w *work) {
 	for _, br := range l.bridges {
 		w.remove(br, func(c *flowmgr.Change) {
+			for _, scope := range l.muted {
+				c.Drop(l.forwardingOwner, scope)
+			}
 			c.Synced(l.forwardingOwner)
 			c.Synced(l.firewallOwner)
 			l.routers.synced(c)
@@ -214,6 +224,7 @@ func (l *Loop) endFirstPass(ctx context.Context) {
 	if ctx.Err() != nil {
 		return
 	}
+	l.clearFlags(ctx)
 	l.forgetRecovered()
 	l.listInheritedConnections()
 	for _, br := range l.bridges {
@@ -225,6 +236,18 @@ func (l *Loop) endFirstPass(ctx context.Context) {
 	l.Log.WithFields(logrus.Fields{"ports": len(l.ports), "networks": len(l.networksByKey)}).Info("first pass done")
 	l.view.setPhase(phaseSynced)
 	l.OnSynced()
+}
+
+// clearFlags opens any port that the first release had shut by its OpenFlow flags when it was stopped.
+func (l *Loop) clearFlags(ctx context.Context) {
+	var numbers []uint32
+	for _, i := range l.interfaces {
+		if i.id != "" && i.row.OFPort > 0 {
+			numbers = append(numbers, uint32(i.row.OFPort))
+		}
+	}
+	err := l.request(ctx, func(ctx context.Context, conn *openflow.Conn) error { return conn.OpenPorts(ctx, numbers) })
+	l.flowOutcome("port flags", err, func() { l.clearFlags(ctx) })
 }
 
 // takeOver swaps each held bridge's flows for ours in one bundle. br-int, with the canary, comes last,

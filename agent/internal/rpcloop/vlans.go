@@ -39,13 +39,15 @@ func (l *Loop) countTag(i *iface, delta int) {
 	}
 }
 
-// overhears reports whether an operator's own port is on a local VLAN that some network has, or on all.
+// overhears reports whether an operator's own port is on a local VLAN that some network has.
 func (l *Loop) overhears(i *iface) bool {
-	row := i.row
-	trunking := row.Tag == 0 || row.VLANMode != "" && row.VLANMode != "access"
-	return trunking && len(row.Trunks) == 0 || slices.ContainsFunc(append([]int{row.Tag}, row.Trunks...), func(tag int) bool {
-		return tag > 0 && tag <= int(lastVLAN) && l.vlans.allocated[tag]
-	})
+	o := i.operatorPort()
+	for _, n := range l.networksByKey {
+		if o.Carries(n.vlan) {
+			return true
+		}
+	}
+	return false
 }
 
 func (v *vlans) allocate() (flow.VLAN, error) {

@@ -1,13 +1,13 @@
 package rpcloop
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"reflect"
 	"time"
 
+	"github.com/l2agent/l2agent/agent/internal/switching"
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/extensions"
 	"github.com/l2agent/l2agent/internal/control"
@@ -25,7 +25,7 @@ const (
 
 // processPorts takes each dirty port as far as it can go. All that are leaving go first, as others may be
 // waiting for their port numbers and segments.
-func (l *Loop) processPorts(ctx context.Context, w *work) {
+func (l *Loop) processPorts(w *work) {
 	var staying []*port
 	maps.Copy(l.dirty.ports, take(&l.flushing))
 	for _, id := range sorted(take(&l.dirty.ports)) {
@@ -37,8 +37,8 @@ func (l *Loop) processPorts(ctx context.Context, w *work) {
 		if p.binding = l.Source.Port(id); p.failures > 0 && !reflect.DeepEqual(before, p.binding) {
 			p.retryAt = time.Time{}
 		}
-		if p.at != nil && !l.stillHolds(p) && !l.detach(w, p) {
-			continue
+		if p.at != nil && !l.stillHolds(p) {
+			l.detach(w, p)
 		}
 		if len(p.interfaces) == 0 {
 			l.forget(p)
@@ -46,7 +46,6 @@ func (l *Loop) processPorts(ctx context.Context, w *work) {
 			staying = append(staying, p)
 		}
 	}
-	l.flagSpared(ctx, staying)
 	for _, p := range staying {
 		l.advance(w, p)
 	}
@@ -68,7 +67,6 @@ func (l *Loop) showWaiting() {
 // advance takes a port that has an interface towards being wired.
 func (l *Loop) advance(w *work, p *port) {
 	i := p.chosen()
-	l.closeUntagged(w, p)
 	if time.Now().Before(p.retryAt) {
 		if p.at == nil || !p.at.open {
 			l.isolate(w, i)
@@ -78,19 +76,24 @@ func (l *Loop) advance(w *work, p *port) {
 		return
 	}
 	if p.at == nil && !l.attach(p, i) {
-		if i.row.OFPort == 0 && l.spare(p, i) {
-			l.wakeAt(p, i.spareUntil)
+		if p.state == control.PortBuild {
+			l.park(w, p, i)
 		} else {
 			l.isolate(w, i)
 		}
 		return
 	}
 	at := p.at
-	if b := p.binding; b.State == intent.Bound && !reflect.DeepEqual(b, intent.Binding{State: intent.Bound, Port: at.Port.Port, Related: at.related}) {
-		addresses := at.FixedIPs
-		at.Port.Port, at.related, at.stale = b.Port, b.Related, true
-		l.changeAddresses(at, addresses)
-		l.tellExtensions(at)
+	if b := p.binding; b.State == intent.Bound {
+		if !reflect.DeepEqual(b.Port, at.Port.Port) || !reflect.DeepEqual(b.Related, at.related) {
+			addresses := at.FixedIPs
+			at.Port.Port, at.related, at.stale = b.Port, b.Related, true
+			l.changeAddresses(at, addresses)
+			l.tellExtensions(at)
+		}
+		if at.Migrating != b.Migrating {
+			at.Migrating, at.stale = b.Migrating, true
+		}
 	}
 	if at.network.err != nil {
 		l.dirtyNetworks.add(at.network)
@@ -102,19 +105,33 @@ func (l *Loop) advance(w *work, p *port) {
 		w.filtered = append(w.filtered, p)
 		return
 	}
-	flows := l.firewall.SetPort(at.Port)
+	l.writePort(w, p)
+}
+
+// writePort gives a port its filter and its way in and out, in one step.
+func (l *Loop) writePort(w *work, p *port) {
+	at := p.at
+	filter, switched := l.firewall.SetPort(at.Port), l.switching.SetPort(at.Port)
 	l.routers.setPort(at.Port)
-	at.gagged = false
 	l.view.noteStep(p, "installing its flows")
 	w.write(l.brInt, func(c *flowmgr.Change) error {
 		scope := pipeline.PortScope(p.id)
-		return errors.Join(c.Set(l.firewallOwner, scope, flows), c.Set(l.forwardingOwner, scope, l.hooks.PortFlows(at.Port)))
+		return errors.Join(
+			c.Set(l.firewallOwner, scope, filter),
+			c.Set(l.forwardingOwner, switching.PortScope(p.id), switched),
+			c.Set(l.forwardingOwner, scope, l.hooks.PortFlows(at.Port)))
 	}, func(err error) {
-		if err != nil {
-			l.fail(p, err)
+		if err == nil {
+			at.stale, at.wired = false, true
+			w.filtered = append(w.filtered, p)
 			return
 		}
-		at.stale, w.filtered = false, append(w.filtered, p)
+		if !at.wired && !errors.Is(err, flowmgr.ErrDisconnected) {
+			// It has no filter, and must leave its network's list.
+			l.switching.RemovePort(p.id)
+			l.inbox.bell.Ring()
+		}
+		l.fail(p, err)
 	})
 }
 
@@ -180,38 +197,37 @@ func (l *Loop) tellExtensions(at *attachment) {
 	})
 }
 
-// open reports whether a new port may have its flows. It must be shut or on the dead VLAN, since with them
-// and no tag it could send on any; and the extensions must have had their say.
+// open reports whether a new port may have its flows.
 func (l *Loop) open(w *work, p *port) bool {
 	at := p.at
-	spared := at.iface.shut && l.spare(p, at.iface)
-	isolated := spared || l.isolate(w, at.iface)
 	overdue := !time.Now().Before(at.deadline)
 	if name := l.extensions.WaitingFor(p.id, overdue); name != "" {
-		if spared && (overdue || at.iface.spareUntil.Before(at.deadline)) {
-			l.wakeAt(p, at.iface.spareUntil)
-		} else if !overdue {
+		if !overdue {
 			l.wakeAt(p, at.deadline)
 		}
 		l.setState(p, control.PortBuild, waitingForExtension+name)
+	} else if l.routers.clears(p) && !l.awaitFlush(p) && !l.awaitDeadVLAN(w, p) {
+		at.open = true
+		return true
+	}
+	if overdue || at.iface.graceUntil.Before(at.deadline) {
+		l.park(w, p, at.iface)
+	}
+	return false
+}
+
+// awaitDeadVLAN reports whether a new port has to wait for that. IGMP snooping switches by the tag, so a port
+// that has none yet would send multicast to every other such port.
+func (l *Loop) awaitDeadVLAN(w *work, p *port) bool {
+	i := p.at.iface
+	if !l.Config.OVS.IGMPSnooping || l.isolate(w, i) {
 		return false
 	}
-	if !isolated {
-		l.awaitIsolation(p, at.iface)
-		return false
-	}
-	if !l.routers.clears(p) {
-		l.isolate(w, at.iface)
-		return false
-	}
-	if l.awaitFlush(p) {
-		if spared {
-			l.wakeAt(p, at.iface.spareUntil)
-		}
-		return false
-	}
-	if at.open, at.spared = true, spared; spared {
-		l.inbox.port(p.id)
+	l.awaiting.add(p.id)
+	if i.isDead() {
+		l.setState(p, control.PortBuild, waitingForSwitch+" to put it on the dead VLAN")
+	} else {
+		l.setState(p, control.PortBuild, waitingForDatabase+" to put it on the dead VLAN")
 	}
 	return true
 }

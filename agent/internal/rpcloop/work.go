@@ -2,7 +2,6 @@ package rpcloop
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"time"
 
@@ -97,18 +96,8 @@ func (l *Loop) commit(ctx context.Context, tx *transaction) {
 	if ctx.Err() != nil {
 		return
 	}
-	l.written = max(l.written, cfg)
 	for _, done := range tx.done {
 		done(cfg, err)
-	}
-}
-
-func (l *Loop) awaitApplied(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, l.Config.OVS.OVSDBTimeout)
-	defer cancel()
-	defer l.pause()()
-	if err := l.DB.AwaitApplied(ctx, l.written); errors.Is(err, context.DeadlineExceeded) {
-		l.Log.Warn("ovs-vswitchd is slow to apply the configuration; going on")
 	}
 }
 

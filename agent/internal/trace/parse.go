@@ -94,8 +94,10 @@ func parseTree(text string) (p pass) {
 			table, _ := strconv.ParseUint(m[1], 10, 8)
 			priority, _ := strconv.ParseUint(m[3], 10, 16)
 			c, _ := strconv.ParseUint(m[4], 0, 64)
+			// The switch shows some misses as a hit on a hidden flow of its own.
+			missed := m[3] == "" || m[2] == "reg0=0x2" && priority == 0 && c == 0
 			n.lookup = &lookup{
-				parent: n.lookup, bridge: n.bridge, table: flow.Table(table), missed: m[3] == "",
+				parent: n.lookup, bridge: n.bridge, table: flow.Table(table), missed: missed,
 				match: m[2], priority: uint16(priority), cookie: flow.Cookie(c),
 			}
 			p.lookups = append(p.lookups, n.lookup)

@@ -81,7 +81,8 @@ func (l *lookup) isDeadEnd() bool {
 func (t *tracer) isAside(l *lookup) bool {
 	for ; l != nil; l = l.parent {
 		if l.bridge == t.brInt && slices.Contains([]flow.Table{
-			pipeline.FirewallGroups, pipeline.FirewallCommit, pipeline.FirewallUntag, pipeline.FirewallAccepted, pipeline.FirewallDropped,
+			pipeline.FirewallGroups, pipeline.FirewallCommit, pipeline.FirewallOpener, pipeline.FirewallAccepted, pipeline.FirewallDropped,
+			pipeline.LearnSource, pipeline.Learned, pipeline.OperatorPorts,
 		}, l.table) {
 			return true
 		}
@@ -192,7 +193,7 @@ func (t *tracer) integrationReason(l *lookup) string {
 		if l.leadsTo(pipeline.Delivery) {
 			return "every guest may receive this, whatever its rules"
 		}
-	case pipeline.Transient, pipeline.LocalDelivery, pipeline.FirewallHolders:
+	case pipeline.Transient, pipeline.LocalDelivery:
 		if l.leadsTo(pipeline.FirewallIngress) {
 			return fmt.Sprintf("%s is the MAC address of port %s", p.dstMAC, l.Port)
 		}

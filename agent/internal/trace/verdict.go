@@ -34,7 +34,7 @@ func (t *tracer) verdict() (fate, why string) {
 		return control.Diverted, "handed to " + culprit(way[i])
 	}
 	guests := slices.DeleteFunc(slices.Clone(t.outputs), func(name string) bool { return t.rows[name].ExternalIDs[pipeline.PortIDKey] == "" })
-	switched := slices.ContainsFunc(way, func(l *lookup) bool { return l.bridge == t.brInt && l.has("NORMAL") })
+	switched := slices.ContainsFunc(way, func(l *lookup) bool { return l.bridge == t.brInt && (l.table == pipeline.Switch || l.has("NORMAL")) })
 	switch {
 	case len(guests) > 0 && p.dstMAC[0]&1 != 0:
 		return control.Delivered, "flooded to " + list(guests)
@@ -157,7 +157,7 @@ func (t *tracer) whyDropped(way []*lookup) string {
 	case p.from.port != nil && p.next.port != nil && p.from.network() != p.next.network():
 		return fmt.Sprintf("%s is on network %s and %s on network %s; if a router joins them, name it with --via",
 			p.from, p.from.network(), p.next, p.next.network())
-	case p.next.port == nil && !slices.ContainsFunc(last.lines, isObjection) && (last.has("NORMAL") || last.table == pipeline.Flood):
+	case p.next.port == nil && !slices.ContainsFunc(last.lines, isObjection) && (last.has("NORMAL") || last.table == pipeline.Flood || last.table == pipeline.WayOut):
 		return fmt.Sprintf("no port on this host has %s, and network %s has no way to a host that might", p.next, p.from.network())
 	}
 	return fmt.Sprintf("in table %d of %s: %s", last.table, last.bridge, last.Reason)

@@ -328,7 +328,7 @@ func (c *cache) publishPort(id string) {
 	case p.unbound != "":
 		now = intent.Binding{State: intent.Unbound, Reason: p.unbound}
 	case c.groupsKnown(p.groups, was.Port.SecurityGroups):
-		now = intent.Binding{State: intent.Bound, Port: p.Port}
+		now = intent.Binding{State: intent.Bound, Port: p.Port, Migrating: p.target != ""}
 	default:
 		c.waiting.add(id)
 		now = was

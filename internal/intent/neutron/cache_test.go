@@ -236,6 +236,7 @@ func TestBadObjectsSpoilNothingElse(t *testing.T) {
 	b.resync()
 	b.drain()
 	equal(t, len(b.groups["g"].view.Rules), 1)
+	equal(t, b.groups["g"].view.Unreadable, []string{"bad"})
 	equal(t, len(b.logs.AllEntries()), 1)
 
 	spoil := func(p modelPort) json.RawMessage { return bytes.ReplaceAll(p.object(), []byte(p.mac()), []byte("?")) }

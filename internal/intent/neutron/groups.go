@@ -159,6 +159,7 @@ func (c *cache) publishGroup(id string) {
 		r := g.rules[ruleID]
 		switch {
 		case r.bad:
+			view.Unreadable = append(view.Unreadable, ruleID)
 			continue
 		case r.RemoteGroupID != "":
 			remoteGroups.add(r.RemoteGroupID)
