@@ -78,7 +78,7 @@ func (c *cloud) boot(h *host) {
 func (c *cloud) besiege(p *port) {
 	peer := c.ports[max(0, slices.IndexFunc(c.ports[:sentinels], func(s *port) bool { return s.network.ID == p.network.ID }))]
 	// Its broadcasts teach the physical network where it is, and must stay within its own.
-	c.traffic.add(streamOf(p, &port{name: "all", mac: "ff:ff:ff:ff:ff:ff", ip: "203.0.113.255"}, closedPort, forbidden))
+	c.traffic.add(streamOf(p, &port{name: "all", mac: broadcast, ip: "203.0.113.255"}, closedPort, forbidden))
 	c.traffic.add(streamOf(p, peer, closedPort, forbidden))
 	c.traffic.add(streamOf(peer, p, closedPort, forbidden))
 }
@@ -119,13 +119,16 @@ func (c *cloud) move(h *host) {
 	p.plug()
 }
 
-// plug does as os-vif does with isolate_vif. It does not wait for ovs-vswitchd, which may be away.
+// plug does as os-vif does. It does not wait for ovs-vswitchd, which may be away.
 func (p *port) plug() {
 	s := p.socket
-	s.host.whenClean(func() {
-		s.host.Switch.Vsctl("--no-wait", "--if-exists", "del-port", s.tap, "--", "add-port", "br-int", s.tap, "tag=4095", "vlan_mode=trunk", "trunks=4095",
-			"--", "set", "Interface", s.tap, "external_ids:iface-status=active", "external_ids:iface-id="+p.id, "external_ids:attached-mac="+strconv.Quote(p.mac))
-	})
+	args := []string{"--no-wait", "--if-exists", "del-port", s.tap, "--", "add-port", p.bridge, s.tap}
+	if p.isolated {
+		args = append(args, "tag=4095", "vlan_mode=trunk", "trunks=4095")
+	}
+	args = append(args, "--", "set", "Interface", s.tap,
+		"external_ids:iface-status=active", "external_ids:iface-id="+p.id, "external_ids:attached-mac="+strconv.Quote(p.mac))
+	s.host.whenClean(func() { s.host.Switch.Vsctl(args...) })
 	p.plugged = true
 }
 

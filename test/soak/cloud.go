@@ -14,7 +14,7 @@ const (
 	// Rules that come and go are about rulePorts ports from firstRulePort on.
 	firstRulePort, rulePorts = 8000, 8
 	// sentinels is the number of ports that the traffic runs between.
-	sentinels = 7
+	sentinels = 10
 	// maxPorts counts the sentinels too.
 	maxPorts = sentinels + 8
 )
@@ -28,6 +28,8 @@ type cloud struct {
 	// hosts[0] is the one whose agent is killed. The other's lives through the whole run, and so shows leaks.
 	hosts   []*host
 	traffic *traffic
+	// trunkParent is one of the sentinels.
+	trunkParent *port
 	// made counts the ports so far.
 	made  int
 	story []string
@@ -61,7 +63,18 @@ func newCloud(l *lab.Lab, seed uint64) *cloud {
 	near, neighbour, far := sentinel(here, 0, friends), sentinel(here, 0, friends), sentinel(there, 0, friends)
 	nearVLAN, farVLAN := sentinel(here, 1, friends), sentinel(there, 1, friends)
 	stranger, alien := sentinel(here, 0, others), sentinel(here, 2, friends)
-	for _, pair := range [][2]*port{{near, neighbour}, {near, far}, {far, neighbour}, {nearVLAN, farVLAN}, {farVLAN, nearVLAN}} {
+	router := c.addRouter(c.networks[1], there, here)
+	parent, subport := c.addTrunk(here, c.networks[1], c.networks[0], friends)
+	here.plugStray()
+	// The router passes on a friend's packets.
+	routed := streamOf(router, nearVLAN, openPort, allowed)
+	routed.srcIP = far.ip
+	c.traffic.add(routed)
+	c.traffic.add(streamOf(nearVLAN, router, openPort, allowed))
+	c.traffic.add(streamOf(router, nearVLAN, openPort, forbidden))
+	for _, pair := range [][2]*port{
+		{near, neighbour}, {near, far}, {far, neighbour}, {nearVLAN, farVLAN}, {farVLAN, nearVLAN}, {farVLAN, parent}, {subport, far},
+	} {
 		c.traffic.add(streamOf(pair[0], pair[1], openPort, allowed))
 		c.traffic.add(streamOf(pair[0], pair[1], closedPort, forbidden))
 	}
@@ -72,6 +85,10 @@ func newCloud(l *lab.Lab, seed uint64) *cloud {
 		forged.name, forged.srcIP = forged.name+" from a forged address", neighbour.ip
 		c.traffic.add(forged)
 	}
+	// The switch holds these until they expire.
+	halves := streamOf(near, neighbour, closedPort, forbidden)
+	halves.name, halves.fragment = halves.name+" in first fragments", true
+	c.traffic.add(halves)
 	c.traffic.excuse(true)
 	for range 3 {
 		c.boot(pick(c, c.hosts))
@@ -86,26 +103,41 @@ func (c *cloud) changeable(h *host) []*port {
 }
 
 func (c *cloud) createPort(h *host, n lab.Network, groups []*group, qos *policy) *port {
+	p := c.newPort(n)
+	p.groups, p.policy = groups, qos
+	request := lab.Port{SecurityGroups: p.groupIDs(), Host: h.Name, DeviceOwner: p.owner}
+	if qos != nil {
+		request.QoSPolicyID = qos.id
+	}
+	c.register(p, h, request)
+	return p
+}
+
+// newPort chooses a guest's addresses.
+func (c *cloud) newPort(n lab.Network) *port {
 	c.made++
 	p := &port{
 		name: fmt.Sprint("port", c.made), mac: fmt.Sprintf("fa:16:3e:00:%02x:%02x", c.made>>8, c.made&0xff),
-		network: n, groups: groups, policy: qos, enabled: true,
+		network: n, owner: "compute:nova", bridge: "br-int", enabled: true, isolated: c.dice.IntN(2) == 0,
 	}
 	// The lowest free address, so that addresses soon pass to other ports. No other network's port has a
 	// sentinel's, which would make the stranger a friend.
 	for i := 10 + min(c.made-1, sentinels); p.ip == "" || slices.ContainsFunc(c.ports, func(o *port) bool { return o.network.ID == n.ID && o.ip == p.ip }); i++ {
 		p.ip = fmt.Sprint("203.0.113.", i)
 	}
-	request := lab.Port{
-		NetworkID: n.ID, MAC: p.mac, FixedIPs: []lab.FixedIP{{IP: p.ip}}, SecurityGroups: p.groupIDs(), Host: h.Name, DeviceOwner: "compute:nova",
-	}
-	if qos != nil {
-		request.QoSPolicyID = qos.id
-	}
+	return p
+}
+
+// register creates a port on the server, and gives it a cable unless it has one.
+func (c *cloud) register(p *port, h *host, request lab.Port) {
+	request.NetworkID, request.MAC, request.FixedIPs = p.network.ID, p.mac, []lab.FixedIP{{IP: p.ip}}
 	p.id = c.server.CreatePort(request).ID
 	c.ports = append(c.ports, p)
-	c.seat(p, h)
-	return p
+	if p.socket == nil {
+		c.seat(p, h)
+	} else {
+		c.traffic.seat(p)
+	}
 }
 
 // seat gives a port a cable on a host.

@@ -45,6 +45,7 @@ var faults = []fault{
 	{name: "wipe a bridge's flows", weight: 14, run: wipeFlows, stopsTraffic: true},
 	{name: "edit flows to drop", weight: 14, run: closeFlows, stopsTraffic: true},
 	{name: "edit flows to pass", weight: 10, run: openFlows, stopsTraffic: true},
+	{name: "reboot the trunk's guest", weight: 4, run: rebootTrunk, stopsTraffic: true},
 	{name: "fill the state disk", weight: 6, run: fillDisk},
 	{name: "start on a full state disk", weight: 6, run: startOnFullDisk, endsAgent: true},
 	{name: "an extension panics", weight: 10, run: func(c *cloud, h *host) { c.sulk(h, "panic") }},

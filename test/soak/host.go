@@ -66,12 +66,24 @@ func (h *host) launch() {
 // changes, the userspace datapath empties its copy of the routes, and may drop tunnelled frames until it has read them again.
 func (h *host) steadyLinks(tr *traffic) {
 	h.Switch.Vsctl("set", "Bridge", "br-int", "other_config:hwaddr=02:00:00:00:00:01")
-	for range maxPorts + 1 {
+	const standbyAndStray = 2
+	for range maxPorts + 1 + standbyAndStray {
 		s := tr.newSocket(h)
 		h.Run("ip", "link", "set", s.tap, "promisc", "on")
 		h.sockets = append(h.sockets, s)
 	}
 }
+
+// takeSocket sets a cable aside for the whole run.
+func (h *host) takeSocket() *socket {
+	last := len(h.sockets) - 1
+	s := h.sockets[last]
+	h.sockets = h.sockets[:last]
+	return s
+}
+
+// plugStray adds an interface that is no port's, and so must hear nothing.
+func (h *host) plugStray() { h.Switch.Vsctl("add-port", "br-int", h.takeSocket().tap) }
 
 // whenClean runs a plug once no cached flow can lead to the new port. The datapath gives it the number of the last one
 // unplugged, and with it that one's frames until the cache is revalidated. It does so with no agent, and whatever the port's VLAN.

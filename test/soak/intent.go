@@ -43,8 +43,13 @@ type port struct {
 	groups            []*group
 	policy            *policy
 	pair              string
+	owner, bridge     string
 	enabled, plugged  bool
+	// isolated is true if it is plugged in on the dead VLAN, as os-vif does with isolate_vif.
+	isolated bool
 }
+
+const routerOwner = "network:router_interface"
 
 func (p *port) active() bool { return p.enabled && p.plugged }
 
@@ -58,6 +63,9 @@ func (p *port) groupIDs() []string {
 
 // admits is the plain meaning of the rules. A remote group is its members' addresses, on whichever network.
 func (in *intent) admits(from, to *port, udpPort int) bool {
+	if to.owner == routerOwner {
+		return true
+	}
 	for _, g := range to.groups {
 		for _, r := range g.rules {
 			member := func(p *port) bool { return p.ip == from.ip && slices.Contains(p.groups, r.from) }
@@ -106,8 +114,12 @@ func (c *cloud) describe(on *host) string {
 	for _, p := range c.ports {
 		// Neutron tells other hosts where a port is only while it is ACTIVE.
 		up := p.enabled && (p.plugged || p.socket.host == on)
-		line("  - {id: %s, network_id: %s, host: %s, mac_address: %q, fixed_ips: [%s], device_owner: \"compute:nova\", admin_state_up: %t,",
-			p.id, p.network.ID, p.socket.host.Name, p.mac, p.ip, up)
+		home := p.socket.host
+		if p.owner == routerOwner {
+			home = on // It is wired on both.
+		}
+		line("  - {id: %s, network_id: %s, host: %s, mac_address: %q, fixed_ips: [%s], device_owner: %q, admin_state_up: %t, port_security_enabled: %t,",
+			p.id, p.network.ID, home.Name, p.mac, p.ip, p.owner, up, p.owner != routerOwner)
 		policyID := "null"
 		if p.policy != nil {
 			policyID = p.policy.id

@@ -16,6 +16,7 @@ import (
 
 	"github.com/l2agent/l2agent/internal/lab"
 	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/test/internal/rig"
 )
 
 const (
@@ -25,6 +26,8 @@ const (
 	window = 10
 
 	allowed, forbidden = true, false
+
+	broadcast = "ff:ff:ff:ff:ff:ff"
 )
 
 var mark = []byte("soak")
@@ -34,8 +37,11 @@ type socket struct {
 	host *host
 	tap  string
 	file *os.File
-	// network is that of its port. The traffic's lock guards it.
-	network string
+	// vlan is the tag of a subport's frames, which share the parent's cable.
+	vlan int
+	// network and mac are those of its port. The traffic's lock guards them, and the rest.
+	network, mac string
+	subport      *socket
 	// since is the number of the last frame that was sent before it had that port.
 	since uint64
 }
@@ -46,7 +52,7 @@ type stream struct {
 	from, to                     *socket
 	srcMAC, dstMAC, srcIP, dstIP string
 	udpPort                      int
-	allowed                      bool
+	allowed, fragment            bool
 	// onTheWay holds the numbers of the allowed frames that have not arrived.
 	onTheWay []uint64
 	// newest is the number of the last frame that has.
@@ -71,11 +77,19 @@ func (f *stream) frame(s stamp) []byte {
 	ip := &layers.IPv4{Version: 4, TTL: 64, Protocol: layers.IPProtocolUDP, SrcIP: net.ParseIP(f.srcIP), DstIP: net.ParseIP(f.dstIP)}
 	udp := &layers.UDP{SrcPort: layers.UDPPort(10000 + s.Stream%50000), DstPort: layers.UDPPort(f.udpPort)}
 	payload, err := binary.Append(slices.Clone(mark), binary.BigEndian, s)
+	if f.fragment {
+		// The userspace datapath refuses a smaller one at once.
+		const size = 1272
+		ip.Flags, ip.Id, payload = layers.IPv4MoreFragments, uint16(s.Number), append(payload, make([]byte, size-len(payload))...)
+	}
 	buffer := gopacket.NewSerializeBuffer()
 	err = errors.Join(err, udp.SetNetworkLayerForChecksum(ip), gopacket.SerializeLayers(buffer, gopacket.SerializeOptions{FixLengths: true, ComputeChecksums: true},
 		&layers.Ethernet{SrcMAC: src, DstMAC: dst, EthernetType: layers.EthernetTypeIPv4}, ip, udp, gopacket.Payload(payload)))
 	if err != nil {
 		panic(err) // Only a mistake in this program can cause it.
+	}
+	if f.from.vlan != 0 {
+		return rig.Tagged(buffer.Bytes(), f.from.vlan)
 	}
 	return buffer.Bytes()
 }
@@ -161,12 +175,19 @@ func (tr *traffic) newSocket(h *host) *socket {
 }
 
 func (tr *traffic) arrived(at *socket, s stamp) {
-	switch f := tr.streams[s.Stream]; {
+	f := tr.streams[s.Stream]
+	if at.subport != nil && at.subport.network == f.network {
+		at = at.subport
+	}
+	switch {
 	case s.Number <= at.since:
 	case f.network != at.network:
 		tr.noteLeak(fmt.Errorf("a frame of %s reached %s, which is on another network", f.name, at.tap))
+	case f.dstMAC == broadcast:
+	case f.dstMAC != at.mac:
+		tr.noteLeak(fmt.Errorf("a frame of %s reached the bystander %s", f.name, at.tap))
 	case at != f.to:
-		// A switch floods what it has not learned within the network.
+		// The stream has ended, or this is the router's port that stands by.
 	case !f.allowed:
 		tr.noteLeak(fmt.Errorf("a forbidden frame got through: %s", f.name))
 	default:
@@ -186,7 +207,7 @@ func (tr *traffic) noteLeak(err error) {
 func (tr *traffic) add(f *stream) { tr.locked(func() { tr.streams = append(tr.streams, f) }) }
 
 func (tr *traffic) seat(p *port) {
-	tr.locked(func() { p.socket.network, p.socket.since = p.network.ID, tr.last })
+	tr.locked(func() { p.socket.network, p.socket.mac, p.socket.since = p.network.ID, p.mac, tr.last })
 }
 
 // forget ends the streams to and from a port, whose socket may now pass to another.

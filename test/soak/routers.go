@@ -1,0 +1,18 @@
+package main
+
+import "github.com/l2agent/l2agent/internal/lab"
+
+// addRouter gives a network a router's port that is live on one host and stands by on the other. The run sends
+// its frames, in the place of the L3 agent's namespace.
+func (c *cloud) addRouter(n lab.Network, live, standby *host) *port {
+	router := c.newPort(n)
+	router.owner = routerOwner
+	c.register(router, live, lab.Port{Host: live.Name, DeviceOwner: routerOwner, PortSecurity: new(false)})
+	router.plug()
+
+	twin := *router
+	twin.socket = standby.takeSocket()
+	c.traffic.seat(&twin)
+	twin.plug()
+	return router
+}
