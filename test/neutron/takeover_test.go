@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/l2agent/l2agent/internal/control"
 	"github.com/l2agent/l2agent/internal/lab"
@@ -60,6 +61,14 @@ func (p *pair) tradePlaces(t *testing.T) {
 	})
 }
 
+// Unlike the Python agent, ours puts no checksum on GRE.
+var ignoreGREChecksums = cmpopts.AcyclicTransformer("row", func(row string) string {
+	if strings.HasPrefix(row, "gre-") {
+		return strings.Replace(row, `csum=""true"", `, "", 1)
+	}
+	return row
+})
+
 func (p *pair) takeOver(t *testing.T) {
 	h := p.b
 	ping, rows := p.startPings(), h.Rows()
@@ -83,12 +92,7 @@ func (p *pair) finishTakeover(t *testing.T, ping pings, rows []string) {
 	if len(status.Problems) > 0 || slices.ContainsFunc(status.Bridges, func(b control.Bridge) bool { return b.Foreign+b.Stale > 0 }) {
 		t.Errorf("%+v", status)
 	}
-	for i, row := range rows {
-		if strings.HasPrefix(row, "gre-") {
-			rows[i] = strings.Replace(row, `csum=""true"", `, "", 1) // Unlike the Python agent, ours puts no checksum on GRE.
-		}
-	}
-	if diff := cmp.Diff(rows, h.Rows()); diff != "" {
+	if diff := cmp.Diff(rows, h.Rows(), ignoreGREChecksums); diff != "" {
 		t.Errorf("ports changed:\n%s", diff)
 	}
 }
@@ -104,7 +108,7 @@ func (p *pair) handBack(t *testing.T) {
 	h.AwaitHandBack()
 	p.awaitTraffic()
 	ping.stop(t, time.Second-pingInterval)
-	if diff := cmp.Diff(rows, h.Rows()); diff != "" {
+	if diff := cmp.Diff(rows, h.Rows(), ignoreGREChecksums); diff != "" {
 		t.Errorf("ports changed:\n%s", diff)
 	}
 }
