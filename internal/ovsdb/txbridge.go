@@ -9,6 +9,8 @@ import (
 	wire "github.com/ovn-org/libovsdb/ovsdb"
 )
 
+var allProtocols = []string{"OpenFlow10", "OpenFlow11", "OpenFlow12", "OpenFlow13", "OpenFlow14", "OpenFlow15"}
+
 // BridgeSpec is what a bridge should have. A zero field leaves that part alone.
 type BridgeSpec struct {
 	Name string
@@ -16,7 +18,8 @@ type BridgeSpec struct {
 	Create bool
 	// DatapathType "system" is the same as an empty column.
 	DatapathType string
-	// Protocols are added to those of the bridge, unless it lists none and so offers all.
+	// Protocols are added to those of the bridge, unless it lists none and so offers all. With a Controller it then
+	// gets a list of all: the Python agent would make one, which drops its own connection and can leave it hanging.
 	Protocols []string
 	// Controller, if the bridge lacks that target, replaces its controllers.
 	Controller      string
@@ -73,7 +76,14 @@ func (tx *Tx) EnsureBridge(spec BridgeSpec) {
 	maps.Copy(config, spec.OtherConfig)
 	config["disable-in-band"] = "true"
 	mutations := merge("other_config", &b.OtherConfig, config, nil)
-	if all := sortedSet(slices.Concat(b.Protocols, spec.Protocols)); len(b.Protocols) > 0 && len(all) > len(b.Protocols) {
+	wanted := spec.Protocols
+	if len(b.Protocols) == 0 {
+		wanted = nil
+		if spec.Controller != "" {
+			wanted = allProtocols
+		}
+	}
+	if all := sortedSet(slices.Concat(b.Protocols, wanted)); len(all) > len(b.Protocols) {
 		b.Protocols = all
 		mutations = append(mutations, add("protocols", setOf(all...)))
 	}
