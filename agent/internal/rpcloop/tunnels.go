@@ -10,6 +10,8 @@ import (
 	"strconv"
 	"strings"
 
+	"golang.org/x/crypto/blake2b"
+
 	"github.com/l2agent/l2agent/agent/internal/forwarding"
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/cookie"
@@ -25,14 +27,19 @@ type tunnelKey struct {
 	remote netip.Addr
 }
 
-// portName is Neutron's name for the tunnel's port.
-func (k tunnelKey) portName() string {
+// portName is Neutron's name for the tunnel's port. The Python agent finds its tunnels by name, and
+// hashed IPv6 addresses with SHA-1 before the release 2024.2.
+func (l *Loop) portName(k tunnelKey) string {
 	prefix := string(k.kind) + "-"
 	if k.remote.Is4() {
 		return prefix + hex.EncodeToString(k.remote.AsSlice())
 	}
-	sum := sha1.Sum([]byte(k.remote.String()))
-	return prefix + strings.ToLower(base32.StdEncoding.EncodeToString(sum[:]))[:maxNameLength-len(prefix)]
+	hash := sha1.New()
+	if server, ok := l.Source.(interface{ PredatesDalmatian() bool }); ok && !server.PredatesDalmatian() {
+		hash, _ = blake2b.New(sha1.Size, nil) // The size is valid.
+	}
+	hash.Write([]byte(k.remote.String()))
+	return prefix + strings.ToLower(base32.StdEncoding.EncodeToString(hash.Sum(nil)))[:maxNameLength-len(prefix)]
 }
 
 // tunnel is a tunnel port that is wanted, or that exists.
@@ -244,7 +251,7 @@ func (l *Loop) tunnelSpec(t *tunnel) ovsdb.PortSpec {
 		"in_key": "flow", "out_key": "flow", "df_default": strconv.FormatBool(agent.DontFragment),
 	}}
 	if t.name == "" {
-		spec.Name = t.key.portName()
+		spec.Name = l.portName(t.key)
 	}
 	if !l.tunnels.offload {
 		// A mark on the inner packet must not steer the outer one. Offloading hardware cannot clear it.

@@ -215,3 +215,11 @@ func (c *cache) pullSamples() {
 		c.needs.add(kind, id, false)
 	}
 }
+
+// PredatesDalmatian reports whether the server is known to be of a release before 2024.2, which brought Port 1.10.
+func (s *Source) PredatesDalmatian() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	pulled := s.feeds[portType.name].pulled
+	return pulled >= 0 && pulled < 10
+}
