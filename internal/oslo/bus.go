@@ -36,8 +36,10 @@ type Bus struct {
 	vhost    string
 
 	replyQueue, fanoutQueue string
-	topics                  []*topic
-	joins                   chan joining
+	// stableNames is true if the next run's queues have the same names.
+	stableNames bool
+	topics      []*topic
+	joins       chan joining
 	// connectedBefore belongs to Run.
 	connectedBefore bool
 	// answering holds a token for each call that is being served.
@@ -69,7 +71,8 @@ func New(cfg *config.Config, log *logrus.Entry) (*Bus, error) {
 		return nil, err
 	}
 	suffix := newID()
-	if cfg.Rabbit.UseQueueManager && !cfg.DryRun {
+	stableNames := cfg.Rabbit.UseQueueManager && !cfg.DryRun
+	if stableNames {
 		// oslo.messaging counts from 1, so these never clash with a Python process of the same name.
 		suffix = cfg.Rabbit.Hostname + ":" + cfg.Rabbit.ProcessName + ":0"
 	}
@@ -84,6 +87,7 @@ func New(cfg *config.Config, log *logrus.Entry) (*Bus, error) {
 		// Deployers' broker policies pick out transient queues by "reply_" and "_fanout_".
 		replyQueue:  "reply_" + suffix,
 		fanoutQueue: "l2agent_fanout_" + suffix,
+		stableNames: stableNames,
 		answering:   make(chan struct{}, maxAnswering),
 		joins:       make(chan joining),
 		meter:       newMeter(),

@@ -222,6 +222,14 @@ func TestCleanStopLeavesNoQueue(t *testing.T) {
 	}
 }
 
+func TestAReplyQueueWithAStableNameOutlastsAStop(t *testing.T) {
+	n := newSite(t, "").node(stableNames).connected(1)
+	n.stop()
+	if queueExists(n.fanoutQueue) || !queueExists(n.replyQueue) {
+		t.Errorf("the fanout queue is there: %t, and the reply queue: %t", queueExists(n.fanoutQueue), queueExists(n.replyQueue))
+	}
+}
+
 func TestBacklogOfAnEarlierRunIsDiscarded(t *testing.T) {
 	for name, options := range map[string]string{"classic": "", "quorum": transientQuorum, "streams": streams} {
 		t.Run(name, func(t *testing.T) {

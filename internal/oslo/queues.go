@@ -344,7 +344,12 @@ func (s *session) ack(msg *amqp.Delivery) {
 func (s *session) deleteOwnQueues() {
 	s.stopping.Store(true)
 	d := &declarer{session: s}
-	for _, name := range append(s.bus.listeners.fanoutQueues(), s.bus.fanoutQueue, s.bus.replyQueue) {
+	names := append(s.bus.listeners.fanoutQueues(), s.bus.fanoutQueue)
+	// A server that misses a reply queue drops all replies to that name for a minute, and so would the next run's.
+	if !s.bus.stableNames {
+		names = append(names, s.bus.replyQueue)
+	}
+	for _, name := range names {
 		if err := d.delete(name); err != nil {
 			s.bus.log.WithError(err).WithField("queue", name).Warn("queue left on the broker")
 		}
