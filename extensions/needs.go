@@ -52,7 +52,8 @@ const (
 type Hook struct {
 	// Table is where its flows go, at priorities above 0. A packet that none matches is passed on.
 	Table flow.Table
-	// NextTable is where to go on after a ct action.
+	// NextTable is where to go on after a ct action. The userspace datapath adds other networks' held fragments to
+	// what comes out of one, so clear the state before it, and pass on only tracked packets of your own zone.
 	NextTable flow.Table
 }
 

@@ -34,8 +34,8 @@ type pipeline struct {
 	// register holds, between the two stages, the local address that a request was for.
 	register int
 	static   bool
-	// learned is the table of static NAT's replies.
-	learned flow.Table
+	// table holds static NAT's replies, or else the check of what comes back from conntrack.
+	table flow.Table
 }
 
 func at(h extensions.Hook, priority uint16, m flow.Match, actions ...flow.Action) flow.Flow {
@@ -62,10 +62,14 @@ func (l pipeline) flows(p extensions.Port, ip resource.LocalIP) []flow.Flow {
 		return append(flows, l.staticFlows(ip, request, reply)...)
 	}
 	// Conntrack has to see the request as it was sent, and then translates it once more.
-	record := flow.CT{Commit: true, Zone: zone(p, ip), Table: l.ingress.NextTable, Exec: flow.Actions{flow.NAT{Dst: true, Addr: ip.FixedIP}}}
+	record := flow.CT{Commit: true, Zone: zone(p, ip), Table: l.table, Exec: flow.Actions{flow.NAT{Dst: true, Addr: ip.FixedIP}}}
+	// The userspace datapath adds the fragments that it has held, of any network, to whatever comes out of conntrack.
+	expect := flow.SetReg(l.register, uint32(zone(p, ip)))
+	back := flow.Match{flow.Reg(l.register, uint32(zone(p, ip))), flow.CTState(flow.StateTracked, 0), flow.CTZone(zone(p, ip))}
 	return append(flows,
-		at(l.ingress, priorityRequest, request, flow.SetIPDst(ip.Addr), record),
-		at(l.ingress, priorityRule, reply, flow.CT{Zone: zone(p, ip), Table: l.ingress.NextTable, Exec: flow.Actions{flow.NAT{}}}))
+		at(l.ingress, priorityRequest, request, flow.SetIPDst(ip.Addr), flow.CTClear{}, expect, record),
+		at(l.ingress, priorityRule, reply, flow.CTClear{}, expect, flow.CT{Zone: zone(p, ip), Table: l.table, Exec: flow.Actions{flow.NAT{}}}),
+		flow.Flow{Table: l.table, Priority: priorityRule, Match: back, Actions: flow.Actions{l.ingress.Next()}})
 }
 
 // zone depends on where an association leads, so that when it moves, no old entry holds a client to the old place.
@@ -128,12 +132,12 @@ func (l pipeline) staticFlows(ip resource.LocalIP, request, reply flow.Match) []
 			read = append(read, flow.Move{Src: protocol.src.All(), Dst: scratch.Bits(0, 15)}, flow.Move{Src: protocol.dst.All(), Dst: scratch.Bits(0, 15)})
 		}
 		learn := flow.Learn{
-			Table: l.learned, Priority: priorityRule, IdleTimeout: protocol.idle, FinIdleTimeout: protocol.afterFIN,
+			Table: l.table, Priority: priorityRule, IdleTimeout: protocol.idle, FinIdleTimeout: protocol.afterFIN,
 			DeleteLearned: true, Limit: maxLearned, Specs: specs,
 		}
 		flows = append(flows,
 			at(l.ingress, priorityRequest, request, learn, l.ingress.Next()),
-			at(l.ingress, priorityRule, reply, append(read, flow.Resubmit{Table: l.learned}, l.ingress.Next())...))
+			at(l.ingress, priorityRule, reply, append(read, flow.Resubmit{Table: l.table}, l.ingress.Next())...))
 	}
 	return flows
 }

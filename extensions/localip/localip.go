@@ -46,23 +46,17 @@ func (e *extension) Options() []extensions.Option {
 }
 
 func (e *extension) Needs() extensions.Needs {
-	needs := extensions.Needs{
-		Stages: []extensions.Stage{extensions.Egress, extensions.Ingress}, Registers: 1, Resources: []resource.Kind{resource.LocalIPs},
+	return extensions.Needs{
+		Stages: []extensions.Stage{extensions.Egress, extensions.Ingress}, Registers: 1, Tables: 1, Resources: []resource.Kind{resource.LocalIPs},
 		ServiceOnly: true,
 	}
-	if e.static {
-		needs.Tables = 1
-	}
-	return needs
 }
 
 func (e *extension) ConsumeAPI(api *extensions.API) { e.api = api }
 
 func (e *extension) Initialize(context.Context) error {
 	e.egress, e.ingress, e.register = e.api.Hook(extensions.Egress), e.api.Hook(extensions.Ingress), e.api.Registers()[0]
-	if e.static {
-		e.learned = e.api.Tables()[0]
-	}
+	e.table = e.api.Tables()[0]
 	return nil
 }
 

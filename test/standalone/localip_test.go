@@ -91,7 +91,7 @@ func (h host) answersFor(g rig.Guest) string {
 func TestLocalIP(t *testing.T) {
 	t.Parallel()
 	for _, driver := range []string{"noop", "openvswitch"} {
-		for static, flows := range map[bool]int{false: 10, true: 14} {
+		for static, flows := range map[bool]int{false: 11, true: 14} {
 			t.Run(fmt.Sprint(driver, ", static_nat ", static), func(t *testing.T) {
 				config := fmt.Sprintf("[agent]\nextensions = local_ip\n[securitygroup]\nfirewall_driver = %s\n[local_ip]\nstatic_nat = %t\n", driver, static)
 				h := newHost(t, mappings+config, localIPNetwork(cache)).addUplinks().wire(a1, cache, cache2, b1)
