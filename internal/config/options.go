@@ -102,7 +102,7 @@ func ovsOptions(o *OVS) []*option {
 		opt("bridge_mappings", parsed("list", &o.BridgeMappings, parseMappings), "", "`physical_network:bridge` for each flat or VLAN network. The bridges must exist."),
 		opt("datapath_type", choice(&o.DatapathType, "system", "netdev", "dummy"), "system", "The datapath of the agent's bridges. `dummy` is for a switch started with `--enable-dummy`."),
 		opt("vhostuser_socket_dir", text(&o.VhostUserSocketDir), "/var/run/openvswitch", "The folder of vhost-user sockets, as reported to the server.").needing(withNeutron, withReports, withNetdev),
-		opt("bridge_mac_table_size", macTableSize(&o.BridgeMACTableSize), "50000", "The number of addresses that a bridge may learn. As in Open vSwitch, it is brought within 10 to 1,000,000."),
+		opt("bridge_mac_table_size", macTableSize(&o.BridgeMACTableSize), "50000", "The number of addresses that a bridge may learn, within [further limits](architecture.md#switching). As in Open vSwitch, it is brought within 10 to 1,000,000."),
 		opt("trunk_enabled", boolean(&o.TrunkEnabled), "true", "Wire [trunks](trunks.md).").needing(withNeutron),
 		opt("igmp_snooping_enable", boolean(&o.IGMPSnooping), "false", "Snoop IGMP on the integration bridge."),
 		opt("igmp_flood", boolean(&o.IGMPFlood), "false", "Send all multicast to the other bridges.").needing(withSnooping, withUplink),

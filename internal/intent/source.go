@@ -107,6 +107,8 @@ type Binding struct {
 	Related resource.Related
 	// Migrating is true for a Bound port on both hosts of its live migration.
 	Migrating bool
+	// TakenMACs holds those of its allowed address pairs that another port of the network is in use with.
+	TakenMACs []resource.MAC
 }
 
 // Remotes is a network's presence on other hosts.

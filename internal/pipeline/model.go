@@ -38,6 +38,8 @@ type Port struct {
 	LocalVLAN flow.VLAN
 	// Migrating is true on both hosts of a live migration.
 	Migrating bool
+	// TakenMACs holds those of its allowed address pairs that another port of the network is in use with.
+	TakenMACs []resource.MAC
 }
 
 // Filtered reports whether what a port sends is checked, under either firewall driver. Routers and DHCP

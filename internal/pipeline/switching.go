@@ -35,8 +35,7 @@ const ArrivedTagged = 1 << 7
 // router which stands by, or of a guest which is being migrated.
 func (p Port) Roams() bool {
 	switch p.DeviceOwner {
-	case "network:router_interface", "network:router_gateway", "network:router_ha_interface",
-		"network:ha_router_replicated_interface", "network:router_centralized_snat":
+	case "network:router_gateway", "network:router_ha_interface", "network:ha_router_replicated_interface", "network:router_centralized_snat":
 		return true
 	}
 	return p.Migrating
@@ -45,7 +44,7 @@ func (p Port) Roams() bool {
 // Hides reports whether other MAC addresses than its own may live behind a port.
 func (p Port) Hides() bool {
 	switch p.DeviceOwner {
-	case "network:dhcp", "network:floatingip_agent_gateway", DistributedRouter:
+	case "network:dhcp", "network:floatingip_agent_gateway", "network:router_interface", DistributedRouter:
 		return false
 	}
 	return !Filtered(p.Port) && (p.Migrating || !p.Roams())

@@ -55,6 +55,8 @@ type guest struct {
 	host    *host
 	network *network
 	heard   *lab.Capture
+	// open turns its port security off.
+	open bool
 }
 
 func (g *guest) String() string { return g.PortID }
@@ -167,8 +169,12 @@ func (c *cloud) description() string {
 		networks = append(networks, "{"+fields+"}")
 	}
 	for _, g := range c.guests() {
-		ports = append(ports, fmt.Sprintf("{id: %s, network_id: %s, host: %s, mac_address: %q, fixed_ips: [%s], security_groups: [all]}",
-			g.PortID, g.network.id, g.host.Name, g.MAC, g.IP))
+		security := "security_groups: [all]"
+		if g.open {
+			security = "port_security_enabled: false"
+		}
+		ports = append(ports, fmt.Sprintf("{id: %s, network_id: %s, host: %s, mac_address: %q, fixed_ips: [%s], %s}",
+			g.PortID, g.network.id, g.host.Name, g.MAC, g.IP, security))
 	}
 	list := func(items []string) string { return "[" + strings.Join(items, ",\n  ") + "]\n" }
 	return "hosts: " + list(hosts) + "networks: " + list(networks) + "ports: " + list(ports) +

@@ -22,7 +22,7 @@ func TestEveryNetworkType(t *testing.T) {
 		{kind: "gre", segment: 100},
 		{kind: "geneve", segment: 100},
 	} {
-		c.add(n, 0, 1, 2, 0)
+		c.add(n, 0, 1, 2, 0).guests[2].open = true
 	}
 	c.publish()
 	for _, n := range c.networks {
@@ -38,7 +38,7 @@ func TestEveryNetworkType(t *testing.T) {
 	}
 	c.settle()
 	for _, p := range strays {
-		c.expect("unicast to an unknown address", p, p.from.neighbours()...)
+		c.expect("unicast to an unknown address", p, p.from.network.guests[2])
 	}
 	c.checkUnicast()
 }
@@ -110,7 +110,7 @@ func TestLocalNetworkStaysOnItsHost(t *testing.T) {
 	broadcast, unicast := a.sendTo(rig.Everyone), a.sendTo(far.addr)
 	c.settle()
 	c.expect("a broadcast", broadcast, b)
-	c.expect("unicast to another host", unicast, b)
+	c.expect("unicast to another host", unicast)
 	for n, cable := range cables {
 		cable.Await("a frame of "+n.id, n.guests[0].sendTo(rig.Everyone).is)
 		if len(cable.Matching(broadcast.is))+len(cable.Matching(unicast.is)) > 0 {
@@ -220,7 +220,6 @@ func TestGuestMovesWhileAgentIsDown(t *testing.T) {
 				h.WriteFile("network.yaml", c.description())
 			}
 			h3.control.AwaitActive(b.PortID)
-			h3.Switch.Appctl("fdb/flush", "br-int") // As if only this host had heard the guest announce itself.
 			h1.agent.Start()
 			h1.control.AwaitSynced()
 

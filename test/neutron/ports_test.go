@@ -40,6 +40,20 @@ func TestPorts(t *testing.T) {
 		p.awaitActive(g)
 	})
 
+	stack.Step(t, "a pair cannot pose as a port on another host", func(t *testing.T) {
+		vlan := p.on("vlan")
+		victim, virtual := as(p.b.BootActive(vlan.Network, lab.Port{})), rig.NewGuest("virtual", 250)
+		g := h.BootActive(vlan.Network, lab.Port{AllowedAddressPairs: []lab.AddressPair{
+			{IP: victim.IP.String(), MAC: victim.MAC.String()}, {IP: virtual.IP.String(), MAC: virtual.MAC.String()},
+		}})
+		if passes(g, vlan.b, rig.ARP(victim, vlan.b.IP)) {
+			t.Error("a frame under the other port's MAC address has left the host")
+		}
+		if !passes(g, vlan.b, rig.ARP(virtual, vlan.b.IP)) {
+			t.Error("a frame under a virtual MAC address has not")
+		}
+	})
+
 	stack.Step(t, "plugged again", func(t *testing.T) {
 		g := h.BootActive(s.Network, lab.Port{})
 		old := h.Switch.OFPort(g.Tap)

@@ -49,7 +49,7 @@ type port struct {
 	isolated bool
 }
 
-const routerOwner = "network:router_interface"
+const routerOwner = "network:router_centralized_snat"
 
 func (p *port) active() bool { return p.enabled && p.plugged }
 

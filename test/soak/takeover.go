@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"math"
 	"time"
 
 	"github.com/l2agent/l2agent/internal/openflow"
@@ -44,6 +45,8 @@ func killInTakeover(c *cloud, h *host) {
 	}
 	h.launch()
 	h.AwaitSynced()
+	h.Settle()
+	c.traffic.locked(func() { c.traffic.flooded = c.traffic.last })
 	h.plantForeignFlows() // The Python agent removes them.
 }
 
@@ -60,5 +63,6 @@ func (c *cloud) handBack(h *host) {
 	ovstest.Within(c.t, 4*ovstest.Patience, "the Python agent to rest", func() bool { return idle() >= before+2 })
 	h.Python.Kill()
 	h.Settle()
+	c.traffic.locked(func() { c.traffic.flooded = math.MaxUint64 })
 	c.traffic.resume()
 }

@@ -101,6 +101,8 @@ type traffic struct {
 	mu      sync.Mutex
 	streams []*stream
 	last    uint64
+	// flooded is the number of the last frame that may have met the Python agent's flows, which flood unicast.
+	flooded uint64
 	// excused is true while allowed frames may be lost, and paused while none are sent at all.
 	excused, paused          bool
 	leaks                    []error
@@ -184,10 +186,10 @@ func (tr *traffic) arrived(at *socket, s stamp) {
 	case f.network != at.network:
 		tr.noteLeak(fmt.Errorf("a frame of %s reached %s, which is on another network", f.name, at.tap))
 	case f.dstMAC == broadcast:
-	case f.dstMAC != at.mac:
+	case f.dstMAC != at.mac && s.Number > tr.flooded:
 		tr.noteLeak(fmt.Errorf("a frame of %s reached the bystander %s", f.name, at.tap))
 	case at != f.to:
-		// The stream has ended, or this is the router's port that stands by.
+		// The stream has ended, or this is a flood, or the router's port that stands by.
 	case !f.allowed:
 		tr.noteLeak(fmt.Errorf("a forbidden frame got through: %s", f.name))
 	default:

@@ -42,7 +42,6 @@ func TestExplicitlyEgressDirect(t *testing.T) {
 	h.Appctl("revalidator/purge")
 	only := func(want, from string, frame []byte) {
 		t.Helper()
-		h.Appctl("fdb/flush")
 		heard := h.hearers(from, frame, everyone...)
 		h.check(slices.Equal(heard, []string{want}), "a frame from %s to %s was heard by %q", from, want, heard)
 	}

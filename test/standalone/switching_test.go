@@ -191,3 +191,37 @@ func TestIGMPSnooping(t *testing.T) {
 		h.expectHearers(a1.Name, rig.TCP(a1, routers, 5003), everyone, a2.Name, member.Name)
 	})
 }
+
+func TestAnOperatorsPortReachesOnlyItsOwnVLANsGuests(t *testing.T) {
+	h := newHost(t, withFirewall, twoLocal+webPorts).wire(a1, b1)
+	mine := rig.NewGuest("mine", 8)
+	h.Plug("br-int", mine.Name, "", "", "--", "set", "Port", mine.Name, fmt.Sprint("tag=", h.tag(a1.Name)))
+	ovstest.Eventually(t, "the port to be let in", func() bool { return h.Reaches(mine, a1) })
+	h.expectReach(mine, a1)
+	h.check(!h.Delivered(mine.Name, a1.Name, rig.TCP(mine, a1, 22)), "it gets past the guest's rules")
+	h.check(!h.Delivered(mine.Name, b1.Name, rig.Tagged(rig.TCP(mine, b1, 80), h.tag(b1.Name))), "it sends into another network")
+}
+
+func TestAGuestOnTheNumberOfADepartedTrunkHearsNothing(t *testing.T) {
+	h := newHost(t, "", twoLocal+fourPorts).wire(a1, a2)
+	number := h.Plug("br-int", "mine", "", "", "--", "set", "Port", "mine", "vlan_mode=trunk")
+	ovstest.Eventually(t, "the trunk to hear a guest", func() bool { return h.Delivered(a1.Name, "mine", rig.ARP(a1, a2.IP)) })
+	h.Agent.Kill()
+	h.Write("network.yaml", "networks: [\n")
+	h.Unplug("mine")
+	h.Plug("br-int", b1.Name, b1.Name, "", fmt.Sprint("ofport_request=", number))
+	h.Agent.Start()
+	h.awaitFlows(0, "br-int", "table=0", fmt.Sprintf("in_port=%d ", number))
+	h.expectHearers(a1.Name, rig.ARP(a1, a2.IP), []string{a2.Name, b1.Name}, a2.Name)
+}
+
+func TestAPairCannotPoseAsAPortOnAnotherHost(t *testing.T) {
+	far, virtual := rig.NewGuest("far", 20), rig.NewGuest("virtual", 21)
+	pairs := fmt.Sprintf("allowed_address_pairs: [{ip_address: %s, mac_address: %q}, {ip_address: %s, mac_address: %q}]", far.IP, far.MAC, virtual.IP, virtual.MAC)
+	remote := strings.Replace(far.On("a"), rig.HostName, "node2", 1)
+	h := newHost(t, mappings, providers+a1.On("a", pairs)).addUplinks().wire(a1)
+	h.expectHearers(a1.Name, rig.ARP(far, outsider.IP), []string{"up1"}, "up1")
+	h.Write("network.yaml", providers+a1.On("a", pairs)+remote)
+	ovstest.Eventually(t, "the address to be kept on the host", func() bool { return !h.Delivered(a1.Name, "up1", rig.ARP(far, outsider.IP)) })
+	h.expectHearers(a1.Name, rig.ARP(virtual, outsider.IP), []string{"up1"}, "up1")
+}

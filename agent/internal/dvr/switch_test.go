@@ -32,7 +32,6 @@ func TestEachFamilyWaitsForItsRouter(t *testing.T) {
 	receivers := switching.New(switching.Options{
 		Filters: func(pipeline.Port) bool { return false },
 		Uplink:  func(resource.Segment) flow.OFPort { return 2 },
-		Remote:  func(string) func(resource.MAC) bool { return func(resource.MAC) bool { return false } },
 	})
 	switched := slices.Concat(receivers.Base(nil), receivers.SetPort(guest), receivers.SetPort(other), receivers.SetPort(snat))
 	for _, u := range receivers.Updates() {

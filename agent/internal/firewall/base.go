@@ -44,6 +44,11 @@ func icmpv6(kind uint8) flow.Match { return match(flow.IPv6(), flow.ICMPv6(), fl
 // forward sends on a packet that has passed its sender's filter.
 func forward() flow.Action { return to(pipeline.LocalDelivery) }
 
+// FromOperator treats a frame as one from a port that is not filtered. Its network is in RegNetwork.
+func FromOperator() flow.Actions {
+	return flow.Actions{flow.SetReg(pipeline.RegFirewallFlags, uint32(fromLocal)), flow.SetReg(pipeline.RegSender, labelElsewhere), forward()}
+}
+
 func drop() flow.Action { return to(pipeline.FirewallDropped) }
 
 // deliver hands a packet to the port in RegPort.

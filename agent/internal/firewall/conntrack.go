@@ -1,6 +1,8 @@
 package firewall
 
 import (
+	"slices"
+
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/pipeline"
 )
@@ -15,12 +17,16 @@ func record(mark uint64, more ...flow.Action) flow.Action {
 func labelSlot(n uint8) flow.Subfield { return flow.FieldCTLabel.Bits(n*labelBits, (n+1)*labelBits-1) }
 
 // trackFlows looks a packet up in conntrack, once even if both its ends are local, and then finds out
-// whether the port has opened the connection.
+// whether the port has opened the connection, and whether it has answered it.
 func trackFlows() []flow.Flow {
 	const track, origin, state = pipeline.FirewallTrack, pipeline.FirewallOrigin, pipeline.FirewallState
-	search := flow.Actions{raise(stranger)}
-	for n := range uint8(labelSlots) {
-		search = append(search, flow.Move{Src: labelSlot(n), Dst: scratch().All()}, to(pipeline.FirewallOpener))
+	try := func(slot uint8) flow.Actions {
+		return flow.Actions{flow.Move{Src: labelSlot(slot), Dst: scratch().All()}, to(pipeline.FirewallOpener)}
+	}
+	search := slices.Concat(flow.Actions{raise(stranger)}, try(answerSlot),
+		flow.Actions{flow.Move{Src: stranger.bit(), Dst: silent.bit()}, assign(opener|stranger, stranger)})
+	for slot := range uint8(senderSlots) {
+		search = append(search, try(slot)...)
 	}
 	flows := []flow.Flow{
 		entry(track, 40, match(when(tracked, 0)), to(origin)),
@@ -54,6 +60,8 @@ func stateFlows() []flow.Flow {
 		entry(table, 90, match(when(toGuest|stranger, stateless), flow.CTState(reply, 0)), drop()),
 		try(80, ingressRules, when(stateless|toGuest, 0)),
 		try(80, 0, when(stateless, toGuest)),
+		// An error in this direction is about a reply.
+		entry(table, 62, match(when(toGuest|silent, 0), flow.CTState(flow.StateRelated, reply)), drop()),
 		entry(table, 61, match(related, flow.CTMark(markLive)), to(pipeline.FirewallPass)),
 		entry(table, 60, match(related), drop()),
 		try(50, ingressRules, when(toGuest, 0), flow.CTState(valid, reply|flow.StateInvalid)),
@@ -61,17 +69,6 @@ func stateFlows() []flow.Flow {
 		try(50, 0, when(toGuest, 0), flow.CTState(valid|reply, flow.StateInvalid)),
 		try(50, ingressRules, when(0, toGuest), flow.CTState(valid|reply, flow.StateInvalid)),
 		entry(table, 0, nil, drop()),
-	}
-	// An error about a guest's replies must be about a connection that its rules let in. It may come from any
-	// router on the way, so the rules are shown the connection's source.
-	for _, ip := range []struct {
-		family         flow.Condition
-		source, opener flow.Field
-	}{{flow.IPv4(), flow.FieldIPv4Src, flow.FieldCTIPv4Src}, {flow.IPv6(), flow.FieldIPv6Src, flow.FieldCTIPv6Src}} {
-		toServer := flow.CTState(valid|flow.StateRelated, reply|flow.StateNew|flow.StateEstablished|flow.StateInvalid)
-		flows = append(flows, entry(table, 62, match(ip.family, when(toGuest, 0), toServer, flow.CTMark(markLive)),
-			flow.Push{Src: ip.source.All()}, flow.Move{Src: ip.opener.All(), Dst: ip.source.All()},
-			raise(ingressRules), to(pipeline.FirewallGroups), flow.Pop{Dst: ip.source.All()}, to(pipeline.FirewallVerdict)))
 	}
 	// A DHCP server's answer in fragments got past FirewallEgress. The kernel's datapath has made it whole
 	// by now; the userspace one shows its ports only as those of the connection.
@@ -107,6 +104,7 @@ func verdictFlows() []flow.Flow {
 		entry(table, 70, match(when(allowed|stateless, 0)), observe, to(pass)),
 		entry(table, 61, match(unlabelled, isNew), raise(label), observe, to(pass)),
 		entry(table, 60, match(unlabelled, flow.CTState(0, flow.StateReply)), raise(label), to(pass)),
+		entry(table, 60, match(when(allowed|silent, toGuest), flow.CTState(flow.StateReply, 0)), raise(answer), to(pass)),
 		entry(table, 50, match(when(allowed, 0), isNew), raise(commit), observe, to(pass)),
 		entry(table, 40, match(when(allowed, 0), flow.CTMark(markEnded)), raise(commit), to(pass)),
 		entry(table, 30, match(when(allowed, 0)), to(pass)),
@@ -115,16 +113,19 @@ func verdictFlows() []flow.Flow {
 		entry(pass, 10, match(when(toGuest, 0)), deliver()...),
 		entry(pass, 10, match(when(0, toGuest)), forward()),
 	}
-	const allButOne = (labelSlots - 1) * labelBits
+	const allButOne = (senderSlots - 1) * labelBits
 	makeRoom := flow.Move{Src: flow.FieldCTLabel.Bits(0, allButOne-1), Dst: flow.FieldCTLabel.Bits(labelBits, labelBits+allButOne-1)}
 	sender := flow.Move{Src: flow.RegField(pipeline.RegSender).All(), Dst: labelSlot(0)}
+	answerer := flow.Move{Src: sender.Src, Dst: labelSlot(answerSlot)}
 	elsewhere := flow.Load(labelElsewhere, labelSlot(0))
 	for _, ip := range match(flow.IPv4(), flow.IPv6()) {
 		// A refused fragment must not enter conntrack again, where an accepted one could take it along.
-		live := match(ip, when(0, stateless|fragmented), flow.CTState(flow.StateEstablished, 0), flow.CTMark(markLive))
+		// A refused copy says nothing about the connection, which may be another port's.
+		live := match(ip, when(0, stateless|fragmented|copied), flow.CTState(flow.StateEstablished, 0), flow.CTMark(markLive))
 		flows = append(flows,
 			entry(table, 10, live, drop(), record(markEnded)),
 			entry(pipeline.FirewallCommit, 20, match(ip, when(label, 0)), record(markLive, makeRoom, sender)),
+			entry(pipeline.FirewallCommit, 18, match(ip, when(answer, 0)), record(markLive, answerer)),
 			// The sender has no filter that tracks connections, or is on another host.
 			entry(pipeline.FirewallCommit, 15, match(ip, when(commit|fromLocal, 0), isNew, labelled(labelNobody)), record(markLive, sender)),
 			entry(pipeline.FirewallCommit, 15, match(ip, when(commit, fromLocal), isNew, labelled(labelNobody)), record(markLive, elsewhere)),

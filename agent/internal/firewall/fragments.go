@@ -33,7 +33,7 @@ func onCopy(actions ...flow.Action) flow.Action { return flow.Clone{Actions: act
 func markedBits() []flow.Subfield {
 	return []flow.Subfield{
 		flow.RegField(pipeline.RegPort).Bits(0, 15),
-		flow.RegField(pipeline.RegFirewallFlags).Bits(0, 0), // toGuest
+		toGuest.bit(),
 		flow.RegField(pipeline.RegFirewallFlags).Bits(stepShift, stepShift+1),
 	}
 }
@@ -60,10 +60,10 @@ func fragmentFlows() []flow.Flow {
 		entry(table, 10, match(when(passed, stepBits), valid), unmark, to(pipeline.FirewallPass)),
 		entry(table, 0, nil))
 
-	// Nothing is committed to a port's own zone, which is above those of the networks.
+	// A port's own zone is above those of the networks, and only keeps its pieces apart.
 	ownZone := scratch().Bits(0, 15)
 	apart := flow.Actions{
-		assign(copied|tracked, 0), flow.Move{Src: flow.RegField(pipeline.RegPort).All(), Dst: scratch().All()}, flow.Load(1, scratch().Bits(15, 15)),
+		assign(copied, 0), flow.Move{Src: flow.RegField(pipeline.RegPort).All(), Dst: scratch().All()}, flow.Load(1, scratch().Bits(15, 15)),
 	}
 	for _, ip := range match(flow.IPv4(), flow.IPv6()) {
 		piece := match(ip, flow.IPFrag(flow.FragmentYes))

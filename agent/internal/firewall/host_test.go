@@ -136,7 +136,6 @@ type planner interface {
 	Base() []flow.Flow
 	SetPort(pipeline.Port) []flow.Flow
 	RemovePort(id string)
-	Filters(pipeline.Port) bool
 	Invalidate(intent.Change) []string
 	Shared() []pipeline.Update
 }
@@ -204,16 +203,15 @@ func (h *host) start() {
 	h.t.Helper()
 	h.driver = newDriver(h.Options, h.cloud)
 	h.filter = h.driver
+	opts := switching.Options{
+		Firewall: FromOperator(), Filters: h.driver.Filters, EgressDirect: h.direct, MACLimit: 1000,
+		Uplink: func(resource.Segment) flow.OFPort { return uplinkOFPort },
+	}
 	if h.noop {
 		h.filter = antispoof.Driver{}
+		opts.Firewall, opts.Filters = nil, antispoof.Driver{}.Filters
 	}
-	h.switching = switching.New(switching.Options{
-		Firewall: !h.noop, Filters: h.filter.Filters, EgressDirect: h.direct, MACLimit: 1000,
-		Uplink: func(resource.Segment) flow.OFPort { return uplinkOFPort },
-		Remote: func(string) func(resource.MAC) bool {
-			return func(mac resource.MAC) bool { return mac == gateway.mac }
-		},
-	})
+	h.switching = switching.New(opts)
 	bridge := flowmgr.New(flowmgr.Options{
 		Name: "br-int", Owners: []*flowmgr.Owner{forwardingOwner, owner}, Log: h.driver.opts.Log, RequestTimeout: time.Minute, ProbeInterval: time.Minute,
 		Dial: func(ctx context.Context, handlers openflow.Handlers) (*openflow.Conn, error) {
@@ -264,10 +262,12 @@ func (h *host) wire(ports ...pipeline.Port) int {
 	h.t.Helper()
 	return h.commit(func(c *flowmgr.Change) (err error) {
 		for _, p := range ports {
+			p.TakenMACs = []resource.MAC{gateway.mac}
 			h.ports[p.ID] = p
 			err = errors.Join(err,
 				c.Set(owner, pipeline.PortScope(p.ID), h.filter.SetPort(p)),
-				c.Set(forwardingOwner, switching.PortScope(p.ID), h.switching.SetPort(p)))
+				c.Set(forwardingOwner, switching.PortScope(p.ID), h.switching.SetPort(p)),
+				c.Set(forwardingOwner, pipeline.PortScope(p.ID), h.switching.LearningFlows(p)))
 		}
 		return err
 	})
@@ -281,6 +281,7 @@ func (h *host) unwire(id string) {
 	h.commit(func(c *flowmgr.Change) error {
 		c.Drop(owner, pipeline.PortScope(id))
 		c.Drop(forwardingOwner, switching.PortScope(id))
+		c.Drop(forwardingOwner, pipeline.PortScope(id))
 		return nil
 	})
 }

@@ -90,12 +90,12 @@ func TestFlowCounts(t *testing.T) {
 
 	h.setGroup("default", append(prefixRules(10), defaults...)...)
 	h.setMembers("default", members[:200]...)
-	equal("200 ports, members of a group of 14 rules", base+h.wire(ports[:200]...), 3399)
+	equal("200 ports, members of a group of 14 rules", base+h.wire(ports[:200]...), 3404)
 
 	h.apply(h.setGroup("default", append(prefixRules(996), defaults...)...))
 	h.apply(h.setMembers("default", members[:400]...))
 	h.wire(ports[200:400]...)
-	equal("400 ports, members of a group of 1,000 rules", len(strings.Split(h.dump(), "\n")), 8571)
+	equal("400 ports, members of a group of 1,000 rules", len(strings.Split(h.dump(), "\n")), 8576)
 
 	rules := append(prefixRules(997), defaults...)
 	equal("one more rule with a prefix", h.apply(h.setGroup("default", rules...)), 2)

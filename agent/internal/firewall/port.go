@@ -114,7 +114,8 @@ func (p portPlan) deliveryFlows() []flow.Flow {
 // screenFlows filters what is switched to the port by other ways: unicast for an allowed address pair, and
 // packets for its addresses in broadcast frames, which guests take too.
 func (p portPlan) screenFlows() []flow.Flow {
-	screen := flow.Clone{Actions: p.filter(copied)}
+	// The connection has been recorded by now. Each copy looks it up anew, and so has its own budget of lookups.
+	screen := flow.Clone{Actions: append(flow.Actions{assign(tracked|commit|label|answer, 0)}, p.filter(copied)...)}
 	var flows []flow.Flow
 	if p.Roams() || len(pipeline.PairMACs(p.Port.Port)) > 0 {
 		flows = append(flows, entry(pipeline.Receive, priorityScreen, match(p.isPort(), flow.Unicast()), screen))

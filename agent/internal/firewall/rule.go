@@ -169,10 +169,6 @@ func services(r intent.SecurityGroupRule, stateless, reply bool) []flow.Match {
 	for _, b := range portBlocks(r.PortMin, r.PortMax) {
 		all = append(all, with(protocol, port(b.first).Masked(uint64(b.mask))))
 	}
-	if r.Protocol == protoSCTP && !stateless && !reply && r.Direction == resource.Ingress {
-		// An ICMP error about such a connection has no ports in its header.
-		all = append(all, match(flow.CTState(flow.StateTracked|flow.StateRelated, flow.StateInvalid), flow.CTProto(protoSCTP)))
-	}
 	return all
 }
 

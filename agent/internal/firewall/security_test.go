@@ -137,6 +137,9 @@ func TestAllowedAddressPairs(t *testing.T) {
 	p := h.connect(vip, far, 443)
 	h.expect("a reply to one holder", p.reply(), "p1")
 	h.alive("a connection that the other holder refuses", p)
+	vip.port = "p2"
+	served := h.connect(far, vip, 25)
+	h.expect("an error about a connection that one holder refuses", unreachable(station4(21), served.reply()), "p2")
 
 	h.unwire(a.ID)
 	h.expect("the holder that stays", h.open(far, vip, protoTCP, 80), "p2")
@@ -199,6 +202,9 @@ func TestNoWayRoundTheIngressFilter(t *testing.T) {
 		h.blocked("a closed port behind a priority tag", h.open(neighbour.tagged(0xa000), victim, protoTCP, 22))
 		inner := h.open(neighbour.tagged(1), victim, protoTCP, 80).frame()
 		h.expectFrames("a second tag", uplink, [][]byte{ethernet(station(20), victim.mac, 0x8100, inner[14:])})
+		inner = h.open(neighbour.tagged(0xa000), victim, protoUDP, 53).frame()
+		h.expectFrames("a second tag in a broadcast", uplink, [][]byte{ethernet(station(20), broadcast, 0x8100, inner[14:])})
+		h.expectFrames("two priority tags", "p2", [][]byte{ethernet(neighbour.tagged(0xa000), broadcast, 0x8100, inner[14:])})
 	}
 	group := end{mac: resource.MAC{1, 0, 0x5e, 0, 0, 18}, ip: netip.MustParseAddr("224.0.0.18")}
 	h.wireListeners(3)

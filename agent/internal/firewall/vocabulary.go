@@ -3,6 +3,7 @@ package firewall
 import (
 	"crypto/sha256"
 	"encoding/binary"
+	"math/bits"
 	"slices"
 	"strings"
 
@@ -40,13 +41,17 @@ const (
 	stranger
 	// copied is set in the filter of a port that is offered a frame which others may get too.
 	copied
+	// silent is set if the connection's label says that this port has not answered it.
+	silent
+	// answer asks for the connection to be recorded as answered by the sender.
+	answer
 
 	// A fragment's step is kept above the flags.
-	stepShift       = 12
+	stepShift       = 16
 	stepBits  flags = 3 << stepShift
 
 	// perPort are the flags that start afresh in each port's filter.
-	perPort = toGuest | stateless | opener | allowed | ingressRules | stranger | copied | stepBits
+	perPort = toGuest | stateless | opener | allowed | ingressRules | stranger | copied | silent | stepBits
 )
 
 // Neutron's values of ct_mark.
@@ -56,14 +61,18 @@ const (
 )
 
 // A connection's label holds the last few local ports that have sent its packets, the latest in the lowest bits.
-// There are several when a guest routes for another.
-const labelSlots, labelBits = 4, 32
+// There are several when a guest routes for another. The slot above them holds the last that has sent a reply.
+const (
+	labelBits   = 32
+	senderSlots = 3
+	answerSlot  = senderSlots
+)
 
 // These values of a slot name no port.
 const (
 	// labelNobody is the label of a connection that the Python agent has let in.
 	labelNobody = 0
-	// labelElsewhere says that the connection was opened from another host.
+	// labelElsewhere says that the connection was opened from another host, or from a port of the operator's.
 	labelElsewhere = 0xfffffffe
 	// labelSeveral stands for every port. Only connections from the first release have it.
 	labelSeveral = 0xffffffff
@@ -87,6 +96,12 @@ func when(set, unset flags) flow.Condition {
 // assign gives the flags in mask the values that they have in value.
 func assign(mask, value flags) flow.Action {
 	return flow.SetField{Field: flow.RegField(pipeline.RegFirewallFlags), Value: flow.Uint(uint64(value)), Mask: flow.Uint(uint64(mask))}
+}
+
+// bit returns the place of one flag.
+func (f flags) bit() flow.Subfield {
+	n := uint8(bits.TrailingZeros32(uint32(f)))
+	return flow.RegField(pipeline.RegFirewallFlags).Bits(n, n)
 }
 
 func raise(f flags) flow.Action { return assign(f, f) }

@@ -18,6 +18,8 @@ const (
 	// priorityAnnouncement keeps gratuitous ARP from the responder, which would swallow it.
 	priorityAnnouncement = 2
 
+	// maxLearned keeps learning cheap. To hold a limit, the switch counts the flows each time that it learns.
+	maxLearned     = 8192
 	learnedSeconds = 300
 	arpReply       = 2
 )
@@ -63,11 +65,11 @@ func FromPeer(t resource.NetworkType, port flow.OFPort) flow.Flow {
 }
 
 // FromTunnels returns the flows that tag a network's tunnelled frames, learn their senders, and pass
-// them to br-int. At most macLimit addresses are learned.
+// them to br-int. At most macLimit addresses are learned, and never more than maxLearned.
 func FromTunnels(n Network, toIntegration flow.OFPort, macLimit uint32) []flow.Flow {
 	vid := flow.FieldVLANTCI.Bits(0, 11)
 	learn := flow.Learn{
-		Table: pipeline.Unicast, Priority: priorityLearned, HardTimeout: learnedSeconds, Limit: macLimit,
+		Table: pipeline.Unicast, Priority: priorityLearned, HardTimeout: learnedSeconds, Limit: min(macLimit, maxLearned),
 		Specs: []flow.LearnSpec{
 			{Kind: flow.LearnMatch, Src: vid, Dst: vid},
 			{Kind: flow.LearnMatch, Src: flow.FieldEthSrc.All(), Dst: flow.FieldEthDst.All()},

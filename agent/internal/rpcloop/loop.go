@@ -304,10 +304,7 @@ func (l *Loop) readNews() {
 	l.tunnels.meshDirty = l.tunnels.meshDirty || n.all || n.peers
 	l.routers.hear(n.all || n.peers)
 	for id := range n.remotes {
-		for _, n := range l.networksByID[id] {
-			l.dirtyRemotes.add(n)
-			l.switching.RemotesChanged(n.vlan)
-		}
+		l.dirtyRemotes.add(l.networksByID[id]...)
 	}
 }
 

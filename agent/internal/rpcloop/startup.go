@@ -32,6 +32,8 @@ type startup struct {
 	expected set[string]
 	// entries holds the cookie of the entry flow that the last run left for each OpenFlow port.
 	entries map[flow.OFPort]flow.Cookie
+	// upgrading is true if the switch is serving ports by the flows of the first release, which need its base flows.
+	upgrading bool
 	// muted holds the scopes of the flows that keep the last run's from reaching a stranger.
 	muted []cookie.Scope
 }
@@ -123,10 +125,11 @@ func (l *Loop) survey() {
 	}
 	l.entries = map[flow.OFPort]flow.Cookie{}
 	for _, f := range l.brInt.Installed(pipeline.Entry) {
-		if port, ok := f.Match.InPort(); ok && f.Priority == pipeline.PriorityPortEntry {
+		if port, ok := f.Match.InPort(); ok && (f.Priority == pipeline.PriorityPortEntry || l.admitsOperator(f.Cookie)) {
 			l.entries[port] = f.Cookie
 		}
 	}
+	l.upgrading = !l.brInt.held && len(l.entries) > 0 && len(l.brInt.Installed(pipeline.Switch)) == 0
 	for name, i := range l.interfaces {
 		ours := l.entries[flow.OFPort(i.row.OFPort)] == cookie.For(l.firewallOwner.ID, pipeline.PortScope(i.id))
 		i.inherited = i.id != "" && i.row.OFPort > 0 && i.formerVLAN != 0 && i.row.Tag == int(i.formerVLAN) && (ours || l.brInt.held)
@@ -134,12 +137,18 @@ func (l *Loop) survey() {
 	}
 }
 
+// admitsOperator reports whether an entry flow with this cookie is that of one of the operator's ports.
+func (l *Loop) admitsOperator(c flow.Cookie) bool {
+	owner, ours := cookie.OwnerOf(c)
+	return ours && owner == l.forwardingOwner.ID && cookie.TagOf(c).Kind() == cookie.Named
+}
+
 // disinherit removes the last run's flows for a port whose number is now another interface's. They go
 // by number, so the newcomer would pass for that port.
 func (l *Loop) disinherit(w *work, i *iface) {
 	number := flow.OFPort(i.row.OFPort)
 	entry, found := l.entries[number]
-	if _, ours := cookie.OwnerOf(entry); l.synced || !found || !ours || i.inherited {
+	if _, ours := cookie.OwnerOf(entry); l.synced || !found || !ours || i.inherited || i.unmanaged() && l.admitsOperator(entry) {
 		return
 	}
 	delete(l.entries, number)

@@ -4,37 +4,32 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
+	"github.com/l2agent/l2agent/agent/internal/firewall"
 	"github.com/l2agent/l2agent/agent/internal/switching"
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/cookie"
 	"github.com/l2agent/l2agent/internal/flowmgr"
-	"github.com/l2agent/l2agent/internal/intent"
-	"github.com/l2agent/l2agent/rpc/resource"
 )
 
 func (l *Loop) newSwitching() *switching.Planner {
-	return switching.New(switching.Options{
-		Firewall: l.firewall.Stateful(), Filters: l.firewall.Filters, EgressDirect: l.Config.Agent.ExplicitlyEgressDirect,
-		Snooping: l.Config.OVS.IGMPSnooping, MACLimit: uint32(l.Config.OVS.BridgeMACTableSize),
-		Uplink: l.uplinkPort, Remote: l.remoteMACs,
-	})
-}
-
-func (l *Loop) remoteMACs(networkID string) func(resource.MAC) bool {
-	stations := l.Source.Remotes(networkID).Stations
-	return func(mac resource.MAC) bool {
-		_, found := slices.BinarySearchFunc(stations, mac, func(s intent.Station, mac resource.MAC) int { return slices.Compare(s.MAC[:], mac[:]) })
-		return found
+	opts := switching.Options{
+		Filters: l.firewall.Filters, EgressDirect: l.Config.Agent.ExplicitlyEgressDirect,
+		Snooping: l.Config.OVS.IGMPSnooping, MACLimit: uint32(l.Config.OVS.BridgeMACTableSize), Uplink: l.uplinkPort,
 	}
+	if l.firewall.Stateful() {
+		opts.Firewall = firewall.FromOperator()
+	}
+	return switching.New(opts)
 }
 
 // writeSwitching sends what leads frames to their receivers, in the same bundle as the ports' own flows.
 func (l *Loop) writeSwitching(w *work) {
-	// The last run's ports need the last run's base flows, which may be another release's or another driver's.
-	if l.dirty.base && (l.synced || len(l.entries) == 0) {
+	if l.upgrading && !l.synced {
+		return
+	}
+	if l.dirty.base {
 		l.dirty.base = false
 		l.writeBase(w)
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"reflect"
+	"slices"
 	"time"
 
 	"github.com/l2agent/l2agent/agent/internal/switching"
@@ -91,8 +92,8 @@ func (l *Loop) advance(w *work, p *port) {
 			l.changeAddresses(at, addresses)
 			l.tellExtensions(at)
 		}
-		if at.Migrating != b.Migrating {
-			at.Migrating, at.stale = b.Migrating, true
+		if at.Migrating != b.Migrating || !slices.Equal(at.TakenMACs, b.TakenMACs) {
+			at.Migrating, at.TakenMACs, at.stale = b.Migrating, b.TakenMACs, true
 		}
 	}
 	if at.network.err != nil {
@@ -119,7 +120,7 @@ func (l *Loop) writePort(w *work, p *port) {
 		return errors.Join(
 			c.Set(l.firewallOwner, scope, filter),
 			c.Set(l.forwardingOwner, switching.PortScope(p.id), switched),
-			c.Set(l.forwardingOwner, scope, l.hooks.PortFlows(at.Port)))
+			c.Set(l.forwardingOwner, scope, append(l.hooks.PortFlows(at.Port), l.switching.LearningFlows(at.Port)...)))
 	}, func(err error) {
 		if err == nil {
 			at.stale, at.wired = false, true

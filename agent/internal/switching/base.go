@@ -26,6 +26,8 @@ import (
 const (
 	// priorityEntry is above the Python agent's NORMAL flow, so in a hand-back these flows serve until it removes them.
 	priorityEntry = 4
+	// priorityOperator is above the firewall's flows for tagged frames, which trust the tag.
+	priorityOperator = 95
 
 	priorityDefault = 0
 	// priorityRefused drops what a port's flows, just above, do not take.
@@ -101,11 +103,11 @@ func tagged(actions ...flow.Action) flow.Actions {
 }
 
 // untag takes a tagged frame into the network of its tag.
-func untag() flow.Actions {
+func untag(then ...flow.Action) flow.Actions {
 	mark := flow.SetField{
 		Field: flow.RegField(pipeline.RegStages), Value: flow.Uint(pipeline.ArrivedTagged), Mask: flow.Uint(pipeline.ArrivedTagged),
 	}
-	return flow.Actions{flow.Move{Src: vlanID(), Dst: networkID()}, flow.PopVLAN{}, mark, to(pipeline.Switch)}
+	return append(flow.Actions{flow.Move{Src: vlanID(), Dst: networkID()}, flow.PopVLAN{}, mark}, then...)
 }
 
 // Base returns the flows that depend on no port. links are the patch ports to the other bridges.
@@ -117,7 +119,7 @@ func (pl *Planner) Base(links []flow.OFPort) []flow.Flow {
 
 		// A tag with only a priority counts as none.
 		entry(pipeline.Arrival, priorityFirst, match(flow.VLANID(0)), flow.PopVLAN{}, to(pipeline.Arrival)),
-		entry(pipeline.Arrival, priorityDefault, match(flow.AnyVLAN()), untag()...),
+		entry(pipeline.Arrival, priorityDefault, match(flow.AnyVLAN()), untag(to(pipeline.Switch))...),
 
 		entry(pipeline.Switch, priorityFirst, match(linkLocal)),
 		entry(pipeline.Switch, priorityDefault, match(flow.Unicast()), locate()...),

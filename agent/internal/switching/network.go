@@ -20,6 +20,8 @@ const (
 	maxHolders = 16
 
 	learnedSeconds = 300
+	// maxLearned keeps learning cheap. To hold a limit, the switch counts the flows each time that it learns.
+	maxLearned = 2048
 )
 
 var tagTypes = []uint16{0x8100, 0x88a8}
@@ -51,7 +53,15 @@ func (n *network) numbers(which func(*pipeline.Port) bool) []flow.OFPort {
 func (pl *Planner) networkFlows(n *network, uplink flow.OFPort) []flow.Flow {
 	here := match(inNetwork(n.vlan))
 	everyone := offer(pipeline.Receive, n.numbers(func(*pipeline.Port) bool { return true })...)
-	flows := append(wayOutFlows(n, uplink), entry(pipeline.Members, priorityNetwork, here, append(everyone, onward()...)...))
+	flows := []flow.Flow{
+		wayOutFlow(n, uplink),
+		entry(pipeline.Members, priorityNetwork, here, append(everyone, onward()...)...),
+		// A second tag would hide a packet from the filters, and on a flat network be the only tag on the wire.
+		entry(pipeline.Switch, priorityFirst, with(here, flow.AnyVLAN())),
+	}
+	for _, tag := range tagTypes {
+		flows = append(flows, entry(pipeline.Switch, priorityFirst, with(here, flow.EthType(tag))))
+	}
 
 	unlocated := here
 	if pl.opts.EgressDirect && uplink != 0 {
@@ -65,21 +75,12 @@ func (pl *Planner) networkFlows(n *network, uplink flow.OFPort) []flow.Flow {
 	return flows
 }
 
-func wayOutFlows(n *network, uplink flow.OFPort) []flow.Flow {
-	here := match(inNetwork(n.vlan))
-	if uplink == 0 {
-		return []flow.Flow{entry(pipeline.WayOut, priorityNetwork, here)}
+func wayOutFlow(n *network, uplink flow.OFPort) flow.Flow {
+	f := entry(pipeline.WayOut, priorityNetwork, match(inNetwork(n.vlan)))
+	if uplink != 0 {
+		f.Actions = flow.Actions{flow.PushVLAN{}, flow.SetVLAN(n.vlan), flow.Output{Port: uplink}, flow.PopVLAN{}}
 	}
-	flows := []flow.Flow{
-		entry(pipeline.WayOut, priorityNetwork, here, flow.PushVLAN{}, flow.SetVLAN(n.vlan), flow.Output{Port: uplink}, flow.PopVLAN{}),
-	}
-	if n.segment.Type == resource.Flat {
-		// A second tag would be the only one on the wire, and lead into another network.
-		for _, tag := range tagTypes {
-			flows = append(flows, entry(pipeline.WayOut, priorityPort, with(here, flow.EthType(tag))))
-		}
-	}
-	return flows
+	return f
 }
 
 // holderFlows returns the flows for the MAC addresses of allowed address pairs, and says which ports are left out.
@@ -99,14 +100,13 @@ func (pl *Planner) holderFlows(n *network) (flows []flow.Flow, problems []string
 	for _, p := range n.ports {
 		owners[p.MAC] = p
 	}
-	isRemote := pl.opts.Remote(n.id)
 	for _, mac := range slices.SortedFunc(maps.Keys(holders), func(a, b resource.MAC) int { return slices.Compare(a[:], b[:]) }) {
 		owner := owners[mac]
 		var numbers []flow.OFPort
 		for _, p := range holders[mac] {
 			numbers = append(numbers, p.OFPort)
 			// Other hosts would learn from such a frame that the address has moved here.
-			if owner == nil && isRemote(mac) || owner != nil && (owner.Roams() || strings.HasPrefix(owner.DeviceOwner, "network:")) {
+			if owner == nil && slices.Contains(p.TakenMACs, mac) || owner != nil && (owner.Roams() || strings.HasPrefix(owner.DeviceOwner, "network:")) {
 				flows = append(flows, entry(pipeline.WayOut, priorityAddress, match(flow.InPort(p.OFPort), flow.EthSrc(mac))))
 			}
 		}
@@ -124,24 +124,28 @@ func (pl *Planner) holderFlows(n *network) (flows []flow.Flow, problems []string
 	return flows, problems
 }
 
-// learningFlows notes where addresses live, on a network where they can be in more than one place.
+// learningFlows notes which addresses are on other hosts, on a network where they could also be here.
 func (pl *Planner) learningFlows(n *network, uplink flow.OFPort) []flow.Flow {
-	note := func(where flow.OFPort, m ...flow.Condition) flow.Flow {
-		return entry(pipeline.LearnSource, priorityPort, m, learn(onVLAN(n.vlan), where, pl.opts.MACLimit))
-	}
 	var flows []flow.Flow
-	for _, p := range n.ports {
-		if p.Hides() {
-			flows = append(flows, note(p.OFPort, flow.InPort(p.OFPort)))
-		} else if p.Roams() {
-			flows = append(flows, note(p.OFPort, flow.InPort(p.OFPort), flow.EthSrc(p.MAC)))
-		}
+	note := func(priority uint16, where flow.OFPort, limit uint32, m flow.Match) {
+		flows = append(flows, entry(pipeline.LearnSource, priority, m, learn(onVLAN(n.vlan), where, limit)))
 	}
-	if len(flows) == 0 && !pl.operatorCarries(n.vlan) {
+	if uplink == 0 {
 		return nil
 	}
-	if uplink != 0 {
-		flows = append(flows, note(elsewhere, flow.InPort(uplink), flow.VLANID(n.vlan)))
+	outside := match(flow.InPort(uplink), flow.VLANID(n.vlan))
+	for _, p := range n.ports {
+		// These have no limit, which would keep an address from moving once it is reached.
+		if p.Roams() {
+			note(priorityAddress, p.OFPort, 0, match(flow.InPort(p.OFPort), flow.EthSrc(p.MAC)))
+			note(priorityAddress, elsewhere, 0, with(outside, flow.EthSrc(p.MAC)))
+		}
+	}
+	if slices.ContainsFunc(n.ports, (*pipeline.Port).Hides) || pl.operatorCarries(n.vlan) {
+		note(priorityPort, elsewhere, pl.opts.MACLimit, outside)
+	}
+	if len(flows) == 0 {
+		return nil
 	}
 	return append(flows, entry(pipeline.Anchors, 0, match(inNetwork(n.vlan))))
 }

@@ -45,7 +45,7 @@ func (o OperatorPort) Carries(vlan flow.VLAN) bool {
 }
 
 // flows does what the switch would make of the port's VLAN settings.
-func (o OperatorPort) flows() []flow.Flow {
+func (o OperatorPort) flows(firewall flow.Actions) []flow.Flow {
 	from, isIt, native := flow.InPort(o.OFPort), isPort(o.OFPort), o.native()
 	out := flow.Output{Port: o.OFPort}
 	flows := []flow.Flow{
@@ -53,12 +53,17 @@ func (o OperatorPort) flows() []flow.Flow {
 		entry(pipeline.Located, priorityPort, match(isIt), to(pipeline.Receive)),
 		entry(pipeline.Receive, priorityRefused, match(isIt)),
 	}
+	next := flow.Actions{to(pipeline.Switch)}
+	if firewall != nil {
+		next = firewall
+		flows = append(flows, entry(pipeline.Transient, priorityOperator, match(from), to(pipeline.Arrival)))
+	}
 	if o.Carries(native) {
 		outputs := flow.Actions{out}
 		if o.mode() == "native-tagged" && native != 0 {
 			outputs = tagged(out)
 		}
-		in := access(o.OFPort, native)
+		in := access(o.OFPort, native, next...)
 		if o.mode() == "dot1q-tunnel" {
 			in.Match = match(from) // Its frames keep their own tags.
 		}
@@ -72,13 +77,13 @@ func (o OperatorPort) flows() []flow.Flow {
 			flows = append(flows, entry(pipeline.Receive, priorityPort, match(isIt, inNetwork(0))))
 		}
 		return append(flows,
-			entry(pipeline.Arrival, priorityNetwork, match(from, flow.AnyVLAN()), untag()...),
+			entry(pipeline.Arrival, priorityNetwork, match(from, flow.AnyVLAN()), untag(next...)...),
 			entry(pipeline.Receive, priorityNetwork, match(isIt), tagged(out)...))
 	}
 	for _, trunk := range slices.Concat(o.Trunks, []int{int(native)}) {
 		if vlan := flow.VLAN(trunk); vlan != 0 {
 			flows = append(flows,
-				entry(pipeline.Arrival, priorityNetwork, match(from, flow.VLANID(vlan)), untag()...),
+				entry(pipeline.Arrival, priorityNetwork, match(from, flow.VLANID(vlan)), untag(next...)...),
 				entry(pipeline.Receive, priorityNetwork, match(isIt, inNetwork(vlan)), tagged(out)...))
 		}
 	}

@@ -13,20 +13,19 @@ import (
 
 // Options configures a Planner.
 type Options struct {
-	// Firewall is true if the firewall finds the network of what ports send.
-	Firewall bool
+	// Firewall leads an untagged frame of the operator's through the receiver's filter, and on to pipeline.Switch.
+	// If it is set, the firewall also finds the network of what wired ports send.
+	Firewall flow.Actions
 	// Filters picks the ports to which the firewall itself delivers.
 	Filters func(pipeline.Port) bool
 	// EgressDirect sends local ports' unicast for an unknown address to the way out alone.
 	EgressDirect bool
 	// Snooping is true if the bridge snoops IGMP.
 	Snooping bool
-	// MACLimit is how many addresses a network, or a port of the operator's, may teach the switch.
+	// MACLimit is how many addresses a port, or a network's way out, may teach the switch. It is at most maxLearned.
 	MACLimit uint32
 	// Uplink returns the patch port towards a segment, or 0. Invalidate must follow a change of its answer.
 	Uplink func(resource.Segment) flow.OFPort
-	// Remote returns a test for the MAC addresses of a network's ports on other hosts. RemotesChanged must follow a change.
-	Remote func(networkID string) func(resource.MAC) bool
 }
 
 // Planner plans the switching of one integration bridge. The flows that SetPort and Updates return belong in one
@@ -44,6 +43,7 @@ type Planner struct {
 
 // New returns a Planner with no ports.
 func New(opts Options) *Planner {
+	opts.MACLimit = min(opts.MACLimit, maxLearned)
 	return &Planner{
 		opts: opts, ports: map[string]*pipeline.Port{}, networks: map[flow.VLAN]*network{}, operator: map[string]OperatorPort{},
 		problems: map[flow.VLAN][]string{}, dirty: map[*network]struct{}{}, dirtyOperator: map[string]struct{}{},
@@ -101,14 +101,6 @@ func (pl *Planner) operatorCarries(vlan flow.VLAN) bool {
 		}
 	}
 	return false
-}
-
-// RemotesChanged notes that a network's ports on other hosts have changed.
-func (pl *Planner) RemotesChanged(vlan flow.VLAN) {
-	n := pl.networks[vlan]
-	if n != nil && slices.ContainsFunc(n.ports, func(p *pipeline.Port) bool { return len(pipeline.PairMACs(p.Port)) > 0 }) {
-		pl.dirty[n] = struct{}{}
-	}
 }
 
 // Invalidate has all that Updates returns made again.
@@ -172,7 +164,7 @@ func (pl *Planner) operatorUpdates() []pipeline.Update {
 		id := "interface " + name
 		switched, admitted := pipeline.Update{Scope: scope(cookie.Named, id, "switching")}, pipeline.Update{Scope: cookie.Scope{Kind: cookie.Named, ID: id}}
 		if o, known := pl.operator[name]; known {
-			switched.Flows = o.flows()
+			switched.Flows = o.flows(pl.opts.Firewall)
 			admitted.Flows = append(o.learningFlows(pl.opts.MACLimit), pipeline.AdmitLink(o.OFPort))
 		}
 		updates = append(updates, switched, admitted)

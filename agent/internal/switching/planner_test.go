@@ -27,7 +27,6 @@ func newPlanner() *Planner {
 		MACLimit: 50000,
 		Filters:  func(pipeline.Port) bool { return false },
 		Uplink:   func(resource.Segment) flow.OFPort { return uplink },
-		Remote:   func(string) func(resource.MAC) bool { return func(resource.MAC) bool { return false } },
 	})
 }
 
@@ -67,7 +66,7 @@ func (s scopes) set(t *testing.T, updates ...pipeline.Update) {
 func plan(t *testing.T, pl *Planner, ports []pipeline.Port) scopes {
 	s := scopes{}
 	for _, p := range ports {
-		s.set(t, pipeline.Update{Scope: PortScope(p.ID), Flows: pl.SetPort(p)})
+		s.set(t, pipeline.Update{Scope: PortScope(p.ID), Flows: append(pl.SetPort(p), pl.LearningFlows(p)...)})
 	}
 	s.set(t, pl.Updates()...)
 	return s
@@ -108,7 +107,7 @@ func TestIncrementalEqualsAfresh(t *testing.T) {
 				delete(installed, PortScope(p.ID))
 				delete(present, p.ID)
 			} else {
-				installed.set(t, pipeline.Update{Scope: PortScope(p.ID), Flows: pl.SetPort(p)})
+				installed.set(t, pipeline.Update{Scope: PortScope(p.ID), Flows: append(pl.SetPort(p), pl.LearningFlows(p)...)})
 				present[p.ID] = p
 			}
 		}

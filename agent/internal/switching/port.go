@@ -1,20 +1,22 @@
 package switching
 
 import (
+	"net/netip"
 	"slices"
 
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/cookie"
 	"github.com/l2agent/l2agent/internal/pipeline"
+	"github.com/l2agent/l2agent/rpc/resource"
 )
 
 // PortScope returns the scope of the flows that SetPort returns.
 func PortScope(id string) cookie.Scope { return scope(cookie.Port, id, "switching") }
 
 // access takes the untagged frames of a port into a network.
-func access(port flow.OFPort, vlan flow.VLAN) flow.Flow {
-	return entry(pipeline.Arrival, priorityPort, match(flow.InPort(port), flow.NoVLAN()),
-		flow.SetReg(pipeline.RegNetwork, uint32(vlan)), to(pipeline.Switch))
+func access(port flow.OFPort, vlan flow.VLAN, then ...flow.Action) flow.Flow {
+	actions := append(flow.Actions{flow.SetReg(pipeline.RegNetwork, uint32(vlan))}, then...)
+	return entry(pipeline.Arrival, priorityPort, match(flow.InPort(port), flow.NoVLAN()), actions...)
 }
 
 func refuseOthers(port flow.OFPort) flow.Flow {
@@ -24,8 +26,8 @@ func refuseOthers(port flow.OFPort) flow.Flow {
 // portFlows returns the flows that depend on no other port.
 func (pl *Planner) portFlows(p pipeline.Port) []flow.Flow {
 	var flows []flow.Flow
-	if !pl.opts.Firewall {
-		flows = append(flows, access(p.OFPort, p.LocalVLAN), refuseOthers(p.OFPort))
+	if pl.opts.Firewall == nil {
+		flows = append(flows, access(p.OFPort, p.LocalVLAN, to(pipeline.Switch)), refuseOthers(p.OFPort))
 	}
 	own, receive := match(inNetwork(p.LocalVLAN), flow.EthDst(p.MAC)), offer(pipeline.Receive, p.OFPort)
 	switch {
@@ -48,7 +50,11 @@ func (pl *Planner) portFlows(p pipeline.Port) []flow.Flow {
 func pairFlows(p pipeline.Port) []flow.Flow {
 	var flows []flow.Flow
 	macs := pipeline.PairMACs(p.Port)
-	for _, pair := range p.AllowedAddressPairs {
+	pairs := slices.Clone(p.AllowedAddressPairs)
+	for _, mac := range macs {
+		pairs = append(pairs, resource.AddressPair{MAC: mac, Prefix: netip.PrefixFrom(pipeline.LinkLocal(mac), 128)})
+	}
+	for _, pair := range pairs {
 		if !pair.Prefix.IsValid() || !slices.Contains(macs, pair.MAC) {
 			continue
 		}
@@ -62,4 +68,16 @@ func pairFlows(p pipeline.Port) []flow.Flow {
 		}
 	}
 	return flows
+}
+
+// LearningFlows notes the addresses behind a port that may hide some. The limit on those goes by their cookie,
+// so these flows belong in a scope that has the port's own.
+func (pl *Planner) LearningFlows(p pipeline.Port) []flow.Flow {
+	if !p.Hides() {
+		return nil
+	}
+	return []flow.Flow{
+		entry(pipeline.LearnSource, priorityPort, match(flow.InPort(p.OFPort)), learn(onVLAN(p.LocalVLAN), p.OFPort, pl.opts.MACLimit)),
+		entry(pipeline.Anchors, 0, match(isPort(p.OFPort))),
+	}
 }

@@ -78,12 +78,16 @@ type cache struct {
 	// deleted holds groups, rules and address groups.
 	deleted recent[struct{}]
 	related related
+	// macOwners is by stationID.
+	macOwners map[string]*macOwner
 
 	dirtyPorts, dirtyGroups set
 	// waiting holds the plugs that are held back until a group is known.
 	waiting set
 	// relink is set when a port's groups, or the groups that rules name, may have changed.
 	relink bool
+	// pairsChanged is set when the MAC addresses of local ports' pairs may have changed.
+	pairsChanged bool
 }
 
 func newCache(firewall bool, changes *changes, log *logrus.Entry) *cache {
@@ -95,6 +99,7 @@ func newCache(firewall bool, changes *changes, log *logrus.Entry) *cache {
 		groups:        map[string]*group{},
 		members:       map[string]*members{},
 		addressGroups: map[string]*addressGroup{},
+		macOwners:     map[string]*macOwner{},
 	}
 	c.needs = needs{clock: &c.clock, open: map[needKey]*need{}}
 	return c
@@ -132,6 +137,9 @@ func (c *cache) putPort(d decoded[*port], began stamp) {
 	if d.err != nil {
 		c.setAbsent(d.ID, fmt.Sprintf("the server's description of the port cannot be read (%.200s); correct the port", d.err))
 		return
+	}
+	if began == pushed {
+		c.doubtMACOwners(d.ID, d.value)
 	}
 	past, traced := c.traces.get(d.ID)
 	if past.deleted {
@@ -224,11 +232,13 @@ func (c *cache) replace(id string, p *port) {
 	}
 	if wasLocal || isLocal {
 		c.dirtyPorts.add(id)
+		c.pairsChanged = c.pairsChanged || len(old.pairMACs())+len(p.pairMACs()) > 0
 		c.relink = c.relink || wasLocal != isLocal || old.unbound != p.unbound || !slices.Equal(old.groups, p.groups)
 	}
 }
 
 func (c *cache) deletePort(id string) {
+	c.doubtMACOwners(id, nil)
 	c.remove(id, trace{heard: c.tick(), deleted: true})
 	c.setAbsent(id, portMissing)
 }
@@ -289,6 +299,9 @@ func (c *cache) resync() {
 	for id := range c.members {
 		c.needs.add(needMembers, id, false)
 	}
+	for id := range c.macOwners {
+		c.needs.add(needMACOwner, id, false)
+	}
 	for id := range c.plugs {
 		c.needs.add(needPort, id, false)
 	}
@@ -304,6 +317,7 @@ func (c *cache) settle() set {
 	}
 	c.dirtyGroups = nil
 	c.link()
+	c.linkMACOwners()
 	touched := c.dirtyPorts
 	c.dirtyPorts = nil
 	c.linkRelated(touched)
@@ -339,8 +353,10 @@ func (c *cache) publishPort(id string) {
 		}
 	}
 	if now.State == intent.Bound {
-		var complete bool
-		if now.Related, complete = c.related.read(c.local[id], was.Related); !complete && was.State != intent.Bound {
+		var complete, known bool
+		now.Related, complete = c.related.read(c.local[id], was.Related)
+		now.TakenMACs, known = c.takenMACs(c.local[id])
+		if (!complete || !known) && was.State != intent.Bound {
 			now = was
 		}
 	}

@@ -57,7 +57,7 @@ func (b *bench) answer(p *pull, objects []json.RawMessage) {
 	var result pulled
 	for _, raw := range objects {
 		switch p.kind {
-		case needPort, needMembers:
+		case needPort, needMembers, needMACOwner:
 			result.ports = append(result.ports, decodePort(raw, "here"))
 		case needGroup:
 			result.groups = append(result.groups, decodeGroup(raw))

@@ -62,6 +62,8 @@ func (c *cache) stopWaiting(key needKey, reason error) {
 		c.changes.members.add(key.id)
 	case needAddressGroup:
 		c.markLoaded(&c.addressGroups[key.id].loaded)
+	case needMACOwner:
+		c.setMACOwner(key.id, "a port that the server cannot describe")
 	default:
 		s := c.related.shelves[key]
 		c.fill(s, s.items, s.asOf)

@@ -73,6 +73,8 @@ type modelPort struct {
 	bindings                   []modelBinding
 	// version is 1.11 if empty.
 	version, txSteering string
+	// pairMAC is that of its allowed address pair, if it has one.
+	pairMAC string
 }
 
 func (p modelPort) mac() string {
@@ -103,6 +105,10 @@ func (p modelPort) object() json.RawMessage {
 				"driver": driver, "segment_id": "segment", "segment": segmentObject("segment", b.vlan)}))
 		}
 	}
+	pairs := []json.RawMessage{}
+	if p.pairMAC != "" {
+		pairs = append(pairs, primitive("AllowedAddressPair", "1.0", fields{"port_id": p.id, "mac_address": p.pairMAC, "ip_address": "203.0.113.200"}))
+	}
 	var hints json.RawMessage
 	if p.txSteering != "" {
 		hints = primitive("PortHints", "1.0", fields{"port_id": p.id,
@@ -111,7 +117,7 @@ func (p modelPort) object() json.RawMessage {
 	return primitive("Port", stdcmp.Or(p.version, "1.11"), fields{
 		"id": p.id, "revision_number": p.revision, "project_id": "p", "name": "", "description": "", "network_id": p.network,
 		"mac_address": p.mac(), "admin_state_up": !p.disabled, "device_id": "vm", "device_owner": p.owner, "status": p.status,
-		"allowed_address_pairs": []string{}, "bindings": bindings, "binding_levels": levels, "distributed_bindings": []string{},
+		"allowed_address_pairs": pairs, "bindings": bindings, "binding_levels": levels, "distributed_bindings": []string{},
 		"data_plane_status": nil, "dhcp_options": []string{}, "dns": nil, "security_group_ids": p.groups,
 		"fixed_ips":     []json.RawMessage{primitive("IPAllocation", "1.0", fields{"port_id": p.id, "subnet_id": "subnet", "network_id": p.network, "ip_address": p.ip()})},
 		"security":      primitive("PortSecurity", "1.0", fields{"id": p.id, "port_security_enabled": true}),

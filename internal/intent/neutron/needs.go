@@ -15,6 +15,7 @@ const (
 	needGroup
 	needMembers
 	needAddressGroup
+	needMACOwner
 
 	// The rest are shelves of related resources.
 	needNetwork
@@ -28,7 +29,7 @@ const (
 
 // batchSize bounds the ids in one pull. Groups bring many objects each, and the server does not page.
 var batchSize = [...]int{
-	needPort: 100, needGroup: 20, needMembers: 4, needAddressGroup: 20,
+	needPort: 100, needGroup: 20, needMembers: 4, needAddressGroup: 20, needMACOwner: 20,
 	needNetwork: 100, needSubnet: 100, needPolicy: 100, needPortLogs: 100, needGroupLogs: 100, needProjectLogs: 100, needLocalIPs: 100,
 }
 

@@ -26,6 +26,8 @@ type placement struct {
 	home bool
 	// switched is true if that binding is for this agent, and not for another on the host, such as SR-IOV's.
 	switched bool
+	// inUse is true if the port is bound on any host, or is one of Neutron's own.
+	inUse bool
 	// expected is true if the port is bound or migrating to this host, and so likely to be plugged in.
 	expected bool
 	// target is the host that the port is migrating to, if any.
@@ -53,6 +55,7 @@ func (w *wirePort) place(details resource.Port, host string) *placement {
 			ours = b
 		}
 	}
+	p.inUse = strings.HasPrefix(w.DeviceOwner, "network:") || active != nil && active.Host != "" && active.VIFType != vifFailed
 	if active == nil {
 		p.unbound = "the port has no active binding; bind it to this host"
 		return p

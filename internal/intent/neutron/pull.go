@@ -69,6 +69,8 @@ func (p *pull) args() pullArgs {
 		t = groupType
 	case needAddressGroup:
 		t = addressGroupType
+	case needMACOwner:
+		f = stationFilter(p.ids)
 	}
 	return pullArgs{Type: t.name, Filter: f}
 }
@@ -96,7 +98,7 @@ func (s *Source) nextPull(a *alarm) job {
 		}
 		var result pulled
 		switch p.kind {
-		case needPort, needMembers:
+		case needPort, needMembers, needMACOwner:
 			result.ports = decodeAll(s, portType, objects, s.decodePort)
 		case needGroup:
 			result.groups = decodeAll(s, groupType, objects, decodeGroup)
@@ -118,6 +120,10 @@ func (c *cache) overtaken(began stamp) bool {
 func (c *cache) applyPull(p *pull, result pulled) {
 	c.needs.end(p)
 	if c.overtaken(p.began) {
+		return
+	}
+	if p.kind == needMACOwner {
+		c.applyMACOwners(p, result.ports)
 		return
 	}
 	var listed set

@@ -205,7 +205,7 @@ func (s *Source) Port(id string) intent.Binding {
 		return intent.Binding{State: intent.Pending}
 	}
 	if port, ok := v.ports[id]; ok {
-		return intent.Binding{State: intent.Bound, Port: port, Related: v.related[id]}
+		return intent.Binding{State: intent.Bound, Port: port, Related: v.related[id], TakenMACs: v.takenMACs[id]}
 	}
 	return intent.Binding{State: intent.Unbound, Reason: v.whyUnbound(id, s.opts)}
 }

@@ -17,6 +17,8 @@ import (
 type view struct {
 	ports   map[string]resource.Port
 	related map[string]resource.Related
+	// takenMACs holds, by port, the MAC addresses of its pairs that are other ports' own.
+	takenMACs map[string][]resource.MAC
 	// elsewhere holds the host of each other port.
 	elsewhere     map[string]string
 	groups        map[string]intent.SecurityGroup
@@ -49,9 +51,34 @@ func newView(m *model, opts Options, kinds ...resource.Kind) *view {
 		}
 	}
 	v.addRemoteGroups(m)
+	v.addTakenMACs(m)
 	v.addTunnels(m, self, opts.LocalIP)
 	v.mismatch = strings.Join(append(m.hostMismatches(opts), m.unservedResources(opts, kinds)...), "; also, ")
 	return v
+}
+
+func (v *view) addTakenMACs(m *model) {
+	type station struct {
+		network string
+		mac     resource.MAC
+	}
+	holders := map[station][]string{}
+	for id, p := range v.ports {
+		for _, pair := range p.AllowedAddressPairs {
+			if s := (station{p.NetworkID, pair.MAC}); pair.MAC != p.MAC && !slices.Contains(holders[s], id) {
+				holders[s] = append(holders[s], id)
+			}
+		}
+	}
+	v.takenMACs = map[string][]resource.MAC{}
+	for _, p := range m.ports {
+		for _, id := range holders[station{p.NetworkID, p.MAC}] {
+			v.takenMACs[id] = append(v.takenMACs[id], p.MAC)
+		}
+	}
+	for _, macs := range v.takenMACs {
+		slices.SortFunc(macs, func(a, b resource.MAC) int { return slices.Compare(a[:], b[:]) })
+	}
 }
 
 func (v *view) addRemoteGroups(m *model) {
@@ -126,7 +153,7 @@ func (v *view) whyUnbound(id string, opts Options) string {
 // diff names what reads differently in next. Ports of other hosts count only if they are followed.
 func diff(old, next *view, followed map[string]struct{}) intent.Change {
 	change := intent.Change{
-		Ports:          append(changedKeys(old.ports, next.ports), changedKeys(old.related, next.related)...),
+		Ports:          slices.Concat(changedKeys(old.ports, next.ports), changedKeys(old.related, next.related), changedKeys(old.takenMACs, next.takenMACs)),
 		SecurityGroups: changedKeys(old.groups, next.groups),
 		Members:        changedKeys(old.members, next.members),
 		AddressGroups:  changedKeys(old.addressGroups, next.addressGroups),

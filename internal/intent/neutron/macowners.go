@@ -1,0 +1,100 @@
+package neutron
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/l2agent/l2agent/rpc/resource"
+)
+
+// macOwner says which port, if any, is in use with a MAC address that a local port has in an allowed address pair.
+type macOwner struct {
+	loaded bool
+	port   string
+}
+
+// stationID names a MAC address on a network.
+func stationID(network string, mac resource.MAC) string { return network + " " + mac.String() }
+
+func stationFilter(ids []string) (f filter) {
+	for _, id := range ids {
+		network, mac, _ := strings.Cut(id, " ")
+		f.Networks, f.MACs = append(f.Networks, network), append(f.MACs, mac)
+	}
+	return f
+}
+
+// linkMACOwners starts to track the owners that local ports need, and lets go of the rest.
+func (c *cache) linkMACOwners() {
+	if !c.pairsChanged {
+		return
+	}
+	c.pairsChanged = false
+	var wanted set
+	for _, p := range c.local {
+		for _, mac := range p.pairMACs() {
+			wanted.add(stationID(p.NetworkID, mac))
+		}
+	}
+	track(c, needMACOwner, c.macOwners, wanted, func(string) *macOwner { return &macOwner{} })
+}
+
+// pairMACs returns the MAC addresses that a port has besides its own. It may be nil, or have no placement.
+func (p *port) pairMACs() (macs []resource.MAC) {
+	if p == nil || p.placement == nil {
+		return nil
+	}
+	for _, pair := range p.AllowedAddressPairs {
+		if pair.MAC != p.MAC && !slices.Contains(macs, pair.MAC) {
+			macs = append(macs, pair.MAC)
+		}
+	}
+	return macs
+}
+
+// takenMACs returns those of a port's pairs that are another port's, or may be while known is false.
+func (c *cache) takenMACs(p *port) (taken []resource.MAC, known bool) {
+	known = true
+	for _, mac := range p.pairMACs() {
+		owner := c.macOwners[stationID(p.NetworkID, mac)]
+		known = known && owner.loaded
+		if !owner.loaded || owner.port != "" {
+			taken = append(taken, mac)
+		}
+	}
+	return taken, known
+}
+
+// doubtMACOwners asks again about the addresses that a pushed port has had, or has now. p is nil if it was deleted.
+func (c *cache) doubtMACOwners(portID string, p *port) {
+	for id, owner := range c.macOwners {
+		has := p != nil && p.inUse && stationID(p.NetworkID, p.MAC) == id
+		if has != (owner.port == portID) || has && c.needs.open[needKey{needMACOwner, id}] != nil {
+			c.needs.add(needMACOwner, id, true)
+		}
+	}
+}
+
+func (c *cache) applyMACOwners(p *pull, ports []decoded[*port]) {
+	owners := map[string]string{}
+	for _, d := range ports {
+		if d.err == nil && d.value.inUse {
+			owners[stationID(d.value.NetworkID, d.value.MAC)] = d.ID
+		}
+	}
+	for _, id := range p.ids {
+		if c.macOwners[id] != nil && !c.needs.openedSince(needMACOwner, id, p.began) {
+			c.setMACOwner(id, owners[id])
+			c.needs.met(needMACOwner, id, p.began)
+		}
+	}
+}
+
+func (c *cache) setMACOwner(id, portID string) {
+	*c.macOwners[id] = macOwner{loaded: true, port: portID}
+	for local, p := range c.local {
+		if len(p.pairMACs()) > 0 {
+			c.dirtyPorts.add(local)
+		}
+	}
+}
