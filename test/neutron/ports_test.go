@@ -285,7 +285,8 @@ func (p *pair) checkVhostUser(t *testing.T) {
 
 	// The interface has no ofport until it gets a type that this switch can open.
 	b := openBus(h)
-	h.Switch.Vsctl(append(h.Switch.PlugArgs("br-int", name, port.ID, port.MAC), "--", "set", "Interface", name, "type="+kind)...)
+	plug := append(h.Switch.PlugArgs("br-int", name, port.ID, port.MAC), "--", "set", "Interface", name, "type="+kind)
+	h.Switch.Vsctl(append([]string{"--no-wait"}, plug...)...) // If it waits, Open vSwitch 4.0's takes the outcome for an error.
 	defer h.Switch.Unplug(name)
 	h.AwaitPort(port.ID, control.PortBuild, "cannot open")
 	if said := b.said(h, port.ID); len(said) > 0 {

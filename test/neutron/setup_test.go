@@ -65,9 +65,14 @@ func TestFreshHost(t *testing.T) {
 		ping, want := p.startPings(), h.AllFlows()
 		h.Python.Start()
 		defer h.Python.Kill()
-		ovstest.Within(t, 4*ovstest.Patience, "the Python agent to find its port taken", func() bool {
-			return strings.Contains(h.Python.Log(), "Address already in use")
+		// Neutron 28's does not say that it has failed to listen.
+		ovstest.Within(t, 4*ovstest.Patience, "the Python agent to wait for the switch", func() bool {
+			log := h.Python.Log()
+			return strings.Contains(log, "Address already in use") || strings.Contains(log, "Bridge br-int has datapath-ID")
 		})
+		if listeners := h.Run("ss", "-Hltn", "sport = :6633"); listeners != "" {
+			t.Errorf("the switch can connect to it: %s", listeners)
+		}
 		ping.stop(t, 0)
 		if diff := cmp.Diff(want, h.AllFlows()); diff != "" {
 			t.Errorf("the flows changed:\n%s", diff)

@@ -178,7 +178,7 @@ func (c *cloud) retriesWithPort(t *testing.T) {
 	m.source.awaitClean(c.vm)
 }
 
-// migratesBesidePython has that agent answer the same retry.
+// migratesBesidePython retries only the way back, as Neutron 28's agent does not answer a retry.
 func (c *cloud) migratesBesidePython(t *testing.T) {
 	platform.Need(t, platform.Userspace)
 	theirs := c.other()
@@ -186,7 +186,9 @@ func (c *cloud) migratesBesidePython(t *testing.T) {
 	theirs.StartPython()()
 	assertOpen := c.connect(t)
 	for range 2 {
-		c.failWithProfileSet(t, c.other())
+		if c.other() != theirs {
+			c.failWithProfileSet(t, c.other())
+		}
 		m := c.bindPortsToHost(c.other())
 		m.preLiveMigration()
 		m.finish()
