@@ -163,10 +163,10 @@ func TestQoSChangesAgents(t *testing.T) {
 		h.Ours.Stop()
 		qosDetach(l, kept)
 		l.Controller.UpdatePort(freed.PortID, lab.Port{QoSPolicyID: policy.ID})
+		passes := func() int { return testhost.CountLines(python.Log(), "rpc_loop - iteration:0 completed") }
+		before := passes() // Its last run may have been killed in its first pass.
 		python.Start()
-		ovstest.Within(t, 6*ovstest.Patience, "the Python agent's first pass", func() bool {
-			return testhost.CountLines(python.Log(), "rpc_loop - iteration:0 completed") == 2
-		})
+		ovstest.Within(t, 6*ovstest.Patience, "the Python agent's first pass", func() bool { return passes() > before })
 		qosAwaitMark(t, freed, peer, 26)
 		qosAwaitMark(t, kept, peer, 0)
 		h.qosAwaitRows(t, 2)
