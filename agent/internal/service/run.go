@@ -28,7 +28,11 @@ func isStandalone(cfg *config.Config) bool { return cfg.Standalone.Path != "" }
 
 func newSource(cfg *config.Config, log *logrus.Entry) (intent.Source, error) {
 	if isStandalone(cfg) {
-		return standalone.New(standalone.Options{Path: cfg.Standalone.Path, Host: cfg.Host, LocalIP: cfg.OVS.LocalIP}, log), nil
+		opts := standalone.Options{Path: cfg.Standalone.Path, Host: cfg.Host}
+		if len(cfg.Agent.TunnelTypes) > 0 {
+			opts.LocalIP = cfg.OVS.LocalIP
+		}
+		return standalone.New(opts, log), nil
 	}
 	return neutron.New(cfg, log)
 }
