@@ -40,6 +40,8 @@ func (r rows) unplug(name string) {
 
 // plug makes a link, or corrects it in place. It returns why it cannot.
 func (r rows) plug(bridge string, l link) (fault string) {
+	// The bridge may have been made anew before the news of its old ports has come.
+	r.removeOrphan(l.near, l.far)
 	near, hasNear := r.Port(l.near)
 	far, hasFar := r.Port(l.far)
 	for _, end := range []struct {
