@@ -90,12 +90,12 @@ func TestFlowCounts(t *testing.T) {
 
 	h.setGroup("default", append(prefixRules(10), defaults...)...)
 	h.setMembers("default", members[:200]...)
-	equal("200 ports, members of a group of 14 rules", base+h.wire(ports[:200]...), 3404)
+	equal("200 ports, members of a group of 14 rules", base+h.wire(ports[:200]...), 3604)
 
 	h.apply(h.setGroup("default", append(prefixRules(996), defaults...)...))
 	h.apply(h.setMembers("default", members[:400]...))
 	h.wire(ports[200:400]...)
-	equal("400 ports, members of a group of 1,000 rules", len(strings.Split(h.dump(), "\n")), 8576)
+	equal("400 ports, members of a group of 1,000 rules", len(strings.Split(h.dump(), "\n")), 8976)
 
 	rules := append(prefixRules(997), defaults...)
 	equal("one more rule with a prefix", h.apply(h.setGroup("default", rules...)), 2)
@@ -107,7 +107,7 @@ func TestFlowCounts(t *testing.T) {
 	h.apply(h.setMembers("default", members[:2000]...))
 	equal("one more member of 2,000", h.apply(h.setMembers("default", members...)), 2)
 	equal("one member fewer", h.apply(h.setMembers("default", members[1:]...)), 2)
-	equal("one more port, and its network's list", h.wire(ports[400]), 14+1)
+	equal("one more port, and its network's list", h.wire(ports[400]), 15+1)
 }
 
 // colliding returns two groups whose members would get the same conjunction id.

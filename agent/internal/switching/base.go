@@ -134,7 +134,7 @@ func (pl *Planner) Base(links []flow.OFPort) []flow.Flow {
 	var outputs flow.Actions
 	for _, link := range links {
 		outputs = append(outputs, flow.Output{Port: link})
-		flows = append(flows, entry(pipeline.WayOut, priorityRefused, match(flow.InPort(link))))
+		flows = append(flows, entry(pipeline.WayOut, priorityFirst, match(flow.InPort(link))))
 	}
 	if len(outputs) > 0 {
 		flows = append(flows, entry(pipeline.WayOut, priorityDefault, nil, tagged(outputs...)...))

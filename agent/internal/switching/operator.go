@@ -50,6 +50,7 @@ func (o OperatorPort) flows(firewall flow.Actions) []flow.Flow {
 	out := flow.Output{Port: o.OFPort}
 	flows := []flow.Flow{
 		refuseOthers(o.OFPort),
+		notBack(o.OFPort),
 		entry(pipeline.Located, priorityPort, match(isIt), to(pipeline.Receive)),
 		entry(pipeline.Receive, priorityRefused, match(isIt)),
 	}

@@ -23,9 +23,14 @@ func refuseOthers(port flow.OFPort) flow.Flow {
 	return entry(pipeline.Arrival, priorityRefused, match(flow.InPort(port)))
 }
 
+// notBack leaves a sender out of its own flood. The switch would too, but it logs that.
+func notBack(port flow.OFPort) flow.Flow {
+	return entry(pipeline.Receive, priorityFirst-1, match(flow.InPort(port), isPort(port)))
+}
+
 // portFlows returns the flows that depend on no other port.
 func (pl *Planner) portFlows(p pipeline.Port) []flow.Flow {
-	var flows []flow.Flow
+	flows := []flow.Flow{notBack(p.OFPort)}
 	if pl.opts.Firewall == nil {
 		flows = append(flows, access(p.OFPort, p.LocalVLAN, to(pipeline.Switch)), refuseOthers(p.OFPort))
 	}
