@@ -168,7 +168,7 @@ func (b *Bus) keepListening(ctx context.Context) {
 }
 
 func (b *Bus) listenOn(ctx context.Context, lender *session) error {
-	s := &session{bus: b, conn: lender.conn, caughtUp: make(chan struct{}), returned: map[string]bool{}}
+	s := b.newSession(lender.conn)
 	s.ctx, s.fail = context.WithCancelCause(lender.ctx)
 	if err := s.setUp(); err != nil {
 		s.fail(err)

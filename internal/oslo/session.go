@@ -53,18 +53,23 @@ type session struct {
 	calls    map[string]chan reply
 }
 
-func (b *Bus) connect(ctx context.Context, to broker) (*session, error) {
-	conn, socket, err := b.dial(ctx, to)
-	if err != nil {
-		return nil, err
-	}
-	s := &session{
-		bus: b, conn: conn, socket: socket,
+func (b *Bus) newSession(conn *amqp.Connection) *session {
+	return &session{
+		bus: b, conn: conn,
 		caughtUp: make(chan struct{}),
 		detached: make(chan struct{}, maxDetached),
 		returned: map[string]bool{},
 		calls:    map[string]chan reply{},
 	}
+}
+
+func (b *Bus) connect(ctx context.Context, to broker) (*session, error) {
+	conn, socket, err := b.dial(ctx, to)
+	if err != nil {
+		return nil, err
+	}
+	s := b.newSession(conn)
+	s.socket = socket
 	s.ctx, s.fail = context.WithCancelCause(context.WithoutCancel(ctx))
 	closed := conn.NotifyClose(make(chan *amqp.Error, 1))
 	s.workers.Go(func() { s.watch(ctx, closed) })
