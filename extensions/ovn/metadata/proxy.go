@@ -135,7 +135,11 @@ func (p *proxy) serve(w http.ResponseWriter, r *http.Request, from origin) *refu
 	ctx, cancel := context.WithDeadline(context.WithoutCancel(r.Context()), deadline)
 	defer cancel()
 	var connected atomic.Bool
-	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }})
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
+		// A kept connection that turns out to be dead is followed by another attempt.
+		GetConn: func(string) { connected.Store(false) },
+		GotConn: func(httptrace.GotConnInfo) { connected.Store(true) },
+	})
 	answer, err := p.nova.ask(ctx, r, body, from.address, who.identity)
 	routine := isRoutine(r, body)
 	if err == nil || routine || !connected.Load() {
