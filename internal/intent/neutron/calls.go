@@ -93,7 +93,7 @@ func (s *Source) serverProblem() string {
 	case s.dvr.lacking():
 		return "waiting for neutron-server to give this host its DVR MAC"
 	}
-	return ""
+	return s.cache.needs.failure()
 }
 
 func (s *Source) setReady() {

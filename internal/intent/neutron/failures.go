@@ -37,6 +37,9 @@ func (s *Source) pullFailed(p *pull, typeName string, err error) {
 		s.cache.needs.fail(p, time.Now(), s.answers, outage(err))
 		first := p.needs[0]
 		remote, ok := errors.AsType[*oslo.RemoteError](err)
+		if ok {
+			first.failure = err.Error()
+		}
 		if !ok || !slices.Contains(dataErrors, remote.Class) || len(p.needs) > 1 || !s.made.has(typeName) {
 			first.strikes = 0
 			return

@@ -48,6 +48,7 @@ func TestOnlyAnObjectsOwnFaultEndsTheWait(t *testing.T) {
 			equal(t, w.Port("p").State, intent.Pending)
 			w.pass(5 * time.Minute)
 			equal(t, w.Port("p").State, c.want)
+			w.find(guest("later", 4, "here", "fine"))
 			equal(t, w.Health().Problem != "", true)
 
 			w.do(func() { w.intercept = nil })

@@ -87,6 +87,8 @@ type need struct {
 	answers uint64
 	// strikes counts the failures in a row that were this object's own.
 	strikes int
+	// failure is the server's error for a pull of it. It stays a problem while pulls of other objects succeed.
+	failure string
 }
 
 // needs is the list of what is to be pulled.
@@ -142,6 +144,16 @@ func (n *needs) pulling() bool {
 		}
 	}
 	return false
+}
+
+// failure returns why one of the open needs has not been met, or "" if no pull for any has failed.
+func (n *needs) failure() (first string) {
+	for _, open := range n.open {
+		if open.failure != "" && (first == "" || open.failure < first) {
+			first = open.failure
+		}
+	}
+	return first
 }
 
 // next starts a pull of the most pressing needs, or returns nil.
