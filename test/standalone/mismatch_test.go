@@ -5,7 +5,7 @@ import "testing"
 func TestWhatTheHostCannotDoOfItsDescriptionIsAProblem(t *testing.T) {
 	const resources = "qos_policies: [{id: slow, rules: [{type: bandwidth_limit, max_kbps: 1000}]}]\n"
 	plain := twoLocal + a1.On("a") + a2.On("a") + resources
-	h := newHost(t, "", plain).wire(a1, a2)
+	h := newHost(t, "[agent]\ntunnel_types = vxlan\n", plain).wire(a1, a2)
 	for network, want := range map[string]string{
 		twoLocal + a1.On("a", "qos_policy_id: slow") + a2.On("a") + resources:                                  "such as a1 are not in force; add qos to",
 		plain + "logs: [{id: l, target_id: a2}]\n":                                                             "such as a2 are not in force; add log to",

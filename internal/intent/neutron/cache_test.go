@@ -126,10 +126,14 @@ func TestRebindingDoesNotCutAGuestOff(t *testing.T) {
 	b, p := newBench(), guest("p", 1, "here")
 	b.plug(p)
 	b.changes.take()
-	p.revision, p.bindings = 2, []modelBinding{{host: "here", status: "ACTIVE", vifType: "unbound", migratingTo: "there"}}
+	want := b.binding("p")
+	p.revision, p.bindings = 2, []modelBinding{{host: "here", status: "ACTIVE", vifType: "unbound"}}
 	b.push(p)
 	equal(t, b.changes.take(), intent.Change{})
-	p.revision, p.bindings[0].vifType = 3, "binding_failed"
+	p.revision, p.bindings[0].migratingTo, want.Migrating = 3, "there", true
+	b.push(p)
+	equal(t, b.binding("p"), want)
+	p.revision, p.bindings[0].vifType = 4, "binding_failed"
 	b.push(p)
 	equal(t, b.binding("p").State, intent.Unbound)
 }
