@@ -115,3 +115,23 @@ func TestRebootOutlastsFailedWrite(t *testing.T) {
 		t.Error("the parent was plugged in twice")
 	}
 }
+
+func TestBridgeMadeAnewBeforeTheNewsOfItsOldPorts(t *testing.T) {
+	b := newBench(t)
+	patch := func() string { return b.sw.Vsctl("get", "Port", "tpi-a", "_uuid") }
+	before := patch()
+	passWithNoNewsOfPorts := func() {
+		b.hear()
+		clear(b.news.interfaces)
+		b.pass(t.Context(), true)
+	}
+	b.sw.Vsctl("del-br", "tbr-a")
+	passWithNoNewsOfPorts()
+	b.sw.AddBridge("tbr-a")
+	b.sw.Plug("tbr-a", "tap-a", "a", "")
+	passWithNoNewsOfPorts()
+	b.settle()
+	if patch() == before {
+		t.Error("the parent keeps its interface on br-int, and so is not reported up anew")
+	}
+}
