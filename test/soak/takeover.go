@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"math"
 	"time"
 
 	"github.com/l2agent/l2agent/internal/openflow"
@@ -63,6 +62,6 @@ func (c *cloud) handBack(h *host) {
 	ovstest.Within(c.t, 4*ovstest.Patience, "the Python agent to rest", func() bool { return idle() >= before+2 })
 	h.Python.Kill()
 	h.Settle()
-	c.traffic.locked(func() { c.traffic.flooded = math.MaxUint64 })
+	c.traffic.locked(func() { c.traffic.flooded = underPython })
 	c.traffic.resume()
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"os"
 	"slices"
@@ -93,6 +94,9 @@ func (f *stream) frame(s stamp) []byte {
 	}
 	return buffer.Bytes()
 }
+
+// underPython is the value of traffic.flooded for as long as the Python agent's flows may be in force.
+const underPython = math.MaxUint64
 
 // traffic sends a frame of each stream every tick, and watches what arrives at every guest.
 type traffic struct {
@@ -183,6 +187,8 @@ func (tr *traffic) arrived(at *socket, s stamp) {
 	}
 	switch {
 	case s.Number <= at.since:
+	case f.fragment && tr.flooded == underPython:
+		// Its flows pass expired fragments to whoever is next. Those that expire after the takeover are judged.
 	case f.network != at.network:
 		tr.noteLeak(fmt.Errorf("a frame of %s reached %s, which is on another network", f.name, at.tap))
 	case f.dstMAC == broadcast:
