@@ -102,7 +102,8 @@ func (c *cloud) addLimit() (remove func()) {
 // A busy machine can only make that false.
 func (c *cloud) flood() (exceeded bool) {
 	const size = 1000
-	c.peer.AwaitPing(c.vm.IP)
+	// With no flow in the kernel's cache, the flood would wait for the switch while the ping behind it passes.
+	ovstest.Eventually(c.t, "a first datagram", func() bool { return c.send(openPort, 1, 0) > 0 })
 	began := time.Now()
 	arrived := c.send(openPort, 2*limitKbps/8, size)
 	if arrived == 0 {
