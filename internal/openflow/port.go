@@ -3,6 +3,7 @@ package openflow
 import (
 	"context"
 	"fmt"
+	"strings"
 )
 
 const (
@@ -16,6 +17,7 @@ const (
 
 // portDesc is as much of a port's description as we use.
 type portDesc struct {
+	name   string
 	mac    [6]byte
 	config uint32
 }
@@ -50,6 +52,27 @@ func (c *Conn) OpenPorts(ctx context.Context, numbers []uint32) error {
 	return nil
 }
 
+// MaxPortName is the length to which OpenFlow cuts a port's name.
+const MaxPortName = 15
+
+// PortNames returns the names of those of some ports that the bridge has.
+func (c *Conn) PortNames(ctx context.Context, numbers []uint32) (map[uint32]string, error) {
+	op := c.begin(1, nil)
+	defer c.end(op)
+	if err := c.listPorts(ctx, op, numbers); err != nil {
+		return nil, err
+	}
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	names := map[uint32]string{}
+	for number, p := range op.ports {
+		if p.name != "" {
+			names[number] = p.name
+		}
+	}
+	return names, nil
+}
+
 // listPorts describes some ports in op.ports. The switch can only list them all.
 func (c *Conn) listPorts(ctx context.Context, op *call, numbers []uint32) error {
 	op.mu.Lock()
@@ -81,7 +104,7 @@ func (op *call) deliverPorts(body []byte) error {
 		}
 		number := be.Uint32(body)
 		if _, asked := op.ports[number]; asked {
-			op.ports[number] = portDesc{[6]byte(body[8:]), be.Uint32(body[32:])}
+			op.ports[number] = portDesc{mac: [6]byte(body[8:]), config: be.Uint32(body[32:]), name: strings.TrimRight(string(body[16:32]), "\x00")}
 		}
 		body = body[size:]
 	}

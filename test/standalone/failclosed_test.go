@@ -132,3 +132,18 @@ func TestNewNetworkAvoidsAVLANThatOldFlowsTranslate(t *testing.T) {
 	h.check(h.tag(b1.Name) != old, "network b took VLAN %d from network a", old)
 	h.expectUplink(b1, "up2", 0)
 }
+
+func TestPortsSwapNumbersInARestartOfTheSwitch(t *testing.T) {
+	h := newHost(t, mappings, providers+fourPorts).addUplinks().wire(a1, a2, b1, b2)
+	ofports := []int{h.OFPort(b1.Name), h.OFPort(a1.Name), h.OFPort("int-br-phys1")}
+	h.Vswitchd.Kill()
+	for i, name := range []string{a1.Name, b1.Name, b2.Name} {
+		h.Vsctl("--no-wait", "set", "Interface", name, fmt.Sprint("ofport_request=", ofports[i]))
+	}
+	h.Vswitchd.Start()
+	ovstest.Eventually(t, "both networks to work", func() bool { return h.Reaches(a1, a2) && h.Reaches(b1, b2) })
+	h.awaitReady()
+	h.check(h.OFPort(b2.Name) == ofports[2], "the numbers are as they were")
+	h.expectCut(a1, b2)
+	h.expectCut(b1, a2)
+}

@@ -95,7 +95,8 @@ type Loop struct {
 	// flushing holds the ports that wait for old connections to be removed.
 	flushing set[string]
 	// failing holds the ports that are in back-off.
-	failing set[string]
+	failing   set[string]
+	numbering *numbering
 	// retries marks dirty again what has failed, ports aside. It runs at the next poll or reconnection.
 	retries map[string]func()
 	// retried names what the present pass is trying again. It may find that there is nothing left to do.
@@ -112,7 +113,7 @@ type dirty struct {
 // New checks the switch against the configuration, and returns a Loop that does nothing until Run.
 func New(opts Options) (*Loop, error) {
 	l := &Loop{
-		Options: opts, inbox: inbox{bell: wake.NewBell(), news: noNews()}, view: newView(),
+		Options: opts, inbox: inbox{bell: wake.NewBell(), news: noNews()}, view: newView(), numbering: newNumbering(),
 		physical: map[string]*bridge{}, interfaces: map[string]*iface{}, ports: map[string]*port{}, holders: map[int]*port{},
 		networks: newNetworks(), tunnels: newTunnels(), ancillary: newAncillary(),
 		dirty:    dirty{topology: true, interfaces: set[string]{}, ports: set[string]{}},
@@ -144,7 +145,7 @@ func New(opts Options) (*Loop, error) {
 			Name: br.name, Owners: slices.Concat(owners, l.removed.owners), DeleteForeign: cfg.Agent.DeleteForeignFlows, Packets: br == l.brInt && len(opts.Extensions) > 0,
 			RequestTimeout: cfg.OVS.OFRequestTimeout, ProbeInterval: cfg.OVS.OFInactivityProbe, FlowRestoreWait: opts.DB.FlowRestoreWait,
 			Dial: func(ctx context.Context, h openflow.Handlers) (*openflow.Conn, error) {
-				return opts.Dial(ctx, br.name, h)
+				return l.dial(ctx, br.name, h)
 			},
 			OnState: l.inbox.bell.Ring, Gate: gate, RunDir: cfg.OVS.RunDir, Log: opts.Log,
 		})
@@ -272,6 +273,7 @@ func (l *Loop) pass(ctx context.Context) {
 
 	l.commit(ctx, w.before)
 	l.flush(ctx, w)
+	l.numbering.publish()
 	l.admitExtensions()
 	if first {
 		l.endFirstPass(ctx)

@@ -83,6 +83,7 @@ func (l *Loop) scan() {
 	var followed []string
 	for _, name := range changes.Ports {
 		row, _ := l.DB.Port(name)
+		l.numbering.scan(name, row)
 		if l.isOurPatch(name) {
 			l.dirty.topology = true
 			continue

@@ -1,0 +1,41 @@
+package rpcloop
+
+import (
+	"testing"
+
+	"github.com/l2agent/l2agent/internal/openflow"
+	"github.com/l2agent/l2agent/internal/ovsdb"
+	"github.com/l2agent/l2agent/internal/ovstest"
+)
+
+func TestNoConnectionWhileANumberIsAnotherInterfaces(t *testing.T) {
+	const long = "a-name-that-openflow-cuts-short"
+	sw := ovstest.Start(t)
+	sw.AddBridge("br-int")
+	ofport, other := sw.Plug("br-int", "new", "", ""), sw.Plug("br-int", long, "", "")
+	conn, err := openflow.Dial(t.Context(), sw.MgmtSocket("br-int"), openflow.Handlers{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close()
+	n := newNumbering()
+	expect := func(safe bool, when string) {
+		t.Helper()
+		if err := n.verify(t.Context(), "br-int", conn); (err == nil) != safe {
+			t.Errorf("%s: %v", when, err)
+		}
+	}
+	n.scan("port", ovsdb.Port{Interface: long, Bridge: "br-int", OFPort: other})
+	n.scan("gone", ovsdb.Port{Interface: "gone", Bridge: "br-int", OFPort: 99})
+	n.scan("elsewhere", ovsdb.Port{Interface: "elsewhere", Bridge: "br-tun", OFPort: ofport})
+	n.publish()
+	expect(true, "with no number taken")
+	n.scan("old", ovsdb.Port{Interface: "old", Bridge: "br-int", OFPort: ofport})
+	n.publish()
+	expect(false, "with flows for the former holder")
+	n.scan("old", ovsdb.Port{Interface: "old", Bridge: "br-int", OFPort: 98})
+	n.scan("new", ovsdb.Port{Interface: "new", Bridge: "br-int", OFPort: ofport})
+	expect(false, "before the pass has planned")
+	n.publish()
+	expect(true, "after it")
+}
