@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  timeout: 15m
+  timeout: 25m
 
 linters:
   default: standard # errcheck, govet, ineffassign, staticcheck, unused
