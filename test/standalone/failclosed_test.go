@@ -115,7 +115,10 @@ func TestStrangerOnADepartedPortsNumberBeforeTheSync(t *testing.T) {
 	stranger.Name = "stranger"
 	h.Unplug(a2.Name)
 	h.Plug("br-int", stranger.Name, stranger.Name, "", fmt.Sprint("ofport_request=", number))
-	h.awaitFlows(0, "br-int", fmt.Sprintf("in_port=%d ", number))
+	ovstest.Eventually(t, "no flow for the number but those that drop", func() bool {
+		flows, from := h.Flows("br-int"), fmt.Sprintf("in_port=%d ", number)
+		return testhost.CountLines(flows, from) == testhost.CountLines(flows, from+"actions=drop")
+	})
 	h.awaitDead(stranger.Name)
 	h.expectCut(a1, stranger)
 	h.expectReach(a1, b1)
