@@ -62,6 +62,9 @@ func (n *numbering) verify(ctx context.Context, bridge string, conn *openflow.Co
 		}
 	}
 	n.mu.Unlock()
+	if len(planned) == 0 {
+		return nil
+	}
 	found, err := conn.PortNames(ctx, slices.Collect(maps.Keys(planned)))
 	if err != nil {
 		return err
