@@ -67,8 +67,12 @@ func (c *cache) takenMACs(p *port) (taken []resource.MAC, known bool) {
 
 // doubtMACOwners asks again about the addresses that a pushed port has had, or has now. p is nil if it was deleted.
 func (c *cache) doubtMACOwners(portID string, p *port) {
+	var station string
+	if p != nil && p.inUse {
+		station = stationID(p.NetworkID, p.MAC)
+	}
 	for id, owner := range c.macOwners {
-		has := p != nil && p.inUse && stationID(p.NetworkID, p.MAC) == id
+		has := id == station
 		if has != (owner.port == portID) || has && c.needs.open[needKey{needMACOwner, id}] != nil {
 			c.needs.add(needMACOwner, id, true)
 		}
