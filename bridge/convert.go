@@ -54,7 +54,8 @@ func appendParsed(list []flow.Flow, f Flow) ([]flow.Flow, error) {
 		return nil, err
 	}
 	for line := range strings.Lines(string(text)) {
-		if line = strings.TrimSpace(line); line == "" {
+		line = strings.TrimSpace(line)
+		if line == "" {
 			continue
 		}
 		parsed, err := flow.Parse(line)

@@ -84,7 +84,8 @@ func (b *Bridge) SetGroups(ctx context.Context, scope Scope, groups ...Group) er
 	bodies := map[uint32]string{}
 	for _, g := range groups {
 		var err error
-		if bodies[g.ID], err = b.groupBody(g); err != nil {
+		bodies[g.ID], err = b.groupBody(g)
+		if err != nil {
 			return fmt.Errorf("%s: group %d: %w", b.Name(), g.ID, err)
 		}
 	}
@@ -98,7 +99,8 @@ func (b *Bridge) groupBody(g Group) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		if buckets[i] = (openflow.Bucket{WatchPort: uint32(bucket.WatchPort), Actions: actions}); g.Type == GroupSelect {
+		buckets[i] = (openflow.Bucket{WatchPort: uint32(bucket.WatchPort), Actions: actions})
+		if g.Type == GroupSelect {
 			buckets[i].Weight = max(bucket.Weight, 1)
 		}
 	}

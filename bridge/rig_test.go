@@ -112,7 +112,8 @@ func (r *rig) sync(owners ...*flowmgr.Owner) {
 	r.t.Helper()
 	r.commit(func(c *flowmgr.Change) {
 		for _, o := range owners {
-			if c.Synced(o); o.Rank == 0 {
+			c.Synced(o)
+			if o.Rank == 0 {
 				c.CoreSynced()
 			}
 		}

@@ -42,7 +42,8 @@ func TestHeading(t *testing.T) {
 	open, closed := h.Plug(agenttest.Port{ID: "open", Fields: "security_groups: [out]"}), h.Plug(agenttest.Port{ID: "closed"})
 	for _, c := range []struct{ from, to, shown, other agenttest.Port }{{open, closed, in, out}, {closed, open, out, in}} {
 		fate := h.Send(c.from, agenttest.TCP(c.from, c.to, 80))
-		if fate.ExpectDelivered(c.shown); fate.At(c.other) != nil || fate.At(c.to) != nil {
+		fate.ExpectDelivered(c.shown)
+		if fate.At(c.other) != nil || fate.At(c.to) != nil {
 			t.Errorf("the packet from %s got further than %s", c.from.ID, c.shown.ID)
 		}
 	}

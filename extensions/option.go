@@ -44,7 +44,8 @@ func String(into *string) func(string) error {
 // empty value leaves the default.
 func Int(into *int, least, most int) func(string) error {
 	return func(value string) error {
-		if value = strings.TrimSpace(value); value == "" {
+		value = strings.TrimSpace(value)
+		if value == "" {
 			return nil
 		}
 		n, err := strconv.Atoi(value)

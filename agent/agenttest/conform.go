@@ -77,13 +77,15 @@ func (h *Host) checkQuiet(fault string, step func()) (quiet bool) {
 	state := func() []string { return append(h.holdings(), h.qosRows()...) }
 	before, life := state(), h.agent
 	added, deleted := h.control.Written()
-	if step(); h.agent != life {
+	step()
+	if h.agent != life {
 		added, deleted = 0, 0
 	}
 	after := state()
 	nowAdded, nowDeleted := h.control.Written()
 	difference := listed("- ", without(before, after)) + listed("+ ", without(after, before))
-	if quiet = difference == "" && nowAdded == added && nowDeleted == deleted; !quiet {
+	quiet = difference == "" && nowAdded == added && nowDeleted == deleted
+	if !quiet {
 		if difference == "" {
 			difference = "  (all of it undone again)"
 		}

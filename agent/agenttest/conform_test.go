@@ -26,7 +26,8 @@ func newFaulty(handle func(context.Context, *faulty, extensions.Port) error) ext
 }
 
 func (e *faulty) HandlePort(ctx context.Context, p extensions.Port) error {
-	if e.calls[p.ID]++; e.calls[p.ID] == 1 {
+	e.calls[p.ID]++
+	if e.calls[p.ID] == 1 {
 		e.numbers[p.ID] = uint16(len(e.calls))
 	}
 	return e.handle(ctx, e, p)

@@ -117,7 +117,8 @@ func (h *Host) declare(p Port) Port {
 	}
 	i := h.find(p.ID)
 	if i < 0 {
-		if i, h.ports = len(h.ports), append(h.ports, p); i == maxPorts {
+		i, h.ports = len(h.ports), append(h.ports, p)
+		if i == maxPorts {
 			h.t.Fatalf("a host takes %d ports at most", maxPorts)
 		}
 	}

@@ -43,7 +43,8 @@ func (h *Host) start() {
 		return err
 	}
 	program.New = func(p *daemon.Process) (s daemon.Service, err error) {
-		if s, refusal = plain.New(p); refusal == nil {
+		s, refusal = plain.New(p)
+		if refusal == nil {
 			made <- s.(*service.Service)
 		}
 		return s, refusal

@@ -60,7 +60,8 @@ func (s *service) status() control.OVNAgentStatus {
 			status.Problems = append(status.Problems, "extension "+e.Name+": "+problem)
 		}
 	}
-	switch status.Ready = connected && synced; {
+	status.Ready = connected && synced
+	switch {
 	case !reached:
 		status.State = control.Starting
 	case len(status.Problems) > 0:

@@ -87,7 +87,8 @@ func (a Actions) next(i int) (act Action, set SetField, isSet bool, after int) {
 		if !ok || more.check() != nil {
 			break
 		}
-		if more = more.normal(); more.Field != set.Field {
+		more = more.normal()
+		if more.Field != set.Field {
 			break
 		}
 		both := SetField{set.Field, set.Value.clear(more.Mask).or(more.Value), set.Mask.or(more.Mask)}
@@ -116,7 +117,8 @@ func (a Actions) AppendBinary(b []byte) ([]byte, error) {
 				n++
 			}
 			start := len(out)
-			if out, err = a[:n].encode(begin(out, instApply, 8), 0); err == nil {
+			out, err = a[:n].encode(begin(out, instApply, 8), 0)
+			if err == nil {
 				out, err = finish(out, start)
 			}
 		default:
@@ -137,7 +139,8 @@ func (a Actions) encode(b []byte, depth int) (_ []byte, err error) {
 	}
 	for i, start := 0, len(b); i < len(a); {
 		act, set, isSet, after := a.next(i)
-		switch i = after; {
+		i = after
+		switch {
 		case isSet:
 			b = set.encodeNormal(b)
 		case stageOf(act) == stageNone:
@@ -172,7 +175,8 @@ func (a Actions) format(b []byte, depth int) []byte {
 			b = append(b, ',')
 		}
 		act, set, isSet, after := a.next(i)
-		switch i = after; {
+		i = after
+		switch {
 		case isSet:
 			b = set.format(b, depth)
 		case stageOf(act) == stageNone:
@@ -195,7 +199,8 @@ func (a *Actions) UnmarshalBinary(data []byte) error {
 		}
 		switch kind := be.Uint16(inst); {
 		case kind == instApply:
-			if out, ok = decodeActions(out, inst[8:], 0); !ok {
+			out, ok = decodeActions(out, inst[8:], 0)
+			if !ok {
 				return errors.New("actions end in the middle of one")
 			}
 		case kind == instGoto && len(inst) == 8:
@@ -282,7 +287,8 @@ func pad(b []byte, start int) []byte { return append(b, zeros[:-(len(b)-start)&7
 
 // finish pads the action that begins at start, and sets its length.
 func finish(b []byte, start int) ([]byte, error) {
-	if b = pad(b, start); len(b)-start > maxMessage {
+	b = pad(b, start)
+	if len(b)-start > maxMessage {
 		return b, errTooLarge
 	}
 	be.PutUint16(b[start+2:], uint16(len(b)-start))

@@ -50,7 +50,8 @@ func (a CT) encode(b []byte, depth int) ([]byte, error) {
 		be.PutUint32(raw[12:], a.ZoneField.header())
 		be.PutUint16(raw[16:], a.ZoneField.span())
 	}
-	if raw[18] = noRecirculation; a.recirculates() {
+	raw[18] = noRecirculation
+	if a.recirculates() {
 		raw[18] = byte(a.Table)
 	}
 	be.PutUint16(raw[22:], uint16(a.ALG))
@@ -76,7 +77,8 @@ func (a CT) format(b []byte, depth int) []byte {
 	if a.recirculates() {
 		b = append(appendNumber(b, "table=", a.Table), ',')
 	}
-	if b = appendOption(b, "zone=", a.Zone); a.ZoneField != (Subfield{}) {
+	b = appendOption(b, "zone=", a.Zone)
+	if a.ZoneField != (Subfield{}) {
 		b = append(a.ZoneField.format(append(b, "zone="...)), ',')
 	}
 	exec := a.Exec
@@ -149,7 +151,8 @@ func decodeCT(raw []byte, depth int) Action {
 		a.Table, a.Recirculate = Table(raw[18]), raw[18] == 0
 	}
 	var ok bool
-	if a.Exec, ok = decodeActions(nil, raw[24:], depth+1); !ok || flags > 3 || depth >= maxDepth {
+	a.Exec, ok = decodeActions(nil, raw[24:], depth+1)
+	if !ok || flags > 3 || depth >= maxDepth {
 		return nil
 	}
 	return a
@@ -221,7 +224,8 @@ func (a NAT) encode(b []byte, _ int) ([]byte, error) {
 }
 
 func (a NAT) format(b []byte, _ int) []byte {
-	if a = a.normal(); a == (NAT{}) {
+	a = a.normal()
+	if a == (NAT{}) {
 		return append(b, "nat"...)
 	}
 	b = trimComma(appendFlag(appendFlag(append(b, "nat("...), "src", a.Src), "dst", a.Dst))
@@ -268,7 +272,8 @@ func (a *NAT) parseRange(s string) error {
 	var errs [4]error
 	if i := strings.LastIndexByte(s, ':'); i > 0 && (s[i-1] == ']' || strings.Count(s, ":") == 1) {
 		first, last, isRange := strings.Cut(s[i+1:], "-")
-		if errs[0] = setNumber(&a.Port, first); isRange {
+		errs[0] = setNumber(&a.Port, first)
+		if isRange {
 			errs[1] = setNumber(&a.PortMax, last)
 		}
 		if errs[0] == nil && errs[1] == nil && isRange && a.PortMax < a.Port {
@@ -277,7 +282,8 @@ func (a *NAT) parseRange(s string) error {
 		s = s[:i]
 	}
 	first, last, isRange := strings.Cut(s, "-")
-	if a.Addr, errs[2] = netip.ParseAddr(strings.Trim(first, "[]")); isRange {
+	a.Addr, errs[2] = netip.ParseAddr(strings.Trim(first, "[]"))
+	if isRange {
 		a.AddrMax, errs[3] = netip.ParseAddr(strings.Trim(last, "[]"))
 	}
 	if cmp.Or(errs[:]...) != nil {

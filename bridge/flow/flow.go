@@ -66,7 +66,8 @@ func (p OFPort) exists() bool {
 }
 
 func (p OFPort) format(b []byte) []byte {
-	if p = p.wide(); p >= PortIn {
+	p = p.wide()
+	if p >= PortIn {
 		return append(b, portNames[p-PortIn]...)
 	}
 	return strconv.AppendUint(b, uint64(p), 10)

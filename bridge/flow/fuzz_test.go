@@ -63,7 +63,8 @@ func FuzzParseSelector(f *testing.F) {
 		}
 		sameMatch := wire(t, Flow{Match: first.Match}) == wire(t, Flow{Match: again.Match})
 		selects := again.Selects(own)
-		if first.Match, again.Match = nil, nil; !sameMatch || !selects || !reflect.DeepEqual(first, again) {
+		first.Match, again.Match = nil, nil
+		if !sameMatch || !selects || !reflect.DeepEqual(first, again) {
 			t.Fatalf("%q became %q", text, printed)
 		}
 	})

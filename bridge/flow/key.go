@@ -220,7 +220,8 @@ func readTLV(tlv []byte) (f Field, value, mask Value) {
 		}
 		body = body[4:]
 	}
-	if f = fieldsByHeader[header&^0x1ff]; f != 0 {
+	f = fieldsByHeader[header&^0x1ff]
+	if f != 0 {
 		switch size := int(fields[f].size); {
 		case header&hasMask == 0 && len(body) == size:
 			return f, readValue(body), ones(128)

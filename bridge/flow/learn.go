@@ -125,7 +125,8 @@ func (a Learn) format(b []byte, _ int) []byte {
 	if a.Cookie != 0 {
 		b = append(appendHex(append(b, "cookie="...), uint64(a.Cookie)), ',')
 	}
-	if b = appendOption(b, "limit=", a.Limit); a.Result != (Subfield{}) {
+	b = appendOption(b, "limit=", a.Limit)
+	if a.Result != (Subfield{}) {
 		b = append(a.Result.format(append(b, "result_dst="...)), ',')
 	}
 	for _, s := range a.Specs {
@@ -200,11 +201,13 @@ func parseLearnSpec(dst, src string) (s LearnSpec, err error) {
 		return s, err
 	case "load":
 		s.Kind = LearnLoad
-		if src, dst, err = cutArrow(src); err != nil {
+		src, dst, err = cutArrow(src)
+		if err != nil {
 			return s, err
 		}
 	}
-	if s.Dst, err = parseSubfield(dst); err != nil {
+	s.Dst, err = parseSubfield(dst)
+	if err != nil {
 		return s, err
 	}
 	if src == "" && s.Kind == LearnMatch {
@@ -216,11 +219,13 @@ func parseLearnSpec(dst, src string) (s LearnSpec, err error) {
 		s.Src, err = parseSubfield(src)
 		return s, err
 	}
-	if s.Value, err = parseWide(src); err == nil || s.Dst != s.Dst.Field.All() {
+	s.Value, err = parseWide(src)
+	if err == nil || s.Dst != s.Dst.Field.All() {
 		return s, err
 	}
 	c, err := parseField(s.Dst.Field, src)
-	if s.Value = c.value; err == nil && !ones(s.Dst.width()).and(fields[c.field].exact).within(c.mask) {
+	s.Value = c.value
+	if err == nil && !ones(s.Dst.width()).and(fields[c.field].exact).within(c.mask) {
 		err = errors.New("learn takes no mask; name a range of bits")
 	}
 	return s, err
@@ -245,7 +250,8 @@ func decodeLearn(raw []byte, _ int) Action {
 	}
 	for len(rest) >= 2 && be.Uint16(rest) != 0 {
 		var s LearnSpec
-		if s, rest = cutLearnSpec(rest); rest == nil {
+		s, rest = cutLearnSpec(rest)
+		if rest == nil {
 			return nil
 		}
 		a.Specs = append(a.Specs, s)
@@ -265,7 +271,8 @@ func cutLearnSpec(data []byte) (s LearnSpec, rest []byte) {
 	if s.Kind == LearnOutput {
 		dstSize = 0
 	}
-	if data = data[2:]; header >= 2*learnImmediate || width > 128 || len(data) < srcSize+dstSize {
+	data = data[2:]
+	if header >= 2*learnImmediate || width > 128 || len(data) < srcSize+dstSize {
 		return s, nil
 	}
 	if header&learnImmediate != 0 {
@@ -273,7 +280,8 @@ func cutLearnSpec(data []byte) (s LearnSpec, rest []byte) {
 	} else {
 		s.Src = readSubfield(data, data[4:], width)
 	}
-	if data = data[srcSize:]; dstSize > 0 {
+	data = data[srcSize:]
+	if dstSize > 0 {
 		s.Dst = readSubfield(data, data[4:], width)
 	}
 	return s, data[dstSize:]

@@ -114,7 +114,8 @@ func (a Resubmit) format(b []byte, _ int) []byte {
 	if a.Table == SameTable {
 		return a.port().format(append(b, "resubmit:"...))
 	}
-	if b = append(b, "resubmit("...); a.port() != PortIn {
+	b = append(b, "resubmit("...)
+	if a.port() != PortIn {
 		b = a.port().format(b)
 	}
 	return append(appendNumber(b, ",", a.Table), ')')
@@ -123,12 +124,15 @@ func (a Resubmit) format(b []byte, _ int) []byte {
 func parseResubmit(arg string, _ scope) (_ Action, err error) {
 	a := Resubmit{Table: SameTable}
 	port, table, _ := strings.Cut(arg, ",")
-	if port = strings.TrimSpace(port); port != "" {
-		if a.Port, err = parsePort(port); err == nil && a.Port == 0 {
+	port = strings.TrimSpace(port)
+	if port != "" {
+		a.Port, err = parsePort(port)
+		if err == nil && a.Port == 0 {
 			err = badPort(0)
 		}
 	}
-	if table = strings.TrimSpace(table); table != "" && err == nil {
+	table = strings.TrimSpace(table)
+	if table != "" && err == nil {
 		err = setNumber(&a.Table, table)
 	}
 	return a, err

@@ -32,7 +32,8 @@ func Parse(text string) (Flow, error) {
 	if err := k.check(h.Match, known); err != nil {
 		return Flow{}, err
 	}
-	if h.Actions, err = parseActions(h.actions, scope{facts: known, hasMatch: true}); err != nil {
+	h.Actions, err = parseActions(h.actions, scope{facts: known, hasMatch: true})
+	if err != nil {
 		return Flow{}, err
 	}
 	if err := h.checkWith(&k, known); err != nil {
@@ -61,11 +62,13 @@ func parseHead(text string, selector bool) (head, error) {
 	var room [16]Condition
 	m := Match(room[:0])
 	for text = skipSeparators(text); text != ""; {
-		if h.actions, h.hasActions = cutActions(text); h.hasActions {
+		h.actions, h.hasActions = cutActions(text)
+		if h.hasActions {
 			break
 		}
 		var t term
-		if t, text, err = nextTerm(text); err != nil {
+		t, text, err = nextTerm(text)
+		if err != nil {
 			return h, err
 		}
 		name := strings.ToLower(t.name)
@@ -87,7 +90,8 @@ func parseHead(text string, selector bool) (head, error) {
 			err = setNumber(&h.HardTimeout, t.value)
 		case "cookie":
 			value, mask, masked := strings.Cut(t.value, "/")
-			if err = setOnce(&h.Cookie, &h.hasCookie, value); err == nil && masked && mask != "-1" {
+			err = setOnce(&h.Cookie, &h.hasCookie, value)
+			if err == nil && masked && mask != "-1" {
 				err = setNumber(&h.cookieMask, mask)
 			}
 		case "duration", "n_packets", "n_bytes", "idle_age", "hard_age", "reset_counts":

@@ -86,7 +86,8 @@ func TestGoOpenvswitchMatches(t *testing.T) {
 		wantError(t, name, err, "cannot express "+name)
 	}
 	s, err := ParseSelector(marshal(t, &ovs.MatchFlow{InPort: ovs.PortLOCAL, Table: ovs.AnyTable, Cookie: 0x10, CookieMask: 0xf0}))
-	if must(t, err, "any table"); marshal(t, s) != "cookie=0x10/0xf0,in_port=LOCAL" {
+	must(t, err, "any table")
+	if marshal(t, s) != "cookie=0x10/0xf0,in_port=LOCAL" {
 		t.Errorf("got %s", marshal(t, s))
 	}
 }

@@ -105,7 +105,8 @@ func (a SetField) unfolded() SetField {
 
 // normal returns the one form that a valid write has.
 func (a SetField) normal() SetField {
-	switch a = a.unfolded(); {
+	a = a.unfolded()
+	switch {
 	case a.Field == FieldTOS && a.Mask == a.whole():
 		return SetField{FieldDSCP, a.Value.shr(2), ones(6)}
 	case a.Field == FieldInPort && a.Mask == a.whole():
@@ -161,7 +162,8 @@ func (a SetField) format(b []byte, _ int) []byte {
 	if a.check() != nil {
 		return fmt.Appendf(b, "invalid(set_field:%s/%s->%s)", appendWideHex(nil, a.Value), appendWideHex(nil, a.Mask), a.Field)
 	}
-	if a = a.normal(); a.Mask == a.whole() {
+	a = a.normal()
+	if a.Mask == a.whole() {
 		b = appendField(append(b, "set_field:"...), a.Field, a.wireValue(), fields[a.Field].exact)
 		return append(append(b, "->"...), a.Field.String()...)
 	}
@@ -256,7 +258,8 @@ func decodeSetField(raw []byte, _ int) Action {
 	}
 	a := SetField{Field: f, Value: v}
 	if !a.whole().within(mask) {
-		if a.Mask = mask.and(a.whole()); a.Mask.isZero() {
+		a.Mask = mask.and(a.whole())
+		if a.Mask.isZero() {
 			return nil
 		}
 	}

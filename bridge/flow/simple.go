@@ -115,7 +115,8 @@ func (a WriteMetadata) encode(b []byte, _ int) ([]byte, error) {
 }
 
 func (a WriteMetadata) format(b []byte, _ int) []byte {
-	if b = appendHex(append(b, "write_metadata:"...), a.Value); a.Mask == 0 || a.Mask == ^uint64(0) {
+	b = appendHex(append(b, "write_metadata:"...), a.Value)
+	if a.Mask == 0 || a.Mask == ^uint64(0) {
 		return b
 	}
 	return appendHex(append(b, '/'), a.Mask)
@@ -126,7 +127,8 @@ func parseWriteMetadata(arg string, _ scope) (Action, error) {
 	value, mask, masked := strings.Cut(arg, "/")
 	err := setNumber(&a.Value, value)
 	if err == nil && masked {
-		if err = setNumber(&a.Mask, mask); err == nil && a.Mask == 0 {
+		err = setNumber(&a.Mask, mask)
+		if err == nil && a.Mask == 0 {
 			err = errors.New("a mask of 0 writes nothing; remove the action")
 		}
 	}

@@ -93,7 +93,8 @@ func appendField(b []byte, f Field, v, mask Value) []byte {
 		return OFPort(v.Lo).format(b)
 	case asMAC:
 		addr, addrMask := v.MAC(), mask.MAC()
-		if b = appendBytes(b, addr[:], ':'); exact {
+		b = appendBytes(b, addr[:], ':')
+		if exact {
 			return b
 		}
 		return appendBytes(append(b, '/'), addrMask[:], ':')
@@ -102,7 +103,8 @@ func appendField(b []byte, f Field, v, mask Value) []byte {
 		if info.syntax == asIPv4 {
 			addr, addrMask = v.IPv4(), mask.IPv4()
 		}
-		if b = addr.AppendTo(b); exact {
+		b = addr.AppendTo(b)
+		if exact {
 			return b
 		}
 		if n := uint(bits.OnesCount64(mask.Hi) + bits.OnesCount64(mask.Lo)); mask == prefixMask(uint(info.bits), n) {
@@ -130,7 +132,8 @@ func appendField(b []byte, f Field, v, mask Value) []byte {
 		}
 	case asHex:
 	}
-	if b = appendWideHex(b, v); exact {
+	b = appendWideHex(b, v)
+	if exact {
 		return b
 	}
 	return appendWideHex(append(b, '/'), mask)
@@ -262,11 +265,13 @@ func parseField(f Field, s string) (Condition, error) {
 	case as == asPort:
 		var p OFPort
 		p, err = parsePort(s)
-		if v = Uint(uint64(p)); f == FieldInPort16 && p >= 0xffffff00 {
+		v = Uint(uint64(p))
+		if f == FieldInPort16 && p >= 0xffffff00 {
 			v.Lo &= 0xffff
 		}
 	case as == asMAC:
-		if v, err = parseMAC(text); masked {
+		v, err = parseMAC(text)
+		if masked {
 			mask, maskErr = parseMAC(maskText)
 		}
 	case as == asIPv4 || as == asIPv6:
@@ -290,8 +295,10 @@ func parseField(f Field, s string) (Condition, error) {
 	case as >= asTCPFlags && (text[0] < '0' || text[0] > '9'):
 		v, mask, err = parseFlags(s, flagNames[as])
 	default:
-		if v, err = parseWide(text); masked && maskText != "-1" {
-			if mask, maskErr = parseWide(maskText); !mask.within(ones(8 * uint(info.size))) {
+		v, err = parseWide(text)
+		if masked && maskText != "-1" {
+			mask, maskErr = parseWide(maskText)
+			if !mask.within(ones(8 * uint(info.size))) {
 				maskErr = fmt.Errorf("the mask is wider than the field's %d bits", info.bits)
 			}
 		}

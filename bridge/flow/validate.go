@@ -285,13 +285,15 @@ func (f facts) checkLearn(a Learn) error {
 	for i := 0; err == nil && i < len(a.Specs); i++ {
 		s := &a.Specs[i]
 		if !s.immediate() {
-			if err = f.canRead(s.Src.Field); err != nil {
+			err = f.canRead(s.Src.Field)
+			if err != nil {
 				break
 			}
 		}
 		switch s.Kind {
 		case LearnMatch:
-			if err = learned.facts().canRead(s.Dst.Field); err == nil && s.immediate() {
+			err = learned.facts().canRead(s.Dst.Field)
+			if err == nil && s.immediate() {
 				err = s.checkConstant()
 				learned.assume(s.Dst, s.Value)
 			}

@@ -60,7 +60,8 @@ func (s *settings) setDomain(value string) error {
 
 func (s *settings) setMetadata(value string) (err error) {
 	s.metadata = netip.Addr{}
-	if value = strings.TrimSpace(value); value != "" {
+	value = strings.TrimSpace(value)
+	if value != "" {
 		s.metadata, err = parseAddr(value, false)
 	}
 	return err

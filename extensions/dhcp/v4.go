@@ -240,7 +240,8 @@ func (o *optionSet) set(code uint16, data []byte) {
 		return
 	}
 	o.room -= more
-	if o.data[code] = data; len(data) == 0 {
+	o.data[code] = data
+	if len(data) == 0 {
 		delete(o.data, code)
 	}
 }

@@ -107,7 +107,8 @@ func (s *settings) answer6(p extensions.Port, source netip.Addr, payload []byte)
 	case dhcpv6.MessageTypeConfirm:
 		claims, verdict := 0, iana.StatusSuccess
 		for _, ia := range request.Options.IANA() {
-			if claims += len(ia.Options.Addresses()); len(lease.foreign(ia)) > 0 {
+			claims += len(ia.Options.Addresses())
+			if len(lease.foreign(ia)) > 0 {
 				verdict = iana.StatusNotOnLink
 			}
 		}

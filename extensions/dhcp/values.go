@@ -109,7 +109,8 @@ func domains(items []string) ([]byte, error) {
 	return each(items, func(name string) ([]byte, error) {
 		var data []byte
 		for part := range strings.SplitSeq(strings.TrimSuffix(name, "."), ".") {
-			if data = append(append(data, byte(len(part))), part...); !label.MatchString(part) || len(data) > 254 {
+			data = append(append(data, byte(len(part))), part...)
+			if !label.MatchString(part) || len(data) > 254 {
 				return nil, fmt.Errorf("%.64q is not a domain name", name)
 			}
 		}

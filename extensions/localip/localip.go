@@ -95,7 +95,8 @@ func (e *extension) claim(id string, ips []resource.LocalIP, contested bool) {
 	if contested && !slices.Equal(e.claims[id], ips) {
 		e.api.Resync()
 	}
-	if e.claims[id] = ips; len(ips) == 0 {
+	e.claims[id] = ips
+	if len(ips) == 0 {
 		delete(e.claims, id)
 	}
 }

@@ -110,7 +110,8 @@ func interestOf(p extensions.Port) interest {
 	}
 	slices.Sort(in.groups)
 	in.groups = slices.Compact(in.groups)
-	if in.tooLarge = len(in.groups) > extensions.MaxVerdicts; in.tooLarge {
+	in.tooLarge = len(in.groups) > extensions.MaxVerdicts
+	if in.tooLarge {
 		in.groups = in.groups[:extensions.MaxVerdicts]
 	}
 	return in
@@ -189,14 +190,16 @@ func (e *extension) HandlePacket(_ context.Context, p extensions.Packet) {
 	}
 	for _, l := range p.Port.Related.Logs {
 		if wants(l) {
-			if ev.logs = append(ev.logs, l.ID); ev.project == "" {
+			ev.logs = append(ev.logs, l.ID)
+			if ev.project == "" {
 				ev.project = l.ProjectID
 			}
 		}
 	}
 	var later bool
 	// The firewall lets later fragments by unjudged: the verdict on the first is the event.
-	if ev.packet, later = describe(p.Frame); len(ev.logs) == 0 || later && ev.action == accept {
+	ev.packet, later = describe(p.Frame)
+	if len(ev.logs) == 0 || later && ev.action == accept {
 		return
 	}
 	if p.Heading() == resource.Ingress {
@@ -231,7 +234,8 @@ func (e *extension) Run(ctx context.Context) error {
 	defer out.close()
 	write := func(ev event) {
 		err := out.write(ev)
-		if e.api.SetProblem(err); err != nil {
+		e.api.SetProblem(err)
+		if err != nil {
 			e.lost.Add(1)
 		}
 	}

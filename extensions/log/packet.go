@@ -60,7 +60,8 @@ func (d *description) ipv4(b []byte) {
 	words, total, offset := int(b[0]&0xf), int(be.Uint16(b[2:])), be.Uint16(b[6:])&0x1fff
 	d.add("ipv4(csum=%d,dst='%s',flags=%d,header_length=%d,identification=%d,offset=%d,option=None,proto=%d,src='%s',tos=%d,total_length=%d,ttl=%d,version=%d)",
 		be.Uint16(b[10:]), ip4(b[16:]), b[6]>>5, words, be.Uint16(b[4:]), offset, b[9], ip4(b[12:]), b[1], total, b[8], b[0]>>4)
-	if d.later = offset != 0; !d.later && words >= 5 && 4*words <= len(b) {
+	d.later = offset != 0
+	if !d.later && words >= 5 && 4*words <= len(b) {
 		d.transport(b[9], b[4*words:])
 	}
 }

@@ -68,7 +68,8 @@ func isAtom(t reflect.Type) bool {
 
 func (c codec) columns() (all, required []string) {
 	for _, f := range c {
-		if all = append(all, f.column); !f.optional {
+		all = append(all, f.column)
+		if !f.optional {
 			required = append(required, f.column)
 		}
 	}

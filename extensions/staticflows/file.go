@@ -197,7 +197,8 @@ func readEntry(node *yaml.Node) (e entry, line int, err error) {
 		if seen[name] {
 			return e, key.Line, fmt.Errorf("%s is given twice; is a dash missing before a new entry?", name)
 		}
-		if seen[name] = true; value.Kind != yaml.ScalarNode {
+		seen[name] = true
+		if value.Kind != yaml.ScalarNode {
 			return e, key.Line, fmt.Errorf("%.64q must be plain text; put it in quotes", key.Value)
 		}
 		switch name {

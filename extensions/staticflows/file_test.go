@@ -72,7 +72,8 @@ func FuzzParseFile(f *testing.F) {
 		fuzztest.Bound(t, len(data))
 		entries, _, _ := parseFile(data)
 		for _, e := range entries {
-			if _, _ = e.check(); e.line < 1 || e.text == "" {
+			_, _ = e.check()
+			if e.line < 1 || e.text == "" {
 				t.Errorf("entry %+v", e)
 			}
 		}

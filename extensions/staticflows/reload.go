@@ -198,7 +198,8 @@ func (w *writer) take(ctx context.Context, e *entry) error {
 		return nil
 	}
 	w.s.global = append(w.s.global, *e)
-	if w.pending[e.bridge] = append(w.pending[e.bridge], f); len(w.pending[e.bridge]) == batchSize {
+	w.pending[e.bridge] = append(w.pending[e.bridge], f)
+	if len(w.pending[e.bridge]) == batchSize {
 		w.drain(ctx)
 	}
 	return nil

@@ -163,7 +163,8 @@ func (s *staticFlows) portFlows(p extensions.Port) ([]flow.Flow, error) {
 	share := func(n int) {
 		for i := n * len(flows) / len(errs); i < (n+1)*len(flows)/len(errs); i++ {
 			var err error
-			if flows[i], err = s.perPort[i].flow(fill); err != nil {
+			flows[i], err = s.perPort[i].flow(fill)
+			if err != nil {
 				errs[n] = fmt.Errorf("%s:%d: %w", s.path, s.perPort[i].line, err)
 				return
 			}

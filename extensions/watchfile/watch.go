@@ -155,7 +155,8 @@ func (w *watcher) judge() (fire, held bool) {
 			return false, true
 		case state == writerPresent:
 			held = true
-			if files[name] = old; !known {
+			files[name] = old
+			if !known {
 				delete(files, name)
 			}
 		default:

@@ -77,10 +77,12 @@ func (s *session) writeBundle(ctx context.Context, path string, logs []string) e
 		return err
 	}
 	m, err := s.collect(ctx, logs).write(file)
-	if err = errors.Join(err, file.Close()); err != nil {
+	err = errors.Join(err, file.Close())
+	if err != nil {
 		return errors.Join(err, os.Remove(path))
 	}
-	if m.Path = path; s.json {
+	m.Path = path
+	if s.json {
 		return printJSON(s.stdout, m)
 	}
 	for _, g := range m.Missing {

@@ -142,7 +142,8 @@ type switchRows struct {
 func (c *collection) addSwitch(ctx context.Context, agent *control.Client) {
 	var db *ovsdb.Switch
 	dbErr := c.add(ctx, "switch/ovsdb.json", func(ctx context.Context, w io.Writer) (err error) {
-		if db, err = ovsdb.Snapshot(ctx, c.db); err != nil {
+		db, err = ovsdb.Snapshot(ctx, c.db)
+		if err != nil {
 			return err
 		}
 		rows := switchRows{db.System(), db.Bridges(), flowdump.Switch{DB: db}.Ports()}
@@ -162,7 +163,8 @@ func (c *collection) addSwitch(ctx context.Context, agent *control.Client) {
 			err = agent.DumpFlows(ctx, control.FlowQuery{}, each)
 		} else if err = dbErr; err == nil {
 			var sw flowdump.Switch
-			if sw, err = flowdump.Direct(db, c.db.RunDir, true); err == nil {
+			sw, err = flowdump.Direct(db, c.db.RunDir, true)
+			if err == nil {
 				err = sw.Dump(ctx, control.FlowQuery{}, each)
 			}
 		}

@@ -63,7 +63,8 @@ func (s *session) locate(able []string) error {
 	if s.socket == "" {
 		s.socket = findSocket(able, dirs)
 	}
-	if s.daemon = daemonOf(s.socket); !slices.Contains(able, s.daemon) {
+	s.daemon = daemonOf(s.socket)
+	if !slices.Contains(able, s.daemon) {
 		s.daemon = able[0]
 	}
 	return nil

@@ -28,7 +28,8 @@ func newTable(w io.Writer, heading ...string) table {
 
 func (t table) row(cells ...string) {
 	for i, cell := range cells {
-		if cells[i] = plain(cell); cell == "" {
+		cells[i] = plain(cell)
+		if cell == "" {
 			cells[i] = "-"
 		}
 	}

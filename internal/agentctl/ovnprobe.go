@@ -69,7 +69,8 @@ func (s *session) probeAgents(ctx context.Context, c *control.Client, wait time.
 		if _, err := nb.Transact(ctx, ovndb.Mutate(nbGlobal, raise, ovndb.Equal("nb_cfg", ovndb.Int(global.Int("nb_cfg"))))); err != nil {
 			return err
 		}
-		if silent, err = awaitAnswers(ctx, c, global.Int("nb_cfg")+1, wait); err != nil {
+		silent, err = awaitAnswers(ctx, c, global.Int("nb_cfg")+1, wait)
+		if err != nil {
 			return err
 		}
 	}

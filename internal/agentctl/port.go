@@ -61,7 +61,8 @@ func (s *session) printSteps(steps []control.PortStep) error {
 		if step.State == control.PortActive && building > 0 {
 			what = "wired in " + duration(building)
 		}
-		if building += step.Seconds; step.State == control.PortActive || step.State == control.PortDown {
+		building += step.Seconds
+		if step.State == control.PortActive || step.State == control.PortDown {
 			building = 0
 		}
 		g.row(text(step.Began.Local().Format("Jan _2 15:04:05.000")), text(took), cell{step.State, stateColours[step.State]}, text(what))

@@ -109,7 +109,8 @@ func (p pen) newGrid(out io.Writer, heading ...string) *grid {
 // row adds a row. One of a single cell is a title, and stands outside the columns.
 func (g *grid) row(cells ...cell) {
 	for i := range cells {
-		if cells[i].text = plain(cells[i].text); len(cells) > 1 {
+		cells[i].text = plain(cells[i].text)
+		if len(cells) > 1 {
 			cells[i].text = cmp.Or(cells[i].text, "-")
 		}
 	}

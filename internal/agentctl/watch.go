@@ -48,12 +48,14 @@ func (c *counters) advance(flows []control.Flow) (moved []movement) {
 		key, m := flowKey{f.Bridge, f.Match, f.Table, f.Priority}, movement{Time: now, Flow: f}
 		if old := (*c)[key]; *c != nil {
 			// A flow that was written anew counts from zero.
-			if m.NewPackets = f.Packets; f.Packets >= old.Packets {
+			m.NewPackets = f.Packets
+			if f.Packets >= old.Packets {
 				m.NewPackets -= old.Packets
 			}
 			m.total = old.total + m.NewPackets
 		}
-		if next[key] = m; m.total > 0 {
+		next[key] = m
+		if m.total > 0 {
 			moved = append(moved, m)
 		}
 	}

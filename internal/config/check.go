@@ -155,7 +155,8 @@ func (k *checker) placement(m machine) {
 	for _, name := range devices {
 		if p.Hypervisors[name] == "" && p.defaultHypervisor == "" {
 			// This may ask DNS, which a standalone host has no reason to wait for.
-			if p.defaultHypervisor = m.hostname; k.Standalone.Path == "" {
+			p.defaultHypervisor = m.hostname
+			if k.Standalone.Path == "" {
 				p.defaultHypervisor = m.canonicalName(m.hostname)
 			}
 		}

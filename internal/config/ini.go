@@ -93,7 +93,8 @@ func (c *iniCodec) parse(text string) []*entry {
 		faults++
 	}
 	for raw := range strings.SplitSeq(text, "\n") {
-		if number++; faults == maxFaults {
+		number++
+		if faults == maxFaults {
 			break
 		}
 		line := strings.TrimSpace(raw)

@@ -52,7 +52,8 @@ func (n Nova) TLS() (*tls.Config, error) {
 		if err != nil {
 			return nil, fmt.Errorf("[nova] cafile: %w", err)
 		}
-		if c.RootCAs = x509.NewCertPool(); !c.RootCAs.AppendCertsFromPEM(pem) {
+		c.RootCAs = x509.NewCertPool()
+		if !c.RootCAs.AppendCertsFromPEM(pem) {
 			return nil, fmt.Errorf("[nova] cafile: %s holds no certificate in PEM form", n.CAFile)
 		}
 	}

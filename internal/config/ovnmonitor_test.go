@@ -23,7 +23,8 @@ func TestOVNMonitor(t *testing.T) {
 	c, err = load(good)
 	must(t, err)
 	var report strings.Builder
-	if c.Report(&report); !c.Nova.Enabled() || c.Nova.ProjectDomain.ID != "default" || strings.Contains(report.String(), "s3cret") {
+	c.Report(&report)
+	if !c.Nova.Enabled() || c.Nova.ProjectDomain.ID != "default" || strings.Contains(report.String(), "s3cret") {
 		t.Errorf("enabled %v, project domain %v, report:\n%s", c.Nova.Enabled(), c.Nova.ProjectDomain, &report)
 	}
 

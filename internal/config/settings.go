@@ -229,7 +229,8 @@ func (x *expansion) expand(group, text string) (string, error) {
 		}
 		var value string
 		value, err = x.resolve(group, strings.Trim(ref, "${}"))
-		if size += len(value); size > maxValueSize {
+		size += len(value)
+		if size > maxValueSize {
 			err = fmt.Errorf("its $references make it longer than %d MiB", maxValueSize>>20)
 		}
 		return value
@@ -238,7 +239,8 @@ func (x *expansion) expand(group, text string) (string, error) {
 }
 
 func (x *expansion) resolve(group, name string) (string, error) {
-	if x.count++; x.count > maxReferences {
+	x.count++
+	if x.count > maxReferences {
 		return "", fmt.Errorf("its $references form a loop, or number more than %d", maxReferences)
 	}
 	groups, short := []string{group, defaultGroup}, fold(name)

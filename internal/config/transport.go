@@ -13,13 +13,15 @@ import (
 func transportURL(field *string) value {
 	return parsed("URL", field, func(s string) (string, error) {
 		scheme, rest, _ := strings.Cut(s, "://")
-		if scheme = fold(scheme); scheme != "rabbit" && scheme != "kombu" {
+		scheme = fold(scheme)
+		if scheme != "rabbit" && scheme != "kombu" {
 			return "", errors.New("only RabbitMQ is supported; write it like rabbit://user:password@host:5672/")
 		}
 		malformed := errors.New("write it on one line like rabbit://user:password@host:5672/, with any / ? # , or space in a password percent-encoded")
 		hosts := rest
 		if end := strings.IndexAny(rest, "/?"); end >= 0 {
-			if hosts = rest[:end]; strings.Contains(rest[end:], "@") && !strings.Contains(hosts, "@") && strings.Contains(hosts, ":") {
+			hosts = rest[:end]
+			if strings.Contains(rest[end:], "@") && !strings.Contains(hosts, "@") && strings.Contains(hosts, ":") {
 				return "", malformed
 			}
 		}

@@ -42,7 +42,8 @@ func serveFlows(w http.ResponseWriter, r *http.Request, agent Agent) {
 	query := r.URL.Query()
 	q := FlowQuery{Bridge: query.Get("bridge"), Owner: query.Get("owner"), Table: query.Get("table"), Port: query.Get("port")}
 	var err error
-	if q.Stale, err = strconv.ParseBool(cmp.Or(query.Get("stale"), "false")); err != nil {
+	q.Stale, err = strconv.ParseBool(cmp.Or(query.Get("stale"), "false"))
+	if err != nil {
 		http.Error(w, "stale: write true or false", http.StatusUnprocessableEntity)
 		return
 	}
@@ -77,7 +78,8 @@ func NewFlowWriter(w *bufio.Writer) *FlowWriter {
 // Write adds a flow. Close reports any error.
 func (fw *FlowWriter) Write(f Flow) {
 	separator := byte(',')
-	if fw.count++; fw.count == 1 {
+	fw.count++
+	if fw.count == 1 {
 		separator = '['
 	}
 	_ = fw.w.WriteByte(separator)

@@ -102,13 +102,15 @@ func (program Program) Command(ctx context.Context, args, environ []string) int 
 	logger := logrus.New()
 	var logs io.Closer
 	if !cfg.CheckConfig {
-		if logger, logs, err = logging.Setup(cfg.Log); err != nil {
+		logger, logs, err = logging.Setup(cfg.Log)
+		if err != nil {
 			return program.refuse(err)
 		}
 		defer func() { _ = logs.Close() }()
 	}
 	p.Log = logrus.NewEntry(logger)
-	if p.service, err = program.New(p); err != nil {
+	p.service, err = program.New(p)
+	if err != nil {
 		return program.refuse(err)
 	}
 	if cfg.CheckConfig {

@@ -43,7 +43,8 @@ func TestWatchdogStarvesOnlyWhileStuck(t *testing.T) {
 		must(t, manager.SetReadDeadline(time.Now().Add(ovstest.Patience)))
 		for buf := make([]byte, 4096); ; {
 			n, _, err := manager.ReadFrom(buf)
-			if must(t, err); strings.Contains(string(buf[:n]), "STATUS="+status) {
+			must(t, err)
+			if strings.Contains(string(buf[:n]), "STATUS="+status) {
 				return string(buf[:n])
 			}
 		}
@@ -57,7 +58,8 @@ func TestWatchdogStarvesOnlyWhileStuck(t *testing.T) {
 		}
 		for path, want := range map[string]int{"/healthz": healthz, "/readyz": readyz} {
 			w := httptest.NewRecorder()
-			if p.controlRoutes().ServeHTTP(w, httptest.NewRequest(http.MethodGet, path, nil)); w.Code != want {
+			p.controlRoutes().ServeHTTP(w, httptest.NewRequest(http.MethodGet, path, nil))
+			if w.Code != want {
 				t.Errorf("while %s, %s answers %d: %s", status, path, w.Code, w.Body)
 			}
 		}

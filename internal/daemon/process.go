@@ -66,7 +66,8 @@ func (p *Process) run(parent context.Context, hangups <-chan os.Signal, reload f
 	group, ctx := errgroup.WithContext(parent)
 	group.Go(func() (err error) {
 		if socket == nil {
-			if socket, err = control.ListenLate(ctx, path); err != nil {
+			socket, err = control.ListenLate(ctx, path)
+			if err != nil {
 				return err
 			}
 			p.Log.Info("the disk has room, and the control socket is open")

@@ -108,7 +108,8 @@ func pickBridges(bridges []Bridge, name string) ([]Bridge, error) {
 	}
 	var names []string
 	for _, br := range bridges {
-		if names = append(names, br.Name); br.Name == name {
+		names = append(names, br.Name)
+		if br.Name == name {
 			return []Bridge{br}, nil
 		}
 	}

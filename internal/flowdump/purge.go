@@ -26,7 +26,8 @@ func (sw Switch) Purge(ctx context.Context, q control.PurgeQuery) (control.Purge
 	removals := make([]removal, len(sw.Bridges))
 	for i, br := range sw.Bridges {
 		var err error
-		if removals[i], err = sw.findOwned(ctx, br, q.Owner, &purged); err != nil {
+		removals[i], err = sw.findOwned(ctx, br, q.Owner, &purged)
+		if err != nil {
 			return purged, fmt.Errorf("nothing was removed: %w", err)
 		}
 	}

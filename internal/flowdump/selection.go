@@ -33,7 +33,8 @@ func newSelection(q control.FlowQuery, owners cookie.Records, bridges []Bridge, 
 	}
 	var err error
 	if q.Table != "" {
-		if s.tables, err = findTable(q.Table, bridges); err != nil {
+		s.tables, err = findTable(q.Table, bridges)
+		if err != nil {
 			return s, err
 		}
 	}

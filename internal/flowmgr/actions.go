@@ -29,7 +29,8 @@ func harden(actions flow.Actions, c flow.Cookie) (stamped flow.Actions, learns b
 			a.Actions, changed, err = harden(a.Actions, c)
 			action = a
 		case flow.CT:
-			if a.Exec, changed, err = harden(a.Exec, c); changed {
+			a.Exec, changed, err = harden(a.Exec, c)
+			if changed {
 				action = a
 			}
 		case flow.Group:

@@ -110,7 +110,8 @@ func (b *Batch) Flush(bridges ...*Bridge) error {
 		}
 		b.clock(time.Now())
 		err := b.send(c)
-		if b.clock(time.Time{}); err != nil {
+		b.clock(time.Time{})
+		if err != nil {
 			return err
 		}
 	}
@@ -124,7 +125,8 @@ func (b *Batch) Post(ctx context.Context, bridges ...*Bridge) (wait func() error
 	err := b.Flush(bridges[:len(bridges)-1]...)
 	c := b.take(last)
 	if err == nil && c != nil {
-		if err = c.awaitSwitch(ctx); err == nil {
+		err = c.awaitSwitch(ctx)
+		if err == nil {
 			last.Submit(c)
 			return func() error { return c.Wait(ctx) }
 		}

@@ -83,7 +83,8 @@ func (b *Bridge) encodeAll(flows []flow.Flow, stamp flow.Cookie) ([]encoded, err
 	share := func(n int) {
 		for i := n * len(flows) / len(errs); i < (n+1)*len(flows)/len(errs); i++ {
 			var err error
-			if list[i], err = encode(flows[i], stamp); err != nil {
+			list[i], err = encode(flows[i], stamp)
+			if err != nil {
 				errs[n] = &FlowError{Bridge: b.name, Flow: flows[i], Err: err}
 				return
 			}

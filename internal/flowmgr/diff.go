@@ -49,7 +49,8 @@ func (b *Bridge) Diff(ctx context.Context) ([]Difference, error) {
 			installed[e] = f
 		default:
 			d := Difference{Record: newRecord(f)}
-			if d.State = Foreign; ours {
+			d.State = Foreign
+			if ours {
 				d.State, d.Reason = Stale, b.whyKept(d.Flow.Cookie)
 			}
 			diffs = append(diffs, d)

@@ -47,7 +47,8 @@ func (b *Bridge) flush(ctx context.Context, conn *openflow.Conn) error {
 
 		changes = nil
 		for _, tx := range txs {
-			if tx.change.err = blame[tx]; tx.change.err == nil {
+			tx.change.err = blame[tx]
+			if tx.change.err == nil {
 				changes = append(changes, tx.change)
 			}
 		}
@@ -305,7 +306,8 @@ func (b *Bridge) conflict(e *entry, c claim) *Conflict {
 func (b *Bridge) tellLosers(e *entry) {
 	for i, c := range e.claims {
 		waits := b.table.waits(e, c)
-		if e.claims[i].told = waits; !waits || c.told {
+		e.claims[i].told = waits
+		if !waits || c.told {
 			continue
 		}
 		conflict := b.conflict(e, c)

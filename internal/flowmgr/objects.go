@@ -59,7 +59,8 @@ func (t *transaction) setObjects(where objectScope, bodies map[uint32]string) {
 		t.want(obj, -1, obj.wanted)
 	}
 	list := func(ids []uint32) {
-		if table.objectScopes[where] = ids; len(ids) == 0 {
+		table.objectScopes[where] = ids
+		if len(ids) == 0 {
 			delete(table.objectScopes, where)
 		}
 	}
@@ -69,7 +70,8 @@ func (t *transaction) setObjects(where objectScope, bodies map[uint32]string) {
 
 func (t *transaction) want(obj *object, holders int, body string) {
 	oldHolders, oldBody := obj.holders, obj.wanted
-	if obj.holders += holders; obj.holders == 0 {
+	obj.holders += holders
+	if obj.holders == 0 {
 		body = ""
 	}
 	obj.wanted, obj.refused = body, false
@@ -104,7 +106,8 @@ func (b *Bridge) deleteObjects(ctx context.Context, conn *openflow.Conn) error {
 		o := t.owners[id]
 		return obj.wanted == "" && obj.installed != "" && (obj.confirmed || o == nil && t.coreSynced || o != nil && o.synced)
 	})
-	if b.counters.Deleted += written; err != nil || len(t.dirtyObjects) == 0 {
+	b.counters.Deleted += written
+	if err != nil || len(t.dirtyObjects) == 0 {
 		return err
 	}
 	for obj := range t.dirtyObjects {

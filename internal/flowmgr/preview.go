@@ -31,7 +31,8 @@ func (b *Bridge) Preview(ctx context.Context) (p Preview, err error) {
 	var flows []openflow.Flow
 	var objects map[openflow.ObjectID]string
 	err = b.WithConnection(ctx, func(ctx context.Context, conn *openflow.Conn) (err error) {
-		if objects, err = conn.Objects(ctx); err != nil {
+		objects, err = conn.Objects(ctx)
+		if err != nil {
 			return err
 		}
 		return conn.Dump(ctx, openflow.Filter{}, func(f openflow.Flow) {

@@ -38,7 +38,8 @@ func (b *Bridge) Run(ctx context.Context) {
 		if ctx.Err() != nil {
 			return
 		}
-		if failures++; reached {
+		failures++
+		if reached {
 			failures, lastErr = 1, err.Error()
 			b.log.WithError(err).Warn("lost the bridge; reconnecting")
 		} else if failures > 100 && err.Error() != lastErr {
@@ -135,7 +136,8 @@ func (b *Bridge) serve(ctx context.Context, conn *openflow.Conn, auditEvery time
 		case <-audit.C:
 			drifted, err = b.dump(ctx, conn)
 		case done := <-b.audits:
-			if drifted, err = b.dump(ctx, conn); err == nil {
+			drifted, err = b.dump(ctx, conn)
+			if err == nil {
 				err = b.dumpObjects(ctx, conn, true)
 			}
 			close(done)

@@ -105,10 +105,12 @@ func encode(f flow.Flow, c flow.Cookie) (encoded, error) {
 		return e, err
 	}
 	var err error
-	if f.Actions, e.learns, err = harden(f.Actions, c); err != nil {
+	f.Actions, e.learns, err = harden(f.Actions, c)
+	if err != nil {
 		return e, err
 	}
-	if e.conjunctive = isConjunctive(f.Actions); e.conjunctive && len(f.Actions) > 1 {
+	e.conjunctive = isConjunctive(f.Actions)
+	if e.conjunctive && len(f.Actions) > 1 {
 		f.Actions = sortConjunctions(slices.Clone(f.Actions))
 	}
 
@@ -119,7 +121,8 @@ func encode(f flow.Flow, c flow.Cookie) (encoded, error) {
 		return e, err
 	}
 	keySize := len(buf)
-	if buf, err = f.Actions.AppendBinary(appendBodyHeader(buf, f.IdleTimeout, f.HardTimeout)); err != nil {
+	buf, err = f.Actions.AppendBinary(appendBodyHeader(buf, f.IdleTimeout, f.HardTimeout))
+	if err != nil {
 		return e, err
 	}
 	both := string(buf) // One allocation a flow.

@@ -18,7 +18,8 @@ func TestBoundFailsOnlyPastTheAllowance(t *testing.T) {
 		r := &recorder{}
 		Bound(r, 10)
 		kept = make([]byte, size)
-		if r.end(); r.failed != want {
+		r.end()
+		if r.failed != want {
 			t.Errorf("after %d bytes, failed is %t", len(kept), r.failed)
 		}
 	}

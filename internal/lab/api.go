@@ -36,7 +36,8 @@ func (c *Controller) Request(method, path string, in, out any) error {
 	var body []byte
 	if in != nil {
 		var err error
-		if body, err = json.Marshal(in); err != nil {
+		body, err = json.Marshal(in)
+		if err != nil {
 			return err
 		}
 	}
@@ -50,7 +51,8 @@ func (c *Controller) Request(method, path string, in, out any) error {
 		return err
 	}
 	defer func() { _ = response.Body.Close() }()
-	switch body, err = io.ReadAll(response.Body); {
+	body, err = io.ReadAll(response.Body)
+	switch {
 	case err != nil:
 		return err
 	case response.StatusCode >= http.StatusBadRequest:

@@ -167,7 +167,8 @@ func (h *Host) Boot(network Network, port Port) *Guest {
 	c.AwaitAgent(h)
 	port.NetworkID, port.Host = network.ID, h.Name
 	port.DeviceOwner, port.DeviceID = cmp.Or(port.DeviceOwner, "compute:nova"), cmp.Or(port.DeviceID, "guest")
-	if port = c.CreatePort(port); port.VIFType == "binding_failed" {
+	port = c.CreatePort(port)
+	if port.VIFType == "binding_failed" {
 		l.t.Fatalf("lab: Neutron cannot bind port %s on a %s network to %s", port.ID, network.Type, h.Name)
 	}
 	return h.AddGuest(c.GuestSpec(port))

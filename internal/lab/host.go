@@ -29,7 +29,8 @@ type Host struct {
 // AddHost adds a host, which goes when the test ends.
 func (l *Lab) AddHost() *Host {
 	l.t.Helper()
-	if l.hosts++; l.hosts > maxHosts {
+	l.hosts++
+	if l.hosts > maxHosts {
 		l.t.Fatalf("lab: one lab can make only %d hosts", maxHosts)
 	}
 	n := l.hosts

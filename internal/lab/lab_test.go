@@ -61,7 +61,8 @@ func TestAPI(t *testing.T) {
 	}
 	var network lab.Network
 	for _, kind := range []string{"local", "flat", "vlan", "gre", "geneve"} {
-		if network = c.AddNetwork(lab.Network{Type: kind}); network.Type != kind {
+		network = c.AddNetwork(lab.Network{Type: kind})
+		if network.Type != kind {
 			t.Errorf("asked for %s, got %+v", kind, network)
 		}
 	}

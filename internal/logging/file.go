@@ -95,7 +95,8 @@ func (f *logFile) write(e *logrus.Entry, line []byte) {
 }
 
 func (f *logFile) drop(err error) {
-	if f.lost++; f.lost == 1 {
+	f.lost++
+	if f.lost == 1 {
 		_, _ = fmt.Fprintf(f.stderr, "log messages are being dropped: %v\n", err)
 	}
 }

@@ -103,7 +103,8 @@ func (s *socket) send(message []byte) error {
 	if s.conn == nil {
 		conn, err := net.DialTimeout("unixgram", s.path, sendTimeout)
 		if err != nil {
-			if conn, err = net.DialTimeout("unix", s.path, sendTimeout); err != nil {
+			conn, err = net.DialTimeout("unix", s.path, sendTimeout)
+			if err != nil {
 				return err
 			}
 		}
@@ -119,7 +120,8 @@ func (s *socket) send(message []byte) error {
 
 func (s *socket) Close() error {
 	conn := s.conn
-	if s.conn = nil; conn == nil {
+	s.conn = nil
+	if conn == nil {
 		return nil
 	}
 	return conn.Close()

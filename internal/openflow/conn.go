@@ -132,7 +132,8 @@ func (c *Conn) fail(err error) {
 	if c.err != nil {
 		return
 	}
-	if c.err = err; !errors.Is(err, ErrClosed) {
+	c.err = err
+	if !errors.Is(err, ErrClosed) {
 		c.err = fmt.Errorf("%w: %w", ErrClosed, err)
 	}
 	close(c.done)
@@ -149,7 +150,8 @@ func (c *Conn) write() {
 			return
 		}
 		if c.Muted() {
-			if b = onlyReads(b); len(b) == 0 {
+			b = onlyReads(b)
+			if len(b) == 0 {
 				continue
 			}
 		}
@@ -273,7 +275,8 @@ func (c *Conn) read(ready chan<- struct{}) error {
 	}
 	c.sendAside(appendHeader(nil, typeFeaturesRequest, headerSize, 0))
 	for {
-		if msg, err = nextMessage(in); err != nil {
+		msg, err = nextMessage(in)
+		if err != nil {
 			return err
 		}
 		if ready != nil && msg[1] == typeFeaturesReply && len(msg) >= 16 {

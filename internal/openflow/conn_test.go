@@ -21,7 +21,8 @@ func TestAgainstSwitch(t *testing.T) {
 	expect := func(want int) {
 		t.Helper()
 		n := 0
-		if must(t, c.Dump(ctx, Filter{OneTable: true, Table: 1}, func(Flow) { n++ })); n != want {
+		must(t, c.Dump(ctx, Filter{OneTable: true, Table: 1}, func(Flow) { n++ }))
+		if n != want {
 			t.Fatalf("%d flows, want %d", n, want)
 		}
 	}

@@ -191,7 +191,8 @@ func decodeFlows(body []byte, each func(Flow)) error {
 			Priority: be.Uint16(e[12:]), IdleTimeout: be.Uint16(e[14:]), HardTimeout: be.Uint16(e[16:]),
 			Cookie: be.Uint64(e[24:]), Packets: be.Uint64(e[32:]), Bytes: be.Uint64(e[40:]),
 		}
-		if f.Match, f.Instructions, ok = cutMatch(e[48:]); !ok {
+		f.Match, f.Instructions, ok = cutMatch(e[48:])
+		if !ok {
 			return malformed("match")
 		}
 		each(f)
@@ -215,7 +216,8 @@ func decodeEvents(body []byte, each func(FlowEvent)) error {
 		case modified:
 			event.Kind = Modified
 		case removed:
-			if event.Kind = Removed; e[5] <= lastTimeoutReason {
+			event.Kind = Removed
+			if e[5] <= lastTimeoutReason {
 				event.Kind = Expired
 			}
 		default: // our own change, or a pause, after which the switch sends the net changes

@@ -56,7 +56,8 @@ func TestSecondMonitorChangesNothing(t *testing.T) {
 	must(t, c.Commit(t.Context(), []FlowMod{{Priority: 1}})) // our own change is no event
 	sw.Ofctl("add-flow", "br0", "actions=drop")
 	ovstest.Eventually(t, "an event", func() bool { return events.Load() > 0 })
-	if must(t, c.Ping(t.Context())); events.Load() != 1 {
+	must(t, c.Ping(t.Context()))
+	if events.Load() != 1 {
 		t.Fatalf("%d events, want 1", events.Load())
 	}
 }
@@ -71,11 +72,13 @@ func TestLegacyNoVLANDeletes(t *testing.T) {
 		_, err := sw.Run("ovs-ofctl", "-O", "OpenFlow10", "add-flow", "br0", "priority=0,"+text+",actions=drop")
 		must(t, err)
 		match := dump()[0]
-		if must(t, c.Commit(t.Context(), []FlowMod{{Command: DeleteStrict, Match: match}})); len(dump()) != 1 {
+		must(t, c.Commit(t.Context(), []FlowMod{{Command: DeleteStrict, Match: match}}))
+		if len(dump()) != 1 {
 			t.Fatalf("%s: the dumped match deleted the flow, so this case shows nothing", text)
 		}
 		legacy, ok := LegacyNoVLAN(match)
-		if must(t, c.Commit(t.Context(), []FlowMod{{Command: DeleteStrict, Match: legacy}})); !ok || len(dump()) != 0 {
+		must(t, c.Commit(t.Context(), []FlowMod{{Command: DeleteStrict, Match: legacy}}))
+		if !ok || len(dump()) != 0 {
 			t.Fatalf("%s: the flow is still there", text)
 		}
 	}

@@ -216,7 +216,8 @@ func (c *cable) pump(from, to net.Conn) {
 func (c *cable) set(state cableState) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.state = state; state == cut {
+	c.state = state
+	if state == cut {
 		for _, conn := range c.conns {
 			conn.Close()
 		}

@@ -211,7 +211,8 @@ func (b *Bus) Drop(origin string, reason error) {
 	if now := time.Now(); now.Sub(b.dropWindow) > time.Minute {
 		b.dropWindow, b.dropLogs = now, 0
 	}
-	if b.dropLogs++; b.dropLogs <= dropLogsPerMinute {
+	b.dropLogs++
+	if b.dropLogs <= dropLogsPerMinute {
 		b.log.WithFields(logrus.Fields{
 			"origin": origin, "dropped": b.dropped, logrus.ErrorKey: fmt.Sprintf("%.500s", reason),
 		}).Warn("message dropped")

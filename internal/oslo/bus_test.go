@@ -214,7 +214,8 @@ func TestCleanStopLeavesNoQueue(t *testing.T) {
 				if !queueExists(n.fanoutQueue) || !queueExists(n.replyQueue) {
 					t.Fatal("a running bus lacks a queue")
 				}
-				if n.stop(); queueExists(n.fanoutQueue) || queueExists(n.replyQueue) {
+				n.stop()
+				if queueExists(n.fanoutQueue) || queueExists(n.replyQueue) {
 					t.Fatal("a queue is left")
 				}
 			}

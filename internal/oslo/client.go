@@ -64,7 +64,8 @@ func (b *Bus) prepare(to Target, method string, args any, call bool) (*session, 
 func (b *Bus) Call(ctx context.Context, to Target, method string, args, result any) error {
 	began := time.Now()
 	err := b.call(ctx, to, method, args, result)
-	if b.meter.called(method, time.Since(began), err); err != nil {
+	b.meter.called(method, time.Since(began), err)
+	if err != nil {
 		return fmt.Errorf("%s on %s: %w", method, to.key(), err)
 	}
 	return nil
@@ -101,7 +102,8 @@ func (b *Bus) call(ctx context.Context, to Target, method string, args, result a
 	if result == nil || len(r.Result) == 0 {
 		return nil
 	}
-	if err = json.Unmarshal(r.Result, result); err != nil {
+	err = json.Unmarshal(r.Result, result)
+	if err != nil {
 		b.Drop(method, err)
 	}
 	return err

@@ -58,7 +58,8 @@ func TestPausesGrowAndSpread(t *testing.T) {
 		seen := map[time.Duration]bool{}
 		for range 100 {
 			pause := b.pause(round, false)
-			if seen[pause] = true; pause < mean/2 || pause > mean*3/2 {
+			seen[pause] = true
+			if pause < mean/2 || pause > mean*3/2 {
 				t.Fatalf("round %d: %s", round, pause)
 			}
 		}

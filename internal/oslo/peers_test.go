@@ -113,7 +113,8 @@ func (s *site) node(adjust ...func(*config.Config)) *node {
 		n.Run(ctx, func(err error) {
 			n.mu.Lock()
 			defer n.mu.Unlock()
-			if n.down = err; err == nil {
+			n.down = err
+			if err == nil {
 				n.connects++
 			}
 		})

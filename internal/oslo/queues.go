@@ -73,7 +73,8 @@ type declarer struct {
 
 func (d *declarer) do(f func(*amqp.Channel) error) (err error) {
 	if d.ch == nil || d.ch.IsClosed() {
-		if d.ch, err = d.conn.Channel(); err != nil {
+		d.ch, err = d.conn.Channel()
+		if err != nil {
 			return err
 		}
 	}
@@ -263,10 +264,12 @@ func (d *declarer) subscribeFanouts(topics []*topic) error {
 func (d *declarer) bindFanout(name string, t *topic) (err error) {
 	// The exchange deletes itself with its last binding, which may go between the two steps.
 	for range 3 {
-		if err = d.fanoutExchange(t.Topic); err != nil {
+		err = d.fanoutExchange(t.Topic)
+		if err != nil {
 			return err
 		}
-		if err = d.bind(name, t.Topic, fanoutExchange(t.Topic)); !refused(err, amqp.NotFound) {
+		err = d.bind(name, t.Topic, fanoutExchange(t.Topic))
+		if !refused(err, amqp.NotFound) {
 			break
 		}
 	}

@@ -258,7 +258,8 @@ func (s *session) keepAlive(in *incoming) (stop func()) {
 func finalReply(result any, err error) reply {
 	r := reply{Ending: true}
 	if err == nil {
-		if r.Result, err = json.Marshal(result); err == nil {
+		r.Result, err = json.Marshal(result)
+		if err == nil {
 			return r
 		}
 	}

@@ -121,7 +121,8 @@ func (s *session) setUp() (err error) {
 		return err
 	}
 
-	if s.in, err = s.conn.Channel(); err != nil {
+	s.in, err = s.conn.Channel()
+	if err != nil {
 		return err
 	}
 	prefetch := s.bus.opts.PrefetchCount
@@ -233,7 +234,8 @@ func (s *session) publish(ctx context.Context, exchange, key string, mandatory b
 		if s.ctx.Err() != nil {
 			return s.lost()
 		}
-		if confirm, err = s.out.PublishWithDeferredConfirm(exchange, key, mandatory, false, msg); err != nil {
+		confirm, err = s.out.PublishWithDeferredConfirm(exchange, key, mandatory, false, msg)
+		if err != nil {
 			s.fail(err)
 			return s.lost()
 		}

@@ -24,7 +24,8 @@ const urlForm = "write it as rabbit://user:password@host:port[,user:password@hos
 // Errors quote nothing from it, since any part of a mistyped URL may be a piece of the password.
 func parseURL(raw string) (brokers []broker, vhost string, err error) {
 	scheme, rest, found := strings.Cut(strings.TrimSpace(raw), "://")
-	if scheme = strings.ToLower(scheme); !found || scheme != "rabbit" && scheme != "kombu" {
+	scheme = strings.ToLower(scheme)
+	if !found || scheme != "rabbit" && scheme != "kombu" {
 		return nil, "", errors.New("transport_url: only RabbitMQ is supported; " + urlForm)
 	}
 	hosts, tail := rest, ""
@@ -38,11 +39,13 @@ func parseURL(raw string) (brokers []broker, vhost string, err error) {
 	if i := strings.IndexAny(tail, "?#"); i >= 0 {
 		tail = tail[:i]
 	}
-	if vhost = unquote(strings.TrimPrefix(tail, "/")); vhost == "" {
+	vhost = unquote(strings.TrimPrefix(tail, "/"))
+	if vhost == "" {
 		vhost = "/"
 	}
 	for i, entry := range entries {
-		if entry = strings.TrimSpace(entry); entry == "" {
+		entry = strings.TrimSpace(entry)
+		if entry == "" {
 			continue
 		}
 		// A comma in a password leaves "user:start" looking like a broker, whose address would be logged.
@@ -72,7 +75,8 @@ func parseBroker(entry string) (broker, bool) {
 		entry += ":" + b.port
 	}
 	var err error
-	if b.host, b.port, err = net.SplitHostPort(entry); err != nil || b.host == "" {
+	b.host, b.port, err = net.SplitHostPort(entry)
+	if err != nil || b.host == "" {
 		return broker{}, false
 	}
 	port, err := strconv.ParseUint(b.port, 10, 16)

@@ -211,7 +211,8 @@ func TestTransactions(t *testing.T) {
 	if _, err := f.Transact(t.Context(), ovndb.Delete(switches, named("\x00"))); err == nil {
 		t.Error("a NUL was sent")
 	}
-	if f.transact(); f.First(global).Int("nb_cfg") != large {
+	f.transact()
+	if f.First(global).Int("nb_cfg") != large {
 		t.Error("a failed transaction had an effect")
 	}
 }

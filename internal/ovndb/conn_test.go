@@ -84,7 +84,8 @@ func TestBadContentsEndTheConnection(t *testing.T) {
 		`{"T":{"u":{"initial":{"name":["map",[1]]}}}}`: "no OVSDB value",
 	} {
 		f, _ := scripted(t, func() (int64, string) { return 1, contents })
-		if f.awaitReason(reason); f.State().Loaded {
+		f.awaitReason(reason)
+		if f.State().Loaded {
 			t.Errorf("%s was loaded", contents)
 		}
 		f.stop()

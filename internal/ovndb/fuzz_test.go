@@ -50,7 +50,8 @@ func FuzzSession(f *testing.F) {
 		reported := map[string]bool{}
 		s := &session{layouts: map[string]*layout{"T": layoutOf(found)}, Client: New(Options{OnUpdate: func(u Update) {
 			for _, c := range u.Changes {
-				if reported[c.Row().UUID] = true; c.New == nil {
+				reported[c.Row().UUID] = true
+				if c.New == nil {
 					delete(reported, c.Old.UUID)
 				}
 			}

@@ -38,7 +38,8 @@ func (d datum) entries(isMap bool) iter.Seq2[string, string] {
 	return func(yield func(string, string) bool) {
 		for rest := d; rest != ""; {
 			var key, value string
-			if key, rest = rest.cut(); isMap {
+			key, rest = rest.cut()
+			if isMap {
 				value, rest = rest.cut()
 			}
 			if !yield(key, value) {
@@ -94,7 +95,8 @@ type wireRow map[string]any
 func parseDatum(value any) (datum, error) {
 	members, isMap := []any{value}, false
 	if pair, ok := value.([]any); ok && len(pair) == 2 && (pair[0] == "set" || pair[0] == "map") {
-		if members, ok = pair[1].([]any); !ok {
+		members, ok = pair[1].([]any)
+		if !ok {
 			return "", fmt.Errorf("%.80v is no set or map", value)
 		}
 		isMap = pair[0] == "map"
@@ -105,7 +107,8 @@ func parseDatum(value any) (datum, error) {
 		if !isMap {
 			entries[i].key, ok = parseAtom(member)
 		} else if pair, _ := member.([]any); len(pair) == 2 {
-			if entries[i].key, ok = parseAtom(pair[0]); ok {
+			entries[i].key, ok = parseAtom(pair[0])
+			if ok {
 				entries[i].value, ok = parseAtom(pair[1])
 			}
 		}

@@ -26,7 +26,8 @@ type monitorRequest struct {
 // session lasts for one connection, and returns why it ended.
 func (c *Client) session(ctx context.Context, endpoint string, connected func()) (err error) {
 	s := &session{Client: c, endpoint: endpoint}
-	if s.conn, err = dial(ctx, endpoint, c.opts, s.notification); err != nil {
+	s.conn, err = dial(ctx, endpoint, c.opts, s.notification)
+	if err != nil {
 		return err
 	}
 	s.conn.start()
@@ -127,7 +128,8 @@ func (s *session) load(in *json.Decoder, found schema, count uint64) error {
 	}
 	var changes []Change
 	if err := eachChange(in, s.layouts, func(string, string) *Row { return nil }, func(c Change) {
-		if c.Old = s.Row(c.Table, c.New.UUID); c.Old != nil && c.Old.equal(c.New) {
+		c.Old = s.Row(c.Table, c.New.UUID)
+		if c.Old != nil && c.Old.equal(c.New) {
 			c.New = c.Old // so that memory does not double
 		} else {
 			changes = append(changes, c)

@@ -71,10 +71,12 @@ func newMonitor(p *daemon.Process) (daemon.Service, error) {
 		northbound.Lock = lockName
 	}
 	var err error
-	if m.nb, err = m.client(p.Config.OVN.Northbound, northbound); err != nil {
+	m.nb, err = m.client(p.Config.OVN.Northbound, northbound)
+	if err != nil {
 		return nil, err
 	}
-	if m.sb, err = m.client(p.Config.OVN.Southbound, ovndb.Options{Database: ovndb.Southbound, OnUpdate: m.southbound}); err != nil {
+	m.sb, err = m.client(p.Config.OVN.Southbound, ovndb.Options{Database: ovndb.Southbound, OnUpdate: m.southbound})
+	if err != nil {
 		return nil, err
 	}
 	m.states = map[*ovndb.Client]ovndb.State{m.nb: m.nb.State(), m.sb: m.sb.State()}

@@ -138,7 +138,8 @@ func (n *neutronSink) deliver(ctx context.Context, batch []report) (time.Duratio
 			n.count(1, 0)
 			continue
 		}
-		if n.postpone(r); r.failures == 0 {
+		n.postpone(r)
+		if r.failures == 0 {
 			n.log.WithField("port", r.port).Warn("the server failed to record the status of a port; see its log")
 		}
 	}

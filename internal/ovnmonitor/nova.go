@@ -45,7 +45,8 @@ func newNovaSink(m *monitor) (*sink, error) {
 	n := &novaSink{
 		sink: newSink("nova", m.Log, maxEvents, 0), monitor: m, cfg: m.Config.Nova, client: client, path: filepath.Join(m.Config.StatePath, ledgerName),
 	}
-	if n.previous, err = readLedger(n.path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	n.previous, err = readLedger(n.path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		n.log.WithError(err).Warn("cannot read what Nova was told; it will not hear of changes made while the monitor was stopped")
 	}
 	n.receiver = n
@@ -74,7 +75,8 @@ func (n *novaSink) loaded(ports map[string]port) {
 }
 
 func (n *novaSink) changed(p port, own bool) {
-	if n.unsaved.Store(true); p.server() == "" {
+	n.unsaved.Store(true)
+	if p.server() == "" {
 		n.forget(p.id())
 		return
 	}
@@ -97,7 +99,8 @@ func (n *novaSink) expire(holding bool) {
 	if expired == 0 {
 		return
 	}
-	if n.unsaved.Store(true); holding {
+	n.unsaved.Store(true)
+	if holding {
 		n.count(0, expired)
 		n.log.WithField("events", expired).Error("gave up on events that Nova did not take within event_lifetime")
 	}
@@ -122,7 +125,8 @@ func (n *novaSink) run(ctx context.Context) {
 func (n *novaSink) save() error {
 	var l *ledger
 	n.monitor.withPorts(func(ports map[string]port, holding bool) {
-		if n.expire(holding); !n.unsaved.Swap(false) {
+		n.expire(holding)
+		if !n.unsaved.Swap(false) {
 			return
 		}
 		l = &ledger{Version: ledgerVersion}
@@ -173,7 +177,8 @@ func (n *novaSink) deliver(ctx context.Context, batch []report) (pause time.Dura
 	for _, r := range batch {
 		n.settle(r)
 	}
-	if n.unsaved.Store(true); len(batch) < maxEvents {
+	n.unsaved.Store(true)
+	if len(batch) < maxEvents {
 		pause = n.cfg.Interval
 	}
 	return pause, nil

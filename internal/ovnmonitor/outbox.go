@@ -101,7 +101,8 @@ func (o *outbox) peek(changes, checks int) (batch []report, next time.Time) {
 			}
 		}
 	}
-	if gather(&o.changes, changes); batch == nil {
+	gather(&o.changes, changes)
+	if batch == nil {
 		gather(&o.checks, checks)
 	}
 	return batch, next

@@ -59,7 +59,8 @@ func (s *sink) note(err error) {
 	defer s.statusMu.Unlock()
 	switch {
 	case err != nil:
-		if s.status.Failures++; s.status.Problem != err.Error() {
+		s.status.Failures++
+		if s.status.Problem != err.Error() {
 			s.status.Problem = err.Error()
 			s.log.WithError(err).Warn("cannot report the status of ports; retrying")
 		}
@@ -74,7 +75,8 @@ func (s *sink) snapshot() control.MonitorSink {
 	status := s.status
 	s.statusMu.Unlock()
 	// A failure is no problem once nothing is owed.
-	if status.Pending = s.len(); status.Pending == 0 {
+	status.Pending = s.len()
+	if status.Pending == 0 {
 		status.Problem = ""
 	}
 	return status
@@ -103,7 +105,8 @@ func (s *sink) drain(term context.Context, nb *ovndb.Client, migrating func(port
 		if term.Err() != nil {
 			return
 		}
-		if s.note(err); err == nil {
+		s.note(err)
+		if err == nil {
 			failures = 0
 		} else {
 			failures++

@@ -21,7 +21,8 @@ func (m *monitor) Health() daemon.Health {
 	h := daemon.Health{State: control.Ready, Ready: true, Problems: []string{}}
 	loaded := true
 	for _, state := range []ovndb.State{m.state(m.nb), m.state(m.sb)} {
-		if loaded = loaded && state.Loaded; !state.Connected {
+		loaded = loaded && state.Loaded
+		if !state.Connected {
 			h.Ready, h.Problems = false, append(h.Problems, state.Err.Error())
 		}
 	}

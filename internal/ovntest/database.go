@@ -112,7 +112,8 @@ func (d *Database) MoveLeader() *Member {
 	old := d.Leader()
 	next := old
 	ovstest.Eventually(d.ovn.t, "another leader of "+d.Name, func() bool {
-		if next = d.Leader(); next == old {
+		next = d.Leader()
+		if next == old {
 			old.Appctl("cluster/failure-test", "transfer-leadership")
 			next = d.Leader()
 		}

@@ -105,7 +105,8 @@ func (p *privateCopy) do(op wire.Operation, names map[string]string) {
 	}
 	switch op.Op {
 	case wire.OperationInsert:
-		if p.rows[uuid] = (rawRow{op.Table, wire.Row{}}); op.Table == tableInterface {
+		p.rows[uuid] = (rawRow{op.Table, wire.Row{}})
+		if op.Table == tableInterface {
 			p.lastOFPort++
 			changed["ofport"] = float64(p.lastOFPort)
 		}

@@ -46,7 +46,8 @@ func (m *mirror) refer(user, from, to string, d *dirt) {
 		return
 	}
 	if from != "" {
-		if delete(m.users[from], user); len(m.users[from]) == 0 {
+		delete(m.users[from], user)
+		if len(m.users[from]) == 0 {
 			delete(m.users, from)
 		}
 		d.qos.rows.add(from)

@@ -62,7 +62,8 @@ func (s *Switch) Run(ctx context.Context) error {
 			if !unreachable(managerErr) {
 				nextManager = time.Now().Add(managerInterval)
 			}
-			if expected = added; added {
+			expected = added
+			if added {
 				log.WithField("target", e.passive()).Info("added an OVSDB manager")
 			}
 		}
@@ -98,7 +99,8 @@ func (s *Switch) session(ctx context.Context, e endpoint, connected func()) (err
 		w *writer
 	)
 	defer func() {
-		if err = cmp.Or(context.Cause(ctx), err); errors.Is(err, io.EOF) {
+		err = cmp.Or(context.Cause(ctx), err)
+		if errors.Is(err, io.EOF) {
 			err = errors.New("the server closed the connection")
 		}
 		s.change(func() {
@@ -114,13 +116,16 @@ func (s *Switch) session(ctx context.Context, e endpoint, connected func()) (err
 		}
 	}()
 
-	if c, err = dial(ctx, e, s.opts); err != nil {
+	c, err = dial(ctx, e, s.opts)
+	if err != nil {
 		return err
 	}
-	if err = c.lock(); err != nil {
+	err = c.lock()
+	if err != nil {
 		return err
 	}
-	if w, err = newWriter(ctx, fail, e, s.opts); err != nil {
+	w, err = newWriter(ctx, fail, e, s.opts)
+	if err != nil {
 		return err
 	}
 	fresh, err := c.monitor()
@@ -128,7 +133,8 @@ func (s *Switch) session(ctx context.Context, e endpoint, connected func()) (err
 	for err == nil && fresh.root.UUID == "" {
 		s.change(func() { s.err = fmt.Errorf(`%w: its database is empty; run "ovs-vsctl init"`, ErrDisconnected) })
 		var updates wire.TableUpdates2
-		if updates, err = c.nextUpdate(); err == nil {
+		updates, err = c.nextUpdate()
+		if err == nil {
 			fresh.apply(updates, &dirt{})
 		}
 	}

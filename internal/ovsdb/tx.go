@@ -79,7 +79,8 @@ func (tx *Tx) Commit(ctx context.Context) (cfg int, err error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, tx.s.opts.Timeout)
 	defer cancel()
-	if cfg, err = tx.write(ctx); err != nil {
+	cfg, err = tx.write(ctx)
+	if err != nil {
 		tx.refuse("write to OVSDB: %w", err)
 	}
 	return cfg, errors.Join(tx.refused...)

@@ -22,7 +22,8 @@ func write(t testing.TB, s *running, fill func(*ovsdb.Tx)) int {
 		t.Fatal(err)
 	}
 	again := s.Begin()
-	if fill(again); !again.Empty() {
+	fill(again)
+	if !again.Empty() {
 		t.Error("the same wishes would be written again")
 	}
 	return cfg

@@ -48,7 +48,8 @@ func (tx *Tx) bridge(name string) *Bridge {
 func (tx *Tx) EnsureBridge(spec BridgeSpec) {
 	b := tx.bridge(spec.Name)
 	if b == nil {
-		if b = tx.createBridge(spec); b == nil {
+		b = tx.createBridge(spec)
+		if b == nil {
 			return
 		}
 	}

@@ -103,7 +103,8 @@ func plan(parent string, o Options) (Module, error) {
 		return Module{}, err
 	}
 	m := Module{Dir: filepath.Join(parent, o.Name), Extension: strings.ReplaceAll(o.Name, "-", "_"), Path: cmp.Or(o.Module, "example.com/"+o.Name)}
-	if m.Package = strings.ReplaceAll(m.Extension, "_", ""); token.IsKeyword(m.Package) || m.Package == "main" || m.Package == "documentation" {
+	m.Package = strings.ReplaceAll(m.Extension, "_", "")
+	if token.IsKeyword(m.Package) || m.Package == "main" || m.Package == "documentation" {
 		m.Package += "ext" // Go cannot import a package with one of those names.
 	}
 	if o.Checkout != "" {
@@ -116,7 +117,8 @@ func plan(parent string, o Options) (Module, error) {
 		return m, err
 	}
 	for _, version := range o.Versions {
-		if m.Version = "v" + strings.TrimPrefix(version, "v"); validVersion.MatchString(m.Version) {
+		m.Version = "v" + strings.TrimPrefix(version, "v")
+		if validVersion.MatchString(m.Version) {
 			return m, nil
 		}
 	}
@@ -135,7 +137,8 @@ func (m Module) render(source string) error {
 	}
 	text, path := out.Bytes(), filepath.Join(m.Dir, strings.TrimSuffix(strings.TrimPrefix(source, "template/"), ".tmpl"))
 	if filepath.Ext(path) == ".go" {
-		if text, err = format.Source(text); err != nil {
+		text, err = format.Source(text)
+		if err != nil {
 			return err
 		}
 	}

@@ -43,7 +43,8 @@ func Call(ctx context.Context, socket, command string, args ...string) (string, 
 		Result string  `json:"result"`
 		Error  *string `json:"error"`
 	}
-	if err = json.NewEncoder(conn).Encode(request); err == nil {
+	err = json.NewEncoder(conn).Encode(request)
+	if err == nil {
 		err = json.NewDecoder(io.LimitReader(conn, maxReply)).Decode(&reply)
 	}
 	if err != nil && ctx.Err() != nil {

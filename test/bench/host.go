@@ -63,7 +63,8 @@ func (h *host) awaitLog(texts ...string) {
 	texts = slices.Clone(texts)
 	for began := time.Now(); len(texts) > 0; {
 		part, err := h.log.ReadString('\n')
-		if h.line += part; err == nil {
+		h.line += part
+		if err == nil {
 			texts = slices.DeleteFunc(texts, func(text string) bool { return strings.Contains(h.line, text) })
 			h.line = ""
 			continue
@@ -125,7 +126,8 @@ func (b *bench) awaitQuiet(processes ...*ovstest.Process) {
 	}
 	for began := time.Now(); time.Since(began) < limit; {
 		before := used()
-		if time.Sleep(window); used()-before < window/20 {
+		time.Sleep(window)
+		if used()-before < window/20 {
 			return
 		}
 	}

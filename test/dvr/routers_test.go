@@ -128,7 +128,8 @@ func (c *cloud) filters(t *testing.T) {
 			c.flat.b.PingWithin(g.IP, 50*time.Millisecond)
 			return len(cable.Matching(stranger)) > 0
 		})
-		if try.from.b.AwaitPing(g.IP); len(arrived.Matching(stranger)) > 0 {
+		try.from.b.AwaitPing(g.IP)
+		if len(arrived.Matching(stranger)) > 0 {
 			t.Errorf("%s: a routed packet went past the guest's groups", try.to.Type)
 		}
 		g.Unplug()
@@ -202,7 +203,8 @@ func (c *cloud) followsHosts(t *testing.T) {
 		defer c.server.SQL("RENAME TABLE hidden TO dvr_host_macs")
 		h.Ours.Start()
 		h.AwaitProblem("get_dvr_mac_address_by_host")
-		if awaitReport(reported{Enabled: true, ARPResponder: true}); h.AgentStatus().Synced {
+		awaitReport(reported{Enabled: true, ARPResponder: true})
+		if h.AgentStatus().Synced {
 			t.Error("the agent went on without its DVR MAC")
 		}
 	}()
@@ -238,7 +240,8 @@ func (c *cloud) floodsNothing(t *testing.T) {
 	defer c.a.RestartOurs("")
 	c.a.Settle()
 	bystander := c.vlan.a.Link().Capture()
-	if c.carriesTraffic(t); len(bystander.Matching(between(c.vxlan.a.IP, c.vlan.b.IP))) > 0 {
+	c.carriesTraffic(t)
+	if len(bystander.Matching(between(c.vxlan.a.IP, c.vlan.b.IP))) > 0 {
 		t.Error("a routed packet was flooded")
 	}
 }

@@ -113,7 +113,8 @@ func (c *cloud) assertEastWest(t *testing.T) {
 		from, n := pair[0], pair[1]
 		for _, guests := range [][2]*lab.Guest{{from.a, n.b}, {from.b, n.a}, {from.a, n.a}} {
 			to := guests[1]
-			if c.assertRouted(t, guests[0], n, to, to.IP); to.IP6.IsValid() {
+			c.assertRouted(t, guests[0], n, to, to.IP)
+			if to.IP6.IsValid() {
 				c.assertRouted(t, guests[0], n, to, to.IP6)
 			}
 		}

@@ -36,7 +36,8 @@ func TestTunnelOptionsOnTheWire(t *testing.T) {
 	c.addTunnelNetworks(0, 1)
 	c.publish()
 	c.checkOptions("vxlan_udp_port = 8472\ndscp = 10", func(e *envelope) {
-		if e.DSCP = 10; e.Tunnel == "vxlan" {
+		e.DSCP = 10
+		if e.Tunnel == "vxlan" {
 			e.UDPPort = 8472
 		}
 	})

@@ -52,7 +52,8 @@ func envelopeOf(frame []byte, p probe) envelope {
 		// Both headers have eight bytes, with the key in the same place. Only VXLAN's starts with this flag.
 		const vxlanKeyFlag = 0x08
 		header := udp.Payload
-		if e.Tunnel = "geneve"; header[0] == vxlanKeyFlag {
+		e.Tunnel = "geneve"
+		if header[0] == vxlanKeyFlag {
 			e.Tunnel = "vxlan"
 		}
 		e.Key = int(header[4])<<16 | int(header[5])<<8 | int(header[6])

@@ -113,7 +113,8 @@ func TestAGuestIsOnlyEverItself(t *testing.T) {
 		"GET / HTTP/1.1\r\nHost: x\r\nContent-Length: 4\r\n\r\nbody":   true,
 		"HEAD /empty HTTP/1.1\r\nHost: x\r\nConnection: close\r\n\r\n": true,
 	} {
-		if w.expect(a, v4, request, "200"); w.nova.last.Load().Close != closed {
+		w.expect(a, v4, request, "200")
+		if w.nova.last.Load().Close != closed {
 			t.Errorf("after %q, the connection to Nova is kept for another guest: %t", request, closed)
 		}
 	}
@@ -278,7 +279,8 @@ func TestTLSToNova(t *testing.T) {
 		"nova_metadata_protocol = ftp":            "neither http nor https",
 		"[metadata]\nlisten_address = 2001:db8::": "not a unicast IPv4 address",
 	} {
-		if w.launch(configuration); w.agent.Wait() == nil || !strings.Contains(w.agent.Log(), want) {
+		w.launch(configuration)
+		if w.agent.Wait() == nil || !strings.Contains(w.agent.Log(), want) {
 			t.Errorf("%q was not refused with %q", configuration, want)
 		}
 	}

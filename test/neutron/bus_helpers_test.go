@@ -84,7 +84,8 @@ func (b *bus) newQueue() string {
 func (b *bus) take(queue string) (messages []message) {
 	for {
 		delivery, ok, err := b.channel.Get(queue, true)
-		if stack.Check(b.t, err); !ok {
+		stack.Check(b.t, err)
+		if !ok {
 			return messages
 		}
 		var e envelope

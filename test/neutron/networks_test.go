@@ -80,7 +80,8 @@ func TestIPv6Endpoints(t *testing.T) {
 		p.awaitTraffic()
 		got := p.b.tunnelsTo(p.a.TunnelIP6)
 		slices.Sort(want)
-		if slices.Sort(got); len(got) != len(tunnelTypes) || !slices.Equal(got, want) {
+		slices.Sort(got)
+		if len(got) != len(tunnelTypes) || !slices.Equal(got, want) {
 			t.Errorf("got %v, want %v", got, want)
 		}
 		if show := p.b.Switch.Vsctl("show"); strings.Contains(show, "error:") {

@@ -279,7 +279,8 @@ func (p *pair) checkVhostUser(t *testing.T) {
 	h.Switch.Vsctl("--no-wait", "add", "Open_vSwitch", ".", "iface_types", kind)
 	h.awaitListed(kind, func(r reported) bool { return slices.Contains(r.Capabilities.InterfaceTypes, kind) })
 	port := c.CreatePort(lab.Port{NetworkID: s.ID, Host: h.Name, DeviceOwner: "compute:nova"})
-	if h.Switch.Vswitchd.Thaw(); port.VIFType != "vhostuser" {
+	h.Switch.Vswitchd.Thaw()
+	if port.VIFType != "vhostuser" {
 		t.Errorf("vif_type is %s", port.VIFType)
 	}
 

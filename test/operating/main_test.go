@@ -37,7 +37,8 @@ func TestMain(m *testing.M) {
 	case "ovnmonitor":
 		daemon.Main(ovnmonitor.Program())
 	}
-	if ovnrig.GoPrivate(); os.Geteuid() == 0 {
+	ovnrig.GoPrivate()
+	if os.Geteuid() == 0 {
 		_ = exec.Command(ovstest.Program("ip"), "link", "set", "lo", "up").Run() // The tests that need it will say so.
 	}
 	m.Run()
@@ -88,7 +89,8 @@ func newHost(t *testing.T, config string) *rig.Host {
 func wire(t *testing.T, h *rig.Host) {
 	t.Helper()
 	h.PlugGuests(a, b)
-	if h.Control().AwaitActive(a.Name, b.Name); !h.Reaches(a, b) {
+	h.Control().AwaitActive(a.Name, b.Name)
+	if !h.Reaches(a, b) {
 		t.Fatal("the guests cannot talk")
 	}
 }

@@ -100,7 +100,8 @@ func TestHangUpReloadsTheLogLevel(t *testing.T) {
 	if !logsDebug(a) {
 		t.Error("no debug messages")
 	}
-	if reload("false", "log level changed", "debug=false"); logsDebug(b) {
+	reload("false", "log level changed", "debug=false")
+	if logsDebug(b) {
 		t.Error("debug messages go on")
 	}
 }

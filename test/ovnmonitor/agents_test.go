@@ -123,7 +123,8 @@ func TestTLS(t *testing.T) {
 	identity := func(name string) string {
 		file := filepath.Join(t.TempDir(), name+".pem")
 		out, err := exec.Command("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN="+name, "-keyout", "-", "-out", "-").Output()
-		if err = errors.Join(err, os.WriteFile(file, out, 0o600)); err != nil {
+		err = errors.Join(err, os.WriteFile(file, out, 0o600))
+		if err != nil {
 			t.Fatal(err)
 		}
 		return file

@@ -94,10 +94,12 @@ func TestNothingIsWritten(t *testing.T) {
 	for _, command := range []string{"agents", "chassis", "ports", "status"} {
 		m.ctl(command)
 	}
-	if m.Stop(); m.Wait() != nil || files() != before {
+	m.Stop()
+	if m.Wait() != nil || files() != before {
 		t.Errorf("exit %v; the databases' logs went from\n%s\nto\n%s", m.Wait(), before, files())
 	}
-	if setUp(o, false, "a"); files() == before {
+	setUp(o, false, "a")
+	if files() == before {
 		t.Error("the logs do not show a write")
 	}
 }
@@ -156,7 +158,8 @@ func TestASyncSendsOnlyWhatChanged(t *testing.T) {
 	}
 	m.Start()
 	m.awaitIdle()
-	if nova.expect(""); !strings.Contains(m.Log(), "format 99") {
+	nova.expect("")
+	if !strings.Contains(m.Log(), "format 99") {
 		t.Error("no warning of the unreadable ledger")
 	}
 }

@@ -107,7 +107,8 @@ func (s *openStack) nova(w http.ResponseWriter, r *http.Request) {
 		if sign == "" || e["status"] != "completed" || len(e) != 4 {
 			s.t.Errorf("Nova got a bad event: %v", e)
 		}
-		if e["code"] = http.StatusOK; e["server_uuid"] == server {
+		e["code"] = http.StatusOK
+		if e["server_uuid"] == server {
 			s.events = append(s.events, fmt.Sprint(sign, e["tag"]))
 		} else {
 			e["code"], e["status"], status = http.StatusNotFound, "failed", http.StatusMultiStatus
@@ -123,7 +124,8 @@ func (s *openStack) expect(want string) {
 	await(s.t, "Nova's events", want, func() (got string) {
 		s.do(func() {
 			slices.SortStableFunc(s.events, func(a, b string) int { return strings.Compare(a[1:], b[1:]) })
-			if got = strings.Join(s.events, " "); got == want {
+			got = strings.Join(s.events, " ")
+			if got == want {
 				s.events = nil
 			}
 		})

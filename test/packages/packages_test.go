@@ -139,7 +139,8 @@ func checkPrograms(t *testing.T, bin, version, samples string) {
 	h.PlugGuests(gateway)
 	h.Control().AwaitActive(gateway.Name)
 	frame := rig.TCP(gateway, rig.NewGuest("outsider", 2), 80)
-	if h.Send(gateway.Name, frame); rig.VLANOf(ovstest.Find(h.Received("uplink"), frame)) != 30 {
+	h.Send(gateway.Name, frame)
+	if rig.VLANOf(ovstest.Find(h.Received("uplink"), frame)) != 30 {
 		t.Error("the guest's frame is not on its VLAN")
 	}
 	if out := run(t, nil, bin+"/agentctl", "--socket", h.Socket(), "ports"); testhost.CountLines(out, "gateway", "ACTIVE") != 1 {

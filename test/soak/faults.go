@@ -155,7 +155,8 @@ func wipeFlows(c *cloud, h *host) {
 	c.maybe(c.change, h)
 	bridge := pick(c, stack.Bridges)
 	c.tell("%s", bridge)
-	if h.Switch.Ofctl("del-flows", bridge); c.dice.IntN(2) == 0 {
+	h.Switch.Ofctl("del-flows", bridge)
+	if c.dice.IntN(2) == 0 {
 		h.Switch.Ofctl("del-meters", bridge)
 	}
 	h.plantForeignFlows()

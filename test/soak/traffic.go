@@ -232,7 +232,8 @@ func (tr *traffic) forget(p *port) {
 // excuse says whether allowed frames may be lost from now until the traffic has settled.
 func (tr *traffic) excuse(excused bool) {
 	tr.locked(func() {
-		if tr.excused = excused; excused {
+		tr.excused = excused
+		if excused {
 			for _, f := range tr.streams {
 				f.onTheWay = nil
 			}

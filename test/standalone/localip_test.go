@@ -125,7 +125,8 @@ func (h host) localIPStory(filtered bool) {
 	untranslated(b1.Name, "up2", frame, frame)
 	frame = rig.TCP(cache, origin, 443)
 	untranslated(cache.Name, "up1", frame, rig.Tagged(frame, 210))
-	if frame = rig.TCP(outsider, local, 80); !filtered {
+	frame = rig.TCP(outsider, local, 80)
+	if !filtered {
 		untranslated("up1", cache.Name, rig.Tagged(frame, 210), frame)
 	}
 

@@ -40,7 +40,8 @@ func TestAllExtensionsTogetherInEveryOrder(t *testing.T) {
 		h.Configure(mappings + dhcpSettings + "[ovs]\nqos_meter_bandwidth = true\n[securitygroup]\nfirewall_driver = openvswitch\n" +
 			"[network_log]\nlocal_output_log_base = " + h.Path("events.log") + "\n" +
 			fmt.Sprintf("[local_ip]\nstatic_nat = %t\n[agent]\nextensions = %s\n", i >= 12, strings.Join(order, ",")))
-		if h.Start(); i == 0 {
+		h.Start()
+		if i == 0 {
 			h.PlugGuests(a1, cache)
 		}
 		h.AwaitActive(a1.Name, cache.Name)

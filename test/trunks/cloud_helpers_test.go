@@ -47,7 +47,8 @@ func (c *cloud) peer(s stack.Station) stack.Station { return c.peers[s.Port.Netw
 
 // station creates a port, in the cloud's group unless it has no port security.
 func (c *cloud) station(n lab.Network, vlan int, port lab.Port) stack.Station {
-	if port.NetworkID = n.ID; port.PortSecurity == nil {
+	port.NetworkID = n.ID
+	if port.PortSecurity == nil {
 		port.SecurityGroups = []string{c.group.ID}
 	}
 	return stack.Station{Port: c.server.CreatePort(port), VLAN: vlan}

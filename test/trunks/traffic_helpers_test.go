@@ -94,7 +94,8 @@ func (c *cloud) startStream(t *testing.T, stations []stack.Station) (stop func()
 			c.deliver(d.from, d.to, openPort)
 			got, run := d.capture.Frames(), 0
 			for _, frame := range d.sent {
-				if run++; rig.Find(got, frame) != nil {
+				run++
+				if rig.Find(got, frame) != nil {
 					run = 0
 				}
 				longest = max(longest, run)

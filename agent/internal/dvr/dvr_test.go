@@ -83,7 +83,8 @@ type scopes map[string]string
 
 func (s scopes) apply(t *testing.T, pl *dvr.Planner) scopes {
 	for _, u := range pl.Updates(host) {
-		if delete(s, u.Scope.ID); len(u.Flows) > 0 {
+		delete(s, u.Scope.ID)
+		if len(u.Flows) > 0 {
 			s[u.Scope.ID] = lines(t, u.Flows)
 		}
 	}

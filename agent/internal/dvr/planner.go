@@ -93,7 +93,8 @@ func (pl *Planner) RemovePort(id string) {
 	delete(n.routers, id)
 	delete(n.served, id)
 	for _, mac := range macsOf(p.Port) {
-		if delete(n.holders[mac], id); len(n.holders[mac]) == 0 {
+		delete(n.holders[mac], id)
+		if len(n.holders[mac]) == 0 {
 			delete(n.holders, mac)
 		}
 	}
@@ -133,7 +134,8 @@ func (pl *Planner) Updates(host resource.MAC) []pipeline.Update {
 		if _, had := pl.written[id]; had || len(flows) > 0 {
 			updates = append(updates, pipeline.Update{Scope: pipeline.PortScope(id), Flows: flows})
 		}
-		if delete(pl.written, id); len(flows) > 0 {
+		delete(pl.written, id)
+		if len(flows) > 0 {
 			pl.written[id] = struct{}{}
 		}
 	}

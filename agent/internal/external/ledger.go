@@ -97,7 +97,8 @@ func (l *ledger) set(ctx context.Context, scope bridge.Scope, texts flowTexts) e
 // book is called with mu held.
 func (l *ledger) book(at place, a amount) {
 	l.total = l.total.minus(l.held[at]).plus(a)
-	if l.held[at] = a; a.flows == 0 {
+	l.held[at] = a
+	if a.flows == 0 {
 		delete(l.held, at)
 	}
 }

@@ -68,7 +68,8 @@ func (x *Extension) Run(ctx context.Context) error {
 			defer context.AfterFunc(ctx, func() { s.end(nil) })()
 			err := x.serve(ctx, s, log)
 			holder.Store(nil) // Before the program sees the end, and comes back.
-			if s.end(err); ctx.Err() == nil {
+			s.end(err)
+			if ctx.Err() == nil {
 				log.WithError(s.cause()).Warn("the extension's program has gone")
 			}
 		})

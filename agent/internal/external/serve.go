@@ -41,7 +41,8 @@ func (x *Extension) serve(ctx context.Context, s *session, log *logrus.Entry) er
 	x.mu.Unlock()
 	stopSync()
 	s.finish(err)
-	if syncing.Wait(); ctx.Err() == nil {
+	syncing.Wait()
+	if ctx.Err() == nil {
 		x.away()
 	}
 	return err
@@ -63,7 +64,8 @@ func (x *Extension) greet(s *session) error {
 	}
 	// Fields that are unknown are let pass, so that a newer program hears that the version is the trouble.
 	var hello helloParams
-	switch err = json.Unmarshal(m.Params, &hello); {
+	err = json.Unmarshal(m.Params, &hello)
+	switch {
 	case err != nil:
 		err = refuse(codeParams, "hello takes a protocol and a name: %v", err)
 	case hello.Protocol != protocol:
@@ -71,7 +73,8 @@ func (x *Extension) greet(s *session) error {
 	case hello.Name != x.name:
 		err = refuse(codeDenied, "this is the socket of %s, not of %q; each name in [agent] external_extensions has its own", x.name, hello.Name)
 	}
-	if s.answer(m, encode(x.hello), err); err != nil {
+	s.answer(m, encode(x.hello), err)
+	if err != nil {
 		return errors.New(err.Error()) // Not as an *rpcError, since the program has been told.
 	}
 	x.serviceOnly.Store(hello.ServiceOnly)
@@ -101,7 +104,8 @@ func (x *Extension) dispatch(ctx context.Context, s *session) error {
 		case "set_flows":
 			s.answer(m, empty, x.setFlows(ctx, s, m.Params))
 		case "resync":
-			if err = s.spend(resyncTokens); err == nil {
+			err = s.spend(resyncTokens)
+			if err == nil {
 				x.api.Resync()
 				s.answer(m, empty, nil)
 			}
@@ -132,7 +136,8 @@ func (x *Extension) setFlows(ctx context.Context, s *session, raw json.RawMessag
 func (x *Extension) setScope(ctx context.Context, s *session, name string, flows flowTexts) error {
 	scope := bridge.NamedScope(name)
 	err := x.ledger.set(ctx, scope, flows)
-	if x.scopes[name] = s; !x.ledger.holds(scope) {
+	x.scopes[name] = s
+	if !x.ledger.holds(scope) {
 		delete(x.scopes, name)
 	}
 	return err
@@ -160,7 +165,8 @@ func (x *Extension) sync(ctx context.Context, s *session, log *logrus.Entry) {
 		if errors.Is(err, exthost.ErrAway) || ctx.Err() != nil {
 			return
 		}
-		if x.api.SetProblem(err); !syncRetries.Sleep(ctx, failures) {
+		x.api.SetProblem(err)
+		if !syncRetries.Sleep(ctx, failures) {
 			return
 		}
 	}

@@ -34,7 +34,8 @@ func (w *worker) launch(ctx context.Context, name string, scope cookie.Scope, f 
 
 	inTime, err := w.awaitInTime(ctx, result, batch)
 	if !inTime {
-		if cancel(context.DeadlineExceeded); ctx.Err() == nil {
+		cancel(context.DeadlineExceeded)
+		if ctx.Err() == nil {
 			w.settle(ctx, true) // The ports before this one are not to blame.
 			w.setStuck(fmt.Errorf("%s has not returned within %s", name, w.m.timeout))
 			defer w.setStuck(nil)

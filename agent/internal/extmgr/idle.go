@@ -40,7 +40,8 @@ func (w *worker) awaitIdle(ctx context.Context) error {
 			if err := <-turn.result; err != nil {
 				return err
 			}
-			if idle++; queued > 0 {
+			idle++
+			if queued > 0 {
 				idle = 0
 			}
 		case <-look.C:

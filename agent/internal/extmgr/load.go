@@ -29,7 +29,8 @@ func Load(cfg *config.Config, defs []extensions.Definition) ([]Member, error) {
 		err := isolate.Configure(cfg, ext)
 		if declarer, ok := ext.(extensions.Declarer); ok && err == nil {
 			m.Needs = declarer.Needs()
-			if err = checkNeeds(m.Needs); err != nil {
+			err = checkNeeds(m.Needs)
+			if err != nil {
 				err = fmt.Errorf("extension %s: %w", name, err)
 			}
 		}

@@ -114,7 +114,8 @@ func (w *worker) queuePacket(in openflow.PacketIn) {
 	p := extensions.Packet{Tag: string(in.UserData[portBytes:]), Frame: slices.Clone(in.Frame)}
 	p.Port.ID, p.Port.OFPort = l.portID, number
 	_ = p.Metadata.UnmarshalBinary(in.Metadata) // The packet is of use without it.
-	if l.waiting = append(l.waiting, p); len(l.waiting) == 1 {
+	l.waiting = append(l.waiting, p)
+	if len(l.waiting) == 1 {
 		q.ready = append(q.ready, l)
 	}
 	w.bell.Ring()
@@ -128,7 +129,8 @@ func (q *packets) next() (extensions.Packet, bool) {
 	}
 	l := q.ready[0]
 	p := l.waiting[0]
-	if q.ready, l.waiting = q.ready[1:], l.waiting[1:]; len(l.waiting) > 0 {
+	q.ready, l.waiting = q.ready[1:], l.waiting[1:]
+	if len(l.waiting) > 0 {
 		q.ready = append(q.ready, l)
 	} else {
 		l.waiting = nil

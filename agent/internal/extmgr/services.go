@@ -53,7 +53,8 @@ func (w *worker) SetProblem(portID string, err error) {
 		delete(w.problems, portID)
 		return
 	}
-	if w.problems[portID] = err; old == nil || old.Error() != err.Error() {
+	w.problems[portID] = err
+	if old == nil || old.Error() != err.Error() {
 		w.errors.Write(w.logFor(portID).WithError(err), "extension reports a problem")
 	}
 }

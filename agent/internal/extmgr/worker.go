@@ -172,7 +172,8 @@ func (w *worker) handled(ctx context.Context, it *item, err error) {
 	opens := !it.handled
 	// If the port went meanwhile, the outcome says nothing about its next attachment.
 	if !it.deleted {
-		if w.conclude(it, err); err == nil {
+		w.conclude(it, err)
+		if err == nil {
 			it.handled = true
 			delete(w.firstPass, it.id)
 		}
@@ -216,7 +217,8 @@ func (w *worker) callDelete(ctx context.Context, it *item, p extensions.Port) {
 	w.mu.Lock()
 	defer w.m.opts.OnPort(p.ID)
 	defer w.mu.Unlock()
-	if w.conclude(it, err); err != nil && it.failures < isolate.DeleteTries {
+	w.conclude(it, err)
+	if err != nil && it.failures < isolate.DeleteTries {
 		return
 	}
 	it.deleted, it.seen = false, nil

@@ -172,11 +172,13 @@ func (d *Driver) joinGroups(p *portPlan) {
 
 func (d *Driver) leaveGroups(p portPlan) {
 	for _, id := range p.groups {
-		if delete(d.usage[id].ports, p.ID); len(d.usage[id].ports) == 0 {
+		delete(d.usage[id].ports, p.ID)
+		if len(d.usage[id].ports) == 0 {
 			delete(d.usage, id)
 		}
 		key := groupKey{id, p.stateless}
-		if d.groups[key].ports--; d.groups[key].ports == 0 {
+		d.groups[key].ports--
+		if d.groups[key].ports == 0 {
 			d.dirtyGroups[key] = struct{}{}
 		}
 	}

@@ -119,7 +119,8 @@ func (d *dice) rule() rule {
 	d.rules++
 	r := rule{ID: fmt.Sprint(d.rules), Direction: pick(d, resource.Ingress, resource.Egress), IPv6: d.IntN(3) == 0}
 	if protocol, kind := d.service(r.IPv6); d.IntN(4) > 0 {
-		switch r.Protocol = protocol; {
+		r.Protocol = protocol
+		switch {
 		case d.IntN(4) == 0 || protocol == protoGRE:
 		case protocol == protoICMP || protocol == protoICMPv6:
 			r.ICMPType = resource.OptionalByte{Value: pick(d, kind, kind, 0), Set: true}

@@ -197,7 +197,8 @@ func (d *Driver) countRule(r intent.SecurityGroupRule, n int) conjunction {
 		rem = &remote{id: d.ids.take(key.name())}
 		d.remotes[key] = rem
 	}
-	if rem.rules += n; rem.rules == 0 || rem.members == nil {
+	rem.rules += n
+	if rem.rules == 0 || rem.members == nil {
 		d.dirtyRemotes[key] = struct{}{}
 	}
 	return rem.id
@@ -256,7 +257,8 @@ func (d *Driver) readMembers(key remoteKey) map[resource.AddressPair]struct{} {
 		if m.Prefix.Bits() != 0 {
 			m.MAC = resource.MAC{}
 		}
-		if m.Prefix = m.Prefix.Masked(); m.Prefix.IsValid() && m.Prefix.Addr().Is6() == key.ipv6 {
+		m.Prefix = m.Prefix.Masked()
+		if m.Prefix.IsValid() && m.Prefix.Addr().Is6() == key.ipv6 {
 			members[m] = struct{}{}
 		}
 	}

@@ -25,7 +25,8 @@ func TestSourceAheadOfItsChanges(t *testing.T) {
 		delete(h.groups, group)
 		delete(h.members, "admin")
 		written := h.apply(intent.Change{SecurityGroups: []string{group}, Members: []string{"admin"}})
-		if written += h.apply(intent.Change{All: true}) + h.wire(port); written > 0 {
+		written += h.apply(intent.Change{All: true}) + h.wire(port)
+		if written > 0 {
 			t.Errorf("%s: %d flows written for a group that the port still has", group, written)
 		}
 		expect("with the group forgotten", 22, 23)

@@ -53,7 +53,8 @@ func reserve(at netip.AddrPort) (*Reservation, error) {
 	r := &Reservation{os.NewFile(uintptr(fd), at.String()), fd}
 	// Linux remembers of a free port that it was bound with SO_REUSEADDR, and then lets in whoever has both
 	// that and SO_REUSEPORT, as the Python agent does. So the option is only for a port that is not free.
-	if err = unix.Bind(fd, address); errors.Is(err, unix.EADDRINUSE) {
+	err = unix.Bind(fd, address)
+	if errors.Is(err, unix.EADDRINUSE) {
 		err = errors.Join(r.share(1), unix.Bind(fd, address), r.share(0))
 	}
 	if err != nil {

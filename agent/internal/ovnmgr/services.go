@@ -96,10 +96,12 @@ func (w *worker) status() control.OVNExtension {
 	for subject, err := range w.problems {
 		rest = append(rest, subject+": "+err.Error())
 	}
-	if slices.Sort(rest); len(rest) > maxProblems {
+	slices.Sort(rest)
+	if len(rest) > maxProblems {
 		rest = append(rest[:maxProblems], fmt.Sprintf("%d more; see the log", len(rest)-maxProblems))
 	}
-	if s.Problems = append(s.Problems, rest...); len(s.Problems) > 0 {
+	s.Problems = append(s.Problems, rest...)
+	if len(s.Problems) > 0 {
 		s.State = control.Degraded
 	} else if w.synced {
 		s.State = control.Ready

@@ -124,7 +124,8 @@ func (w *worker) insist(ctx context.Context, name string, f func(context.Context
 			return err == nil
 		}
 		w.record(&w.startErr, err)
-		if w.markTried(); err == nil || !isolate.Retries.Sleep(ctx, failures) {
+		w.markTried()
+		if err == nil || !isolate.Retries.Sleep(ctx, failures) {
 			return err == nil
 		}
 	}
@@ -170,7 +171,8 @@ func (w *worker) callback(ctx context.Context, name string, f func(context.Conte
 func (w *worker) record(reason *error, err error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if *reason = err; err != nil {
+	*reason = err
+	if err != nil {
 		w.failed(err)
 	}
 }
@@ -223,15 +225,18 @@ func (w *worker) deliver(ctx context.Context, key rowKey) {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.delivering = (rowKey{}); ctx.Err() != nil {
+	w.delivering = (rowKey{})
+	if ctx.Err() != nil {
 		return
 	}
 	if err != nil {
-		if w.failed(err); w.events.failed(w, key, err) < isolate.DeleteTries || after != nil {
+		w.failed(err)
+		if w.events.failed(w, key, err) < isolate.DeleteTries || after != nil {
 			return
 		}
 	}
-	if w.events.mended(key); after == nil {
+	w.events.mended(key)
+	if after == nil {
 		delete(v.told, key.uuid)
 	} else {
 		v.told[key.uuid] = after
@@ -248,7 +253,8 @@ func (w *worker) perform(ctx context.Context, name string, body func(context.Con
 		w.failed(err)
 		w.tasks.failed(w, name, err)
 	default:
-		if w.tasks.mended(name); w.tasks.waiting[name] == nil {
+		w.tasks.mended(name)
+		if w.tasks.waiting[name] == nil {
 			delete(w.bodies, name)
 		}
 	}

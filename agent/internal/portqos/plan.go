@@ -176,7 +176,8 @@ func (k *Keeper) planUplinks(tx *ovsdb.Tx, bridge string) {
 			trouble = taken(port.Name)
 			continue
 		}
-		if uplinks = append(uplinks, port); have.UUID == "" {
+		uplinks = append(uplinks, port)
+		if have.UUID == "" {
 			have = q
 		}
 	}

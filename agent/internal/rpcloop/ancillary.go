@@ -69,7 +69,8 @@ func (l *Loop) scanAncillary(name string, row ovsdb.Port) {
 	if old == now {
 		return
 	}
-	if delete(a.ports, name); old.id != "" && l.ports[old.id] == nil && !a.has(old.id) {
+	delete(a.ports, name)
+	if old.id != "" && l.ports[old.id] == nil && !a.has(old.id) {
 		l.Source.Report(intent.PortStatus{ID: old.id, Ancillary: true})
 		l.view.removePort(old.id)
 	}

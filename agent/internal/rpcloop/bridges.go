@@ -196,7 +196,8 @@ func (l *Loop) linkBridges(w *work) {
 		w.write(br, func(c *flowmgr.Change) error {
 			return errors.Join(c.Set(l.forwardingOwner, cookie.Scope{}, base), l.routers.setBase(c, br))
 		}, func(err error) {
-			if l.flowOutcome("base flows of "+br.name, err, again); err == nil {
+			l.flowOutcome("base flows of "+br.name, err, again)
+			if err == nil {
 				covered.add(br)
 			}
 		})

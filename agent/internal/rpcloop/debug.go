@@ -56,7 +56,8 @@ func (l *Loop) Port(name string) (control.PortDetail, error) {
 		if err != nil {
 			return detail, err
 		}
-		if detail, found = l.portByID(row.ExternalIDs[pipeline.PortIDKey]); !found {
+		detail, found = l.portByID(row.ExternalIDs[pipeline.PortIDKey])
+		if !found {
 			return detail, fmt.Errorf("interface %s on %s is no port of this agent: that takes an external_ids:%s, on %s",
 				row.Name, row.Bridge, pipeline.PortIDKey, l.brInt.name)
 		}

@@ -73,7 +73,8 @@ type relearned struct {
 func (l *Loop) unlearnAgain(w *work) {
 	for len(l.relearned) > 0 && time.Now().After(l.relearned[0].due) {
 		r := l.relearned[0]
-		if l.relearned = l.relearned[1:]; l.networksByKey[r.network.key] == r.network {
+		l.relearned = l.relearned[1:]
+		if l.networksByKey[r.network.key] == r.network {
 			w.write(l.brTun, func(c *flowmgr.Change) error { return l.unlearnMACs(c, r.network, r.macs) }, func(error) {})
 		}
 	}

@@ -130,10 +130,12 @@ func New(opts Options) (*Loop, error) {
 	l.findRemovedExtensions()
 	l.firewall = l.newFirewall()
 	l.switching = l.newSwitching()
-	if l.routers, err = l.newRouters(); err != nil {
+	l.routers, err = l.newRouters()
+	if err != nil {
 		return nil, err
 	}
-	if l.trunks, err = l.newTrunks(); err != nil {
+	l.trunks, err = l.newTrunks()
+	if err != nil {
 		return nil, err
 	}
 
@@ -154,7 +156,8 @@ func New(opts Options) (*Loop, error) {
 		opts.Extensions[i].Owner = owners[len(l.coreOwners())+i]
 	}
 	row, _ := l.DB.Bridge(l.brInt.name)
-	if l.hooks, l.allotments, err = extmgr.Allot(opts.Extensions, row.ExternalIDs); err != nil {
+	l.hooks, l.allotments, err = extmgr.Allot(opts.Extensions, row.ExternalIDs)
+	if err != nil {
 		return nil, err
 	}
 	l.Source.Subscribe(extmgr.Resources(opts.Extensions)...)

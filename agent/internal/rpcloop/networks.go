@@ -84,10 +84,12 @@ func (l *Loop) join(p *port) (*network, error) {
 	if n == nil {
 		n = &network{key: key, ports: set[*port]{}}
 		var err error
-		if n.bridge, err = l.uplink(key.segment); err != nil {
+		n.bridge, err = l.uplink(key.segment)
+		if err != nil {
 			return nil, err
 		}
-		if err = l.assignVLAN(n); err != nil {
+		err = l.assignVLAN(n)
+		if err != nil {
 			return nil, err
 		}
 		l.networksByKey[key], l.networksByID[key.id] = n, append(l.networksByID[key.id], n)
@@ -148,7 +150,8 @@ func (l *Loop) assignVLAN(n *network) error {
 
 // leave takes a port off its network, which goes at the end of the pass if it is empty by then.
 func (l *Loop) leave(n *network, p *port) {
-	if delete(n.ports, p); len(n.ports) == 0 {
+	delete(n.ports, p)
+	if len(n.ports) == 0 {
 		l.dirtyNetworks.add(n)
 	}
 }
@@ -220,7 +223,8 @@ func (l *Loop) removeNetwork(w *work, n *network) {
 		delete(l.bySegment, n.key.segment)
 	}
 	siblings := slices.DeleteFunc(l.networksByID[n.key.id], func(other *network) bool { return other == n })
-	if l.networksByID[n.key.id] = siblings; len(siblings) == 0 {
+	l.networksByID[n.key.id] = siblings
+	if len(siblings) == 0 {
 		delete(l.networksByID, n.key.id)
 	}
 	l.vlans.allocated[n.vlan] = false

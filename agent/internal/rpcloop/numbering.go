@@ -45,7 +45,8 @@ func (n *numbering) publish() {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	for name, at := range n.scanned {
-		if n.planned[name] = at; at == (numbered{}) {
+		n.planned[name] = at
+		if at == (numbered{}) {
 			delete(n.planned, name)
 		}
 	}

@@ -91,7 +91,8 @@ func (l *Loop) readRemotes(n *network) {
 	}
 	known.flood.add(told.Flood...)
 	for _, s := range told.Stations {
-		if known.unicast[s.MAC] = s.Endpoint; s.IP.Is4() {
+		known.unicast[s.MAC] = s.Endpoint
+		if s.IP.Is4() {
 			known.arp[s.IP] = s.MAC
 		}
 	}
@@ -117,7 +118,8 @@ func (l *Loop) useTunnels(n *network, needed set[*tunnel], complete bool) {
 	ts := &l.tunnels
 	for t := range n.tunnels {
 		if !needed.has(t) {
-			if delete(t.users, n); len(t.users) == 0 {
+			delete(t.users, n)
+			if len(t.users) == 0 {
 				ts.dirty.add(t)
 			}
 		}
@@ -129,7 +131,8 @@ func (l *Loop) useTunnels(n *network, needed set[*tunnel], complete bool) {
 		t.users.add(n)
 	}
 	n.tunnels = needed
-	if delete(ts.incomplete, n); !complete {
+	delete(ts.incomplete, n)
+	if !complete {
 		ts.incomplete.add(n)
 	}
 }

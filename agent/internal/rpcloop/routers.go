@@ -216,7 +216,8 @@ func (r *routers) writePeers(w *work) {
 			// The task has one retry, which must cover the earlier failures too.
 			earlier := r.loop.retries[task]
 			r.loop.flowOutcome(task, err, func() {
-				if maps.Copy(r.dirtyPeers, dirty); earlier != nil {
+				maps.Copy(r.dirtyPeers, dirty)
+				if earlier != nil {
 					earlier()
 				}
 			})
@@ -250,7 +251,8 @@ func (r *routers) writeGuard(w *work, id string) {
 	r.guards[id] = g
 	w.write(g.bridge, func(c *flowmgr.Change) error { return c.Set(r.owner, scope, dvr.Guard(g.at.Port, r.own)) }, func(err error) {
 		l.flowOutcome(task, err, func() { r.dirtyGuards.add(id) })
-		if g.inForce = err == nil; g.inForce && !g.at.open {
+		g.inForce = err == nil
+		if g.inForce && !g.at.open {
 			l.inbox.port(id)
 		}
 	})

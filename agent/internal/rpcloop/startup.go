@@ -77,7 +77,8 @@ func (l *Loop) setUp(ctx context.Context, children *sync.WaitGroup) error {
 	l.scan()
 	l.expected = set[string]{}
 	for _, i := range l.interfaces {
-		if i.noteFormerVLAN(); i.formerVLAN != 0 && i.id != "" {
+		i.noteFormerVLAN()
+		if i.formerVLAN != 0 && i.id != "" {
 			l.expected.add(i.id)
 		}
 	}

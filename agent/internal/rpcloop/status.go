@@ -124,7 +124,8 @@ func (l *Loop) Brief(s *control.Status) {
 			Name: br.name, Role: string(br.role), Connected: br.Connected(),
 			Added: counters.Added, Deleted: counters.Deleted, Drift: counters.Drift,
 		}
-		if s.Bridges = append(s.Bridges, b); !b.Connected {
+		s.Bridges = append(s.Bridges, b)
+		if !b.Connected {
 			s.Problems = append(s.Problems, "bridge "+br.name+": no answer from ovs-vswitchd")
 		} else if refused > 0 {
 			s.Problems = append(s.Problems, fmt.Sprintf("bridge %s: the switch refuses %d wanted flow(s); see the log", br.name, refused))
@@ -138,7 +139,8 @@ func (l *Loop) Brief(s *control.Status) {
 	}
 	s.Synced = now == phaseSynced && !l.removed.inForce.Load()
 	for _, ext := range l.extensions.Status() {
-		if s.Synced = s.Synced && ext.Synced; ext.Problem != "" {
+		s.Synced = s.Synced && ext.Synced
+		if ext.Problem != "" {
 			s.Problems = append(s.Problems, "extension "+ext.Owner.Name+": "+ext.Problem)
 			s.Problems = append(s.Problems, l.view.closedBy(ext.Owner.Name)...)
 		}

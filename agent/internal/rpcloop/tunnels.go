@@ -214,7 +214,8 @@ func (l *Loop) syncTunnel(w *work, t *tunnel) {
 	possible := slices.Contains(l.Config.Agent.TunnelTypes, t.key.kind) && l.reachable(t.key.remote)
 	wanted := t.meshed || len(t.users) > 0
 	t.doomed = !possible || !wanted && (certain || t.name == "")
-	if delete(ts.spare, t); !wanted && !t.doomed {
+	delete(ts.spare, t)
+	if !wanted && !t.doomed {
 		ts.spare.add(t)
 	}
 

@@ -52,7 +52,8 @@ func (l *Loop) overhears(i *iface) bool {
 
 func (v *vlans) allocate() (flow.VLAN, error) {
 	for range lastVLAN {
-		if v.last = v.last%lastVLAN + 1; !v.allocated[v.last] && v.tagged[v.last] == 0 && !v.translated.has(v.last) {
+		v.last = v.last%lastVLAN + 1
+		if !v.allocated[v.last] && v.tagged[v.last] == 0 && !v.translated.has(v.last) {
 			v.allocated[v.last] = true
 			return v.last, nil
 		}

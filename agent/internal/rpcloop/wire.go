@@ -35,7 +35,8 @@ func (l *Loop) processPorts(w *work) {
 			continue
 		}
 		before := p.binding
-		if p.binding = l.Source.Port(id); p.failures > 0 && !reflect.DeepEqual(before, p.binding) {
+		p.binding = l.Source.Port(id)
+		if p.failures > 0 && !reflect.DeepEqual(before, p.binding) {
 			p.retryAt = time.Time{}
 		}
 		if p.at != nil && !l.stillHolds(p) {

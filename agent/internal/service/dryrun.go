@@ -51,7 +51,8 @@ func (s *Service) Rehearse(ctx context.Context, out io.Writer) (safe bool, err e
 		}
 		w := bufio.NewWriter(out)
 		r.write(w)
-		if safe, err = r.safe(), w.Flush(); err != nil {
+		safe, err = r.safe(), w.Flush()
+		if err != nil {
 			return err
 		}
 		return finished
@@ -108,7 +109,8 @@ type rehearsal struct {
 }
 
 func (s *Service) gather(ctx context.Context, loop *rpcloop.Loop) (r rehearsal, err error) {
-	if r.bridges, err = loop.Preview(ctx); err != nil {
+	r.bridges, err = loop.Preview(ctx)
+	if err != nil {
 		return r, err
 	}
 	r.rows, r.ports, r.problems = s.db.Preview(), loop.Ports(), s.Health().Problems
@@ -162,7 +164,8 @@ func (r rehearsal) write(w io.Writer) {
 	}
 	wired := 0
 	for _, p := range r.ports {
-		if fmt.Fprintf(w, "port %q on %q: %s", p.ID, p.Interface, p.State); p.State == control.PortActive {
+		fmt.Fprintf(w, "port %q on %q: %s", p.ID, p.Interface, p.State)
+		if p.State == control.PortActive {
 			wired++
 		}
 		if p.LocalVLAN != 0 {

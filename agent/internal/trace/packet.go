@@ -137,12 +137,14 @@ func (t *tracer) newPacket(q control.TraceQuery) (p packet, err error) {
 	if !slices.Contains([]string{tcp, udp, icmp}, q.Protocol) {
 		return p, fmt.Errorf("protocol %q is not tcp, udp or icmp", q.Protocol)
 	}
-	if p.from, p.to, err = t.findEnds(q); err != nil {
+	p.from, p.to, err = t.findEnds(q)
+	if err != nil {
 		return p, err
 	}
 	p.next = p.to
 	if q.Via != "" {
-		if p.next, err = t.findNextHop(q.Via, p.from); err != nil {
+		p.next, err = t.findNextHop(q.Via, p.from)
+		if err != nil {
 			return p, err
 		}
 	}
@@ -152,7 +154,8 @@ func (t *tracer) newPacket(q control.TraceQuery) (p packet, err error) {
 	if p.from.port == nil {
 		return p, t.arrive(&p)
 	}
-	if p.in = t.rows[p.from.port.Interface]; p.in.OFPort <= 0 {
+	p.in = t.rows[p.from.port.Interface]
+	if p.in.OFPort <= 0 {
 		return p, fmt.Errorf("%s has no ofport, so it can send nothing: %s", p.from, p.from.port.Reason)
 	}
 	return p, nil
@@ -195,7 +198,8 @@ func (t *tracer) readEnd(name string) (end, error) {
 		if err != nil {
 			return end{}, fmt.Errorf("%w, or an IP address for what is on another host", err)
 		}
-		if id = row.ExternalIDs[pipeline.PortIDKey]; t.ports[id] == nil {
+		id = row.ExternalIDs[pipeline.PortIDKey]
+		if t.ports[id] == nil {
 			return end{}, fmt.Errorf("interface %s is no port of this agent; for what arrives by it, give the sender's IP address", row.Name)
 		}
 	}
@@ -337,7 +341,8 @@ func (t *tracer) arrive(p *packet) error {
 	if len(ways) == 0 {
 		return fmt.Errorf("%s is not on this host, and the %s network %s has no tunnel or uplink that it could arrive by", p.from, segment.Type, p.to.network())
 	}
-	if p.in = ways[0]; len(ways) > 1 {
+	p.in = ways[0]
+	if len(ways) > 1 {
 		p.notes = append(p.notes, fmt.Sprintf("it could arrive by %d interfaces; %s is taken", len(ways), p.in.Name))
 	}
 	return nil

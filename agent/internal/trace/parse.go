@@ -83,7 +83,8 @@ func parseTree(text string) (p pass) {
 	open := []node{{}}
 	for line := range strings.Lines(text) {
 		level := (len(line) - len(strings.TrimLeft(line, " "))) / 4
-		if line = strings.TrimSpace(line); strings.Trim(line, "-") == "" {
+		line = strings.TrimSpace(line)
+		if strings.Trim(line, "-") == "" {
 			continue
 		}
 		depth := min(level/2, len(open)-1)

@@ -70,7 +70,8 @@ func (h Host) Trace(ctx context.Context, q control.TraceQuery) (control.Trace, e
 		t.ports[p.ID] = &localPort{p, h.Source.Port(p.ID).Port}
 	}
 	var err error
-	if t.packet, err = t.newPacket(q); err != nil {
+	t.packet, err = t.newPacket(q)
+	if err != nil {
 		return control.Trace{}, err
 	}
 	if err := t.follow(ctx); err != nil {

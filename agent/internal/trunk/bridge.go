@@ -121,7 +121,8 @@ func (m *Manager) fill(r rows, b *bridge) {
 			plugged = append(plugged, l)
 		}
 	}
-	if b.links = plugged; b.trunk.ID != "" {
+	b.links = plugged
+	if b.trunk.ID != "" {
 		r.describe(b.guest, b.trunk.ID, plugged)
 	}
 }

@@ -176,7 +176,8 @@ func (m *Manager) pass(ctx context.Context, polled bool) {
 	if ctx.Err() != nil {
 		return
 	}
-	if err = errors.Join(append(errs, err)...); err != nil {
+	err = errors.Join(append(errs, err)...)
+	if err != nil {
 		maps.Copy(n.interfaces, m.failed.interfaces)
 		m.failed = news{everything: true, interfaces: n.interfaces}
 		// It is no fault that os-vif has removed a bridge meanwhile.
@@ -203,7 +204,8 @@ func (m *Manager) findDirty(n news, polled bool) (dirty []*bridge) {
 		near, _, isEnd := ends(name)
 		marked[m.homes[name]], marked[m.homes[near]] = struct{}{}, struct{}{}
 		row, exists := m.DB.Port(name)
-		if delete(m.homes, name); isBridge(row.Bridge) {
+		delete(m.homes, name)
+		if isBridge(row.Bridge) {
 			m.homes[name], marked[row.Bridge] = row.Bridge, struct{}{}
 		}
 		freed = freed || isEnd && !exists
@@ -231,7 +233,8 @@ func (m *Manager) findBridges() set {
 		if !isBridge(row.Name) || m.isConfigured(row.Name) {
 			continue
 		}
-		if found[row.Name] = struct{}{}; m.bridges[row.Name] == nil {
+		found[row.Name] = struct{}{}
+		if m.bridges[row.Name] == nil {
 			m.bridges[row.Name] = &bridge{name: row.Name}
 		}
 		if b := m.bridges[row.Name]; all || !reflect.DeepEqual(row, b.row) {
@@ -243,7 +246,8 @@ func (m *Manager) findBridges() set {
 			continue
 		}
 		m.setParent(b, "")
-		if delete(m.bridges, name); b.manager != nil {
+		delete(m.bridges, name)
+		if b.manager != nil {
 			b.stop()
 		}
 		m.mu.Lock()

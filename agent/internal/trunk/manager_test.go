@@ -87,11 +87,13 @@ func TestOtherTrunksCostNothing(t *testing.T) {
 	b.boot("b")
 	b.sw.Vsctl("get", "Port", "tpi-b", "_uuid")
 	b.sw.Vsctl("del-br", "tbr-b")
-	if b.settle(); b.reads["a"] > 0 {
+	b.settle()
+	if b.reads["a"] > 0 {
 		t.Errorf("a trunk was looked over %d times as another came and went", b.reads["a"])
 	}
 	b.sw.Vsctl("set", "Bridge", "tbr-a", "external_ids:note=changed")
-	if b.settle(); b.reads["a"] == 0 {
+	b.settle()
+	if b.reads["a"] == 0 {
 		t.Error("a trunk was not looked over when its own bridge changed")
 	}
 }
@@ -111,7 +113,8 @@ func TestRebootOutlastsFailedWrite(t *testing.T) {
 		t.Error("the parent keeps its interface on br-int, and so is not reported up anew")
 	}
 	b.sw.Vsctl("set", "Interface", "tap-a", "external_ids:note=changed")
-	if b.settle(); patch() != after {
+	b.settle()
+	if patch() != after {
 		t.Error("the parent was plugged in twice")
 	}
 }

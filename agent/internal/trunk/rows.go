@@ -69,7 +69,8 @@ func (r rows) plug(bridge string, l link) (fault string) {
 		r.SetVLAN(near, ovsdb.VLANSpec{Tag: int(l.vlan), Mode: "access"})
 	}
 	// From here on the loop treats br-int's end as it does any port.
-	if far = ensure(r.brInt, l.far, l.near); !hasFar {
+	far = ensure(r.brInt, l.far, l.near)
+	if !hasFar {
 		r.SetVLAN(far, r.dead)
 	}
 	return ""
@@ -101,7 +102,8 @@ func (r rows) describe(guest ovsdb.Port, trunkID string, links []link) {
 	}
 	var have []string
 	err := json.Unmarshal([]byte(guest.ExternalIDs[subportsKey]), &have)
-	if slices.Sort(have); err != nil || !slices.Equal(have, want) {
+	slices.Sort(have)
+	if err != nil || !slices.Equal(have, want) {
 		text, _ := json.Marshal(want) // Strings always encode.
 		ids[subportsKey] = string(text)
 	}

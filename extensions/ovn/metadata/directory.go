@@ -77,7 +77,8 @@ func (d *directory) setPort(e ovn.Event[bindingRow]) (networks []string) {
 	if e.Old != nil {
 		dp := d.at(e.Old.Datapath)
 		if p := dp.ports[e.UUID]; p != nil {
-			if requests = p.meter; dp.bearsOnPlan(p) {
+			requests = p.meter
+			if dp.bearsOnPlan(p) {
 				networks = append(networks, dp.network)
 			}
 			dp.remove(p)
@@ -86,7 +87,8 @@ func (d *directory) setPort(e ovn.Event[bindingRow]) (networks []string) {
 	}
 	if e.New != nil {
 		dp, p := d.at(e.New.Datapath), &port{id: e.UUID, row: e.New, meter: requests}
-		if dp.add(p, d.chassis); dp.bearsOnPlan(p) {
+		dp.add(p, d.chassis)
+		if dp.bearsOnPlan(p) {
 			networks = append(networks, dp.network)
 		}
 	}
@@ -115,7 +117,8 @@ func (dp *datapath) remove(p *port) {
 	delete(dp.guests, p.id)
 	delete(dp.localports, p.id)
 	for address := range p.row.addresses() {
-		if dp.owners[address] = slices.DeleteFunc(dp.owners[address], func(other *port) bool { return other == p }); len(dp.owners[address]) == 0 {
+		dp.owners[address] = slices.DeleteFunc(dp.owners[address], func(other *port) bool { return other == p })
+		if len(dp.owners[address]) == 0 {
 			delete(dp.owners, address)
 		}
 	}

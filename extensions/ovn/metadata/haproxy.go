@@ -37,7 +37,8 @@ func (h haproxy) end(ctx context.Context, ns namespace) (int, error) {
 	pid, _ := strconv.Atoi(strings.TrimSpace(string(text)))
 	killed := false
 	if pid > 1 && ns.File != nil {
-		if killed, err = h.kill(ctx, pid, ns); err != nil {
+		killed, err = h.kill(ctx, pid, ns)
+		if err != nil {
 			return 0, fmt.Errorf("ending the Python agent's HAProxy, process %d: %w", pid, err)
 		}
 	}

@@ -26,7 +26,8 @@ func (e *extension) globalChanged(_ context.Context, event ovn.Event[globalRow])
 	if event.New == nil {
 		return nil
 	}
-	if l.asked = event.New.NbCfg; l.timer != nil {
+	l.asked = event.New.NbCfg
+	if l.timer != nil {
 		return nil
 	}
 	if event.Old == nil {

@@ -42,7 +42,8 @@ func openNamespace(network string) (namespace, error) {
 		return namespace{}, err
 	}
 	var stat unix.Statfs_t
-	if err = unix.Fstatfs(int(file.Fd()), &stat); err == nil && stat.Type != unix.NSFS_MAGIC {
+	err = unix.Fstatfs(int(file.Fd()), &stat)
+	if err == nil && stat.Type != unix.NSFS_MAGIC {
 		err = fs.ErrNotExist
 	}
 	if err != nil {
@@ -85,7 +86,8 @@ func shareNetnsDir() error {
 	share := func() error { return unix.Mount("", netnsDir, "", unix.MS_SHARED|unix.MS_REC, "") }
 	err := share()
 	if errors.Is(err, unix.EINVAL) {
-		if err = unix.Mount(netnsDir, netnsDir, "", unix.MS_BIND|unix.MS_REC, ""); err == nil {
+		err = unix.Mount(netnsDir, netnsDir, "", unix.MS_BIND|unix.MS_REC, "")
+		if err == nil {
 			err = share()
 		}
 	}

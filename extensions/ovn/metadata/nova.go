@@ -46,7 +46,8 @@ func (s novaSettings) tls() (*tls.Config, error) {
 		if err != nil {
 			return nil, fmt.Errorf("auth_ca_cert: %w", err)
 		}
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(pem) {
+		config.RootCAs = x509.NewCertPool()
+		if !config.RootCAs.AppendCertsFromPEM(pem) {
 			return nil, fmt.Errorf("auth_ca_cert: %s holds no certificate in PEM form", s.caCert)
 		}
 	}

@@ -114,7 +114,8 @@ func (s *server) leave(c net.Conn) {
 	defer s.mu.Unlock()
 	port := s.open[c]
 	delete(s.open, c)
-	if s.byPort[port]--; s.byPort[port] == 0 {
+	s.byPort[port]--
+	if s.byPort[port] == 0 {
 		delete(s.byPort, port)
 	}
 }

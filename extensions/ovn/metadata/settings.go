@@ -115,7 +115,8 @@ func (s *settings) setListen4(value string) (err error) {
 }
 
 func (s *settings) setListen6(value string) (err error) {
-	if s.listen6 = (netip.Addr{}); value != "" {
+	s.listen6 = (netip.Addr{})
+	if value != "" {
 		s.listen6, err = parseListen(value, netip.Addr.Is6, "IPv6")
 	}
 	return err

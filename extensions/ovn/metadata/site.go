@@ -61,7 +61,8 @@ func (e *extension) reconcile(ctx context.Context, network string) error {
 	p, err := e.directory.plan(network, &e.settings, hostHasIPv6())
 	switch {
 	case err == nil:
-		if err = e.provision(ctx, network, p); errors.Is(err, errIPv6) {
+		err = e.provision(ctx, network, p)
+		if errors.Is(err, errIPv6) {
 			p, _ = e.directory.plan(network, &e.settings, false) // The directory has not changed.
 			return errors.Join(err, e.provision(ctx, network, p))
 		}

@@ -48,7 +48,8 @@ func ensureVeth(ns namespace, network string, p plan, release func(string) error
 	outerName, innerName := vethNames(network)
 	var outer, inner netlink.Link
 	find := func() (err error) {
-		if outer, err = findLink(outerName); err != nil {
+		outer, err = findLink(outerName)
+		if err != nil {
 			return err
 		}
 		return ns.do(func() (err error) { inner, err = findLink(innerName); return err })

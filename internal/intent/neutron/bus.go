@@ -32,7 +32,8 @@ type lentBus struct {
 func (b lentBus) send(ctx context.Context, to rpc.Target, method string, args json.RawMessage,
 	do func(context.Context, oslo.Target, json.RawMessage) error,
 ) error {
-	if args = bytes.TrimSpace(args); len(args) == 0 {
+	args = bytes.TrimSpace(args)
+	if len(args) == 0 {
 		args = json.RawMessage("{}")
 	}
 	target := oslo.Target{Topic: to.Topic, Server: to.Server, Namespace: to.Namespace, Version: to.Version}

@@ -72,7 +72,8 @@ func (b *bench) answer(p *pull, objects []json.RawMessage) {
 // drain answers pulls until none is left, and returns their number.
 func (b *bench) drain() (pulls int) {
 	for p := b.startPull(); p != nil; p = b.startPull() {
-		if pulls++; pulls > 100 {
+		pulls++
+		if pulls > 100 {
 			panic("the pulls do not end")
 		}
 		b.answer(p, b.db.pull(p.args()))

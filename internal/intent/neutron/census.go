@@ -31,7 +31,8 @@ func (s *Source) nextCensus(a *alarm) job {
 		objects, err := s.bulkPull(ctx, s.censusArgs())
 		ports := decodeAll(s, portType, objects, s.decodePort)
 		s.update(func() {
-			if s.census.done = err == nil && !s.cache.overtaken(began); s.census.done {
+			s.census.done = err == nil && !s.cache.overtaken(began)
+			if s.census.done {
 				for _, p := range ports {
 					// Those that we have are kept up to date already.
 					if s.cache.local[p.ID] == nil && s.cache.plugs[p.ID] == nil {
@@ -41,7 +42,8 @@ func (s *Source) nextCensus(a *alarm) job {
 				return
 			}
 			s.census.retry.fail(time.Now())
-			if s.census.done = s.census.retry.failures >= censusTries; s.census.done {
+			s.census.done = s.census.retry.failures >= censusTries
+			if s.census.done {
 				s.log.WithError(err).Warn("the server does not list this host's ports; any that were unplugged " +
 					"while the agent was down stay ACTIVE until the next resync")
 			}

@@ -27,7 +27,8 @@ type doubt struct {
 }
 
 func (l *l2pop) remove(t *table, e entry) {
-	if l.note(t, t.remove(e)); !e.floods() {
+	l.note(t, t.remove(e))
+	if !e.floods() {
 		if t.stations[e.MAC] == nil {
 			delete(t.wasActive, e.MAC)
 		}

@@ -179,14 +179,16 @@ func (s *Source) fetchDVRMACs(ctx context.Context) (own resource.MAC, all []reso
 	if err := s.call(ctx, server, ownMACMethod, args, &entry); err != nil {
 		return own, nil, err
 	}
-	if own, err = entry.parse(); err != nil {
+	own, err = entry.parse()
+	if err != nil {
 		return own, nil, unusable(ownMACMethod, err)
 	}
 	var list []wireDVRMAC
 	if err := s.call(ctx, server, macListMethod, struct{}{}, &list); err != nil {
 		return own, nil, err
 	}
-	if all, err = s.parseDVRList(list); err == nil && len(all) == 0 {
+	all, err = s.parseDVRList(list)
+	if err == nil && len(all) == 0 {
 		err = errNoResult // This host is always listed.
 	}
 	if err != nil {

@@ -44,7 +44,8 @@ func (s *Source) pullFailed(p *pull, typeName string, err error) {
 			first.strikes = 0
 			return
 		}
-		if first.strikes++; first.strikes == maxStrikes && s.cache.needs.open[first.needKey] == first {
+		first.strikes++
+		if first.strikes == maxStrikes && s.cache.needs.open[first.needKey] == first {
 			s.log.WithError(remote).WithFields(logrus.Fields{"resource": typeName, "id": first.id}).
 				Error("the server keeps failing on one object, so ports no longer wait for it; see the server's log")
 			s.cache.stopWaiting(first.needKey, remote)

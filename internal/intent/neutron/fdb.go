@@ -49,7 +49,8 @@ func parseEntry(raw json.RawMessage, endpoint netip.Addr) (e entry, err error) {
 		return e, errors.New("an entry is not a pair of a MAC and an IP address")
 	}
 	e.Endpoint = endpoint
-	if e.MAC, err = resource.ParseMAC(pair[0]); err != nil {
+	e.MAC, err = resource.ParseMAC(pair[0])
+	if err != nil {
 		return e, err
 	}
 	if e.MAC[0]&1 != 0 {
@@ -58,7 +59,8 @@ func parseEntry(raw json.RawMessage, endpoint netip.Addr) (e entry, err error) {
 	if pair[1] == "" {
 		return e, nil
 	}
-	if e.IP, err = parseAddr(pair[1]); e.IP.IsUnspecified() {
+	e.IP, err = parseAddr(pair[1])
+	if e.IP.IsUnspecified() {
 		e.IP = netip.Addr{}
 	}
 	return e, err
@@ -68,7 +70,8 @@ func (s *Source) addEntries(args fdbArgs, fanout bool) error {
 	s.updateCache(func() {
 		s.eachEntry(args, !fanout, func(t *table, e entry) {
 			// What is sent to one host is a table, which has only ACTIVE ports.
-			if s.l2pop.add(t, e); !fanout && !e.floods() {
+			s.l2pop.add(t, e)
+			if !fanout && !e.floods() {
 				t.noteActive(e.MAC)
 			}
 		})

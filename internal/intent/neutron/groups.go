@@ -285,7 +285,8 @@ func (c *cache) countMember(p *port, step int) {
 		}
 		for _, address := range p.addresses {
 			before := m.counts[address]
-			if m.counts[address] += step; before+step == 0 {
+			m.counts[address] += step
+			if before+step == 0 {
 				delete(m.counts, address)
 			}
 			if m.loaded && (before == 0 || before+step == 0) {

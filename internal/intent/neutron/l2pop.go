@@ -97,7 +97,8 @@ func (l *l2pop) portChanged(id string) {
 }
 
 func (l *l2pop) unplug(t *table, id string) {
-	if delete(t.plugged, id); len(t.plugged) == 0 {
+	delete(t.plugged, id)
+	if len(t.plugged) == 0 {
 		delete(l.wanting, t.network)
 		delete(l.sweeping, t.network)
 	}

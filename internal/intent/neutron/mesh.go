@@ -96,7 +96,8 @@ func (m *mesh) replace(p *peers, all []netip.Addr) {
 		return addr == m.local || overtaken && !present
 	})
 	slices.SortFunc(all, netip.Addr.Compare)
-	if all = slices.Compact(all); !p.complete || !slices.Equal(all, p.sorted) {
+	all = slices.Compact(all)
+	if !p.complete || !slices.Equal(all, p.sorted) {
 		p.sorted, p.complete, m.cache.changes.peers = all, true, true
 	}
 }

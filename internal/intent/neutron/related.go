@@ -116,7 +116,8 @@ func (c *cache) linkRelated(ports set) {
 			delete(r.shelves[key].users, id)
 		}
 		left = append(left, r.used[id]...)
-		if r.used[id] = r.wants(c.local[id]); r.used[id] == nil {
+		r.used[id] = r.wants(c.local[id])
+		if r.used[id] == nil {
 			delete(r.used, id)
 		}
 		for _, key := range r.used[id] {

@@ -42,7 +42,8 @@ func (m relatedModel) put(name string, data fields) json.RawMessage {
 
 func (m relatedModel) pull(args pullArgs) []json.RawMessage {
 	var filter map[string][]string
-	if must(0, json.Unmarshal(must(json.Marshal(args.Filter)), &filter)); len(filter) != 1 {
+	must(0, json.Unmarshal(must(json.Marshal(args.Filter)), &filter))
+	if len(filter) != 1 {
 		panic("a pull of the whole cloud")
 	}
 	objects := []json.RawMessage{}

@@ -103,7 +103,8 @@ func (q *reports) add(status intent.PortStatus) {
 		return
 	}
 	r.retract = false
-	if delete(q.ancillary, r.id); status.Up && status.Ancillary {
+	delete(q.ancillary, r.id)
+	if status.Up && status.Ancillary {
 		q.ancillary.add(r.id)
 	}
 	if status.Up {
@@ -296,7 +297,8 @@ func (q *reports) start(b *batch) {
 	b.began = q.cache.tick()
 	q.count(b, +1)
 	for _, r := range slices.Concat(b.down, b.up) {
-		if r.inFlight = true; r.repeat || r.retract {
+		r.inFlight = true
+		if r.repeat || r.retract {
 			r.repeats++
 		}
 		if p := q.cache.local[r.id]; p != nil {
@@ -334,7 +336,8 @@ func (q *reports) end(b *batch, failed bool, refused set, now time.Time) {
 			next = r.retry
 			next.fail(now)
 		}
-		if r.retry = next; !failed {
+		r.retry = next
+		if !failed {
 			r.refusals++
 		}
 		return false, r.refusals < maxRefusals || q.ancillary.has(r.id) || q.cache.plugs[r.id] != nil || q.cache.local[r.id] != nil
@@ -393,7 +396,8 @@ func (s *Source) nextReport(a *alarm) job {
 		}
 		err := s.call(ctx, oslo.Target{Topic: pluginTopic, Version: "1.9"}, statusMethod, args, &result)
 		var refused set
-		if refused.add(append(result.Up, result.Down...)...); len(refused) > 0 {
+		refused.add(append(result.Up, result.Down...)...)
+		if len(refused) > 0 {
 			s.log.WithField("ports", refused.sorted()).Warn("the server failed to record the status of ports; see its log")
 		}
 		s.update(func() { s.reports.end(b, err != nil, refused, time.Now()) })
@@ -413,7 +417,8 @@ func (s *Source) flush(ctx context.Context) {
 		for _, r := range s.reports.waiting {
 			s.reports.prune(r)
 		}
-		if left = len(s.reports.waiting) + s.reports.urgent; left == 0 {
+		left = len(s.reports.waiting) + s.reports.urgent
+		if left == 0 {
 			done()
 		}
 		return nil

@@ -83,7 +83,8 @@ l2pop_grace_period = 1
 		running.Wait()
 	}
 	t.Cleanup(func() {
-		if d.stop(); d.Health().Dropped > 0 {
+		d.stop()
+		if d.Health().Dropped > 0 {
 			t.Error("messages of the real server were dropped")
 		}
 		for _, e := range logs.AllEntries() {

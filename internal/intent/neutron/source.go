@@ -204,7 +204,8 @@ func (s *Source) wakeWorkers() {
 
 func (s *Source) linkChanged(err error) {
 	s.update(func() {
-		if s.link = err; err != nil {
+		s.link = err
+		if err != nil {
 			s.l2pop.refreshAll() // a table that was on its way may be lost
 			return
 		}

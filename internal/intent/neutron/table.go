@@ -105,7 +105,8 @@ func (t *table) remove(e entry) (changed bool) {
 		return false
 	}
 	delete(t.owners, e.IP)
-	if delete(s.ips, e.IP); len(s.ips) == 0 {
+	delete(s.ips, e.IP)
+	if len(s.ips) == 0 {
 		delete(t.stations, e.MAC)
 	}
 	return true

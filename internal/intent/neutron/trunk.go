@@ -215,7 +215,8 @@ func (s *Source) trunkCall(t *trunk, a *alarm) job {
 	t.idle = true
 	if parent := s.cache.local[t.parent]; t.id != "" && parent != nil && parent.leads(s.cfg.Host) {
 		batch, later := t.toBind(s.cache, a)
-		if t.idle = !later; batch != nil {
+		t.idle = !later
+		if batch != nil {
 			return s.bindSubports(t, batch)
 		}
 		if t.wanted != intent.TrunkUnsettled && t.wanted != t.status {
@@ -230,7 +231,8 @@ func (s *Source) trunkCall(t *trunk, a *alarm) job {
 // endTrunkCall frees a trunk for its next call. record runs under the lock.
 func (s *Source) endTrunkCall(t *trunk, err error, record func()) {
 	s.update(func() {
-		if t.inFlight, t.idle = false, false; err != nil {
+		t.inFlight, t.idle = false, false
+		if err != nil {
 			t.retry.fail(time.Now())
 		} else {
 			t.retry = retry{}

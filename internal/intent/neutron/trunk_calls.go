@@ -114,12 +114,14 @@ func (s *Source) pullTrunk(t *trunk) job {
 		err := s.call(ctx, oslo.Target{Topic: pluginTopic, Version: "1.1"}, trunkPullMethod, args, &raw)
 		if err == nil {
 			s.noteVersions(raw)
-			if content, err = decodeTrunk(raw); err != nil {
+			content, err = decodeTrunk(raw)
+			if err != nil {
 				s.bus.Drop("the trunk of port "+t.parent, err)
 			}
 		}
 		s.endTrunkCall(t, err, func() {
-			if t.stale = t.stale || err != nil; err == nil {
+			t.stale = t.stale || err != nil
+			if err == nil {
 				t.put(content, uint64(s.cache.tick()))
 			}
 		})
@@ -145,7 +147,8 @@ func (s *Source) bindSubports(t *trunk, batch []wireSubport) job {
 				// Its push may only be late.
 				s.cache.needs.add(needPort, w.PortID, true)
 				if sub := t.members[w.PortID]; err == nil || refused && !outage(err) {
-					if sub.tries++; sub.tries >= bindTries {
+					sub.tries++
+					if sub.tries >= bindTries {
 						sub.next = time.Now().Add(rebinds.After(sub.tries - bindTries + 1))
 					}
 				}
@@ -162,7 +165,8 @@ func (s *Source) reportTrunk(t *trunk) job {
 	return func(ctx context.Context) {
 		err := s.call(ctx, trunkTarget, trunkStatusMethod, args, new(json.RawMessage))
 		s.endTrunkCall(t, err, func() {
-			if t.status = ""; err == nil {
+			t.status = ""
+			if err == nil {
 				t.status = args.Status
 			}
 		})

@@ -33,7 +33,8 @@ func (b trunkBus) Call(ctx context.Context, to oslo.Target, method string, args,
 	}
 	var answer json.RawMessage
 	b.do(func() {
-		if answer = b.tw.answer; to != trunkTarget {
+		answer = b.tw.answer
+		if to != trunkTarget {
 			return
 		}
 		must(0, json.Unmarshal(must(json.Marshal(args)), &sent))

@@ -35,11 +35,13 @@ func readFiles(path string) ([]file, error) {
 	var size int64
 	files := make([]file, len(before))
 	for i, f := range before {
-		if size += f.info.Size(); size > maxBytes {
+		size += f.info.Size()
+		if size > maxBytes {
 			return nil, fmt.Errorf("%s is over the limit of %d MiB", path, maxBytes>>20)
 		}
 		files[i].path = f.path
-		if files[i].data, err = watchfile.Read(f.path, maxBytes); err != nil {
+		files[i].data, err = watchfile.Read(f.path, maxBytes)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -77,7 +77,8 @@ func (m *model) readHost(r *reader, n *yaml.Node) {
 	m.define(r, "host", name, o.where("name"))
 	var ip netip.Addr
 	if n := o.get("tunnel_ip"); n != nil {
-		if ip = r.address(n, "tunnel_ip"); ip.IsValid() {
+		ip = r.address(n, "tunnel_ip")
+		if ip.IsValid() {
 			m.define(r, "tunnel_ip", ip.String(), r.at(n))
 		}
 	}
@@ -164,11 +165,13 @@ func (m *model) readPort(r *reader, n *yaml.Node) {
 		if n.Kind == yaml.MappingNode {
 			fixed := r.object(n, "a fixed address", "ip_address", "subnet_id")
 			fixed.require("ip_address")
-			if n, ip.SubnetID = fixed.get("ip_address"), fixed.label("subnet_id"); n == nil {
+			n, ip.SubnetID = fixed.get("ip_address"), fixed.label("subnet_id")
+			if n == nil {
 				return
 			}
 		}
-		if ip.Addr = r.address(n, "fixed_ips"); ip.Addr.IsValid() {
+		ip.Addr = r.address(n, "fixed_ips")
+		if ip.Addr.IsValid() {
 			m.defineIn(r, p.NetworkID, "address", ip.Addr.String(), r.at(n))
 			p.FixedIPs = append(p.FixedIPs, ip)
 		}
@@ -181,7 +184,8 @@ func (m *model) readPort(r *reader, n *yaml.Node) {
 			if fields.get("mac_address") != nil {
 				pair.MAC = fields.mac()
 			}
-			if n = fields.get("ip_address"); n == nil {
+			n = fields.get("ip_address")
+			if n == nil {
 				return
 			}
 		}

@@ -143,7 +143,8 @@ func (m *model) relatedTo(p *port, kinds []resource.Kind) resource.Related {
 		rel.Subnets = sortedSet(rel.Subnets, func(a, b resource.Subnet) int { return strings.Compare(a.ID, b.ID) })
 	}
 	if slices.Contains(kinds, resource.QoSPolicies) {
-		if rel.QoSPolicy = m.policies[p.policy]; rel.QoSPolicy == nil && scope.TakesNetworkPolicy(p.DeviceOwner) {
+		rel.QoSPolicy = m.policies[p.policy]
+		if rel.QoSPolicy == nil && scope.TakesNetworkPolicy(p.DeviceOwner) {
 			rel.QoSPolicy = m.policies[network.policy]
 		}
 	}

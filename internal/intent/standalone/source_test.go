@@ -245,7 +245,8 @@ func BenchmarkLoad(b *testing.B) {
 		must(b, err)
 		v := newView(m, Options{Host: "h0", LocalIP: netip.MustParseAddr("198.18.0.1")})
 		diff(old, v, nil)
-		if old = v; len(v.ports) != 2000 {
+		old = v
+		if len(v.ports) != 2000 {
 			b.Fatalf("%d local ports", len(v.ports))
 		}
 	}

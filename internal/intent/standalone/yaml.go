@@ -68,7 +68,8 @@ func (r *reader) documents(f file) []*yaml.Node {
 	}
 	// A comment in a legacy code page does no harm. In an id, the replacement is refused.
 	text = strings.ToValidUTF8(text, string(unicode.ReplacementChar))
-	if r.marks += usertext.YAMLMarks(text); r.marks > maxValues/2 {
+	r.marks += usertext.YAMLMarks(text)
+	if r.marks > maxValues/2 {
 		r.fail(place{f.path, 1}, "the description is over the limit of %d fields and list items", maxValues/2)
 		return nil
 	}
@@ -327,7 +328,8 @@ func (o object) each(name string, visit func(*yaml.Node)) {
 		o.fail(o.at(n), "%s is a list; start each item with a dash", name)
 	default:
 		for _, item := range n.Content {
-			if item = o.visit(item); o.stopped() {
+			item = o.visit(item)
+			if o.stopped() {
 				return
 			}
 			visit(item)

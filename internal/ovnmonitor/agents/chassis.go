@@ -39,7 +39,8 @@ func describe(row *ovndb.Row) control.Chassis {
 func tidy(names []string) []string {
 	set := []string{}
 	for _, name := range names {
-		if name = strings.TrimSpace(name); name != "" {
+		name = strings.TrimSpace(name)
+		if name != "" {
 			set = append(set, name)
 		}
 	}

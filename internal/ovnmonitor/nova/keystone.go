@@ -70,7 +70,8 @@ func identify(n, domain config.Named) *entity {
 func credentials(n config.Nova) (r tokenRequest) {
 	identity, scope, user := &r.Auth.Identity, &r.Auth.Scope, identify(n.User, n.UserDomain)
 	if credential := identify(n.Credential, config.Named{}); credential != nil {
-		if credential.Secret = n.CredentialSecret; credential.ID == "" {
+		credential.Secret = n.CredentialSecret
+		if credential.ID == "" {
 			credential.User = user
 		}
 		identity.Methods, identity.Credential = []string{"application_credential"}, credential

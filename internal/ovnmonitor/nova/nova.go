@@ -89,7 +89,8 @@ func (c *Client) Send(ctx context.Context, batch []Event) (refused []Event, err 
 			reply.Events = append(reply.Events, e)
 		}
 	case http.StatusUnauthorized, http.StatusForbidden:
-		if c.token = ""; !fresh {
+		c.token = ""
+		if !fresh {
 			return c.Send(ctx, batch)
 		}
 		return nil, fmt.Errorf("%s answered with status %d; the user in [nova] needs the right to create external events", url, response.status)
@@ -131,8 +132,10 @@ func (c *Client) post(ctx context.Context, url string, in, out any) (response, e
 		return response{}, err
 	}
 	defer func() { _ = answer.Body.Close() }()
-	if body, err = io.ReadAll(io.LimitReader(answer.Body, maxReply)); err == nil && answer.StatusCode/100 == 2 && len(body) > 0 {
-		if err = json.Unmarshal(body, out); err != nil {
+	body, err = io.ReadAll(io.LimitReader(answer.Body, maxReply))
+	if err == nil && answer.StatusCode/100 == 2 && len(body) > 0 {
+		err = json.Unmarshal(body, out)
+		if err != nil {
 			err = fmt.Errorf("the answer of %s is not the expected JSON of at most %d MiB: %w", url, maxReply>>20, err)
 		}
 	}

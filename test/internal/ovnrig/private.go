@@ -62,7 +62,8 @@ func mountPrivately() error {
 
 func needPrivate(t ovstest.T) {
 	t.Helper()
-	if ovstest.NeedRoot(t); !private {
+	ovstest.NeedRoot(t)
+	if !private {
 		t.Fatalf("ovnrig.GoPrivate has not been called")
 	}
 }

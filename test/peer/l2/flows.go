@@ -98,11 +98,13 @@ func (w *flowWatch) count() (total uint32, err error) {
 	request := []byte{0, ofTableStats, 0, 0, 0, 0, 0, 0}
 	for err = w.send(ofStatsRequest, 1, request); err == nil; {
 		var header [ofHeaderSize]byte
-		if _, err = io.ReadFull(w.socket, header[:]); err != nil {
+		_, err = io.ReadFull(w.socket, header[:])
+		if err != nil {
 			break
 		}
 		body := make([]byte, binary.BigEndian.Uint16(header[2:])-ofHeaderSize)
-		if _, err = io.ReadFull(w.socket, body); err != nil {
+		_, err = io.ReadFull(w.socket, body)
+		if err != nil {
 			break
 		}
 		switch header[1] {

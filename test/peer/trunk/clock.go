@@ -69,7 +69,8 @@ func (c *clock) answered(id string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.book()
-	if delete(c.open, id); len(c.open) == 0 {
+	delete(c.open, id)
+	if len(c.open) == 0 {
 		c.signal(syscall.SIGCONT)
 	}
 }

@@ -107,7 +107,8 @@ func measure(l *lab.Lab, subports int, start func(*stack.Compute) *lab.Process) 
 	var stations []stack.Station
 	var trunk lab.Trunk
 	for vlan, made := range server.CreatePorts(slices.Repeat([]lab.Port{port}, subports+1)) {
-		if stations = append(stations, stack.Station{Port: made, VLAN: vlan}); vlan == 0 {
+		stations = append(stations, stack.Station{Port: made, VLAN: vlan})
+		if vlan == 0 {
 			trunk.ParentID = made.ID
 		} else {
 			trunk.Subports = append(trunk.Subports, stations[vlan].Subport())

@@ -80,7 +80,8 @@ func forward(from, to net.Conn, seen func(id string)) {
 		case bodyFrame:
 			m := channels[channel]
 			m.body = append(m.body, payload...)
-			if channels[channel] = m; len(m.body) < m.size {
+			channels[channel] = m
+			if len(m.body) < m.size {
 				break
 			}
 			if match := messageID.FindSubmatch(m.body); match != nil {
