@@ -2,7 +2,7 @@ GOLANGCI_VERSION := v2.15.0
 GOLANGCI := bin/tools/golangci-lint
 
 # "make build VERSION=1.2.3" stamps the programs with that version.
-LDFLAGS := $(if $(VERSION),-X github.com/l2agent/l2agent/internal/version.Version=$(VERSION))
+LDFLAGS := $(if $(VERSION),-X github.com/l2agent/l2agent/internal/daemon/version.Version=$(VERSION))
 
 .DEFAULT_GOAL := help
 .PHONY: help build demo test test-kernel test-matrix bench bench-peer bench-trunk bench-metadata bench-monitor soak fuzz apidiff deb rpm test-packages lint clean
@@ -23,7 +23,7 @@ demo: build ## Show the agent at work on a private Open vSwitch
 # Without GORACE, each of the many agents would idle for a second as it exits.
 test: ## Run the short tests with the race detector, and test-kernel; those with namespaces need root
 	@scripts/setup test
-	GORACE=atexit_sleep_ms=0 go test -race -short -count=1 -p 3 -timeout 25m ./test/neutron ./test/soak ./test/trunks ./test/extensions ./...
+	GORACE=atexit_sleep_ms=0 go test -race -short -count=1 -p 3 -timeout 25m ./test/e2e/neutron ./test/soak ./test/e2e/trunks ./test/e2e/extensions ./...
 	@$(MAKE) --no-print-directory test-kernel
 
 KERNEL_TESTS := EveryNetworkType|FirewallAcrossHosts|SpoofingWithAWarmCache|ConnectionsGoWithTheirPort
@@ -31,7 +31,7 @@ KERNEL_TESTS := $(KERNEL_TESTS)|SwitchAgreesWithEvaluator|NoInterfaceHears.*|Por
 
 test-kernel: ## Run a short pass on the kernel datapath, under emulation
 	@scripts/setup test
-	go test -count=1 -p 2 -timeout 20m -exec '$(CURDIR)/scripts/on-kernel' -run '^Test($(KERNEL_TESTS))$$' ./test/hosts ./agent/internal/firewall
+	go test -count=1 -p 2 -timeout 20m -exec '$(CURDIR)/scripts/on-kernel' -run '^Test($(KERNEL_TESTS))$$' ./test/e2e/hosts ./agent/internal/flows/firewall
 
 test-matrix: ## Run the long tests, on every platform, as root; MATRIX='...' passes arguments
 	@scripts/setup matrix
@@ -43,19 +43,19 @@ bench: build ## Measure against the targets; BENCH='...' passes arguments
 
 bench-peer: build ## Measure beside the Python agent, as root; BENCH='...' passes arguments
 	@scripts/setup test
-	go run ./test/peer/l2 $(BENCH)
+	go run ./test/bench/peer/l2 $(BENCH)
 
 bench-trunk: build ## Measure a trunk's wiring beside the Python agent, as root
 	@scripts/setup test
-	go run ./test/peer/trunk $(BENCH)
+	go run ./test/bench/peer/trunk $(BENCH)
 
 bench-monitor: build ## Measure ovnmonitor beside Python's OVSDB client
 	@scripts/setup test
-	go run ./test/peer/monitor $(BENCH)
+	go run ./test/bench/peer/monitor $(BENCH)
 
 bench-metadata: build ## Measure ovnagent beside the Python metadata agent, as root
 	@scripts/setup test
-	go run ./test/peer/metadata $(BENCH)
+	go run ./test/bench/peer/metadata $(BENCH)
 
 soak: ## Run the agent under churn and faults for a long time; SOAK='...' passes arguments
 	@scripts/setup test
@@ -79,7 +79,7 @@ rpm: ## Write an RPM package of all programs to dist/
 
 test-packages: ## Build both packages and try them unpacked, and try "go install"; takes minutes
 	@scripts/setup packages
-	go test -count=1 -timeout 25m -tags packages ./test/packages
+	go test -count=1 -timeout 25m -tags packages ./test/e2e/packages
 
 lint: ## Check all code with golangci-lint, which includes go vet and gofmt
 	@scripts/setup lint

@@ -6,7 +6,7 @@
 package agent
 
 import (
-	"github.com/l2agent/l2agent/agent/internal/service"
+	"github.com/l2agent/l2agent/agent/internal/app"
 	"github.com/l2agent/l2agent/extensions"
 	"github.com/l2agent/l2agent/internal/daemon"
 )
@@ -15,4 +15,4 @@ import (
 // SIGTERM or SIGINT, which leave all flows in place, with 2 for a fault in the configuration, and with 1
 // for any other. The definitions are the extensions that [agent] extensions may name. Of two with one name,
 // the later counts.
-func Main(definitions ...extensions.Definition) { daemon.Main(service.Program(definitions)) }
+func Main(definitions ...extensions.Definition) { daemon.Main(app.Program(definitions)) }

@@ -24,9 +24,9 @@ import (
 	"time"
 
 	"github.com/l2agent/l2agent/bridge/flow"
-	"github.com/l2agent/l2agent/internal/cookie"
+	"github.com/l2agent/l2agent/internal/extapi/sealed"
 	"github.com/l2agent/l2agent/internal/flowmgr"
-	"github.com/l2agent/l2agent/internal/sealed"
+	"github.com/l2agent/l2agent/internal/flowmgr/cookie"
 )
 
 // Bridge is one owner's view of one bridge. An extension gets it from its API object.

@@ -11,7 +11,7 @@ import (
 	"github.com/l2agent/l2agent/bridge"
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/flowmgr"
-	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab/ovstest"
 )
 
 // slot is a claim in the model: an owner's scope wants something at a priority.

@@ -5,9 +5,9 @@ import (
 	"fmt"
 
 	"github.com/l2agent/l2agent/bridge/flow"
-	"github.com/l2agent/l2agent/internal/cookie"
 	"github.com/l2agent/l2agent/internal/flowmgr"
-	"github.com/l2agent/l2agent/internal/openflow"
+	"github.com/l2agent/l2agent/internal/flowmgr/cookie"
+	"github.com/l2agent/l2agent/internal/ovs/openflow"
 )
 
 // MaxNumber is the largest number that [Bridge.ID] takes. There is room for eight for each OpenFlow port.

@@ -10,7 +10,7 @@ import (
 	"github.com/l2agent/l2agent/bridge"
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/flowmgr"
-	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab/ovstest"
 )
 
 func (r *rig) awaitObjects(groups, meters int, parts ...string) {

@@ -9,9 +9,9 @@ import (
 
 	"github.com/l2agent/l2agent/bridge"
 	"github.com/l2agent/l2agent/bridge/flow"
-	"github.com/l2agent/l2agent/internal/exthost"
+	"github.com/l2agent/l2agent/internal/extapi"
+	"github.com/l2agent/l2agent/internal/extapi/sealed"
 	"github.com/l2agent/l2agent/internal/flowmgr"
-	"github.com/l2agent/l2agent/internal/sealed"
 	"github.com/l2agent/l2agent/rpc"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
@@ -25,9 +25,9 @@ var (
 
 // API is one extension's access to the agent. It is safe for concurrent use.
 // An extension gets it through [APIConsumer].
-type API sealed.Box[exthost.Host[Port]]
+type API sealed.Box[extapi.Host[Port]]
 
-func (a *API) host() *exthost.Host[Port] { return (*sealed.Box[exthost.Host[Port]])(a).Open() }
+func (a *API) host() *extapi.Host[Port] { return (*sealed.Box[extapi.Host[Port]])(a).Open() }
 
 func (a *API) wrap(br *flowmgr.Bridge) *bridge.Bridge {
 	return (*bridge.Bridge)(sealed.New(flowmgr.Handle{Bridge: br, Owner: a.host().Owner}))

@@ -5,7 +5,7 @@ import (
 	"math"
 
 	"github.com/l2agent/l2agent/bridge/flow"
-	"github.com/l2agent/l2agent/internal/exthost"
+	"github.com/l2agent/l2agent/internal/extapi"
 )
 
 // PortQoS is what a port should have of the traffic control that lives in OVSDB rather than in flows.
@@ -40,8 +40,8 @@ func (a *API) SetPortQoS(p Port, q PortQoS) error {
 	if most := max(q.Policing.Kbps, q.Policing.BurstKb, q.Shaping.Kbps, q.Shaping.BurstKb, q.UplinkMinKbps); most > math.MaxUint32 {
 		return fmt.Errorf("%d kilobits is more than the switch takes; the most is %d", most, uint64(math.MaxUint32))
 	}
-	a.host().SetPortQoS(p, exthost.PortQoS{
-		Policing: exthost.Limit(q.Policing), Shaping: exthost.Limit(q.Shaping), UplinkMinKbps: q.UplinkMinKbps,
+	a.host().SetPortQoS(p, extapi.PortQoS{
+		Policing: extapi.Limit(q.Policing), Shaping: extapi.Limit(q.Shaping), UplinkMinKbps: q.UplinkMinKbps,
 	})
 	return nil
 }

@@ -3,7 +3,7 @@ package extensions
 import (
 	"github.com/sirupsen/logrus"
 
-	"github.com/l2agent/l2agent/internal/exthost"
+	"github.com/l2agent/l2agent/internal/extapi"
 )
 
 // Log returns the agent's logger, with the extension's name as a field.
@@ -18,7 +18,7 @@ func (a *API) SetProblem(err error) { a.host().SetProblem("", err) }
 func (a *API) SetPortProblem(p Port, err error) { a.host().SetProblem(p.ID, err) }
 
 // Counter is a number that only grows. "agentctl extensions" shows it.
-type Counter struct{ m *exthost.Metric }
+type Counter struct{ m *extapi.Metric }
 
 // Counter returns the extension's counter of this name, which is in lower case with underscores.
 func (a *API) Counter(name, help string) Counter { return Counter{a.host().Metric(name, help, true)} }
@@ -27,7 +27,7 @@ func (a *API) Counter(name, help string) Counter { return Counter{a.host().Metri
 func (c Counter) Add(n uint64) { c.m.Add(float64(n)) }
 
 // Gauge is a number that goes up and down. "agentctl extensions" shows it.
-type Gauge struct{ m *exthost.Metric }
+type Gauge struct{ m *extapi.Metric }
 
 // Gauge returns the extension's gauge of this name, which is in lower case with underscores.
 func (a *API) Gauge(name, help string) Gauge { return Gauge{a.host().Metric(name, help, false)} }

@@ -6,7 +6,7 @@ import (
 	"context"
 	"encoding/json"
 
-	"github.com/l2agent/l2agent/internal/sealed"
+	"github.com/l2agent/l2agent/internal/extapi/sealed"
 )
 
 // Target names the receivers of a message, in the terms of oslo.messaging.

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/l2agent/l2agent/internal/control"
+	"github.com/l2agent/l2agent/internal/daemon/control"
 	"github.com/l2agent/l2agent/internal/flowmgr"
 )
 

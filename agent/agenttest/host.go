@@ -19,11 +19,11 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/l2agent/l2agent/agent/internal/external"
+	"github.com/l2agent/l2agent/agent/internal/extmgr/external"
 	"github.com/l2agent/l2agent/extensions"
-	"github.com/l2agent/l2agent/internal/control"
-	"github.com/l2agent/l2agent/internal/ovstest"
-	"github.com/l2agent/l2agent/internal/testhost"
+	"github.com/l2agent/l2agent/internal/daemon/control"
+	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab/testhost"
 )
 
 // Options adjust a host. The zero value gives one with no tunnels, no uplinks and the noop firewall.

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab/ovstest"
 )
 
 func (p Port) end() ovstest.End { return ovstest.End{MAC: p.MAC, IP: p.IP} }

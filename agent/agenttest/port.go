@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/l2agent/l2agent/internal/control"
-	"github.com/l2agent/l2agent/internal/testhost"
+	"github.com/l2agent/l2agent/internal/daemon/control"
+	"github.com/l2agent/l2agent/internal/testlab/testhost"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 

@@ -6,18 +6,18 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/l2agent/l2agent/agent/internal/service"
-	"github.com/l2agent/l2agent/internal/config"
-	"github.com/l2agent/l2agent/internal/control"
+	"github.com/l2agent/l2agent/agent/internal/app"
 	"github.com/l2agent/l2agent/internal/daemon"
-	"github.com/l2agent/l2agent/internal/ovstest"
-	"github.com/l2agent/l2agent/internal/testhost"
+	"github.com/l2agent/l2agent/internal/daemon/config"
+	"github.com/l2agent/l2agent/internal/daemon/control"
+	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab/testhost"
 )
 
 // run is one life of the agent.
 type run struct {
 	cancel  context.CancelFunc
-	service *service.Service
+	service *app.Service
 	// err says why it ended, once done is closed.
 	done chan struct{}
 	err  error
@@ -31,7 +31,7 @@ func (h *Host) start() {
 
 	// The program prints its refusals. They are caught on the way, to reach the test that caused them.
 	var refusal error
-	plain, made := service.Program(h.defs), make(chan *service.Service, 1)
+	plain, made := app.Program(h.defs), make(chan *app.Service, 1)
 	program := plain
 	program.Load = func(args, environ []string) (cfg *config.Config, err error) {
 		cfg, refusal = plain.Load(args, environ)
@@ -45,7 +45,7 @@ func (h *Host) start() {
 	program.New = func(p *daemon.Process) (s daemon.Service, err error) {
 		s, refusal = plain.New(p)
 		if refusal == nil {
-			made <- s.(*service.Service)
+			made <- s.(*app.Service)
 		}
 		return s, refusal
 	}

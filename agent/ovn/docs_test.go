@@ -8,7 +8,7 @@ import (
 	"github.com/l2agent/l2agent/agent/internal/ovnmgr"
 	"github.com/l2agent/l2agent/extensions/ovn"
 	"github.com/l2agent/l2agent/extensions/ovn/metadata"
-	"github.com/l2agent/l2agent/internal/config"
+	"github.com/l2agent/l2agent/internal/daemon/config"
 )
 
 func TestTheSampleConfigurationLoads(t *testing.T) {

@@ -8,8 +8,8 @@ package ovn
 import (
 	"github.com/l2agent/l2agent/agent/internal/ovnmgr"
 	"github.com/l2agent/l2agent/extensions/ovn"
-	"github.com/l2agent/l2agent/internal/config"
 	"github.com/l2agent/l2agent/internal/daemon"
+	"github.com/l2agent/l2agent/internal/daemon/config"
 )
 
 // Main runs the agent with the process's arguments and environment, and exits the process: with 0 after

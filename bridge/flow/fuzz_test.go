@@ -5,7 +5,7 @@ import (
 	"reflect"
 	"testing"
 
-	"github.com/l2agent/l2agent/internal/fuzztest"
+	"github.com/l2agent/l2agent/internal/testlab/fuzztest"
 )
 
 func FuzzParse(f *testing.F) {

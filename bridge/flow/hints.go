@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/l2agent/l2agent/internal/usertext"
+	"github.com/l2agent/l2agent/internal/base/usertext"
 )
 
 // headWords are the names before "actions=" that are neither fields nor protocols.

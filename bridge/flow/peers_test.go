@@ -8,7 +8,7 @@ import (
 
 	"github.com/digitalocean/go-openvswitch/ovs"
 
-	"github.com/l2agent/l2agent/internal/openflow"
+	"github.com/l2agent/l2agent/internal/ovs/openflow"
 )
 
 func goOVSMatches(t *testing.T) map[ovs.Protocol][][]ovs.Match {

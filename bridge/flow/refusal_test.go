@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/l2agent/l2agent/internal/openflow"
+	"github.com/l2agent/l2agent/internal/ovs/openflow"
 )
 
 func TestSlipsSayHowToMend(t *testing.T) {

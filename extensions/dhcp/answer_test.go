@@ -13,7 +13,7 @@ import (
 	"github.com/insomniacslk/dhcp/iana"
 
 	"github.com/l2agent/l2agent/extensions"
-	"github.com/l2agent/l2agent/internal/fuzztest"
+	"github.com/l2agent/l2agent/internal/testlab/fuzztest"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 

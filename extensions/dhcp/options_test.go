@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/l2agent/l2agent/internal/fuzztest"
+	"github.com/l2agent/l2agent/internal/testlab/fuzztest"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 

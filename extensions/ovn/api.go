@@ -6,10 +6,10 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"github.com/l2agent/l2agent/internal/exthost"
-	"github.com/l2agent/l2agent/internal/ovndb"
-	"github.com/l2agent/l2agent/internal/ovnhost"
-	"github.com/l2agent/l2agent/internal/sealed"
+	"github.com/l2agent/l2agent/internal/extapi"
+	"github.com/l2agent/l2agent/internal/extapi/ovnhost"
+	"github.com/l2agent/l2agent/internal/extapi/sealed"
+	"github.com/l2agent/l2agent/internal/ovs/ovsdb"
 )
 
 // API is one extension's access to the agent. It is safe for concurrent use.
@@ -42,7 +42,7 @@ func (a *API) Schedule(name string, task func(context.Context) error) { a.host()
 // Transact runs operations, all or none, on a database of which the extension has declared a table. When it
 // returns nil, the tables show the effect. If the connection is lost on the way, the outcome is unknown.
 func (a *API) Transact(ctx context.Context, db Database, ops ...Operation) error {
-	var wire []ovndb.Op
+	var wire []ovsdb.Op
 	for _, op := range ops {
 		wire = append(wire, op.ops...)
 	}
@@ -61,7 +61,7 @@ func (a *API) Log() *logrus.Entry { return a.host().Log }
 func (a *API) SetProblem(subject string, err error) { a.host().SetProblem(subject, err) }
 
 // Counter is a number that only grows. "agentctl extensions" and the agent's metrics show it.
-type Counter struct{ m *exthost.Metric }
+type Counter struct{ m *extapi.Metric }
 
 // Counter returns the extension's counter of this name, which is in lower case with underscores.
 func (a *API) Counter(name, help string) Counter { return Counter{a.host().Metric(name, help, true)} }
@@ -70,7 +70,7 @@ func (a *API) Counter(name, help string) Counter { return Counter{a.host().Metri
 func (c Counter) Add(n uint64) { c.m.Add(float64(n)) }
 
 // Gauge is a number that goes up and down. It is shown as a Counter is.
-type Gauge struct{ m *exthost.Metric }
+type Gauge struct{ m *extapi.Metric }
 
 // Gauge returns the extension's gauge of this name, which is in lower case with underscores.
 func (a *API) Gauge(name, help string) Gauge { return Gauge{a.host().Metric(name, help, false)} }

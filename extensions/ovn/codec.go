@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/l2agent/l2agent/internal/ovndb"
+	"github.com/l2agent/l2agent/internal/ovs/ovsdb"
 )
 
 // codec fills a struct from a row.
@@ -76,7 +76,7 @@ func (c codec) columns() (all, required []string) {
 	return all, required
 }
 
-func (c codec) decode(row *ovndb.Row, into reflect.Value) {
+func (c codec) decode(row *ovsdb.Row, into reflect.Value) {
 	for _, f := range c {
 		v := into.Field(f.index)
 		text, present := row.Text(f.column), !row.Empty(f.column)

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/l2agent/l2agent/internal/ovndb"
-	"github.com/l2agent/l2agent/internal/ovnhost"
+	"github.com/l2agent/l2agent/internal/extapi/ovnhost"
+	"github.com/l2agent/l2agent/internal/ovs/ovsdb"
 )
 
 // Atom is a single value of a column.
@@ -24,7 +24,7 @@ func All() []Condition { return []Condition{{ovnhost.Condition{All: true}}} }
 // Equal holds where a column, which may be "_uuid", has this one value.
 func Equal[A Atom](column string, v A) Condition {
 	text := fmt.Sprint(v)
-	return condition(column, "=="+text, ovndb.Equal(column, value(v)), func(row *ovndb.Row) bool {
+	return condition(column, "=="+text, ovsdb.Equal(column, value(v)), func(row *ovsdb.Row) bool {
 		if column == "_uuid" {
 			return row.UUID == text
 		}
@@ -35,20 +35,20 @@ func Equal[A Atom](column string, v A) Condition {
 // Includes holds where a set has this member.
 func Includes[A Atom](column string, v A) Condition {
 	text := fmt.Sprint(v)
-	return condition(column, ">="+text, ovndb.Includes(column, value(v)), func(row *ovndb.Row) bool {
+	return condition(column, ">="+text, ovsdb.Includes(column, value(v)), func(row *ovsdb.Row) bool {
 		return slices.Contains(row.Set(column), text)
 	})
 }
 
 // KeyEqual holds where a map has this key with this value.
 func KeyEqual(column, key, v string) Condition {
-	return condition(column, fmt.Sprintf(":%q=%s", key, v), ovndb.Includes(column, ovndb.Map(map[string]string{key: v})), func(row *ovndb.Row) bool {
+	return condition(column, fmt.Sprintf(":%q=%s", key, v), ovsdb.Includes(column, ovsdb.Map(map[string]string{key: v})), func(row *ovsdb.Row) bool {
 		found, ok := row.Lookup(column, key)
 		return ok && found == v
 	})
 }
 
-func condition(column, test string, clause ovndb.Clause, holds func(*ovndb.Row) bool) Condition {
+func condition(column, test string, clause ovsdb.Clause, holds func(*ovsdb.Row) bool) Condition {
 	return Condition{ovnhost.Condition{Column: column, Test: test, Clause: clause, Holds: holds}}
 }
 
@@ -62,19 +62,19 @@ func conditions(list []Condition) []ovnhost.Condition {
 	return inner
 }
 
-func value[A Atom](v A) ovndb.Value {
+func value[A Atom](v A) ovsdb.Value {
 	switch v := any(v).(type) {
 	case UUID:
 		if name, isNew := strings.CutPrefix(string(v), newPrefix); isNew {
-			return ovndb.Named(name)
+			return ovsdb.Named(name)
 		}
-		return ovndb.Ref(string(v))
+		return ovsdb.Ref(string(v))
 	case bool:
-		return ovndb.Bool(v)
+		return ovsdb.Bool(v)
 	case int:
-		return ovndb.Int(int64(v))
+		return ovsdb.Int(int64(v))
 	case int64:
-		return ovndb.Int(v)
+		return ovsdb.Int(v)
 	}
-	return ovndb.Text(fmt.Sprint(v))
+	return ovsdb.Text(fmt.Sprint(v))
 }

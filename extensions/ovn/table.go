@@ -6,9 +6,9 @@ import (
 	"iter"
 	"reflect"
 
-	"github.com/l2agent/l2agent/internal/ovndb"
-	"github.com/l2agent/l2agent/internal/ovnhost"
-	"github.com/l2agent/l2agent/internal/sealed"
+	"github.com/l2agent/l2agent/internal/extapi/ovnhost"
+	"github.com/l2agent/l2agent/internal/extapi/sealed"
+	"github.com/l2agent/l2agent/internal/ovs/ovsdb"
 )
 
 // Database is one of the three that the agent can connect to.
@@ -77,19 +77,19 @@ func (t *Table[R]) Declare() Declaration {
 	d := ovnhost.Table{
 		Database: string(t.Database), Name: t.Name, Optional: t.Optional, Where: conditions(t.Where),
 		Attach:  func(view ovnhost.View) { t.view = view },
-		Differs: func(before, after *ovndb.Row) bool { return !reflect.DeepEqual(t.decode(before), t.decode(after)) },
+		Differs: func(before, after *ovsdb.Row) bool { return !reflect.DeepEqual(t.decode(before), t.decode(after)) },
 	}
 	t.codec, d.Err = newCodec(reflect.TypeFor[R]())
 	d.Columns, d.Required = t.codec.columns()
 	if t.OnEvent != nil {
-		d.Deliver = func(ctx context.Context, uuid string, before, after *ovndb.Row) error {
+		d.Deliver = func(ctx context.Context, uuid string, before, after *ovsdb.Row) error {
 			return t.OnEvent(ctx, Event[R]{UUID: UUID(uuid), Old: t.decode(before), New: t.decode(after)})
 		}
 	}
 	return Declaration(*sealed.New(d))
 }
 
-func (t *Table[R]) decode(row *ovndb.Row) *R {
+func (t *Table[R]) decode(row *ovsdb.Row) *R {
 	if row == nil {
 		return nil
 	}

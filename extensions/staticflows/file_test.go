@@ -8,7 +8,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/l2agent/l2agent/internal/fuzztest"
+	"github.com/l2agent/l2agent/internal/testlab/fuzztest"
 )
 
 const plainFile = "# comment\n- bridge: br-int\n  each_port: true\n  flow: in_port={ofport},actions=drop\n"

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/l2agent/l2agent/internal/fuzztest"
+	"github.com/l2agent/l2agent/internal/testlab/fuzztest"
 )
 
 const regularFile = "# Mail.\n- bridge: br-int\n  each_port: true\n  flow: in_port={ofport},tcp actions=resubmit(,2)\n\n" +

@@ -9,7 +9,7 @@ import (
 
 	"github.com/l2agent/l2agent/agent/agenttest"
 	"github.com/l2agent/l2agent/extensions/staticflows"
-	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab/ovstest"
 )
 
 func TestPortsThatWaitForTheFileSayWhatIsWrongWithIt(t *testing.T) {

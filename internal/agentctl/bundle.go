@@ -14,8 +14,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/l2agent/l2agent/internal/control"
-	"github.com/l2agent/l2agent/internal/version"
+	"github.com/l2agent/l2agent/internal/daemon/control"
+	"github.com/l2agent/l2agent/internal/daemon/version"
 )
 
 func init() { register((*session).bundle) }

@@ -15,11 +15,11 @@ import (
 	"time"
 
 	"github.com/l2agent/l2agent/internal/agentctl/graph"
-	"github.com/l2agent/l2agent/internal/config"
-	"github.com/l2agent/l2agent/internal/control"
-	"github.com/l2agent/l2agent/internal/flowdump"
-	"github.com/l2agent/l2agent/internal/ovsdb"
-	"github.com/l2agent/l2agent/internal/unixctl"
+	"github.com/l2agent/l2agent/internal/daemon/config"
+	"github.com/l2agent/l2agent/internal/daemon/control"
+	"github.com/l2agent/l2agent/internal/flowmgr/flowdump"
+	"github.com/l2agent/l2agent/internal/ovs/unixctl"
+	"github.com/l2agent/l2agent/internal/ovs/vswitch"
 )
 
 const (
@@ -134,15 +134,15 @@ func (c *collection) addSettings(ctx context.Context, agent *control.Client) (se
 
 // switchRows is what the agent reads of the switch's database.
 type switchRows struct {
-	System  ovsdb.System
-	Bridges []ovsdb.Bridge
-	Ports   []ovsdb.Port
+	System  vswitch.System
+	Bridges []vswitch.Bridge
+	Ports   []vswitch.Port
 }
 
 func (c *collection) addSwitch(ctx context.Context, agent *control.Client) {
-	var db *ovsdb.Switch
+	var db *vswitch.Switch
 	dbErr := c.add(ctx, "switch/ovsdb.json", func(ctx context.Context, w io.Writer) (err error) {
-		db, err = ovsdb.Snapshot(ctx, c.db)
+		db, err = vswitch.Snapshot(ctx, c.db)
 		if err != nil {
 			return err
 		}

@@ -12,10 +12,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/l2agent/l2agent/bridge/flow"
-	"github.com/l2agent/l2agent/internal/control"
-	"github.com/l2agent/l2agent/internal/flowdump"
+	"github.com/l2agent/l2agent/internal/daemon/control"
 	"github.com/l2agent/l2agent/internal/flowmgr"
-	"github.com/l2agent/l2agent/internal/ovsdb"
+	"github.com/l2agent/l2agent/internal/flowmgr/flowdump"
+	"github.com/l2agent/l2agent/internal/ovs/vswitch"
 	"github.com/l2agent/l2agent/internal/pipeline"
 )
 
@@ -101,7 +101,7 @@ func (s *session) remark(format string, args ...any) {
 }
 
 func (s *session) direct(ctx context.Context, allBridges bool) (flowdump.Switch, error) {
-	db, err := ovsdb.Snapshot(ctx, s.db)
+	db, err := vswitch.Snapshot(ctx, s.db)
 	if err != nil {
 		return flowdump.Switch{}, err
 	}

@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/l2agent/l2agent/internal/config"
+	"github.com/l2agent/l2agent/internal/daemon/config"
 )
 
 // The daemons. Each has its control socket at state_path/NAME.sock.

@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/l2agent/l2agent/internal/scaffold"
-	"github.com/l2agent/l2agent/internal/version"
+	"github.com/l2agent/l2agent/internal/agentctl/scaffold"
+	"github.com/l2agent/l2agent/internal/daemon/version"
 )
 
 func init() { register((*session).newExtension) }

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/l2agent/l2agent/internal/control"
+	"github.com/l2agent/l2agent/internal/daemon/control"
 )
 
 func init() {

@@ -9,10 +9,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/l2agent/l2agent/internal/backoff"
-	"github.com/l2agent/l2agent/internal/config"
-	"github.com/l2agent/l2agent/internal/control"
-	"github.com/l2agent/l2agent/internal/ovndb"
+	"github.com/l2agent/l2agent/internal/base/backoff"
+	"github.com/l2agent/l2agent/internal/daemon/config"
+	"github.com/l2agent/l2agent/internal/daemon/control"
+	"github.com/l2agent/l2agent/internal/ovs/ovsdb"
 )
 
 const (
@@ -38,8 +38,8 @@ func (s *session) probeAgents(ctx context.Context, c *control.Client, wait time.
 	if err != nil {
 		return err
 	}
-	nb := ovndb.New(ovndb.Options{Database: ovndb.Northbound, Endpoints: []string{db.Endpoint}, TLS: tlsConfig})
-	nb.Watch(nbGlobal, ovndb.Where{}, "nb_cfg", "sb_cfg", "external_ids")
+	nb := ovsdb.New(ovsdb.Options{Database: ovsdb.Northbound, Endpoints: []string{db.Endpoint}, TLS: tlsConfig})
+	nb.Watch(nbGlobal, ovsdb.Where{}, "nb_cfg", "sb_cfg", "external_ids")
 	var running sync.WaitGroup
 	defer running.Wait()
 	ctx, cancel := context.WithCancel(ctx)
@@ -64,9 +64,9 @@ func (s *session) probeAgents(ctx context.Context, c *control.Client, wait time.
 			return errors.New(`the Northbound database is empty; run "ovn-nbctl init"`)
 		}
 		// If another has raised it just now, that serves.
-		raise := slices.Concat(ovndb.Increment("nb_cfg", 1),
-			ovndb.SetKeys("external_ids", map[string]string{livenessKey: time.Now().UTC().Format("2006-01-02 15:04:05.000000-07:00")}))
-		if _, err := nb.Transact(ctx, ovndb.Mutate(nbGlobal, raise, ovndb.Equal("nb_cfg", ovndb.Int(global.Int("nb_cfg"))))); err != nil {
+		raise := slices.Concat(ovsdb.Increment("nb_cfg", 1),
+			ovsdb.SetKeys("external_ids", map[string]string{livenessKey: time.Now().UTC().Format("2006-01-02 15:04:05.000000-07:00")}))
+		if _, err := nb.Transact(ctx, ovsdb.Mutate(nbGlobal, raise, ovsdb.Equal("nb_cfg", ovsdb.Int(global.Int("nb_cfg"))))); err != nil {
 			return err
 		}
 		silent, err = awaitAnswers(ctx, c, global.Int("nb_cfg")+1, wait)
@@ -100,7 +100,7 @@ func awaitAnswers(ctx context.Context, c *control.Client, nbCfg int64, wait time
 }
 
 // awaitNorthd keeps a probe that cannot reach the agents from making them all look dead.
-func awaitNorthd(ctx context.Context, nb *ovndb.Client, wait time.Duration) error {
+func awaitNorthd(ctx context.Context, nb *ovsdb.Client, wait time.Duration) error {
 	ctx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
 	if nb.Await(ctx, func() bool { global := nb.First(nbGlobal); return global.Int("sb_cfg") >= global.Int("nb_cfg") }) != nil {

@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/l2agent/l2agent/internal/agentctl/graph"
-	"github.com/l2agent/l2agent/internal/control"
+	"github.com/l2agent/l2agent/internal/daemon/control"
 )
 
 func init() { register((*session).pipeline) }

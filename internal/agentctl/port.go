@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/l2agent/l2agent/internal/control"
+	"github.com/l2agent/l2agent/internal/daemon/control"
 )
 
 func (s *session) showPort(ctx context.Context, c *control.Client, name string) error {

@@ -10,9 +10,9 @@ import (
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
 
-	"github.com/l2agent/l2agent/internal/control"
-	"github.com/l2agent/l2agent/internal/flowdump"
-	"github.com/l2agent/l2agent/internal/ovsdb"
+	"github.com/l2agent/l2agent/internal/daemon/control"
+	"github.com/l2agent/l2agent/internal/flowmgr/flowdump"
+	"github.com/l2agent/l2agent/internal/ovs/vswitch"
 )
 
 func init() { register((*session).purge) }
@@ -61,17 +61,17 @@ func (s *session) purge() *cobra.Command {
 // purgeDirectly holds the agents' lock on the switch, as a missing socket is no proof that none is running.
 func (s *session) purgeDirectly(ctx context.Context, q control.PurgeQuery) (control.Purged, error) {
 	// Run would go on trying a database that is not there.
-	if _, err := ovsdb.Snapshot(ctx, s.db); err != nil {
+	if _, err := vswitch.Snapshot(ctx, s.db); err != nil {
 		return control.Purged{}, err
 	}
 	quiet := logrus.New()
 	quiet.SetOutput(io.Discard)
-	db, ended := ovsdb.New(s.db, logrus.NewEntry(quiet)), make(chan struct{})
+	db, ended := vswitch.New(s.db, logrus.NewEntry(quiet)), make(chan struct{})
 	ctx, stop := context.WithCancelCause(ctx)
 	defer func() { stop(nil); <-ended }()
 	go func() { stop(db.Run(ctx)); close(ended) }()
 
-	if err := db.AwaitConnected(ctx); errors.Is(context.Cause(ctx), ovsdb.ErrLocked) {
+	if err := db.AwaitConnected(ctx); errors.Is(context.Cause(ctx), vswitch.ErrLocked) {
 		return control.Purged{}, control.Refusal("an agent is at work on this switch, though not at " + s.socket + "; give its --socket or --config-file")
 	} else if err != nil {
 		return control.Purged{}, err

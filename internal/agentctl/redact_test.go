@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/l2agent/l2agent/internal/fuzztest"
+	"github.com/l2agent/l2agent/internal/testlab/fuzztest"
 )
 
 func FuzzRedactor(f *testing.F) {

@@ -15,9 +15,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/l2agent/l2agent/internal/control"
-	"github.com/l2agent/l2agent/internal/ovsdb"
-	"github.com/l2agent/l2agent/internal/version"
+	"github.com/l2agent/l2agent/internal/daemon/control"
+	"github.com/l2agent/l2agent/internal/daemon/version"
+	"github.com/l2agent/l2agent/internal/ovs/vswitch"
 )
 
 // The exit codes.
@@ -71,7 +71,7 @@ type session struct {
 	json        bool
 	colour      choice
 	timeout     time.Duration
-	db          ovsdb.Options
+	db          vswitch.Options
 	// dbGiven is true if the user has said where the database is.
 	dbGiven bool
 

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/l2agent/l2agent/internal/control"
+	"github.com/l2agent/l2agent/internal/daemon/control"
 )
 
 // colour is the parameter of an SGR sequence (ECMA-48). It only ever repeats what the words say.

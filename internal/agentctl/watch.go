@@ -13,7 +13,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/l2agent/l2agent/internal/control"
+	"github.com/l2agent/l2agent/internal/daemon/control"
 )
 
 const minInterval = 100 * time.Millisecond

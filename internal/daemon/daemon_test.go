@@ -13,8 +13,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/l2agent/l2agent/internal/config"
-	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/internal/daemon/config"
+	"github.com/l2agent/l2agent/internal/testlab/ovstest"
 )
 
 // told is a service whose health the test sets.

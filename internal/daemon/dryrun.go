@@ -8,7 +8,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"github.com/l2agent/l2agent/internal/config"
+	"github.com/l2agent/l2agent/internal/daemon/config"
 )
 
 // Rehearser is the Service of a program that takes --dry-run.

@@ -9,9 +9,9 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/l2agent/l2agent/internal/config"
-	"github.com/l2agent/l2agent/internal/control"
-	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/internal/daemon/config"
+	"github.com/l2agent/l2agent/internal/daemon/control"
+	"github.com/l2agent/l2agent/internal/testlab/ovstest"
 )
 
 // begun is a service that says when it runs.

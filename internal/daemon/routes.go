@@ -9,7 +9,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/common/expfmt"
 
-	"github.com/l2agent/l2agent/internal/version"
+	"github.com/l2agent/l2agent/internal/daemon/version"
 )
 
 // monitoringRoutes are those that may also be served on TCP.

@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/l2agent/l2agent/internal/config"
+	"github.com/l2agent/l2agent/internal/daemon/config"
 )
 
 const (

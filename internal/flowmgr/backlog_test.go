@@ -6,7 +6,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/l2agent/l2agent/bridge/flow"
-	"github.com/l2agent/l2agent/internal/cookie"
+	"github.com/l2agent/l2agent/internal/flowmgr/cookie"
 )
 
 func TestFlowsThatComeAndGoWhileTheSwitchIsAwayLeaveNothing(t *testing.T) {

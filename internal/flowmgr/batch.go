@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/l2agent/l2agent/internal/cookie"
+	"github.com/l2agent/l2agent/internal/flowmgr/cookie"
 )
 
 // Handle is one owner's right to one bridge.

@@ -3,7 +3,7 @@ package flowmgr
 import (
 	"slices"
 
-	"github.com/l2agent/l2agent/internal/cookie"
+	"github.com/l2agent/l2agent/internal/flowmgr/cookie"
 )
 
 // Census counts a bridge's flows, learned ones aside.

@@ -9,8 +9,8 @@ import (
 	"sync"
 
 	"github.com/l2agent/l2agent/bridge/flow"
-	"github.com/l2agent/l2agent/internal/cookie"
-	"github.com/l2agent/l2agent/internal/openflow"
+	"github.com/l2agent/l2agent/internal/flowmgr/cookie"
+	"github.com/l2agent/l2agent/internal/ovs/openflow"
 )
 
 // Owner is a core part or an extension, the same on every bridge.

@@ -7,7 +7,7 @@ import (
 	"sync"
 
 	"github.com/l2agent/l2agent/bridge/flow"
-	"github.com/l2agent/l2agent/internal/openflow"
+	"github.com/l2agent/l2agent/internal/ovs/openflow"
 )
 
 // maxHeld is how many frames wait for one port. The oldest gives way: a refusal could fail the very

@@ -4,8 +4,8 @@ import (
 	"context"
 	"strings"
 
-	"github.com/l2agent/l2agent/internal/openflow"
-	"github.com/l2agent/l2agent/internal/unixctl"
+	"github.com/l2agent/l2agent/internal/ovs/openflow"
+	"github.com/l2agent/l2agent/internal/ovs/unixctl"
 )
 
 // "ovs-ctl restart" saves the flows, starts the switch with other_config:flow-restore-wait, puts the saved flows

@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"github.com/l2agent/l2agent/bridge/flow"
-	"github.com/l2agent/l2agent/internal/cookie"
-	"github.com/l2agent/l2agent/internal/openflow"
+	"github.com/l2agent/l2agent/internal/flowmgr/cookie"
+	"github.com/l2agent/l2agent/internal/ovs/openflow"
 )
 
 // table is all that is known about one bridge's flows. It does no I/O.

@@ -4,8 +4,8 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/l2agent/l2agent/internal/cookie"
-	"github.com/l2agent/l2agent/internal/openflow"
+	"github.com/l2agent/l2agent/internal/flowmgr/cookie"
+	"github.com/l2agent/l2agent/internal/ovs/openflow"
 )
 
 // transaction is one Change applied to the table, with what it takes to undo it if the switch refuses.

@@ -8,8 +8,8 @@ import (
 	"sync"
 
 	"github.com/l2agent/l2agent/bridge/flow"
-	"github.com/l2agent/l2agent/internal/cookie"
-	"github.com/l2agent/l2agent/internal/openflow"
+	"github.com/l2agent/l2agent/internal/flowmgr/cookie"
+	"github.com/l2agent/l2agent/internal/ovs/openflow"
 )
 
 // Flows are kept as strings of their canonical wire form, which is several times smaller than the typed

@@ -3,8 +3,8 @@ package ovnmonitor
 import (
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/l2agent/l2agent/internal/control"
 	"github.com/l2agent/l2agent/internal/daemon"
+	"github.com/l2agent/l2agent/internal/daemon/control"
 	"github.com/l2agent/l2agent/internal/ovnmonitor/agents"
 )
 

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/l2agent/l2agent/internal/backoff"
-	"github.com/l2agent/l2agent/internal/ovndb"
+	"github.com/l2agent/l2agent/internal/base/backoff"
+	"github.com/l2agent/l2agent/internal/ovs/ovsdb"
 )
 
 // raisePause is the least age of an nb_cfg that the monitor raises, whoever set it. A metadata agent holds its
@@ -24,7 +24,7 @@ type migration struct {
 
 // targetsOf returns the additional chassis that have claimed a binding and are still asked to. Only a chassis
 // itself withdraws its claim, so that of a dead one outlasts the migration. ovn-northd withdraws the request.
-func targetsOf(binding *ovndb.Row) (targets []string) {
+func targetsOf(binding *ovsdb.Row) (targets []string) {
 	for _, uuid := range binding.Set("additional_chassis") {
 		if slices.Contains(binding.Set("requested_additional_chassis"), uuid) {
 			targets = append(targets, uuid)
@@ -35,7 +35,7 @@ func targetsOf(binding *ovndb.Row) (targets []string) {
 }
 
 // trackMigrations also takes up those that it finds under way, as the last monitor may not have announced them.
-func (m *monitor) trackMigrations(changes []ovndb.Change) {
+func (m *monitor) trackMigrations(changes []ovsdb.Change) {
 	for _, c := range changes {
 		if c.Table == tableBinding && c.Old != nil && len(targetsOf(c.New)) == 0 {
 			delete(m.migrations, c.Old.Text("logical_port"))
@@ -54,7 +54,7 @@ func (m *monitor) trackMigrations(changes []ovndb.Change) {
 }
 
 // noteRaise takes the first nb_cfg that it sees for a new one, as its age is unknown.
-func (m *monitor) noteRaise(changes []ovndb.Change) {
+func (m *monitor) noteRaise(changes []ovsdb.Change) {
 	for _, c := range changes {
 		if c.Table == tableGlobal && (c.Old == nil || c.Changed("nb_cfg")) {
 			m.raisedAt = time.Now()
@@ -112,8 +112,8 @@ func (m *monitor) raiseForMigrations(term context.Context) {
 			backoff.Policy{First: pause, Max: pause}.Sleep(term, 1)
 			continue
 		}
-		raise := ovndb.Mutate(tableGlobal, ovndb.Increment("nb_cfg", 1), ovndb.Equal("nb_cfg", ovndb.Int(current)))
-		_, err := m.nb.Transact(term, ovndb.Assert(lockName), raise)
+		raise := ovsdb.Mutate(tableGlobal, ovsdb.Increment("nb_cfg", 1), ovsdb.Equal("nb_cfg", ovsdb.Int(current)))
+		_, err := m.nb.Transact(term, ovsdb.Assert(lockName), raise)
 		if err == nil {
 			failures = 0
 		} else if term.Err() == nil {

@@ -12,12 +12,12 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"github.com/l2agent/l2agent/internal/config"
-	"github.com/l2agent/l2agent/internal/control"
+	"github.com/l2agent/l2agent/internal/base/wake"
 	"github.com/l2agent/l2agent/internal/daemon"
-	"github.com/l2agent/l2agent/internal/ovndb"
+	"github.com/l2agent/l2agent/internal/daemon/config"
+	"github.com/l2agent/l2agent/internal/daemon/control"
 	"github.com/l2agent/l2agent/internal/ovnmonitor/agents"
-	"github.com/l2agent/l2agent/internal/wake"
+	"github.com/l2agent/l2agent/internal/ovs/ovsdb"
 )
 
 const (
@@ -36,7 +36,7 @@ func Program() daemon.Program {
 
 type monitor struct {
 	*daemon.Process
-	nb, sb  *ovndb.Client
+	nb, sb  *ovsdb.Client
 	sinks   []*sink
 	metrics metrics
 	started time.Time
@@ -45,7 +45,7 @@ type monitor struct {
 
 	// mu is taken before any outbox's.
 	mu          sync.Mutex
-	states      map[*ovndb.Client]ovndb.State
+	states      map[*ovsdb.Client]ovsdb.State
 	ports       map[string]port
 	activePorts int
 	// moving holds the active ports that have left their chassis, or whose new one is not ready.
@@ -66,7 +66,7 @@ func newMonitor(p *daemon.Process) (daemon.Service, error) {
 		ports: map[string]port{}, moving: map[string]bool{}, migrations: map[string]migration{},
 	}
 	toNeutron, toNova := p.Config.RPC.HasBroker(), p.Config.Nova.Enabled()
-	northbound := ovndb.Options{Database: ovndb.Northbound, OnUpdate: m.northbound}
+	northbound := ovsdb.Options{Database: ovsdb.Northbound, OnUpdate: m.northbound}
 	if toNeutron || toNova {
 		northbound.Lock = lockName
 	}
@@ -75,13 +75,13 @@ func newMonitor(p *daemon.Process) (daemon.Service, error) {
 	if err != nil {
 		return nil, err
 	}
-	m.sb, err = m.client(p.Config.OVN.Southbound, ovndb.Options{Database: ovndb.Southbound, OnUpdate: m.southbound})
+	m.sb, err = m.client(p.Config.OVN.Southbound, ovsdb.Options{Database: ovsdb.Southbound, OnUpdate: m.southbound})
 	if err != nil {
 		return nil, err
 	}
-	m.states = map[*ovndb.Client]ovndb.State{m.nb: m.nb.State(), m.sb: m.sb.State()}
-	m.nb.Watch(tableGlobal, ovndb.Where{}, "nb_cfg")
-	m.sb.Watch(tableSBGlobal, ovndb.Where{}, "nb_cfg")
+	m.states = map[*ovsdb.Client]ovsdb.State{m.nb: m.nb.State(), m.sb: m.sb.State()}
+	m.nb.Watch(tableGlobal, ovsdb.Where{}, "nb_cfg")
+	m.sb.Watch(tableSBGlobal, ovsdb.Where{}, "nb_cfg")
 	m.watchPorts()
 	m.cache = agents.New(m.sb, m.agentEvent)
 	for _, s := range []struct {
@@ -101,11 +101,11 @@ func newMonitor(p *daemon.Process) (daemon.Service, error) {
 	return m, nil
 }
 
-func (m *monitor) client(db config.OVNDatabase, opts ovndb.Options) (_ *ovndb.Client, err error) {
+func (m *monitor) client(db config.OVNDatabase, opts ovsdb.Options) (_ *ovsdb.Client, err error) {
 	o := m.Config.OVN
 	opts.Endpoints, opts.Timeout, opts.Probe, opts.RetryMax, opts.Log = db.Endpoints, o.Timeout, o.ProbeInterval, min(o.RetryMaxInterval, maxRetry), m.Log
 	opts.TLS, err = db.TLS()
-	return ovndb.New(opts), err
+	return ovsdb.New(opts), err
 }
 
 // Run implements daemon.Service.
@@ -151,7 +151,7 @@ func (m *monitor) awaitTerm(ctx context.Context) (term context.Context) {
 	return term
 }
 
-func (m *monitor) northbound(u ovndb.Update) {
+func (m *monitor) northbound(u ovsdb.Update) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.applyPorts(u.Changes)
@@ -181,7 +181,7 @@ func (m *monitor) northbound(u ovndb.Update) {
 	m.advanceMigrations()
 }
 
-func (m *monitor) southbound(u ovndb.Update) {
+func (m *monitor) southbound(u ovsdb.Update) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.cache.Apply(u.Changes)
@@ -191,7 +191,7 @@ func (m *monitor) southbound(u ovndb.Update) {
 	m.advanceMigrations()
 }
 
-func (m *monitor) setState(c *ovndb.Client, state ovndb.State) {
+func (m *monitor) setState(c *ovsdb.Client, state ovsdb.State) {
 	if state.Connected != m.states[c].Connected {
 		m.HealthChanged()
 	}

@@ -8,10 +8,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/l2agent/l2agent/internal/config"
-	"github.com/l2agent/l2agent/internal/control"
-	"github.com/l2agent/l2agent/internal/oslo"
-	"github.com/l2agent/l2agent/internal/ovndb"
+	"github.com/l2agent/l2agent/internal/daemon/config"
+	"github.com/l2agent/l2agent/internal/daemon/control"
+	"github.com/l2agent/l2agent/internal/ovs/ovsdb"
+	"github.com/l2agent/l2agent/internal/source/oslo"
 )
 
 // maxChecks is large, as the server returns only the ports that differ.
@@ -48,7 +48,7 @@ func newNeutronSink(m *monitor) (*sink, error) {
 func (*neutronSink) loaded(map[string]port) {}
 
 func (n *neutronSink) changed(p port, own bool) {
-	if own && ovndb.IsUUID(p.id()) {
+	if own && ovsdb.IsUUID(p.id()) {
 		n.put(report{port: p.id(), active: p.active(), own: true})
 	}
 }
@@ -61,7 +61,7 @@ func (n *neutronSink) tookOver(ports map[string]port) {
 
 func (n *neutronSink) checkAll(ports map[string]port) {
 	for id, p := range ports {
-		if ovndb.IsUUID(id) {
+		if ovsdb.IsUUID(id) {
 			n.put(report{port: id, active: p.active(), check: true})
 		}
 	}

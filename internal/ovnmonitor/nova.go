@@ -11,9 +11,9 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"github.com/l2agent/l2agent/internal/config"
-	"github.com/l2agent/l2agent/internal/ovndb"
+	"github.com/l2agent/l2agent/internal/daemon/config"
 	"github.com/l2agent/l2agent/internal/ovnmonitor/nova"
+	"github.com/l2agent/l2agent/internal/ovs/ovsdb"
 )
 
 const (
@@ -55,7 +55,7 @@ func newNovaSink(m *monitor) (*sink, error) {
 
 // server returns the instance that a port belongs to, or "".
 func (p port) server() string {
-	if id := p.key("neutron:device_id"); strings.HasPrefix(p.key("neutron:device_owner"), "compute:") && ovndb.IsUUID(id) && len(p.id()) <= maxTag {
+	if id := p.key("neutron:device_id"); strings.HasPrefix(p.key("neutron:device_owner"), "compute:") && ovsdb.IsUUID(id) && len(p.id()) <= maxTag {
 		return id
 	}
 	return ""

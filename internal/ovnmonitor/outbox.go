@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/l2agent/l2agent/internal/wake"
+	"github.com/l2agent/l2agent/internal/base/wake"
 )
 
 // report is what a sink owes for one port.

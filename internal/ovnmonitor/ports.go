@@ -5,8 +5,8 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"github.com/l2agent/l2agent/internal/control"
-	"github.com/l2agent/l2agent/internal/ovndb"
+	"github.com/l2agent/l2agent/internal/daemon/control"
+	"github.com/l2agent/l2agent/internal/ovs/ovsdb"
 )
 
 const (
@@ -15,7 +15,7 @@ const (
 )
 
 // port is a Logical_Switch_Port. The zero value is one that does not exist, and is not active.
-type port struct{ row *ovndb.Row }
+type port struct{ row *ovsdb.Row }
 
 func (p port) id() string             { return p.row.Text("name") }
 func (p port) key(name string) string { return p.row.Key("external_ids", name) }
@@ -30,12 +30,12 @@ func (p port) status() string {
 }
 
 func (m *monitor) watchPorts() {
-	m.nb.Watch(tablePort, ovndb.Where{}, "name", "type", "up", "enabled", "external_ids")
-	m.sb.Watch(tableBinding, ovndb.AnyOf(ovndb.NotEqual("chassis", ovndb.Ref())), "logical_port", "chassis", "additional_chassis", "requested_additional_chassis", "up")
+	m.nb.Watch(tablePort, ovsdb.Where{}, "name", "type", "up", "enabled", "external_ids")
+	m.sb.Watch(tableBinding, ovsdb.AnyOf(ovsdb.NotEqual("chassis", ovsdb.Ref())), "logical_port", "chassis", "additional_chassis", "requested_additional_chassis", "up")
 }
 
 // applyPorts compares by name, so that a row made anew with the same status is no change.
-func (m *monitor) applyPorts(changes []ovndb.Change) {
+func (m *monitor) applyPorts(changes []ovsdb.Change) {
 	before := map[string]port{}
 	for _, c := range changes {
 		if old := (port{c.Old}); c.Table == tablePort && c.Old != nil {
@@ -70,7 +70,7 @@ func (m *monitor) applyPorts(changes []ovndb.Change) {
 
 // applyBindings announces a port that arrives on a chassis without going down, as in an evacuation:
 // Nova waits for that too. It may be on no chassis in between, too briefly for ovn-northd to notice.
-func (m *monitor) applyBindings(changes []ovndb.Change) {
+func (m *monitor) applyBindings(changes []ovsdb.Change) {
 	for _, c := range changes {
 		id := c.Row().Text("logical_port")
 		if c.Table != tableBinding || !m.ports[id].active() {

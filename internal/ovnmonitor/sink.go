@@ -7,9 +7,9 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"github.com/l2agent/l2agent/internal/backoff"
-	"github.com/l2agent/l2agent/internal/control"
-	"github.com/l2agent/l2agent/internal/ovndb"
+	"github.com/l2agent/l2agent/internal/base/backoff"
+	"github.com/l2agent/l2agent/internal/daemon/control"
+	"github.com/l2agent/l2agent/internal/ovs/ovsdb"
 )
 
 var retry = backoff.Policy{First: 250 * time.Millisecond, Max: 15 * time.Second}
@@ -83,7 +83,7 @@ func (s *sink) snapshot() control.MonitorSink {
 }
 
 // drain delivers reports until term ends, which it does with the lock.
-func (s *sink) drain(term context.Context, nb *ovndb.Client, migrating func(port string) bool) {
+func (s *sink) drain(term context.Context, nb *ovsdb.Client, migrating func(port string) bool) {
 	defer func() {
 		s.statusMu.Lock()
 		defer s.statusMu.Unlock()
@@ -92,7 +92,7 @@ func (s *sink) drain(term context.Context, nb *ovndb.Client, migrating func(port
 	for failures := 0; s.awaitWork(term); {
 		// The answer shows that the lock is still ours, even after a long freeze, and comes after every change
 		// that was under way. So what a deposed holder sends was true a moment ago. Nothing is written.
-		if _, err := nb.Transact(term, ovndb.Assert(lockName)); err != nil {
+		if _, err := nb.Transact(term, ovsdb.Assert(lockName)); err != nil {
 			retry.Sleep(term, 1)
 			continue
 		}

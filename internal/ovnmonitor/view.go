@@ -8,11 +8,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/l2agent/l2agent/internal/config"
-	"github.com/l2agent/l2agent/internal/control"
 	"github.com/l2agent/l2agent/internal/daemon"
-	"github.com/l2agent/l2agent/internal/ovndb"
-	"github.com/l2agent/l2agent/internal/version"
+	"github.com/l2agent/l2agent/internal/daemon/config"
+	"github.com/l2agent/l2agent/internal/daemon/control"
+	"github.com/l2agent/l2agent/internal/daemon/version"
+	"github.com/l2agent/l2agent/internal/ovs/ovsdb"
 )
 
 // Health implements daemon.Service. A standby is as ready as the holder. A monitor that can report
@@ -20,7 +20,7 @@ import (
 func (m *monitor) Health() daemon.Health {
 	h := daemon.Health{State: control.Ready, Ready: true, Problems: []string{}}
 	loaded := true
-	for _, state := range []ovndb.State{m.state(m.nb), m.state(m.sb)} {
+	for _, state := range []ovsdb.State{m.state(m.nb), m.state(m.sb)} {
 		loaded = loaded && state.Loaded
 		if !state.Connected {
 			h.Ready, h.Problems = false, append(h.Problems, state.Err.Error())
@@ -58,7 +58,7 @@ func (m *monitor) Status() control.MonitorStatus {
 	return status
 }
 
-func describeDatabase(db config.OVNDatabase, state ovndb.State) control.MonitorDatabase {
+func describeDatabase(db config.OVNDatabase, state ovsdb.State) control.MonitorDatabase {
 	absolute := func(path string) string {
 		if abs, err := filepath.Abs(path); err == nil && path != "" {
 			return abs
@@ -72,14 +72,14 @@ func describeDatabase(db config.OVNDatabase, state ovndb.State) control.MonitorD
 }
 
 // state is that of the last update applied, which the client's own is a moment ahead of.
-func (m *monitor) state(c *ovndb.Client) ovndb.State {
+func (m *monitor) state(c *ovsdb.Client) ovsdb.State {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.states[c]
 }
 
 // needs keeps an empty list from being taken for an empty cloud.
-func (m *monitor) needs(clients ...*ovndb.Client) error {
+func (m *monitor) needs(clients ...*ovsdb.Client) error {
 	for _, c := range clients {
 		if state := m.state(c); !state.Loaded {
 			return fmt.Errorf("ovnmonitor is starting: %w", state.Err)

@@ -2,7 +2,7 @@ package pipeline
 
 import (
 	"github.com/l2agent/l2agent/bridge/flow"
-	"github.com/l2agent/l2agent/internal/cookie"
+	"github.com/l2agent/l2agent/internal/flowmgr/cookie"
 )
 
 // The tables of the integration bridge that lead into and out of the extensions' stages.

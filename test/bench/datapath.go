@@ -9,10 +9,10 @@ import (
 	"net/netip"
 	"path/filepath"
 
-	"github.com/l2agent/l2agent/internal/lab"
-	"github.com/l2agent/l2agent/internal/ovstest"
-	"github.com/l2agent/l2agent/internal/testhost"
-	"github.com/l2agent/l2agent/test/internal/rig"
+	"github.com/l2agent/l2agent/internal/testlab/lab"
+	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab/rig"
+	"github.com/l2agent/l2agent/internal/testlab/testhost"
 )
 
 const datapathRow = "datapath flows made by 1,000 connections to one allowed port"

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/l2agent/l2agent/internal/control"
-	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/internal/daemon/control"
+	"github.com/l2agent/l2agent/internal/testlab/ovstest"
 )
 
 const firewall = tunnelling + "[securitygroup]\nfirewall_driver = openvswitch\n"

@@ -9,7 +9,7 @@ import (
 
 	"github.com/digitalocean/go-openvswitch/ovs"
 
-	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab/ovstest"
 )
 
 const manyFlows = 100_000

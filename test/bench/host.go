@@ -12,9 +12,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/l2agent/l2agent/internal/control"
-	"github.com/l2agent/l2agent/internal/ovstest"
-	"github.com/l2agent/l2agent/test/internal/rig"
+	"github.com/l2agent/l2agent/internal/daemon/control"
+	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab/rig"
 )
 
 // host is a rig.Host that can be watched without disturbing its agent, and removed before the benchmark ends.

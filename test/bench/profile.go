@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab/ovstest"
 )
 
 // profileVariable names the folder for an agent's profiles.

@@ -5,8 +5,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/l2agent/l2agent/internal/testhost"
-	"github.com/l2agent/l2agent/test/internal/rig"
+	"github.com/l2agent/l2agent/internal/testlab/rig"
+	"github.com/l2agent/l2agent/internal/testlab/testhost"
 )
 
 // growth is how many times the large cloud is the small one, in everything.

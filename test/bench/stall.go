@@ -8,7 +8,7 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/l2agent/l2agent/internal/control"
+	"github.com/l2agent/l2agent/internal/daemon/control"
 )
 
 // stall stops the switch, and adds remote ports to a large network one at a time.

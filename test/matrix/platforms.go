@@ -2,7 +2,7 @@ package main
 
 import "slices"
 
-// platform is a way to run a test program; see internal/platform.
+// platform is a way to run a test program; see internal/testlab/platform.
 type platform struct {
 	name string
 	// exec is for "go test -exec".
@@ -36,23 +36,23 @@ func allJobs() (jobs []*job) {
 			jobs = append(jobs, &job{platform: p, suite: s})
 		}
 	}
-	packets := suites("test/hosts", "agent/internal/firewall")
+	packets := suites("test/e2e/hosts", "agent/internal/flows/firewall")
 	// These are the suites in which the kind of queue can matter.
-	queues := suites("test/neutron", "test/trunks", "test/extensions", "internal/intent/neutron")
-	neutron := append(suites("test/dvr", "test/nova"), queues...)
-	bus := suites("internal/oslo")
-	ovn := suites("test/ovncloud", "test/ovnmonitor", "test/metadata")
+	queues := suites("test/e2e/neutron", "test/e2e/trunks", "test/e2e/extensions", "internal/source/neutron")
+	neutron := append(suites("test/e2e/dvr", "test/e2e/nova"), queues...)
+	bus := suites("internal/source/oslo")
+	ovn := suites("test/e2e/ovncloud", "test/e2e/ovnmonitor", "test/e2e/metadata")
 	const quorum = "LAB_QUEUES=quorum"
 
-	add(platform{"13-kernel", trixie + " " + kernel + " --neutron", nil}, suites("test/dvr", "test/nova", "test/trunks")...)
+	add(platform{"13-kernel", trixie + " " + kernel + " --neutron", nil}, suites("test/e2e/dvr", "test/e2e/nova", "test/e2e/trunks")...)
 	add(platform{"13-kernel", trixie + " " + kernel, nil}, packets...)
 	add(platform{"12-kernel", kernel, nil}, packets...)
-	add(platform{"12-systemd", "scripts/on-systemd", nil}, suites("test/systemd")...)
+	add(platform{"12-systemd", "scripts/on-systemd", nil}, suites("test/e2e/systemd")...)
 	// The rest of Debian 12 is "make test".
-	add(platform{"12", "", nil}, suites("test/neutron", "test/dvr", "test/nova", "test/operating", "test/ovncloud", "test/ovnmonitor")...)
+	add(platform{"12", "", nil}, suites("test/e2e/neutron", "test/e2e/dvr", "test/e2e/nova", "test/e2e/operating", "test/e2e/ovncloud", "test/e2e/ovnmonitor")...)
 	add(platform{"13", trixie, nil}, slices.Concat(neutron, bus, ovn, packets)...)
 	add(platform{"13-quorum", trixie, []string{quorum}}, queues...)
-	add(platform{"13-cluster", trixie, []string{quorum, "LAB_BROKERS=3"}}, suite{"test/neutron", []string{"-run=TestAClusterLosesANode"}})
+	add(platform{"13-cluster", trixie, []string{quorum, "LAB_BROKERS=3"}}, suite{"test/e2e/neutron", []string{"-run=TestAClusterLosesANode"}})
 	add(platform{"testing", forky, nil}, slices.Concat(neutron, bus, ovn, packets)...)
 	add(platform{"testing-quorum", forky, []string{quorum}}, queues...)
 	return jobs

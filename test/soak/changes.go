@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/l2agent/l2agent/internal/lab"
+	"github.com/l2agent/l2agent/internal/testlab/lab"
 )
 
 // change makes a random change that concerns a host, by any means.

@@ -5,7 +5,7 @@ import (
 	"math/rand/v2"
 	"slices"
 
-	"github.com/l2agent/l2agent/internal/lab"
+	"github.com/l2agent/l2agent/internal/testlab/lab"
 )
 
 const (

@@ -8,11 +8,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/l2agent/l2agent/internal/control"
-	"github.com/l2agent/l2agent/internal/lab"
-	"github.com/l2agent/l2agent/internal/ovstest"
-	"github.com/l2agent/l2agent/internal/testhost"
-	"github.com/l2agent/l2agent/test/internal/stack"
+	"github.com/l2agent/l2agent/internal/daemon/control"
+	"github.com/l2agent/l2agent/internal/testlab/lab"
+	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab/stack"
+	"github.com/l2agent/l2agent/internal/testlab/testhost"
 )
 
 // fault is one kind of step. It makes its own changes, and leaves all programs running.

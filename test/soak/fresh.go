@@ -7,10 +7,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/l2agent/l2agent/internal/control"
-	"github.com/l2agent/l2agent/internal/ovstest"
-	"github.com/l2agent/l2agent/test/internal/rig"
-	"github.com/l2agent/l2agent/test/internal/stack"
+	"github.com/l2agent/l2agent/internal/daemon/control"
+	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab/rig"
+	"github.com/l2agent/l2agent/internal/testlab/stack"
 )
 
 // fresh is the judge of a host's switch: a new agent on an empty switch, which reads the intent from YAML and so

@@ -7,10 +7,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/l2agent/l2agent/internal/lab"
-	"github.com/l2agent/l2agent/internal/testhost"
-	"github.com/l2agent/l2agent/test/internal/rig"
-	"github.com/l2agent/l2agent/test/internal/stack"
+	"github.com/l2agent/l2agent/internal/testlab/lab"
+	"github.com/l2agent/l2agent/internal/testlab/rig"
+	"github.com/l2agent/l2agent/internal/testlab/stack"
+	"github.com/l2agent/l2agent/internal/testlab/testhost"
 )
 
 // fullSyncInterval is longer than the usual wait for a host to converge, so it hides no lost update for long.

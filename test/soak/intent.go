@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/l2agent/l2agent/internal/lab"
+	"github.com/l2agent/l2agent/internal/testlab/lab"
 )
 
 // intent is what the server has been asked for, kept apart from the server and from any agent.

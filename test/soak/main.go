@@ -10,8 +10,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/l2agent/l2agent/internal/lab"
-	"github.com/l2agent/l2agent/test/internal/rig"
+	"github.com/l2agent/l2agent/internal/testlab/lab"
+	"github.com/l2agent/l2agent/internal/testlab/rig"
 )
 
 func main() {

@@ -1,6 +1,6 @@
 package main
 
-import "github.com/l2agent/l2agent/internal/lab"
+import "github.com/l2agent/l2agent/internal/testlab/lab"
 
 // addRouter gives a network a router's port that is live on one host and stands by on the other. The run sends
 // its frames, in the place of the L3 agent's namespace.

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab/ovstest"
 )
 
 // pick draws one of a list that is not empty. All chance in a run comes from c.dice, and no draw depends on timing.

@@ -3,8 +3,8 @@ package main
 import (
 	"testing"
 
-	"github.com/l2agent/l2agent/internal/lab"
-	"github.com/l2agent/l2agent/test/internal/rig"
+	"github.com/l2agent/l2agent/internal/testlab/lab"
+	"github.com/l2agent/l2agent/internal/testlab/rig"
 )
 
 func TestMain(m *testing.M) {

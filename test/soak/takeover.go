@@ -5,10 +5,10 @@ import (
 	"errors"
 	"time"
 
-	"github.com/l2agent/l2agent/internal/openflow"
-	"github.com/l2agent/l2agent/internal/ovstest"
-	"github.com/l2agent/l2agent/internal/testhost"
-	"github.com/l2agent/l2agent/test/internal/stack"
+	"github.com/l2agent/l2agent/internal/ovs/openflow"
+	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab/stack"
+	"github.com/l2agent/l2agent/internal/testlab/testhost"
 )
 
 // killInTakeover kills the agent as it starts after the Python agent, and again when it has swapped one bridge.

@@ -1,6 +1,6 @@
 package main
 
-import "github.com/l2agent/l2agent/internal/lab"
+import "github.com/l2agent/l2agent/internal/testlab/lab"
 
 const subportVLAN = 100
 

@@ -6,10 +6,10 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/l2agent/l2agent/agent/internal/isolate"
+	"github.com/l2agent/l2agent/agent/internal/extrun"
 	"github.com/l2agent/l2agent/bridge"
-	"github.com/l2agent/l2agent/internal/cookie"
 	"github.com/l2agent/l2agent/internal/flowmgr"
+	"github.com/l2agent/l2agent/internal/flowmgr/cookie"
 )
 
 // inCallback marks a callback's context.
@@ -100,8 +100,8 @@ func (w *worker) setStuck(err error) {
 	}
 }
 
-func (w *worker) guard() isolate.Guard {
-	return isolate.Guard{Timeout: w.m.timeout, Log: w.log, Errors: w.errors}
+func (w *worker) guard() extrun.Guard {
+	return extrun.Guard{Timeout: w.m.timeout, Log: w.log, Errors: w.errors}
 }
 
 // Do implements the API's method.

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/l2agent/l2agent/agent/internal/stages"
+	"github.com/l2agent/l2agent/agent/internal/flows/stages"
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/extensions"
 	"github.com/l2agent/l2agent/internal/pipeline"

@@ -5,10 +5,10 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/l2agent/l2agent/agent/internal/external"
-	"github.com/l2agent/l2agent/agent/internal/isolate"
+	"github.com/l2agent/l2agent/agent/internal/extmgr/external"
+	"github.com/l2agent/l2agent/agent/internal/extrun"
 	"github.com/l2agent/l2agent/extensions"
-	"github.com/l2agent/l2agent/internal/config"
+	"github.com/l2agent/l2agent/internal/daemon/config"
 )
 
 // Load makes the extensions that cfg enables, in its order, and gives them their options.
@@ -17,7 +17,7 @@ func Load(cfg *config.Config, defs []extensions.Definition) ([]Member, error) {
 	if err != nil {
 		return nil, err
 	}
-	picked, err := isolate.Pick(cfg, defs)
+	picked, err := extrun.Pick(cfg, defs)
 	var loaded []Member
 	errs := []error{err}
 	for _, ext := range picked {
@@ -26,7 +26,7 @@ func Load(cfg *config.Config, defs []extensions.Definition) ([]Member, error) {
 			Extension: ext, required: config.HasExtension(cfg.Agent.RequiredExtensions, name),
 			optional: config.HasExtension(cfg.Agent.OptionalExtensions, name),
 		}
-		err := isolate.Configure(cfg, ext)
+		err := extrun.Configure(cfg, ext)
 		if declarer, ok := ext.(extensions.Declarer); ok && err == nil {
 			m.Needs = declarer.Needs()
 			err = checkNeeds(m.Needs)

@@ -13,16 +13,16 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"github.com/l2agent/l2agent/agent/internal/external"
-	"github.com/l2agent/l2agent/agent/internal/portqos"
+	"github.com/l2agent/l2agent/agent/internal/extmgr/external"
+	"github.com/l2agent/l2agent/agent/internal/extmgr/portqos"
 	"github.com/l2agent/l2agent/extensions"
-	"github.com/l2agent/l2agent/internal/config"
-	"github.com/l2agent/l2agent/internal/cookie"
-	"github.com/l2agent/l2agent/internal/exthost"
+	"github.com/l2agent/l2agent/internal/base/wake"
+	"github.com/l2agent/l2agent/internal/daemon/config"
+	"github.com/l2agent/l2agent/internal/extapi"
 	"github.com/l2agent/l2agent/internal/flowmgr"
-	"github.com/l2agent/l2agent/internal/ovsdb"
+	"github.com/l2agent/l2agent/internal/flowmgr/cookie"
+	"github.com/l2agent/l2agent/internal/ovs/vswitch"
 	"github.com/l2agent/l2agent/internal/pipeline"
-	"github.com/l2agent/l2agent/internal/wake"
 	"github.com/l2agent/l2agent/rpc"
 )
 
@@ -32,7 +32,7 @@ type Options struct {
 	Int, Tun *flowmgr.Bridge
 	// Physical is by physical network.
 	Physical map[string]*flowmgr.Bridge
-	DB       *ovsdb.Switch
+	DB       *vswitch.Switch
 	Config   *config.Config
 	Bus      rpc.Bus
 	// OnPort is called when WaitingFor may have changed for a port. It must not block.
@@ -49,7 +49,7 @@ type Member struct {
 	Extension extensions.Extension
 	Owner     *flowmgr.Owner
 	Needs     extensions.Needs
-	Grant     exthost.Grant
+	Grant     extapi.Grant
 	// required and optional are the operator's word, which beats the extension's.
 	required, optional bool
 }
@@ -213,7 +213,7 @@ type Status struct {
 	Problem  string
 	Queued   int
 	Failures uint64
-	Metrics  []*exthost.Metric
+	Metrics  []*extapi.Metric
 }
 
 // Status lists the extensions in their configured order.

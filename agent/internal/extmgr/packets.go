@@ -12,10 +12,10 @@ import (
 
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/extensions"
-	"github.com/l2agent/l2agent/internal/cookie"
-	"github.com/l2agent/l2agent/internal/exthost"
+	"github.com/l2agent/l2agent/internal/extapi"
 	"github.com/l2agent/l2agent/internal/flowmgr"
-	"github.com/l2agent/l2agent/internal/openflow"
+	"github.com/l2agent/l2agent/internal/flowmgr/cookie"
+	"github.com/l2agent/l2agent/internal/ovs/openflow"
 	"github.com/l2agent/l2agent/internal/pipeline"
 )
 
@@ -31,7 +31,7 @@ const (
 // packets is an extension's packets, in a lane for each port. The lanes take turns.
 type packets struct {
 	rate, burst         int
-	delivered, overRate *exthost.Metric
+	delivered, overRate *extapi.Metric
 
 	mu    sync.Mutex
 	lanes map[flow.OFPort]*lane

@@ -1,9 +1,9 @@
 package extmgr
 
 import (
-	"github.com/l2agent/l2agent/agent/internal/portqos"
+	"github.com/l2agent/l2agent/agent/internal/extmgr/portqos"
 	"github.com/l2agent/l2agent/extensions"
-	"github.com/l2agent/l2agent/internal/exthost"
+	"github.com/l2agent/l2agent/internal/extapi"
 )
 
 func newKeeper(opts Options, members []Member) *portqos.Keeper {
@@ -21,7 +21,7 @@ func newKeeper(opts Options, members []Member) *portqos.Keeper {
 func (m *Manager) FollowPython() { m.qos.FollowPython() }
 
 // SetPortQoS implements the API's method.
-func (w *worker) SetPortQoS(p extensions.Port, q exthost.PortQoS) {
+func (w *worker) SetPortQoS(p extensions.Port, q extapi.PortQoS) {
 	wish := portqos.Wish{PortQoS: q, Owner: w.Owner.Name, PortID: p.ID, Interface: p.Interface, OFPort: int(p.OFPort)}
 	if br := w.m.opts.Physical[p.Segment.PhysicalNetwork]; br != nil {
 		wish.Bridge = br.Name()

@@ -10,11 +10,11 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"github.com/l2agent/l2agent/agent/internal/isolate"
+	"github.com/l2agent/l2agent/agent/internal/extrun"
 	"github.com/l2agent/l2agent/extensions"
-	"github.com/l2agent/l2agent/internal/exthost"
+	"github.com/l2agent/l2agent/internal/base/wake"
+	"github.com/l2agent/l2agent/internal/extapi"
 	"github.com/l2agent/l2agent/internal/flowmgr"
-	"github.com/l2agent/l2agent/internal/wake"
 )
 
 // maxConflicts bounds the conflicts that wait to be told. The log has all of them.
@@ -25,7 +25,7 @@ type worker struct {
 	Member
 	m      *Manager
 	log    *logrus.Entry
-	errors *isolate.ErrorLog
+	errors *extrun.ErrorLog
 	bell   wake.Bell
 	// calls carries the functions given to API.Do.
 	calls chan call
@@ -53,7 +53,7 @@ type worker struct {
 	// failing holds the errors of port callbacks, and problems what the extension has reported, by port.
 	failing, problems map[string]error
 
-	metrics map[string]*exthost.Metric
+	metrics map[string]*extapi.Metric
 }
 
 type call struct {
@@ -80,8 +80,8 @@ type item struct {
 func newWorker(m *Manager, member Member) *worker {
 	w := &worker{
 		Member: member, m: m, log: m.opts.Log.WithField("extension", member.Owner.Name),
-		errors: isolate.NewErrorLog(), bell: wake.NewBell(), calls: make(chan call), ports: map[string]*item{}, cohort: map[string]bool{},
-		failing: map[string]error{}, problems: map[string]error{}, metrics: map[string]*exthost.Metric{},
+		errors: extrun.NewErrorLog(), bell: wake.NewBell(), calls: make(chan call), ports: map[string]*item{}, cohort: map[string]bool{},
+		failing: map[string]error{}, problems: map[string]error{}, metrics: map[string]*extapi.Metric{},
 	}
 	if _, wants := member.Extension.(extensions.PacketHandler); wants {
 		w.packets, member.Owner.OnPacket = w.newPackets(), w.queuePacket

@@ -7,15 +7,15 @@ import (
 	"slices"
 
 	"github.com/l2agent/l2agent/extensions"
-	"github.com/l2agent/l2agent/internal/exthost"
-	"github.com/l2agent/l2agent/internal/sealed"
+	"github.com/l2agent/l2agent/internal/extapi"
+	"github.com/l2agent/l2agent/internal/extapi/sealed"
 )
 
-var _ exthost.Services[extensions.Port] = (*worker)(nil)
+var _ extapi.Services[extensions.Port] = (*worker)(nil)
 
 func (w *worker) newAPI() *extensions.API {
 	o := w.m.opts
-	return (*extensions.API)(sealed.New(exthost.Host[extensions.Port]{
+	return (*extensions.API)(sealed.New(extapi.Host[extensions.Port]{
 		Owner: w.Owner, Int: o.Int, Tun: o.Tun, Physical: o.Physical, Grant: w.Grant, Config: o.Config, Bus: o.Bus, Log: w.log, Services: w,
 	}))
 }
@@ -60,11 +60,11 @@ func (w *worker) SetProblem(portID string, err error) {
 }
 
 // Metric implements the API's two methods.
-func (w *worker) Metric(name, help string, counter bool) *exthost.Metric {
+func (w *worker) Metric(name, help string, counter bool) *extapi.Metric {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.metrics[name] == nil {
-		w.metrics[name] = &exthost.Metric{Name: name, Help: help, Counter: counter}
+		w.metrics[name] = &extapi.Metric{Name: name, Help: help, Counter: counter}
 	}
 	return w.metrics[name]
 }

@@ -7,12 +7,12 @@ import (
 	"sync"
 	"time"
 
-	"github.com/l2agent/l2agent/agent/internal/isolate"
+	"github.com/l2agent/l2agent/agent/internal/extrun"
 	"github.com/l2agent/l2agent/bridge"
 	"github.com/l2agent/l2agent/extensions"
-	"github.com/l2agent/l2agent/internal/cookie"
-	"github.com/l2agent/l2agent/internal/exthost"
+	"github.com/l2agent/l2agent/internal/extapi"
 	"github.com/l2agent/l2agent/internal/flowmgr"
+	"github.com/l2agent/l2agent/internal/flowmgr/cookie"
 	"github.com/l2agent/l2agent/internal/pipeline"
 )
 
@@ -71,7 +71,7 @@ func (w *worker) start(ctx context.Context) bool {
 			return true
 		}
 		w.releasePorts()
-		if !isolate.Retries.Sleep(ctx, failures) {
+		if !extrun.Retries.Sleep(ctx, failures) {
 			return false
 		}
 	}
@@ -218,7 +218,7 @@ func (w *worker) callDelete(ctx context.Context, it *item, p extensions.Port) {
 	defer w.m.opts.OnPort(p.ID)
 	defer w.mu.Unlock()
 	w.conclude(it, err)
-	if err != nil && it.failures < isolate.DeleteTries {
+	if err != nil && it.failures < extrun.DeleteTries {
 		return
 	}
 	it.deleted, it.seen = false, nil
@@ -237,7 +237,7 @@ func (w *worker) conclude(it *item, err error) {
 		it.retry.Stop()
 		it.retry = nil
 	}
-	if errors.Is(err, exthost.ErrAway) {
+	if errors.Is(err, extapi.ErrAway) {
 		it.failures++
 		delete(w.failing, it.id)
 		return
@@ -249,7 +249,7 @@ func (w *worker) conclude(it *item, err error) {
 	}
 	it.failures++
 	w.failing[it.id] = err
-	it.retry = time.AfterFunc(isolate.Retries.After(it.failures), func() {
+	it.retry = time.AfterFunc(extrun.Retries.After(it.failures), func() {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		w.enqueue(it)

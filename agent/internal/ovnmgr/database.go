@@ -7,9 +7,9 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"github.com/l2agent/l2agent/internal/config"
-	"github.com/l2agent/l2agent/internal/control"
-	"github.com/l2agent/l2agent/internal/ovndb"
+	"github.com/l2agent/l2agent/internal/daemon/config"
+	"github.com/l2agent/l2agent/internal/daemon/control"
+	"github.com/l2agent/l2agent/internal/ovs/ovsdb"
 )
 
 // localRetryMax is short, as a switch on the same host has no crowd to fear.
@@ -18,7 +18,7 @@ const localRetryMax = 2 * time.Second
 // database is a connection, and who listens to it. Views and workers do not change once it runs.
 type database struct {
 	name    string
-	client  *ovndb.Client
+	client  *ovsdb.Client
 	views   map[string][]*view
 	workers []*worker
 
@@ -32,15 +32,15 @@ type database struct {
 
 func newDatabase(name string, cfg *config.Config, log *logrus.Entry) (*database, error) {
 	db := &database{name: name, views: map[string][]*view{}, lost: time.Now()}
-	opts := ovndb.Options{
+	opts := ovsdb.Options{
 		Database: name, Timeout: cfg.OVN.Timeout, Probe: cfg.OVN.ProbeInterval, RetryMax: cfg.OVN.RetryMaxInterval, Log: log, OnUpdate: db.update,
 	}
 	var err error
 	switch name {
-	case ovndb.OpenVSwitch:
+	case ovsdb.OpenVSwitch:
 		opts.Endpoints, opts.Timeout, opts.RetryMax = []string{cfg.OVS.OVSDBConnection}, cfg.OVS.OVSDBTimeout, localRetryMax
 		opts.TLS, err = cfg.OVS.TLS()
-	case ovndb.Northbound:
+	case ovsdb.Northbound:
 		opts.Endpoints = cfg.OVN.Northbound.Endpoints
 		opts.TLS, err = cfg.OVN.Northbound.TLS()
 	default:
@@ -50,11 +50,11 @@ func newDatabase(name string, cfg *config.Config, log *logrus.Entry) (*database,
 	if err == nil && len(opts.Endpoints) == 0 {
 		err = fmt.Errorf("[ovn] ovn_nb_connection names no server, and an extension needs %s", name)
 	}
-	db.client = ovndb.New(opts)
+	db.client = ovsdb.New(opts)
 	return db, err
 }
 
-func (db *database) update(u ovndb.Update) {
+func (db *database) update(u ovsdb.Update) {
 	for _, change := range u.Changes {
 		for _, v := range db.views[change.Table] {
 			v.touch(change.Row().UUID)

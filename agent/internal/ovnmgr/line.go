@@ -4,7 +4,7 @@ import (
 	"container/list"
 	"time"
 
-	"github.com/l2agent/l2agent/agent/internal/isolate"
+	"github.com/l2agent/l2agent/agent/internal/extrun"
 )
 
 // line is a queue in which a key stands at most once, with those that have failed and will come back.
@@ -62,7 +62,7 @@ func (l *line[K]) failed(w *worker, key K, err error) int {
 		f.count += old.count
 	}
 	l.failing[key] = f
-	f.retry = time.AfterFunc(isolate.Retries.After(f.count), func() {
+	f.retry = time.AfterFunc(extrun.Retries.After(f.count), func() {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		if l.failing[key] == f {

@@ -14,16 +14,16 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"github.com/l2agent/l2agent/agent/internal/isolate"
+	"github.com/l2agent/l2agent/agent/internal/extrun"
 	"github.com/l2agent/l2agent/extensions/ovn"
-	"github.com/l2agent/l2agent/internal/config"
-	"github.com/l2agent/l2agent/internal/control"
-	"github.com/l2agent/l2agent/internal/ovndb"
-	"github.com/l2agent/l2agent/internal/ovnhost"
-	"github.com/l2agent/l2agent/internal/sealed"
+	"github.com/l2agent/l2agent/internal/daemon/config"
+	"github.com/l2agent/l2agent/internal/daemon/control"
+	"github.com/l2agent/l2agent/internal/extapi/ovnhost"
+	"github.com/l2agent/l2agent/internal/extapi/sealed"
+	"github.com/l2agent/l2agent/internal/ovs/ovsdb"
 )
 
-var databaseNames = []string{ovndb.OpenVSwitch, ovndb.Northbound, ovndb.Southbound}
+var databaseNames = []string{ovsdb.OpenVSwitch, ovsdb.Northbound, ovsdb.Southbound}
 
 // Member is an enabled extension.
 type Member struct {
@@ -33,11 +33,11 @@ type Member struct {
 
 // Load makes the extensions that cfg enables, in its order, gives them their options and asks for their tables.
 func Load(cfg *config.Config, definitions []ovn.Definition) ([]Member, error) {
-	picked, err := isolate.Pick(cfg, definitions)
+	picked, err := extrun.Pick(cfg, definitions)
 	faults := []error{err}
 	var members []Member
 	for _, ext := range picked {
-		if err := isolate.Configure(cfg, ext); err != nil {
+		if err := extrun.Configure(cfg, ext); err != nil {
 			faults = append(faults, err)
 			continue
 		}

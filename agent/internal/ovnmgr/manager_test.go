@@ -20,10 +20,10 @@ import (
 
 	"github.com/l2agent/l2agent/agent/internal/ovnmgr"
 	"github.com/l2agent/l2agent/extensions/ovn"
-	"github.com/l2agent/l2agent/internal/config"
-	"github.com/l2agent/l2agent/internal/control"
-	"github.com/l2agent/l2agent/internal/ovntest"
-	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/internal/daemon/config"
+	"github.com/l2agent/l2agent/internal/daemon/control"
+	"github.com/l2agent/l2agent/internal/testlab/ovntest"
+	"github.com/l2agent/l2agent/internal/testlab/ovstest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

@@ -9,11 +9,11 @@ import (
 	"time"
 
 	"github.com/l2agent/l2agent/extensions/ovn"
-	"github.com/l2agent/l2agent/internal/control"
-	"github.com/l2agent/l2agent/internal/exthost"
-	"github.com/l2agent/l2agent/internal/ovndb"
-	"github.com/l2agent/l2agent/internal/ovnhost"
-	"github.com/l2agent/l2agent/internal/sealed"
+	"github.com/l2agent/l2agent/internal/daemon/control"
+	"github.com/l2agent/l2agent/internal/extapi"
+	"github.com/l2agent/l2agent/internal/extapi/ovnhost"
+	"github.com/l2agent/l2agent/internal/extapi/sealed"
+	"github.com/l2agent/l2agent/internal/ovs/ovsdb"
 )
 
 // maxProblems bounds those that one extension shows. The log has all of them.
@@ -33,7 +33,7 @@ func (w *worker) Schedule(name string, task func(context.Context) error) {
 }
 
 // Transact implements the API's method.
-func (w *worker) Transact(ctx context.Context, name string, ops []ovndb.Op) error {
+func (w *worker) Transact(ctx context.Context, name string, ops []ovsdb.Op) error {
 	db := find(w.databases, name)
 	if db == nil {
 		return fmt.Errorf("the extension has declared no table of %s; add one to its Tables", name)
@@ -63,11 +63,11 @@ func (w *worker) SetProblem(subject string, err error) {
 }
 
 // Metric implements the API's two methods.
-func (w *worker) Metric(name, help string, counter bool) *exthost.Metric {
+func (w *worker) Metric(name, help string, counter bool) *extapi.Metric {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.metrics[name] == nil {
-		w.metrics[name] = &exthost.Metric{Name: name, Help: help, Counter: counter}
+		w.metrics[name] = &extapi.Metric{Name: name, Help: help, Counter: counter}
 	}
 	return w.metrics[name]
 }

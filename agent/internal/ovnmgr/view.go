@@ -6,8 +6,8 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/l2agent/l2agent/internal/ovndb"
-	"github.com/l2agent/l2agent/internal/ovnhost"
+	"github.com/l2agent/l2agent/internal/extapi/ovnhost"
+	"github.com/l2agent/l2agent/internal/ovs/ovsdb"
 )
 
 // view is one declared table: its share of the connection's rows, and what its handler has been told.
@@ -15,34 +15,34 @@ type view struct {
 	*ovnhost.Table
 	w     *worker
 	db    *database
-	watch *ovndb.Watch
+	watch *ovsdb.Watch
 
 	// selecting keeps where and the watch alike.
 	selecting sync.Mutex
 	where     atomic.Pointer[[]ovnhost.Condition]
 	// told is guarded by w.mu.
-	told map[string]*ovndb.Row
+	told map[string]*ovsdb.Row
 }
 
 var _ ovnhost.View = (*view)(nil)
 
 func newView(w *worker, db *database, t *ovnhost.Table) *view {
-	v := &view{Table: t, w: w, db: db, told: map[string]*ovndb.Row{}, watch: db.client.Watch(t.Name, forServer(t.Where), t.Columns...)}
+	v := &view{Table: t, w: w, db: db, told: map[string]*ovsdb.Row{}, watch: db.client.Watch(t.Name, forServer(t.Where), t.Columns...)}
 	v.where.Store(&t.Where)
 	db.views[t.Name] = append(db.views[t.Name], v)
 	t.Attach(v)
 	return v
 }
 
-func forServer(conditions []ovnhost.Condition) ovndb.Where {
-	var clauses []ovndb.Clause
+func forServer(conditions []ovnhost.Condition) ovsdb.Where {
+	var clauses []ovsdb.Clause
 	for _, c := range conditions {
 		if c.All {
-			return ovndb.Where{}
+			return ovsdb.Where{}
 		}
 		clauses = append(clauses, c.Clause)
 	}
-	return ovndb.AnyOf(clauses...)
+	return ovsdb.AnyOf(clauses...)
 }
 
 // checkConditions holds also for an extension that has a table to itself, so that a second one cannot break it.
@@ -58,7 +58,7 @@ func checkConditions(t *ovnhost.Table, conditions []ovnhost.Condition) error {
 // shared reports whether the connection also holds rows that others have selected.
 func (v *view) shared() bool { return len(v.db.views[v.Name]) > 1 }
 
-func (v *view) shows(row *ovndb.Row) bool {
+func (v *view) shows(row *ovsdb.Row) bool {
 	return row != nil && (!v.shared() || slices.ContainsFunc(*v.where.Load(), func(c ovnhost.Condition) bool { return c.All || c.Holds(row) }))
 }
 
@@ -84,7 +84,7 @@ func (v *view) Select(conditions []ovnhost.Condition) {
 }
 
 // Row implements the table's method.
-func (v *view) Row(uuid string) *ovndb.Row {
+func (v *view) Row(uuid string) *ovsdb.Row {
 	if row := v.db.client.Row(v.Name, uuid); v.shows(row) {
 		return row
 	}
@@ -92,8 +92,8 @@ func (v *view) Row(uuid string) *ovndb.Row {
 }
 
 // Rows implements the table's method.
-func (v *view) Rows() []*ovndb.Row {
-	return slices.DeleteFunc(v.db.client.Rows(v.Name), func(row *ovndb.Row) bool { return !v.shows(row) })
+func (v *view) Rows() []*ovsdb.Row {
+	return slices.DeleteFunc(v.db.client.Rows(v.Name), func(row *ovsdb.Row) bool { return !v.shows(row) })
 }
 
 // Exists implements the table's method.

@@ -7,16 +7,16 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/l2agent/l2agent/agent/internal/isolate"
+	"github.com/l2agent/l2agent/agent/internal/extrun"
 	"github.com/l2agent/l2agent/extensions"
 	"github.com/l2agent/l2agent/extensions/ovn"
-	"github.com/l2agent/l2agent/internal/exthost"
-	"github.com/l2agent/l2agent/internal/wake"
+	"github.com/l2agent/l2agent/internal/base/wake"
+	"github.com/l2agent/l2agent/internal/extapi"
 )
 
 // worker is one extension and its queue.
 type worker struct {
-	isolate.Guard
+	extrun.Guard
 	m         *Manager
 	ext       ovn.Extension
 	databases []*database
@@ -39,7 +39,7 @@ type worker struct {
 	startErr, runErr, stuck error
 	lacking                 map[*database]error
 	problems                map[string]error
-	metrics                 map[string]*exthost.Metric
+	metrics                 map[string]*extapi.Metric
 }
 
 type rowKey struct {
@@ -49,10 +49,10 @@ type rowKey struct {
 
 func newWorker(m *Manager, member Member) *worker {
 	w := &worker{
-		Guard: isolate.Guard{Timeout: m.cfg.Agent.ExtensionTimeout, Log: m.log.WithField("extension", member.Extension.Name()), Errors: isolate.NewErrorLog()},
+		Guard: extrun.Guard{Timeout: m.cfg.Agent.ExtensionTimeout, Log: m.log.WithField("extension", member.Extension.Name()), Errors: extrun.NewErrorLog()},
 		m:     m, ext: member.Extension, bell: wake.NewBell(), tried: make(chan struct{}),
 		events: newLine[rowKey](), tasks: newLine[string](), bodies: map[string]func(context.Context) error{},
-		lacking: map[*database]error{}, problems: map[string]error{}, metrics: map[string]*exthost.Metric{},
+		lacking: map[*database]error{}, problems: map[string]error{}, metrics: map[string]*extapi.Metric{},
 	}
 	w.markTried = sync.OnceFunc(func() { close(w.tried) })
 	for _, t := range member.tables {
@@ -125,7 +125,7 @@ func (w *worker) insist(ctx context.Context, name string, f func(context.Context
 		}
 		w.record(&w.startErr, err)
 		w.markTried()
-		if err == nil || !isolate.Retries.Sleep(ctx, failures) {
+		if err == nil || !extrun.Retries.Sleep(ctx, failures) {
 			return err == nil
 		}
 	}
@@ -159,7 +159,7 @@ func (w *worker) callback(ctx context.Context, name string, f func(context.Conte
 			w.markTried()
 		}
 		err = w.Finish(ctx, result)
-		w.left = errors.Is(err, isolate.ErrLeft)
+		w.left = errors.Is(err, extrun.ErrLeft)
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", name, err)
@@ -231,7 +231,7 @@ func (w *worker) deliver(ctx context.Context, key rowKey) {
 	}
 	if err != nil {
 		w.failed(err)
-		if w.events.failed(w, key, err) < isolate.DeleteTries || after != nil {
+		if w.events.failed(w, key, err) < extrun.DeleteTries || after != nil {
 			return
 		}
 	}

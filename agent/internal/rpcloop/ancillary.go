@@ -4,10 +4,10 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/l2agent/l2agent/internal/control"
-	"github.com/l2agent/l2agent/internal/intent"
-	"github.com/l2agent/l2agent/internal/ovsdb"
+	"github.com/l2agent/l2agent/internal/daemon/control"
+	"github.com/l2agent/l2agent/internal/ovs/vswitch"
 	"github.com/l2agent/l2agent/internal/pipeline"
+	"github.com/l2agent/l2agent/internal/source"
 )
 
 // ancillary follows the bridges that others manage but whose ports Neutron wants to hear of, such as an
@@ -59,7 +59,7 @@ func (l *Loop) findAncillaryBridges() {
 	}
 }
 
-func (l *Loop) scanAncillary(name string, row ovsdb.Port) {
+func (l *Loop) scanAncillary(name string, row vswitch.Port) {
 	a := &l.ancillary
 	var now ancillaryPort
 	if id := row.ExternalIDs[pipeline.PortIDKey]; id != "" && a.bridges.has(row.Bridge) && row.OFPort > 0 {
@@ -71,12 +71,12 @@ func (l *Loop) scanAncillary(name string, row ovsdb.Port) {
 	}
 	delete(a.ports, name)
 	if old.id != "" && l.ports[old.id] == nil && !a.has(old.id) {
-		l.Source.Report(intent.PortStatus{ID: old.id, Ancillary: true})
+		l.Source.Report(source.PortStatus{ID: old.id, Ancillary: true})
 		l.view.removePort(old.id)
 	}
 	if id := now.id; id != "" {
 		a.ports[name] = now
-		l.Source.Report(intent.PortStatus{ID: id, Up: true, Ancillary: true})
+		l.Source.Report(source.PortStatus{ID: id, Up: true, Ancillary: true})
 		l.view.setPort(control.Port{
 			ID: id, Interface: name, OFPort: row.OFPort, State: control.PortActive, Reason: "on ancillary bridge " + row.Bridge,
 		})

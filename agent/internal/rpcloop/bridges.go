@@ -10,11 +10,11 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/l2agent/l2agent/agent/internal/forwarding"
+	"github.com/l2agent/l2agent/agent/internal/flows/forwarding"
 	"github.com/l2agent/l2agent/bridge/flow"
-	"github.com/l2agent/l2agent/internal/cookie"
 	"github.com/l2agent/l2agent/internal/flowmgr"
-	"github.com/l2agent/l2agent/internal/ovsdb"
+	"github.com/l2agent/l2agent/internal/flowmgr/cookie"
+	"github.com/l2agent/l2agent/internal/ovs/vswitch"
 	"github.com/l2agent/l2agent/internal/pipeline"
 )
 
@@ -97,7 +97,7 @@ func (l *Loop) isOurPatch(name string) bool {
 
 // isLeftoverPatch recognises br-int's end of a link that is no longer configured. The bridge behind it
 // still translates local VLANs that will come to mean other networks, so the link has to go.
-func (l *Loop) isLeftoverPatch(row ovsdb.Port) bool {
+func (l *Loop) isLeftoverPatch(row vswitch.Port) bool {
 	if row.Type != "patch" {
 		return false
 	}
@@ -107,7 +107,7 @@ func (l *Loop) isLeftoverPatch(row ovsdb.Port) bool {
 }
 
 // ensureBridges plans the rows of the bridges and their links. It returns the bridges that are missing.
-func (l *Loop) ensureBridges(tx *ovsdb.Tx) error {
+func (l *Loop) ensureBridges(tx *vswitch.Tx) error {
 	var errs []error
 	datapathIDs := set[string]{}
 	for _, br := range slices.Backward(l.bridges) {
@@ -146,9 +146,9 @@ func (l *Loop) ensureBridges(tx *ovsdb.Tx) error {
 	return errors.Join(errs...)
 }
 
-func (l *Loop) bridgeSpec(br *bridge) ovsdb.BridgeSpec {
+func (l *Loop) bridgeSpec(br *bridge) vswitch.BridgeSpec {
 	ovs := l.Config.OVS
-	spec := ovsdb.BridgeSpec{
+	spec := vswitch.BridgeSpec{
 		Name: br.name, Create: br.role != pipeline.Physical, DatapathType: ovs.DatapathType,
 		// 1.0 is what ovs-ofctl speaks unless told otherwise, and 1.3 is the Python agent's.
 		Protocols:  []string{"OpenFlow10", "OpenFlow13", "OpenFlow14"},
@@ -165,13 +165,13 @@ func (l *Loop) bridgeSpec(br *bridge) ovsdb.BridgeSpec {
 }
 
 // patchSpec connects an end to its peer once that is safe, and never disconnects one.
-func (l *Loop) patchSpec(bridge string, end, peer patch, guarded bool) ovsdb.PortSpec {
+func (l *Loop) patchSpec(bridge string, end, peer patch, guarded bool) vswitch.PortSpec {
 	row, exists := l.DB.Port(end.name)
 	target := noPeer
 	if exists && row.Bridge == bridge && (guarded || row.Options["peer"] == peer.name) {
 		target = peer.name
 	}
-	return ovsdb.PortSpec{Bridge: bridge, Name: end.name, Type: "patch", Options: map[string]string{"peer": target}}
+	return vswitch.PortSpec{Bridge: bridge, Name: end.name, Type: "patch", Options: map[string]string{"peer": target}}
 }
 
 // linkBridges keeps the bridges, their links and their base flows right.

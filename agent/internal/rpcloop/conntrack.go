@@ -5,9 +5,9 @@ import (
 	"net"
 	"slices"
 
-	"github.com/l2agent/l2agent/agent/internal/conntrack"
-	"github.com/l2agent/l2agent/internal/control"
+	"github.com/l2agent/l2agent/internal/daemon/control"
 	"github.com/l2agent/l2agent/internal/flowmgr"
+	"github.com/l2agent/l2agent/internal/ovs/conntrack"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 

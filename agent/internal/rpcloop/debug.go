@@ -9,12 +9,12 @@ import (
 	"time"
 
 	"github.com/l2agent/l2agent/agent/internal/extmgr"
-	"github.com/l2agent/l2agent/agent/internal/trace"
-	"github.com/l2agent/l2agent/internal/control"
-	"github.com/l2agent/l2agent/internal/flowdump"
+	"github.com/l2agent/l2agent/agent/internal/inspect/trace"
+	"github.com/l2agent/l2agent/internal/daemon/control"
 	"github.com/l2agent/l2agent/internal/flowmgr"
-	"github.com/l2agent/l2agent/internal/intent"
+	"github.com/l2agent/l2agent/internal/flowmgr/flowdump"
 	"github.com/l2agent/l2agent/internal/pipeline"
+	"github.com/l2agent/l2agent/internal/source"
 )
 
 // Like those in status.go, the methods in this file may be called from any goroutine.
@@ -62,7 +62,7 @@ func (l *Loop) Port(name string) (control.PortDetail, error) {
 				row.Name, row.Bridge, pipeline.PortIDKey, l.brInt.name)
 		}
 	}
-	if b := l.Source.Port(detail.ID); b.State == intent.Bound {
+	if b := l.Source.Port(detail.ID); b.State == source.Bound {
 		detail.DeviceOwner, detail.Filtered = b.Port.DeviceOwner, pipeline.Filtered(b.Port)
 		for _, ip := range b.Port.FixedIPs {
 			detail.Addresses = append(detail.Addresses, control.FixedIP{Addr: ip.Addr, SubnetID: ip.SubnetID})
@@ -131,7 +131,7 @@ func (l *Loop) Resync(ctx context.Context) ([]control.Resynced, error) {
 	if source, ok := l.Source.(interface{ Resync() }); ok {
 		source.Resync()
 	}
-	l.inbox.notify(intent.Change{All: true})
+	l.inbox.notify(source.Change{All: true})
 	if err := l.awaitRest(ctx); err != nil {
 		return nil, err
 	}

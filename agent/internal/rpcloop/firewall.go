@@ -5,13 +5,13 @@ import (
 	"errors"
 	"time"
 
-	"github.com/l2agent/l2agent/agent/internal/antispoof"
-	"github.com/l2agent/l2agent/agent/internal/firewall"
+	"github.com/l2agent/l2agent/agent/internal/flows/antispoof"
+	"github.com/l2agent/l2agent/agent/internal/flows/firewall"
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/flowmgr"
-	"github.com/l2agent/l2agent/internal/intent"
-	"github.com/l2agent/l2agent/internal/openflow"
+	"github.com/l2agent/l2agent/internal/ovs/openflow"
 	"github.com/l2agent/l2agent/internal/pipeline"
+	"github.com/l2agent/l2agent/internal/source"
 )
 
 // driver plans the flows that stand between each port and its network. It does no I/O.
@@ -24,7 +24,7 @@ type driver interface {
 	SetPort(pipeline.Port) []flow.Flow
 	RemovePort(id string)
 	// Invalidate notes a change to groups, and returns the ports whose own flows it affects.
-	Invalidate(intent.Change) []string
+	Invalidate(source.Change) []string
 	// Shared returns the scopes that ports share and that have changed since the last call.
 	Shared() []pipeline.Update
 	// Filters reports whether the driver takes the frames for a port, and delivers them itself.
@@ -73,7 +73,7 @@ func (l *Loop) writeSharedFilters(w *work) {
 		return nil
 	}, func(err error) {
 		if !errors.Is(err, flowmgr.ErrDisconnected) {
-			l.outcome("security groups", err, func() { l.refilter(l.firewall.Invalidate(intent.Change{All: true})) })
+			l.outcome("security groups", err, func() { l.refilter(l.firewall.Invalidate(source.Change{All: true})) })
 		}
 	})
 }

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/l2agent/l2agent/internal/control"
+	"github.com/l2agent/l2agent/internal/daemon/control"
 )
 
 const maxSteps = 16

@@ -3,8 +3,8 @@ package rpcloop
 import (
 	"sync"
 
-	"github.com/l2agent/l2agent/internal/intent"
-	"github.com/l2agent/l2agent/internal/wake"
+	"github.com/l2agent/l2agent/internal/base/wake"
+	"github.com/l2agent/l2agent/internal/source"
 )
 
 type set[T comparable] map[T]struct{}
@@ -44,7 +44,7 @@ type inbox struct {
 	news news
 }
 
-func (in *inbox) notify(c intent.Change) {
+func (in *inbox) notify(c source.Change) {
 	in.mu.Lock()
 	n := &in.news
 	n.all, n.peers = n.all || c.All, n.peers || c.Peers
@@ -57,7 +57,7 @@ func (in *inbox) notify(c intent.Change) {
 	in.bell.Ring()
 }
 
-func (in *inbox) port(id string) { in.notify(intent.Change{Ports: []string{id}}) }
+func (in *inbox) port(id string) { in.notify(source.Change{Ports: []string{id}}) }
 
 func (in *inbox) take() news {
 	in.mu.Lock()

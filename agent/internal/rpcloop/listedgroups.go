@@ -3,7 +3,7 @@ package rpcloop
 import (
 	"slices"
 
-	"github.com/l2agent/l2agent/agent/internal/antispoof"
+	"github.com/l2agent/l2agent/agent/internal/flows/antispoof"
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/pipeline"
 )

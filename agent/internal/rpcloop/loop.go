@@ -19,26 +19,26 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"github.com/l2agent/l2agent/agent/internal/conntrack"
 	"github.com/l2agent/l2agent/agent/internal/extmgr"
-	"github.com/l2agent/l2agent/agent/internal/stages"
-	"github.com/l2agent/l2agent/agent/internal/switching"
-	"github.com/l2agent/l2agent/internal/config"
-	"github.com/l2agent/l2agent/internal/cookie"
+	"github.com/l2agent/l2agent/agent/internal/flows/stages"
+	"github.com/l2agent/l2agent/agent/internal/flows/switching"
+	"github.com/l2agent/l2agent/internal/base/wake"
 	"github.com/l2agent/l2agent/internal/daemon"
+	"github.com/l2agent/l2agent/internal/daemon/config"
 	"github.com/l2agent/l2agent/internal/flowmgr"
-	"github.com/l2agent/l2agent/internal/intent"
-	"github.com/l2agent/l2agent/internal/openflow"
-	"github.com/l2agent/l2agent/internal/ovsdb"
-	"github.com/l2agent/l2agent/internal/wake"
+	"github.com/l2agent/l2agent/internal/flowmgr/cookie"
+	"github.com/l2agent/l2agent/internal/ovs/conntrack"
+	"github.com/l2agent/l2agent/internal/ovs/openflow"
+	"github.com/l2agent/l2agent/internal/ovs/vswitch"
+	"github.com/l2agent/l2agent/internal/source"
 )
 
 // Options holds what a Loop works with.
 type Options struct {
 	Config *config.Config
 	// DB is connected, and kept running by the caller.
-	DB         *ovsdb.Switch
-	Source     intent.Source
+	DB         *vswitch.Switch
+	Source     source.Source
 	Extensions []extmgr.Member
 	// Dial makes one attempt to reach a bridge.
 	Dial func(ctx context.Context, bridge string, h openflow.Handlers) (*openflow.Conn, error)
@@ -74,7 +74,7 @@ type Loop struct {
 	allotments map[string]string
 
 	startup
-	host, reportedHost intent.HostStatus
+	host, reportedHost source.HostStatus
 	// applied is the last OVSDB configuration that the switch had applied when the pass began.
 	applied int
 
@@ -296,7 +296,7 @@ func (l *Loop) pass(ctx context.Context) {
 func (l *Loop) readNews() {
 	n := l.inbox.take()
 	maps.Copy(l.dirty.ports, n.ports)
-	change := intent.Change{
+	change := source.Change{
 		All: n.all, SecurityGroups: sorted(n.groups), Members: sorted(n.members), AddressGroups: sorted(n.addressGroups),
 	}
 	l.refilter(l.firewall.Invalidate(change))
@@ -371,7 +371,7 @@ func (l *Loop) reportHost() {
 	}
 }
 
-func equalHosts(a, b intent.HostStatus) bool {
+func equalHosts(a, b source.HostStatus) bool {
 	return a.SwitchUp == b.SwitchUp && a.Synced == b.Synced && a.SwitchRestarts == b.SwitchRestarts && a.Devices == b.Devices &&
 		slices.Equal(a.DatapathTypes, b.DatapathTypes) && slices.Equal(a.InterfaceTypes, b.InterfaceTypes)
 }

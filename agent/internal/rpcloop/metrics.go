@@ -5,8 +5,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/l2agent/l2agent/internal/control"
 	"github.com/l2agent/l2agent/internal/daemon"
+	"github.com/l2agent/l2agent/internal/daemon/control"
 )
 
 // No metric has a label for a port or a network, so the number of series does not grow with the host.

@@ -5,11 +5,11 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/l2agent/l2agent/agent/internal/forwarding"
-	"github.com/l2agent/l2agent/agent/internal/switching"
+	"github.com/l2agent/l2agent/agent/internal/flows/forwarding"
+	"github.com/l2agent/l2agent/agent/internal/flows/switching"
 	"github.com/l2agent/l2agent/bridge/flow"
-	"github.com/l2agent/l2agent/internal/cookie"
 	"github.com/l2agent/l2agent/internal/flowmgr"
+	"github.com/l2agent/l2agent/internal/flowmgr/cookie"
 	"github.com/l2agent/l2agent/internal/pipeline"
 	"github.com/l2agent/l2agent/rpc/resource"
 )

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/l2agent/l2agent/internal/openflow"
-	"github.com/l2agent/l2agent/internal/ovsdb"
+	"github.com/l2agent/l2agent/internal/ovs/openflow"
+	"github.com/l2agent/l2agent/internal/ovs/vswitch"
 )
 
 // numbering holds the OpenFlow port numbers for which the wanted flows were planned. A switch that restarts may give
@@ -33,7 +33,7 @@ func newNumbering() *numbering {
 	return &numbering{scanned: map[string]numbered{}, planned: map[string]numbered{}}
 }
 
-func (n *numbering) scan(name string, row ovsdb.Port) {
+func (n *numbering) scan(name string, row vswitch.Port) {
 	n.scanned[name] = numbered{}
 	if row.OFPort > 0 {
 		n.scanned[name] = numbered{row.Bridge, row.Interface, uint32(row.OFPort)}

@@ -3,9 +3,9 @@ package rpcloop
 import (
 	"testing"
 
-	"github.com/l2agent/l2agent/internal/openflow"
-	"github.com/l2agent/l2agent/internal/ovsdb"
-	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/internal/ovs/openflow"
+	"github.com/l2agent/l2agent/internal/ovs/vswitch"
+	"github.com/l2agent/l2agent/internal/testlab/ovstest"
 )
 
 func TestNoConnectionWhileANumberIsAnotherInterfaces(t *testing.T) {
@@ -25,16 +25,16 @@ func TestNoConnectionWhileANumberIsAnotherInterfaces(t *testing.T) {
 			t.Errorf("%s: %v", when, err)
 		}
 	}
-	n.scan("port", ovsdb.Port{Interface: long, Bridge: "br-int", OFPort: other})
-	n.scan("gone", ovsdb.Port{Interface: "gone", Bridge: "br-int", OFPort: 99})
-	n.scan("elsewhere", ovsdb.Port{Interface: "elsewhere", Bridge: "br-tun", OFPort: ofport})
+	n.scan("port", vswitch.Port{Interface: long, Bridge: "br-int", OFPort: other})
+	n.scan("gone", vswitch.Port{Interface: "gone", Bridge: "br-int", OFPort: 99})
+	n.scan("elsewhere", vswitch.Port{Interface: "elsewhere", Bridge: "br-tun", OFPort: ofport})
 	n.publish()
 	expect(true, "with no number taken")
-	n.scan("old", ovsdb.Port{Interface: "old", Bridge: "br-int", OFPort: ofport})
+	n.scan("old", vswitch.Port{Interface: "old", Bridge: "br-int", OFPort: ofport})
 	n.publish()
 	expect(false, "with flows for the former holder")
-	n.scan("old", ovsdb.Port{Interface: "old", Bridge: "br-int", OFPort: 98})
-	n.scan("new", ovsdb.Port{Interface: "new", Bridge: "br-int", OFPort: ofport})
+	n.scan("old", vswitch.Port{Interface: "old", Bridge: "br-int", OFPort: 98})
+	n.scan("new", vswitch.Port{Interface: "new", Bridge: "br-int", OFPort: ofport})
 	expect(false, "before the pass has planned")
 	n.publish()
 	expect(true, "after it")

@@ -7,10 +7,10 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"github.com/l2agent/l2agent/internal/backoff"
-	"github.com/l2agent/l2agent/internal/control"
-	"github.com/l2agent/l2agent/internal/intent"
+	"github.com/l2agent/l2agent/internal/base/backoff"
+	"github.com/l2agent/l2agent/internal/daemon/control"
 	"github.com/l2agent/l2agent/internal/pipeline"
+	"github.com/l2agent/l2agent/internal/source"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
@@ -22,7 +22,7 @@ type port struct {
 	// interfaces has more than one while a guest is rebuilt, or by mistake.
 	interfaces []*iface
 	// binding is the Source's answer in the present pass.
-	binding intent.Binding
+	binding source.Binding
 	// at is nil unless the port has a local VLAN.
 	at *attachment
 	// withoutDevice is the interface of which the Source last heard that it has no device.
@@ -111,7 +111,7 @@ func (l *Loop) unplug(i *iface) {
 func (l *Loop) forget(p *port) {
 	if l.ancillary.has(p.id) {
 		// It has moved to an ancillary bridge, and is up there whatever its unwiring here has said.
-		l.Source.Report(intent.PortStatus{ID: p.id, Up: true, Ancillary: true})
+		l.Source.Report(source.PortStatus{ID: p.id, Up: true, Ancillary: true})
 	} else {
 		l.report(p, reportedDown)
 		l.view.removePort(p.id)
@@ -129,7 +129,7 @@ func (l *Loop) forget(p *port) {
 func (l *Loop) report(p *port, r report) {
 	if p.reported != r {
 		p.reported, p.withoutDevice = r, nil
-		l.Source.Report(intent.PortStatus{ID: p.id, Up: r == reportedUp, Rewired: r == reportedUp && p.at.rewired})
+		l.Source.Report(source.PortStatus{ID: p.id, Up: r == reportedUp, Rewired: r == reportedUp && p.at.rewired})
 	}
 }
 
@@ -137,7 +137,7 @@ func (l *Loop) report(p *port, r report) {
 func (l *Loop) reportNoDevice(p *port, i *iface) {
 	if p.withoutDevice != i {
 		p.withoutDevice = i
-		l.Source.Report(intent.PortStatus{ID: p.id, NoDevice: true})
+		l.Source.Report(source.PortStatus{ID: p.id, NoDevice: true})
 	}
 }
 
@@ -172,7 +172,7 @@ func (l *Loop) setState(p *port, state, reason string) {
 	if i := p.chosen(); i != nil {
 		v.Interface, v.OFPort = i.row.Name, i.row.OFPort
 	}
-	if b := p.binding; b.State == intent.Bound || p.at != nil {
+	if b := p.binding; b.State == source.Bound || p.at != nil {
 		if p.at != nil {
 			b.Port, v.LocalVLAN = p.at.Port.Port, int(p.at.LocalVLAN)
 		}

@@ -6,9 +6,9 @@ import (
 	"sync/atomic"
 
 	"github.com/l2agent/l2agent/agent/internal/extmgr"
-	"github.com/l2agent/l2agent/agent/internal/stages"
-	"github.com/l2agent/l2agent/internal/cookie"
+	"github.com/l2agent/l2agent/agent/internal/flows/stages"
 	"github.com/l2agent/l2agent/internal/flowmgr"
+	"github.com/l2agent/l2agent/internal/flowmgr/cookie"
 	"github.com/l2agent/l2agent/internal/pipeline"
 )
 

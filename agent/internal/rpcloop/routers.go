@@ -5,11 +5,11 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/l2agent/l2agent/agent/internal/dvr"
+	"github.com/l2agent/l2agent/agent/internal/flows/dvr"
 	"github.com/l2agent/l2agent/bridge/flow"
-	"github.com/l2agent/l2agent/internal/control"
-	"github.com/l2agent/l2agent/internal/cookie"
+	"github.com/l2agent/l2agent/internal/daemon/control"
 	"github.com/l2agent/l2agent/internal/flowmgr"
+	"github.com/l2agent/l2agent/internal/flowmgr/cookie"
 	"github.com/l2agent/l2agent/internal/pipeline"
 	"github.com/l2agent/l2agent/rpc/resource"
 )

@@ -5,15 +5,15 @@ import (
 	"slices"
 	"time"
 
-	"github.com/l2agent/l2agent/agent/internal/switching"
+	"github.com/l2agent/l2agent/agent/internal/flows/switching"
 	"github.com/l2agent/l2agent/bridge/flow"
-	"github.com/l2agent/l2agent/internal/ovsdb"
+	"github.com/l2agent/l2agent/internal/ovs/vswitch"
 	"github.com/l2agent/l2agent/internal/pipeline"
 )
 
 // iface is a Port row on br-int, other than our patch ports and the bridge's own.
 type iface struct {
-	row ovsdb.Port
+	row vswitch.Port
 	// id names the port that the interface is for, and is empty if there is none.
 	id string
 	// cfg is the OVSDB configuration with our last write to the row.
@@ -37,7 +37,7 @@ const graceTime = 250 * time.Millisecond
 
 // deadVLAN is for an interface that is not wired. No flow of ours names that, but NORMAL would reach it: in the
 // flows of others, and after a hand-back. As a trunk it has no VLAN for untagged frames.
-var deadVLAN = ovsdb.VLANSpec{Tag: int(pipeline.DeadVLAN), Mode: "trunk", Trunks: []int{int(pipeline.DeadVLAN)}}
+var deadVLAN = vswitch.VLANSpec{Tag: int(pipeline.DeadVLAN), Mode: "trunk", Trunks: []int{int(pipeline.DeadVLAN)}}
 
 func (i *iface) hasDeadTrunk() bool {
 	return i.row.VLANMode == deadVLAN.Mode && slices.Equal(i.row.Trunks, deadVLAN.Trunks)
@@ -112,7 +112,7 @@ func (l *Loop) forgetLostWrites() {
 }
 
 // scanInterface takes note of a row, which is empty if the port is gone. It returns the id of a new port.
-func (l *Loop) scanInterface(name string, row ovsdb.Port) (newPort string) {
+func (l *Loop) scanInterface(name string, row vswitch.Port) (newPort string) {
 	i := l.interfaces[name]
 	here := row.Bridge == l.brInt.name && name != l.brInt.name
 	if i == nil && !here {
@@ -169,7 +169,7 @@ func (l *Loop) guardInterfaces(w *work) {
 			w.before.then(func(_ int, err error) { l.outcome("interface "+name, err, again) })
 		case i.unmanaged() && i.row.Tag != 0 && i.hasDeadTrunk():
 			// The operator has tagged a port that we had shut.
-			w.before.SetVLAN(i.row, ovsdb.VLANSpec{Tag: i.row.Tag})
+			w.before.SetVLAN(i.row, vswitch.VLANSpec{Tag: i.row.Tag})
 			w.before.then(func(_ int, err error) { l.outcome("interface "+name, err, again) })
 		case admit:
 			if l.synced && l.overhears(i) {
@@ -215,7 +215,7 @@ func (l *Loop) park(w *work, p *port, i *iface) {
 }
 
 // setVLAN plans a write to a row. Its success shows in the next scan.
-func (l *Loop) setVLAN(tx *transaction, i *iface, spec ovsdb.VLANSpec) {
+func (l *Loop) setVLAN(tx *transaction, i *iface, spec vswitch.VLANSpec) {
 	tx.SetVLAN(i.row, spec)
 	tx.then(func(cfg int, err error) {
 		if cfg > 0 {

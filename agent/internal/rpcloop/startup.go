@@ -10,13 +10,13 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"github.com/l2agent/l2agent/agent/internal/switching"
+	"github.com/l2agent/l2agent/agent/internal/flows/switching"
 	"github.com/l2agent/l2agent/bridge/flow"
-	"github.com/l2agent/l2agent/internal/cookie"
 	"github.com/l2agent/l2agent/internal/flowmgr"
-	"github.com/l2agent/l2agent/internal/intent"
-	"github.com/l2agent/l2agent/internal/openflow"
+	"github.com/l2agent/l2agent/internal/flowmgr/cookie"
+	"github.com/l2agent/l2agent/internal/ovs/openflow"
 	"github.com/l2agent/l2agent/internal/pipeline"
+	"github.com/l2agent/l2agent/internal/source"
 )
 
 // startup is the state of the time before the first full pass. Until that pass, ports that were wired
@@ -187,7 +187,7 @@ func (l *Loop) readyForFirstPass() bool {
 		return false
 	}
 	for id := range l.expected {
-		if l.ports[id] != nil && l.Source.Port(id).State == intent.Pending {
+		if l.ports[id] != nil && l.Source.Port(id).State == source.Pending {
 			return false
 		}
 		delete(l.expected, id)

@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/l2agent/l2agent/agent/internal/firewall"
-	"github.com/l2agent/l2agent/agent/internal/switching"
+	"github.com/l2agent/l2agent/agent/internal/flows/firewall"
+	"github.com/l2agent/l2agent/agent/internal/flows/switching"
 	"github.com/l2agent/l2agent/bridge/flow"
-	"github.com/l2agent/l2agent/internal/cookie"
 	"github.com/l2agent/l2agent/internal/flowmgr"
+	"github.com/l2agent/l2agent/internal/flowmgr/cookie"
 )
 
 func (l *Loop) newSwitching() *switching.Planner {

@@ -4,8 +4,8 @@ import (
 	"errors"
 	"strconv"
 
-	"github.com/l2agent/l2agent/internal/control"
-	"github.com/l2agent/l2agent/internal/ovsdb"
+	"github.com/l2agent/l2agent/internal/daemon/control"
+	"github.com/l2agent/l2agent/internal/ovs/vswitch"
 	"github.com/l2agent/l2agent/internal/pipeline"
 )
 
@@ -44,9 +44,9 @@ func (l *Loop) linkCfg(p *port) int {
 }
 
 // vlanSpec is the Port row as Neutron writes it, from which either agent recovers the local VLANs.
-func (n *network) vlanSpec() ovsdb.VLANSpec {
+func (n *network) vlanSpec() vswitch.VLANSpec {
 	segment := n.key.segment
-	spec := ovsdb.VLANSpec{Tag: int(n.vlan), Set: map[string]string{
+	spec := vswitch.VLANSpec{Tag: int(n.vlan), Set: map[string]string{
 		pipeline.NetworkIDKey: n.key.id, "network_type": string(segment.Type), "physical_network": "None", "tag": strconv.Itoa(int(n.vlan)),
 	}}
 	if segment.PhysicalNetwork != "" {
@@ -60,7 +60,7 @@ func (n *network) vlanSpec() ovsdb.VLANSpec {
 	return spec
 }
 
-func hasVLAN(row ovsdb.Port, spec ovsdb.VLANSpec) bool {
+func hasVLAN(row vswitch.Port, spec vswitch.VLANSpec) bool {
 	for key, value := range spec.Set {
 		if row.OtherConfig[key] != value {
 			return false

@@ -5,17 +5,17 @@ import (
 	"slices"
 
 	"github.com/l2agent/l2agent/agent/internal/trunk"
-	"github.com/l2agent/l2agent/internal/control"
+	"github.com/l2agent/l2agent/internal/daemon/control"
 	"github.com/l2agent/l2agent/internal/flowmgr"
-	"github.com/l2agent/l2agent/internal/intent"
-	"github.com/l2agent/l2agent/internal/ovsdb"
+	"github.com/l2agent/l2agent/internal/ovs/vswitch"
 	"github.com/l2agent/l2agent/internal/pipeline"
+	"github.com/l2agent/l2agent/internal/source"
 )
 
 // trunks plugs the ports of trunks into br-int, where the loop finds them like any other.
 type trunks interface {
 	Run(context.Context)
-	SwitchChanged(ovsdb.Changes)
+	SwitchChanged(vswitch.Changes)
 	PortChanged(interfaceName string)
 	Bridges() []*flowmgr.Bridge
 }
@@ -23,13 +23,13 @@ type trunks interface {
 // noTrunks leaves trunk bridges and their patch ports as they are.
 type noTrunks struct{}
 
-func (noTrunks) Run(context.Context)         {}
-func (noTrunks) SwitchChanged(ovsdb.Changes) {}
-func (noTrunks) PortChanged(string)          {}
-func (noTrunks) Bridges() []*flowmgr.Bridge  { return nil }
+func (noTrunks) Run(context.Context)           {}
+func (noTrunks) SwitchChanged(vswitch.Changes) {}
+func (noTrunks) PortChanged(string)            {}
+func (noTrunks) Bridges() []*flowmgr.Bridge    { return nil }
 
 func (l *Loop) newTrunks() (trunks, error) {
-	source, ok := l.Source.(intent.TrunkSource)
+	source, ok := l.Source.(source.TrunkSource)
 	if !ok || !l.Config.OVS.TrunkEnabled {
 		return noTrunks{}, nil
 	}

@@ -12,11 +12,11 @@ import (
 
 	"golang.org/x/crypto/blake2b"
 
-	"github.com/l2agent/l2agent/agent/internal/forwarding"
+	"github.com/l2agent/l2agent/agent/internal/flows/forwarding"
 	"github.com/l2agent/l2agent/bridge/flow"
-	"github.com/l2agent/l2agent/internal/cookie"
 	"github.com/l2agent/l2agent/internal/flowmgr"
-	"github.com/l2agent/l2agent/internal/ovsdb"
+	"github.com/l2agent/l2agent/internal/flowmgr/cookie"
+	"github.com/l2agent/l2agent/internal/ovs/vswitch"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
@@ -104,11 +104,11 @@ func (ts *tunnels) setOffload(offload bool) {
 }
 
 // scanTunnel takes note of a row that is, or was, a tunnel port of ours or of the Python agent's.
-func (l *Loop) scanTunnel(name string, row ovsdb.Port) {
+func (l *Loop) scanTunnel(name string, row vswitch.Port) {
 	ts := &l.tunnels
 	if t := ts.byName[name]; t != nil {
 		delete(ts.byName, name)
-		l.setTunnelPort(t, ovsdb.Port{})
+		l.setTunnelPort(t, vswitch.Port{})
 	}
 	prefix, _, _ := strings.Cut(name, "-")
 	remote, err := netip.ParseAddr(row.Options["remote_ip"])
@@ -122,7 +122,7 @@ func (l *Loop) scanTunnel(name string, row ovsdb.Port) {
 	}
 }
 
-func (l *Loop) setTunnelPort(t *tunnel, row ovsdb.Port) {
+func (l *Loop) setTunnelPort(t *tunnel, row vswitch.Port) {
 	t.name, t.port, t.fault = row.Name, flow.OFPort(max(row.OFPort, 0)), row.Error
 	l.touchTunnel(t)
 }
@@ -245,9 +245,9 @@ func (l *Loop) syncTunnel(w *work, t *tunnel) {
 }
 
 // tunnelSpec is the port as Neutron makes it, so that neither agent has to change the other's.
-func (l *Loop) tunnelSpec(t *tunnel) ovsdb.PortSpec {
+func (l *Loop) tunnelSpec(t *tunnel) vswitch.PortSpec {
 	agent := l.Config.Agent
-	spec := ovsdb.PortSpec{Bridge: l.brTun.name, Name: t.name, Type: string(t.key.kind), Options: map[string]string{
+	spec := vswitch.PortSpec{Bridge: l.brTun.name, Name: t.name, Type: string(t.key.kind), Options: map[string]string{
 		"remote_ip": t.key.remote.String(), "local_ip": l.Config.OVS.LocalIP.String(),
 		"in_key": "flow", "out_key": "flow", "df_default": strconv.FormatBool(agent.DontFragment),
 	}}

@@ -1,10 +1,10 @@
 package rpcloop
 
 import (
-	"github.com/l2agent/l2agent/agent/internal/switching"
+	"github.com/l2agent/l2agent/agent/internal/flows/switching"
 	"github.com/l2agent/l2agent/internal/flowmgr"
-	"github.com/l2agent/l2agent/internal/intent"
 	"github.com/l2agent/l2agent/internal/pipeline"
+	"github.com/l2agent/l2agent/internal/source"
 )
 
 // inPlace reports whether the interface of an attachment is still there, under the same number.
@@ -14,8 +14,8 @@ func (l *Loop) inPlace(at *attachment) bool {
 
 func (l *Loop) stillHolds(p *port) bool {
 	b := p.binding
-	return l.inPlace(p.at) && (b.State == intent.Pending ||
-		b.State == intent.Bound && b.Port.AdminStateUp && keyOf(b.Port) == p.at.network.key)
+	return l.inPlace(p.at) && (b.State == source.Pending ||
+		b.State == source.Bound && b.Port.AdminStateUp && keyOf(b.Port) == p.at.network.key)
 }
 
 // detach unwires a port.

@@ -6,10 +6,10 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/l2agent/l2agent/agent/internal/forwarding"
+	"github.com/l2agent/l2agent/agent/internal/flows/forwarding"
 	"github.com/l2agent/l2agent/bridge/flow"
-	"github.com/l2agent/l2agent/internal/intent"
 	"github.com/l2agent/l2agent/internal/pipeline"
+	"github.com/l2agent/l2agent/internal/source"
 )
 
 const lastVLAN = pipeline.DeadVLAN - 1
@@ -71,7 +71,7 @@ func (l *Loop) recoverVLANs() {
 	votes := map[claim]int{}
 	for id, p := range l.ports {
 		i, b := p.chosen(), l.Source.Port(id)
-		if i != nil && i.formerVLAN != 0 && b.State == intent.Bound && b.Port.NetworkID == i.row.OtherConfig[pipeline.NetworkIDKey] {
+		if i != nil && i.formerVLAN != 0 && b.State == source.Bound && b.Port.NetworkID == i.row.OtherConfig[pipeline.NetworkIDKey] {
 			votes[claim{keyOf(b.Port), i.formerVLAN}]++
 		}
 	}

@@ -8,13 +8,13 @@ import (
 	"slices"
 	"time"
 
-	"github.com/l2agent/l2agent/agent/internal/switching"
+	"github.com/l2agent/l2agent/agent/internal/flows/switching"
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/extensions"
-	"github.com/l2agent/l2agent/internal/control"
+	"github.com/l2agent/l2agent/internal/daemon/control"
 	"github.com/l2agent/l2agent/internal/flowmgr"
-	"github.com/l2agent/l2agent/internal/intent"
 	"github.com/l2agent/l2agent/internal/pipeline"
+	"github.com/l2agent/l2agent/internal/source"
 )
 
 const (
@@ -86,7 +86,7 @@ func (l *Loop) advance(w *work, p *port) {
 		return
 	}
 	at := p.at
-	if b := p.binding; b.State == intent.Bound {
+	if b := p.binding; b.State == source.Bound {
 		if !reflect.DeepEqual(b.Port, at.Port.Port) || !reflect.DeepEqual(b.Related, at.related) {
 			addresses := at.FixedIPs
 			at.Port.Port, at.related, at.stale = b.Port, b.Related, true
@@ -141,9 +141,9 @@ func (l *Loop) writePort(w *work, p *port) {
 func (l *Loop) attach(p *port, i *iface) bool {
 	b := p.binding
 	switch {
-	case b.State == intent.Pending:
+	case b.State == source.Pending:
 		l.setState(p, control.PortBuild, "waiting for the port's details")
-	case b.State == intent.Unbound:
+	case b.State == source.Unbound:
 		if p.reported == reportedUp {
 			l.report(p, reportedDown)
 		}

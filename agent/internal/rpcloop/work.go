@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/l2agent/l2agent/internal/flowmgr"
-	"github.com/l2agent/l2agent/internal/ovsdb"
+	"github.com/l2agent/l2agent/internal/ovs/vswitch"
 )
 
 // work gathers the writes of one pass.
@@ -25,7 +25,7 @@ type pendingChange struct {
 
 // transaction is an OVSDB write, and those who wait for its outcome.
 type transaction struct {
-	*ovsdb.Tx
+	*vswitch.Tx
 	done []func(cfg int, err error)
 }
 

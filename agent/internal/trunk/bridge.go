@@ -8,33 +8,33 @@ import (
 	"reflect"
 
 	"github.com/l2agent/l2agent/bridge/flow"
-	"github.com/l2agent/l2agent/internal/cookie"
 	"github.com/l2agent/l2agent/internal/flowmgr"
-	"github.com/l2agent/l2agent/internal/intent"
-	"github.com/l2agent/l2agent/internal/openflow"
-	"github.com/l2agent/l2agent/internal/ovsdb"
+	"github.com/l2agent/l2agent/internal/flowmgr/cookie"
+	"github.com/l2agent/l2agent/internal/ovs/openflow"
+	"github.com/l2agent/l2agent/internal/ovs/vswitch"
 	"github.com/l2agent/l2agent/internal/pipeline"
+	"github.com/l2agent/l2agent/internal/source"
 )
 
 // bridge is a trunk bridge, and what the last pass made of it.
 type bridge struct {
 	name string
 	// row is the Bridge as last seen.
-	row ovsdb.Bridge
+	row vswitch.Bridge
 	// guest is the guest's interface, and parent the id of its port. Both are zero if there is none.
-	guest  ovsdb.Port
+	guest  vswitch.Port
 	parent string
 	// outworn is the UUID of the parent's patch port as it was when the guest's interface was last replaced.
 	outworn string
 
 	// settled is false while the server has yet to say which subports there are to be.
 	settled bool
-	trunk   intent.Trunk
+	trunk   source.Trunk
 	// links are those that are plugged, the parent's first.
 	links  []link
 	faults faults
 
-	status intent.TrunkStatus
+	status source.TrunkStatus
 	logged faults
 
 	// manager is nil until the bridge's OpenFlow socket has been seen.
@@ -44,7 +44,7 @@ type bridge struct {
 }
 
 // findGuest picks the guest's interface. Of several, the one in use keeps its place.
-func (b *bridge) findGuest(ports []ovsdb.Port) (guest ovsdb.Port) {
+func (b *bridge) findGuest(ports []vswitch.Port) (guest vswitch.Port) {
 	for _, row := range ports {
 		id := row.ExternalIDs[pipeline.PortIDKey]
 		if !isPatch(row) && validID.MatchString(id) && (guest.Name == "" || row.UUID == b.guest.UUID) {
@@ -64,7 +64,7 @@ func (m *Manager) clear(r rows, b *bridge) {
 		b.outworn = old.UUID
 	}
 	m.setParent(b, guest.ExternalIDs[pipeline.PortIDKey])
-	b.guest, b.settled, b.trunk, b.links, b.faults = guest, true, intent.Trunk{}, nil, faults{}
+	b.guest, b.settled, b.trunk, b.links, b.faults = guest, true, source.Trunk{}, nil, faults{}
 	if b.parent != "" {
 		m.readTrunk(b)
 	}
@@ -93,10 +93,10 @@ func (m *Manager) readTrunk(b *bridge) {
 	b.links = []link{newLink(parentPrefix, b.parent, b.guest.ExternalIDs[macKey], 0)}
 	trunk, known := m.Source.Trunk(b.parent)
 	switch parent := m.Source.Port(b.parent); {
-	case parent.State == intent.Unbound:
+	case parent.State == source.Unbound:
 		// The server has no say on where a subport is, other than through its parent. A guest that is left
 		// behind on this host must not keep them.
-	case parent.State == intent.Pending || !known:
+	case parent.State == source.Pending || !known:
 		b.settled = false
 	case trunk.ID == "":
 		b.faults[b.parent] = "the port is the parent of no trunk, but is plugged into a trunk bridge; plug the guest in again"

@@ -2,7 +2,7 @@ package trunk
 
 import (
 	"github.com/l2agent/l2agent/bridge/flow"
-	"github.com/l2agent/l2agent/internal/cookie"
+	"github.com/l2agent/l2agent/internal/flowmgr/cookie"
 	"github.com/l2agent/l2agent/internal/pipeline"
 )
 

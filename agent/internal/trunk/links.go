@@ -6,9 +6,9 @@ import (
 	"strings"
 
 	"github.com/l2agent/l2agent/bridge/flow"
-	"github.com/l2agent/l2agent/internal/intent"
-	"github.com/l2agent/l2agent/internal/ovsdb"
+	"github.com/l2agent/l2agent/internal/ovs/vswitch"
 	"github.com/l2agent/l2agent/internal/pipeline"
+	"github.com/l2agent/l2agent/internal/source"
 )
 
 // The names are Neutron's, so that either agent finds the other's ports.
@@ -36,7 +36,7 @@ func ends(name string) (near, far string, ok bool) {
 }
 
 // isPatch recognises either end of a pair.
-func isPatch(row ovsdb.Port) bool { return row.Type == "patch" && patchName.MatchString(row.Name) }
+func isPatch(row vswitch.Port) bool { return row.Type == "patch" && patchName.MatchString(row.Name) }
 
 // link is the pair of patch ports that carries one port between a trunk bridge and br-int.
 type link struct {
@@ -57,7 +57,7 @@ func newLink(prefix, portID, mac string, vlan flow.VLAN) link {
 type faults map[string]string
 
 // subportLinks returns the links that a trunk's subports need, and why the rest can have none.
-func subportLinks(subports []intent.Subport) ([]link, faults) {
+func subportLinks(subports []source.Subport) ([]link, faults) {
 	var links []link
 	refused, holders := faults{}, map[int]string{}
 	for _, s := range subports {
@@ -72,7 +72,7 @@ func subportLinks(subports []intent.Subport) ([]link, faults) {
 			refused[s.PortID] = fmt.Sprintf("subport %s has VLAN %d too; add one of them again with another", holders[vlan], vlan)
 		default:
 			l := newLink(subportPrefix, s.PortID, "", flow.VLAN(vlan))
-			if s.MAC != (intent.Subport{}).MAC {
+			if s.MAC != (source.Subport{}).MAC {
 				l.mac = s.MAC.String()
 			}
 			links, holders[vlan] = append(links, l), s.PortID

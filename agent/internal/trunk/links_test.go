@@ -8,14 +8,14 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/l2agent/l2agent/internal/intent"
+	"github.com/l2agent/l2agent/internal/source"
 )
 
 func TestBadSubportsAreRefusedOneByOne(t *testing.T) {
-	vlan := func(id string, tag int) intent.Subport {
-		return intent.Subport{PortID: id, SegmentationType: "vlan", SegmentationID: tag}
+	vlan := func(id string, tag int) source.Subport {
+		return source.Subport{PortID: id, SegmentationType: "vlan", SegmentationID: tag}
 	}
-	links, refused := subportLinks([]intent.Subport{
+	links, refused := subportLinks([]source.Subport{
 		vlan("0123456789abcdef", 1), vlan("twin", 1), vlan("zero", 0), vlan("dead", 4095), vlan("a/b", 7),
 		{PortID: "other", SegmentationType: "inherit", SegmentationID: 8}, vlan("last", 4094),
 	})

@@ -18,23 +18,23 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"github.com/l2agent/l2agent/internal/config"
-	"github.com/l2agent/l2agent/internal/control"
+	"github.com/l2agent/l2agent/internal/base/wake"
+	"github.com/l2agent/l2agent/internal/daemon/config"
+	"github.com/l2agent/l2agent/internal/daemon/control"
 	"github.com/l2agent/l2agent/internal/flowmgr"
-	"github.com/l2agent/l2agent/internal/intent"
-	"github.com/l2agent/l2agent/internal/openflow"
-	"github.com/l2agent/l2agent/internal/ovsdb"
-	"github.com/l2agent/l2agent/internal/wake"
+	"github.com/l2agent/l2agent/internal/ovs/openflow"
+	"github.com/l2agent/l2agent/internal/ovs/vswitch"
+	"github.com/l2agent/l2agent/internal/source"
 )
 
 // Options holds what a Manager works with.
 type Options struct {
 	Config *config.Config
-	DB     *ovsdb.Switch
-	Source intent.TrunkSource
+	DB     *vswitch.Switch
+	Source source.TrunkSource
 	Owner  *flowmgr.Owner
 	// Dead is the VLAN setting that shuts a port.
-	Dead ovsdb.VLANSpec
+	Dead vswitch.VLANSpec
 	// Dial makes one attempt to reach a bridge.
 	Dial func(ctx context.Context, bridge string, h openflow.Handlers) (*openflow.Conn, error)
 	// Port returns the state of a port on br-int, which is zero if there is none.
@@ -57,7 +57,7 @@ type Manager struct {
 
 	bridges map[string]*bridge
 	// brInt is the Bridge as last seen.
-	brInt ovsdb.Bridge
+	brInt vswitch.Bridge
 	// homes holds the trunk bridge on which each port was last seen.
 	homes map[string]string
 	// failed is the news of a pass whose write has to be tried again.
@@ -93,7 +93,7 @@ func (m *Manager) note(edit func(*news)) {
 }
 
 // SwitchChanged passes on what the loop has read from OVSDB.
-func (m *Manager) SwitchChanged(c ovsdb.Changes) {
+func (m *Manager) SwitchChanged(c vswitch.Changes) {
 	if len(c.Ports) == 0 && !c.Bridges && !c.Connection {
 		return
 	}
@@ -181,7 +181,7 @@ func (m *Manager) pass(ctx context.Context, polled bool) {
 		maps.Copy(n.interfaces, m.failed.interfaces)
 		m.failed = news{everything: true, interfaces: n.interfaces}
 		// It is no fault that os-vif has removed a bridge meanwhile.
-		if !errors.Is(err, ovsdb.ErrNoBridge) && m.OnProblem("trunks", err) {
+		if !errors.Is(err, vswitch.ErrNoBridge) && m.OnProblem("trunks", err) {
 			m.Log.WithError(err).Error("wiring trunks failed; retrying")
 		}
 		return
@@ -271,7 +271,7 @@ func (m *Manager) setParent(b *bridge, id string) {
 	if old == id {
 		return
 	}
-	b.parent, b.status = id, intent.TrunkUnsettled
+	b.parent, b.status = id, source.TrunkUnsettled
 	if id != "" {
 		m.Source.FollowTrunk(id)
 	}

@@ -8,29 +8,29 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"github.com/l2agent/l2agent/internal/config"
-	"github.com/l2agent/l2agent/internal/control"
-	"github.com/l2agent/l2agent/internal/intent"
-	"github.com/l2agent/l2agent/internal/ovsdb"
-	"github.com/l2agent/l2agent/internal/ovstest"
+	"github.com/l2agent/l2agent/internal/daemon/config"
+	"github.com/l2agent/l2agent/internal/daemon/control"
+	"github.com/l2agent/l2agent/internal/ovs/vswitch"
 	"github.com/l2agent/l2agent/internal/pipeline"
+	"github.com/l2agent/l2agent/internal/source"
+	"github.com/l2agent/l2agent/internal/testlab/ovstest"
 )
 
 // countingSource has a trunk without subports for every port, and counts how often each is read.
 type countingSource struct {
-	intent.TrunkSource
+	source.TrunkSource
 	reads map[string]int
 }
 
 func (countingSource) WatchTrunks(func(string))                     {}
 func (countingSource) FollowTrunk(string)                           {}
 func (countingSource) ForgetTrunk(string)                           {}
-func (countingSource) ReportTrunk(intent.Trunk, intent.TrunkStatus) {}
-func (countingSource) Port(string) intent.Binding                   { return intent.Binding{State: intent.Bound} }
+func (countingSource) ReportTrunk(source.Trunk, source.TrunkStatus) {}
+func (countingSource) Port(string) source.Binding                   { return source.Binding{State: source.Bound} }
 
-func (s countingSource) Trunk(parent string) (intent.Trunk, bool) {
+func (s countingSource) Trunk(parent string) (source.Trunk, bool) {
 	s.reads[parent]++
-	return intent.Trunk{ID: "trunk-" + parent, ParentID: parent}, true
+	return source.Trunk{ID: "trunk-" + parent, ParentID: parent}, true
 }
 
 // bench is a Manager on a real switch, whose passes the test runs. Its trunk bridge tbr-a has the guest of port a.
@@ -44,13 +44,13 @@ type bench struct {
 func newBench(t *testing.T) *bench {
 	b := &bench{t: t, sw: ovstest.Start(t), reads: map[string]int{}}
 	log := logrus.NewEntry(&logrus.Logger{Out: io.Discard})
-	db, done := ovsdb.New(ovsdb.Options{Endpoint: b.sw.DB()}, log), make(chan struct{})
+	db, done := vswitch.New(vswitch.Options{Endpoint: b.sw.DB()}, log), make(chan struct{})
 	go func() { _ = db.Run(t.Context()); close(done) }()
 	t.Cleanup(func() { <-done })
 	cfg := &config.Config{}
 	cfg.OVS.IntegrationBridge, cfg.OVS.RunDir = "br-int", t.TempDir()
 	b.Manager = New(Options{
-		Config: cfg, DB: db, Source: countingSource{reads: b.reads}, Dead: ovsdb.VLANSpec{Tag: int(pipeline.DeadVLAN)}, Log: log,
+		Config: cfg, DB: db, Source: countingSource{reads: b.reads}, Dead: vswitch.VLANSpec{Tag: int(pipeline.DeadVLAN)}, Log: log,
 		Port: func(string) control.Port { return control.Port{} }, OnProblem: func(string, error) bool { return false },
 	})
 	b.sw.AddBridge("br-int")

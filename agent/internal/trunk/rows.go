@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/l2agent/l2agent/internal/ovsdb"
+	"github.com/l2agent/l2agent/internal/ovs/vswitch"
 	"github.com/l2agent/l2agent/internal/pipeline"
 )
 
@@ -18,9 +18,9 @@ const (
 
 // rows plans the OVSDB writes of one pass.
 type rows struct {
-	*ovsdb.Tx
+	*vswitch.Tx
 	brInt string
-	dead  ovsdb.VLANSpec
+	dead  vswitch.VLANSpec
 }
 
 // removeOrphan removes br-int's end of a pair whose other end has gone, as it does with its bridge.
@@ -45,7 +45,7 @@ func (r rows) plug(bridge string, l link) (fault string) {
 	near, hasNear := r.Port(l.near)
 	far, hasFar := r.Port(l.far)
 	for _, end := range []struct {
-		row    ovsdb.Port
+		row    vswitch.Port
 		bridge string
 	}{{near, bridge}, {far, r.brInt}} {
 		if row := end.row; row.Name != "" && (row.Bridge != end.bridge || !isPatch(row) || row.ExternalIDs[pipeline.PortIDKey] != l.portID) {
@@ -56,8 +56,8 @@ func (r rows) plug(bridge string, l link) (fault string) {
 	if l.mac != "" {
 		ids[macKey] = l.mac
 	}
-	ensure := func(bridge, name, peer string) ovsdb.Port {
-		r.EnsurePort(ovsdb.PortSpec{Bridge: bridge, Name: name, Type: "patch", Options: map[string]string{"peer": peer}})
+	ensure := func(bridge, name, peer string) vswitch.Port {
+		r.EnsurePort(vswitch.PortSpec{Bridge: bridge, Name: name, Type: "patch", Options: map[string]string{"peer": peer}})
 		row, _ := r.Port(name)
 		r.SetExternalIDs(row, ids)
 		return row
@@ -66,7 +66,7 @@ func (r rows) plug(bridge string, l link) (fault string) {
 	near = ensure(bridge, l.near, l.far)
 	access := near.VLANMode == "access" || near.VLANMode == "" && near.Tag != 0
 	if !hasNear || !access || near.Tag != int(l.vlan) {
-		r.SetVLAN(near, ovsdb.VLANSpec{Tag: int(l.vlan), Mode: "access"})
+		r.SetVLAN(near, vswitch.VLANSpec{Tag: int(l.vlan), Mode: "access"})
 	}
 	// From here on the loop treats br-int's end as it does any port.
 	far = ensure(r.brInt, l.far, l.near)
@@ -85,14 +85,14 @@ func (r rows) prepare(bridge string) {
 }
 
 // admit takes a guest's interface off the dead VLAN, where os-vif's isolate_vif puts it on any bridge.
-func (r rows) admit(guest ovsdb.Port) {
+func (r rows) admit(guest vswitch.Port) {
 	if guest.Tag == r.dead.Tag {
-		r.SetVLAN(guest, ovsdb.VLANSpec{})
+		r.SetVLAN(guest, vswitch.VLANSpec{})
 	}
 }
 
 // describe keeps the Python agent's notes true, for a hand-back.
-func (r rows) describe(guest ovsdb.Port, trunkID string, links []link) {
+func (r rows) describe(guest vswitch.Port, trunkID string, links []link) {
 	ids := map[string]string{bridgeKey: guest.Bridge, trunkKey: trunkID}
 	want := []string{}
 	for _, l := range links {

@@ -8,24 +8,24 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"github.com/l2agent/l2agent/internal/control"
-	"github.com/l2agent/l2agent/internal/intent"
+	"github.com/l2agent/l2agent/internal/daemon/control"
+	"github.com/l2agent/l2agent/internal/source"
 )
 
 // judge adds to a bridge's faults those of its plugged ports, and returns the trunk's status. There is none while
 // a port is still on its way, so that DEGRADED says that all the others work.
-func (m *Manager) judge(b *bridge) intent.TrunkStatus {
+func (m *Manager) judge(b *bridge) source.TrunkStatus {
 	if b.trunk.ID == "" {
-		return intent.TrunkUnsettled
+		return source.TrunkUnsettled
 	}
-	subports := make(map[string]intent.Subport, len(b.trunk.Subports))
+	subports := make(map[string]source.Subport, len(b.trunk.Subports))
 	for _, s := range b.trunk.Subports {
 		subports[s.PortID] = s
 	}
 	waiting := false
 	for _, l := range b.links {
 		done, fault := m.progress(l)
-		if s, ok := subports[l.portID]; ok && s.State != intent.Bound {
+		if s, ok := subports[l.portID]; ok && s.State != source.Bound {
 			done, fault = false, s.Reason
 		}
 		if fault != "" {
@@ -40,13 +40,13 @@ func (m *Manager) judge(b *bridge) intent.TrunkStatus {
 	}
 	switch {
 	case b.faults[b.parent] != "":
-		return intent.TrunkError
+		return source.TrunkError
 	case waiting:
-		return intent.TrunkUnsettled
+		return source.TrunkUnsettled
 	case len(b.faults) > 0:
-		return intent.TrunkDegraded
+		return source.TrunkDegraded
 	}
-	return intent.TrunkActive
+	return source.TrunkActive
 }
 
 // progress says how far the loop has come with a link's port. One that its owner has disabled is as it should be.
@@ -64,7 +64,7 @@ func (m *Manager) progress(l link) (done bool, fault string) {
 		return false, port.Reason
 	case port.State == control.PortDown:
 		binding := m.Source.Port(l.portID)
-		return binding.State == intent.Bound && !binding.Port.AdminStateUp, ""
+		return binding.State == source.Bound && !binding.Port.AdminStateUp, ""
 	default:
 		return port.State == control.PortActive, ""
 	}
@@ -87,7 +87,7 @@ func (m *Manager) report(b *bridge) {
 	}
 	b.logged = b.faults
 	m.OnProblem("trunk bridge "+b.name, problem)
-	if status != intent.TrunkUnsettled && status != b.status {
+	if status != source.TrunkUnsettled && status != b.status {
 		b.status = status
 		log.WithFields(logrus.Fields{"status": status, "subports": len(b.trunk.Subports)}).Info("trunk status")
 	}

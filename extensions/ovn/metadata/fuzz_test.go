@@ -16,7 +16,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"github.com/l2agent/l2agent/internal/fuzztest"
+	"github.com/l2agent/l2agent/internal/testlab/fuzztest"
 )
 
 // FuzzRequest holds that whatever a guest sends, Nova gets at most one request, and that in the guest's own name.

@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/l2agent/l2agent/internal/control"
+	"github.com/l2agent/l2agent/internal/daemon/control"
 )
 
 // Bridge is one bridge's tables, in the order of their numbers.

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/l2agent/l2agent/internal/control"
-	"github.com/l2agent/l2agent/internal/ovndb"
+	"github.com/l2agent/l2agent/internal/daemon/control"
+	"github.com/l2agent/l2agent/internal/ovs/ovsdb"
 )
 
 const (
@@ -59,7 +59,7 @@ type key struct {
 
 // host is what the agents of one chassis name share. It outlives the rows, as they do.
 type host struct {
-	private *ovndb.Row
+	private *ovsdb.Row
 	// chassis is the last that private referred to, or nil.
 	chassis *control.Chassis
 	agents  map[key]*agent
@@ -81,16 +81,16 @@ type Cache struct {
 }
 
 // New returns an empty cache, and has the Southbound client watch what it needs. observe hears of each event.
-func New(sb *ovndb.Client, observe func(e Event, agentID string)) *Cache {
-	sb.Watch(tableGlobal, ovndb.Where{}, "external_ids")
-	sb.Watch(tableChassis, ovndb.Where{}, "name", "hostname", "other_config", "external_ids")
-	sb.Watch(tablePrivate, ovndb.Where{}, "name", "chassis", "nb_cfg", "nb_cfg_timestamp", "external_ids")
+func New(sb *ovsdb.Client, observe func(e Event, agentID string)) *Cache {
+	sb.Watch(tableGlobal, ovsdb.Where{}, "external_ids")
+	sb.Watch(tableChassis, ovsdb.Where{}, "name", "hostname", "other_config", "external_ids")
+	sb.Watch(tablePrivate, ovsdb.Where{}, "name", "chassis", "nb_cfg", "nb_cfg_timestamp", "external_ids")
 	return &Cache{observe: observe, chassis: map[string]*control.Chassis{}, hosts: map[string]*host{}}
 }
 
 // Apply takes the changes of one update.
-func (c *Cache) Apply(changes []ovndb.Change) {
-	each := func(table string, apply func(ovndb.Change)) {
+func (c *Cache) Apply(changes []ovsdb.Change) {
+	each := func(table string, apply func(ovsdb.Change)) {
 		for _, change := range changes {
 			if change.Table == table {
 				apply(change)
@@ -102,7 +102,7 @@ func (c *Cache) Apply(changes []ovndb.Change) {
 	each(tableGlobal, c.globalChanged)
 }
 
-func (c *Cache) chassisChanged(change ovndb.Change) {
+func (c *Cache) chassisChanged(change ovsdb.Change) {
 	uuid := change.Row().UUID
 	switch {
 	case change.New == nil:
@@ -117,7 +117,7 @@ func (c *Cache) chassisChanged(change ovndb.Change) {
 	}
 }
 
-func (c *Cache) privateChanged(change ovndb.Change) {
+func (c *Cache) privateChanged(change ovsdb.Change) {
 	old, row := change.Old, change.New
 	if old != nil && (row == nil || change.Changed("name")) {
 		c.flagDown(c.hosts[old.Text("name")])
@@ -180,7 +180,7 @@ func (c *Cache) flagDown(h *host) {
 }
 
 // globalChanged looks for the key that neutron-server sets for a moment when an agent is deleted.
-func (c *Cache) globalChanged(change ovndb.Change) {
+func (c *Cache) globalChanged(change ovsdb.Change) {
 	id := change.New.Key("external_ids", "delete_agent")
 	if change.Old == nil || id == "" || id == change.Old.Key("external_ids", "delete_agent") {
 		return

@@ -4,19 +4,19 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/l2agent/l2agent/internal/control"
-	"github.com/l2agent/l2agent/internal/ovndb"
+	"github.com/l2agent/l2agent/internal/daemon/control"
+	"github.com/l2agent/l2agent/internal/ovs/ovsdb"
 )
 
 // setting reads other_config, or else external_ids, where OVN kept these keys before 20.06.
-func setting(chassis *ovndb.Row, key string) string {
+func setting(chassis *ovsdb.Row, key string) string {
 	if value, ok := chassis.Lookup("other_config", key); ok {
 		return value
 	}
 	return chassis.Key("external_ids", key)
 }
 
-func describe(row *ovndb.Row) control.Chassis {
+func describe(row *ovsdb.Row) control.Chassis {
 	c := control.Chassis{Name: row.Text("name"), Hostname: row.Text("hostname")}
 	var physnets, zones []string
 	for mapping := range strings.SplitSeq(setting(row, "ovn-bridge-mappings"), ",") {

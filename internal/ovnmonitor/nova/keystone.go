@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/l2agent/l2agent/internal/config"
+	"github.com/l2agent/l2agent/internal/daemon/config"
 )
 
 // expiryMargin is how long before its end a token is replaced.

@@ -11,7 +11,7 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/l2agent/l2agent/internal/config"
+	"github.com/l2agent/l2agent/internal/daemon/config"
 )
 
 // maxReply leaves room for the catalog of a large cloud.

@@ -1,0 +1,59 @@
+package app
+
+import (
+	"os"
+	"time"
+
+	"github.com/l2agent/l2agent/agent/internal/rpcloop"
+	"github.com/l2agent/l2agent/internal/daemon"
+	"github.com/l2agent/l2agent/internal/daemon/control"
+	"github.com/l2agent/l2agent/internal/daemon/version"
+	"github.com/l2agent/l2agent/internal/pipeline"
+)
+
+// health is the agent as the control socket sees it.
+type health struct {
+	*rpcloop.Loop
+	started time.Time
+}
+
+func (h health) Status() control.Status { return h.status(h.Loop.Status) }
+
+func (h health) status(fromLoop func(*control.Status)) control.Status {
+	source := h.Source.Health()
+	s := control.Status{
+		Version: version.String(), Host: h.Config.Host, PID: os.Getpid(), UptimeSeconds: time.Since(h.started).Seconds(),
+		Source: control.Source{Kind: "neutron", Ready: source.Ready, Dropped: source.Dropped}, Problems: []string{},
+	}
+	if isStandalone(h.Config) {
+		s.Source.Kind = "standalone"
+	}
+	if source.Problem != "" {
+		s.Problems = append(s.Problems, "source: "+source.Problem)
+	}
+	if err := h.DB.Err(); err != nil {
+		s.Problems = append(s.Problems, err.Error())
+	}
+	fromLoop(&s)
+	return s
+}
+
+// Health is ready while the agent could wire a new port: it has synced, and reaches its Source and the switch.
+func (s *Service) Health() daemon.Health {
+	loop := s.loop.Load()
+	if loop == nil {
+		h := daemon.Health{State: control.Starting}
+		if err := s.db.Err(); err != nil {
+			h.Problems = []string{err.Error()}
+		}
+		return h
+	}
+	status := health{loop, s.started}.status(loop.Brief)
+	ready := (status.State == control.Ready || status.State == control.Degraded) && status.Source.Ready && s.db.Connected()
+	ready = ready && !loop.SwitchPaused()
+	ready = ready && !s.source.Health().Deaf
+	for _, b := range status.Bridges {
+		ready = ready && (b.Connected || b.Role != string(pipeline.Integration))
+	}
+	return daemon.Health{State: status.State, Ready: ready, Problems: status.Problems}
+}

@@ -1,0 +1,32 @@
+package app
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/l2agent/l2agent/internal/daemon"
+)
+
+var (
+	ovsdbConnected = daemon.Gauge("l2agent_ovsdb_connected", "Whether ovsdb-server answers.")
+	restoreWait    = daemon.Gauge("l2agent_flow_restore_wait", "Whether the switch has other_config:flow-restore-wait set.")
+	sourceHealthy  = daemon.Gauge("l2agent_source_healthy", "Whether neutron-server answers, or the network file is good.")
+	sourceDropped  = daemon.Counter("l2agent_source_dropped_total", "The messages or files that were refused as malformed or too large.")
+)
+
+func (s *Service) registerMetrics() error {
+	if bus, metered := s.source.Bus().(prometheus.Collector); metered {
+		if err := prometheus.WrapRegistererWithPrefix("l2agent_", s.Metrics).Register(bus); err != nil {
+			return err
+		}
+	}
+	return s.Metrics.Register(daemon.Collector(func(out chan<- prometheus.Metric) {
+		source := s.source.Health()
+		out <- ovsdbConnected.Of(daemon.Bit(s.db.Connected()))
+		out <- restoreWait.Of(daemon.Bit(s.db.System().FlowRestoreWait))
+		out <- sourceHealthy.Of(daemon.Bit(source.Ready && source.Problem == ""))
+		out <- sourceDropped.Of(float64(source.Dropped))
+		if loop := s.loop.Load(); loop != nil {
+			loop.Collect(out)
+		}
+	}))
+}

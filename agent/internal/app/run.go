@@ -1,0 +1,134 @@
+package app
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/sirupsen/logrus"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/l2agent/l2agent/agent/internal/extmgr"
+	"github.com/l2agent/l2agent/agent/internal/rpcloop"
+	"github.com/l2agent/l2agent/internal/daemon"
+	"github.com/l2agent/l2agent/internal/daemon/config"
+	"github.com/l2agent/l2agent/internal/daemon/control"
+	"github.com/l2agent/l2agent/internal/ovs/ofdial"
+	"github.com/l2agent/l2agent/internal/ovs/vswitch"
+	"github.com/l2agent/l2agent/internal/source"
+	"github.com/l2agent/l2agent/internal/source/neutron"
+	"github.com/l2agent/l2agent/internal/source/standalone"
+)
+
+func isStandalone(cfg *config.Config) bool { return cfg.Standalone.Path != "" }
+
+func newSource(cfg *config.Config, log *logrus.Entry) (source.Source, error) {
+	if isStandalone(cfg) {
+		opts := standalone.Options{Path: cfg.Standalone.Path, Host: cfg.Host}
+		if len(cfg.Agent.TunnelTypes) > 0 {
+			opts.LocalIP = cfg.OVS.LocalIP
+		}
+		return standalone.New(opts, log), nil
+	}
+	return neutron.New(cfg, log)
+}
+
+// Service joins the agent's parts.
+type Service struct {
+	*daemon.Process
+	source  source.Source
+	enabled []extmgr.Member
+	db      *vswitch.Switch
+	// loop is nil until ovsdb-server has answered.
+	loop    atomic.Pointer[rpcloop.Loop]
+	started time.Time
+}
+
+// newService connects to nothing yet. The Source checks its own settings.
+func newService(p *daemon.Process, enabled []extmgr.Member) (*Service, error) {
+	cfg := p.Config
+	source, err := newSource(cfg, p.Log)
+	if err != nil {
+		return nil, err
+	}
+	tlsConfig, err := cfg.OVS.TLS()
+	if err != nil {
+		return nil, err
+	}
+	db := vswitch.New(vswitch.Options{
+		Endpoint: cfg.OVS.OVSDBConnection, TLS: tlsConfig, Timeout: cfg.OVS.OVSDBTimeout, RunDir: cfg.OVS.RunDir, OpenManager: true,
+		DryRun: cfg.DryRun,
+	}, p.Log)
+	s := &Service{Process: p, source: source, enabled: enabled, db: db, started: time.Now()}
+	return s, s.registerMetrics()
+}
+
+// Run keeps the parts going until ctx ends or one of them fails.
+func (s *Service) Run(ctx context.Context) error {
+	cfg, log := s.Config, s.Log
+	var listen netip.AddrPort
+	if !isStandalone(cfg) {
+		listen = netip.AddrPortFrom(cfg.OVS.OFListenAddress, cfg.OVS.OFListenPort)
+	}
+	dialer := ofdial.New(cfg.OVS.RunDir, listen, s.db, log)
+	dial := dialer.Dial
+	if err := checkLocalIP(cfg); err != nil && !isStandalone(cfg) {
+		return err
+	} else if err != nil {
+		// With no server to pass the address on to every host, it can safely come up later.
+		log.WithError(err).Warn("tunnels will not work yet")
+	}
+
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return s.db.Run(ctx) })
+	group.Go(func() error {
+		// Being connected means holding the switch's lock: nothing is touched until then.
+		if err := s.db.AwaitConnected(ctx); err != nil {
+			return err
+		}
+		if cfg.DryRun {
+			if err := dialer.CheckSockets(ctx, cfg.OVS.IntegrationBridge); err != nil {
+				return err
+			}
+			dial = dialer.DialMuted
+		} else {
+			controller, err := dialer.Reserve(ctx)
+			if err != nil {
+				return err
+			}
+			group.Go(func() error { return dialer.Serve(ctx, controller) })
+		}
+		loop, err := rpcloop.New(rpcloop.Options{
+			Config: cfg, DB: s.db, Source: s.source, Extensions: s.enabled, Dial: dial, Controller: dialer.Controller(), Log: log,
+			OnSynced: s.HealthChanged, Pulse: s.Pulse,
+		})
+		if err != nil {
+			return err
+		}
+		s.loop.Store(loop)
+		s.Handle(control.Routes(health{loop, s.started}))
+		return loop.Run(ctx)
+	})
+	return group.Wait()
+}
+
+func checkLocalIP(cfg *config.Config) error {
+	if len(cfg.Agent.TunnelTypes) == 0 {
+		return nil
+	}
+	addrs, err := net.InterfaceAddrs()
+	if err != nil {
+		return fmt.Errorf("looking for [ovs] local_ip: %w", err)
+	}
+	if !slices.ContainsFunc(addrs, func(a net.Addr) bool {
+		prefix, err := netip.ParsePrefix(a.String())
+		return err == nil && prefix.Addr() == cfg.OVS.LocalIP
+	}) {
+		return fmt.Errorf("[ovs] local_ip: no interface of this host has the address %s; assign it, or correct the option", cfg.OVS.LocalIP)
+	}
+	return nil
+}

@@ -1,0 +1,199 @@
+package firewall
+
+import (
+	"errors"
+	"math/bits"
+
+	"github.com/l2agent/l2agent/bridge/flow"
+	"github.com/l2agent/l2agent/internal/pipeline"
+	"github.com/l2agent/l2agent/internal/source"
+	"github.com/l2agent/l2agent/rpc/resource"
+)
+
+const (
+	priorityDecided = 2000
+	// priorityAnyPeer and priorityPrefix put broad rules first, for the sake of broad datapath flows.
+	priorityAnyPeer = 300
+	priorityPrefix  = 200
+	// conjunctionPriorities spreads the remotes over priorities, so that no address or service gathers
+	// more conjunctions than fit in a flow.
+	conjunctionPriorities = 1024
+)
+
+// conjunction is the id that joins a remote's addresses to the services of all rules that name it. One id
+// serves every group, since the service flows match the group too.
+type conjunction uint32
+
+const (
+	addressClause = 1
+	serviceClause = 2
+)
+
+func (c conjunction) priority() uint16 { return 1 + uint16(c%conjunctionPriorities) }
+
+func (c conjunction) clause(n uint8, m flow.Match) flow.Flow {
+	return entry(pipeline.FirewallRemoteRules, c.priority(), m, flow.Conjunction{ID: uint32(c), Clause: n, Clauses: 2})
+}
+
+func (c conjunction) flow() flow.Flow {
+	return entry(pipeline.FirewallRemoteRules, c.priority(), match(flow.ConjID(uint32(c))), allow()...)
+}
+
+func allow() flow.Actions {
+	return flow.Actions{raise(allowed), flow.Move{Src: flow.RegField(pipeline.RegGroup + 1).All(), Dst: flow.RegField(pipeline.RegAllowedBy).All()}}
+}
+
+// anchor returns a flow that lets the Python agent find, and so remove, the cookie of its scope.
+func anchor(n name, c conjunction) flow.Flow {
+	return entry(pipeline.Anchors, 0, with(n.match(), flow.Reg(pipeline.RegAllowedBy, uint32(c))))
+}
+
+// memberFlows matches one address of a remote as the peer, on the way to a guest and from it. A port that
+// may use every address would open its groups to the world, so it is known by its MAC address.
+func memberFlows(c conjunction, m resource.AddressPair) []flow.Flow {
+	ip := family(m.Prefix.Addr().Is6())
+	in, out := match(ip, when(toGuest, 0), flow.IPSrcNet(m.Prefix)), match(ip, when(0, toGuest), flow.IPDstNet(m.Prefix))
+	if m.MAC != (resource.MAC{}) {
+		in, out = with(in, flow.EthSrc(m.MAC)), with(out, flow.EthDst(m.MAC))
+	}
+	return []flow.Flow{c.clause(addressClause, in), c.clause(addressClause, out)}
+}
+
+// checkRule refuses a rule that no flows can express, since leaving a condition out would allow more.
+func checkRule(r source.SecurityGroupRule) error {
+	hasPorts := r.Protocol == protoTCP || r.Protocol == protoUDP || r.Protocol == protoSCTP
+	isICMP := r.Protocol == protoICMP && !r.IPv6 || r.Protocol == protoICMPv6 && r.IPv6
+	_, hasRemote := remoteOf(r)
+	switch {
+	case r.Direction != resource.Ingress && r.Direction != resource.Egress:
+		return errors.New("its direction is neither ingress nor egress")
+	case r.PortMin > r.PortMax:
+		return errors.New("its port range ends before it starts")
+	case r.PortMax != 0 && !hasPorts:
+		return errors.New("a port range needs the protocol tcp, udp or sctp")
+	case (r.ICMPType.Set || r.ICMPCode.Set) && !isICMP:
+		return errors.New("an ICMP type or code needs the ICMP of the rule's ethertype")
+	case r.RemotePrefix.IsValid() && r.RemotePrefix.Addr().Is6() != r.IPv6:
+		return errors.New("its remote prefix is not of its ethertype")
+	case r.RemotePrefix.IsValid() && hasRemote, r.RemoteGroupID != "" && r.RemoteAddressGroupID != "":
+		return errors.New("it names more than one remote")
+	}
+	return nil
+}
+
+// ruleFlows returns the flows of a rule that has passed checkRule. c is that of its remote, if it has one.
+//
+// Addresses are read from the header, where the switch's prefix tries keep datapath flows broad, so a
+// prefix takes one flow for a connection's packets and one for its replies.
+func ruleFlows(g groupKey, r source.SecurityGroupRule, c conjunction) []flow.Flow {
+	var direction, inbound flags
+	if r.Direction == resource.Ingress {
+		direction, inbound = ingressRules, toGuest
+	}
+	replies, mask := []bool{false}, ingressRules
+	if !g.stateless && (r.RemotePrefix.IsValid() || r.Protocol == protoSCTP && r.PortMax != 0) {
+		replies, mask = []bool{false, true}, ingressRules|toGuest
+	}
+
+	var flows []flow.Flow
+	for _, reply := range replies {
+		way := inbound
+		if reply {
+			way ^= toGuest
+		}
+		m := with(g.name().match(), family(r.IPv6), when((direction|way)&mask, mask))
+		if r.RemotePrefix.IsValid() {
+			peer := flow.IPDstNet
+			if way == toGuest {
+				peer = flow.IPSrcNet
+			}
+			m = with(m, peer(r.RemotePrefix.Masked()))
+		}
+		for _, service := range services(r, g.stateless, reply) {
+			if c != 0 {
+				flows = append(flows, c.clause(serviceClause, with(m, service...)))
+			} else {
+				flows = append(flows, entry(pipeline.FirewallRules, rulePriority(r), with(m, service...), allow()...))
+			}
+		}
+	}
+	return flows
+}
+
+func rulePriority(r source.SecurityGroupRule) uint16 {
+	priority := uint16(priorityAnyPeer)
+	if r.RemotePrefix.IsValid() {
+		priority = priorityPrefix
+	}
+	if r.Protocol != 0 {
+		priority--
+	}
+	if r.PortMax != 0 || r.ICMPType.Set {
+		priority--
+	}
+	return priority
+}
+
+// services returns the alternatives that make up a rule's protocol and ports.
+func services(r source.SecurityGroupRule, stateless, reply bool) []flow.Match {
+	if r.Protocol == 0 {
+		return []flow.Match{nil}
+	}
+	// The connection's original tuple holds for replies and for fragments, which the header does not.
+	// Not every datapath's conntrack knows the ports of SCTP.
+	protocol := match(flow.CTState(flow.StateTracked, flow.StateInvalid), flow.CTProto(r.Protocol))
+	port := flow.CTDstPort
+	kind, code := flow.CTSrcPort(uint16(r.ICMPType.Value)), flow.CTDstPort(uint16(r.ICMPCode.Value))
+	if stateless || r.Protocol == protoSCTP && r.PortMax != 0 {
+		protocol = match(flow.IPProto(r.Protocol))
+		if r.PortMax != 0 || r.ICMPType.Set || r.ICMPCode.Set {
+			// In a fragment these fields read as zero, which a rule may allow.
+			protocol = with(protocol, flow.IPFrag(flow.FragmentNo))
+		}
+		port = headerPort(r.Protocol, reply)
+		kind, code = flow.ICMPType(r.ICMPType.Value), flow.ICMPCode(r.ICMPCode.Value)
+		if r.IPv6 {
+			kind, code = flow.ICMPv6Type(r.ICMPType.Value), flow.ICMPv6Code(r.ICMPCode.Value)
+		}
+	}
+	if r.ICMPType.Set {
+		protocol = with(protocol, kind)
+	}
+	if r.ICMPCode.Set {
+		protocol = with(protocol, code)
+	}
+	if r.PortMax == 0 {
+		return []flow.Match{protocol}
+	}
+	var all []flow.Match
+	for _, b := range portBlocks(r.PortMin, r.PortMax) {
+		all = append(all, with(protocol, port(b.first).Masked(uint64(b.mask))))
+	}
+	return all
+}
+
+func headerPort(protocol uint8, reply bool) func(uint16) flow.Condition {
+	switch {
+	case protocol == protoTCP:
+		return flow.TCPDst
+	case protocol == protoUDP:
+		return flow.UDPDst
+	case reply:
+		return flow.SCTPSrc
+	default:
+		return flow.SCTPDst
+	}
+}
+
+type portBlock struct{ first, mask uint16 }
+
+// portBlocks covers a range with the fewest aligned blocks, at most 30.
+func portBlocks(first, last uint16) []portBlock {
+	var blocks []portBlock
+	for at, end := uint32(first), uint32(last)+1; at < end; {
+		size := uint32(1) << min(bits.TrailingZeros32(at), bits.Len32(end-at)-1)
+		blocks = append(blocks, portBlock{uint16(at), uint16(-size)})
+		at += size
+	}
+	return blocks
+}

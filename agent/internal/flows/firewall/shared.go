@@ -1,0 +1,281 @@
+package firewall
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/l2agent/l2agent/bridge/flow"
+	"github.com/l2agent/l2agent/internal/flowmgr/cookie"
+	"github.com/l2agent/l2agent/internal/pipeline"
+	"github.com/l2agent/l2agent/internal/source"
+	"github.com/l2agent/l2agent/rpc/resource"
+)
+
+const (
+	maxRules   = 10_000
+	maxMembers = 100_000
+)
+
+// groupKey is a group as the ports of one kind use it. A stateless group on a stateful port is stateful.
+type groupKey struct {
+	id        string
+	stateless bool
+}
+
+func (k groupKey) kind() string {
+	if k.stateless {
+		return "stateless "
+	}
+	return ""
+}
+
+func (k groupKey) name() name { return name(pipeline.GroupName(k.id, k.stateless)) }
+
+func (k groupKey) scope(part string) cookie.Scope {
+	return cookie.Scope{Kind: cookie.SecurityGroup, ID: k.id, Part: k.kind() + part}
+}
+
+type group struct {
+	ports int
+	// rules holds what has been planned, by id, and is nil until then.
+	rules map[string]source.SecurityGroupRule
+}
+
+// remoteKey is the addresses of one family in a security group or an address group.
+type remoteKey struct {
+	id           string
+	addressGroup bool
+	ipv6         bool
+}
+
+func remoteOf(r source.SecurityGroupRule) (remoteKey, bool) {
+	id := cmp.Or(r.RemoteGroupID, r.RemoteAddressGroupID)
+	return remoteKey{id, r.RemoteGroupID == "", r.IPv6}, id != ""
+}
+
+func (k remoteKey) scope(part string) cookie.Scope {
+	if k.addressGroup {
+		return cookie.Scope{Kind: cookie.Named, ID: "address-group " + k.id, Part: part}
+	}
+	return cookie.Scope{Kind: cookie.SecurityGroup, ID: k.id, Part: part}
+}
+
+// head returns the scope of the flows that the remote has even with no members.
+func (k remoteKey) head() cookie.Scope {
+	if k.ipv6 {
+		return k.scope("IPv6 members")
+	}
+	return k.scope("IPv4 members")
+}
+
+func (k remoteKey) member(m resource.AddressPair) cookie.Scope {
+	if m.MAC != (resource.MAC{}) {
+		return k.scope("member " + m.Prefix.String() + " at " + m.MAC.String())
+	}
+	return k.scope("member " + m.Prefix.String())
+}
+
+func (k remoteKey) name() name { return nameOf(k.head().Kind.String(), k.head().ID, k.head().Part) }
+
+type remote struct {
+	id    conjunction
+	rules int
+	// members holds what has been planned, and is nil until then. Only a prefix of length 0 has a MAC.
+	members map[resource.AddressPair]struct{}
+}
+
+// Shared returns, in a fixed order, the scopes of groups, rules and members that have changed since the
+// last call. A scope with no flows has ended.
+func (d *Driver) Shared() []pipeline.Update {
+	if d.resend {
+		for _, s := range d.ended {
+			d.pending[s] = nil
+		}
+	}
+	for key := range d.dirtyGroups {
+		d.planGroup(key)
+	}
+	unsettled := map[remoteKey]struct{}{}
+	for key := range d.dirtyRemotes {
+		if !d.planRemote(key) {
+			unsettled[key] = struct{}{}
+		}
+	}
+	// New maps, as walking a cleared one costs as much as its largest size.
+	d.dirtyGroups, d.dirtyRemotes, d.resend = map[groupKey]struct{}{}, unsettled, false
+	if len(d.pending) == 0 {
+		return nil
+	}
+
+	updates := make([]pipeline.Update, 0, len(d.pending))
+	d.ended = nil
+	for s, flows := range d.pending {
+		updates = append(updates, pipeline.Update{Scope: s, Flows: flows})
+		if len(flows) == 0 {
+			d.ended = append(d.ended, s)
+		}
+	}
+	d.pending = map[cookie.Scope][]flow.Flow{}
+	slices.SortFunc(updates, func(a, b pipeline.Update) int {
+		return cmp.Or(cmp.Compare(a.Scope.Kind, b.Scope.Kind), cmp.Compare(a.Scope.ID, b.Scope.ID), cmp.Compare(a.Scope.Part, b.Scope.Part))
+	})
+	return updates
+}
+
+func (d *Driver) planGroup(key groupKey) {
+	g := d.groups[key]
+	rules := map[string]source.SecurityGroupRule{}
+	if g.ports == 0 {
+		delete(d.groups, key)
+		if d.usage[key.id] == nil {
+			delete(d.described, key.id)
+			delete(d.missing, key.id)
+		}
+		d.pending[key.scope("rules")] = nil
+		d.setProblem(key.scope("rules"), "")
+	} else {
+		for _, r := range d.readRules(key) {
+			rules[r.ID] = r
+		}
+		if g.rules == nil || d.resend {
+			d.pending[key.scope("rules")] = []flow.Flow{anchor(key.name(), 0)}
+		}
+	}
+
+	for id, old := range g.rules {
+		if now, kept := rules[id]; kept && now == old {
+			continue
+		}
+		d.setProblem(key.scope("rule "+id), "")
+		if checkRule(old) == nil {
+			d.pending[key.scope("rule "+id)] = nil
+			d.countRule(old, -1)
+		}
+	}
+	for id, r := range rules {
+		old, had := g.rules[id]
+		changed := !had || old != r
+		if !changed && !d.resend {
+			continue
+		}
+		if err := checkRule(r); err != nil {
+			d.setProblem(key.scope("rule "+id), fmt.Sprintf("rule %s of group %s allows nothing, as %v; replace it", id, key.id, err))
+			continue
+		}
+		added := 0
+		if changed {
+			added = 1
+		}
+		d.pending[key.scope("rule "+id)] = ruleFlows(key, r, d.countRule(r, added))
+	}
+	g.rules = rules
+}
+
+func (d *Driver) readRules(key groupKey) []source.SecurityGroupRule {
+	sg, _ := d.describe(key.id)
+	var problem string
+	if len(sg.Rules) > maxRules {
+		problem = fmt.Sprintf("group %s has %d rules, and those after %s allow nothing; give it at most %d",
+			key.id, len(sg.Rules), sg.Rules[maxRules-1].ID, maxRules)
+	}
+	if len(sg.Unreadable) > 0 {
+		problem = fmt.Sprintf("rule %s of group %s allows nothing, as it is not understood; see the log, and replace it", sg.Unreadable[0], key.id)
+	}
+	d.setProblem(key.scope("rules"), problem)
+	return sg.Rules[:min(len(sg.Rules), maxRules)]
+}
+
+// countRule adds n to the number of rules that name r's remote, and returns its id, or 0 if r has none.
+func (d *Driver) countRule(r source.SecurityGroupRule, n int) conjunction {
+	key, ok := remoteOf(r)
+	if !ok {
+		return 0
+	}
+	rem := d.remotes[key]
+	if rem == nil {
+		rem = &remote{id: d.ids.take(key.name())}
+		d.remotes[key] = rem
+	}
+	rem.rules += n
+	if rem.rules == 0 || rem.members == nil {
+		d.dirtyRemotes[key] = struct{}{}
+	}
+	return rem.id
+}
+
+// planRemote reports false if the source has forgotten the remote, whose members then stay as they were.
+func (d *Driver) planRemote(key remoteKey) (settled bool) {
+	rem, settled := d.remotes[key], true
+	var members map[resource.AddressPair]struct{}
+	if rem.rules == 0 {
+		delete(d.remotes, key)
+		d.ids.release(rem.id)
+		d.pending[key.head()] = nil
+		d.setProblem(key.head(), "")
+	} else {
+		members = d.readMembers(key)
+		if len(members) == 0 && len(rem.members) > 0 && !d.followed(key) {
+			members, settled = rem.members, false
+		}
+		if rem.members == nil || d.resend {
+			d.pending[key.head()] = []flow.Flow{rem.id.flow(), anchor(key.name(), rem.id)}
+		}
+	}
+	for m := range rem.members {
+		if _, kept := members[m]; !kept {
+			d.pending[key.member(m)] = nil
+		}
+	}
+	for m := range members {
+		if _, had := rem.members[m]; !had || d.resend {
+			d.pending[key.member(m)] = memberFlows(rem.id, m)
+		}
+	}
+	rem.members = members
+	return settled
+}
+
+// followed tells a remote that is empty from one that the source has forgotten, ahead of the change that
+// takes away the last rule to name it.
+func (d *Driver) followed(key remoteKey) bool {
+	for id := range d.usage {
+		g, _ := d.source.SecurityGroup(id)
+		if slices.ContainsFunc(g.Rules, func(r source.SecurityGroupRule) bool {
+			named, _ := remoteOf(r)
+			return named == key
+		}) {
+			return true
+		}
+	}
+	return false
+}
+
+func (d *Driver) readMembers(key remoteKey) map[resource.AddressPair]struct{} {
+	members := make(map[resource.AddressPair]struct{}, len(d.remotes[key].members))
+	add := func(m resource.AddressPair) {
+		if m.Prefix.Bits() != 0 {
+			m.MAC = resource.MAC{}
+		}
+		m.Prefix = m.Prefix.Masked()
+		if m.Prefix.IsValid() && m.Prefix.Addr().Is6() == key.ipv6 {
+			members[m] = struct{}{}
+		}
+	}
+	if key.addressGroup {
+		for _, prefix := range d.source.AddressGroup(key.id) {
+			add(resource.AddressPair{Prefix: prefix})
+		}
+	} else {
+		for _, m := range d.source.Members(key.id) {
+			add(m)
+		}
+	}
+	if len(members) > maxMembers {
+		d.setProblem(key.head(), fmt.Sprintf("the rules that name group %s allow nothing, as it has %d addresses of one family; give it at most %d",
+			key.id, len(members), maxMembers))
+		return map[resource.AddressPair]struct{}{}
+	}
+	d.setProblem(key.head(), "")
+	return members
+}

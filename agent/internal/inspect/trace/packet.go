@@ -1,0 +1,349 @@
+package trace
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/l2agent/l2agent/internal/daemon/control"
+	"github.com/l2agent/l2agent/internal/flowmgr/flowdump"
+	"github.com/l2agent/l2agent/internal/ovs/vswitch"
+	"github.com/l2agent/l2agent/internal/pipeline"
+	"github.com/l2agent/l2agent/rpc/resource"
+)
+
+const (
+	tcp, udp, icmp = "tcp", "udp", "icmp"
+
+	defaultSourcePort = 49152
+)
+
+// Stand-ins for what is not known: addresses that are set aside for documentation.
+var (
+	someSender, someReceiver = resource.MAC{0, 0, 0x5e, 0, 0x53, 1}, resource.MAC{0, 0, 0x5e, 0, 0x53, 2}
+	someIPv4, someIPv6       = netip.MustParseAddr("192.0.2.0"), netip.MustParseAddr("2001:db8::")
+)
+
+// localPort is a port that is plugged in. Its intent is zero unless it is bound.
+type localPort struct {
+	control.Port
+	intent resource.Port
+}
+
+// end is a sender, a receiver or a next hop, with as much as is known of it.
+type end struct {
+	port *localPort
+	ip   netip.Addr
+	mac  resource.MAC
+	// host is the tunnel endpoint of another host.
+	host netip.Addr
+}
+
+func (e end) String() string {
+	switch {
+	case e.port != nil:
+		return "port " + e.port.ID
+	case e.ip.IsValid():
+		return e.ip.String()
+	}
+	return e.mac.String()
+}
+
+func (e end) network() string {
+	if e.port == nil {
+		return ""
+	}
+	return e.port.intent.NetworkID
+}
+
+// packet is the first of a connection.
+type packet struct {
+	from, to end
+	// next is whom the frame is addressed to.
+	next             end
+	src, dst         netip.Addr
+	srcMAC, dstMAC   resource.MAC
+	protocol         string
+	srcPort, dstPort uint16
+	// in is the interface that it arrives by, and outer the tunnel id or VLAN that it has there.
+	in    vswitch.Port
+	outer string
+	notes []string
+}
+
+func (p packet) service() string {
+	if p.protocol == icmp {
+		return "icmp echo"
+	}
+	return fmt.Sprintf("%s/%d", p.protocol, p.dstPort)
+}
+
+func (p packet) protocolNumber() int {
+	if p.protocol == icmp && p.dst.Is6() {
+		return 58
+	}
+	return map[string]int{icmp: 1, tcp: 6, udp: 17}[p.protocol]
+}
+
+func (p packet) transportFields() [2]string {
+	switch {
+	case p.protocol != icmp:
+		return [2]string{p.protocol + "_src", p.protocol + "_dst"}
+	case p.dst.Is6():
+		return [2]string{"icmpv6_type", "icmpv6_code"}
+	}
+	return [2]string{"icmp_type", "icmp_code"}
+}
+
+// String returns the packet as ofproto/trace takes it.
+func (p packet) String() string {
+	kind, address, echoRequest := p.protocol, "nw", uint16(8)
+	if p.dst.Is6() {
+		kind, address, echoRequest = kind+"6", "ipv6", 128
+	}
+	first, second, flags := p.srcPort, p.dstPort, ""
+	switch p.protocol {
+	case icmp:
+		first, second = echoRequest, 0
+	case tcp:
+		flags = ",tcp_flags=syn"
+	}
+	fields := p.transportFields()
+	return fmt.Sprintf("in_port=%d,%s%s,dl_src=%s,dl_dst=%s,%s_src=%s,%[6]s_dst=%[8]s,nw_ttl=64,%s=%d,%s=%d%s",
+		p.in.OFPort, p.outer, kind, p.srcMAC, p.dstMAC, address, p.src, p.dst, fields[0], first, fields[1], second, flags)
+}
+
+func (p packet) summary() string {
+	describe := func(e end, ip netip.Addr) string {
+		if e.port == nil {
+			return ip.String()
+		}
+		return fmt.Sprintf("%s (%s)", e, ip)
+	}
+	text := fmt.Sprintf("%s from %s to %s", p.service(), describe(p.from, p.src), describe(p.to, p.dst))
+	if p.next != p.to {
+		text += " via " + p.next.String()
+	}
+	if p.from.port == nil {
+		text += ", arriving by " + p.in.Name
+	}
+	return text
+}
+
+func (t *tracer) newPacket(q control.TraceQuery) (p packet, err error) {
+	p = packet{protocol: q.Protocol, srcPort: cmp.Or(q.SourcePort, defaultSourcePort), dstPort: q.Port}
+	if !slices.Contains([]string{tcp, udp, icmp}, q.Protocol) {
+		return p, fmt.Errorf("protocol %q is not tcp, udp or icmp", q.Protocol)
+	}
+	p.from, p.to, err = t.findEnds(q)
+	if err != nil {
+		return p, err
+	}
+	p.next = p.to
+	if q.Via != "" {
+		p.next, err = t.findNextHop(q.Via, p.from)
+		if err != nil {
+			return p, err
+		}
+	}
+	if err := p.address(q); err != nil {
+		return p, err
+	}
+	if p.from.port == nil {
+		return p, t.arrive(&p)
+	}
+	p.in = t.rows[p.from.port.Interface]
+	if p.in.OFPort <= 0 {
+		return p, fmt.Errorf("%s has no ofport, so it can send nothing: %s", p.from, p.from.port.Reason)
+	}
+	return p, nil
+}
+
+func (t *tracer) findEnds(q control.TraceQuery) (from, to end, err error) {
+	from, fromErr := t.readEnd(q.From)
+	to, toErr := t.readEnd(q.To)
+	if err := cmp.Or(fromErr, toErr); err != nil {
+		return from, to, err
+	}
+	// An address means something only on a network, so one end must be a port, or the address of just one.
+	for _, e := range []*end{&from, &to} {
+		if from.port != nil || to.port != nil {
+			break
+		}
+		if holders := t.holders(e.ip, ""); len(holders) > 1 {
+			return from, to, fmt.Errorf("%s is an address of both port %s and port %s; name the port", e.ip, holders[0].port.ID, holders[1].port.ID)
+		} else if len(holders) == 1 {
+			*e = holders[0]
+		}
+	}
+	if from.port == nil && to.port == nil {
+		return from, to, fmt.Errorf("neither %s nor %s is an address of a port on this host; trace on the host of one of them", from, to)
+	}
+	network := cmp.Or(from.network(), to.network())
+	return t.locate(from, network), t.locate(to, network), nil
+}
+
+func (t *tracer) readEnd(name string) (end, error) {
+	if name == "" {
+		return end{}, errors.New("both a sender and a receiver are needed")
+	}
+	if ip, err := netip.ParseAddr(name); err == nil {
+		return end{ip: ip.Unmap().WithZone("")}, nil
+	}
+	id := name
+	if t.ports[id] == nil {
+		row, err := flowdump.FindPort(name, t.brInt, t.Switch.Ports())
+		if err != nil {
+			return end{}, fmt.Errorf("%w, or an IP address for what is on another host", err)
+		}
+		id = row.ExternalIDs[pipeline.PortIDKey]
+		if t.ports[id] == nil {
+			return end{}, fmt.Errorf("interface %s is no port of this agent; for what arrives by it, give the sender's IP address", row.Name)
+		}
+	}
+	return end{port: t.ports[id], mac: t.ports[id].intent.MAC}, nil
+}
+
+func (t *tracer) findNextHop(via string, from end) (end, error) {
+	if from.port == nil {
+		return end{}, errors.New("a next hop is for what a local port sends; leave it out")
+	}
+	mac, err := resource.ParseMAC(via)
+	if err != nil {
+		next, err := t.readEnd(via)
+		return t.locate(next, from.network()), err
+	}
+	for _, p := range t.Ports {
+		if port := t.ports[p.ID]; port.intent.MAC == mac && port.intent.NetworkID == from.network() {
+			return end{port: port, mac: mac}, nil
+		}
+	}
+	return end{mac: mac}, nil
+}
+
+// holders returns the local ports that have an address, on one network or on any. An address pair counts only
+// if it is for that one address, and after the fixed addresses.
+func (t *tracer) holders(ip netip.Addr, network string) []end {
+	var fixed, paired []end
+	for _, p := range t.Ports {
+		port := t.ports[p.ID]
+		if port.intent.ID == "" || network != "" && port.intent.NetworkID != network {
+			continue
+		}
+		if ip == pipeline.LinkLocal(port.intent.MAC) || slices.ContainsFunc(port.intent.FixedIPs, func(f resource.FixedIP) bool { return f.Addr == ip }) {
+			fixed = append(fixed, end{port: port, ip: ip, mac: port.intent.MAC})
+		}
+		for _, pair := range port.intent.AllowedAddressPairs {
+			if pair.Prefix.IsSingleIP() && pair.Prefix.Addr() == ip {
+				paired = append(paired, end{port: port, ip: ip, mac: pair.MAC})
+			}
+		}
+	}
+	return append(fixed, paired...)
+}
+
+// locate does for an address what ARP would.
+func (t *tracer) locate(e end, network string) end {
+	if e.port != nil || network == "" {
+		return e
+	}
+	if holders := t.holders(e.ip, network); len(holders) > 0 {
+		return holders[0]
+	}
+	for _, s := range t.Source.Remotes(network).Stations {
+		if s.IP == e.ip {
+			e.mac, e.host = s.MAC, s.Endpoint
+		}
+	}
+	switch b := e.ip.As16(); {
+	case e.ip == netip.AddrFrom4([4]byte{255, 255, 255, 255}):
+		e.mac = resource.MAC{0xff, 0xff, 0xff, 0xff, 0xff, 0xff}
+	case e.ip.IsMulticast() && e.ip.Is4():
+		e.mac = resource.MAC{1, 0, 0x5e, b[13] & 0x7f, b[14], b[15]}
+	case e.ip.IsMulticast():
+		e.mac = resource.MAC{0x33, 0x33, b[12], b[13], b[14], b[15]}
+	}
+	return e
+}
+
+func (e end) address(ipv6 bool) netip.Addr {
+	if e.ip.IsValid() {
+		return e.ip
+	}
+	for _, f := range e.port.intent.FixedIPs {
+		if f.Addr.Is6() == ipv6 {
+			return f.Addr
+		}
+	}
+	switch {
+	case e.port.intent.ID == "" && ipv6:
+		return someIPv6
+	case e.port.intent.ID == "":
+		return someIPv4
+	case ipv6:
+		return pipeline.LinkLocal(e.mac)
+	}
+	return netip.Addr{}
+}
+
+// address fills in the packet's addresses.
+func (p *packet) address(q control.TraceQuery) (err error) {
+	q.SourceIP = q.SourceIP.Unmap().WithZone("")
+	given := cmp.Or(p.to.ip, q.SourceIP, p.from.ip)
+	ipv6 := q.IPv6 || given.Is6() || !given.IsValid() && (!p.from.address(false).IsValid() || !p.to.address(false).IsValid())
+	p.src, p.dst = cmp.Or(q.SourceIP, p.from.address(ipv6)), p.to.address(ipv6)
+	switch {
+	case !p.src.IsValid():
+		return fmt.Errorf("%s has no IPv4 address; give a source address", p.from)
+	case !p.dst.IsValid():
+		return fmt.Errorf("%s has no IPv4 address; give an IPv6 one for the sender", p.to)
+	case p.src.Is6() != ipv6 || p.dst.Is6() != ipv6:
+		return fmt.Errorf("the addresses %s and %s must both be IPv6, or both IPv4 if IPv6 is not asked for", p.src, p.dst)
+	}
+	p.srcMAC, p.dstMAC = cmp.Or(p.from.mac, someSender), cmp.Or(p.next.mac, someReceiver)
+	if p.next.port == nil && p.dstMAC == someReceiver {
+		p.notes = append(p.notes, fmt.Sprintf("this host knows no MAC address for %s, so %s stands in; "+
+			"give the real one, or the router on the way, with --via", p.next, someReceiver))
+	}
+	if q.SourceMAC != "" {
+		p.srcMAC, err = resource.ParseMAC(q.SourceMAC)
+	}
+	return err
+}
+
+// arrive finds the way in for a packet from another host.
+func (t *tracer) arrive(p *packet) error {
+	segment := p.to.port.intent.Segment
+	var ways []vswitch.Port
+	switch {
+	case p.to.port.intent.ID == "":
+		return fmt.Errorf("%s is on no network: %s", p.to, p.to.port.Reason)
+	case segment.Type.Tunneled():
+		p.outer = fmt.Sprintf("tun_id=%d,", segment.ID)
+		ways = slices.DeleteFunc(t.Switch.Ports(), func(row vswitch.Port) bool {
+			return t.roles[row.Bridge] != pipeline.Tunnel || row.Type != string(segment.Type) || row.OFPort <= 0 ||
+				p.from.host.IsValid() && row.Options["remote_ip"] != p.from.host.String()
+		})
+	case segment.Type != resource.Local:
+		if segment.Type == resource.VLAN {
+			p.outer = fmt.Sprintf("dl_vlan=%d,", segment.ID)
+		}
+		ways = slices.DeleteFunc(t.Switch.DB.Ports(t.Physical[segment.PhysicalNetwork]), func(row vswitch.Port) bool {
+			return row.Name == row.Bridge || row.OFPort <= 0 || t.rows[row.Options["peer"]].Bridge == t.brInt
+		})
+		// A bond has no ofport of its own. The bridge's own port is switched just as it is.
+		if own := t.rows[t.Physical[segment.PhysicalNetwork]]; len(ways) == 0 && own.OFPort > 0 {
+			ways = append(ways, own)
+		}
+	}
+	if len(ways) == 0 {
+		return fmt.Errorf("%s is not on this host, and the %s network %s has no tunnel or uplink that it could arrive by", p.from, segment.Type, p.to.network())
+	}
+	p.in = ways[0]
+	if len(ways) > 1 {
+		p.notes = append(p.notes, fmt.Sprintf("it could arrive by %d interfaces; %s is taken", len(ways), p.in.Name))
+	}
+	return nil
+}

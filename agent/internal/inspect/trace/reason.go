@@ -1,0 +1,309 @@
+package trace
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/l2agent/l2agent/bridge/flow"
+	"github.com/l2agent/l2agent/internal/daemon/control"
+	"github.com/l2agent/l2agent/internal/flowmgr"
+	"github.com/l2agent/l2agent/internal/flowmgr/cookie"
+	"github.com/l2agent/l2agent/internal/pipeline"
+	"github.com/l2agent/l2agent/rpc/resource"
+)
+
+// filter is where a packet stands in the firewall.
+type filter struct {
+	port      *localPort
+	direction resource.Direction
+	// tried counts the searches among rules. The port's groups are tried in order, and then once more for
+	// their rules with remote groups.
+	tried int
+}
+
+func (t *tracer) advance(f filter, l *lookup) filter {
+	if l.bridge != t.brInt {
+		return f
+	}
+	switch l.table {
+	case pipeline.FirewallSource, pipeline.ARPSpoof, pipeline.MACSpoof:
+		return filter{port: t.packet.from.port, direction: resource.Egress}
+	case pipeline.FirewallIngress:
+		return filter{port: t.portOf(l.parent), direction: resource.Ingress}
+	case pipeline.FirewallGroups:
+		f.port, f.tried = cmp.Or(t.portOf(l), f.port), 0
+	case pipeline.FirewallRules, pipeline.FirewallRemoteRules:
+		f.tried++
+	}
+	return f
+}
+
+func (t *tracer) portOf(l *lookup) *localPort {
+	if l == nil {
+		return nil
+	}
+	return t.ports[l.Port]
+}
+
+func (f filter) portName() string {
+	if f.port == nil {
+		return "a port that the agent does not know"
+	}
+	return "port " + f.port.ID
+}
+
+func (t *tracer) groupName(id string) string {
+	g, _ := t.Source.SecurityGroup(id)
+	return control.Group{ID: id, Name: g.Name}.String()
+}
+
+func (l *lookup) has(prefixes ...string) bool {
+	return slices.ContainsFunc(l.lines, func(line string) bool {
+		return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(line, prefix) })
+	})
+}
+
+// leadsTo reports whether the lookup's flow searches a table.
+func (l *lookup) leadsTo(table flow.Table) bool {
+	return slices.Contains(l.lines, fmt.Sprintf("resubmit(,%d)", table))
+}
+
+func (l *lookup) toController() bool { return l.has("CONTROLLER", "controller") }
+
+// isDeadEnd reports whether the lookup does nothing further with the packet.
+func (l *lookup) isDeadEnd() bool {
+	return !l.toController() && !l.has("resubmit", "goto_table", "output", "NORMAL", "LOCAL", "IN_PORT", "FLOOD", "ALL", "group", "-> A clone")
+}
+
+// isAside reports whether a lookup is made on the side, so that the packet goes on whatever comes of it.
+func (t *tracer) isAside(l *lookup) bool {
+	for ; l != nil; l = l.parent {
+		if l.bridge == t.brInt && slices.Contains([]flow.Table{
+			pipeline.FirewallGroups, pipeline.FirewallCommit, pipeline.FirewallOpener, pipeline.FirewallAccepted, pipeline.FirewallDropped,
+			pipeline.LearnSource, pipeline.Learned, pipeline.OperatorPorts,
+		}, l.table) {
+			return true
+		}
+	}
+	return false
+}
+
+// isGuest reports whether the lookup hit a flow that is not the core's.
+func (l *lookup) isGuest() bool { return !l.missed && !pipeline.IsCoreOwner(l.Owner) }
+
+// reason says why a lookup went as it did, and whether it only passes the packet on.
+func (t *tracer) reason(l *lookup) (text string, minor bool) {
+	switch {
+	case l.isGuest():
+		text = t.effect(l)
+		if len(l.Serves) > 0 {
+			text += ", for " + l.Serves[0]
+		}
+	case l.Owner == pipeline.DVROwner:
+		text = t.routerReason(l)
+	case l.bridge == t.brInt:
+		text = t.integrationReason(l)
+	default:
+		text = t.outerReason(l)
+	}
+	if text == "" {
+		text, minor = t.effect(l), t.isAside(l) || !l.isDeadEnd() && !l.has("output", "NORMAL", "IN_PORT") &&
+			pipeline.IsCoreOwner(l.Owner)
+	}
+	if l.State == string(flowmgr.Stale) {
+		return text + " (a stale flow)", false
+	}
+	return text, minor
+}
+
+// effect describes any flow by what it does.
+func (t *tracer) effect(l *lookup) string {
+	var parts []string
+	if l.has("meter") {
+		parts = append(parts, "rate-limited")
+	}
+	if l.has("ct(") {
+		parts = append(parts, "through conntrack")
+	}
+	if l.toController() {
+		parts = append(parts, "handed to "+cmp.Or(l.Owner, "a controller"))
+	}
+	if l.has("NORMAL") {
+		parts = append(parts, "switched by its MAC address")
+	}
+	if l.has("IN_PORT") {
+		parts = append(parts, "sent back to where it came from")
+	}
+	var outputs []string
+	for _, row := range t.outputsOf(l) {
+		outputs = append(outputs, row.Name)
+	}
+	if len(outputs) > 0 {
+		parts = append(parts, "output to "+list(outputs))
+	}
+	for _, line := range l.lines {
+		if isObjection(line) && !strings.Contains(line, "side effects") || l.has("NORMAL") && strings.Contains(line, "learned") && isRemark(line) {
+			parts = append(parts, strings.TrimLeft(line, "-> "))
+		}
+	}
+	switch {
+	case l.missed:
+		return "no flow matches"
+	case len(parts) > 0:
+		return strings.Join(parts, "; ")
+	case l.isDeadEnd():
+		return "goes no further"
+	}
+	return "passed on"
+}
+
+// integrationReason is empty for the lookups that need no more words than effect has.
+func (t *tracer) integrationReason(l *lookup) string {
+	p, f := t.packet, l.filter
+	if l.leadsTo(pipeline.FirewallDropped) || l.isDeadEnd() && (l.table == pipeline.ARPSpoof || l.table == pipeline.MACSpoof) {
+		return t.refusal(l)
+	}
+	switch l.table {
+	case pipeline.Entry:
+		switch {
+		case l.isDeadEnd() && p.from.port != nil && l.parent == nil:
+			return p.from.String() + " is not let in"
+		case l.isDeadEnd():
+			return "no network of this host has its VLAN"
+		case l.Port != "":
+			return "port " + l.Port + " is wired, and is let in"
+		case l.Network != "":
+			return "its VLAN is that of network " + l.Network
+		}
+	case pipeline.MACSpoof:
+		return fmt.Sprintf("port security: %s is %s's own", p.srcMAC, f.portName())
+	case pipeline.FirewallSource:
+		if l.leadsTo(pipeline.FirewallEgress) {
+			return fmt.Sprintf("port security: %s at %s is %s's own", p.src, p.srcMAC, f.portName())
+		} else if l.leadsTo(pipeline.LocalDelivery) {
+			return f.portName() + " is not filtered"
+		}
+	case pipeline.FirewallUnaddressed, pipeline.FirewallEgress:
+		if l.leadsTo(pipeline.LocalDelivery) {
+			return "every guest may send this, whatever its rules"
+		}
+	case pipeline.FirewallIngress:
+		if l.leadsTo(pipeline.Delivery) {
+			return "every guest may receive this, whatever its rules"
+		}
+	case pipeline.Transient, pipeline.LocalDelivery:
+		if l.leadsTo(pipeline.FirewallIngress) {
+			return fmt.Sprintf("%s is the MAC address of port %s", p.dstMAC, l.Port)
+		}
+	case pipeline.FirewallTrack:
+		if l.has("ct(") {
+			return "looked up in conntrack, and taken as a new connection"
+		}
+	case pipeline.FirewallRules, pipeline.FirewallRemoteRules:
+		return t.allowance(l)
+	case pipeline.FirewallCommit:
+		if l.has("ct(") {
+			return "recorded in conntrack, so that replies are let back"
+		}
+	}
+	return ""
+}
+
+// allowance names the rule that a lookup found.
+func (t *tracer) allowance(l *lookup) string {
+	f := l.filter
+	if len(l.scopes) == 0 || l.scopes[0].Kind == cookie.Global {
+		return ""
+	}
+	s := l.scopes[0]
+	if l.table == pipeline.FirewallRules {
+		_, rule, _ := strings.Cut(s.Part, "rule ")
+		return fmt.Sprintf("%s rule %s of group %s allows %s", f.direction, rule, t.groupName(s.ID), t.packet.service())
+	}
+	// The flows of a remote group serve all rules that name it.
+	remote, group := s.ID, f.portName()
+	if s.Kind == cookie.SecurityGroup {
+		remote = "group " + t.groupName(s.ID)
+	}
+	if f.port != nil && len(f.port.intent.SecurityGroups) > 0 && f.tried > 0 {
+		groups := f.port.intent.SecurityGroups
+		group = "group " + t.groupName(groups[(f.tried-1)%len(groups)])
+	}
+	return fmt.Sprintf("an %s rule of %s allows %s for members of %s", f.direction, group, t.packet.service(), remote)
+}
+
+// refusal says why port security or the firewall drops the packet at l.
+func (t *tracer) refusal(l *lookup) string {
+	p, f := t.packet, l.filter
+	switch l.table {
+	case pipeline.FirewallSource, pipeline.MACSpoof:
+		return fmt.Sprintf("port security: %s is not a MAC address of %s; an allowed address pair would permit it", p.srcMAC, f.portName())
+	case pipeline.FirewallUnaddressed, pipeline.ARPSpoof:
+		return fmt.Sprintf("port security: %s is not an address of %s; an allowed address pair would permit it", p.src, f.portName())
+	case pipeline.FirewallEgress:
+		return "port security: " + f.portName() + " may not act as a DHCP server"
+	case pipeline.FirewallVerdict:
+		if f.port == nil {
+			break
+		}
+		var groups []string
+		for _, id := range f.port.intent.SecurityGroups {
+			groups = append(groups, t.groupName(id))
+		}
+		peer := "from " + p.src.String()
+		if f.direction == resource.Egress {
+			peer = "to " + p.dst.String()
+		}
+		if len(groups) == 0 {
+			return fmt.Sprintf("%s has no security group, so no %s rule allows %s %s", f.portName(), f.direction, p.service(), peer)
+		}
+		return fmt.Sprintf("no %s rule of %s allows %s %s", f.direction, plural("group", groups), p.service(), peer)
+	}
+	return fmt.Sprintf("the %s filter of %s refuses it in table %d (%s)", f.direction, f.portName(), l.table, l.TableName)
+}
+
+// outerReason is integrationReason for the tunnel bridge and the physical ones.
+func (t *tracer) outerReason(l *lookup) string {
+	if t.roles[l.bridge] == pipeline.Physical {
+		if l.isDeadEnd() {
+			return "its network is not on this bridge"
+		} else if l.Network != "" {
+			return "given the VLAN of network " + l.Network + "; " + t.effect(l)
+		}
+		return ""
+	}
+	switch l.table {
+	case pipeline.FromGRE, pipeline.FromVXLAN, pipeline.FromGeneve:
+		if l.isDeadEnd() {
+			return "no network of this host has its tunnel id"
+		}
+		return "its tunnel id is that of network " + l.Network
+	case pipeline.Unicast:
+		if l.has("output") {
+			return "the host of " + t.packet.dstMAC.String() + " is known; " + t.effect(l)
+		}
+	case pipeline.Flood:
+		if l.isDeadEnd() {
+			return "its network has no tunnel to flood to"
+		}
+		return "flooded to the network's other hosts; " + t.effect(l)
+	}
+	return ""
+}
+
+func list(names []string) string {
+	const most = 4
+	if len(names) > most {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:most-1], ", "), len(names)-most+1)
+	}
+	return strings.Join(names, ", ")
+}
+
+func plural(noun string, names []string) string {
+	if len(names) > 1 {
+		noun += "s"
+	}
+	return noun + " " + list(names)
+}

@@ -1,0 +1,164 @@
+package trace
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/l2agent/l2agent/internal/daemon/control"
+	"github.com/l2agent/l2agent/internal/ovs/vswitch"
+	"github.com/l2agent/l2agent/internal/pipeline"
+	"github.com/l2agent/l2agent/rpc/resource"
+)
+
+// verdict takes the fate from the switch's outputs, and the reason from the way there.
+func (t *tracer) verdict() (fate, why string) {
+	p := t.packet
+	if t.Paused {
+		return control.Dropped, `the switch passes no new traffic while other_config:flow-restore-wait is set; see "agentctl status"`
+	}
+	if port := p.next.port; port != nil && t.reaches(port) {
+		return control.Delivered, fmt.Sprintf("to %s on %s", p.next, port.Interface) + t.allowedBy()
+	}
+	if ways := t.waysOut(); p.next.port == nil && ways != "" {
+		if p.dstMAC == someReceiver {
+			return control.Sent, ways + ", but this host knows of no port that has " + p.next.String()
+		}
+		return control.Sent, ways + t.allowedBy()
+	}
+	if t.lost {
+		return control.Unknown, "the switch cannot trace it to the end, as at a select group"
+	}
+	way := t.ownWay()
+	if i := slices.IndexFunc(way, (*lookup).toController); i >= 0 {
+		return control.Diverted, "handed to " + culprit(way[i])
+	}
+	guests := slices.DeleteFunc(slices.Clone(t.outputs), func(name string) bool { return t.rows[name].ExternalIDs[pipeline.PortIDKey] == "" })
+	switched := slices.ContainsFunc(way, func(l *lookup) bool { return l.bridge == t.brInt && (l.table == pipeline.Switch || l.has("NORMAL")) })
+	switch {
+	case len(guests) > 0 && p.dstMAC[0]&1 != 0:
+		return control.Delivered, "flooded to " + list(guests)
+	case len(t.outputs) > 0 && !switched:
+		return control.Diverted, "it leaves by " + list(t.outputs) + ", and does not get to " + p.next.String()
+	}
+	return control.Dropped, t.whyDropped(way)
+}
+
+// reaches reports whether the packet leaves by a port. A trunk's ports are patch ports, which the datapath does
+// not have: for those it must cross to the trunk's bridge, and leave that.
+func (t *tracer) reaches(port *localPort) bool {
+	row := t.rows[port.Interface]
+	if row.Type != "patch" {
+		return slices.Contains(t.outputs, port.Interface)
+	}
+	beyond := t.rows[row.Options["peer"]].Bridge
+	crosses := func(l *lookup) bool {
+		if l.bridge != beyond || l.parent == nil || l.parent.bridge != t.brInt {
+			return false
+		}
+		if l.parent.has("NORMAL") {
+			return t.packet.from.port == nil || t.packet.from.network() == port.intent.NetworkID && port.State == control.PortActive
+		}
+		return slices.ContainsFunc(t.outputsOf(l.parent), func(out vswitch.Port) bool { return out.Name == row.Name })
+	}
+	return slices.ContainsFunc(t.lookups, crosses) && slices.ContainsFunc(t.outputs, func(name string) bool { return t.rows[name].Bridge == beyond })
+}
+
+// allowedBy names the last rule that let the packet pass.
+func (t *tracer) allowedBy() string {
+	for _, l := range slices.Backward(t.lookups) {
+		if l.bridge == t.brInt && (l.table == pipeline.FirewallRules || l.table == pipeline.FirewallRemoteRules) && !l.Minor {
+			return "; " + l.Reason
+		}
+	}
+	return ""
+}
+
+func (t *tracer) waysOut() string {
+	var hosts, uplinks []string
+	for _, name := range t.outputs {
+		switch row := t.rows[name]; {
+		case isTunnel(row):
+			hosts = append(hosts, row.Options["remote_ip"])
+		case t.roles[row.Bridge] == pipeline.Physical && (row.Name != row.Bridge || len(t.outputs) == 1):
+			uplinks = append(uplinks, name)
+		case row.Name == "": // A bond's members have no rows.
+			uplinks = append(uplinks, name)
+		}
+	}
+	var segment resource.Segment
+	if port := t.packet.from.port; port != nil {
+		segment = port.intent.Segment
+	}
+	switch {
+	case len(hosts) > 0 && (!t.packet.next.host.IsValid() || slices.Contains(hosts, t.packet.next.host.String())):
+		return fmt.Sprintf("over %s %d to %s", segment.Type, segment.ID, plural("host", hosts))
+	case len(uplinks) > 0 && segment.Type == resource.VLAN:
+		return fmt.Sprintf("out of %s, on VLAN %d of %s", list(uplinks), segment.ID, segment.PhysicalNetwork)
+	case len(uplinks) > 0:
+		return "out of " + list(uplinks)
+	}
+	return ""
+}
+
+// ownWay returns the lookups that bear on the packet's fate: not those on the side, nor those of the copies
+// that are flooded to bridges where its next hop cannot be.
+func (t *tracer) ownWay() []*lookup {
+	p := t.packet
+	return slices.DeleteFunc(slices.Clone(t.lookups), func(l *lookup) bool {
+		if l.bridge == t.brInt || l.bridge == p.in.Bridge {
+			return t.isAside(l)
+		}
+		if p.next.port != nil || p.from.port == nil {
+			return true
+		}
+		segment := p.from.port.intent.Segment
+		return l.bridge != t.Physical[segment.PhysicalNetwork] && (!segment.Type.Tunneled() || t.roles[l.bridge] != pipeline.Tunnel)
+	})
+}
+
+func culprit(l *lookup) string {
+	who := "extension " + l.Owner
+	switch {
+	case l.Owner == "":
+		who = "a foreign flow with cookie " + l.Cookie
+	case !l.isGuest():
+		who = l.Owner
+	}
+	return fmt.Sprintf("%s, in table %d of %s: %s", who, l.table, l.bridge, strings.TrimSuffix(fmt.Sprintf("priority=%d,%s", l.priority, l.Match), ","))
+}
+
+func (t *tracer) whyDropped(way []*lookup) string {
+	p := t.packet
+	for _, e := range []end{p.from, p.next} {
+		if e.port != nil && e.port.State != control.PortActive {
+			return fmt.Sprintf("%s is %s: %s", e, e.port.State, e.port.Reason)
+		}
+	}
+	for _, l := range way {
+		switch {
+		case l.isGuest() && l.isDeadEnd():
+			return "by " + culprit(l)
+		case l.bridge == t.brInt && l.leadsTo(pipeline.FirewallDropped):
+			return l.Reason
+		}
+	}
+	if len(way) == 0 {
+		return "the switch takes no packet from " + p.in.Name
+	}
+	last := way[len(way)-1]
+	switch {
+	case last.missed && last.parent != nil && last.parent.isGuest():
+		return fmt.Sprintf("no flow matches in table %d, where it is sent by %s", last.table, culprit(last.parent))
+	case last.bridge == t.brInt && last.isDeadEnd() && (last.table == pipeline.MACSpoof || last.table == pipeline.ARPSpoof):
+		return last.Reason
+	case p.from.port != nil && p.from.port == p.next.port:
+		return "the switch sends no packet back to the port that it came from"
+	case p.from.port != nil && p.next.port != nil && p.from.network() != p.next.network():
+		return fmt.Sprintf("%s is on network %s and %s on network %s; if a router joins them, name it with --via",
+			p.from, p.from.network(), p.next, p.next.network())
+	case p.next.port == nil && !slices.ContainsFunc(last.lines, isObjection) && (last.has("NORMAL") || last.table == pipeline.Flood || last.table == pipeline.WayOut):
+		return fmt.Sprintf("no port on this host has %s, and network %s has no way to a host that might", p.next, p.from.network())
+	}
+	return fmt.Sprintf("in table %d of %s: %s", last.table, last.bridge, last.Reason)
+}

@@ -1,0 +1,122 @@
+package control
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+
+	"github.com/l2agent/l2agent/internal/base/usertext"
+)
+
+const (
+	routePort     = "/v1/port"
+	routeNames    = "/v1/names"
+	routeDiff     = "/v1/diff"
+	routeSettings = "/v1/settings"
+	routeTrace    = "/v1/trace"
+	routeResync   = "/v1/resync"
+	routePurge    = "/v1/purge"
+
+	maxQueryBytes = 16 << 10
+)
+
+// Debugger answers what only a person asks. Unlike Status, these may visit every flow or port.
+type Debugger interface {
+	Port(name string) (PortDetail, error)
+	Names() Names
+	Diff(context.Context) ([]Difference, error)
+	Settings() Settings
+	Trace(context.Context, TraceQuery) (Trace, error)
+	Resync(context.Context) ([]Resynced, error)
+	Purge(context.Context, PurgeQuery) (Purged, error)
+}
+
+// Refusal is the error of a request that was understood, and would do harm or have no effect.
+type Refusal string
+
+func (r Refusal) Error() string { return string(r) }
+
+func addDebugRoutes(mux *http.ServeMux, d Debugger) {
+	mux.Handle("GET "+routeNames, takeTurns(answer(d.Names)))
+	mux.Handle("GET "+routeSettings, answer(d.Settings))
+	mux.Handle("GET "+routePort, try(func(r *http.Request) (PortDetail, error) { return d.Port(r.URL.Query().Get("name")) }))
+	mux.Handle("GET "+routeDiff, takeTurns(try(func(r *http.Request) ([]Difference, error) { return d.Diff(r.Context()) })))
+	mux.Handle("POST "+routeResync, try(func(r *http.Request) ([]Resynced, error) { return d.Resync(r.Context()) }))
+	mux.Handle("POST "+routeTrace, takeTurns(try(withQuery(d.Trace))))
+	mux.Handle("POST "+routePurge, takeTurns(try(withQuery(d.Purge))))
+}
+
+func try[T any](get func(*http.Request) (T, error)) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		value, err := get(r)
+		if _, refused := errors.AsType[Refusal](err); refused {
+			http.Error(w, err.Error(), http.StatusConflict)
+		} else if err != nil {
+			http.Error(w, err.Error(), http.StatusUnprocessableEntity)
+		} else {
+			answer(func() T { return value })(w, r)
+		}
+	}
+}
+
+// withQuery refuses unknown fields, as to pass over a misspelt "dry_run" would delete flows.
+func withQuery[Q, T any](get func(context.Context, Q) (T, error)) func(*http.Request) (T, error) {
+	return func(r *http.Request) (value T, err error) {
+		var q Q
+		body, err := io.ReadAll(io.LimitReader(r.Body, maxQueryBytes+1))
+		if err != nil {
+			return value, err
+		}
+		if len(body) > maxQueryBytes {
+			return value, fmt.Errorf("the query is over the limit of %d KiB", maxQueryBytes>>10)
+		}
+		// A Decoder would pass over whatever follows the first value.
+		if err := json.Unmarshal(body, new(json.RawMessage)); err != nil {
+			return value, usertext.ExplainJSON(err)
+		}
+		decoder := json.NewDecoder(bytes.NewReader(body))
+		decoder.DisallowUnknownFields()
+		if err := decoder.Decode(&q); err != nil {
+			return value, err
+		}
+		return get(r.Context(), q)
+	}
+}
+
+// Port asks for one port, named as in a FlowQuery.
+func (c *Client) Port(ctx context.Context, name string) (PortDetail, error) {
+	return Get[PortDetail](ctx, c, routePort+"?name="+url.QueryEscape(name))
+}
+
+// Names asks what can be named in a query.
+func (c *Client) Names(ctx context.Context) (Names, error) { return Get[Names](ctx, c, routeNames) }
+
+// Diff asks how the switch's flows differ from the wanted ones.
+func (c *Client) Diff(ctx context.Context) ([]Difference, error) {
+	return Get[[]Difference](ctx, c, routeDiff)
+}
+
+// Settings asks how the agent is configured.
+func (c *Client) Settings(ctx context.Context) (Settings, error) {
+	return Get[Settings](ctx, c, routeSettings)
+}
+
+// Trace asks what would become of a packet.
+func (c *Client) Trace(ctx context.Context, q TraceQuery) (Trace, error) {
+	return post[Trace](ctx, c, routeTrace, q)
+}
+
+// Resync has the agent go over everything again.
+func (c *Client) Resync(ctx context.Context) ([]Resynced, error) {
+	return post[[]Resynced](ctx, c, routeResync, struct{}{})
+}
+
+// Purge has the agent remove an owner's flows.
+func (c *Client) Purge(ctx context.Context, q PurgeQuery) (Purged, error) {
+	return post[Purged](ctx, c, routePurge, q)
+}

@@ -1,0 +1,139 @@
+package vswitch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+
+	wire "github.com/ovn-org/libovsdb/ovsdb"
+)
+
+// Tx gathers writes. Each method compares its wish with the mirror, as earlier
+// methods of the same Tx would leave it, and adds only the operations needed.
+//
+// A wish that cannot be met, such as a port on a missing bridge, is left out so
+// that it does not stop the others, and [Tx.Commit] reports it.
+type Tx struct {
+	s       *Switch
+	ops     []wire.Operation
+	refused []error
+	rows    int // inserted so far
+
+	// The state that ops lead to, where it differs from the mirror. The UUID of
+	// a new row is its name within the transaction.
+	bridges map[string]*Bridge   // by name
+	ports   map[string]*portPlan // by name; nil once deleted
+	// Changes to each bridge's ports, by its name. They go out together, as
+	// every mutation of that column costs the server its whole length.
+	joining, leaving map[string][]string
+}
+
+// Begin starts a transaction, which is good for one Commit.
+func (s *Switch) Begin() *Tx {
+	return &Tx{
+		s: s, bridges: map[string]*Bridge{}, ports: map[string]*portPlan{},
+		joining: map[string][]string{}, leaving: map[string][]string{},
+	}
+}
+
+// Empty reports whether Commit would have nothing to write or to report.
+func (tx *Tx) Empty() bool { return !tx.writes() && len(tx.refused) == 0 }
+
+func (tx *Tx) writes() bool { return len(tx.ops) > 0 || len(tx.leaving) > 0 }
+
+func (tx *Tx) refuse(format string, args ...any) {
+	tx.refused = append(tx.refused, fmt.Errorf(format, args...))
+}
+
+// insert adds a row and returns the name that stands for its UUID.
+func (tx *Tx) insert(table string, row wire.Row) string {
+	tx.rows++
+	name := "row" + strconv.Itoa(tx.rows)
+	tx.ops = append(tx.ops, insert(table, name, row))
+	return name
+}
+
+// edit changes a row. If the row has gone by then, nothing happens.
+func (tx *Tx) edit(table, uuid string, columns wire.Row, mutations []wire.Mutation) {
+	if len(columns) > 0 {
+		tx.ops = append(tx.ops, update(table, uuid, columns))
+	}
+	if len(mutations) > 0 {
+		tx.ops = append(tx.ops, mutate(table, uuid, mutations...))
+	}
+}
+
+// Commit writes the transaction and returns once the mirror shows it.
+// ovs-vswitchd has applied it when System().CurCfg >= cfg. With nothing to
+// write, Commit does not touch the database and cfg is 0.
+//
+// An error with a cfg above 0 names the wishes that were left out of a write
+// that otherwise succeeded. After a timeout or a lost connection the write may
+// or may not have happened: ask for the same again.
+func (tx *Tx) Commit(ctx context.Context) (cfg int, err error) {
+	if !tx.writes() {
+		return 0, errors.Join(tx.refused...)
+	}
+	ctx, cancel := context.WithTimeout(ctx, tx.s.opts.Timeout)
+	defer cancel()
+	cfg, err = tx.write(ctx)
+	if err != nil {
+		tx.refuse("write to OVSDB: %w", err)
+	}
+	return cfg, errors.Join(tx.refused...)
+}
+
+func (tx *Tx) write(ctx context.Context) (int, error) {
+	s := tx.s
+	s.mu.RLock()
+	w, root, err := s.writer, s.mirror.root.UUID, s.err
+	s.mu.RUnlock()
+	if err != nil {
+		return 0, err
+	}
+
+	ops := slices.Clone(tx.ops)
+	joined := slices.Sorted(maps.Keys(tx.joining))
+	for _, name := range joined {
+		ops = append(ops, mutate(tableBridge, tx.bridges[name].UUID, add("ports", refs(tx.joining[name]...))))
+	}
+	for name, ports := range tx.leaving {
+		ops = append(ops, mutate(tableBridge, tx.bridges[name].UUID, remove("ports", refs(ports...))))
+	}
+	ops = append(ops,
+		mutate(tableSystem, root, wire.Mutation{Column: "next_cfg", Mutator: wire.MutateOperationAdd, Value: 1}),
+		wire.Operation{Op: wire.OperationSelect, Table: tableSystem, Where: byUUID(root), Columns: []string{"next_cfg"}})
+
+	if s.opts.DryRun {
+		return s.writeCopy(ops), nil
+	}
+	results, err := w.transact(ctx, ops)
+	if err != nil {
+		return 0, err
+	}
+	rows := results[len(ops)-1].Rows
+	if len(rows) != 1 {
+		return 0, errors.New("the database was emptied meanwhile")
+	}
+	for i, name := range joined {
+		if results[len(tx.ops)+i].Count == 0 {
+			tx.refuse("add ports to bridge %s: %w", name, ErrNoBridge)
+		}
+	}
+
+	cfg, shown := number(rows[0]["next_cfg"]), false
+	err = s.await(ctx, func() bool {
+		shown = s.mirror.root.NextCfg >= cfg
+		return shown || s.writer != w
+	})
+	switch {
+	case err != nil:
+		return 0, err
+	case !shown:
+		return 0, ErrDisconnected
+	}
+	return cfg, nil
+}

@@ -1,0 +1,149 @@
+package vswitch
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	wire "github.com/ovn-org/libovsdb/ovsdb"
+)
+
+const maxVLAN = 4095
+
+// PortSpec describes a port with one interface, of the same name.
+type PortSpec struct {
+	Bridge, Name, Type string
+	// Options are exactly the interface's options.
+	Options map[string]string
+	// OtherConfig is merged into the Port row's.
+	OtherConfig map[string]string
+}
+
+// VLANSpec is a port's VLAN setting. A zero Tag, Mode or Trunks clears that column.
+type VLANSpec struct {
+	Tag    int
+	Mode   string
+	Trunks []int
+	// Set and Unset edit keys of the Port row's other_config.
+	Set   map[string]string
+	Unset []string
+}
+
+// portPlan is a port as a transaction will leave it.
+type portPlan struct {
+	Port
+	iface  string // the Interface row's UUID; empty for a bond
+	tagged bool   // tells tag=0 from no tag
+}
+
+// port returns the transaction's own copy of a port, or nil.
+func (tx *Tx) port(name string) *portPlan {
+	if p, ok := tx.ports[name]; ok {
+		return p
+	}
+	tx.s.mu.RLock()
+	defer tx.s.mu.RUnlock()
+	m := tx.s.mirror
+	p, ok := m.ports[name]
+	if !ok {
+		return nil
+	}
+	if tx.bridges[p.Bridge] == nil { // from the same state as the port
+		tx.bridges[p.Bridge] = new(m.bridges[p.Bridge])
+	}
+	tx.ports[name] = &portPlan{Port: p, iface: m.devices[p.Interface], tagged: m.portRows[p.UUID].Tag != nil}
+	return tx.ports[name]
+}
+
+// deviceTaken reports whether a port of another name, such as a bond, keeps an
+// interface of this name. A second one would fail the whole transaction.
+func (tx *Tx) deviceTaken(name string) bool {
+	tx.s.mu.RLock()
+	m := tx.s.mirror
+	holder, ok := m.portRows[m.portOf[m.devices[name]]]
+	tx.s.mu.RUnlock()
+	if !ok || holder.Name == name {
+		return false
+	}
+	p := tx.port(holder.Name)
+	return p != nil && p.UUID == holder.UUID
+}
+
+// EnsurePort makes a port, or corrects it in place, which keeps its ofport. One
+// found on another bridge is removed there and made afresh.
+func (tx *Tx) EnsurePort(spec PortSpec) {
+	p := tx.port(spec.Name)
+	switch {
+	case spec.Name == "":
+		tx.refuse("a port for bridge %s has no name", spec.Bridge)
+	case tx.bridge(spec.Bridge) == nil:
+		tx.refuse("port %s: bridge %s: %w", spec.Name, spec.Bridge, ErrNoBridge)
+	case tx.bridge(spec.Name) != nil:
+		tx.refuse("port %s: a bridge has that name; choose another", spec.Name)
+	case p != nil && p.iface == "" || tx.deviceTaken(spec.Name):
+		tx.refuse("port %s: a bond or another port's interface has that name; remove it or choose another", spec.Name)
+	case p == nil || p.Bridge != spec.Bridge:
+		tx.DeletePort(spec.Name)
+		tx.createPort(spec)
+	default:
+		columns := wire.Row{}
+		if cmp.Or(p.Type, "system") != cmp.Or(spec.Type, "system") {
+			p.Type, columns["type"] = spec.Type, spec.Type
+		}
+		if !maps.Equal(p.Options, spec.Options) {
+			p.Options, columns["options"] = maps.Clone(spec.Options), mapOf(spec.Options)
+		}
+		tx.edit(tableInterface, p.iface, columns, nil)
+		tx.edit(tablePort, p.UUID, nil, merge("other_config", &p.OtherConfig, spec.OtherConfig, nil))
+	}
+}
+
+func (tx *Tx) createPort(spec PortSpec) {
+	p := &portPlan{Port: Port{
+		Name: spec.Name, Bridge: spec.Bridge, Interface: spec.Name, Type: spec.Type,
+		Options: maps.Clone(spec.Options), OtherConfig: maps.Clone(spec.OtherConfig),
+	}}
+	p.iface = tx.insert(tableInterface, wire.Row{"name": p.Name, "type": p.Type, "options": mapOf(p.Options)})
+	p.UUID = tx.insert(tablePort, wire.Row{"name": p.Name, "interfaces": refs(p.iface), "other_config": mapOf(p.OtherConfig)})
+	tx.ports[p.Name] = p
+	tx.joining[p.Bridge] = append(tx.joining[p.Bridge], p.UUID)
+}
+
+// DeletePort removes a port and its interfaces, if it exists.
+func (tx *Tx) DeletePort(name string) {
+	if p := tx.port(name); p != nil {
+		// The server removes rows that nothing refers to.
+		tx.leaving[p.Bridge] = append(tx.leaving[p.Bridge], p.UUID)
+		tx.ports[name] = nil
+	}
+}
+
+// SetVLAN sets the VLAN columns of the very row that port was read from. If
+// that row has gone, or goes before the commit, nothing happens: a successor of
+// the same name may belong to another guest.
+func (tx *Tx) SetVLAN(port Port, spec VLANSpec) {
+	for _, vlan := range append([]int{spec.Tag}, spec.Trunks...) {
+		if vlan < 0 || vlan > maxVLAN {
+			tx.refuse("port %s: VLAN %d is not from 0 to %d", port.Name, vlan, maxVLAN)
+			return
+		}
+	}
+	switch spec.Mode {
+	case "", "access", "trunk", "native-tagged", "native-untagged", "dot1q-tunnel":
+	default:
+		tx.refuse("port %s: %q is not a vlan_mode", port.Name, spec.Mode)
+		return
+	}
+	p := tx.port(port.Name)
+	if p == nil || p.UUID != port.UUID {
+		return
+	}
+	// The three columns go together, so that another's write cannot leave a mixture.
+	var columns wire.Row
+	trunks := sortedSet(spec.Trunks)
+	if p.Tag != spec.Tag || p.tagged != (spec.Tag != 0) || p.VLANMode != spec.Mode || !slices.Equal(p.Trunks, trunks) {
+		p.Tag, p.tagged, p.VLANMode, p.Trunks = spec.Tag, spec.Tag != 0, spec.Mode, trunks
+		columns = wire.Row{"tag": unlessZero(spec.Tag), "vlan_mode": unlessZero(spec.Mode), "trunks": setOf(trunks...)}
+	}
+	tx.edit(tablePort, p.UUID, columns, merge("other_config", &p.OtherConfig, spec.Set, spec.Unset))
+}

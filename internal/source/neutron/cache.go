@@ -1,0 +1,368 @@
+package neutron
+
+import (
+	"fmt"
+	"reflect"
+	"slices"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/l2agent/l2agent/internal/source"
+	"github.com/l2agent/l2agent/rpc/resource"
+)
+
+// maxLocalPorts is the number of ports at which no more are kept ahead of being plugged in.
+const maxLocalPorts = 8192
+
+const portMissing = "the server has no such port; check the interface's external_ids:iface-id, or unplug it"
+
+// pushed stands where the start of a pull is asked for, when an object came by push.
+const pushed stamp = 0
+
+// port is what the cache keeps of a port.
+type port struct {
+	identity
+	heard stamp
+	// groups and addresses are its share in remote groups.
+	groups    []string
+	addresses []resource.AddressPair
+	// placement is nil if the port is kept only as a member of a remote group.
+	*placement
+}
+
+// trace is what remains of a port that is not kept. It lets us refuse older news of the port.
+type trace struct {
+	revision int64
+	heard    stamp
+	deleted  bool
+}
+
+// plug is a followed port.
+type plug struct {
+	// binding is what the agent reads.
+	binding source.Binding
+	// absent says why there is no port, once the server has answered.
+	absent string
+}
+
+// segmentHint is a segment as its network last showed it. A VLAN id can change with no push and no new
+// revision of the ports on it, so a port that disagrees is pulled again.
+type segmentHint struct {
+	segment resource.Segment
+	heard   stamp
+}
+
+// cache holds the part of the cloud that this host needs. It does no I/O and has no lock.
+//
+// Its methods record facts and mark what they affect. settle then works out what the agent reads and
+// what must be pulled.
+type cache struct {
+	clock
+	log      *logrus.Entry
+	firewall bool
+	changes  *changes
+	needs    needs
+	// resynced is when pushes were last found to be missing.
+	resynced stamp
+
+	plugs map[string]*plug
+	ports map[string]*port
+	// local holds the ports that have a placement.
+	local    map[string]*port
+	traces   recent[trace]
+	segments recent[segmentHint]
+
+	groups        map[string]*group
+	members       map[string]*members
+	addressGroups map[string]*addressGroup
+	// deleted holds groups, rules and address groups.
+	deleted recent[struct{}]
+	related related
+	// macOwners is by stationID.
+	macOwners map[string]*macOwner
+
+	dirtyPorts, dirtyGroups set
+	// waiting holds the plugs that are held back until a group is known.
+	waiting set
+	// relink is set when a port's groups, or the groups that rules name, may have changed.
+	relink bool
+	// pairsChanged is set when the MAC addresses of local ports' pairs may have changed.
+	pairsChanged bool
+}
+
+func newCache(firewall bool, changes *changes, log *logrus.Entry) *cache {
+	c := &cache{
+		log: log, firewall: firewall, changes: changes,
+		plugs:         map[string]*plug{},
+		ports:         map[string]*port{},
+		local:         map[string]*port{},
+		groups:        map[string]*group{},
+		members:       map[string]*members{},
+		addressGroups: map[string]*addressGroup{},
+		macOwners:     map[string]*macOwner{},
+	}
+	c.needs = needs{clock: &c.clock, open: map[needKey]*need{}}
+	return c
+}
+
+func (c *cache) follow(id string) {
+	if c.plugs[id] != nil {
+		return
+	}
+	c.plugs[id] = &plug{}
+	c.dirtyPorts.add(id)
+	if c.local[id] == nil {
+		c.needs.add(needPort, id, true)
+	}
+}
+
+func (c *cache) forget(id string) {
+	if c.plugs[id] == nil {
+		return
+	}
+	// Only a plug that is held back has groups which its port lacks.
+	c.relink = c.relink || c.waiting.has(id)
+	delete(c.plugs, id)
+	delete(c.waiting, id)
+	c.dirtyPorts.add(id)
+	if p := c.ports[id]; p != nil {
+		c.store(*p)
+	} else {
+		c.needs.remove(needPort, id)
+	}
+}
+
+// putPort takes a port from a push, or from a pull that began at the given time.
+func (c *cache) putPort(d decoded[*port], began stamp) {
+	if d.err != nil {
+		c.setAbsent(d.ID, fmt.Sprintf("the server's description of the port cannot be read (%.200s); correct the port", d.err))
+		return
+	}
+	if began == pushed {
+		c.doubtMACOwners(d.ID, d.value)
+	}
+	past, traced := c.traces.get(d.ID)
+	if past.deleted {
+		c.setAbsent(d.ID, portMissing)
+		return
+	}
+	old := c.ports[d.ID]
+	if old != nil {
+		past, traced = trace{revision: old.Revision, heard: old.heard}, true
+	}
+	// An older revision is refused, unless we asked after hearing of the newer and have nothing better to wire.
+	if traced && d.Revision < past.revision && (began < past.heard || c.local[d.ID] != nil) {
+		return
+	}
+	p := *d.value
+	p.heard, p.placement = c.tick(), new(*p.placement)
+	if held := c.local[p.ID]; held != nil && p.Hints == nil {
+		// This copy is in an older version, which some other agent has asked for.
+		p.Hints = held.Hints
+	}
+	doubt := c.reconcileSegment(p.placement, c.local[p.ID], began)
+	c.store(p)
+	if doubt && c.local[p.ID] != nil {
+		c.needs.add(needPort, p.ID, true)
+	} else {
+		c.needs.met(needPort, p.ID, began)
+	}
+}
+
+// reconcileSegment carries the segment over from the old port where the new one's cannot be trusted.
+// It reports whether only a fresh pull can tell which is right.
+func (c *cache) reconcileSegment(p *placement, old *port, began stamp) (doubt bool) {
+	wired := old != nil && old.unbound == ""
+	if p.rebinding && wired {
+		// Any change to a binding, such as the start of a migration, unbinds the port for a moment.
+		p.Segment, p.segmentID, p.unbound = old.Segment, old.segmentID, ""
+		return false
+	}
+	sameSegment := wired && old.segmentID == p.segmentID
+	hint, hinted := c.segments.get(p.segmentID)
+	switch {
+	case !hinted:
+		doubt = sameSegment && old.Segment != p.Segment && began < old.heard
+	case began > hint.heard:
+		c.segments.put(p.segmentID, segmentHint{p.Segment, hint.heard}, c.last)
+	default:
+		doubt = hint.segment != p.Segment
+	}
+	if doubt && sameSegment {
+		p.Segment = old.Segment
+	}
+	return doubt
+}
+
+// store keeps as much of a port as is needed, which may be a trace only.
+func (c *cache) store(p port) {
+	room := len(c.local) < maxLocalPorts || c.local[p.ID] != nil
+	if p.placement != nil && c.plugs[p.ID] == nil && (!p.expected || !room) {
+		p.placement = nil
+	}
+	if p.placement == nil && !slices.ContainsFunc(p.groups, func(id string) bool { return c.members[id] != nil }) {
+		c.remove(p.ID, trace{revision: p.Revision, heard: p.heard})
+		return
+	}
+	c.replace(p.ID, &p)
+}
+
+func (c *cache) remove(id string, t trace) {
+	c.traces.put(id, t, c.last)
+	c.replace(id, nil)
+	if c.plugs[id] == nil {
+		c.needs.remove(needPort, id)
+	}
+}
+
+// replace is the one place where ports change. p is nil to keep nothing.
+func (c *cache) replace(id string, p *port) {
+	old, wasLocal := c.ports[id], c.local[id] != nil
+	// Counting up before counting down keeps an address that stays from being seen to change.
+	c.countMember(p, +1)
+	c.countMember(old, -1)
+	delete(c.ports, id)
+	delete(c.local, id)
+	if p != nil {
+		c.ports[id] = p
+	}
+	isLocal := p != nil && p.placement != nil
+	if isLocal {
+		c.local[id] = p
+	}
+	if wasLocal || isLocal {
+		c.dirtyPorts.add(id)
+		c.pairsChanged = c.pairsChanged || len(old.pairMACs())+len(p.pairMACs()) > 0
+		c.relink = c.relink || wasLocal != isLocal || old.unbound != p.unbound || !slices.Equal(old.groups, p.groups)
+	}
+}
+
+func (c *cache) deletePort(id string) {
+	c.doubtMACOwners(id, nil)
+	c.remove(id, trace{heard: c.tick(), deleted: true})
+	c.setAbsent(id, portMissing)
+}
+
+// portNotFound takes note that a pull did not return a port that it asked for.
+func (c *cache) portNotFound(id string, began stamp) {
+	if p := c.ports[id]; p != nil {
+		if p.heard > began {
+			c.needs.add(needPort, id, true)
+			return
+		}
+		c.remove(id, trace{revision: p.Revision + 1, heard: c.tick()})
+	}
+	c.setAbsent(id, portMissing)
+}
+
+func (c *cache) setAbsent(id, reason string) {
+	if plug := c.plugs[id]; plug != nil {
+		plug.absent = reason
+		c.dirtyPorts.add(id)
+	}
+}
+
+func (c *cache) putNetwork(segments []wireSegment) {
+	for _, s := range segments {
+		if s.Type != resource.VLAN || s.ID == "" || len(s.ID) > maxIDSize {
+			continue
+		}
+		now := c.tick()
+		c.segments.put(s.ID, segmentHint{s.segment(), now}, now)
+		for id, p := range c.local {
+			if p.segmentID == s.ID && p.Segment != s.segment() {
+				c.needs.add(needPort, id, true)
+			}
+		}
+	}
+}
+
+// deleteNetwork checks on the network's ports, whose own deletions should have been pushed.
+func (c *cache) deleteNetwork(network string) {
+	for id, p := range c.local {
+		if p.NetworkID == network {
+			c.needs.add(needPort, id, false)
+		}
+	}
+}
+
+// resync asks for everything again. Reads go on giving what is known.
+func (c *cache) resync() {
+	c.resynced = c.tick()
+	c.resyncRelated()
+	for id := range c.groups {
+		c.needs.add(needGroup, id, false)
+	}
+	for id := range c.addressGroups {
+		c.needs.add(needAddressGroup, id, false)
+	}
+	for id := range c.members {
+		c.needs.add(needMembers, id, false)
+	}
+	for id := range c.macOwners {
+		c.needs.add(needMACOwner, id, false)
+	}
+	for id := range c.plugs {
+		c.needs.add(needPort, id, false)
+	}
+	for id := range c.local {
+		c.needs.add(needPort, id, false)
+	}
+}
+
+// settle brings what the agent reads up to date, and returns the local ports that have been touched.
+func (c *cache) settle() set {
+	for id := range c.dirtyGroups {
+		c.publishGroup(id)
+	}
+	c.dirtyGroups = nil
+	c.link()
+	c.linkMACOwners()
+	touched := c.dirtyPorts
+	c.dirtyPorts = nil
+	c.linkRelated(touched)
+	for id := range touched {
+		c.publishPort(id)
+	}
+	c.link()
+	return touched
+}
+
+func (c *cache) publishPort(id string) {
+	plug := c.plugs[id]
+	if plug == nil {
+		return
+	}
+	delete(c.waiting, id)
+	was, now := plug.binding, source.Binding{}
+	switch p := c.local[id]; {
+	case p == nil && plug.absent == "":
+	case p == nil:
+		now = source.Binding{State: source.Unbound, Reason: plug.absent}
+	case p.unbound != "":
+		now = source.Binding{State: source.Unbound, Reason: p.unbound}
+	case c.groupsKnown(p.groups, was.Port.SecurityGroups):
+		now = source.Binding{State: source.Bound, Port: p.Port, Migrating: p.target != ""}
+	default:
+		c.waiting.add(id)
+		now = was
+		if was.State == source.Bound {
+			// The filter changes in one step when the new groups are known. The rest need not wait.
+			now.Port = p.Port
+			now.Port.SecurityGroups, now.Port.PortSecurity = was.Port.SecurityGroups, was.Port.PortSecurity
+		}
+	}
+	if now.State == source.Bound {
+		var complete, known bool
+		now.Related, complete = c.related.read(c.local[id], was.Related)
+		now.TakenMACs, known = c.takenMACs(c.local[id])
+		if (!complete || !known) && was.State != source.Bound {
+			now = was
+		}
+	}
+	plug.binding = now
+	if !reflect.DeepEqual(was, now) {
+		c.changes.ports.add(id)
+		c.relink = c.relink || was.State == source.Bound && !slices.Equal(was.Port.SecurityGroups, now.Port.SecurityGroups)
+	}
+}

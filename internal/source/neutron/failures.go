@@ -1,0 +1,75 @@
+package neutron
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/l2agent/l2agent/internal/source/oslo"
+)
+
+// maxStrikes is how often in a row the server must fail on one object before ports stop waiting for it.
+const maxStrikes = 5
+
+// dataErrors are the exceptions that a stored value causes when the server cannot make an object of it.
+var dataErrors = []string{"ValueError", "TypeError", "KeyError", "AttributeError", "AddrFormatError"}
+
+// outage reports whether a call failed for a reason that has nothing to do with what it asked for.
+func outage(err error) bool {
+	if remote, ok := errors.AsType[*oslo.RemoteError](err); ok {
+		// The database's errors, and the wait for a connection to it.
+		return strings.HasPrefix(remote.Class, "DB") || remote.Class == "OperationalError" || remote.Class == "TimeoutError"
+	}
+	return errors.Is(err, oslo.ErrDown) || errors.Is(err, oslo.ErrNoListener)
+}
+
+// pullFailed ends a pull of the named type that brought nothing.
+//
+// The agent's first pass waits for every port that was wired, so one object that the server cannot make
+// would hold up the whole host. It counts as unreadable once the fault is clearly its own: it fails alone,
+// again and again, on a server that has made others of its type. It is still asked for.
+func (s *Source) pullFailed(p *pull, typeName string, err error) {
+	s.update(func() {
+		s.cache.needs.fail(p, time.Now(), s.answers, outage(err))
+		first := p.needs[0]
+		remote, ok := errors.AsType[*oslo.RemoteError](err)
+		if ok {
+			first.failure = err.Error()
+		}
+		if !ok || !slices.Contains(dataErrors, remote.Class) || len(p.needs) > 1 || !s.made.has(typeName) {
+			first.strikes = 0
+			return
+		}
+		first.strikes++
+		if first.strikes == maxStrikes && s.cache.needs.open[first.needKey] == first {
+			s.log.WithError(remote).WithFields(logrus.Fields{"resource": typeName, "id": first.id}).
+				Error("the server keeps failing on one object, so ports no longer wait for it; see the server's log")
+			s.cache.stopWaiting(first.needKey, remote)
+		}
+	})
+}
+
+// stopWaiting lets ports go on with what is known of an object, which may be nothing.
+func (c *cache) stopWaiting(key needKey, reason error) {
+	switch key.kind {
+	case needPort:
+		c.setAbsent(key.id, fmt.Sprintf("the server fails to describe the port (%.200s); see its log, and correct the port", reason))
+	case needGroup:
+		c.markLoaded(&c.groups[key.id].loaded)
+		c.dirtyGroups.add(key.id)
+	case needMembers:
+		c.markLoaded(&c.members[key.id].loaded)
+		c.changes.members.add(key.id)
+	case needAddressGroup:
+		c.markLoaded(&c.addressGroups[key.id].loaded)
+	case needMACOwner:
+		c.setMACOwner(key.id, "a port that the server cannot describe")
+	default:
+		s := c.related.shelves[key]
+		c.fill(s, s.items, s.asOf)
+	}
+}

@@ -1,0 +1,337 @@
+// Package neutron is the Source that takes the intent from neutron-server, over the RPC interface of
+// Neutron's own Open vSwitch agent. It works with unmodified servers from Zed on.
+//
+// One lock guards a few plain state machines: the cache of objects, the queue of status reports, the
+// tunnel peers and the l2population tables. Workers ask them for jobs, and call the server without the lock.
+package neutron
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/l2agent/l2agent/internal/daemon/config"
+	"github.com/l2agent/l2agent/internal/source"
+	"github.com/l2agent/l2agent/internal/source/oslo"
+	"github.com/l2agent/l2agent/rpc"
+	"github.com/l2agent/l2agent/rpc/resource"
+)
+
+// messageBus is what the Source needs of an oslo.Bus.
+type messageBus interface {
+	Serve(oslo.Endpoint)
+	Run(ctx context.Context, link func(error))
+	Call(ctx context.Context, to oslo.Target, method string, args, result any) error
+	Join(ctx context.Context, e oslo.Endpoint) error
+	Drop(origin string, reason error)
+	Dropped() uint64
+}
+
+// Source is an source.Source that is fed by neutron-server.
+type Source struct {
+	cfg  *config.Config
+	log  *logrus.Entry
+	bus  messageBus
+	lent rpc.Bus
+
+	mu sync.Mutex
+	// wake is closed, and replaced, when a worker may have something to do.
+	wake    chan struct{}
+	changes changes
+	cache   *cache
+	reports *reports
+	census  census
+	l2pop   *l2pop
+	mesh    *mesh
+	dvr     dvrMACs
+	trunks  trunks
+	state   agentState
+	// feeds holds the types whose pushes are listened to, by name.
+	feeds map[string]*feed
+	calls
+
+	// link is nil while the bus is up.
+	link            error
+	connectedBefore bool
+}
+
+var _ source.Source = (*Source)(nil)
+
+// New checks the settings of the message bus. It connects to nothing.
+func New(cfg *config.Config, log *logrus.Entry) (*Source, error) {
+	bus, err := oslo.New(cfg, log)
+	if err != nil {
+		return nil, err
+	}
+	s := newSource(cfg, log, bus)
+	s.lent = lentBus{bus: bus, timeout: cfg.RPC.ResponseTimeout}
+	if cfg.DryRun {
+		s.rehearse()
+	}
+	return s, nil
+}
+
+func newSource(cfg *config.Config, log *logrus.Entry, bus messageBus) *Source {
+	s := &Source{
+		cfg: cfg, log: log, bus: bus,
+		wake:  make(chan struct{}),
+		feeds: map[string]*feed{},
+		link:  errors.New("not connected yet"),
+		calls: calls{timeouts: map[string]time.Duration{}, problems: map[string]string{}},
+	}
+	s.cache = newCache(cfg.SecurityGroup.Enforced(), &s.changes, log)
+	s.l2pop = newL2pop(cfg, s.cache)
+	s.mesh = newMesh(cfg, s.cache)
+	s.reports = newReports(s.cache, s.l2pop, max(cfg.RPC.ResourcesProcessingStep, 1))
+	s.subscribe()
+	s.watchDVR()
+	return s
+}
+
+// Run implements source.Source. When ctx ends it delivers the waiting reports, for at most
+// quitting_rpc_timeout. It may be called once.
+func (s *Source) Run(ctx context.Context, notify func(source.Change)) error {
+	// The bus and the reporters outlive ctx.
+	lasting, stop := context.WithCancel(context.WithoutCancel(ctx))
+	var workers sync.WaitGroup
+	defer workers.Wait()
+	defer stop()
+
+	start := func(ctx context.Context, count int, next func(*alarm) job) {
+		for range count {
+			workers.Go(func() { s.work(ctx, s.whenConnected(next)) })
+		}
+	}
+	workers.Go(func() { s.bus.Run(lasting, s.linkChanged) })
+	start(lasting, reporters, s.nextReport)
+	start(ctx, pullers, s.nextPull)
+	start(ctx, trunkWorkers, s.nextTrunkCall)
+	start(ctx, 1, s.nextGreeting)
+	start(ctx, 1, s.nextHeartbeat)
+	start(ctx, 1, s.nextJoin)
+	start(ctx, 1, s.versionProbe())
+	start(ctx, 1, s.nextTunnelSync)
+	start(ctx, 1, s.nextSweep)
+	start(ctx, 1, s.nextDoubt)
+	start(ctx, 1, s.nextCensus)
+	start(ctx, 1, s.nextDVRSync)
+	start(ctx, 1, s.timedResync())
+	s.work(ctx, func(*alarm) job {
+		if s.changes.empty() {
+			return nil
+		}
+		change := s.changes.take()
+		return func(context.Context) { notify(change) }
+	})
+	s.flush(lasting)
+	return nil
+}
+
+// job is work that is done without the lock.
+type job func(context.Context)
+
+// work does the jobs that next hands out under the lock. With none, it sleeps until there is news or the alarm is due.
+func (s *Source) work(ctx context.Context, next func(*alarm) job) {
+	for ctx.Err() == nil {
+		s.mu.Lock()
+		a := alarm{now: time.Now()}
+		do, wake := next(&a), s.wake
+		s.mu.Unlock()
+		if do != nil {
+			do(ctx)
+			continue
+		}
+		var rung <-chan time.Time
+		if !a.next.IsZero() {
+			rung = time.After(a.next.Sub(a.now))
+		}
+		select {
+		case <-ctx.Done():
+		case <-wake:
+		case <-rung:
+		}
+	}
+}
+
+func (s *Source) whenConnected(next func(*alarm) job) func(*alarm) job {
+	return func(a *alarm) job {
+		if s.link != nil {
+			return nil
+		}
+		return next(a)
+	}
+}
+
+// update changes the state under the lock, and wakes the workers.
+func (s *Source) update(change func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	change()
+	s.settle()
+	s.wakeWorkers()
+}
+
+// updateCache is update for the cloud's broadcasts, most of which do not concern this host and wake no one.
+func (s *Source) updateCache(change func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	change()
+	if s.settle() || !s.changes.empty() || len(s.cache.needs.open) > 0 {
+		s.wakeWorkers()
+	}
+}
+
+// settle passes on what has changed in the cache, and reports whether a local port was touched.
+func (s *Source) settle() bool {
+	touched := s.cache.settle()
+	for id := range touched {
+		s.l2pop.portChanged(id)
+		s.reports.portChanged(id)
+	}
+	s.trunks.portsChanged(s.cache, touched)
+	return len(touched) > 0
+}
+
+func (s *Source) wakeWorkers() {
+	close(s.wake)
+	s.wake = make(chan struct{})
+}
+
+func (s *Source) linkChanged(err error) {
+	s.update(func() {
+		s.link = err
+		if err != nil {
+			s.l2pop.refreshAll() // a table that was on its way may be lost
+			return
+		}
+		if s.connectedBefore {
+			s.resync("the message bus is back")
+		}
+		s.connectedBefore = true
+		s.cache.needs.hurry()
+		s.reports.hurry()
+		s.state.hurry()
+	})
+}
+
+func (s *Source) resync(reason string) {
+	s.log.WithField("reason", reason).Info("resyncing with the server")
+	s.cache.resync()
+	s.census.resync()
+	s.trunks.resync()
+	s.l2pop.refreshAll()
+	s.mesh.resync(time.Now())
+	s.dvr.resync(time.Now())
+}
+
+// Health implements source.Source.
+func (s *Source) Health() source.Health {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	h := source.Health{Ready: s.ready && !s.dvr.lacking(), Dropped: s.bus.Dropped()}
+	h.Problem = s.versionProblem()
+	if s.link != nil {
+		h.Problem = "cut off from the message bus: " + s.link.Error()
+	}
+	h.Deaf = h.Problem != ""
+	if !h.Deaf {
+		h.Problem = s.serverProblem()
+	}
+	return h
+}
+
+// Follow implements source.Source.
+func (s *Source) Follow(portIDs ...string) {
+	s.update(func() {
+		for _, id := range portIDs {
+			s.cache.follow(id)
+		}
+	})
+}
+
+// Forget implements source.Source.
+func (s *Source) Forget(portIDs ...string) {
+	s.update(func() {
+		for _, id := range portIDs {
+			s.cache.forget(id)
+		}
+	})
+}
+
+// Port implements source.Source.
+func (s *Source) Port(id string) source.Binding {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if plug := s.cache.plugs[id]; plug != nil {
+		return plug.binding
+	}
+	return source.Binding{}
+}
+
+// SecurityGroup implements source.Source. With the noop firewall it knows no group.
+func (s *Source) SecurityGroup(id string) (source.SecurityGroup, bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if g := s.cache.groups[id]; g != nil && g.loaded {
+		return g.view, true
+	}
+	return source.SecurityGroup{}, false
+}
+
+// Members implements source.Source.
+func (s *Source) Members(groupID string) []resource.AddressPair {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if m := s.cache.members[groupID]; m != nil {
+		return m.read()
+	}
+	return nil
+}
+
+// AddressGroup implements source.Source.
+func (s *Source) AddressGroup(id string) []netip.Prefix {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if g := s.cache.addressGroups[id]; g != nil {
+		return g.prefixes
+	}
+	return nil
+}
+
+// Peers implements source.Source. With l2population there is no mesh, and so there are no peers.
+func (s *Source) Peers(t resource.NetworkType) (peers []netip.Addr, complete bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.mesh.read(t)
+}
+
+// Remotes implements source.Source.
+func (s *Source) Remotes(networkID string) source.Remotes {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.l2pop.read(networkID)
+}
+
+// Report implements source.Source.
+func (s *Source) Report(status source.PortStatus) {
+	s.update(func() { s.reports.add(status) })
+}
+
+// SetHost implements source.Source.
+func (s *Source) SetHost(host source.HostStatus) {
+	host.DatapathTypes, host.InterfaceTypes = slices.Clone(host.DatapathTypes), slices.Clone(host.InterfaceTypes)
+	s.update(func() {
+		if host.SwitchRestarts > s.state.host.SwitchRestarts {
+			s.l2pop.refreshAll()
+		}
+		if host.Synced {
+			s.reports.hostSynced()
+		}
+		s.state.setHost(host, len(s.cfg.Agent.TunnelTypes) > 0)
+	})
+}

@@ -1,0 +1,186 @@
+package neutron
+
+import (
+	"cmp"
+	"maps"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/l2agent/l2agent/internal/source"
+	"github.com/l2agent/l2agent/rpc/resource"
+)
+
+// entry is one l2population entry. With the zero MAC it asks for broadcasts to be flooded to the endpoint.
+type entry source.Station
+
+func (e entry) floods() bool { return e.MAC == resource.MAC{} }
+
+// station is a remote port.
+type station struct {
+	endpoint netip.Addr
+	// ips says when each address was last heard of.
+	ips map[netip.Addr]stamp
+}
+
+// table is what other hosts have on one tunnel network. Its methods report whether a read would differ.
+type table struct {
+	network string
+	kind    resource.NetworkType
+
+	flood    map[netip.Addr]stamp
+	stations map[resource.MAC]*station
+	// owners keeps an address from being answered for with two MACs.
+	owners map[netip.Addr]resource.MAC
+	// wasActive holds the stations whose ports are known to have been ACTIVE since they were last removed.
+	wasActive map[resource.MAC]bool
+	complete  bool
+	// view is nil when it must be made again.
+	view *source.Remotes
+
+	// ports holds the local ports on the network, and plugged those of them that are followed.
+	ports, plugged set
+	// expires is when a table without ports is given up.
+	expires time.Time
+
+	// wanted is when a refresh was last found to be needed.
+	wanted     stamp
+	refreshing bool
+	// refreshed is when the last refresh began, until the entries that it did not bring have been swept.
+	refreshed stamp
+	sweep     retry
+	// stranded is since when no port here has been able to bring the table.
+	stranded time.Time
+}
+
+func newTable(network string) *table {
+	return &table{
+		network:   network,
+		flood:     map[netip.Addr]stamp{},
+		stations:  map[resource.MAC]*station{},
+		owners:    map[netip.Addr]resource.MAC{},
+		wasActive: map[resource.MAC]bool{},
+	}
+}
+
+func (t *table) add(e entry, now stamp) (changed bool) {
+	if e.floods() {
+		_, known := t.flood[e.Endpoint]
+		t.flood[e.Endpoint] = now
+		return !known
+	}
+	if owner, owned := t.owners[e.IP]; owned && owner != e.MAC {
+		t.remove(entry{MAC: owner, IP: e.IP, Endpoint: t.stations[owner].endpoint})
+	}
+	s := t.stations[e.MAC]
+	if s == nil {
+		s = &station{ips: map[netip.Addr]stamp{}}
+		t.stations[e.MAC] = s
+	}
+	changed = s.endpoint != e.Endpoint || s.ips[e.IP] == 0
+	s.endpoint, s.ips[e.IP] = e.Endpoint, now
+	if e.IP.IsValid() {
+		t.owners[e.IP] = e.MAC
+	}
+	return changed
+}
+
+// noteActive may come ahead of the station itself.
+func (t *table) noteActive(mac resource.MAC) {
+	const maxAhead = 4096
+	if len(t.wasActive) < len(t.stations)+maxAhead {
+		t.wasActive[mac] = true
+	}
+}
+
+// remove ignores an entry of a host that the port has already left.
+func (t *table) remove(e entry) (changed bool) {
+	if e.floods() {
+		_, known := t.flood[e.Endpoint]
+		delete(t.flood, e.Endpoint)
+		return known
+	}
+	s := t.stations[e.MAC]
+	if s == nil || s.endpoint != e.Endpoint || s.ips[e.IP] == 0 {
+		return false
+	}
+	delete(t.owners, e.IP)
+	delete(s.ips, e.IP)
+	if len(s.ips) == 0 {
+		delete(t.stations, e.MAC)
+	}
+	return true
+}
+
+// claim removes what other hosts were thought to have of a port that is on this one.
+func (t *table) claim(e entry) (changed bool) {
+	if owner, owned := t.owners[e.IP]; owned {
+		changed = t.remove(entry{MAC: owner, IP: e.IP, Endpoint: t.stations[owner].endpoint})
+	}
+	s := t.stations[e.MAC]
+	if s == nil {
+		return changed
+	}
+	for ip := range s.ips {
+		delete(t.owners, ip)
+	}
+	delete(t.stations, e.MAC)
+	return true
+}
+
+// heardBefore lists the stations that have not been heard of since the given time.
+func (t *table) heardBefore(limit stamp) (entries []entry) {
+	for mac, s := range t.stations {
+		for ip, heard := range s.ips {
+			if heard < limit {
+				entries = append(entries, entry{MAC: mac, IP: ip, Endpoint: s.endpoint})
+			}
+		}
+	}
+	return entries
+}
+
+func (t *table) all() []entry { return t.heardBefore(^stamp(0)) }
+
+// dropUnheard removes what has not been heard since the given time, but for the stations that are
+// alive and the flooding to their hosts.
+func (t *table) dropUnheard(limit stamp, alive func(entry) bool) (changed bool) {
+	for _, e := range t.heardBefore(limit) {
+		if !alive(e) {
+			changed = t.remove(e) || changed
+		}
+	}
+	maps.DeleteFunc(t.wasActive, func(mac resource.MAC, _ bool) bool { return t.stations[mac] == nil })
+	inUse := map[netip.Addr]bool{}
+	for _, s := range t.stations {
+		inUse[s.endpoint] = true
+	}
+	for endpoint, heard := range t.flood {
+		if heard < limit && !inUse[endpoint] {
+			changed = t.remove(entry{Endpoint: endpoint}) || changed
+		}
+	}
+	return changed
+}
+
+func (t *table) dropEndpoint(endpoint netip.Addr) (changed bool) {
+	for _, e := range append(t.all(), entry{Endpoint: endpoint}) {
+		if e.Endpoint == endpoint {
+			changed = t.remove(e) || changed
+		}
+	}
+	return changed
+}
+
+func (t *table) read() source.Remotes {
+	if t.view == nil {
+		t.view = &source.Remotes{Flood: slices.SortedFunc(maps.Keys(t.flood), netip.Addr.Compare), Complete: t.complete}
+		for _, e := range t.all() {
+			t.view.Stations = append(t.view.Stations, source.Station(e))
+		}
+		slices.SortFunc(t.view.Stations, func(a, b source.Station) int {
+			return cmp.Or(slices.Compare(a.MAC[:], b.MAC[:]), a.IP.Compare(b.IP))
+		})
+	}
+	return *t.view
+}

@@ -1,0 +1,188 @@
+package standalone
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"net/netip"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/l2agent/l2agent/internal/source"
+	"github.com/l2agent/l2agent/rpc/resource"
+)
+
+// view is what one host needs of a description.
+type view struct {
+	ports   map[string]resource.Port
+	related map[string]resource.Related
+	// takenMACs holds, by port, the MAC addresses of its pairs that are other ports' own.
+	takenMACs map[string][]resource.MAC
+	// elsewhere holds the host of each other port.
+	elsewhere     map[string]string
+	groups        map[string]source.SecurityGroup
+	members       map[string][]resource.AddressPair
+	addressGroups map[string][]netip.Prefix
+	peers         []netip.Addr
+	remotes       map[string]source.Remotes
+	// mismatch says how the description disagrees with this host's settings.
+	mismatch string
+}
+
+func newView(m *model, opts Options, kinds ...resource.Kind) *view {
+	v := &view{
+		ports: map[string]resource.Port{}, elsewhere: map[string]string{}, groups: map[string]source.SecurityGroup{},
+		members: map[string][]resource.AddressPair{}, addressGroups: map[string][]netip.Prefix{}, remotes: map[string]source.Remotes{},
+		related: map[string]resource.Related{},
+	}
+	self := hostKey(opts.Host)
+	for _, p := range m.ports {
+		if p.host != self {
+			v.elsewhere[p.ID] = p.host
+			continue
+		}
+		v.ports[p.ID], v.related[p.ID] = p.Port, m.relatedTo(p, kinds)
+		for _, id := range p.SecurityGroups {
+			v.groups[id] = m.groups[id]
+		}
+		if p.Segment.Type.Tunneled() {
+			v.remotes[p.NetworkID] = source.Remotes{}
+		}
+	}
+	v.addRemoteGroups(m)
+	v.addTakenMACs(m)
+	v.addTunnels(m, self, opts.LocalIP)
+	v.mismatch = strings.Join(append(m.hostMismatches(opts), m.unservedResources(opts, kinds)...), "; also, ")
+	return v
+}
+
+func (v *view) addTakenMACs(m *model) {
+	type station struct {
+		network string
+		mac     resource.MAC
+	}
+	holders := map[station][]string{}
+	for id, p := range v.ports {
+		for _, pair := range p.AllowedAddressPairs {
+			if s := (station{p.NetworkID, pair.MAC}); pair.MAC != p.MAC && !slices.Contains(holders[s], id) {
+				holders[s] = append(holders[s], id)
+			}
+		}
+	}
+	v.takenMACs = map[string][]resource.MAC{}
+	for _, p := range m.ports {
+		for _, id := range holders[station{p.NetworkID, p.MAC}] {
+			v.takenMACs[id] = append(v.takenMACs[id], p.MAC)
+		}
+	}
+	for _, macs := range v.takenMACs {
+		slices.SortFunc(macs, func(a, b resource.MAC) int { return slices.Compare(a[:], b[:]) })
+	}
+}
+
+func (v *view) addRemoteGroups(m *model) {
+	for _, group := range v.groups {
+		for _, rule := range group.Rules {
+			if id := rule.RemoteGroupID; id != "" {
+				v.members[id] = nil
+			}
+			if id := rule.RemoteAddressGroupID; id != "" {
+				v.addressGroups[id] = m.addressGroups[id]
+			}
+		}
+	}
+	for _, p := range m.ports {
+		for _, id := range p.SecurityGroups {
+			members, wanted := v.members[id]
+			if !wanted {
+				continue
+			}
+			for _, ip := range p.FixedIPs {
+				members = append(members, resource.AddressPair{MAC: p.MAC, Prefix: netip.PrefixFrom(ip.Addr, ip.Addr.BitLen())})
+			}
+			v.members[id] = append(members, p.AllowedAddressPairs...)
+		}
+	}
+	for id, members := range v.members {
+		v.members[id], v.groups[id] = sortedSet(members, source.ComparePairs), m.groups[id]
+	}
+}
+
+func (v *view) addTunnels(m *model, self string, local netip.Addr) {
+	endpoints := map[string]netip.Addr{}
+	for name, ip := range m.hosts {
+		if name != self && ip.IsValid() && ip != local && ip.BitLen() == local.BitLen() {
+			endpoints[name], v.peers = ip, append(v.peers, ip)
+		}
+	}
+	v.peers = sortedSet(v.peers, netip.Addr.Compare)
+
+	for _, p := range m.ports {
+		remotes, wanted := v.remotes[p.NetworkID]
+		endpoint, reachable := endpoints[p.host]
+		if !wanted || !reachable || !p.AdminStateUp {
+			continue
+		}
+		remotes.Flood = append(remotes.Flood, endpoint)
+		for _, ip := range p.FixedIPs {
+			remotes.Stations = append(remotes.Stations, source.Station{MAC: p.MAC, IP: ip.Addr, Endpoint: endpoint})
+		}
+		if len(p.FixedIPs) == 0 {
+			remotes.Stations = append(remotes.Stations, source.Station{MAC: p.MAC, Endpoint: endpoint})
+		}
+		v.remotes[p.NetworkID] = remotes
+	}
+	for id, remotes := range v.remotes {
+		v.remotes[id] = source.Remotes{
+			Flood: sortedSet(remotes.Flood, netip.Addr.Compare),
+			Stations: sortedSet(remotes.Stations, func(a, b source.Station) int {
+				return cmp.Or(bytes.Compare(a.MAC[:], b.MAC[:]), a.IP.Compare(b.IP))
+			}),
+		}
+	}
+}
+
+func (v *view) whyUnbound(id string, opts Options) string {
+	if host, ok := v.elsewhere[id]; ok {
+		return fmt.Sprintf("%s puts the port on host %q, and this is %q; change its host, or [DEFAULT] host", opts.Path, host, opts.Host)
+	}
+	return fmt.Sprintf("%s has no port with this id; add it under ports, or correct the interface's external_ids:iface-id", opts.Path)
+}
+
+// diff names what reads differently in next. Ports of other hosts count only if they are followed.
+func diff(old, next *view, followed map[string]struct{}) source.Change {
+	change := source.Change{
+		Ports:          slices.Concat(changedKeys(old.ports, next.ports), changedKeys(old.related, next.related), changedKeys(old.takenMACs, next.takenMACs)),
+		SecurityGroups: changedKeys(old.groups, next.groups),
+		Members:        changedKeys(old.members, next.members),
+		AddressGroups:  changedKeys(old.addressGroups, next.addressGroups),
+		Remotes:        changedKeys(old.remotes, next.remotes),
+		Peers:          !slices.Equal(old.peers, next.peers),
+	}
+	for id := range followed {
+		if old.elsewhere[id] != next.elsewhere[id] {
+			change.Ports = append(change.Ports, id)
+		}
+	}
+	change.Ports = sortedSet(change.Ports, cmp.Compare)
+	return change
+}
+
+// changedKeys takes a missing entry for a zero value, as the Source's readers do. It compares by
+// reflection so that a field added to a resource cannot be overlooked.
+func changedKeys[V any](old, next map[string]V) []string {
+	var keys []string
+	for key, value := range next {
+		if !reflect.DeepEqual(old[key], value) {
+			keys = append(keys, key)
+		}
+	}
+	for key, value := range old {
+		if zero, kept := next[key]; !kept && !reflect.DeepEqual(value, zero) {
+			keys = append(keys, key)
+		}
+	}
+	slices.Sort(keys)
+	return keys
+}

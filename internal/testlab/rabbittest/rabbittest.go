@@ -1,0 +1,73 @@
+// Package rabbittest runs a private RabbitMQ for tests. It listens on loopback only, and needs no root.
+package rabbittest
+
+import (
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"time"
+
+	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+)
+
+// Debian's /usr/sbin wrapper would switch to the system's user and folders.
+const server = "/usr/lib/rabbitmq/bin/rabbitmq-server"
+
+// Need skips the test, or in CI fails it, if RabbitMQ is not installed.
+func Need(t ovstest.T) { ovstest.Need(t, server, "epmd") }
+
+// FreePort returns a TCP port of 127.0.0.1 that nothing listens on.
+func FreePort(t ovstest.T) string {
+	l, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	if err != nil {
+		t.Fatalf("%v", err)
+	}
+	defer func() { _ = l.Close() }()
+	return strconv.Itoa(l.Addr().(*net.TCPAddr).Port)
+}
+
+// Options describe a broker.
+type Options struct {
+	// Dir gets its files.
+	Dir string
+	// Config holds lines of rabbitmq.conf, and Plugins names with commas between them.
+	Config, Plugins string
+	// Address is that of the listener in Config that opens last.
+	Address string
+}
+
+// Launch starts a broker, which takes a while, and returns what waits until it listens.
+func Launch(t ovstest.T, o Options) (await func()) {
+	t.Helper()
+	write := func(name, content string) string {
+		path := filepath.Join(o.Dir, name)
+		if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
+			t.Fatalf("%v", err)
+		}
+		return path
+	}
+	epmd := FreePort(t)
+	env := append(os.Environ(), "HOME="+o.Dir, "ERL_EPMD_ADDRESS=127.0.0.1", "ERL_EPMD_PORT="+epmd,
+		"RABBITMQ_NODENAME=test@localhost", "RABBITMQ_DIST_PORT="+FreePort(t), "RABBITMQ_LOGS=-",
+		"RABBITMQ_CONF_ENV_FILE=/dev/null", "RABBITMQ_MNESIA_BASE="+o.Dir+"/data", "RABBITMQ_LOG_BASE="+o.Dir,
+		"RABBITMQ_CONFIG_FILE="+write("rabbitmq.conf", "distribution.listener.interface = 127.0.0.1\n"+o.Config),
+		"RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS=+sbwt none +sbwtdcpu none +sbwtdio none",
+		"RABBITMQ_ENABLED_PLUGINS_FILE="+write("plugins", "["+o.Plugins+"].\n"))
+	launch := func(program, address string) func() {
+		p := ovstest.NewProcess(t, filepath.Join(o.Dir, filepath.Base(program)+".log"), func() *exec.Cmd {
+			cmd := exec.Command(program)
+			cmd.Env, cmd.Dir = env, o.Dir
+			return cmd
+		}, func() bool {
+			c, err := net.Dial("tcp", address)
+			return err == nil && c.Close() == nil
+		})
+		p.Launch()
+		return func() { p.AwaitReady(3 * time.Minute) }
+	}
+	// Left to itself, the broker would start an epmd that outlives it.
+	launch("epmd", "127.0.0.1:"+epmd)()
+	return launch(server, o.Address)
+}

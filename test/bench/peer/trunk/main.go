@@ -1,0 +1,169 @@
+// Trunk measures how soon this agent and the Python agent wire a trunk, against one unmodified neutron-server.
+// It needs root.
+//
+//	go run ./test/bench/peer/trunk -subports 100
+//
+// Each agent gets a new host with the openvswitch firewall, and a new trunk whose subports are unbound, on one
+// network and in one security group. The time runs from just before the guest is plugged in until the parent and every
+// subport have passed a frame each way, to and from another guest on the host.
+//
+// The server's time is set aside in the same way for both. The agent reaches the broker through a relay. From when the
+// relay sees a call until it sees the reply, the clock stands still, and so do the agent, ovsdb-server and ovs-vswitchd
+// (SIGSTOP): nothing is gained by working while the server does. All other time is the agent's own, the switch's
+// included. An agent's timers run on during a stop, which can only shorten the Python agent's polling.
+//
+// The whole time and the calls are counted until the server has the trunk and its ports as ACTIVE. The first frame
+// would be no fair end for those: an agent that reports its ports at once is stopped for that call before the frame is sent.
+package main
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"slices"
+	"text/tabwriter"
+	"time"
+
+	"github.com/l2agent/l2agent/internal/testlab/lab"
+	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab/rig"
+	"github.com/l2agent/l2agent/internal/testlab/stack"
+)
+
+const (
+	udpPort       = 7000
+	probeInterval = 5 * time.Millisecond
+	limit         = 30 * time.Minute
+
+	// patient keeps a stopped agent from being given up, and from giving up.
+	patient = `[DEFAULT]
+transport_url = %s
+rpc_response_timeout = 1800
+rpc_response_max_timeout = 1800
+[oslo_messaging_rabbit]
+heartbeat_timeout_threshold = 1800
+[agent]
+report_interval = 1800
+[ovs]
+of_inactivity_probe = 1800
+of_request_timeout = 1800
+ovsdb_timeout = 1800
+`
+)
+
+func main() {
+	rig.BecomeAgent()
+	subports := flag.Int("subports", 100, "the number of subports, from 1 to 1000")
+	flag.Parse()
+	if *subports < 1 || *subports > 1000 || flag.NArg() > 0 {
+		flag.Usage()
+		os.Exit(2)
+	}
+	if !rig.Run(func(p *rig.Program) { compare(p, *subports) }) {
+		os.Exit(1)
+	}
+}
+
+func compare(p *rig.Program, subports int) {
+	p.Logf("starting neutron-server")
+	l := lab.New(p, lab.Options{Controller: true})
+	l.Controller.Reconfigure("[DEFAULT]\nagent_down_time = 7200\n")
+	p.Logf("measuring l2agent")
+	ours := measure(l, subports, func(h *stack.Compute) *lab.Process { h.StartOurs(); return h.Ours })
+	p.Logf("measuring the Python agent")
+	python := measure(l, subports, func(h *stack.Compute) *lab.Process { h.StartPython()(); return h.Python })
+
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	fmt.Fprintf(table, "A trunk with %d subports\tl2agent\tPython agent\tPython / l2agent\n", subports)
+	row := func(what string, a, b time.Duration) {
+		fmt.Fprintf(table, "%s\t%.2f s\t%.2f s\t%.1f\n", what, a.Seconds(), b.Seconds(), b.Seconds()/a.Seconds())
+	}
+	row("wired, the server's time aside (target: 5)", ours.own, python.own)
+	row("ACTIVE on the server, its time included", ours.whole, python.whole)
+	fmt.Fprintf(table, "calls to the server\t%d\t%d\n", ours.calls, python.calls)
+	stack.Check(p, table.Flush())
+}
+
+type result struct {
+	reading
+	whole time.Duration
+}
+
+func measure(l *lab.Lab, subports int, start func(*stack.Compute) *lab.Process) result {
+	server, c := l.Controller, &clock{open: map[string]bool{}}
+	h := stack.AddCompute(l, lab.AgentConfig{
+		TunnelTypes: []string{"vxlan"}, Firewall: "openvswitch", Extra: fmt.Sprintf(patient, startRelay(l, c)),
+	})
+	l.T().Cleanup(c.stop)
+	h.Switch.Vsctl("set", "Manager", "ptcp:6640:127.0.0.1", "inactivity_probe=0")
+	agent := start(h)
+
+	network := server.AddNetwork(lab.Network{Type: "vxlan"}, "198.18.0.0/22")
+	group := server.CreateSecurityGroup(lab.SecurityGroup{}, lab.Rule{Protocol: "udp", PortMin: new(udpPort), PortMax: new(udpPort)})
+	port := lab.Port{NetworkID: network.ID, SecurityGroups: []string{group.ID}}
+	peer := stack.Station{Guest: h.BootActive(network, port)}
+	peer.Port = server.Port(peer.Guest.PortID)
+
+	var stations []stack.Station
+	var trunk lab.Trunk
+	for vlan, made := range server.CreatePorts(slices.Repeat([]lab.Port{port}, subports+1)) {
+		stations = append(stations, stack.Station{Port: made, VLAN: vlan})
+		if vlan == 0 {
+			trunk.ParentID = made.ID
+		} else {
+			trunk.Subports = append(trunk.Subports, stations[vlan].Subport())
+		}
+	}
+	trunk = server.CreateTrunk(trunk)
+	guest := h.BootTrunk(trunk)
+	out, in := newProbe(guest, peer.Guest), newProbe(peer.Guest, guest)
+	for _, s := range stations {
+		out.missing, in.missing = append(out.missing, s.Datagram(peer, udpPort)), append(in.missing, peer.Datagram(s, udpPort))
+	}
+
+	pids := []int{agent.PID(), h.Switch.OVSDB.PID(), h.Switch.Vswitchd.PID()}
+	ovstest.Eventually(l.T(), "the agent to be at rest", func() bool { return c.start(pids...) })
+	began := time.Now()
+	guest.Plug()
+	for deadline := time.Now().Add(limit); !out.done(c) || !in.done(c); time.Sleep(probeInterval) {
+		if time.Now().After(deadline) || !agent.Running() {
+			l.T().Fatalf("the trunk was not wired:\n%s", agent.Tail(20))
+		}
+	}
+	c.stop()
+	server.AwaitTrunk(trunk.ID, "ACTIVE")
+	for _, s := range stations {
+		server.AwaitStatus(s.Port.ID, "ACTIVE")
+	}
+	r := result{c.read(), time.Since(began)}
+	agent.Kill()
+	h.Switch.Vswitchd.Kill()
+	return r
+}
+
+// probe holds the frames that have yet to get from one guest to another.
+type probe struct {
+	send    func(...[]byte)
+	capture *lab.Capture
+	missing [][]byte
+}
+
+func newProbe(from, to *lab.Guest) *probe {
+	return &probe{send: from.Link().Sender(), capture: to.Link().Capture()}
+}
+
+// done sends one missing frame, or all of them if some have just arrived, so that waiting costs the host little.
+func (p *probe) done(c *clock) bool {
+	before, arrived := len(p.missing), p.capture.Frames()
+	p.capture.Reset()
+	p.missing = slices.DeleteFunc(p.missing, func(frame []byte) bool { return rig.Find(arrived, frame) != nil })
+	switch {
+	case len(p.missing) == 0:
+		return true
+	case len(p.missing) < before:
+		p.send(p.missing...)
+	case !c.waiting():
+		p.send(p.missing[0])
+	}
+	return false
+}

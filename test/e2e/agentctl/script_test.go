@@ -1,0 +1,167 @@
+package agentctl_test
+
+import (
+	"archive/tar"
+	"compress/gzip"
+	"encoding/json"
+	"encoding/xml"
+	"errors"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/rogpeppe/go-internal/testscript"
+	"golang.org/x/sys/unix"
+
+	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab/rig"
+)
+
+// Each script has a host of its own, whose folder is $HOST. Besides testscript's commands there are:
+//
+//	agent start|launch|stop|kill|freeze|thaw   start waits until the guests are wired, and launch for nothing
+//	switch stop                                stops both daemons
+//	configure FILE                             adds a file's text to the agent's configuration
+//	exits CODE PROGRAM...                      is exec, for one exit code
+//	await REGEXP PROGRAM...                    is exec, again and again until the output matches
+//	terminal COLUMNS PROGRAM...                is exec on a pseudo-terminal
+//	[!] reaches FROM TO PORT                   sends a TCP segment between two guests
+//	flows BRIDGE                               prints a bridge's flows as ovs-ofctl has them, sorted
+//	wellformed json|xml                        checks the last output
+//	unpack ARCHIVE                             writes out its files, and all of them joined as "all"
+func TestScripts(t *testing.T) {
+	t.Parallel()
+	testscript.Run(t, testscript.Params{
+		Dir: "testdata", RequireExplicitExec: true,
+		Setup: func(env *testscript.Env) error {
+			h := newHost(env.T().(ovstest.T))
+			env.Values[hostKey{}] = h
+			env.Vars = append(append(env.Vars, h.Env()...), "HOST="+h.Dir, "OS_DEFAULT__STATE_PATH="+h.Dir, "TERM=xterm", "GORACE="+os.Getenv("GORACE"))
+			return nil
+		},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){
+			"agent": agent, "exits": exits, "await": await, "terminal": terminal, "reaches": reaches, "wellformed": wellformed, "unpack": unpack,
+			"switch": func(ts *testscript.TestScript, _ bool, _ []string) {
+				hostOf(ts).Vswitchd.Stop()
+				hostOf(ts).OVSDB.Stop()
+			},
+			"configure": func(ts *testscript.TestScript, _ bool, args []string) {
+				hostOf(ts).Configure(settings + os.Expand(ts.ReadFile(args[0]), ts.Getenv))
+			},
+			"flows": func(ts *testscript.TestScript, _ bool, args []string) {
+				_, _ = io.WriteString(ts.Stdout(), hostOf(ts).Flows(args[0])+"\n")
+			},
+		},
+	})
+}
+
+type hostKey struct{}
+
+func hostOf(ts *testscript.TestScript) *rig.Host { return ts.Value(hostKey{}).(*rig.Host) }
+
+func agent(ts *testscript.TestScript, _ bool, args []string) {
+	h := hostOf(ts)
+	map[string]func(){
+		"start": func() { start(h) }, "launch": h.Agent.Start, "stop": h.Agent.Stop, "kill": h.Agent.Kill, "freeze": h.Agent.Freeze, "thaw": h.Agent.Thaw,
+	}[args[0]]()
+}
+
+func exits(ts *testscript.TestScript, _ bool, args []string) {
+	err := ts.Exec(args[1], args[2:]...)
+	if exit, ok := errors.AsType[*exec.ExitError](err); !ok || strconv.Itoa(exit.ExitCode()) != args[0] {
+		ts.Fatalf("want exit code %s, got %v", args[0], err)
+	}
+}
+
+func await(ts *testscript.TestScript, _ bool, args []string) {
+	pattern := regexp.MustCompile("(?m)" + args[0])
+	var out []byte
+	defer func() { _, _ = ts.Stdout().Write(out) }()
+	ovstest.Eventually(scriptT{ts: ts}, "output that matches "+args[0], func() bool {
+		out, _ = command(ts, args[1:]).Output()
+		return pattern.Match(out)
+	})
+}
+
+func command(ts *testscript.TestScript, args []string) *exec.Cmd {
+	cmd := exec.Command(args[0], args[1:]...)
+	cmd.Dir = ts.MkAbs(".")
+	for _, name := range []string{"OS_DEFAULT__STATE_PATH", "OVS_RUNDIR", "TERM", "NO_COLOR", "GORACE"} {
+		cmd.Env = append(cmd.Env, name+"="+ts.Getenv(name))
+	}
+	return cmd
+}
+
+// scriptT has a failed wait reported at its line of the script.
+type scriptT struct {
+	ovstest.T
+	ts *testscript.TestScript
+}
+
+func (scriptT) Helper()                             {}
+func (t scriptT) Fatalf(format string, args ...any) { t.ts.Fatalf(format, args...) }
+
+func terminal(ts *testscript.TestScript, _ bool, args []string) {
+	columns, err := strconv.Atoi(args[0])
+	ts.Check(err)
+	master, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
+	ts.Check(err)
+	defer master.Close()
+	fd := int(master.Fd())
+	n, err := unix.IoctlGetInt(fd, unix.TIOCGPTN)
+	ts.Check(errors.Join(err, unix.IoctlSetPointerInt(fd, unix.TIOCSPTLCK, 0), unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, &unix.Winsize{Row: 50, Col: uint16(columns)})))
+	slave, err := os.OpenFile("/dev/pts/"+strconv.Itoa(n), os.O_RDWR|unix.O_NOCTTY, 0)
+	ts.Check(err)
+
+	cmd := command(ts, args[1:])
+	cmd.Stdout, cmd.Stderr = slave, slave
+	ts.Check(errors.Join(cmd.Start(), slave.Close()))
+	screen, _ := io.ReadAll(master) // It ends with an error once the program has gone.
+	_ = cmd.Wait()
+	_, _ = io.WriteString(ts.Stdout(), strings.ReplaceAll(string(screen), "\r\n", "\n"))
+}
+
+func reaches(ts *testscript.TestScript, neg bool, args []string) {
+	guest := func(name string) rig.Guest {
+		return guests[slices.IndexFunc(guests, func(g rig.Guest) bool { return g.Name == name })]
+	}
+	port, err := strconv.ParseUint(args[2], 10, 16)
+	ts.Check(err)
+	if hostOf(ts).Delivered(args[0], args[1], rig.TCP(guest(args[0]), guest(args[1]), uint16(port))) == neg {
+		ts.Fatalf("whether the segment arrived is %t", neg)
+	}
+}
+
+func wellformed(ts *testscript.TestScript, _ bool, args []string) {
+	text := []byte(ts.ReadFile("stdout"))
+	if args[0] == "xml" {
+		ts.Check(xml.Unmarshal(text, new(struct{})))
+	} else if !json.Valid(text) {
+		ts.Fatalf("the output is not JSON")
+	}
+}
+
+func unpack(ts *testscript.TestScript, _ bool, args []string) {
+	unzipped, err := gzip.NewReader(strings.NewReader(ts.ReadFile(args[0])))
+	ts.Check(err)
+	ts.Check(os.RemoveAll(ts.MkAbs("l2agent-bundle")))
+	var all []byte
+	for archive := tar.NewReader(unzipped); ; {
+		header, err := archive.Next()
+		if errors.Is(err, io.EOF) {
+			break
+		}
+		ts.Check(err)
+		content, err := io.ReadAll(archive)
+		path := ts.MkAbs(header.Name)
+		ts.Check(errors.Join(err, os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, content, 0o600)))
+		all = append(all, content...)
+	}
+	ts.Check(os.WriteFile(ts.MkAbs("all"), all, 0o600))
+}

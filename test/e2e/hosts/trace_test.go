@@ -1,0 +1,39 @@
+package hosts_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/l2agent/l2agent/internal/daemon/control"
+	"github.com/l2agent/l2agent/internal/testlab/lab"
+)
+
+// Here the switch puts the packet into the tunnel itself, and goes on tracing through the underlay.
+func TestTraceAcrossRealTunnels(t *testing.T) {
+	c := newCloud(t, 2, lab.AgentConfig{})
+	c.addTunnelNetworks(0, 1)
+	c.publish()
+	trace := func(h *host, from, to string, want ...string) {
+		t.Helper()
+		got, err := h.control.Trace(t.Context(), control.TraceQuery{From: from, To: to, Protocol: "tcp", Port: 9})
+		if err != nil || !strings.HasPrefix(got.Verdict, strings.Join(want, "")) {
+			t.Errorf("from %s to %s: %v: %+v", from, to, err, got)
+		}
+	}
+	for _, n := range c.networks {
+		a, b := n.guests[0], n.guests[1]
+		open := a.sendTo(b.addr)
+		c.settle(n)
+		c.expect("an open way", open, b)
+		trace(a.host, a.PortID, b.IP.String(), "sent: over ", n.kind)
+		trace(b.host, a.IP.String(), b.PortID, "delivered: to port ", b.PortID)
+	}
+	a, b := c.networks[0].guests[0], c.networks[0].guests[1]
+	b.host.Switch.Ofctl("add-flow", "br-tun", fmt.Sprintf("priority=300,tcp,nw_dst=%s,tp_dst=9,actions=drop", b.IP))
+	b.host.Switch.Appctl("revalidator/purge")
+	blocked := a.sendTo(b.addr)
+	c.settle(a.network)
+	c.expect("a blocked way", blocked)
+	trace(b.host, a.IP.String(), b.PortID, "dropped: by a foreign flow")
+}

@@ -1,0 +1,38 @@
+package neutron_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/l2agent/l2agent/internal/agentctl"
+	"github.com/l2agent/l2agent/internal/daemon/control"
+	"github.com/l2agent/l2agent/internal/testlab/lab"
+	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab/stack"
+)
+
+func TestAgentctlSpeaksOfTheServersGroups(t *testing.T) {
+	l := stack.Lab(t)
+	h, c := addHost(l, lab.AgentConfig{Firewall: "openvswitch", TunnelTypes: []string{"vxlan"}}), l.Controller
+	h.StartOurs()
+	network, web := c.AddNetwork(lab.Network{}, prefix), c.CreateSecurityGroup(lab.SecurityGroup{Name: "web"})
+	c.CreateRule(lab.Rule{GroupID: web.ID, Protocol: "icmp"})
+	port := lab.Port{SecurityGroups: []string{web.ID}}
+	a, b := h.BootActive(network, port), h.BootActive(network, port)
+	a.AwaitPing(b.IP)
+
+	run := func(code int, want string, args ...string) {
+		t.Helper()
+		var out strings.Builder
+		if got := agentctl.Run(append(args, "--socket", h.Dir+"/"+control.SocketName), &out, &out); got != code || !strings.Contains(out.String(), want) {
+			t.Errorf("agentctl %q ended with %d, want %d and %q:\n%s", args, got, code, want, &out)
+		}
+	}
+	run(0, "of group web ("+web.ID+") allows icmp echo\n", "trace", "--from", a.PortID[:8], "--to", b.PortID[:8])
+	run(4, "dropped: no ingress rule of group web ("+web.ID+") allows tcp/22", "trace", "--from", a.PortID, "--to", b.IP.String(), "--tcp", "22")
+	run(0, "installing its flows", "ports", a.PortID)
+	run(0, "br-int", "resync")
+	ovstest.Eventually(t, "the server to be asked again", func() bool { return h.Logged("resyncing with the server", "an operator asked") == 1 })
+	a.AwaitPing(b.IP)
+	run(0, "every wanted flow", "diff")
+}

@@ -1,0 +1,48 @@
+package neutron_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/l2agent/l2agent/internal/testlab/lab"
+	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab/stack"
+)
+
+// host adds this suite's helpers to a compute host.
+type host struct{ *stack.Compute }
+
+func addHost(l *lab.Lab, config lab.AgentConfig) *host { return &host{stack.AddCompute(l, config)} }
+
+// reported is the part of an agent's configurations, in the agent list, that tests look at.
+type reported struct {
+	Devices      int               `json:"devices"`
+	Mappings     map[string]string `json:"bridge_mappings"`
+	TunnelTypes  []string          `json:"tunnel_types"`
+	TunnelIP     string            `json:"tunneling_ip"`
+	Extensions   []string          `json:"extensions"`
+	Capabilities struct {
+		InterfaceTypes []string `json:"iface_types"`
+	} `json:"ovs_capabilities"`
+}
+
+// awaitListed waits until the server lists the host's agent as alive, with a report that ok accepts.
+func (h *host) awaitListed(what string, ok func(reported) bool) (r reported) {
+	ovstest.Eventually(h.T, "the agent list to show "+what, func() bool {
+		r = reported{}
+		stack.Check(h.T, json.Unmarshal(h.Server.AwaitAgent(h.Host).Configurations, &r))
+		return ok(r)
+	})
+	return r
+}
+
+// tunnelsTo names the host's tunnel ports that lead to an address.
+func (h *host) tunnelsTo(endpoint fmt.Stringer) []string {
+	return strings.Fields(h.Switch.Vsctl("--bare", "--columns=name", "find", "Interface", "options:remote_ip="+strconv.Quote(endpoint.String())))
+}
+
+func (h *host) awaitTunnels(endpoint fmt.Stringer, count int) {
+	ovstest.Eventually(h.T, fmt.Sprintf("%d tunnel ports to %s", count, endpoint), func() bool { return len(h.tunnelsTo(endpoint)) == count })
+}

@@ -1,0 +1,200 @@
+package neutron_test
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/gopacket/gopacket/layers"
+
+	"github.com/l2agent/l2agent/internal/testlab/lab"
+	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab/rig"
+	"github.com/l2agent/l2agent/internal/testlab/stack"
+)
+
+func TestFullMesh(t *testing.T) {
+	needLongRun(t)
+	// A takeover shows that both agents make the same ports of these options.
+	const options = "[agent]\nvxlan_udp_port = 8472\ntunnel_csum = true\ndscp = 10\ndont_fragment = false\n"
+	layers.RegisterUDPPortLayerType(8472, layers.LayerTypeVXLAN)
+	p := mixedPair(stack.Lab(t), lab.AgentConfig{Extra: options}, allTypes...)
+	stack.Step(t, "each network keeps to its segment", p.checkSegments)
+
+	stack.Step(t, "the agent is listed", func(t *testing.T) {
+		p.a.RestartOurs("[agent]\nextensions = static_flows\n[static_flows]\npath = " + p.a.WriteFile("flows.yaml", "[]\n"))
+		defer p.a.RestartOurs("")
+		got := p.a.awaitListed("the devices and the extension", func(r reported) bool { return r.Devices == len(p.spans) && len(r.Extensions) > 0 })
+		want := p.b.awaitListed("the Python agent", func(reported) bool { return true })
+		want.Devices, want.TunnelIP, want.Extensions = len(p.spans), p.a.TunnelIP.String(), []string{"static_flows"}
+		if diff := cmp.Diff(want, got); diff != "" || len(got.Mappings) != 2 || !slices.Equal(got.TunnelTypes, tunnelTypes) {
+			t.Errorf("reported %+v; against the Python agent:\n%s", got, diff)
+		}
+	})
+
+	stack.Step(t, "anti-spoofing", p.checkAntiSpoofing)
+	stack.Step(t, "kill -9 costs nothing", func(t *testing.T) { p.checkCheapRestart(t, 0) })
+
+	stack.Step(t, "a peer changes its endpoint", func(t *testing.T) {
+		b, s := openBus(p.a), p.on("vxlan")
+		old, moved := p.a.absentPeer(1), p.a.absentPeer(2)
+		p.b.absentPeer(1)
+		p.b.absentPeer(2)
+		floods := func(from *lab.Guest, endpoint netip.Addr) bool {
+			return slices.Contains(endpointsOf(from, broadcast(from)), endpoint)
+		}
+		for _, endpoint := range []netip.Addr{old, moved} {
+			args := arguments{TunnelIP: endpoint, TunnelType: "vxlan", Host: "absent"}
+			if failure := b.call("q-plugin", message{Method: "tunnel_sync", Version: "1.4", Args: args}); failure != "" {
+				t.Fatal(failure)
+			}
+			// The Python agent misses the deletion of a tunnel that it is still making, so it too must be done.
+			ovstest.Eventually(t, "both hosts' broadcasts to go to the new endpoint", func() bool { return floods(s.a, endpoint) && floods(s.b, endpoint) })
+		}
+		p.a.awaitTunnels(old, 0)
+		p.a.Settle()
+		if floods(s.a, old) || !floods(s.a, p.b.TunnelIP) {
+			t.Errorf("broadcasts go to %v", endpointsOf(s.a, broadcast(s.a)))
+		}
+		p.b.awaitTunnels(moved, 1)
+		p.b.awaitTunnels(old, 0)
+	})
+
+	p.tradePlaces(t)
+}
+
+func TestIPv6Endpoints(t *testing.T) {
+	needLongRun(t)
+	l := stack.Lab(t)
+	l.Controller.Reconfigure("[ml2]\noverlay_ip_version = 6\n")
+	p := mixedPair(l, lab.AgentConfig{IPv6Tunnels: true, L2Population: true}, tunnelTypes...)
+	stack.Step(t, "each network keeps to its segment", p.checkSegments)
+	stack.Step(t, "takeover", p.takeOver)
+	stack.Step(t, "ports are named as the Python agent names them", func(t *testing.T) {
+		want := p.b.tunnelsTo(p.a.TunnelIP6)
+		for _, name := range want {
+			p.b.Switch.Vsctl("del-port", name)
+		}
+		p.awaitTraffic()
+		got := p.b.tunnelsTo(p.a.TunnelIP6)
+		slices.Sort(want)
+		slices.Sort(got)
+		if len(got) != len(tunnelTypes) || !slices.Equal(got, want) {
+			t.Errorf("got %v, want %v", got, want)
+		}
+		if show := p.b.Switch.Vsctl("show"); strings.Contains(show, "error:") {
+			t.Error(show)
+		}
+	})
+}
+
+// checkSegments looks at what leaves host a, and at who hears it.
+func (p *pair) checkSegments(t *testing.T) {
+	heard := map[*lab.Guest]*lab.Capture{}
+	for _, s := range p.spans {
+		heard[s.a], heard[s.b] = s.a.Link().Capture(), s.b.Link().Capture()
+	}
+	sent := map[string][][]byte{}
+	for _, s := range p.spans {
+		way := lab.Underlay
+		if s.Physical != "" {
+			way = s.Physical
+		}
+		if kind, id, _ := outer(deliver(s.a.Link(), p.a.Link(way), rig.TCP(as(s.a), as(s.b), 80))); kind != s.Type || id != s.SegmentationID {
+			t.Errorf("a frame of %s %d left as %s %d", s.Type, s.SegmentationID, kind, id)
+		}
+		for from, to := range map[*lab.Guest]*lab.Guest{s.a: s.b, s.b: s.a} {
+			for _, frame := range [][]byte{broadcast(from), rig.TCP(as(from), as(to), 80)} {
+				if got := deliver(from.Link(), to.Link(), frame); !slices.Equal(got, frame) {
+					t.Errorf("on the %s network, %x arrived as %x", s.Type, frame, got)
+				}
+				sent[s.Type] = append(sent[s.Type], frame)
+			}
+			// Knowing another network's addresses or local VLAN must not lead into it.
+			for i, other := range p.spans {
+				if other.ID != s.ID {
+					tries := [][]byte{rig.TCP(as(from), as(other.a), 80), rig.TCP(as(from), as(other.b), 80), rig.Tagged(broadcast(from), i+1)}
+					from.Link().Inject(tries...)
+					sent[s.Type] = append(sent[s.Type], tries...)
+				}
+			}
+		}
+	}
+	p.awaitTraffic()
+	for _, s := range p.spans {
+		frames := slices.Concat(heard[s.a].Frames(), heard[s.b].Frames())
+		for kind, foreign := range sent {
+			if kind != s.Type && slices.ContainsFunc(foreign, func(frame []byte) bool { return ovstest.Find(frames, frame) != nil }) {
+				t.Errorf("the %s network heard the %s network", s.Type, kind)
+			}
+		}
+	}
+}
+
+func (p *pair) checkAntiSpoofing(t *testing.T) {
+	network := p.server.AddNetwork(lab.Network{Type: "vxlan"}, prefix, prefix6)
+	g, witness := p.a.BootActive(network, lab.Port{}), p.b.BootActive(network, lab.Port{})
+	awaitBroadcast(t, g, witness)
+	g.AwaitPing(witness.IP6)
+	self, stranger := as(g), rig.NewGuest("stranger", 1)
+	strangersIP, strangersMAC := rig.Guest{MAC: self.MAC, IP: stranger.IP}, rig.Guest{MAC: stranger.MAC, IP: self.IP}
+	stranger6 := netip.MustParseAddr("2001:db8:2::1")
+	expect := func(when string, forgeries bool) {
+		for what, c := range map[string]struct {
+			frame []byte
+			want  bool
+		}{
+			"own ARP":              {rig.ARP(self, witness.IP), true},
+			"own advertisement":    {advertisement(self, g.IP6), true},
+			"forged ARP":           {rig.ARP(strangersIP, witness.IP), forgeries},
+			"forged advertisement": {advertisement(self, stranger6), forgeries},
+			"forged MAC":           {rig.TCP(strangersMAC, as(witness), 80), forgeries},
+		} {
+			if got := passes(g, witness, c.frame); got != c.want {
+				t.Errorf("%s, %s passes: %t", when, what, got)
+			}
+		}
+	}
+	change := func(when string, port lab.Port, forgeries bool) {
+		p.server.UpdatePort(g.PortID, port)
+		ovstest.Eventually(t, "the change to take effect", func() bool { return passes(g, witness, rig.ARP(strangersIP, witness.IP)) == forgeries })
+		p.a.Settle()
+		expect(when, forgeries)
+	}
+	expect("with port security", false)
+	pairs := []lab.AddressPair{{IP: stranger.IP.String(), MAC: stranger.MAC.String()}, {IP: "2001:db8:2::/64"}}
+	change("with address pairs", lab.Port{AllowedAddressPairs: pairs}, true)
+	change("without them", lab.Port{AllowedAddressPairs: []lab.AddressPair{}}, false)
+	change("without port security", lab.Port{PortSecurity: new(false), SecurityGroups: []string{}}, true)
+}
+
+// checkCheapRestart kills host a's agent under traffic. tables is the number of l2population tables that it needs.
+func (p *pair) checkCheapRestart(t *testing.T, tables int) {
+	h := p.a
+	// A clean stop delivers what earlier steps left to report.
+	h.RestartOurs("")
+	ping := p.startPings()
+	h.Ours.Kill()
+	flows, rows, b := h.AllFlows(), h.Rows(), openBus(h)
+	ping.flow()
+	h.StartOurs()
+	ovstest.Eventually(t, "the agent to ask for its tables", func() bool { return len(b.reportedUp(h, true)) >= tables })
+	for _, s := range p.spans {
+		h.AwaitActive(s.a.PortID)
+	}
+	ovstest.Eventually(t, "another state report", func() bool { return len(b.callsFrom(h, "report_state")) > 1 })
+	if added, deleted := h.Written(); added+deleted > 0 {
+		t.Errorf("%d flows were added and %d deleted", added, deleted)
+	}
+	h.Ours.Stop()
+	defer h.StartOurs()
+	ping.stop(t, 0)
+	if diff := cmp.Diff(flows, h.AllFlows()) + cmp.Diff(rows, h.Rows()); diff != "" {
+		t.Errorf("the switch changed:\n%s", diff)
+	}
+	if plain, refreshing := b.reportedUp(h, false), b.reportedUp(h, true); len(plain) > 0 || len(refreshing) != tables {
+		t.Errorf("reported up again: %v, and for %d tables: %v", plain, tables, refreshing)
+	}
+}

@@ -1,0 +1,63 @@
+package operating_test
+
+import (
+	"net/http/httptest"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab/rig"
+	"github.com/l2agent/l2agent/internal/testlab/testhost"
+)
+
+// runToEnd returns all that a program prints, and its exit code.
+func runToEnd(t *testing.T, cmd *exec.Cmd) (output string, code int) {
+	t.Helper()
+	out, err := cmd.CombinedOutput()
+	if cmd.ProcessState == nil {
+		t.Fatal(err)
+	}
+	return string(out), cmd.ProcessState.ExitCode()
+}
+
+func TestChecksReadTheFiles(t *testing.T) {
+	t.Parallel()
+	// With this timeout, a dry run that waited for a correction would never end.
+	h := newHost(t, "[DEFAULT]\nrpc_response_timeout = 86400\n[ovs]\nintegration_bridge = br-mine\n[agent]\nextensions = static_flows")
+	agent := rig.Self(t, rig.AgentName)
+	const good = "- {bridge: br-mine, flow: 'priority=200,tcp,tp_dst=25,actions=drop'}\n"
+	for _, c := range []struct{ file, text, want string }{
+		{"network.yaml", "networks: [{id: n, network_typ: local}]", "network.yaml:1*network_typ"},
+		{"network.yaml", "ports:\n" + a.On("absent"), "network.yaml:2*absent"},
+		{"static-flows.yaml", "{", "static-flows.yaml"},
+		{"static-flows.yaml", good + "- {bridge: br-int, flow: 'tcp,tp_dts=25,actions=drop'}", "static-flows.yaml:2*tp_dts"},
+		{"static-flows.yaml", good + "- {bridge: br-int, flow: 'priority=200,tcp,tp_dst=25,actions=normal'}", "static-flows.yaml:2*line 1 has the same"},
+		{"static-flows.yaml", "- {bridge: br-ex, flow: actions=drop}", "static-flows.yaml:1*br-ex"},
+		{"static-flows.yaml", "- {bridge: br-tun, flow: actions=drop}", "static-flows.yaml:1*tunnel_types"},
+	} {
+		h.Write(c.file, c.text)
+		for _, flag := range []string{"--check-config", "--dry-run"} {
+			if out, code := runToEnd(t, h.Command(agent, flag)); code != 2 || testhost.CountLines(out, strings.Split(c.want, "*")...) == 0 {
+				t.Errorf("%s with %q: exit code %d, want 2 and %q:\n%s", flag, c.text, code, c.want, out)
+			}
+		}
+		h.Write("network.yaml", network)
+		h.Write("static-flows.yaml", good)
+	}
+	run(t, h.Command(agent, "--check-config"))
+	run(t, h.Command(agent, "--dry-run"))
+}
+
+func TestDryRunTriesEveryBrokersCertificate(t *testing.T) {
+	t.Parallel()
+	h, broker := newHost(t, ""), httptest.NewTLSServer(nil)
+	defer broker.Close()
+	ovstest.Need(t, "openssl")
+	run(t, exec.Command("openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=other", "-keyout", h.Path("ca.key"), "-out", h.Path("ca.pem")))
+	down := listen(t)
+	must(t, down.Close())
+	h.Configure(neutronConfig(t, h) + "[DEFAULT]\nrpc_response_timeout = 86400\ntransport_url = rabbit://" + down.Addr().String() + "," +
+		broker.Listener.Addr().String() + "/\n[oslo_messaging_rabbit]\nssl = true\nssl_ca_file = " + h.Path("ca.pem"))
+	dryRun(t, h, 1, broker.Listener.Addr().String()+"*certificate is refused*ssl_ca_file")
+}

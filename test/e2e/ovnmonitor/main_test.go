@@ -1,0 +1,197 @@
+// Package ovnmonitor_test runs the OVN monitor as a process, and asks it through agentctl.
+package ovnmonitor_test
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/l2agent/l2agent/internal/agentctl"
+	"github.com/l2agent/l2agent/internal/daemon"
+	"github.com/l2agent/l2agent/internal/daemon/control"
+	"github.com/l2agent/l2agent/internal/ovnmonitor"
+	"github.com/l2agent/l2agent/internal/testlab/ovntest"
+	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab/rig"
+)
+
+func TestMain(m *testing.M) {
+	if filepath.Base(os.Args[0]) == "ovnmonitor" {
+		daemon.Main(ovnmonitor.Program())
+	}
+	m.Run()
+}
+
+type monitor struct {
+	*ovstest.Process
+	t   *testing.T
+	dir string
+}
+
+// newMonitor describes a monitor without starting it. The prefix is a command to run it under.
+func newMonitor(t *testing.T, o *ovntest.OVN, settings string, prefix ...string) *monitor {
+	t.Helper()
+	m := &monitor{t: t, dir: ovstest.TempDir(t)}
+	conf := filepath.Join(m.dir, "monitor.conf")
+	text := fmt.Sprintf("[DEFAULT]\nstate_path = %s\n[ovn]\novn_nb_connection = %s\novn_sb_connection = %s\n%s\n", m.dir, o.NB.Remote(), o.SB.Remote(), settings)
+	if err := os.WriteFile(conf, []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	argv := append(prefix, rig.Self(t, "ovnmonitor"), "--config-file", conf, "--config-dir", ovstest.TempDir(t))
+	m.Process = ovstest.NewProcess(t, filepath.Join(m.dir, "log"), func() *exec.Cmd { return exec.Command(argv[0], argv[1:]...) }, func() bool {
+		status, err := control.Get[control.MonitorStatus](t.Context(), control.NewClient(m.socket()), control.RouteMonitorStatus)
+		return err == nil && status.State != control.Starting
+	})
+	t.Cleanup(func() {
+		if strings.Contains(m.Log(), "DATA RACE") || strings.Contains(m.Log(), password) {
+			t.Errorf("the log shows a race or the password:\n%s", m.Log())
+		}
+	})
+	return m
+}
+
+func startMonitor(t *testing.T, o *ovntest.OVN, settings string, prefix ...string) *monitor {
+	t.Helper()
+	m := newMonitor(t, o, settings, prefix...)
+	m.Start()
+	return m
+}
+
+func (m *monitor) socket() string { return filepath.Join(m.dir, "ovnmonitor.sock") }
+
+func (m *monitor) tryCtl(args ...string) (stdout, stderr string, code int) {
+	var out, errs strings.Builder
+	code = agentctl.Run(append(args, "--socket", m.socket()), &out, &errs)
+	return out.String(), errs.String(), code
+}
+
+func (m *monitor) ctl(args ...string) string {
+	m.t.Helper()
+	out, errs, code := m.tryCtl(args...)
+	if code != 0 {
+		m.t.Fatalf("agentctl %v: exit code %d: %s", args, code, errs)
+	}
+	return out
+}
+
+func ask[T any](m *monitor, args ...string) (answer T) {
+	m.t.Helper()
+	if err := json.Unmarshal([]byte(m.ctl(append(args, "--json")...)), &answer); err != nil {
+		m.t.Fatal(err)
+	}
+	return answer
+}
+
+func (m *monitor) status() (status control.MonitorStatus) {
+	m.t.Helper()
+	out, errs, code := m.tryCtl("status", "--json")
+	if err := json.Unmarshal([]byte(out), &status); err != nil || (code == 0) != (status.State == control.Ready || status.State == control.Watching) {
+		m.t.Fatalf("agentctl status: exit code %d in state %q: %v %s", code, status.State, err, errs)
+	}
+	return status
+}
+
+// awaitIdle waits until the monitor holds the lock and owes nothing.
+func (m *monitor) awaitIdle() {
+	m.t.Helper()
+	ovstest.Within(m.t, 3*ovstest.Patience, "the lock, and nothing pending", func() bool {
+		status := m.status()
+		for _, sink := range status.Sinks {
+			if sink.Pending > 0 {
+				return false
+			}
+		}
+		return status.HoldsLock
+	})
+}
+
+// awaitTable waits until a command prints these rows below its heading, whatever their spacing.
+func (m *monitor) awaitTable(command string, rows ...string) {
+	m.t.Helper()
+	await(m.t, "agentctl "+command, strings.Join(rows, "\n"), func() string {
+		lines := strings.Split(strings.TrimSpace(m.ctl(command)), "\n")[1:]
+		for i, line := range lines {
+			lines[i] = strings.Join(strings.Fields(line), " ")
+		}
+		return strings.Join(lines, "\n")
+	})
+}
+
+func (m *monitor) awaitPort(id, status string) {
+	m.t.Helper()
+	await(m.t, "port "+id, status, func() string {
+		for _, p := range ask[[]control.LogicalPort](m, "ports") {
+			if p.ID == id {
+				return p.Status
+			}
+		}
+		return "absent"
+	})
+}
+
+func (m *monitor) awaitMetric(series, want string) {
+	m.t.Helper()
+	await(m.t, series, want, func() string {
+		_, rest, _ := strings.Cut(scrape(m), "\novnmonitor_"+series+" ")
+		value, _, _ := strings.Cut(rest, "\n")
+		return value
+	})
+}
+
+// await is Eventually that shows what it last saw.
+func await(t *testing.T, what, want string, get func() string) {
+	t.Helper()
+	start := time.Now()
+	ovstest.Within(t, 3*ovstest.Patience, what, func() bool {
+		t.Helper()
+		got := get()
+		if got != want && time.Since(start) > 2*ovstest.Patience {
+			t.Fatalf("%s: got\n%s\nwant\n%s", what, got, want)
+		}
+		return got == want
+	})
+}
+
+const server = "5e7fe700-0000-4000-8000-000000000001"
+
+// addPorts adds ports of one instance.
+func addPorts(o *ovntest.OVN, names ...string) {
+	args := []string{"--may-exist", "ls-add", "net"}
+	for _, name := range names {
+		args = append(args, "--", "lsp-add", "net", name, "--", "set", "Logical_Switch_Port", name,
+			`external_ids:"neutron:device_owner"="compute:nova"`, `external_ids:"neutron:device_id"=`+server, `external_ids:"neutron:network_name"=neutron-net`)
+	}
+	o.Nbctl(append([]string{"--"}, args...)...)
+}
+
+// setUp does ovn-northd's part, in one transaction, for tests that run without it.
+func setUp(o *ovntest.OVN, up bool, names ...string) {
+	var args []string
+	for _, name := range names {
+		args = append(args, "--", "set", "Logical_Switch_Port", name, fmt.Sprint("up=", up))
+	}
+	o.Nbctl(args...)
+}
+
+func scrape(m *monitor) string {
+	m.t.Helper()
+	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true, DialContext: func(context.Context, string, string) (net.Conn, error) {
+		return net.Dial("unix", m.socket())
+	}}}
+	response, err := client.Get("http://ovnmonitor/metrics")
+	if err != nil {
+		m.t.Fatal(err)
+	}
+	defer response.Body.Close()
+	text, _ := io.ReadAll(response.Body) // What is missing fails the comparison.
+	return string(text)
+}

@@ -1,0 +1,178 @@
+// Package standalone_test runs the whole agent, from YAML, on one real switch with the dummy datapath.
+// It needs no root. A name such as R2 or P3 refers to the list in docs/testing.md.
+package standalone_test
+
+import (
+	"bytes"
+	"fmt"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/l2agent/l2agent/internal/agentctl"
+	"github.com/l2agent/l2agent/internal/daemon/control"
+	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab/rig"
+	"github.com/l2agent/l2agent/internal/testlab/testhost"
+)
+
+func TestMain(m *testing.M) {
+	rig.BecomeAgent(probeNamed("first"), probeNamed("second"), signerNamed("one", 1), signerNamed("two", 2))
+	m.Run()
+}
+
+var a1, a2, b1, b2 = rig.NewGuest("a1", 1), rig.NewGuest("a2", 2), rig.NewGuest("b1", 3), rig.NewGuest("b2", 4)
+
+const (
+	twoLocal = "networks:\n  - {id: a, network_type: local}\n  - {id: b, network_type: local}\nports:\n"
+
+	mappings  = "[ovs]\nbridge_mappings = physnet1:br-phys1, physnet2:br-provider-xy\n"
+	providers = "networks:\n" +
+		"  - {id: a, network_type: vlan, physical_network: physnet1, segmentation_id: 210}\n" +
+		"  - {id: b, network_type: flat, physical_network: physnet2}\nports:\n"
+)
+
+// fourPorts puts a1 and a2 on network a, and b1 and b2 on b.
+var fourPorts = a1.On("a") + a2.On("a") + b1.On("b") + b2.On("b")
+
+// outsider is a machine on a provider network.
+var outsider = rig.NewGuest("outsider", 99)
+
+type host struct {
+	*rig.Host
+	testhost.Control
+	t *testing.T
+}
+
+// newHost prepares a host whose agent is not started yet.
+func newHost(t *testing.T, config, network string) host {
+	t.Helper()
+	t.Parallel()
+	h := rig.NewHost(t, rig.Self(t, rig.AgentName))
+	h.Configure(config)
+	h.Write("network.yaml", network)
+	return host{h, h.Control(), t}
+}
+
+// wire starts the agent if need be, plugs guests in and waits until they are wired.
+func (h host) wire(guests ...rig.Guest) host {
+	h.t.Helper()
+	h.Start()
+	h.PlugGuests(guests...)
+	for _, g := range guests {
+		h.AwaitActive(g.Name)
+	}
+	return h
+}
+
+// addUplinks makes the bridges of mappings as an operator would, each with an uplink.
+func (h host) addUplinks() host {
+	for bridge, uplink := range map[string]string{"br-phys1": "up1", "br-provider-xy": "up2"} {
+		h.Vsctl("add-br", bridge)
+		h.Plug(bridge, uplink, "", "")
+	}
+	return h
+}
+
+func (h host) check(ok bool, format string, args ...any) {
+	h.t.Helper()
+	if !ok {
+		h.t.Fatalf(format, args...)
+	}
+}
+
+func (h host) expectReach(from, to rig.Guest) {
+	h.t.Helper()
+	h.check(h.Reaches(from, to) && h.Reaches(to, from), "%s and %s cannot talk", from.Name, to.Name)
+}
+
+// expectCut tries unicast and broadcast, each way.
+func (h host) expectCut(x, y rig.Guest) {
+	h.t.Helper()
+	for _, pair := range [][2]rig.Guest{{x, y}, {y, x}} {
+		from, to := pair[0], pair[1]
+		h.check(!h.Reaches(from, to) && !h.Delivered(from.Name, to.Name, rig.ARP(from, to.IP)), "%s reaches %s", from.Name, to.Name)
+	}
+}
+
+// expectUplink checks both directions between a guest and an uplink, on which its network has this VLAN id.
+func (h host) expectUplink(g rig.Guest, uplink string, vlan int) {
+	h.t.Helper()
+	out := rig.TCP(g, outsider, 80)
+	h.Send(g.Name, out)
+	seen := ovstest.Find(h.Received(uplink), out)
+	h.check(seen != nil && rig.VLANOf(seen) == vlan, "%s's frame is on %s as %x, want VLAN %d", g.Name, uplink, seen, vlan)
+	in := rig.TCP(outsider, g, 80)
+	if vlan != 0 {
+		h.Send(uplink, rig.Tagged(in, vlan))
+	} else {
+		h.Send(uplink, in)
+	}
+	h.check(bytes.Equal(ovstest.Find(h.Received(g.Name), in), in), "a frame from %s does not reach %s untagged", uplink, g.Name)
+}
+
+// flood sends the frames, over and over, until count have gone in. A dummy port drops what it has no room
+// for, so each batch is waited for; otherwise much of the flood, and the next frame sent, would be lost there.
+func (h host) flood(port string, count int, frames ...[]byte) {
+	h.t.Helper()
+	const batch = 50
+	taken := func() (n int) {
+		_, counters, _ := strings.Cut(h.Appctl("dpctl/show", "-s"), ": "+port+" ")
+		_, counters, _ = strings.Cut(counters, "RX packets:")
+		_, err := fmt.Sscan(counters, &n)
+		h.check(err == nil, "no counter for %s: %v", port, err)
+		return n
+	}
+	before, args := taken(), []string{"netdev-dummy/receive", port}
+	for i := range batch {
+		args = append(args, fmt.Sprintf("%x", frames[i%len(frames)]))
+	}
+	for sent := batch; sent <= count; sent += batch {
+		h.Appctl(args...)
+		ovstest.Eventually(h.t, "the switch to take a batch", func() bool { return taken() >= before+sent })
+	}
+}
+
+func (h host) tag(port string) int {
+	n, _ := strconv.Atoi(h.Vsctl("get", "Port", port, "tag"))
+	return n
+}
+
+func (h host) awaitDead(port string) {
+	h.t.Helper()
+	ovstest.Eventually(h.t, port+" to be on the dead VLAN", func() bool { return h.tag(port) == 4095 })
+	h.Vsctl("set", "Open_vSwitch", ".", "external_ids:applied="+port) // Returns once the switch has caught up.
+}
+
+func (h host) awaitFlows(want int, bridge string, parts ...string) {
+	h.t.Helper()
+	ovstest.Eventually(h.t, fmt.Sprintf("%d flow(s) on %s with %q", want, bridge, parts), func() bool {
+		dump, err := h.TryOfctl("--no-names", "dump-flows", bridge)
+		return err == nil && testhost.CountLines(dump, parts...) == want
+	})
+}
+
+func (h host) expectWritten(added, deleted uint64) {
+	h.t.Helper()
+	a, d := h.Written()
+	h.check(a == added && d == deleted, "the agent added %d and deleted %d flows, want %d and %d", a, d, added, deleted)
+}
+
+func (h host) awaitProblem(parts ...string) {
+	h.t.Helper()
+	h.AwaitStatus(fmt.Sprintf("a problem with %q", parts), func(s control.Status) bool {
+		return testhost.CountLines(fmt.Sprintf("%q", s.Problems), parts...) > 0
+	})
+}
+
+func (h host) awaitReady() {
+	h.t.Helper()
+	h.AwaitStatus("the agent to be ready", func(s control.Status) bool { return s.State == control.Ready })
+}
+
+// agentctl runs the program's commands in this process.
+func (h host) agentctl(args ...string) (stdout, stderr string, code int) {
+	var out, errs bytes.Buffer
+	code = agentctl.Run(append(args, "--socket", h.Socket()), &out, &errs)
+	return out.String(), errs.String(), code
+}

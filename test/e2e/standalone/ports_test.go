@@ -1,0 +1,234 @@
+package standalone_test
+
+import (
+	"fmt"
+	"net/netip"
+	"strings"
+	"testing"
+
+	"github.com/gopacket/gopacket"
+	"github.com/gopacket/gopacket/layers"
+
+	"github.com/l2agent/l2agent/internal/daemon/control"
+	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab/rig"
+	"github.com/l2agent/l2agent/internal/testlab/testhost"
+)
+
+func TestNetworksSwitchFloodAndStayApart(t *testing.T) {
+	a3 := rig.NewGuest("a3", 5)
+	h := newHost(t, "", twoLocal+fourPorts+a3.On("a")).wire(a1, a2, a3, b1, b2)
+	h.check(!h.Delivered(a1.Name, a3.Name, rig.TCP(a1, a2, 80)), "unicast is flooded")
+	h.expectReach(a1, a2)
+	h.check(h.Delivered(a1.Name, a3.Name, rig.ARP(a1, a2.IP)), "a broadcast is not flooded")
+	h.expectReach(b1, b2)
+	h.expectCut(a1, b1)
+	h.check(!h.Delivered(a1.Name, b1.Name, rig.Tagged(rig.ARP(a1, b1.IP), h.tag(b1.Name))), "a guest hops VLANs with a tag of its own")
+}
+
+// P1.
+func TestPortThatGetsItsNumberLate(t *testing.T) {
+	h := newHost(t, "", twoLocal+fourPorts).wire(a2)
+	before := h.Flows("br-int")
+	h.Vsctl(append(h.PlugArgs("br-int", a1.Name, a1.Name, ""), "type=no-such-type")...)
+	h.AwaitPort(a1.Name, control.PortBuild, "cannot open")
+	h.awaitDead(a1.Name)
+	h.check(h.Flows("br-int") == before, "flows were written for ofport -1:\n%s", h.Flows("br-int"))
+	h.Vsctl("set", "Interface", a1.Name, "type=dummy")
+	h.AwaitActive(a1.Name)
+	h.expectReach(a1, a2)
+}
+
+// P2. The agent is held still, so that it sees only the outcome.
+func TestPortPluggedAgainBetweenPasses(t *testing.T) {
+	h := newHost(t, "[agent]\nextensions = first\n", twoLocal+fourPorts).wire(a1, a2)
+	for i, replug := range []func(){
+		func() { h.Unplug(a1.Name); h.PlugGuests(a1) },
+		func() { h.Vsctl("set", "Interface", a1.Name, "ofport_request=77") },
+	} {
+		old := h.OFPort(a1.Name)
+		h.Agent.Freeze()
+		replug()
+		h.Agent.Thaw()
+		ovstest.Eventually(t, "the port to be wired again", func() bool {
+			return testhost.CountLines(h.Agent.Log(), "port wired", "port=a1") == i+2
+		})
+		h.awaitFlows(0, "br-int", fmt.Sprintf("in_port=%d ", old))
+		h.awaitFlows(0, "br-int", fmt.Sprintf("in_port=%d,", old))
+		h.expectReach(a1, a2)
+		h.AwaitLog("probe DeletePort", "port=a1", fmt.Sprintf("ofport=%d ", old))
+	}
+}
+
+// P3.
+func TestUnknownUnboundAndDownPortsPassNothing(t *testing.T) {
+	unknown, elsewhere, down, nameless := rig.NewGuest("unknown", 5), rig.NewGuest("elsewhere", 6), rig.NewGuest("down", 7), rig.NewGuest("nameless", 8)
+	h := newHost(t, "", twoLocal+fourPorts+strings.Replace(elsewhere.On("a"), rig.HostName, "node2", 1)+down.On("a", "admin_state_up: false"))
+	h.wire(a1, a2)
+	h.PlugGuests(unknown, elsewhere, down)
+	h.Plug("br-int", nameless.Name, "", "")
+	h.AwaitPort(unknown.Name, control.PortDown)
+	h.AwaitPort(elsewhere.Name, control.PortDown, "node2")
+	h.AwaitPort(down.Name, control.PortDown, "administratively down")
+	dead := []rig.Guest{unknown, elsewhere, down, nameless}
+	for _, g := range dead {
+		h.awaitDead(g.Name)
+	}
+	for i, g := range dead {
+		h.expectCut(g, a1)
+		next := dead[(i+1)%len(dead)]
+		h.expectCut(g, next)
+		for _, vlan := range []int{h.tag(a1.Name), 4095} {
+			frame := rig.Tagged(rig.ARP(g, a1.IP), vlan)
+			h.check(!h.Delivered(g.Name, a1.Name, frame) && ovstest.Find(h.Received(next.Name), frame) == nil, "%s gets through with tag %d", g.Name, vlan)
+		}
+	}
+	h.expectReach(a1, a2)
+
+	h.Write("network.yaml", twoLocal+a1.On("a")+a2.On("a", "admin_state_up: false")+unknown.On("a")+elsewhere.On("a")+down.On("a")+nameless.On("a"))
+	h.Vsctl("set", "Interface", nameless.Name, "external_ids:iface-id="+nameless.Name)
+	for _, g := range dead {
+		h.AwaitActive(g.Name)
+		h.expectReach(g, a1)
+	}
+	h.AwaitPort(a2.Name, control.PortDown)
+	h.expectCut(a1, a2)
+}
+
+func TestOperatorsOwnPort(t *testing.T) {
+	h := newHost(t, "", twoLocal+fourPorts)
+	h.Start()
+	mine, other := rig.NewGuest("mine", 8), rig.NewGuest("other", 9)
+	h.Plug("br-int", mine.Name, "", "", "--", "set", "Port", mine.Name, "tag=1")
+	h.Plug("br-int", other.Name, "", "")
+	h.awaitDead(other.Name)
+	h.Vsctl("set", "Port", other.Name, "tag=1")
+	ovstest.Eventually(t, "the operator's ports to talk", func() bool { return h.Reaches(mine, other) && h.Reaches(other, mine) })
+	h.wire(a1)
+	h.expectCut(a1, mine)
+
+	// A port that loses its id does not become the operator's, with a network's VLAN.
+	h.wire(a2)
+	h.Vsctl("remove", "Interface", a2.Name, "external_ids", "iface-id")
+	h.awaitDead(a2.Name)
+	h.expectCut(a1, a2)
+}
+
+// P4.
+func TestTwoNetworksFoundOnOneTag(t *testing.T) {
+	h := newHost(t, "", twoLocal+fourPorts).wire(a1, a2, b1, b2)
+	h.Agent.Stop()
+	for _, g := range []rig.Guest{b1, b2} {
+		h.Vsctl("set", "Port", g.Name, fmt.Sprintf("tag=%d", h.tag(a1.Name)))
+	}
+	h.Start()
+	h.AwaitActive(a1.Name, a2.Name, b1.Name, b2.Name)
+	h.expectReach(a1, a2)
+	h.expectReach(b1, b2)
+	h.expectCut(a1, b1)
+}
+
+// P5. The port goes while it waits for an extension, between being listed and being wired.
+func TestPortVanishesBeforeItIsWired(t *testing.T) {
+	h := newHost(t, "[agent]\nextensions = first\nrequired_extensions = first\n", twoLocal+fourPorts)
+	h.Write("first.HandlePort.b1", "error")
+	h.Start()
+	h.PlugGuests(a1, b1, a2)
+	h.AwaitPort(b1.Name, control.PortBuild, "extension first")
+	h.Unplug(b1.Name)
+	h.AwaitLog("port removed", "port=b1")
+	h.AwaitActive(a1.Name, a2.Name)
+	h.expectReach(a1, a2)
+	h.AwaitStatus("two ports and no problem", func(s control.Status) bool { return s.Ports == 2 && s.State == control.Ready })
+}
+
+func TestFailedPortIsRetriedAlone(t *testing.T) {
+	h := newHost(t, "", providers+fourPorts)
+	h.Write("network.yaml", strings.Replace(providers, "vlan, physical_network: physnet1, segmentation_id: 210", "local", 1)+fourPorts)
+	h.Start()
+	h.PlugGuests(a1, b1, a2, b2)
+	h.AwaitPort(b1.Name, control.PortError, `"physnet2" has no bridge`, "bridge_mappings")
+	h.AwaitActive(a1.Name, a2.Name)
+	h.expectReach(a1, a2)
+	h.awaitDead(b2.Name)
+	h.expectCut(b1, b2)
+	h.awaitProblem("2 port(s) cannot be wired")
+	h.Write("network.yaml", twoLocal+fourPorts)
+	h.AwaitActive(b1.Name, b2.Name)
+	h.expectReach(b1, b2)
+	h.check(testhost.CountLines(h.Agent.Log(), "port wired", "port=a1") == 1, "a good port was wired again")
+	h.check(testhost.CountLines(h.Agent.Log(), "port failed", "port=b1") == 1, "one fault was logged more than once")
+}
+
+// P7, and a swap, in which each network moves onto the id that the other is leaving.
+func TestSegmentChangesUnderBoundPorts(t *testing.T) {
+	network := func(a, b int) string {
+		return fmt.Sprintf("networks:\n  - {id: a, network_type: vlan, physical_network: physnet1, segmentation_id: %d}\n"+
+			"  - {id: b, network_type: vlan, physical_network: physnet1, segmentation_id: %d}\nports:\n%s", a, b, fourPorts)
+	}
+	h := newHost(t, mappings, network(210, 220)).addUplinks().wire(a1, a2, b1)
+	h.expectUplink(a1, "up1", 210)
+	for _, ids := range [][2]int{{211, 220}, {220, 211}} {
+		h.Write("network.yaml", network(ids[0], ids[1]))
+		for g, id := range map[rig.Guest]int{a1: ids[0], a2: ids[0], b1: ids[1]} {
+			ovstest.Eventually(t, "the port to move", func() bool { return int(h.AwaitPort(g.Name, control.PortActive).SegmentationID) == id })
+		}
+		h.expectUplink(a1, "up1", ids[0])
+		h.expectUplink(b1, "up1", ids[1])
+		h.expectCut(a1, b1)
+		h.check(!h.Delivered("up1", a1.Name, rig.Tagged(rig.ARP(outsider, a1.IP), 210)), "the old id still gets in")
+	}
+}
+
+func TestSecondInterfaceWithTheSameID(t *testing.T) {
+	h := newHost(t, "", twoLocal+fourPorts).wire(a1, a2)
+	twin := a1
+	twin.Name = "twin"
+	h.Plug("br-int", twin.Name, a1.Name, a1.MAC.String())
+	h.awaitDead(twin.Name)
+	h.expectCut(twin, a2)
+	h.expectReach(a1, a2)
+	h.Unplug(a1.Name)
+	ovstest.Eventually(t, "the twin to take over", func() bool { return h.AwaitPort(a1.Name, control.PortActive).Interface == twin.Name })
+	h.expectReach(twin, a2)
+}
+
+func TestEditedTagIsPutRight(t *testing.T) {
+	h := newHost(t, "", twoLocal+fourPorts).wire(a1, a2, b1)
+	want := h.tag(a1.Name)
+	h.Vsctl("set", "Port", a1.Name, fmt.Sprintf("tag=%d", h.tag(b1.Name)))
+	ovstest.Eventually(t, "the tag to be restored", func() bool { return h.tag(a1.Name) == want && h.Reaches(a1, a2) })
+	h.expectCut(a1, b1)
+}
+
+func TestAntiSpoofing(t *testing.T) {
+	pair := rig.NewGuest(a1.Name, 50)
+	h := newHost(t, "", twoLocal+a2.On("a", "port_security_enabled: false")+
+		a1.On("a", fmt.Sprintf("allowed_address_pairs: [{ip_address: %s, mac_address: %q}, {ip_address: \"2001:db8::/64\"}]", pair.IP, pair.MAC)))
+	h.wire(a1, a2)
+	advert := func(from rig.Guest, target string) []byte {
+		addr := netip.MustParseAddr(target).AsSlice()
+		ip := &layers.IPv6{Version: 6, HopLimit: 255, NextHeader: layers.IPProtocolICMPv6, SrcIP: addr, DstIP: netip.MustParseAddr("ff02::1").AsSlice()}
+		icmp := &layers.ICMPv6{TypeCode: layers.CreateICMPv6TypeCode(layers.ICMPv6TypeNeighborAdvertisement, 0)}
+		_ = icmp.SetNetworkLayerForChecksum(ip)
+		// The mark travels as an option of an unassigned type.
+		return ovstest.Frame(rig.Ethernet(from, rig.Everyone, layers.EthernetTypeIPv6), ip, icmp, &layers.ICMPv6NeighborAdvertisement{TargetAddress: addr},
+			gopacket.Payload{200, 4, 0, 0, 0, 0, 0, 0})
+	}
+	otherMAC, otherIP := a1, a1
+	otherMAC.MAC, otherIP.IP = outsider.MAC, outsider.IP
+	for what, c := range map[string]struct {
+		frame []byte
+		want  bool
+	}{
+		"own ARP": {rig.ARP(a1, a2.IP), true}, "pair's ARP": {rig.ARP(pair, a2.IP), true}, "forged ARP": {rig.ARP(otherIP, a2.IP), false},
+		"pair's MAC": {rig.TCP(pair, a2, 80), true}, "forged MAC": {rig.TCP(otherMAC, a2, 80), false}, "forged MAC in ARP": {rig.ARP(otherMAC, a2.IP), false},
+		"own advert": {advert(a1, "fe80::f816:3eff:fe00:1"), true}, "pair's advert": {advert(a1, "2001:db8::5"), true},
+		"forged advert": {advert(a1, "2001:db8:1::5"), false}, "forged MAC in advert": {advert(otherMAC, "2001:db8::5"), false},
+	} {
+		if got := h.Delivered(a1.Name, a2.Name, c.frame); got != c.want {
+			t.Errorf("%s: delivered is %t", what, got)
+		}
+	}
+	h.check(h.Delivered(a2.Name, a1.Name, rig.ARP(outsider, a1.IP)), "a port without port security is checked")
+}

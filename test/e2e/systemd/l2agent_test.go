@@ -1,0 +1,201 @@
+package systemd_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/l2agent/l2agent/internal/daemon/control"
+	"github.com/l2agent/l2agent/internal/testlab/lab"
+	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab/rig"
+	"github.com/l2agent/l2agent/internal/testlab/testhost"
+)
+
+const (
+	settings = "[standalone]\npath = /etc/l2agent/network.yaml\n[securitygroup]\nfirewall_driver = openvswitch\n"
+	network  = `networks: [{id: n, network_type: local}]
+security_groups:
+  - {id: web, rules: [{direction: egress}, {direction: ingress, protocol: icmp}, {direction: ingress, protocol: tcp, port_range_min: 80, port_range_max: 80}]}
+ports:
+`
+)
+
+// pair is two guests behind the firewall, of which b listens on an open port and on a shut one.
+type pair struct {
+	*machine
+	a, b *lab.Guest
+}
+
+func newPair(m *machine) pair {
+	p := pair{
+		m,
+		m.guests.NewGuest(lab.GuestSpec{PortID: "a", Addresses: []string{"203.0.113.1/24"}}),
+		m.guests.NewGuest(lab.GuestSpec{PortID: "b", Addresses: []string{"203.0.113.2/24"}}),
+	}
+	p.b.Listen("tcp", ":80")
+	p.b.Listen("tcp", ":22")
+	text := network
+	for _, g := range []*lab.Guest{p.a, p.b} {
+		text += fmt.Sprintf("  - {id: %s, network_id: n, host: node1, mac_address: %q, fixed_ips: [%s], security_groups: [web]}\n", g.PortID, g.MAC, g.IP)
+	}
+	m.write("/etc/l2agent/network.yaml", text)
+	return p
+}
+
+func (p pair) control() testhost.Control { return testhost.NewControl(p.T, statePath) }
+
+func (p pair) connect(port string, limit time.Duration) error {
+	ctx, cancel := context.WithTimeout(p.Context(), limit)
+	defer cancel()
+	conn, err := p.a.DialContext(ctx, "tcp", net.JoinHostPort(p.b.IP.String(), port))
+	if err != nil {
+		return err
+	}
+	return conn.Close()
+}
+
+func (p pair) expectFiltering() {
+	p.Helper()
+	p.a.AwaitPing(p.b.IP)
+	p.must(p.connect("80", ovstest.Patience))
+	if p.connect("22", time.Second) == nil {
+		p.Error("port 22 is open")
+	}
+}
+
+// underTraffic expects f to cost no ping.
+func (p pair) underTraffic(f func()) {
+	p.Helper()
+	ping := p.a.StartPing(p.b.IP, 50*time.Millisecond)
+	ping.AwaitReplies(3)
+	f()
+	ping.AwaitReplies(3)
+	stats := ping.Stop()
+	p.Logf("pings: %+v", stats)
+	if stats.Lost > 0 {
+		p.Error("pings were lost")
+	}
+	p.expectFiltering()
+}
+
+func (p pair) awaitReady() control.Status {
+	p.Helper()
+	return p.control().AwaitStatus("the agent to be ready", func(s control.Status) bool { return s.State == control.Ready })
+}
+
+func (p pair) awaitDrift(count int) {
+	p.Helper()
+	ovstest.Eventually(p.T, fmt.Sprint("a drift of ", count), func() bool {
+		_, metrics := rig.Get(p.T, "unix", statePath+"/"+control.SocketName, "/metrics")
+		return strings.Contains(metrics, fmt.Sprintf("l2agent_drift_total{bridge=\"br-int\"} %d\n", count))
+	})
+}
+
+func TestL2Agent(t *testing.T) {
+	m := newMachine(t)
+	p := newPair(m)
+
+	m.step("the last release is installed and started", func() {
+		m.dpkg("--install", os.Getenv("LAB_RELEASED_PACKAGE"))
+		if state := m.property("l2agent", "ActiveState"); state != "inactive" {
+			m.Fatalf("installing left the agent %s", state)
+		}
+		m.configure("l2agent", settings)
+		m.run("systemctl", "enable", "--now", "l2agent")
+		m.plug(p.a)
+		m.plug(p.b)
+		p.control().AwaitActive("a", "b")
+		p.expectFiltering()
+	})
+
+	m.step("an upgrade loses no packet", func() {
+		before := p.awaitReady().Version
+		p.underTraffic(func() {
+			m.dpkg("--install", os.Getenv("LAB_PACKAGE"))
+			m.run("systemctl", "restart", "l2agent")
+			if now := p.awaitReady().Version; now == before {
+				m.Errorf("the version is still %s", now)
+			}
+		})
+		if ports := m.run("agentctl", "ports"); testhost.CountLines(ports, "ACTIVE") != 2 {
+			m.Errorf("agentctl ports:\n%s", ports)
+		}
+	})
+
+	m.step("a reload applies debug", func() {
+		pid := m.property("l2agent", "MainPID")
+		m.configure("l2agent", "debug = true\n"+settings)
+		m.run("systemctl", "reload", "l2agent")
+		ovstest.Eventually(m.T, "the new level", func() bool { return strings.Contains(m.journal("l2agent"), "log level changed") })
+		if m.property("l2agent", "MainPID") != pid {
+			m.Error("the agent was restarted")
+		}
+		m.configure("l2agent", settings)
+	})
+
+	m.step("the watchdog restarts a frozen agent", func() {
+		p.underTraffic(func() {
+			m.run("systemctl", "kill", "--signal=STOP", "l2agent")
+			ovstest.Within(m.T, 5*ovstest.Patience, "a restart", func() bool { return m.property("l2agent", "NRestarts") == "1" })
+			p.awaitReady()
+		})
+		if journal := m.journal("l2agent"); !strings.Contains(journal, "Watchdog timeout") || !strings.Contains(journal, "goroutine ") {
+			m.Error("the journal lacks the cause, or the goroutines")
+		}
+	})
+
+	m.step("a reload of the switch raises no alarm", func() {
+		pid := m.property("ovs-vswitchd", "MainPID")
+		m.run("systemctl", "reload", "openvswitch-switch")
+		if m.property("ovs-vswitchd", "MainPID") == pid {
+			m.Fatal("the switch was not restarted")
+		}
+		p.awaitReady()
+		p.expectFiltering()
+		m.run("agentctl", "diff")
+		p.awaitDrift(0)
+		if strings.Contains(m.journal("l2agent"), "someone changed") {
+			m.Error("a false alarm")
+		}
+		m.run("ovs-ofctl", "--strict", "del-flows", "br-int", "table=0,priority=0")
+		p.awaitDrift(1)
+	})
+
+	m.step("the unit lets the agent flush connections", func() {
+		tracked := func() bool { return strings.Contains(m.run("conntrack", "--dump"), "="+p.b.IP.String()+" ") }
+		p.expectFiltering()
+		if !tracked() {
+			m.Fatal("no connection is tracked")
+		}
+		m.run("ovs-vsctl", "del-port", p.b.Tap)
+		ovstest.Eventually(m.T, "the port's connections to go", func() bool { return !tracked() })
+		m.run("ovs-vsctl", "add-port", "br-int", p.b.Tap, "--", "set", "Interface", p.b.Tap, "external_ids:iface-id=b")
+		p.control().AwaitActive("b")
+		p.expectFiltering()
+	})
+
+	m.step("a purge leaves the flows and no file", func() {
+		files := strings.Split(m.run("dpkg-query", "--listfiles", "l2agent"), "\n")
+		p.underTraffic(func() {
+			m.run("systemctl", "disable", "--now", "l2agent")
+			if result := m.property("l2agent", "Result"); result != "success" {
+				m.Errorf("the agent's stop was a %s", result)
+			}
+			m.dpkg("--purge", "l2agent")
+		})
+		for _, path := range files {
+			info, err := os.Stat(path)
+			if !errors.Is(err, fs.ErrNotExist) && (err != nil || !info.IsDir() || strings.Contains(path, "l2agent")) {
+				m.Errorf("%s is left", path)
+			}
+		}
+		m.run("ovs-vsctl", "del-br", "br-int")
+	})
+}
