@@ -117,7 +117,7 @@ func (b *Bridge) serve(ctx context.Context, conn *openflow.Conn, auditEvery time
 		if err := b.flush(ctx, conn); err != nil {
 			return err
 		}
-		if retry == nil && len(b.table.refused)+len(b.table.objects) > 0 && !conn.Muted() {
+		if retry == nil && len(b.table.refused)+len(b.table.objects) > 0 && !conn.ReadOnly() {
 			retry = time.After(pollInterval)
 		}
 		var drifted []*entry

@@ -94,7 +94,7 @@ func (s *Service) Run(ctx context.Context) error {
 			if err := dialer.CheckSockets(ctx, cfg.OVS.IntegrationBridge); err != nil {
 				return err
 			}
-			dial = dialer.DialMuted
+			dial = dialer.DialReadOnly
 		} else {
 			controller, err := dialer.Reserve(ctx)
 			if err != nil {

@@ -43,7 +43,7 @@ type Conn struct {
 
 	monitorTurn chan struct{} // holds a value while Monitor runs
 	monitoring  atomic.Bool
-	muted       atomic.Bool
+	readOnly    atomic.Bool
 
 	mu      sync.Mutex
 	err     error
@@ -149,7 +149,7 @@ func (c *Conn) write() {
 		case <-c.done:
 			return
 		}
-		if c.Muted() {
+		if c.ReadOnly() {
 			b = onlyReads(b)
 			if len(b) == 0 {
 				continue

@@ -131,7 +131,7 @@ func (c *Conn) handleMultipart(xid uint32, msg []byte) error {
 	switch body := msg[multipartSize:]; be.Uint16(msg[8:]) {
 	case multipartMonitor:
 		c.monitoring.Store(true)
-		if c.handlers.FlowEvent != nil && !c.Muted() {
+		if c.handlers.FlowEvent != nil && !c.ReadOnly() {
 			return decodeEvents(body, c.handlers.FlowEvent)
 		}
 	case multipartGroupDesc:

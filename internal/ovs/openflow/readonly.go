@@ -7,12 +7,12 @@ import (
 	"slices"
 )
 
-// Mute makes the connection one that cannot change the switch, for good. Only questions are sent from now
+// SetReadOnly makes the connection one that cannot change the switch, for good. Only questions are sent from now
 // on: a write seems to succeed, and the changes of others are no longer reported.
-func (c *Conn) Mute() { c.muted.Store(true) }
+func (c *Conn) SetReadOnly() { c.readOnly.Store(true) }
 
-// Muted reports whether Mute has been called.
-func (c *Conn) Muted() bool { return c.muted.Load() }
+// ReadOnly reports whether SetReadOnly has been called.
+func (c *Conn) ReadOnly() bool { return c.readOnly.Load() }
 
 // onlyReads returns those of the messages in b that are known to change nothing.
 func onlyReads(b []byte) (reads []byte) {
@@ -32,19 +32,19 @@ func onlyReads(b []byte) (reads []byte) {
 	return reads
 }
 
-// Blank returns a muted connection to a bridge that does not exist yet, and so has nothing to list.
-func Blank(ctx context.Context) (*Conn, error) {
+// EmptyBridge returns a read-only connection to a bridge that does not exist yet, and so has nothing to list.
+func EmptyBridge(ctx context.Context) (*Conn, error) {
 	near, far := net.Pipe()
-	go answerBlank(far)
+	go answerAsEmpty(far)
 	c, err := Handshake(ctx, near, Handlers{})
 	if err == nil {
-		c.Mute()
+		c.SetReadOnly()
 	}
 	return c, err
 }
 
-// answerBlank returns when the other end is closed.
-func answerBlank(socket net.Conn) {
+// answerAsEmpty returns when the other end is closed.
+func answerAsEmpty(socket net.Conn) {
 	defer func() { _ = socket.Close() }()
 	for in := bufio.NewReaderSize(socket, maxMessage); ; {
 		msg, err := nextMessage(in)
