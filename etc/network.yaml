@@ -1,4 +1,4 @@
-# The network of all hosts: copy this one file to each. The fields are listed in docs/standalone.md.
+# The network of all hosts: copy this one file to each. The fields are listed in docs/reference/network-file.md.
 version: 1
 
 hosts:

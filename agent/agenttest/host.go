@@ -30,7 +30,7 @@ import (
 type Options struct {
 	// Config is further lines of the agent's configuration file, starting with a [section].
 	Config string
-	// Resources is YAML as docs/standalone.md describes it, such as networks, subnets and security groups.
+	// Resources is YAML as docs/reference/network-file.md describes it, such as networks, subnets and security groups.
 	// The local network "default" is always there.
 	Resources string
 	// Ports are plugged in before Start returns. Resources may refer to them.

@@ -30,7 +30,7 @@ func TestTheManualsExampleIsTheCompiledOne(t *testing.T) {
 		return string(text)
 	}
 	_, example, _ := strings.Cut(read("example_test.go"), ")\n\n")
-	if !strings.Contains(read("../../docs/ovn-agent.md"), strings.Replace(example, "func Example()", "func main()", 1)) {
-		t.Error("docs/ovn-agent.md differs from example_test.go")
+	if !strings.Contains(read("../../docs/extending/ovn.md"), strings.Replace(example, "func Example()", "func main()", 1)) {
+		t.Error("docs/extending/ovn.md differs from example_test.go")
 	}
 }

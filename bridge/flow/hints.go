@@ -35,7 +35,7 @@ func unknownName(what, name string, known []string) error {
 	if near := usertext.Closest(name, known); near != "" {
 		return fmt.Errorf("unknown %s %q; did you mean %s?", what, clip(name), near)
 	}
-	return fmt.Errorf("unknown or unsupported %s %q; docs/flows.md lists the %ss", what, clip(name), what)
+	return fmt.Errorf("unknown or unsupported %s %q; docs/reference/flows.md lists the %ss", what, clip(name), what)
 }
 
 func unknownField(name string) error { return unknownAmong(name, fieldNames()) }
@@ -69,7 +69,7 @@ func unknownAction(t term) error {
 		return fmt.Errorf(`%s is not an action; move it before "actions=", or write to a field with set_field`, lower)
 	}
 	if usertext.Closest(name, actionWords()) == "" && name == t.text { // ovs-ofctl takes a bare word for a port's name
-		return fmt.Errorf("unknown or unsupported action %q; docs/flows.md lists the actions, and a port needs its number", clip(name))
+		return fmt.Errorf("unknown or unsupported action %q; docs/reference/flows.md lists the actions, and a port needs its number", clip(name))
 	}
 	return unknownName("action", name, actionWords())
 }

@@ -280,7 +280,7 @@ func (a Controller) format(b []byte, _ int) []byte {
 	return append(trimComma(b), ')')
 }
 
-var errUnknownOption = errors.New("unknown option; docs/flows.md lists them")
+var errUnknownOption = errors.New("unknown option; docs/reference/flows.md lists them")
 
 func parseController(arg string, _ scope) (Action, error) {
 	a := Controller{MaxLen: wholePacket}

@@ -15,11 +15,11 @@ func TestSlipsSayHowToMend(t *testing.T) {
 		"priorty=1,actions=drop":                 "did you mean priority?",
 		"tpc,actions=drop":                       "did you mean tcp?",
 		"tcp,actoins=drop":                       "did you mean actions?",
-		"mpls_label=1,actions=drop":              "docs/flows.md lists the fields",
+		"mpls_label=1,actions=drop":              "docs/reference/flows.md lists the fields",
 		"actions=outptu:1":                       "did you mean output?",
 		"actions=nromal":                         "did you mean normal?",
 		"actions=set_field:1->tun-id":            "did you mean tun_id?",
-		"actions=pop_mpls:0x800":                 "docs/flows.md lists the actions",
+		"actions=pop_mpls:0x800":                 "docs/reference/flows.md lists the actions",
 		"tcp,tp_dst=22":                          `end it with "actions=..."`,
 		"tcp,drop":                               `put "actions=" before it`,
 		"tcp,output:1":                           `put "actions=" before it`,
@@ -107,7 +107,7 @@ func TestBadValuesAreRefused(t *testing.T) {
 }
 
 // refusals are flows that can be encoded, yet fail Validate. The switch takes
-// those marked stricter, and docs/flows.md says why we do not.
+// those marked stricter, and docs/reference/flows.md says why we do not.
 var refusals = []struct {
 	text     string
 	stricter bool

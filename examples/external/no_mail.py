@@ -11,7 +11,7 @@ The agent's configuration needs:
     [no_mail]
     stages = egress
 
-Only NoMail is about mail; the rest suits any extension. docs/external-extensions.md has the protocol.
+Only NoMail is about mail; the rest suits any extension. docs/extending/external.md has the protocol.
 """
 
 import collections

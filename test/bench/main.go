@@ -1,5 +1,5 @@
 // Command bench measures the agent against its targets, on private switches that need no root. Run it with
-// "make bench"; docs/performance.md gives each benchmark's method. A missed target is shown in the table,
+// "make bench"; docs/reference/performance.md gives each benchmark's method. A missed target is shown in the table,
 // and only a benchmark that breaks makes the program fail.
 package main
 

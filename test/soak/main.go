@@ -1,5 +1,5 @@
 // Command soak runs a seeded schedule of changes and faults on two hosts of a real Neutron, under traffic, and
-// checks the outcome of every step. Run it with "make soak"; docs/testing.md says what it checks. It needs root.
+// checks the outcome of every step. Run it with "make soak"; docs/design/testing.md says what it checks. It needs root.
 package main
 
 import (

@@ -11,8 +11,8 @@ import (
 const tableMarker = "<!-- The rest is generated: UPDATE=1 go test ./internal/daemon/config -run TestManual -->\n"
 
 func TestManual(t *testing.T) {
-	checkManual(t, L2Agent, "docs/configuration.md")
-	checkManual(t, OVNAgent, "docs/ovn-agent.md")
+	checkManual(t, L2Agent, "docs/reference/configuration.md")
+	checkManual(t, OVNAgent, "docs/reference/ovnagent-options.md")
 }
 
 // checkManual compares the end of a page with the program's table.

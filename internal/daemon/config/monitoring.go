@@ -15,7 +15,7 @@ type Monitoring struct {
 func monitoringOptions(m *Monitoring) []*option {
 	return group("monitoring", []*option{
 		opt("listen", parsed("address", &m.Listen, parseListenAddress), "",
-			"`ADDRESS:PORT` at which to serve [metrics and health](operating.md), without authentication. Each program needs its own. Not in Neutron."),
+			"`ADDRESS:PORT` at which to serve [metrics and health](../guides/operate.md), without authentication. Each program needs its own. Not in Neutron."),
 		opt("pprof", boolean(&m.Pprof), "false", "Serve Go's profiles there too. Not in Neutron.").needing(withListener),
 	})
 }

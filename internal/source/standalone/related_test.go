@@ -15,7 +15,7 @@ var allKinds = []resource.Kind{resource.Subnets, resource.QoSPolicies, resource.
 
 // documented returns the manual's example, on the tests' host.
 func documented(tb testing.TB) string {
-	page, err := os.ReadFile("../../../docs/standalone.md")
+	page, err := os.ReadFile("../../../docs/reference/network-file.md")
 	must(tb, err)
 	_, text, _ := strings.Cut(string(page), "```yaml\n")
 	text, _, _ = strings.Cut(text, "```")

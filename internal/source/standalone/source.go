@@ -1,5 +1,5 @@
 // Package standalone is the Source for hosts without OpenStack: it takes the network from a YAML file,
-// or a folder of them, and follows edits. The format is described in docs/standalone.md.
+// or a folder of them, and follows edits. The format is described in docs/reference/network-file.md.
 //
 // A change applies whole or not at all. While the files are wrong, the last good state stays in force.
 package standalone

@@ -18,7 +18,7 @@ import (
 
 const (
 	mib = 1 << 20
-	// The caps are those of docs/limits.md.
+	// The caps are those of docs/reference/limits.md.
 	refusalCap = 256 * mib
 	fullCap    = 1024 * mib
 )

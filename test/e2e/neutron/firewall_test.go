@@ -104,7 +104,7 @@ type verdict struct {
 	what string
 	connection
 	passes bool
-	// differs is the case in docs/security-groups.md by which the Python agent does the opposite.
+	// differs is the case in docs/reference/differences.md by which the Python agent does the opposite.
 	differs string
 }
 

@@ -51,7 +51,7 @@ func checkMetrics(t *testing.T, program string, sockets ...string) {
 		run(t, lint)
 		all += metrics
 	}
-	for _, file := range []string{alerts, dashboard, "docs/operating.md"} {
+	for _, file := range []string{alerts, dashboard, "docs/reference/metrics.md"} {
 		names := regexp.MustCompile(`\b(`+program+`|process|go)_[a-z][a-z_]+`).FindAllString(read(t, root, file), -1)
 		if len(names) == 0 {
 			t.Errorf("%s names no metric of %s", file, program)

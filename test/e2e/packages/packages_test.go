@@ -80,7 +80,7 @@ func checkFiles(t *testing.T, root string) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, path := range []string{"usr/share/l2agent/monitoring/alerts.yaml", "usr/share/doc/l2agent/docs/operating.md", "etc/default/l2agent"} {
+	for _, path := range []string{"usr/share/l2agent/monitoring/alerts.yaml", "usr/share/doc/l2agent/docs/guides/operate.md", "etc/default/l2agent"} {
 		if _, err := os.Stat(filepath.Join(root, path)); err != nil {
 			t.Error(err)
 		}

@@ -1,5 +1,5 @@
 // Package standalone_test runs the whole agent, from YAML, on one real switch with the dummy datapath.
-// It needs no root. A name such as R2 or P3 refers to the list in docs/testing.md.
+// It needs no root. A name such as R2 or P3 refers to the list in docs/design/testing.md.
 package standalone_test
 
 import (

@@ -1,5 +1,5 @@
 // Package external is the stand-in for an extension that is a program of its own. It passes the callbacks
-// on as JSON-RPC 2.0 over a Unix socket, as docs/external-extensions.md describes.
+// on as JSON-RPC 2.0 over a Unix socket, as docs/extending/external.md describes.
 //
 // To the agent it is one more extension, with a queue, a deadline and hardened bridges, so the program can do
 // nothing that a built-in extension could not. The wanted flows live here, and so outlast a connection.

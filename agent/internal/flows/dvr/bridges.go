@@ -2,7 +2,7 @@
 //
 // A router's interface has the same MAC address on every host, so that address must not leave any of them.
 // The outer bridges replace it with the host's own DVR MAC, and the receiving host puts it back.
-// docs/routers.md follows a packet through the tables, which are Neutron's.
+// docs/design/pipeline.md follows a packet through the tables, which are Neutron's.
 //
 // The flows are pure functions. A Planner only remembers the ports, to say what a change alters. It does
 // no I/O and belongs to one goroutine.

@@ -3,7 +3,7 @@
 // A rule's flows exist once, however many ports have its group. A port's flow puts the name of each of
 // its groups in a register in turn and looks the packet up among the rules; rules that name a remote
 // group share its addresses through a conjunction. Every packet of a connection is put to the rules, so
-// a change takes effect on open connections without touching conntrack. docs/security-groups.md has the
+// a change takes effect on open connections without touching conntrack. docs/features/security-groups.md has the
 // verdicts, the tables and the limits.
 //
 // The flows are pure functions. A Driver only remembers what it has planned, to say what a change

@@ -1,6 +1,6 @@
 // Command l2 gives this agent and Neutron's Python agent the same work, each in a new lab with a real
 // neutron-server, and then makes the bare calls that no agent can do without. Run it with "make bench-peer";
-// docs/performance.md gives the method. A missed target is shown in the table, and only a run that breaks
+// docs/reference/performance.md gives the method. A missed target is shown in the table, and only a run that breaks
 // makes the program fail.
 package main
 
