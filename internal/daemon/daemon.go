@@ -45,8 +45,8 @@ type Program struct {
 	// New builds the service and connects to nothing, as --check-config calls it too. Its error is a fault
 	// in the configuration.
 	New func(*Process) (Service, error)
-	// Farewell is the last message after a clean stop. It defaults to "stopped".
-	Farewell string
+	// StopMessage is the last message after a clean stop. It defaults to "stopped".
+	StopMessage string
 }
 
 // Service is what a daemon is for.
@@ -88,7 +88,7 @@ func (program Program) Command(ctx context.Context, args, environ []string) int 
 		return program.refuse(err)
 	}
 	if cfg.DryRun {
-		release, err := standAside(cfg)
+		release, err := isolate(cfg)
 		if err != nil {
 			return program.refuse(err)
 		}
@@ -121,7 +121,7 @@ func (program Program) Command(ctx context.Context, args, environ []string) int 
 	}
 
 	if cfg.DryRun {
-		return p.rehearse(ctx)
+		return p.dryRun(ctx)
 	}
 	p.Log.WithFields(logrus.Fields{"version": version.String(), "host": cfg.Host}).Info("starting")
 	if err := p.run(ctx, hangups, func() { program.reload(args, environ, logs, p.Log) }); err != nil {
@@ -131,10 +131,10 @@ func (program Program) Command(ctx context.Context, args, environ []string) int 
 		}
 		return exitFailure
 	}
-	if program.Farewell == "" {
-		program.Farewell = "stopped"
+	if program.StopMessage == "" {
+		program.StopMessage = "stopped"
 	}
-	p.Log.Info(program.Farewell)
+	p.Log.Info(program.StopMessage)
 	return 0
 }
 

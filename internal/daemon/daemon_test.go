@@ -77,9 +77,9 @@ func TestWatchdogStarvesOnlyWhileStuck(t *testing.T) {
 	service.Store(&Health{State: "degraded"})
 	expect("degraded", "degraded\nWATCHDOG=1", 200, 503)
 
-	p.Pulse.beat.Store(int64(uptime() - 2*stuckAfter))
+	p.Watchdog.kicked.Store(int64(uptime() - 2*stuckAfter))
 	expect("stuck", "no progress for 2m0s", 503, 503)
-	p.Pulse.Rest()
+	p.Watchdog.Pause()
 	expect("degraded", "degraded\nWATCHDOG=1", 200, 503)
 	stop()
 	expect("stopping", "STOPPING=1\nSTATUS=stopping", 200, 503)

@@ -29,11 +29,11 @@ func (h Health) String() string {
 	return h.State + ": " + strings.Join(h.Problems, "; ")
 }
 
-// Pulse tells a loop that is stuck from one that is idle, catching up, or waiting for a peer. It rests at
-// first. The methods of a nil Pulse do nothing.
-type Pulse struct {
-	// beat is the time of the last Beat on the clock of [uptime], or 0 at rest.
-	beat atomic.Int64
+// Watchdog tells a loop that is stuck from one that is idle, catching up, or waiting for a peer. It starts
+// paused. The methods of a nil Watchdog do nothing.
+type Watchdog struct {
+	// kicked is the time of the last Kick on the clock of [uptime], or 0 while paused.
+	kicked atomic.Int64
 }
 
 var started = time.Now()
@@ -41,31 +41,31 @@ var started = time.Now()
 // uptime is monotonic, and never 0.
 func uptime() time.Duration { return time.Since(started) + 1 }
 
-// Beat says that the loop is at work and getting on. Unless Beat or Rest follows within a minute, it is stuck.
-func (p *Pulse) Beat() {
-	if p != nil {
-		p.beat.Store(int64(uptime()))
+// Kick says that the loop is making progress. Unless Kick or Pause follows within a minute, it is stuck.
+func (w *Watchdog) Kick() {
+	if w != nil {
+		w.kicked.Store(int64(uptime()))
 	}
 }
 
-// Rest says that the loop is waiting for work or for a peer, which may take any time.
-func (p *Pulse) Rest() {
-	if p != nil {
-		p.beat.Store(0)
+// Pause says that the loop is waiting for work or for a peer, which may take any time.
+func (w *Watchdog) Pause() {
+	if w != nil {
+		w.kicked.Store(0)
 	}
 }
 
-// silence returns for how long the loop has worked since its last Beat.
-func (p *Pulse) silence() time.Duration {
-	if beat := p.beat.Load(); beat != 0 {
-		return uptime() - time.Duration(beat)
+// silence returns for how long the loop has worked since its last Kick.
+func (w *Watchdog) silence() time.Duration {
+	if kicked := w.kicked.Load(); kicked != 0 {
+		return uptime() - time.Duration(kicked)
 	}
 	return 0
 }
 
 // health does not ask a service that is stuck, as that may hold the locks that an answer needs.
 func (p *Process) health() Health {
-	if silence := p.Pulse.silence(); silence > stuckAfter {
+	if silence := p.Watchdog.silence(); silence > stuckAfter {
 		return Health{State: stateStuck, Problems: []string{fmt.Sprintf("the main loop has made no progress for %s", silence.Round(time.Second))}}
 	}
 	h := p.service.Health()

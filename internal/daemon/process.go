@@ -23,8 +23,8 @@ type Process struct {
 	Log    *logrus.Entry
 	// Metrics takes the service's collectors. Their names begin with the program's.
 	Metrics prometheus.Registerer
-	// Pulse is for the main loop, which shows by it that it is not stuck.
-	Pulse *Pulse
+	// Watchdog is for the main loop, which shows by it that it is not stuck.
+	Watchdog *Watchdog
 
 	name     string
 	service  Service
@@ -35,7 +35,7 @@ type Process struct {
 
 func newProcess(name string, cfg *config.Config) *Process {
 	registry := prometheus.NewRegistry()
-	return &Process{Config: cfg, Metrics: registry, Pulse: &Pulse{}, name: name, registry: registry, changed: wake.NewBell()}
+	return &Process{Config: cfg, Metrics: registry, Watchdog: &Watchdog{}, name: name, registry: registry, changed: wake.NewBell()}
 }
 
 // Handle gives the control socket the program's own routes, which are never served on TCP. Until then

@@ -79,8 +79,8 @@ type Health struct {
 	Ready bool
 	// Problem says what is wrong at present, and is empty when nothing is.
 	Problem string
-	// Deaf is true while a change to the intent would not be heard of. Problem then says why.
-	Deaf bool
+	// Disconnected is true while a change to the intent would not be heard of. Problem then says why.
+	Disconnected bool
 	// Dropped counts the messages or files that were refused as malformed or too large.
 	Dropped uint64
 }
@@ -115,15 +115,15 @@ type Binding struct {
 type Remotes struct {
 	// Flood holds the endpoints that get the network's broadcasts, sorted.
 	Flood []netip.Addr
-	// Stations is sorted by MAC and then by address.
-	Stations []Station
+	// FDB is sorted by MAC and then by address.
+	FDB []FDBEntry
 	// Complete is false while more may be on its way. The agent keeps the entries that it found on
 	// the switch until then.
 	Complete bool
 }
 
-// Station is an address on another host.
-type Station struct {
+// FDBEntry is an address on another host.
+type FDBEntry struct {
 	MAC resource.MAC
 	// IP is the zero value for a port with no address.
 	IP       netip.Addr

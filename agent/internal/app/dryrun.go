@@ -26,11 +26,11 @@ const (
 	restTime = time.Second
 )
 
-var _ daemon.Rehearser = (*Service)(nil)
+var _ daemon.DryRunner = (*Service)(nil)
 
-// Rehearse runs the whole agent until it comes to rest. It changes nothing because of what lies beneath
+// DryRun runs the whole agent until it comes to rest. It changes nothing because of what lies beneath
 // it: OVSDB is a private copy, the OpenFlow connections are muted, and the bus sends only reads.
-func (s *Service) Rehearse(ctx context.Context, out io.Writer) (safe bool, err error) {
+func (s *Service) DryRun(ctx context.Context, out io.Writer) (safe bool, err error) {
 	s.Config.Agent.QuittingRPCTimeout = 0
 	if !isStandalone(s.Config) {
 		if err := oslo.CheckCertificates(ctx, s.Config); err != nil {

@@ -51,7 +51,7 @@ func (s *Service) Health() daemon.Health {
 	status := health{loop, s.started}.status(loop.Brief)
 	ready := (status.State == control.Ready || status.State == control.Degraded) && status.Source.Ready && s.db.Connected()
 	ready = ready && !loop.SwitchPaused()
-	ready = ready && !s.source.Health().Deaf
+	ready = ready && !s.source.Health().Disconnected
 	for _, b := range status.Bridges {
 		ready = ready && (b.Connected || b.Role != string(pipeline.Integration))
 	}

@@ -14,7 +14,7 @@ import (
 func Program(definitions []extensions.Definition) daemon.Program {
 	var enabled []extmgr.Member
 	return daemon.Program{
-		Name: "l2agent", Usage: config.Usage, Load: config.Load, Farewell: "stopped; the flows stay in place",
+		Name: "l2agent", Usage: config.Usage, Load: config.Load, StopMessage: "stopped; the flows stay in place",
 		Sections: func(cfg *config.Config) (err error) {
 			enabled, err = extmgr.Load(cfg, definitions)
 			return err

@@ -104,7 +104,7 @@ func (s *Service) Run(ctx context.Context) error {
 		}
 		loop, err := rpcloop.New(rpcloop.Options{
 			Config: cfg, DB: s.db, Source: s.source, Extensions: s.enabled, Dial: dial, Controller: dialer.Controller(), Log: log,
-			OnSynced: s.HealthChanged, Pulse: s.Pulse,
+			OnSynced: s.HealthChanged, Watchdog: s.Watchdog,
 		})
 		if err != nil {
 			return err

@@ -46,9 +46,9 @@ type Options struct {
 	Controller string
 	// OnSynced is called once, at the end of the first full pass.
 	OnSynced func()
-	// Pulse, if set, is kept beating while a pass is at work.
-	Pulse *daemon.Pulse
-	Log   *logrus.Entry
+	// Watchdog, if set, is kicked while a pass is at work.
+	Watchdog *daemon.Watchdog
+	Log      *logrus.Entry
 }
 
 // Loop keeps one host wired.

@@ -90,7 +90,7 @@ func (l *Loop) readRemotes(n *network) {
 		maps.Copy(known.arp, n.adopted.arp)
 	}
 	known.flood.add(told.Flood...)
-	for _, s := range told.Stations {
+	for _, s := range told.FDB {
 		known.unicast[s.MAC] = s.Endpoint
 		if s.IP.Is4() {
 			known.arp[s.IP] = s.MAC

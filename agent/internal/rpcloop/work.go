@@ -103,8 +103,8 @@ func (l *Loop) commit(ctx context.Context, tx *transaction) {
 
 // timePass runs a pass, during which the loop counts as stuck unless it gets on or pauses.
 func (l *Loop) timePass(pass func()) {
-	l.Pulse.Beat()
-	defer l.Pulse.Rest()
+	l.Watchdog.Kick()
+	defer l.Watchdog.Pause()
 	began := time.Now()
 	l.waited = 0
 	pass()
@@ -113,10 +113,10 @@ func (l *Loop) timePass(pass func()) {
 
 // pause marks a wait for the switch or for extensions, which is neither work nor a sign of being stuck.
 func (l *Loop) pause() (resume func()) {
-	l.Pulse.Rest()
+	l.Watchdog.Pause()
 	began := time.Now()
 	return func() {
 		l.waited += time.Since(began)
-		l.Pulse.Beat()
+		l.Watchdog.Kick()
 	}
 }

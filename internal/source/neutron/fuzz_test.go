@@ -51,7 +51,7 @@ func FuzzHandlers(f *testing.F) {
 			}
 			w.pass(10 * time.Second)
 			remotes := w.Remotes("net")
-			for _, s := range remotes.Stations {
+			for _, s := range remotes.FDB {
 				if s.MAC[0]&1 != 0 || !s.Endpoint.IsValid() || s.Endpoint == w.cfg.OVS.LocalIP {
 					t.Errorf("the table has %+v", s)
 				}

@@ -189,10 +189,10 @@ func (d *driver) plug(p lab.Port) lab.Port {
 func (d *driver) awaitRemotes(other *driver, p lab.Port) {
 	d.t.Helper()
 	endpoint := other.cfg.OVS.LocalIP
-	want := source.Station{MAC: must(resource.ParseMAC(p.MAC)), IP: netip.MustParseAddr(p.FixedIPs[0].IP), Endpoint: endpoint}
+	want := source.FDBEntry{MAC: must(resource.ParseMAC(p.MAC)), IP: netip.MustParseAddr(p.FixedIPs[0].IP), Endpoint: endpoint}
 	d.await("the remote port", func() bool {
 		r := d.Remotes(p.NetworkID)
-		return r.Complete && slices.Equal(r.Flood, []netip.Addr{endpoint}) && slices.Equal(r.Stations, []source.Station{want})
+		return r.Complete && slices.Equal(r.Flood, []netip.Addr{endpoint}) && slices.Equal(r.FDB, []source.FDBEntry{want})
 	})
 }
 
@@ -353,7 +353,7 @@ func TestServerL2popRestartAndMigration(t *testing.T) {
 	equal(t, strings.Contains(a.awaitState(onA.ID, source.Unbound).Reason, b.host), true)
 	ctl.AwaitStatus(onA.ID, "ACTIVE")
 	equal(t, b.Port(onA.ID).State, source.Bound)
-	b.await("the port to leave the table", func() bool { return len(b.Remotes(network.ID).Stations) == 0 })
+	b.await("the port to leave the table", func() bool { return len(b.Remotes(network.ID).FDB) == 0 })
 
 	ctl.UpdatePort(onB.ID, lab.Port{AdminStateUp: new(false)})
 	b.await("the admin state", func() bool { return !b.Port(onB.ID).Port.AdminStateUp })

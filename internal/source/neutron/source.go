@@ -238,8 +238,8 @@ func (s *Source) Health() source.Health {
 	if s.link != nil {
 		h.Problem = "cut off from the message bus: " + s.link.Error()
 	}
-	h.Deaf = h.Problem != ""
-	if !h.Deaf {
+	h.Disconnected = h.Problem != ""
+	if !h.Disconnected {
 		h.Problem = s.serverProblem()
 	}
 	return h

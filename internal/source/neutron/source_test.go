@@ -271,7 +271,7 @@ func TestEntries(t *testing.T) {
 		w.cast(l2popTopic, "update_fdb_entries", true, fields{"fdb_entries": fields{"chg_ip": fields{"vlan": fields{}, "net": fields{
 			"198.51.100.3": fields{"before": [][]string{{moving.mac(), moving.ip()}}, "after": [][]string{{"bad"}, {moving.mac(), "203.0.113.2"}}},
 		}}}})
-		equal(t, w.Remotes("net").Stations[0].IP, netip.MustParseAddr("203.0.113.2"))
+		equal(t, w.Remotes("net").FDB[0].IP, netip.MustParseAddr("203.0.113.2"))
 		equal(t, w.Health().Dropped, 1)
 		w.remotes(false, "3 2@3")
 

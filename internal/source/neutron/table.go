@@ -12,7 +12,7 @@ import (
 )
 
 // entry is one l2population entry. With the zero MAC it asks for broadcasts to be flooded to the endpoint.
-type entry source.Station
+type entry source.FDBEntry
 
 func (e entry) floods() bool { return e.MAC == resource.MAC{} }
 
@@ -176,9 +176,9 @@ func (t *table) read() source.Remotes {
 	if t.view == nil {
 		t.view = &source.Remotes{Flood: slices.SortedFunc(maps.Keys(t.flood), netip.Addr.Compare), Complete: t.complete}
 		for _, e := range t.all() {
-			t.view.Stations = append(t.view.Stations, source.Station(e))
+			t.view.FDB = append(t.view.FDB, source.FDBEntry(e))
 		}
-		slices.SortFunc(t.view.Stations, func(a, b source.Station) int {
+		slices.SortFunc(t.view.FDB, func(a, b source.FDBEntry) int {
 			return cmp.Or(slices.Compare(a.MAC[:], b.MAC[:]), a.IP.Compare(b.IP))
 		})
 	}

@@ -69,7 +69,7 @@ func TestAnUpgradeBeyondTheHeadroomIsFound(t *testing.T) {
 		w.pushOwn(other)
 		w.delay("join", 10*time.Minute)
 		w.pass(probeInterval * 3 / 2)
-		equal(t, w.Health(), source.Health{Ready: true, Deaf: true, Problem: "not yet listening to version 1.30 of Port, which the server pushes"})
+		equal(t, w.Health(), source.Health{Ready: true, Disconnected: true, Problem: "not yet listening to version 1.30 of Port, which the server pushes"})
 
 		w.delay("join", 0)
 		w.pass(10 * time.Minute)
@@ -86,13 +86,13 @@ func TestAnotherMajorVersionMakesTheSourceDeaf(t *testing.T) {
 		w.find(p)
 		w.pushOwn(toggled(p, "2.0"))
 		w.pass(probeInterval * 3 / 2)
-		equal(t, w.Health().Deaf, true)
+		equal(t, w.Health().Disconnected, true)
 		equal(t, strings.Contains(w.Health().Problem, "upgrade the agent"), true)
 		equal(t, w.Port("p").State, source.Bound)
 
 		w.pushOwn(toggled(p, "1.11"))
 		w.pass(probeInterval * 3 / 2)
-		equal(t, w.Health().Deaf, false)
+		equal(t, w.Health().Disconnected, false)
 	})
 }
 

@@ -228,7 +228,7 @@ func (w *world) remotes(complete bool, want string) {
 	for _, host := range r.Flood {
 		got = append(got, fmt.Sprint(host.As4()[3]))
 	}
-	for _, s := range r.Stations {
+	for _, s := range r.FDB {
 		got = append(got, fmt.Sprintf("%d@%d", s.MAC[5], s.Endpoint.As4()[3]))
 	}
 	equal(w.t, strings.Join(got, " "), want)

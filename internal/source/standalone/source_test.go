@@ -134,7 +134,7 @@ func TestAnswers(t *testing.T) {
 	equal(t, complete, true)
 	equal(t, s.Remotes("net"), source.Remotes{
 		Flood: []netip.Addr{hostB}, Complete: true,
-		Stations: []source.Station{{MAC: mac2, IP: netip.MustParseAddr("192.0.2.2"), Endpoint: hostB}},
+		FDB: []source.FDBEntry{{MAC: mac2, IP: netip.MustParseAddr("192.0.2.2"), Endpoint: hostB}},
 	})
 }
 

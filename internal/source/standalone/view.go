@@ -126,17 +126,17 @@ func (v *view) addTunnels(m *model, self string, local netip.Addr) {
 		}
 		remotes.Flood = append(remotes.Flood, endpoint)
 		for _, ip := range p.FixedIPs {
-			remotes.Stations = append(remotes.Stations, source.Station{MAC: p.MAC, IP: ip.Addr, Endpoint: endpoint})
+			remotes.FDB = append(remotes.FDB, source.FDBEntry{MAC: p.MAC, IP: ip.Addr, Endpoint: endpoint})
 		}
 		if len(p.FixedIPs) == 0 {
-			remotes.Stations = append(remotes.Stations, source.Station{MAC: p.MAC, Endpoint: endpoint})
+			remotes.FDB = append(remotes.FDB, source.FDBEntry{MAC: p.MAC, Endpoint: endpoint})
 		}
 		v.remotes[p.NetworkID] = remotes
 	}
 	for id, remotes := range v.remotes {
 		v.remotes[id] = source.Remotes{
 			Flood: sortedSet(remotes.Flood, netip.Addr.Compare),
-			Stations: sortedSet(remotes.Stations, func(a, b source.Station) int {
+			FDB: sortedSet(remotes.FDB, func(a, b source.FDBEntry) int {
 				return cmp.Or(bytes.Compare(a.MAC[:], b.MAC[:]), a.IP.Compare(b.IP))
 			}),
 		}

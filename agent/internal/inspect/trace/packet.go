@@ -252,7 +252,7 @@ func (t *tracer) locate(e end, network string) end {
 	if holders := t.holders(e.ip, network); len(holders) > 0 {
 		return holders[0]
 	}
-	for _, s := range t.Source.Remotes(network).Stations {
+	for _, s := range t.Source.Remotes(network).FDB {
 		if s.IP == e.ip {
 			e.mac, e.host = s.MAC, s.Endpoint
 		}
