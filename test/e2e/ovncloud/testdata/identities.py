@@ -28,6 +28,8 @@ for name, granted in ("nova", ["admin", "service"]), ("tenant", ["member"]):
     user = create("user", name=name, password=password)
     for role in granted:
         admin.put(f"{auth_url}/projects/{project}/users/{user}/roles/{roles[role]}")
+        # uWSGI hangs up unannounced, and an answer without a body leaves the connection in the pool.
+        admin.session.close()
 
 # Only one entry leads to Nova.
 compute = create("service", type="compute", name="nova")
