@@ -6,17 +6,16 @@ import (
 	"crypto/hmac"
 	"crypto/sha256"
 	"crypto/tls"
-	"crypto/x509"
 	"encoding/hex"
 	"errors"
-	"fmt"
 	"net"
 	"net/http"
 	"net/netip"
 	"net/url"
-	"os"
 	"strconv"
 	"time"
+
+	"github.com/l2agent/l2agent/extensions"
 )
 
 // nova is the way to Nova's metadata service. It is safe for concurrent use.
@@ -40,27 +39,20 @@ func newNova(s novaSettings, t timeouts) (*nova, error) {
 }
 
 func (s novaSettings) tls() (*tls.Config, error) {
-	config := &tls.Config{MinVersion: tls.VersionTLS12, InsecureSkipVerify: s.insecure}
-	if s.caCert != "" && !s.insecure {
-		pem, err := os.ReadFile(s.caCert)
-		if err != nil {
-			return nil, fmt.Errorf("auth_ca_cert: %w", err)
-		}
-		config.RootCAs = x509.NewCertPool()
-		if !config.RootCAs.AppendCertsFromPEM(pem) {
-			return nil, fmt.Errorf("auth_ca_cert: %s holds no certificate in PEM form", s.caCert)
-		}
-	}
 	if (s.cert == "") != (s.key == "") {
 		return nil, errors.New("nova_client_cert and nova_client_priv_key go together; set both or neither")
 	}
-	if s.cert != "" {
-		cert, err := tls.LoadX509KeyPair(s.cert, s.key)
-		if err != nil {
-			return nil, fmt.Errorf("nova_client_cert and nova_client_priv_key: %w", err)
-		}
-		config.Certificates = []tls.Certificate{cert}
+	ca := extensions.PEMFile{Option: "auth_ca_cert"}
+	if !s.insecure {
+		ca.Path = s.caCert
 	}
+	config, err := extensions.ClientTLS(ca,
+		extensions.PEMFile{Option: "nova_client_cert", Path: s.cert},
+		extensions.PEMFile{Option: "nova_client_priv_key", Path: s.key})
+	if err != nil {
+		return nil, err
+	}
+	config.InsecureSkipVerify = s.insecure
 	return config, nil
 }
 

@@ -2,12 +2,8 @@ package config
 
 import (
 	"cmp"
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
-	"fmt"
 	"net/url"
-	"os"
 	"slices"
 	"strings"
 	"time"
@@ -43,29 +39,6 @@ type Named struct{ ID, Name string }
 
 // Enabled reports whether Nova is to be told of changes.
 func (n Nova) Enabled() bool { return n.Notify && n.AuthURL != "" }
-
-// TLS reads the files for https: addresses.
-func (n Nova) TLS() (*tls.Config, error) {
-	c := &tls.Config{MinVersion: tls.VersionTLS12, InsecureSkipVerify: n.Insecure}
-	if n.CAFile != "" {
-		pem, err := os.ReadFile(n.CAFile)
-		if err != nil {
-			return nil, fmt.Errorf("[nova] cafile: %w", err)
-		}
-		c.RootCAs = x509.NewCertPool()
-		if !c.RootCAs.AppendCertsFromPEM(pem) {
-			return nil, fmt.Errorf("[nova] cafile: %s holds no certificate in PEM form", n.CAFile)
-		}
-	}
-	if n.CertFile != "" || n.KeyFile != "" {
-		cert, err := tls.LoadX509KeyPair(n.CertFile, cmp.Or(n.KeyFile, n.CertFile))
-		if err != nil {
-			return nil, fmt.Errorf("[nova] certfile and keyfile: %w", err)
-		}
-		c.Certificates = []tls.Certificate{cert}
-	}
-	return c, nil
-}
 
 func notifierOptions(n *Nova) []*option {
 	return slices.Concat([]*option{

@@ -1,7 +1,6 @@
 package config
 
 import (
-	"crypto/tls"
 	"errors"
 	"slices"
 	"strings"
@@ -27,14 +26,6 @@ type OVNDatabase struct {
 
 	// prefix starts the names of the options.
 	prefix string
-}
-
-// TLS reads the files for the ssl: endpoints. If there is none, it returns nil, nil.
-func (d OVNDatabase) TLS() (*tls.Config, error) {
-	if !d.usesTLS() {
-		return nil, nil
-	}
-	return ovsdbTLS("ovn", pemFile{d.prefix + "private_key", d.PrivateKey}, pemFile{d.prefix + "certificate", d.Certificate}, pemFile{d.prefix + "ca_cert", d.CACert})
 }
 
 func (d OVNDatabase) usesTLS() bool {

@@ -7,7 +7,9 @@ import (
 	"testing"
 )
 
-func TestManualOfOVNMonitor(t *testing.T) { checkManual(t, OVNMonitor, "docs/reference/ovnmonitor-options.md") }
+func TestManualOfOVNMonitor(t *testing.T) {
+	checkManual(t, OVNMonitor, "docs/reference/ovnmonitor-options.md")
+}
 
 func TestOVNMonitor(t *testing.T) {
 	load := func(text string) (*Config, error) {

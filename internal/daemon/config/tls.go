@@ -2,10 +2,10 @@ package config
 
 import (
 	"crypto/tls"
-	"crypto/x509"
 	"fmt"
-	"os"
 	"strings"
+
+	"github.com/l2agent/l2agent/internal/base/clienttls"
 )
 
 // TLS reads the files for an ssl: ovsdb_connection. For another kind of connection it returns nil, nil.
@@ -13,40 +13,49 @@ func (o OVS) TLS() (*tls.Config, error) {
 	if !strings.HasPrefix(o.OVSDBConnection, "ssl:") {
 		return nil, nil
 	}
-	return ovsdbTLS("ovs", pemFile{"ssl_key_file", o.SSLKeyFile}, pemFile{"ssl_cert_file", o.SSLCertFile}, pemFile{"ssl_ca_cert_file", o.SSLCACertFile})
+	return ovsdbTLS("ovs",
+		clienttls.File{Option: "ssl_ca_cert_file", Path: o.SSLCACertFile},
+		clienttls.File{Option: "ssl_cert_file", Path: o.SSLCertFile},
+		clienttls.File{Option: "ssl_key_file", Path: o.SSLKeyFile})
 }
 
-// pemFile is a file, and the option that names it.
-type pemFile struct{ option, path string }
+// TLS reads the files for the ssl: endpoints. If there is none, it returns nil, nil.
+func (d OVNDatabase) TLS() (*tls.Config, error) {
+	if !d.usesTLS() {
+		return nil, nil
+	}
+	return ovsdbTLS("ovn",
+		clienttls.File{Option: d.prefix + "ca_cert", Path: d.CACert},
+		clienttls.File{Option: d.prefix + "certificate", Path: d.Certificate},
+		clienttls.File{Option: d.prefix + "private_key", Path: d.PrivateKey})
+}
 
-func ovsdbTLS(group string, key, certificate, authority pemFile) (*tls.Config, error) {
-	if key.path == "" || certificate.path == "" || authority.path == "" {
-		return nil, fmt.Errorf("an ssl: connection needs %s, %s and %s in [%s]", key.option, certificate.option, authority.option, group)
+func ovsdbTLS(group string, ca, certificate, key clienttls.File) (*tls.Config, error) {
+	if ca.Path == "" || certificate.Path == "" || key.Path == "" {
+		return nil, fmt.Errorf("an ssl: connection needs %s, %s and %s in [%s]", key.Option, certificate.Option, ca.Option, group)
 	}
-	cert, err := tls.LoadX509KeyPair(certificate.path, key.path)
+	c, err := clienttls.Load(ca, certificate, key)
 	if err != nil {
-		return nil, fmt.Errorf("%s and %s: %w", certificate.option, key.option, err)
+		return nil, err
 	}
-	pem, err := os.ReadFile(authority.path)
+	// Certificates from ovs-pki name no host, so the chain is checked and the name is not.
+	c.InsecureSkipVerify = true
+	c.VerifyConnection = func(state tls.ConnectionState) error {
+		_, err := clienttls.VerifyChain(state.PeerCertificates, c.RootCAs)
+		return err
+	}
+	return c, nil
+}
+
+// TLS reads the files for https: addresses.
+func (n Nova) TLS() (*tls.Config, error) {
+	c, err := clienttls.Load(
+		clienttls.File{Option: "cafile", Path: n.CAFile},
+		clienttls.File{Option: "certfile", Path: n.CertFile},
+		clienttls.File{Option: "keyfile", Path: n.KeyFile})
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", authority.option, err)
+		return nil, fmt.Errorf("[nova] %w", err)
 	}
-	roots := x509.NewCertPool()
-	if !roots.AppendCertsFromPEM(pem) {
-		return nil, fmt.Errorf("%s: %s holds no certificate in PEM form", authority.option, authority.path)
-	}
-	return &tls.Config{
-		MinVersion:   tls.VersionTLS12,
-		Certificates: []tls.Certificate{cert},
-		// Certificates from ovs-pki name no host, so the chain is checked below and the name is not.
-		InsecureSkipVerify: true,
-		VerifyConnection: func(state tls.ConnectionState) error {
-			opts := x509.VerifyOptions{Roots: roots, Intermediates: x509.NewCertPool()}
-			for _, c := range state.PeerCertificates[1:] {
-				opts.Intermediates.AddCert(c)
-			}
-			_, err := state.PeerCertificates[0].Verify(opts)
-			return err
-		},
-	}, nil
+	c.InsecureSkipVerify = n.Insecure
+	return c, nil
 }

@@ -6,6 +6,8 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
+	"os"
+	"strings"
 	"testing"
 	"time"
 )
@@ -51,4 +53,30 @@ func TestTLSChecksTheChain(t *testing.T) {
 			_ = conn.Close()
 		}
 	}
+}
+
+func TestTLSFaultsNameTheirOption(t *testing.T) {
+	cert, key := selfSigned(t)
+	for want, nova := range map[string]Nova{
+		"[nova] cafile: open":                         {CAFile: cert + ".absent"},
+		"[nova] cafile: " + key + " holds no certifi": {CAFile: key},
+		"[nova] certfile and keyfile: tls":            {CertFile: cert},
+		"[nova] certfile and keyfile: open":           {KeyFile: key},
+	} {
+		if _, err := nova.TLS(); err == nil || !strings.HasPrefix(err.Error(), want) {
+			t.Errorf("got %v, want %s", err, want)
+		}
+	}
+}
+
+func TestTLSKeyMayBeInTheCertificatesFile(t *testing.T) {
+	certFile, keyFile := selfSigned(t)
+	cert, err := os.ReadFile(certFile)
+	must(t, err)
+	key, err := os.ReadFile(keyFile)
+	must(t, err)
+	c, err := Nova{CertFile: put(t, certFile, string(cert)+string(key))}.TLS()
+	must(t, err)
+	equal(t, len(c.Certificates), 1)
+	equal(t, c.InsecureSkipVerify, false)
 }

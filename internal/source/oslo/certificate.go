@@ -11,24 +11,46 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/l2agent/l2agent/internal/base/clienttls"
 	"github.com/l2agent/l2agent/internal/daemon/config"
 )
 
 var errCertificate = errors.New("the broker's certificate is refused")
 
-// verifyChain checks what a broker has shown and, unless host is empty, that it is that host's.
-func verifyChain(shown []*x509.Certificate, roots *x509.CertPool, host string) error {
-	if len(shown) == 0 {
-		return fmt.Errorf("%w: it showed none", errCertificate)
+// tlsConfig returns nil when TLS is off. As in oslo.messaging, the certificate is checked only against
+// ssl_ca_file.
+func tlsConfig(opts config.Rabbit, host string) (*tls.Config, error) {
+	if !opts.SSL {
+		return nil, nil //nolint:nilnil // see above
 	}
-	leaf, check := shown[0], x509.VerifyOptions{Roots: roots, Intermediates: x509.NewCertPool()}
-	for _, cert := range shown[1:] {
-		check.Intermediates.AddCert(cert)
+	c, err := clienttls.Load(
+		clienttls.File{Option: "ssl_ca_file", Path: opts.SSLCAFile},
+		clienttls.File{Option: "ssl_cert_file", Path: opts.SSLCertFile},
+		clienttls.File{Option: "ssl_key_file", Path: opts.SSLKeyFile})
+	if err != nil {
+		return nil, fmt.Errorf("[oslo_messaging_rabbit] %w", err)
 	}
-	chains, err := leaf.Verify(check)
+	c.ServerName = host
+	c.MinVersion = opts.SSLMinVersion
+	c.InsecureSkipVerify = true // VerifyConnection checks what the operator asked for.
+	if opts.SSLCAFile == "" {
+		return c, nil
+	}
+	var name string
+	if opts.SSLEnforceHostnameVerification {
+		name = host
+	}
+	c.VerifyConnection = func(state tls.ConnectionState) error { return verifyBroker(state.PeerCertificates, c.RootCAs, name) }
+	return c, nil
+}
+
+// verifyBroker checks what a broker has shown and, unless host is empty, that it is that host's.
+func verifyBroker(shown []*x509.Certificate, roots *x509.CertPool, host string) error {
+	chains, err := clienttls.VerifyChain(shown, roots)
 	if err != nil {
 		return fmt.Errorf("%w: %w; renew it, or put its authority in [oslo_messaging_rabbit] ssl_ca_file", errCertificate, err)
 	}
+	leaf := shown[0]
 	// A certificate that is itself in ssl_ca_file needs no name to tell it from others.
 	pinned := slices.ContainsFunc(chains, func(chain []*x509.Certificate) bool { return len(chain) == 1 })
 	if host == "" || pinned || isFor(leaf, host) {
@@ -71,7 +93,7 @@ func CheckCertificates(ctx context.Context, cfg *config.Config) error {
 	var checks sync.WaitGroup
 	for i, to := range brokers {
 		checks.Go(func() {
-			if err := shakeHands(ctx, cfg.Rabbit, to); errors.Is(err, errCertificate) {
+			if err := tryHandshake(ctx, cfg.Rabbit, to); errors.Is(err, errCertificate) {
 				refusals[i] = fmt.Errorf("broker %s: %w", to, err)
 			}
 		})
@@ -80,7 +102,7 @@ func CheckCertificates(ctx context.Context, cfg *config.Config) error {
 	return errors.Join(refusals...)
 }
 
-func shakeHands(ctx context.Context, opts config.Rabbit, to broker) error {
+func tryHandshake(ctx context.Context, opts config.Rabbit, to broker) error {
 	secure, err := tlsConfig(opts, to.host)
 	if err != nil {
 		return err

@@ -3,15 +3,11 @@ package oslo
 import (
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"fmt"
 	"net"
-	"os"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
-
-	"github.com/l2agent/l2agent/internal/daemon/config"
 )
 
 const (
@@ -88,45 +84,4 @@ func authentication(method string, to broker) (amqp.Authentication, error) {
 		return &amqp.ExternalAuth{}, nil
 	}
 	return nil, fmt.Errorf("[oslo_messaging_rabbit] rabbit_login_method: %s is not supported; use AMQPLAIN, PLAIN or EXTERNAL", method)
-}
-
-// tlsConfig returns nil when TLS is off. As in oslo.messaging, the certificate is checked only against
-// ssl_ca_file.
-func tlsConfig(opts config.Rabbit, host string) (*tls.Config, error) {
-	if !opts.SSL {
-		return nil, nil //nolint:nilnil // see above
-	}
-	c := &tls.Config{
-		ServerName:         host,
-		MinVersion:         opts.SSLMinVersion,
-		InsecureSkipVerify: true, //nolint:gosec // VerifyConnection checks what the operator asked for
-	}
-	if opts.SSLCertFile != "" {
-		key := opts.SSLKeyFile
-		if key == "" {
-			key = opts.SSLCertFile
-		}
-		pair, err := tls.LoadX509KeyPair(opts.SSLCertFile, key)
-		if err != nil {
-			return nil, fmt.Errorf("[oslo_messaging_rabbit] ssl_cert_file and ssl_key_file: %w", err)
-		}
-		c.Certificates = []tls.Certificate{pair}
-	}
-	if opts.SSLCAFile == "" {
-		return c, nil
-	}
-	pem, err := os.ReadFile(opts.SSLCAFile)
-	if err != nil {
-		return nil, fmt.Errorf("[oslo_messaging_rabbit] ssl_ca_file: %w", err)
-	}
-	roots := x509.NewCertPool()
-	if !roots.AppendCertsFromPEM(pem) {
-		return nil, fmt.Errorf("[oslo_messaging_rabbit] ssl_ca_file: %s holds no certificate in PEM form", opts.SSLCAFile)
-	}
-	var name string
-	if opts.SSLEnforceHostnameVerification {
-		name = host
-	}
-	c.VerifyConnection = func(state tls.ConnectionState) error { return verifyChain(state.PeerCertificates, roots, name) }
-	return c, nil
 }
