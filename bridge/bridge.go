@@ -30,9 +30,11 @@ import (
 )
 
 // Bridge is one owner's view of one bridge. An extension gets it from its API object.
-type Bridge sealed.Box[flowmgr.Handle]
+type Bridge struct{ sealedHandle }
 
-func (b *Bridge) handle() *flowmgr.Handle { return (*sealed.Box[flowmgr.Handle])(b).Open() }
+type sealedHandle = sealed.Field[flowmgr.Handle]
+
+func (b *Bridge) handle() *flowmgr.Handle { return sealed.Open(b) }
 
 func (b *Bridge) edit(ctx context.Context, edit func(*flowmgr.Change, *cookie.Scope) error) error {
 	return public(b.handle().Edit(ctx, edit))

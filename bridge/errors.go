@@ -9,10 +9,16 @@ import (
 
 // ErrForeignCookie is matched by the error for a flow, a learn action or a selector that names a cookie
 // which is not the owner's.
-var ErrForeignCookie = flowmgr.ErrForeignCookie
+var ErrForeignCookie = errForeignCookie
 
 // ErrForeignID is matched by the error for a group or a meter whose id is not the owner's.
-var ErrForeignID = flowmgr.ErrForeignID
+var ErrForeignID = errForeignID
+
+// These keep the flow manager's name out of the documentation.
+var (
+	errForeignCookie = flowmgr.ErrForeignCookie
+	errForeignID     = flowmgr.ErrForeignID
+)
 
 // FlowError names the flow that made an edit fail, be it our checks or the switch that refused it.
 // Nothing that was sent with that flow has taken effect. Find it with errors.As and a *FlowError.

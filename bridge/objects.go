@@ -11,7 +11,7 @@ import (
 )
 
 // MaxNumber is the largest number that [Bridge.ID] takes. There is room for eight for each OpenFlow port.
-const MaxNumber = cookie.ObjectNumbers/2 - 1
+const MaxNumber = 1<<19 - 1
 
 // ID turns a number of the owner's choosing into the id of one of its groups or meters. It is the same
 // after a restart. Past MaxNumber, it is an id that every call refuses.
@@ -99,7 +99,7 @@ func (b *Bridge) groupBody(g Group) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		buckets[i] = (openflow.Bucket{WatchPort: uint32(bucket.WatchPort), Actions: actions})
+		buckets[i] = openflow.Bucket{WatchPort: uint32(bucket.WatchPort), Actions: actions}
 		if g.Type == GroupSelect {
 			buckets[i].Weight = max(bucket.Weight, 1)
 		}

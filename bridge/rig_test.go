@@ -77,8 +77,8 @@ func (r *rig) startHeld(opts flowmgr.Options) {
 	}
 	manager := flowmgr.New(opts)
 	r.manager, r.log = manager, hook
-	r.a = (*bridge.Bridge)(sealed.New(flowmgr.Handle{Bridge: manager, Owner: r.owners[0]}))
-	r.b = (*bridge.Bridge)(sealed.New(flowmgr.Handle{Bridge: manager, Owner: r.owners[1]}))
+	r.a = sealed.New[bridge.Bridge](flowmgr.Handle{Bridge: manager, Owner: r.owners[0]})
+	r.b = sealed.New[bridge.Bridge](flowmgr.Handle{Bridge: manager, Owner: r.owners[1]})
 
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup

@@ -25,12 +25,14 @@ var (
 
 // API is one extension's access to the agent. It is safe for concurrent use.
 // An extension gets it through [APIConsumer].
-type API sealed.Box[extapi.Host[Port]]
+type API struct{ sealedHost }
 
-func (a *API) host() *extapi.Host[Port] { return (*sealed.Box[extapi.Host[Port]])(a).Open() }
+type sealedHost = sealed.Field[extapi.Host[Port]]
+
+func (a *API) host() *extapi.Host[Port] { return sealed.Open(a) }
 
 func (a *API) wrap(br *flowmgr.Bridge) *bridge.Bridge {
-	return (*bridge.Bridge)(sealed.New(flowmgr.Handle{Bridge: br, Owner: a.host().Owner}))
+	return sealed.New[bridge.Bridge](flowmgr.Handle{Bridge: br, Owner: a.host().Owner})
 }
 
 // RequestIntBr returns the integration bridge, hardened with the extension's cookie.

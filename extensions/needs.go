@@ -36,16 +36,16 @@ type Stage string
 const (
 	// Egress has what a wired port sends, before its security groups do; its source may be forged.
 	// Match it with [Port.From]. If the stage rewrites a packet, the filters judge the result.
-	Egress Stage = pipeline.StageEgress
+	Egress Stage = "egress"
 	// Ingress has each packet that has passed the filters on this host, just before it is switched or
 	// output. It may be from anywhere, and has its local VLAN's tag or not. Match it with [Port.To] or [Port.InNetwork].
 	// A packet that leaves the host is recorded in conntrack after this stage, so do not rewrite its addresses here.
-	Ingress Stage = pipeline.StageIngress
+	Ingress Stage = "ingress"
 	// Accepted has a copy of each packet that security groups let open a connection or pass a stateless
 	// port. Match it with [Port.Filter]. Under the noop firewall it sees nothing.
-	Accepted Stage = pipeline.StageAccepted
+	Accepted Stage = "accepted"
 	// Dropped is like Accepted, for each packet that the firewall drops.
-	Dropped Stage = pipeline.StageDropped
+	Dropped Stage = "dropped"
 )
 
 // Hook is an extension's place in a stage.

@@ -5,8 +5,6 @@ package rpc
 import (
 	"context"
 	"encoding/json"
-
-	"github.com/l2agent/l2agent/internal/extapi/sealed"
 )
 
 // Target names the receivers of a message, in the terms of oslo.messaging.
@@ -32,7 +30,6 @@ type Handler func(ctx context.Context, args json.RawMessage) (json.RawMessage, e
 //
 // It gains methods over time, so a stand-in for tests has to embed it.
 type Bus interface {
-	sealed.Interface
 	// Call asks one receiver and waits for its result.
 	Call(ctx context.Context, to Target, method string, args json.RawMessage) (json.RawMessage, error)
 	// Cast returns once the broker has the message.
@@ -44,4 +41,7 @@ type Bus interface {
 	// Casts are handled one at a time, and calls concurrently. A handler's error or panic reaches a caller
 	// as a RuntimeError.
 	Serve(ctx context.Context, at Target, methods map[string]Handler) error
+
+	// mustEmbed keeps a new method from breaking the build of a stand-in.
+	mustEmbed()
 }

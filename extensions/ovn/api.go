@@ -14,9 +14,11 @@ import (
 
 // API is one extension's access to the agent. It is safe for concurrent use.
 // An extension gets it through [APIConsumer].
-type API sealed.Box[ovnhost.Host]
+type API struct{ sealedHost }
 
-func (a *API) host() *ovnhost.Host { return (*sealed.Box[ovnhost.Host])(a).Open() }
+type sealedHost = sealed.Field[ovnhost.Host]
+
+func (a *API) host() *ovnhost.Host { return sealed.Open(a) }
 
 // Host describes this host's configuration.
 type Host struct {

@@ -70,7 +70,9 @@ type Event[R any] struct {
 func (e Event[R]) Row() *R { return cmp.Or(e.New, e.Old) }
 
 // Declaration is a Table, as [Extension.Tables] lists it.
-type Declaration sealed.Box[ovnhost.Table]
+type Declaration struct{ sealedTable }
+
+type sealedTable = sealed.Field[ovnhost.Table]
 
 // Declare returns the table's entry for [Extension.Tables].
 func (t *Table[R]) Declare() Declaration {
@@ -86,7 +88,7 @@ func (t *Table[R]) Declare() Declaration {
 			return t.OnEvent(ctx, Event[R]{UUID: UUID(uuid), Old: t.decode(before), New: t.decode(after)})
 		}
 	}
-	return Declaration(*sealed.New(d))
+	return *sealed.New[Declaration](d)
 }
 
 func (t *Table[R]) decode(row *ovsdb.Row) *R {

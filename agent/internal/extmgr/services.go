@@ -15,9 +15,9 @@ var _ extapi.Services[extensions.Port] = (*worker)(nil)
 
 func (w *worker) newAPI() *extensions.API {
 	o := w.m.opts
-	return (*extensions.API)(sealed.New(extapi.Host[extensions.Port]{
+	return sealed.New[extensions.API](extapi.Host[extensions.Port]{
 		Owner: w.Owner, Int: o.Int, Tun: o.Tun, Physical: o.Physical, Grant: w.Grant, Config: o.Config, Bus: o.Bus, Log: w.log, Services: w,
-	}))
+	})
 }
 
 // Port implements the API's method.

@@ -54,7 +54,7 @@ func Pick[E Named, D ~func() E](cfg *config.Config, definitions []D) ([]E, error
 
 // Host describes the host to an extension that has no API object yet.
 func Host(cfg *config.Config) extensions.Host {
-	return (*extensions.API)(sealed.New(extapi.Host[extensions.Port]{Config: cfg})).Host()
+	return sealed.New[extensions.API](extapi.Host[extensions.Port]{Config: cfg}).Host()
 }
 
 // Configure gives an extension its options, if it has any.

@@ -58,7 +58,7 @@ func declare(ext ovn.Extension) (Member, error) {
 		}
 	}
 	for _, declaration := range ext.Tables() {
-		t := (*sealed.Box[ovnhost.Table])(&declaration).Open()
+		t := sealed.Open(&declaration)
 		err := t.Err
 		if t.Name == "" || !slices.Contains(databaseNames, t.Database) {
 			err = errors.New("it needs a Name, and ovn.Local, ovn.Northbound or ovn.Southbound as its Database")

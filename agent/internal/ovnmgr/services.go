@@ -20,7 +20,7 @@ import (
 const maxProblems = 20
 
 func (w *worker) newAPI() *ovn.API {
-	return (*ovn.API)(sealed.New(ovnhost.Host{Config: w.m.cfg, Log: w.Log, Services: w}))
+	return sealed.New[ovn.API](ovnhost.Host{Config: w.m.cfg, Log: w.Log, Services: w})
 }
 
 // Schedule implements the API's method.

@@ -1,15 +1,26 @@
-// Package sealed lets the agent make values of a public type that has no public constructor. The type is
-// declared as a Box, and only code that may import this package can fill or open one.
+// Package sealed lets the agent fill and read a public struct that has neither a constructor nor an exported field.
+//
+// The struct embeds a [Field] under an unexported name. That gives it nothing that its users or its documentation
+// can see, as only this package can call the one method that it gains.
 package sealed
 
-// Box holds a value out of sight.
-type Box[T any] struct{ content T }
+// Field holds a public struct's content.
+type Field[T any] struct{ content T }
 
-// New returns a box to be converted to the public type.
-func New[T any](content T) *Box[T] { return &Box[T]{content} }
+func (f *Field[T]) open() *T { return &f.content }
 
-// Open returns the content.
-func (b *Box[T]) Open() *T { return &b.content }
+// holder is a pointer to a struct that embeds a Field.
+type holder[T any] interface{ open() *T }
 
-// Interface is embedded in a public interface that is to gain methods, and in the agent's own implementation.
-type Interface interface{ sealed() }
+// New returns an S with the given content.
+func New[S, T any, P interface {
+	*S
+	holder[T]
+}](content T) *S {
+	s := new(S)
+	*P(s).open() = content
+	return s
+}
+
+// Open returns a struct's content.
+func Open[T any](s holder[T]) *T { return s.open() }

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/l2agent/l2agent/internal/extapi/sealed"
 	"github.com/l2agent/l2agent/internal/source/oslo"
 	"github.com/l2agent/l2agent/rpc"
 )
@@ -22,8 +21,8 @@ func (s *Source) Bus() rpc.Bus { return s.lent }
 
 // lentBus is the Source's connection as extensions see it.
 type lentBus struct {
-	sealed.Interface
-	bus *oslo.Bus
+	rpc.Bus // It is nil, and only brings the unexported method.
+	bus     *oslo.Bus
 	// timeout bounds a request whose context has no deadline.
 	timeout time.Duration
 }
