@@ -92,7 +92,7 @@ func TestAgainstAModel(t *testing.T) {
 		}
 		r.await(want...)
 		ovstest.Eventually(t, "the census to count just those flows", func() bool {
-			c := r.manager.Census()
+			c := r.manager.FlowCounts()
 			return c.Owners[1].Flows+c.Owners[2].Flows == len(want) && c.Missing+c.Stale+c.Foreign == 0
 		})
 	}

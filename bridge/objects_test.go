@@ -128,5 +128,5 @@ func TestSharedObjectsAndFlowsThatOutliveThem(t *testing.T) {
 	r.expect("a: "+flows[0], "a: "+flows[1])
 
 	r.must(errors.Join(r.a.SetMeters(ctx, bridge.PortScope("1")), r.a.SetGroups(ctx, bridge.PortScope("1"))))
-	ovstest.Eventually(t, "the lost flows to be reported", func() bool { return r.manager.Census().Refused == 2 })
+	ovstest.Eventually(t, "the lost flows to be reported", func() bool { return r.manager.FlowCounts().Refused == 2 })
 }

@@ -29,7 +29,7 @@ func TestStaleFlowsGoWhenTheirOwnerHasSynced(t *testing.T) {
 
 	r.restart(flowmgr.Options{})
 	r.must(r.a.AddFlow(r.ctx(), text("priority=1,actions=drop")))
-	if c := r.manager.Census(); c.Stale != 4 || c.Foreign != 1 || len(r.installed()) != 6 {
+	if c := r.manager.FlowCounts(); c.Stale != 4 || c.Foreign != 1 || len(r.installed()) != 6 {
 		t.Fatalf("before the sync: %+v, %q", c, r.installed())
 	}
 	r.expectWritten(0, 0)
@@ -68,7 +68,7 @@ func TestDriftIsMended(t *testing.T) {
 	}
 	r.sw.Ofctl("add-flow", name, fmt.Sprintf("cookie=%#x,priority=1,ip,actions=drop", own))
 	r.sw.Ofctl("add-flow", name, "priority=2,actions=drop")
-	ovstest.Eventually(t, "the foreign flow to be seen", func() bool { return r.manager.Census().Foreign == 1 })
+	ovstest.Eventually(t, "the foreign flow to be seen", func() bool { return r.manager.FlowCounts().Foreign == 1 })
 	r.expectWritten(5, 0)
 }
 
@@ -94,7 +94,7 @@ func TestReplayAfterTheSwitchRestarts(t *testing.T) {
 	r.sw.Vswitchd.Freeze()
 	inFlight := make(chan error)
 	go func() { inFlight <- r.b.AddFlow(r.ctx(), text("priority=3,actions=drop")) }()
-	ovstest.Eventually(t, "the write to be under way", func() bool { return r.manager.Census().Missing == 1 })
+	ovstest.Eventually(t, "the write to be under way", func() bool { return r.manager.FlowCounts().Missing == 1 })
 	r.sw.Vswitchd.Kill()
 	ovstest.Eventually(t, "the loss to be seen", func() bool { return !r.manager.Connected() })
 	ctx, cancel := context.WithTimeout(r.ctx(), time.Millisecond)
@@ -107,7 +107,7 @@ func TestReplayAfterTheSwitchRestarts(t *testing.T) {
 
 	// The group went with the switch. Its flow waits for it, and holds up no other.
 	r.await("a: priority=1,actions=drop", "b: priority=3,actions=drop")
-	if r.manager.Census().Refused != 1 || !r.logged("cannot be installed") {
+	if r.manager.FlowCounts().Refused != 1 || !r.logged("cannot be installed") {
 		t.Error("the flow without its group is not reported")
 	}
 	r.sw.Ofctl("add-group", name, "group_id=7,type=all")
@@ -131,7 +131,7 @@ func TestFrozenSwitchCountsAsAway(t *testing.T) {
 func TestExpiredFlowIsNotDrift(t *testing.T) {
 	r := newRig(t)
 	r.must(r.a.AddFlow(r.ctx(), text("priority=1,hard_timeout=1,actions=drop")))
-	ovstest.Eventually(t, "the flow to leave the wanted set", func() bool { return r.manager.Census().Owners[1].Flows == 0 })
+	ovstest.Eventually(t, "the flow to leave the wanted set", func() bool { return r.manager.FlowCounts().Owners[1].Flows == 0 })
 	r.expect()
 	r.expectWritten(1, 0)
 	if drift := r.manager.Counters().Drift; drift != 0 {
@@ -181,7 +181,7 @@ func TestHeldBridgeIsSwappedInOneBundle(t *testing.T) {
 	r.must(r.a.AddFlow(r.ctx(), text("priority=1,actions=drop", "priority=2,actions=drop")))
 	r.sync(r.owners...)
 	r.expect(before...)
-	r.commit(func(c *flowmgr.Change) { c.Release(func(t flow.Table, _ flow.Cookie) bool { return t == 0 }) })
+	r.commit(func(c *flowmgr.Change) { c.EnableWrites(func(t flow.Table, _ flow.Cookie) bool { return t == 0 }) })
 	r.expect("a: priority=1,actions=drop", "a: priority=2,actions=drop", "foreign: table=200,priority=1,actions=drop")
 	if c := r.manager.Counters(); c.Bundles != 1 || c.Drift != 0 {
 		t.Errorf("counters: %+v", c)

@@ -54,7 +54,7 @@ func newRig(t *testing.T) *rig {
 // restart replaces the manager with one that knows nothing, and whose owners have not synced.
 func (r *rig) restart(opts flowmgr.Options) {
 	r.startHeld(opts)
-	r.commit(func(c *flowmgr.Change) { c.Release(nil) })
+	r.commit(func(c *flowmgr.Change) { c.EnableWrites(nil) })
 }
 
 func (r *rig) startHeld(opts flowmgr.Options) {

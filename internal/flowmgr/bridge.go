@@ -45,7 +45,7 @@ type Options struct {
 	Log     *logrus.Entry
 }
 
-// Bridge manages the flows of one bridge. It writes nothing until Change.Release, and until then a change
+// Bridge manages the flows of one bridge. It writes nothing until Change.EnableWrites, and until then a change
 // succeeds as soon as it is in the wanted set.
 type Bridge struct {
 	name string
@@ -80,12 +80,12 @@ type Bridge struct {
 	table    *table
 	released bool
 	// evict, if set, picks the flows whose cookies the next write removes.
-	evict    Eviction
+	evict    CookieFilter
 	counters Counters
 }
 
-// Eviction picks, by one flow, a cookie whose flows are all to be removed.
-type Eviction func(flow.Table, flow.Cookie) bool
+// CookieFilter picks, by one flow, a cookie whose flows are all to be removed.
+type CookieFilter func(flow.Table, flow.Cookie) bool
 
 // Counters only grow.
 type Counters struct {

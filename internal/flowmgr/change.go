@@ -143,9 +143,9 @@ func (c *Change) Unlearn(o *Owner, s cookie.Scope, table flow.Table, match flow.
 	return nil
 }
 
-// Condemn makes stale at once those of an owner's flows from the last run whose tag is picked, even though
+// MarkStale makes stale at once those of an owner's flows from the last run whose tag is picked, even though
 // the owner has not synced. It is for flows of ports that are gone, whose numbers others will get.
-func (c *Change) Condemn(o *Owner, picks func(cookie.Tag) bool) {
+func (c *Change) MarkStale(o *Owner, picks func(cookie.Tag) bool) {
 	c.edit(func(t *transaction) {
 		state := t.table.owners[o.ID]
 		if state.synced {
@@ -170,9 +170,9 @@ func (c *Change) CoreSynced() {
 	c.edit(func(t *transaction) { t.raise(&t.table.coreSynced) })
 }
 
-// Release lets the bridge be written to. In the same bundle as all that is wanted so far, it removes the
+// EnableWrites lets the bridge be written to. In the same bundle as all that is wanted so far, it removes the
 // flows that evict picks, if that is not nil. It cannot be undone, so it takes a change of its own.
-func (c *Change) Release(evict Eviction) {
+func (c *Change) EnableWrites(evict CookieFilter) {
 	c.edit(func(*transaction) {
 		if b := c.bridge; !b.released {
 			b.released, b.evict = true, evict

@@ -179,7 +179,7 @@ func (b *Bridge) commit(ctx context.Context, conn *openflow.Conn, p *plan) (map[
 	return nil, nil
 }
 
-// evictions returns the cookies that Release asked to have removed.
+// evictions returns the cookies that EnableWrites asked to have removed.
 func (b *Bridge) evictions() map[flow.Cookie]struct{} {
 	if b.evict == nil {
 		return nil

@@ -83,7 +83,7 @@ func (b *Bridge) Preview(ctx context.Context) (p Preview, err error) {
 	return p, nil
 }
 
-// Refused counts the wanted flows that the switch will not take. Unlike Census, it visits none.
+// Refused counts the wanted flows that the switch will not take. Unlike FlowCounts, it visits none.
 func (b *Bridge) Refused() int {
 	b.mu.RLock()
 	defer b.mu.RUnlock()

@@ -14,9 +14,9 @@ const (
 	// RoutedFromTunnel and RoutedFromPhysical take, on the integration bridge, what other hosts have routed.
 	RoutedFromTunnel   flow.Table = 1
 	RoutedFromPhysical flow.Table = 2
-	// RouterGuard keeps routers' MAC addresses on the host, on the tunnel and physical bridges.
-	RouterGuard flow.Table = 1
-	// ToProvider turns local VLANs into provider ones on a physical bridge, after RouterGuard.
+	// DVRProcess keeps routers' MAC addresses on the host, on the tunnel and physical bridges.
+	DVRProcess flow.Table = 1
+	// ToProvider turns local VLANs into provider ones on a physical bridge, after DVRProcess.
 	ToProvider flow.Table = 2
 	// FromProvider sorts what a physical bridge gets from outside.
 	FromProvider flow.Table = 3

@@ -72,8 +72,8 @@ func Enter(next flow.Table) flow.Actions {
 	return flow.Actions{flow.Resubmit{Table: LearnSource}, flow.Goto(next)}
 }
 
-// Describe names a segment, as in "vlan physnet1 100".
-func Describe(s resource.Segment) string {
+// DescribeSegment names a segment, as in "vlan physnet1 100".
+func DescribeSegment(s resource.Segment) string {
 	text := strings.TrimSpace(string(s.Type) + " " + s.PhysicalNetwork)
 	if s.ID != 0 {
 		text += fmt.Sprint(" ", s.ID)

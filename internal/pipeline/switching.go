@@ -22,8 +22,8 @@ const (
 	Located flow.Table = 126
 	// OperatorPorts lists the operator's own ports.
 	OperatorPorts flow.Table = 127
-	// WayOut leads to the network's tunnel bridge or physical bridge.
-	WayOut flow.Table = 128
+	// Uplink leads to the network's tunnel bridge or physical bridge.
+	Uplink flow.Table = 128
 	// Receive outputs a frame to the port in RegPort. The firewall takes those that have yet to meet its rules.
 	Receive flow.Table = 129
 )
@@ -31,9 +31,9 @@ const (
 // ArrivedTagged is the bit of RegStages that marks a frame from another bridge, or from a trunk of the operator's.
 const ArrivedTagged = 1 << 7
 
-// Roams reports whether a port's MAC address may be live on another host while the port is wired here: that of a
+// MayBeRemote reports whether a port's MAC address may be live on another host while the port is wired here: that of a
 // router which stands by, or of a guest which is being migrated.
-func (p Port) Roams() bool {
+func (p Port) MayBeRemote() bool {
 	switch p.DeviceOwner {
 	case "network:router_gateway", "network:router_ha_interface", "network:ha_router_replicated_interface", "network:router_centralized_snat":
 		return true
@@ -41,11 +41,11 @@ func (p Port) Roams() bool {
 	return p.Migrating
 }
 
-// Hides reports whether other MAC addresses than its own may live behind a port.
-func (p Port) Hides() bool {
+// HasUnknownMACs reports whether other MAC addresses than its own may live behind a port.
+func (p Port) HasUnknownMACs() bool {
 	switch p.DeviceOwner {
 	case "network:dhcp", "network:floatingip_agent_gateway", "network:router_interface", DistributedRouter:
 		return false
 	}
-	return !Filtered(p.Port) && (p.Migrating || !p.Roams())
+	return !Filtered(p.Port) && (p.Migrating || !p.MayBeRemote())
 }

@@ -60,14 +60,14 @@ var tableNames = map[Role]map[flow.Table]string{
 		FirewallCommit: "fw-commit", FirewallOutput: "fw-output", FirewallAccepted: "fw-accepted",
 		FirewallDropped: "fw-dropped", Delivery: "delivery", StageEntry: "stage-entry", StageReturn: "stage-return",
 		Snoop: "snoop", Members: "members", LearnSource: "learn", Learned: "learned", Arrival: "arrival", Switch: "switch",
-		Pairs: "pairs", Located: "located", OperatorPorts: "operator-ports", WayOut: "way-out", Receive: "receive",
+		Pairs: "pairs", Located: "located", OperatorPorts: "operator-ports", Uplink: "way-out", Receive: "receive",
 	},
 	Tunnel: {
 		Entry: "entry", FromIntegration: "from-br-int", FromGRE: "from-gre", FromVXLAN: "from-vxlan",
 		FromGeneve: "from-geneve", Learn: "learn", Unicast: "unicast", ARPResponder: "arp-responder", Flood: "flood",
-		RouterGuard: "router-guard",
+		DVRProcess: "router-guard",
 	},
-	Physical: {Entry: "entry", RouterGuard: "router-guard", ToProvider: "to-provider", FromProvider: "from-provider"},
+	Physical: {Entry: "entry", DVRProcess: "router-guard", ToProvider: "to-provider", FromProvider: "from-provider"},
 }
 
 // TableName returns the name of a table that the agent uses, and is empty for any other.

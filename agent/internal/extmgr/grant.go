@@ -88,11 +88,11 @@ func Allot(members []Member, recorded map[string]string) (stages.Chains, map[str
 		}
 	}
 	records := map[string]string{}
-	tables, err := pipeline.ExtensionTables.Allot(recorded, tableNames, records)
+	tables, err := pipeline.ExtensionTables.Allocate(recorded, tableNames, records)
 	if err != nil {
 		return nil, nil, err
 	}
-	registers, err := pipeline.ExtensionRegisters.Allot(recorded, registerNames, records)
+	registers, err := pipeline.ExtensionRegisters.Allocate(recorded, registerNames, records)
 	if err != nil {
 		return nil, nil, err
 	}

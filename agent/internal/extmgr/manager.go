@@ -124,7 +124,7 @@ func (m *Manager) DeletePort(portID string) {
 func (m *Manager) markStale(owner *flowmgr.Owner, picks func(cookie.Tag) bool) {
 	for _, b := range m.bridges {
 		c := b.NewChange()
-		c.Condemn(owner, picks)
+		c.MarkStale(owner, picks)
 		b.Submit(c)
 	}
 }

@@ -92,7 +92,7 @@ func (w *worker) conflictProblem() string {
 	}
 	waiting := 0
 	for _, b := range w.m.bridges {
-		waiting += b.Census().Owners[w.Owner.ID].Waiting
+		waiting += b.FlowCounts().Owners[w.Owner.ID].Waiting
 	}
 	if waiting == 0 {
 		return ""

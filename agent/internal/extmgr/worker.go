@@ -272,7 +272,7 @@ func (w *worker) dropScope(portID string) {
 		c := b.NewChange()
 		c.Drop(w.Owner, pipeline.PortScope(portID))
 		c.Drop(w.Owner, puntScope(portID))
-		c.Condemn(w.Owner, func(t cookie.Tag) bool { return t == tag })
+		c.MarkStale(w.Owner, func(t cookie.Tag) bool { return t == tag })
 		b.Submit(c)
 	}
 }

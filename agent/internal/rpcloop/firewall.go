@@ -10,37 +10,20 @@ import (
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/flowmgr"
 	"github.com/l2agent/l2agent/internal/ovs/openflow"
-	"github.com/l2agent/l2agent/internal/pipeline"
 	"github.com/l2agent/l2agent/internal/source"
 )
 
-// driver plans the flows that stand between each port and its network. It does no I/O.
-type driver interface {
-	// Adopt is called once, before any port, with a way to read the flows that the last run left.
-	Adopt(installed func(...flow.Table) []flow.Flow)
-	// Base returns the flows that depend on no port.
-	Base() []flow.Flow
-	// SetPort returns a port's own flows, among them the one that admits it.
-	SetPort(pipeline.Port) []flow.Flow
-	RemovePort(id string)
-	// Invalidate notes a change to groups, and returns the ports whose own flows it affects.
-	Invalidate(source.Change) []string
-	// Shared returns the scopes that ports share and that have changed since the last call.
-	Shared() []pipeline.Update
-	// Filters reports whether the driver takes the frames for a port, and delivers them itself.
-	Filters(pipeline.Port) bool
-	// Problems says what is not enforced.
-	Problems() []string
-	// Stateful reports whether the flows track connections, in the zone of the local VLAN.
-	Stateful() bool
-}
-
-func (l *Loop) newFirewall() driver {
+func (l *Loop) newFirewall() firewall.Driver {
 	sg := l.Config.SecurityGroup
 	if !sg.Enforced() {
 		return antispoof.Driver{}
 	}
-	full := firewall.New(firewall.Options{PermittedEthertypes: sg.PermittedEthertypes, Log: l.Log}, l.Source)
+	for _, t := range sg.PermittedEthertypes {
+		if !firewall.CanPermit(t) {
+			l.Log.WithField("ethertype", flow.EthType(t).String()).Warn("permitted_ethertypes cannot exempt IP, ARP or tagged frames; remove the entry")
+		}
+	}
+	full := firewall.New(firewall.Options{PermittedEthertypes: sg.PermittedEthertypes}, l.Source)
 	if sg.FirewallDriver == "" {
 		return listedGroups{full}
 	}

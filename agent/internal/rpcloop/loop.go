@@ -20,6 +20,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/l2agent/l2agent/agent/internal/extmgr"
+	"github.com/l2agent/l2agent/agent/internal/flows/firewall"
 	"github.com/l2agent/l2agent/agent/internal/flows/stages"
 	"github.com/l2agent/l2agent/agent/internal/flows/switching"
 	"github.com/l2agent/l2agent/internal/base/wake"
@@ -64,7 +65,7 @@ type Loop struct {
 	bridges      []*bridge
 	brInt, brTun *bridge
 	physical     map[string]*bridge
-	firewall     driver
+	firewall     firewall.Driver
 	switching    *switching.Planner
 	flusher      *conntrack.Flusher
 	extensions   *extmgr.Manager

@@ -112,7 +112,7 @@ func (l *Loop) Collect(out chan<- prometheus.Metric) {
 }
 
 func (l *Loop) collectBridge(out chan<- prometheus.Metric, br *bridge) {
-	census, counters := br.Census(), br.Counters()
+	census, counters := br.FlowCounts(), br.Counters()
 	out <- bridgeConnected.Of(daemon.Bit(br.Connected()), br.name)
 	out <- bridgeConnections.Of(float64(counters.Connections), br.name)
 	out <- flowsMissing.Of(float64(census.Missing), br.name)

@@ -24,7 +24,7 @@ type networkKey struct {
 
 func keyOf(p resource.Port) networkKey { return networkKey{p.NetworkID, p.Segment} }
 
-func (k networkKey) String() string { return k.id + " (" + pipeline.Describe(k.segment) + ")" }
+func (k networkKey) String() string { return k.id + " (" + pipeline.DescribeSegment(k.segment) + ")" }
 
 // network is a segment with ports on this host.
 type network struct {
@@ -43,7 +43,7 @@ type network struct {
 }
 
 func (n *network) scope() cookie.Scope {
-	return cookie.Scope{Kind: cookie.Network, ID: n.key.id, Part: pipeline.Describe(n.key.segment)}
+	return cookie.Scope{Kind: cookie.Network, ID: n.key.id, Part: pipeline.DescribeSegment(n.key.segment)}
 }
 
 func (n *network) model() forwarding.Network {

@@ -249,7 +249,7 @@ func (r *routers) writeGuard(w *work, id string) {
 		return
 	}
 	r.guards[id] = g
-	w.write(g.bridge, func(c *flowmgr.Change) error { return c.Set(r.owner, scope, dvr.Guard(g.at.Port, r.own)) }, func(err error) {
+	w.write(g.bridge, func(c *flowmgr.Change) error { return c.Set(r.owner, scope, dvr.OuterRouter(g.at.Port, r.own)) }, func(err error) {
 		l.flowOutcome(task, err, func() { r.dirtyGuards.add(id) })
 		g.inForce = err == nil
 		if g.inForce && !g.at.open {

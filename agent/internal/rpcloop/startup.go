@@ -157,9 +157,9 @@ func (l *Loop) disinherit(w *work, i *iface) {
 	l.muted = append(l.muted, scope)
 	w.write(l.brInt, func(c *flowmgr.Change) error {
 		for _, owner := range slices.Concat(l.owners, l.removed.owners) {
-			c.Condemn(owner, func(t cookie.Tag) bool { return t == cookie.TagOf(entry) })
+			c.MarkStale(owner, func(t cookie.Tag) bool { return t == cookie.TagOf(entry) })
 		}
-		return c.Set(l.forwardingOwner, scope, []flow.Flow{switching.Mute(number)})
+		return c.Set(l.forwardingOwner, scope, []flow.Flow{switching.DropOutput(number)})
 	}, func(error) {})
 }
 
@@ -169,13 +169,13 @@ func (l *Loop) releaseBridges(w *work) {
 		return
 	}
 	l.released = true
-	var evict flowmgr.Eviction
+	var evict flowmgr.CookieFilter
 	if l.Config.Agent.DropFlowsOnStart {
 		evict = func(flow.Table, flow.Cookie) bool { return true }
 	}
 	for _, br := range l.bridges {
 		if !br.held {
-			w.remove(br, func(c *flowmgr.Change) { c.Release(evict) })
+			w.remove(br, func(c *flowmgr.Change) { c.EnableWrites(evict) })
 		}
 	}
 }
@@ -270,7 +270,7 @@ func (l *Loop) takeOver(ctx context.Context) {
 			continue
 		}
 		c := br.NewChange()
-		c.Release(func(t flow.Table, c flow.Cookie) bool {
+		c.EnableWrites(func(t flow.Table, c flow.Cookie) bool {
 			_, ours := cookie.OwnerOf(c)
 			return !ours && pipeline.SweptByNeutron(br.role, t)
 		})

@@ -91,7 +91,7 @@ func (l *Loop) Status(s *control.Status) {
 		if i < 0 {
 			continue // A trunk's, which has just come.
 		}
-		b, census := &s.Bridges[i], br.Census()
+		b, census := &s.Bridges[i], br.FlowCounts()
 		b.Missing, b.Stale, b.Foreign = census.Missing, census.Stale, census.Foreign
 		for _, o := range census.Owners {
 			b.Flows += o.Flows
@@ -179,9 +179,9 @@ func (l *Loop) Ports() []control.Port {
 
 // ExtensionStatus lists the extensions in their configured order.
 func (l *Loop) ExtensionStatus() []control.Extension {
-	var censuses []flowmgr.Census
+	var censuses []flowmgr.FlowCounts
 	for _, br := range l.bridges {
-		censuses = append(censuses, br.Census())
+		censuses = append(censuses, br.FlowCounts())
 	}
 	var list []control.Extension
 	for _, ext := range l.extensions.Status() {

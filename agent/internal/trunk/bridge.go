@@ -176,7 +176,7 @@ func (m *Manager) connect(ctx context.Context, b *bridge) bool {
 		Dial: func(ctx context.Context, h openflow.Handlers) (*openflow.Conn, error) { return m.Dial(ctx, b.name, h) },
 	})
 	release := manager.NewChange()
-	release.Release(nil)
+	release.EnableWrites(nil)
 	manager.Submit(release)
 	ctx, b.stop = context.WithCancel(ctx)
 	m.children.Go(func() { manager.Run(ctx) })

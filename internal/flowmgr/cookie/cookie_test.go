@@ -63,11 +63,11 @@ func TestAllot(t *testing.T) {
 	pool := cookie.Pool{Kind: "table", Numbers: []int{1, 2, 3}}
 	recorded := map[string]string{"l2agent-table-1": "gone/0", "l2agent-table-3": "b/0"}
 	updates := map[string]string{}
-	got, err := pool.Allot(recorded, []string{"a/0", "b/0", "c/0"}, updates)
+	got, err := pool.Allocate(recorded, []string{"a/0", "b/0", "c/0"}, updates)
 	if diff := cmp.Diff(map[string]int{"a/0": 2, "b/0": 3, "c/0": 1}, got); diff != "" || err != nil || updates["l2agent-table-1"] != "c/0" {
 		t.Errorf("%v, %v\n%s", err, updates, diff)
 	}
-	if _, err := pool.Allot(nil, []string{"a", "b", "c", "d"}, updates); err == nil {
+	if _, err := pool.Allocate(nil, []string{"a", "b", "c", "d"}, updates); err == nil {
 		t.Error("four names got three numbers")
 	}
 	if id, ok := cookie.ObjectID(3, 5); id != 0xc0300005 || !ok {

@@ -21,7 +21,7 @@ const (
 	// flows, as that agent starts by writing one that goes round them.
 	priorityDetour = 3
 
-	// Those of pipeline.RouterGuard.
+	// Those of pipeline.DVRProcess.
 	priorityFromRouter = 1
 	priorityToRouter   = 2
 	priorityLocalOnly  = 3
@@ -53,8 +53,8 @@ func entry(t flow.Table, priority uint16, m flow.Match, actions ...flow.Action) 
 
 func with(m flow.Match, more ...flow.Condition) flow.Match { return slices.Concat(m, more) }
 
-// afterGuard returns the table that sends a frame on its way out of an outer bridge.
-func afterGuard(role pipeline.Role) flow.Table {
+// afterProcess returns the table that sends a frame on its way out of an outer bridge.
+func afterProcess(role pipeline.Role) flow.Table {
 	if role == pipeline.Tunnel {
 		return pipeline.FromIntegration
 	}
@@ -78,9 +78,9 @@ func IntegrationBase() []flow.Flow {
 // OuterBase returns an outer bridge's flows that depend on no port or host. They need nothing from the
 // server, and so can be in the bridge's very first bundle.
 func OuterBase(near Link) []flow.Flow {
-	flows := []flow.Flow{entry(pipeline.RouterGuard, 0, nil, flow.Goto(afterGuard(near.Role)))}
+	flows := []flow.Flow{entry(pipeline.DVRProcess, 0, nil, flow.Goto(afterProcess(near.Role)))}
 	if near.Port != 0 {
-		flows = append(flows, entry(pipeline.Entry, priorityDetour, flow.Match{flow.InPort(near.Port)}, flow.Goto(pipeline.RouterGuard)))
+		flows = append(flows, entry(pipeline.Entry, priorityDetour, flow.Match{flow.InPort(near.Port)}, flow.Goto(pipeline.DVRProcess)))
 	}
 	if near.Role == pipeline.Physical {
 		flows = append(flows, entry(pipeline.ToProvider, 0, nil),
@@ -130,16 +130,16 @@ func roleOf(s resource.Segment) pipeline.Role {
 	return pipeline.Physical
 }
 
-// Guard returns the outer bridge's flows that keep a router's MAC address on the host. The search for the
+// OuterRouter returns the outer bridge's flows that keep a router's MAC address on the host. The search for the
 // router and its advertisements stay here too, as every host has a router of its own to answer.
-func Guard(router pipeline.Port, host resource.MAC) []flow.Flow {
-	const table = pipeline.RouterGuard
+func OuterRouter(router pipeline.Port, host resource.MAC) []flow.Flow {
+	const table = pipeline.DVRProcess
 	network := flow.Match{flow.VLANID(router.LocalVLAN)}
 	icmp := func(kind uint8, c flow.Condition) flow.Flow {
 		return entry(table, priorityLocalOnly, with(network, flow.IPv6(), flow.ICMPv6(), flow.ICMPv6Type(kind), c))
 	}
 	flows := []flow.Flow{
-		entry(table, priorityFromRouter, with(network, flow.EthSrc(router.MAC)), flow.SetEthSrc(host), flow.Goto(afterGuard(roleOf(router.Segment)))),
+		entry(table, priorityFromRouter, with(network, flow.EthSrc(router.MAC)), flow.SetEthSrc(host), flow.Goto(afterProcess(roleOf(router.Segment)))),
 		entry(table, priorityToRouter, with(network, flow.EthDst(router.MAC))),
 	}
 	for _, ip := range router.FixedIPs {

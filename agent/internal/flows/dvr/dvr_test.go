@@ -102,8 +102,8 @@ func plan(t *testing.T, ports []pipeline.Port) scopes {
 // TestPipeline makes a change to the pipeline show as a diff. UPDATE=1 accepts it.
 func TestPipeline(t *testing.T) {
 	tunnel, physical := dvr.Link{Role: pipeline.Tunnel, Port: 1}, dvr.Link{Role: pipeline.Physical, Port: 2}
-	got := "# br-tun\n" + lines(t, dvr.OuterBase(tunnel), dvr.OuterPeer(peer, tunnel), dvr.Guard(ports[0], host), dvr.Guard(ports[1], host)) +
-		"# physical\n" + lines(t, dvr.OuterBase(physical), dvr.OuterPeer(peer, physical), dvr.Guard(ports[7], host)) +
+	got := "# br-tun\n" + lines(t, dvr.OuterBase(tunnel), dvr.OuterPeer(peer, tunnel), dvr.OuterRouter(ports[0], host), dvr.OuterRouter(ports[1], host)) +
+		"# physical\n" + lines(t, dvr.OuterBase(physical), dvr.OuterPeer(peer, physical), dvr.OuterRouter(ports[7], host)) +
 		"# br-int\n" + lines(t, dvr.IntegrationBase(), dvr.IntegrationPeer(peer, []dvr.Link{tunnel, physical}))
 	planned := plan(t, ports)
 	for _, p := range ports {

@@ -124,22 +124,6 @@ func unfiltered(n int) pipeline.Port {
 	return p
 }
 
-func newDriver(opts Options, c *cloud) *Driver {
-	log, _ := logtest.NewNullLogger()
-	opts.Log = logrus.NewEntry(log)
-	return New(opts, c)
-}
-
-// planner is the part that the two firewall drivers have in common.
-type planner interface {
-	Adopt(installed func(...flow.Table) []flow.Flow)
-	Base() []flow.Flow
-	SetPort(pipeline.Port) []flow.Flow
-	RemovePort(id string)
-	Invalidate(source.Change) []string
-	Shared() []pipeline.Update
-}
-
 type hostOptions struct {
 	Options
 	// noop chooses the other driver, and direct is explicitly_egress_direct.
@@ -153,8 +137,8 @@ type host struct {
 	t         *testing.T
 	sw        *lab.Panel
 	ports     map[string]pipeline.Port
-	driver    *Driver
-	filter    planner
+	driver    *Planner
+	filter    Driver
 	switching *switching.Planner
 	bridge    *flowmgr.Bridge
 	stop      func()
@@ -201,7 +185,7 @@ func (h *host) must(err error) {
 // start begins a run of the agent, which knows no port yet.
 func (h *host) start() {
 	h.t.Helper()
-	h.driver = newDriver(h.Options, h.cloud)
+	h.driver = New(h.Options, h.cloud)
 	h.filter = h.driver
 	opts := switching.Options{
 		Firewall: FromOperator(), Filters: h.driver.Filters, EgressDirect: h.direct, MACLimit: 1000,
@@ -212,8 +196,9 @@ func (h *host) start() {
 		opts.Firewall, opts.Filters = nil, antispoof.Driver{}.Filters
 	}
 	h.switching = switching.New(opts)
+	log, _ := logtest.NewNullLogger()
 	bridge := flowmgr.New(flowmgr.Options{
-		Name: "br-int", Owners: []*flowmgr.Owner{forwardingOwner, owner}, Log: h.driver.opts.Log, RequestTimeout: time.Minute, ProbeInterval: time.Minute,
+		Name: "br-int", Owners: []*flowmgr.Owner{forwardingOwner, owner}, Log: logrus.NewEntry(log), RequestTimeout: time.Minute, ProbeInterval: time.Minute,
 		Dial: func(ctx context.Context, handlers openflow.Handlers) (*openflow.Conn, error) {
 			return openflow.Dial(ctx, h.sw.MgmtSocket("br-int"), handlers)
 		},
@@ -223,7 +208,7 @@ func (h *host) start() {
 	go func() { defer close(done); bridge.Run(ctx) }()
 	h.bridge, h.stop = bridge, func() { cancel(); <-done }
 	h.must(bridge.AwaitConnected(h.t.Context()))
-	h.commit(func(c *flowmgr.Change) error { c.Release(nil); return nil })
+	h.commit(func(c *flowmgr.Change) error { c.EnableWrites(nil); return nil })
 	h.commit(func(c *flowmgr.Change) error {
 		return errors.Join(
 			c.Set(forwardingOwner, cookie.Scope{}, forwarding.IntegrationBase(uplinkOFPort, nil)),

@@ -347,14 +347,14 @@ func (w wanted) set(updates ...pipeline.Update) {
 	}
 }
 
-func (w wanted) setPort(d *Driver, p pipeline.Port) {
+func (w wanted) setPort(d *Planner, p pipeline.Port) {
 	w.set(pipeline.Update{Scope: pipeline.PortScope(p.ID), Flows: d.SetPort(p)})
 }
 
 func TestIncrementalEqualsAfresh(t *testing.T) {
 	d, c := newDice(7), newCloud()
 	d.cloud(c)
-	driver := newDriver(Options{}, c)
+	driver := New(Options{}, c)
 	got, ports := wanted{}, map[string]pipeline.Port{}
 	invalidate := func(change source.Change) {
 		for _, id := range driver.Invalidate(change) {
@@ -384,7 +384,7 @@ func TestIncrementalEqualsAfresh(t *testing.T) {
 		}
 		got.set(driver.Shared()...)
 
-		fresh := newDriver(Options{}, c)
+		fresh := New(Options{}, c)
 		want := wanted{}
 		for _, p := range ports {
 			want.setPort(fresh, p)

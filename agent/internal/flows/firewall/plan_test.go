@@ -33,7 +33,7 @@ func TestGolden(t *testing.T) {
 	web := guest(1, "web")
 	web.AllowedAddressPairs = []resource.AddressPair{pair(macOf(100), station4(100).ip)}
 
-	d := newDriver(Options{PermittedEthertypes: []uint16{0x4008}}, c)
+	d := New(Options{PermittedEthertypes: []uint16{0x4008}}, c)
 	w := wanted{}
 	w.set(pipeline.Update{Flows: d.Base()})
 	for _, p := range []pipeline.Port{web, guest(2, "stateless-dns"), unfiltered(3)} {

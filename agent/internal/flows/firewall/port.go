@@ -104,7 +104,7 @@ func (p portPlan) deliveryFlows() []flow.Flow {
 		entry(pipeline.Transient, priorityToPort, match(flow.VLANID(p.LocalVLAN), flow.EthDst(p.MAC)), append(arrive, p.filter(0)...)...),
 		entry(pipeline.LocalDelivery, priorityToPortLocal, local, p.filter(0)...),
 	}
-	if p.Roams() {
+	if p.MayBeRemote() {
 		// The guest may be on the other host.
 		flows = append(flows, entry(pipeline.LocalDelivery, priorityToPortLocal+1, with(local, when(fromLocal, 0)), to(pipeline.FirewallOutput)))
 	}
@@ -117,7 +117,7 @@ func (p portPlan) screenFlows() []flow.Flow {
 	// The connection has been recorded by now. Each copy looks it up anew, and so has its own budget of lookups.
 	screen := flow.Clone{Actions: append(flow.Actions{assign(tracked|commit|label|answer, 0)}, p.filter(copied)...)}
 	var flows []flow.Flow
-	if p.Roams() || len(pipeline.PairMACs(p.Port.Port)) > 0 {
+	if p.MayBeRemote() || len(pipeline.PairMACs(p.Port.Port)) > 0 {
 		flows = append(flows, entry(pipeline.Receive, priorityScreen, match(p.isPort(), flow.Unicast()), screen))
 	}
 	for _, pair := range p.addresses() {

@@ -87,7 +87,7 @@ type remote struct {
 
 // Shared returns, in a fixed order, the scopes of groups, rules and members that have changed since the
 // last call. A scope with no flows has ended.
-func (d *Driver) Shared() []pipeline.Update {
+func (d *Planner) Shared() []pipeline.Update {
 	if d.resend {
 		for _, s := range d.ended {
 			d.pending[s] = nil
@@ -123,7 +123,7 @@ func (d *Driver) Shared() []pipeline.Update {
 	return updates
 }
 
-func (d *Driver) planGroup(key groupKey) {
+func (d *Planner) planGroup(key groupKey) {
 	g := d.groups[key]
 	rules := map[string]source.SecurityGroupRule{}
 	if g.ports == 0 {
@@ -172,7 +172,7 @@ func (d *Driver) planGroup(key groupKey) {
 	g.rules = rules
 }
 
-func (d *Driver) readRules(key groupKey) []source.SecurityGroupRule {
+func (d *Planner) readRules(key groupKey) []source.SecurityGroupRule {
 	sg, _ := d.describe(key.id)
 	var problem string
 	if len(sg.Rules) > maxRules {
@@ -187,7 +187,7 @@ func (d *Driver) readRules(key groupKey) []source.SecurityGroupRule {
 }
 
 // countRule adds n to the number of rules that name r's remote, and returns its id, or 0 if r has none.
-func (d *Driver) countRule(r source.SecurityGroupRule, n int) conjunction {
+func (d *Planner) countRule(r source.SecurityGroupRule, n int) conjunction {
 	key, ok := remoteOf(r)
 	if !ok {
 		return 0
@@ -205,7 +205,7 @@ func (d *Driver) countRule(r source.SecurityGroupRule, n int) conjunction {
 }
 
 // planRemote reports false if the source has forgotten the remote, whose members then stay as they were.
-func (d *Driver) planRemote(key remoteKey) (settled bool) {
+func (d *Planner) planRemote(key remoteKey) (settled bool) {
 	rem, settled := d.remotes[key], true
 	var members map[resource.AddressPair]struct{}
 	if rem.rules == 0 {
@@ -238,7 +238,7 @@ func (d *Driver) planRemote(key remoteKey) (settled bool) {
 
 // followed tells a remote that is empty from one that the source has forgotten, ahead of the change that
 // takes away the last rule to name it.
-func (d *Driver) followed(key remoteKey) bool {
+func (d *Planner) followed(key remoteKey) bool {
 	for id := range d.usage {
 		g, _ := d.source.SecurityGroup(id)
 		if slices.ContainsFunc(g.Rules, func(r source.SecurityGroupRule) bool {
@@ -251,7 +251,7 @@ func (d *Driver) followed(key remoteKey) bool {
 	return false
 }
 
-func (d *Driver) readMembers(key remoteKey) map[resource.AddressPair]struct{} {
+func (d *Planner) readMembers(key remoteKey) map[resource.AddressPair]struct{} {
 	members := make(map[resource.AddressPair]struct{}, len(d.remotes[key].members))
 	add := func(m resource.AddressPair) {
 		if m.Prefix.Bits() != 0 {

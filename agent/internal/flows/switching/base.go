@@ -85,7 +85,7 @@ func offer(table flow.Table, ports ...flow.OFPort) flow.Actions {
 }
 
 // onward sends a frame to whoever is not one of its network's wired ports.
-func onward() flow.Actions { return flow.Actions{to(pipeline.OperatorPorts), to(pipeline.WayOut)} }
+func onward() flow.Actions { return flow.Actions{to(pipeline.OperatorPorts), to(pipeline.Uplink)} }
 
 // locate forwards unicast by what has been learned.
 func locate() flow.Actions {
@@ -125,19 +125,19 @@ func (pl *Planner) Base(links []flow.OFPort) []flow.Flow {
 		entry(pipeline.Switch, priorityDefault, match(flow.Unicast()), locate()...),
 		entry(pipeline.Switch, priorityDefault, match(flow.Multicast()), to(pipeline.Members)),
 		entry(pipeline.Members, priorityDefault, nil, onward()...),
-		entry(pipeline.Located, priorityPort, match(isPort(elsewhere)), to(pipeline.WayOut)),
+		entry(pipeline.Located, priorityPort, match(isPort(elsewhere)), to(pipeline.Uplink)),
 		entry(pipeline.Located, priorityDefault, nil, onward()...),
 		entry(pipeline.Receive, priorityDefault, nil, flow.OutputField{Src: flow.RegField(pipeline.RegPort).Bits(0, 15)}),
-		entry(pipeline.WayOut, priorityNetwork, match(inNetwork(0))),
+		entry(pipeline.Uplink, priorityNetwork, match(inNetwork(0))),
 	}
 	// A VLAN that is no network's is the operator's, who may have flows for it on the other bridges.
 	var outputs flow.Actions
 	for _, link := range links {
 		outputs = append(outputs, flow.Output{Port: link})
-		flows = append(flows, entry(pipeline.WayOut, priorityFirst, match(flow.InPort(link))))
+		flows = append(flows, entry(pipeline.Uplink, priorityFirst, match(flow.InPort(link))))
 	}
 	if len(outputs) > 0 {
-		flows = append(flows, entry(pipeline.WayOut, priorityDefault, nil, tagged(outputs...)...))
+		flows = append(flows, entry(pipeline.Uplink, priorityDefault, nil, tagged(outputs...)...))
 	}
 	if pl.opts.Snooping {
 		flows = append(flows, snoopingFlows()...)
@@ -166,7 +166,7 @@ func snoopingFlows() []flow.Flow {
 	return flows
 }
 
-// Mute returns a flow that keeps the last run's flows from sending anything to a port number.
-func Mute(port flow.OFPort) flow.Flow {
+// DropOutput returns a flow that keeps the last run's flows from sending anything to a port number.
+func DropOutput(port flow.OFPort) flow.Flow {
 	return entry(pipeline.Receive, priorityFirst, match(isPort(port)))
 }

@@ -66,9 +66,9 @@ func (pl *Planner) networkFlows(n *network, uplink flow.OFPort) []flow.Flow {
 	unlocated := here
 	if pl.opts.EgressDirect && uplink != 0 {
 		unlocated = with(here, arrivedTagged())
-		flows = append(flows, entry(pipeline.Located, priorityRefused, here, to(pipeline.WayOut)))
+		flows = append(flows, entry(pipeline.Located, priorityRefused, here, to(pipeline.Uplink)))
 	}
-	hiding := offer(pipeline.Receive, n.numbers((*pipeline.Port).Hides)...)
+	hiding := offer(pipeline.Receive, n.numbers((*pipeline.Port).HasUnknownMACs)...)
 	if len(hiding) > 0 || len(unlocated) > len(here) {
 		flows = append(flows, entry(pipeline.Located, priorityNetwork, unlocated, append(hiding, onward()...)...))
 	}
@@ -76,7 +76,7 @@ func (pl *Planner) networkFlows(n *network, uplink flow.OFPort) []flow.Flow {
 }
 
 func wayOutFlow(n *network, uplink flow.OFPort) flow.Flow {
-	f := entry(pipeline.WayOut, priorityNetwork, match(inNetwork(n.vlan)))
+	f := entry(pipeline.Uplink, priorityNetwork, match(inNetwork(n.vlan)))
 	if uplink != 0 {
 		f.Actions = flow.Actions{flow.PushVLAN{}, flow.SetVLAN(n.vlan), flow.Output{Port: uplink}, flow.PopVLAN{}}
 	}
@@ -88,7 +88,7 @@ func (pl *Planner) holderFlows(n *network) (flows []flow.Flow, problems []string
 	holders := map[resource.MAC][]*pipeline.Port{}
 	for _, p := range n.ports {
 		for _, mac := range pipeline.PairMACs(p.Port) {
-			if !p.Hides() {
+			if !p.HasUnknownMACs() {
 				holders[mac] = append(holders[mac], p)
 			}
 		}
@@ -106,8 +106,8 @@ func (pl *Planner) holderFlows(n *network) (flows []flow.Flow, problems []string
 		for _, p := range holders[mac] {
 			numbers = append(numbers, p.OFPort)
 			// Other hosts would learn from such a frame that the address has moved here.
-			if owner == nil && slices.Contains(p.TakenMACs, mac) || owner != nil && (owner.Roams() || strings.HasPrefix(owner.DeviceOwner, "network:")) {
-				flows = append(flows, entry(pipeline.WayOut, priorityAddress, match(flow.InPort(p.OFPort), flow.EthSrc(mac))))
+			if owner == nil && slices.Contains(p.TakenMACs, mac) || owner != nil && (owner.MayBeRemote() || strings.HasPrefix(owner.DeviceOwner, "network:")) {
+				flows = append(flows, entry(pipeline.Uplink, priorityAddress, match(flow.InPort(p.OFPort), flow.EthSrc(mac))))
 			}
 		}
 		if owner != nil {
@@ -136,12 +136,12 @@ func (pl *Planner) learningFlows(n *network, uplink flow.OFPort) []flow.Flow {
 	outside := match(flow.InPort(uplink), flow.VLANID(n.vlan))
 	for _, p := range n.ports {
 		// These have no limit, which would keep an address from moving once it is reached.
-		if p.Roams() {
+		if p.MayBeRemote() {
 			note(priorityAddress, p.OFPort, 0, match(flow.InPort(p.OFPort), flow.EthSrc(p.MAC)))
 			note(priorityAddress, elsewhere, 0, with(outside, flow.EthSrc(p.MAC)))
 		}
 	}
-	if slices.ContainsFunc(n.ports, (*pipeline.Port).Hides) || pl.operatorCarries(n.vlan) {
+	if slices.ContainsFunc(n.ports, (*pipeline.Port).HasUnknownMACs) || pl.operatorCarries(n.vlan) {
 		note(priorityPort, elsewhere, pl.opts.MACLimit, outside)
 	}
 	if len(flows) == 0 {

@@ -147,7 +147,7 @@ func (pl *Planner) forget(n *network) {
 }
 
 func (n *network) updates(flows, learning []flow.Flow) []pipeline.Update {
-	segment := pipeline.Describe(n.segment)
+	segment := pipeline.DescribeSegment(n.segment)
 	return []pipeline.Update{
 		{Scope: scope(cookie.Network, n.id, segment+", switching"), Flows: flows},
 		// The limit on learned flows goes by their cookie, so this scope has the network's own.

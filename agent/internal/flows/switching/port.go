@@ -36,16 +36,16 @@ func (pl *Planner) portFlows(p pipeline.Port) []flow.Flow {
 	}
 	own, receive := match(inNetwork(p.LocalVLAN), flow.EthDst(p.MAC)), offer(pipeline.Receive, p.OFPort)
 	switch {
-	case p.Roams():
+	case p.MayBeRemote():
 		flows = append(flows,
 			entry(pipeline.Switch, priorityAddress, with(own, arrivedTagged()), receive...),
 			entry(pipeline.Located, priorityAddress+1, with(own, isPort(p.OFPort)), receive...),
-			entry(pipeline.Located, priorityAddress+1, with(own, isPort(elsewhere)), to(pipeline.WayOut)),
-			entry(pipeline.Located, priorityAddress, own, slices.Concat(receive, flow.Actions{to(pipeline.WayOut)})...))
+			entry(pipeline.Located, priorityAddress+1, with(own, isPort(elsewhere)), to(pipeline.Uplink)),
+			entry(pipeline.Located, priorityAddress, own, slices.Concat(receive, flow.Actions{to(pipeline.Uplink)})...))
 	case !pl.opts.Filters(p):
 		flows = append(flows, entry(pipeline.Switch, priorityAddress, own, receive...))
 	}
-	if p.Hides() {
+	if p.HasUnknownMACs() {
 		return append(flows, entry(pipeline.Located, priorityPort, match(inNetwork(p.LocalVLAN), isPort(p.OFPort)), to(pipeline.Receive)))
 	}
 	return append(flows, pairFlows(p)...)
@@ -78,7 +78,7 @@ func pairFlows(p pipeline.Port) []flow.Flow {
 // LearningFlows notes the addresses behind a port that may hide some. The limit on those goes by their cookie,
 // so these flows belong in a scope that has the port's own.
 func (pl *Planner) LearningFlows(p pipeline.Port) []flow.Flow {
-	if !p.Hides() {
+	if !p.HasUnknownMACs() {
 		return nil
 	}
 	return []flow.Flow{

@@ -6,9 +6,9 @@ import "github.com/l2agent/l2agent/internal/pipeline"
 func (t *tracer) routerReason(l *lookup) string {
 	if l.bridge != t.brInt {
 		switch {
-		case l.table == pipeline.RouterGuard && l.isDeadEnd():
+		case l.table == pipeline.DVRProcess && l.isDeadEnd():
 			return "it concerns only this host's distributed router, and stays here"
-		case l.table == pipeline.RouterGuard && l.Port != "":
+		case l.table == pipeline.DVRProcess && l.Port != "":
 			return "the router's MAC address is replaced with this host's DVR MAC"
 		case l.isDeadEnd():
 			return "its network is not on this bridge"

@@ -157,7 +157,7 @@ func (t *tracer) whyDropped(way []*lookup) string {
 	case p.from.port != nil && p.next.port != nil && p.from.network() != p.next.network():
 		return fmt.Sprintf("%s is on network %s and %s on network %s; if a router joins them, name it with --via",
 			p.from, p.from.network(), p.next, p.next.network())
-	case p.next.port == nil && !slices.ContainsFunc(last.lines, isObjection) && (last.has("NORMAL") || last.table == pipeline.Flood || last.table == pipeline.WayOut):
+	case p.next.port == nil && !slices.ContainsFunc(last.lines, isObjection) && (last.has("NORMAL") || last.table == pipeline.Flood || last.table == pipeline.Uplink):
 		return fmt.Sprintf("no port on this host has %s, and network %s has no way to a host that might", p.next, p.from.network())
 	}
 	return fmt.Sprintf("in table %d of %s: %s", last.table, last.bridge, last.Reason)

@@ -28,7 +28,7 @@ func ObjectOwner(id uint32) (Owner, bool) {
 	return Owner(prefix % (1 << objectOwnerBits)), prefix>>objectOwnerBits == objectNamespace
 }
 
-// Pool is a kind of number that is allotted by name, and recorded in br-int's external_ids.
+// Pool is a kind of number that is allocated by name, and recorded in br-int's external_ids.
 type Pool struct {
 	// Kind is the word in the records' keys.
 	Kind    string
@@ -40,33 +40,33 @@ func (p Pool) key(n int) string { return "l2agent-" + p.Kind + "-" + strconv.Ito
 // Name returns the name on record for a number.
 func (p Pool) Name(externalIDs map[string]string, n int) string { return externalIDs[p.key(n)] }
 
-// Allot gives each name a number, and adds the records to be written to updates. A name keeps the number
+// Allocate gives each name a number, and adds the records to be written to updates. A name keeps the number
 // on record for it. One whose name is no longer asked for is given away last, as its flows may still be there.
-func (p Pool) Allot(externalIDs map[string]string, names []string, updates map[string]string) (map[string]int, error) {
-	allotted := map[string]int{}
+func (p Pool) Allocate(externalIDs map[string]string, names []string, updates map[string]string) (map[string]int, error) {
+	allocated := map[string]int{}
 	var unused, abandoned []int
 	for _, n := range p.Numbers {
 		name := p.Name(externalIDs, n)
-		_, has := allotted[name]
+		_, has := allocated[name]
 		switch {
 		case name == "":
 			unused = append(unused, n)
 		case !has && slices.Contains(names, name):
-			allotted[name] = n
+			allocated[name] = n
 		default:
 			abandoned = append(abandoned, n)
 		}
 	}
 	free := slices.Concat(unused, abandoned)
 	for _, name := range names {
-		if _, has := allotted[name]; !has {
+		if _, has := allocated[name]; !has {
 			if len(free) == 0 {
 				return nil, fmt.Errorf("the extensions need %d %ss, and there are %d (%s); enable fewer",
 					len(names), p.Kind, len(p.Numbers), strings.Join(names, ", "))
 			}
-			allotted[name], free = free[0], free[1:]
+			allocated[name], free = free[0], free[1:]
 		}
-		updates[p.key(allotted[name])] = name
+		updates[p.key(allocated[name])] = name
 	}
-	return allotted, nil
+	return allocated, nil
 }

@@ -6,17 +6,17 @@ import (
 	"github.com/l2agent/l2agent/internal/flowmgr/cookie"
 )
 
-// Census counts a bridge's flows, learned ones aside.
-type Census struct {
-	Owners map[cookie.Owner]OwnerCensus
+// FlowCounts counts a bridge's flows, learned ones aside.
+type FlowCounts struct {
+	Owners map[cookie.Owner]OwnerCounts
 	// Stale and Foreign count installed flows. Missing counts wanted ones that are not installed.
 	Stale, Foreign, Missing int
 	// Refused counts the wanted flows that the switch will not take.
 	Refused int
 }
 
-// OwnerCensus counts one owner's wanted flows: those that have their key, and those that wait for it.
-type OwnerCensus struct{ Flows, Waiting int }
+// OwnerCounts counts one owner's wanted flows: those that have their key, and those that wait for it.
+type OwnerCounts struct{ Flows, Waiting int }
 
 // Foreign counts the foreign flows. It costs nothing on a bridge that never had any.
 func (b *Bridge) Foreign() int {
@@ -26,19 +26,19 @@ func (b *Bridge) Foreign() int {
 	if !some {
 		return 0
 	}
-	return b.Census().Foreign
+	return b.FlowCounts().Foreign
 }
 
-// Census costs in proportion to the flows that are not simply as wanted, so it can be called often.
-func (b *Bridge) Census() Census {
+// FlowCounts costs in proportion to the flows that are not simply as wanted, so it can be called often.
+func (b *Bridge) FlowCounts() FlowCounts {
 	b.mu.RLock()
 	defer b.mu.RUnlock()
 	t := b.table
-	counts := map[*owner]*OwnerCensus{}
+	counts := map[*owner]*OwnerCounts{}
 	for _, o := range t.owners {
-		counts[o] = &OwnerCensus{Flows: o.tally}
+		counts[o] = &OwnerCounts{Flows: o.tally}
 	}
-	c := Census{Owners: map[cookie.Owner]OwnerCensus{}, Refused: len(t.refused)}
+	c := FlowCounts{Owners: map[cookie.Owner]OwnerCounts{}, Refused: len(t.refused)}
 	for e := range t.untallied {
 		_, ours := cookie.OwnerOf(e.cookie)
 		switch {
