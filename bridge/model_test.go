@@ -11,7 +11,7 @@ import (
 	"github.com/l2agent/l2agent/bridge"
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/flowmgr"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 // slot is a claim in the model: an owner's scope wants something at a priority.
@@ -91,7 +91,7 @@ func TestAgainstAModel(t *testing.T) {
 			}
 		}
 		r.await(want...)
-		ovstest.Eventually(t, "the census to count just those flows", func() bool {
+		testlab.Eventually(t, "the census to count just those flows", func() bool {
 			c := r.manager.FlowCounts()
 			return c.Owners[1].Flows+c.Owners[2].Flows == len(want) && c.Missing+c.Stale+c.Foreign == 0
 		})

@@ -10,12 +10,12 @@ import (
 	"github.com/l2agent/l2agent/bridge"
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/flowmgr"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 func (r *rig) awaitObjects(groups, meters int, parts ...string) {
 	r.t.Helper()
-	ovstest.Eventually(r.t, fmt.Sprintf("%d groups and %d meters with %q", groups, meters, parts), func() bool {
+	testlab.Eventually(r.t, fmt.Sprintf("%d groups and %d meters with %q", groups, meters, parts), func() bool {
 		dump := r.sw.Ofctl("dump-groups", name) + r.sw.Ofctl("dump-meters", name)
 		for _, part := range parts {
 			if !strings.Contains(dump, part) {
@@ -128,5 +128,5 @@ func TestSharedObjectsAndFlowsThatOutliveThem(t *testing.T) {
 	r.expect("a: "+flows[0], "a: "+flows[1])
 
 	r.must(errors.Join(r.a.SetMeters(ctx, bridge.PortScope("1")), r.a.SetGroups(ctx, bridge.PortScope("1"))))
-	ovstest.Eventually(t, "the lost flows to be reported", func() bool { return r.manager.FlowCounts().Refused == 2 })
+	testlab.Eventually(t, "the lost flows to be reported", func() bool { return r.manager.FlowCounts().Refused == 2 })
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/flowmgr"
 	"github.com/l2agent/l2agent/internal/flowmgr/cookie"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 func named(id string) cookie.Scope { return cookie.Scope{Kind: cookie.Named, ID: id} }
@@ -68,7 +68,7 @@ func TestDriftIsMended(t *testing.T) {
 	}
 	r.sw.Ofctl("add-flow", name, fmt.Sprintf("cookie=%#x,priority=1,ip,actions=drop", own))
 	r.sw.Ofctl("add-flow", name, "priority=2,actions=drop")
-	ovstest.Eventually(t, "the foreign flow to be seen", func() bool { return r.manager.FlowCounts().Foreign == 1 })
+	testlab.Eventually(t, "the foreign flow to be seen", func() bool { return r.manager.FlowCounts().Foreign == 1 })
 	r.expectWritten(5, 0)
 }
 
@@ -80,7 +80,7 @@ func TestMassDeletionIsMended(t *testing.T) {
 	}
 	r.must(r.a.AddFlow(r.ctx(), flows))
 	r.sw.Ofctl("del-flows", name)
-	ovstest.Eventually(t, "all flows to be back", func() bool {
+	testlab.Eventually(t, "all flows to be back", func() bool {
 		return strings.Contains(r.sw.Ofctl("dump-aggregate", name), "flow_count=30000")
 	})
 }
@@ -94,9 +94,9 @@ func TestReplayAfterTheSwitchRestarts(t *testing.T) {
 	r.sw.Vswitchd.Freeze()
 	inFlight := make(chan error)
 	go func() { inFlight <- r.b.AddFlow(r.ctx(), text("priority=3,actions=drop")) }()
-	ovstest.Eventually(t, "the write to be under way", func() bool { return r.manager.FlowCounts().Missing == 1 })
+	testlab.Eventually(t, "the write to be under way", func() bool { return r.manager.FlowCounts().Missing == 1 })
 	r.sw.Vswitchd.Kill()
-	ovstest.Eventually(t, "the loss to be seen", func() bool { return !r.manager.Connected() })
+	testlab.Eventually(t, "the loss to be seen", func() bool { return !r.manager.Connected() })
 	ctx, cancel := context.WithTimeout(r.ctx(), time.Millisecond)
 	defer cancel()
 	if err := r.b.AddFlow(ctx, text("priority=4,actions=drop")); !errors.Is(err, context.DeadlineExceeded) {
@@ -131,7 +131,7 @@ func TestFrozenSwitchCountsAsAway(t *testing.T) {
 func TestExpiredFlowIsNotDrift(t *testing.T) {
 	r := newRig(t)
 	r.must(r.a.AddFlow(r.ctx(), text("priority=1,hard_timeout=1,actions=drop")))
-	ovstest.Eventually(t, "the flow to leave the wanted set", func() bool { return r.manager.FlowCounts().Owners[1].Flows == 0 })
+	testlab.Eventually(t, "the flow to leave the wanted set", func() bool { return r.manager.FlowCounts().Owners[1].Flows == 0 })
 	r.expect()
 	r.expectWritten(1, 0)
 	if drift := r.manager.Counters().Drift; drift != 0 {
@@ -147,7 +147,7 @@ func TestLearnedFlowsLiveAsLongAsTheirScope(t *testing.T) {
 	teach := func() {
 		r.must(r.b.SetFlows(r.ctx(), bridge.NetworkScope("n"), teacher))
 		r.sw.Send("p", append([]byte{2, 0, 0, 0, 0, 1, 2, 0, 0, 0, 0, 2, 0x88, 0xb5}, make([]byte, 50)...))
-		ovstest.Eventually(t, "a flow to be learned", func() bool { return learned() == 1 })
+		testlab.Eventually(t, "a flow to be learned", func() bool { return learned() == 1 })
 	}
 	teach()
 	r.restart(flowmgr.Options{})

@@ -19,7 +19,7 @@ import (
 	"github.com/l2agent/l2agent/internal/flowmgr"
 	"github.com/l2agent/l2agent/internal/flowmgr/cookie"
 	"github.com/l2agent/l2agent/internal/ovs/openflow"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m, goleak.IgnoreCurrent()) }
@@ -29,7 +29,7 @@ const name = "br0"
 // rig is a flow manager on a real bridge, with two owners: a outranks b.
 type rig struct {
 	t  *testing.T
-	sw *ovstest.Switch
+	sw *testlab.Switch
 
 	manager *flowmgr.Bridge
 	owners  []*flowmgr.Owner
@@ -44,7 +44,7 @@ type rig struct {
 func newRig(t *testing.T) *rig {
 	t.Helper()
 	t.Parallel()
-	r := &rig{t: t, sw: ovstest.Start(t)}
+	r := &rig{t: t, sw: testlab.StartSwitch(t)}
 	r.sw.AddBridge(name)
 	r.restart(flowmgr.Options{})
 	r.sync(r.owners...)
@@ -68,9 +68,9 @@ func (r *rig) startHeld(opts flowmgr.Options) {
 		r.conflicts = append(r.conflicts, c)
 	}}}
 	opts.Name, opts.Owners, opts.Log = name, r.owners, logrus.NewEntry(logger)
-	opts.RequestTimeout = ovstest.Patience
+	opts.RequestTimeout = testlab.Patience
 	if opts.ProbeInterval == 0 {
-		opts.ProbeInterval = ovstest.Patience
+		opts.ProbeInterval = testlab.Patience
 	}
 	opts.Dial = func(ctx context.Context, h openflow.Handlers) (*openflow.Conn, error) {
 		return openflow.Dial(ctx, r.sw.MgmtSocket(name), h)
@@ -167,7 +167,7 @@ func (r *rig) expect(want ...string) {
 func (r *rig) await(want ...string) {
 	r.t.Helper()
 	want = r.normalise(want)
-	ovstest.Eventually(r.t, "the flows "+strings.Join(want, " | "), func() bool { return slices.Equal(want, r.installed()) })
+	testlab.Eventually(r.t, "the flows "+strings.Join(want, " | "), func() bool { return slices.Equal(want, r.installed()) })
 }
 
 func (r *rig) expectWritten(added, deleted uint64) {

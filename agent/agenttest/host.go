@@ -22,8 +22,8 @@ import (
 	"github.com/l2agent/l2agent/agent/internal/extmgr/external"
 	"github.com/l2agent/l2agent/extensions"
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/testhost"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentclient"
 )
 
 // Options adjust a host. The zero value gives one with no tunnels, no uplinks and the noop firewall.
@@ -45,8 +45,8 @@ type Options struct {
 // Host is a switch and its agent.
 type Host struct {
 	t       testing.TB
-	sw      *ovstest.Switch
-	control testhost.Control
+	sw      *testlab.Switch
+	control agentclient.Client
 	defs    []extensions.Definition
 	agent   *run
 
@@ -65,9 +65,9 @@ const logFile = "agent.log"
 // for each start of the agent, so what it makes must share no state with what it made before.
 func Start(t testing.TB, opts Options, definitions ...extensions.Definition) *Host {
 	t.Helper()
-	sw := ovstest.Start(t)
+	sw := testlab.StartSwitch(t)
 	h := &Host{
-		t: t, sw: sw, control: testhost.NewControl(t, sw.Dir), defs: definitions,
+		t: t, sw: sw, control: agentclient.New(t, sw.Dir), defs: definitions,
 		resources: opts.Resources, uplinks: map[string]Port{}, inbox: map[string][][]byte{},
 	}
 	var names, mappings []string
@@ -78,7 +78,7 @@ func Start(t testing.TB, opts Options, definitions ...extensions.Definition) *Ho
 		mappings = append(mappings, name+":"+h.addUplink(name, i))
 	}
 	// The long deadline keeps a busy machine from making an extension look stuck.
-	testhost.Configure(sw, fmt.Sprintf("bridge_mappings = %s\n[DEFAULT]\nlog_file = %s\n"+
+	testlab.ConfigureAgent(sw, fmt.Sprintf("bridge_mappings = %s\n[DEFAULT]\nlog_file = %s\n"+
 		"[agent]\nextensions = %s\nexternal_extensions = %s\nextension_timeout = 20\n%s", strings.Join(mappings, ","), sw.Path(logFile),
 		strings.Join(append(names, opts.External...), ","), strings.Join(opts.External, ","), opts.Config))
 	for _, p := range opts.Ports {
@@ -129,7 +129,7 @@ func (h *Host) RestartSwitch() {
 func (h *Host) Settle() {
 	h.t.Helper()
 	h.awaitLoop()
-	ctx, cancel := context.WithTimeout(context.Background(), ovstest.Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), testlab.Patience)
 	defer cancel()
 	if err := h.agent.service.AwaitExtensions(ctx); err != nil {
 		h.t.Fatalf("%v", err)
@@ -171,7 +171,7 @@ func (h *Host) Flows(extension string) []string {
 
 func (h *Host) dump(extension string, each func(control.Flow)) {
 	h.t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), ovstest.Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), testlab.Patience)
 	defer cancel()
 	if err := h.control.DumpFlows(ctx, control.FlowQuery{Owner: extension}, each); err != nil {
 		h.t.Fatalf("%v", err)

@@ -7,19 +7,19 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
-func (p Port) end() ovstest.End { return ovstest.End{MAC: p.MAC, IP: p.IP} }
+func (p Port) end() testlab.Endpoint { return testlab.Endpoint{MAC: p.MAC, IP: p.IP} }
 
 // TCP returns a frame that opens a connection to a port, over IPv4 or IPv6 as the addresses are.
-func TCP(from, to Port, port uint16) []byte { return ovstest.TCP(from.end(), to.end(), port) }
+func TCP(from, to Port, port uint16) []byte { return testlab.TCP(from.end(), to.end(), port) }
 
 // UDP returns a frame with a datagram to a port, over IPv4 or IPv6 as the addresses are.
-func UDP(from, to Port, port uint16) []byte { return ovstest.UDP(from.end(), to.end(), port) }
+func UDP(from, to Port, port uint16) []byte { return testlab.UDP(from.end(), to.end(), port) }
 
 // ARP returns a broadcast request for an IPv4 address.
-func ARP(from Port, target netip.Addr) []byte { return ovstest.ARP(from.end(), target) }
+func ARP(from Port, target netip.Addr) []byte { return testlab.ARP(from.end(), target) }
 
 // Fate is what became of a frame. It lists the copies that came out of ports and uplinks, which are known
 // by the frame's last 24 bytes, so headers may have changed: an answer that flows make out of the frame is
@@ -39,7 +39,7 @@ func (h *Host) Send(from Port, frame []byte) Fate {
 	fate := Fate{h: h, from: from, frame: frame, copies: map[string][]byte{}}
 	for _, id := range h.plugged {
 		for _, got := range h.sw.Received(id) {
-			if ovstest.Find([][]byte{got}, frame) != nil {
+			if testlab.Find([][]byte{got}, frame) != nil {
 				fate.copies[id] = got
 			} else {
 				h.inbox[id] = append(h.inbox[id], got)
@@ -52,7 +52,7 @@ func (h *Host) Send(from Port, frame []byte) Fate {
 // Receive waits for the next frame to a port that is in no [Fate], such as one from Bridge.SendPacket.
 func (h *Host) Receive(at Port) []byte {
 	h.t.Helper()
-	ovstest.Eventually(h.t, "a frame to "+at.ID, func() bool { h.collect(); return len(h.inbox[at.ID]) > 0 })
+	testlab.Eventually(h.t, "a frame to "+at.ID, func() bool { h.collect(); return len(h.inbox[at.ID]) > 0 })
 	frame := h.inbox[at.ID][0]
 	h.inbox[at.ID] = h.inbox[at.ID][1:]
 	return frame

@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/testlab/testhost"
+	"github.com/l2agent/l2agent/internal/testlab"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
@@ -137,14 +137,14 @@ func (h *Host) describe(withMarker bool) {
 		b.WriteString(h.resources + "\n---\n")
 	}
 	fmt.Fprintf(&b, "networks: [{id: %s, network_type: local}]\nports: [\n", defaultNetwork)
-	const port = "  {id: %q, network_id: %q, host: " + testhost.Name + ", mac_address: %q, fixed_ips: [%s], %s},\n"
+	const port = "  {id: %q, network_id: %q, host: " + testlab.HostName + ", mac_address: %q, fixed_ips: [%s], %s},\n"
 	for _, p := range h.ports {
 		fmt.Fprintf(&b, port, p.ID, p.Network, p.MAC, fmt.Sprintf("%q", p.IP), p.Fields)
 	}
 	if withMarker {
 		fmt.Fprintf(&b, port, marker, defaultNetwork, "02:ff:ff:ff:ff:ff", "", "admin_state_up: false")
 	}
-	h.sw.Write(testhost.NetworkFile, b.String()+"  ]\n")
+	h.sw.Write(testlab.NetworkFile, b.String()+"  ]\n")
 }
 
 // awaitLoop writes the description, and waits until the agent has been through a whole pass with it.

@@ -10,8 +10,7 @@ import (
 	"github.com/l2agent/l2agent/internal/daemon"
 	"github.com/l2agent/l2agent/internal/daemon/config"
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/testhost"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 // run is one life of the agent.
@@ -51,7 +50,7 @@ func (h *Host) start() {
 	}
 	go func() {
 		defer close(r.done)
-		code := program.Command(ctx, []string{"--config-file", h.sw.Path(testhost.ConfigFile)}, h.sw.Env())
+		code := program.Command(ctx, []string{"--config-file", h.sw.Path(testlab.ConfigFile)}, h.sw.Env())
 		r.err = errors.Join(fmt.Errorf("the agent has exited with code %d", code), refusal)
 	}()
 	select {
@@ -67,7 +66,7 @@ func (h *Host) stop() {
 	h.agent.cancel()
 	select {
 	case <-h.agent.done:
-	case <-time.After(2 * ovstest.Patience):
+	case <-time.After(2 * testlab.Patience):
 		h.t.Fatalf("the agent does not stop")
 	}
 }
@@ -82,13 +81,13 @@ func (h *Host) await(what string, ok func(control.Status) bool) (status control.
 			h.t.Logf("the agent's problems: %q", status.Problems)
 		}
 	}()
-	ovstest.Eventually(h.t, what, func() bool {
+	testlab.Eventually(h.t, what, func() bool {
 		select {
 		case <-h.agent.done:
 			h.t.Fatalf("%v", h.agent.err)
 		default:
 		}
-		ctx, cancel := context.WithTimeout(context.Background(), ovstest.Patience)
+		ctx, cancel := context.WithTimeout(context.Background(), testlab.Patience)
 		defer cancel()
 		var err error
 		status, err = h.control.Status(ctx)

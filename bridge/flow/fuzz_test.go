@@ -5,7 +5,7 @@ import (
 	"reflect"
 	"testing"
 
-	"github.com/l2agent/l2agent/internal/testlab/fuzztest"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 func FuzzParse(f *testing.F) {
@@ -21,7 +21,7 @@ func FuzzParse(f *testing.F) {
 		f.Add(tc.text)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		fuzztest.Bound(t, len(text))
+		testlab.BoundAllocations(t, len(text))
 		first, err := Parse(text)
 		if err != nil {
 			if len(err.Error()) > 8000 {
@@ -48,7 +48,7 @@ func FuzzParseSelector(f *testing.F) {
 		f.Add("table=1,table=2,cookie=0x10/0xf0,priority=3," + tc.text)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		fuzztest.Bound(t, len(text))
+		testlab.BoundAllocations(t, len(text))
 		first, err := ParseSelector(text)
 		if err != nil {
 			return
@@ -104,7 +104,7 @@ func FuzzDecode(f *testing.F) {
 		}
 	}
 	f.Fuzz(func(t *testing.T, match, instructions []byte) {
-		fuzztest.Bound(t, len(match)+len(instructions))
+		testlab.BoundAllocations(t, len(match)+len(instructions))
 		var decoded Flow
 		matchOK, actionsOK := settles(t, &decoded.Match, match), settles(t, &decoded.Actions, instructions)
 		if decoded.Validate() == nil && matchOK && actionsOK {

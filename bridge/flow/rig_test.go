@@ -12,7 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/l2agent/l2agent/internal/ovs/openflow"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 func TestMain(m *testing.M) {
@@ -28,13 +28,13 @@ func TestMain(m *testing.M) {
 
 // rig is a real bridge that has group 1 and meter 1, and a connection to it.
 type rig struct {
-	*ovstest.Switch
+	*testlab.Switch
 	ctx  context.Context
 	conn *openflow.Conn
 }
 
 func newRig(t *testing.T) rig {
-	sw := ovstest.Start(t)
+	sw := testlab.StartSwitch(t)
 	sw.AddBridge("br0")
 	sw.Ofctl("add-group", "br0", "group_id=1,type=all,bucket=output:1")
 	sw.Ofctl("add-meter", "br0", "meter=1,pktps,band=type=drop,rate=100")

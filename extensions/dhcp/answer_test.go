@@ -13,7 +13,7 @@ import (
 	"github.com/insomniacslk/dhcp/iana"
 
 	"github.com/l2agent/l2agent/extensions"
-	"github.com/l2agent/l2agent/internal/testlab/fuzztest"
+	"github.com/l2agent/l2agent/internal/testlab"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
@@ -191,7 +191,7 @@ func FuzzAnswer(f *testing.F) {
 		return slices.ContainsFunc(p.FixedIPs, func(f resource.FixedIP) bool { return addr.Equal(f.Addr.AsSlice()) })
 	}
 	f.Fuzz(func(t *testing.T, frame []byte) {
-		fuzztest.Bound(t, len(frame))
+		testlab.BoundAllocations(t, len(frame))
 		answer := s.answer(p, frame)
 		if answer == nil || be.Uint16(answer[12:]) == typeARP {
 			return

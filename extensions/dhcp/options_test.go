@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/l2agent/l2agent/internal/testlab/fuzztest"
+	"github.com/l2agent/l2agent/internal/testlab"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
@@ -55,7 +55,7 @@ func FuzzExtraOptions(f *testing.F) {
 	f.Add("ntp-server", "[ff05::101],a.b", true)
 	f.Add("200", "1:2", false)
 	f.Fuzz(func(t *testing.T, name, value string, ipv6 bool) {
-		fuzztest.Bound(t, len(name)+len(value))
+		testlab.BoundAllocations(t, len(name)+len(value))
 		p := newPort(resource.DHCPOption{Name: name, Value: value, IPv6: ipv6})
 		for _, request := range [][]byte{frame4(1), frame6(1, claim())} {
 			if _, _, ok := readUDP(newSettings().answer(p, request)); !ok {

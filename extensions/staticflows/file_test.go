@@ -8,7 +8,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/l2agent/l2agent/internal/testlab/fuzztest"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 const plainFile = "# comment\n- bridge: br-int\n  each_port: true\n  flow: in_port={ofport},actions=drop\n"
@@ -69,7 +69,7 @@ func FuzzParseFile(f *testing.F) {
 	f.Add([]byte(plainFile))
 	f.Add([]byte("a: &a [*a]\nflows: *a\n"))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		fuzztest.Bound(t, len(data))
+		testlab.BoundAllocations(t, len(data))
 		entries, _, _ := parseFile(data)
 		for _, e := range entries {
 			_, _ = e.check()

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/l2agent/l2agent/internal/testlab/fuzztest"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 const regularFile = "# Mail.\n- bridge: br-int\n  each_port: true\n  flow: in_port={ofport},tcp actions=resubmit(,2)\n\n" +
@@ -22,7 +22,7 @@ func FuzzRegularAgreesWithYAML(f *testing.F) {
 		f.Add([]byte(regularFile + tail))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		fuzztest.Bound(t, len(data))
+		testlab.BoundAllocations(t, len(data))
 		got, ok := readRegular(data)
 		if !ok {
 			return

@@ -9,7 +9,7 @@ import (
 
 	"github.com/l2agent/l2agent/agent/agenttest"
 	"github.com/l2agent/l2agent/extensions/staticflows"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 func TestPortsThatWaitForTheFileSayWhatIsWrongWithIt(t *testing.T) {
@@ -29,7 +29,7 @@ func TestPortsThatWaitForTheFileSayWhatIsWrongWithIt(t *testing.T) {
 	h.Send(a, agenttest.TCP(a, b, 80)).ExpectDropped()
 
 	write(good)
-	ovstest.Eventually(t, "the flows", func() bool { return len(h.Flows("static_flows")) == 2 })
+	testlab.Eventually(t, "the flows", func() bool { return len(h.Flows("static_flows")) == 2 })
 	h.AwaitReady()
 	h.Send(a, agenttest.TCP(a, b, 25)).ExpectDropped()
 	h.Send(a, agenttest.TCP(a, b, 80)).ExpectDelivered(b)
@@ -38,7 +38,7 @@ func TestPortsThatWaitForTheFileSayWhatIsWrongWithIt(t *testing.T) {
 		strings.Replace(good, "tp_dst", "tp_dts", 1), strings.Replace(good, "drop", "group:404", 1), strings.ReplaceAll(good, "  ", "\t"),
 	} {
 		write(bad)
-		ovstest.Eventually(t, "the fault", func() bool { return len(h.Problems()) > 0 })
+		testlab.Eventually(t, "the fault", func() bool { return len(h.Problems()) > 0 })
 		late := h.Plug(agenttest.Port{ID: fmt.Sprint("late", i)})
 		if problems := strings.Join(h.Problems(), "\n"); !strings.Contains(problems, "such as "+late.ID+", stay closed until extension static_flows") {
 			t.Errorf("with %q the problems are %q", bad, problems)

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/l2agent/l2agent/internal/testlab/fuzztest"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 func FuzzRedactor(f *testing.F) {
@@ -15,7 +15,7 @@ func FuzzRedactor(f *testing.F) {
 	f.Add("Bearer ", "a\"b\\c<é\x00", " -----BEGIN PRIVATE KEY-----")
 	f.Add("aab", "aabaa", "baa")
 	f.Fuzz(func(t *testing.T, before, secret, after string) {
-		fuzztest.Bound(t, len(before)+len(secret)+len(after))
+		testlab.BoundAllocations(t, len(before)+len(secret)+len(after))
 		// The mark that takes a secret's place could spell a part of another.
 		if len(secret) < shortestSecret || strings.ContainsAny(secret, "()") || strings.Contains(struck, secret) {
 			return

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/l2agent/l2agent/internal/daemon/config"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 // told is a service whose health the test sets.
@@ -31,7 +31,7 @@ func must(t *testing.T, err error) {
 }
 
 func TestWatchdogStarvesOnlyWhileStuck(t *testing.T) {
-	socket := filepath.Join(ovstest.TempDir(t), "notify")
+	socket := filepath.Join(testlab.TempDir(t), "notify")
 	manager, err := net.ListenPacket("unixgram", socket)
 	must(t, err)
 	defer func() { _ = manager.Close() }()
@@ -40,7 +40,7 @@ func TestWatchdogStarvesOnlyWhileStuck(t *testing.T) {
 	t.Setenv("WATCHDOG_PID", "")
 	next := func(status string) string {
 		t.Helper()
-		must(t, manager.SetReadDeadline(time.Now().Add(ovstest.Patience)))
+		must(t, manager.SetReadDeadline(time.Now().Add(testlab.Patience)))
 		for buf := make([]byte, 4096); ; {
 			n, _, err := manager.ReadFrom(buf)
 			must(t, err)
@@ -95,7 +95,7 @@ func TestConnectionsAreLimited(t *testing.T) {
 		conn, err := net.Dial("tcp", listener.Addr().String())
 		must(t, err)
 		t.Cleanup(func() { _ = conn.Close() })
-		must(t, conn.SetDeadline(time.Now().Add(ovstest.Patience)))
+		must(t, conn.SetDeadline(time.Now().Add(testlab.Patience)))
 		_, _ = io.WriteString(conn, "GET / HTTP/1.1\r\nHost: localhost\r\n\r\n") // A failure shows in the read.
 		_, err = conn.Read(make([]byte, 1))
 		return conn, err == nil
@@ -110,7 +110,7 @@ func TestConnectionsAreLimited(t *testing.T) {
 		}
 	}
 	must(t, last.Close())
-	ovstest.Eventually(t, "room for another", func() bool { _, answered := ask(); return answered })
+	testlab.Eventually(t, "room for another", func() bool { _, answered := ask(); return answered })
 	stop()
 	must(t, <-done)
 }

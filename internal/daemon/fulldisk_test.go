@@ -11,7 +11,7 @@ import (
 
 	"github.com/l2agent/l2agent/internal/daemon/config"
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 // begun is a service that says when it runs.
@@ -25,9 +25,9 @@ func TestStartOnAFullDisk(t *testing.T) {
 	disk := os.Getenv(diskVariable)
 	if disk == "" {
 		// The test runs again with mounts of its own, which end with it.
-		ovstest.NeedRoot(t)
+		testlab.NeedRoot(t)
 		cmd := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$", "-test.timeout=2m")
-		cmd.Env, cmd.SysProcAttr = append(os.Environ(), diskVariable+"="+ovstest.TempDir(t)), &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}
+		cmd.Env, cmd.SysProcAttr = append(os.Environ(), diskVariable+"="+testlab.TempDir(t)), &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}
 		out, err := cmd.CombinedOutput()
 		if err != nil || !strings.Contains(string(out), "log messages are being dropped") {
 			t.Fatalf("%v:\n%s", err, out)
@@ -66,7 +66,7 @@ func TestStartOnAFullDisk(t *testing.T) {
 	for _, filler := range fillers {
 		must(t, os.Remove(filler))
 	}
-	ovstest.Eventually(t, "the control socket", func() bool {
+	testlab.Eventually(t, "the control socket", func() bool {
 		_, err := control.NewClient(filepath.Join(disk, "state", "test.sock")).Text(ctx, "/readyz")
 		return err == nil
 	})

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/l2agent/l2agent/internal/testlab/fuzztest"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 func FuzzLedger(f *testing.F) {
@@ -15,7 +15,7 @@ func FuzzLedger(f *testing.F) {
 	f.Add([]byte(`{"version":2}`))
 	path := filepath.Join(f.TempDir(), ledgerName)
 	f.Fuzz(func(t *testing.T, text []byte) {
-		fuzztest.Bound(t, len(text))
+		testlab.BoundAllocations(t, len(text))
 		if err := os.WriteFile(path, text, 0o600); err != nil {
 			t.Fatal(err)
 		}

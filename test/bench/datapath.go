@@ -9,16 +9,14 @@ import (
 	"net/netip"
 	"path/filepath"
 
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
-	"github.com/l2agent/l2agent/internal/testlab/testhost"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 const datapathRow = "datapath flows made by 1,000 connections to one allowed port"
 
 // optional lets a benchmark do without a lab that this machine cannot have.
-type optional struct{ *rig.Program }
+type optional struct{ *testlab.Runner }
 
 type skipped string
 
@@ -34,29 +32,29 @@ func firewallDatapath(b *bench) {
 			panic(reason)
 		}
 	}()
-	ovstest.NeedRoot(optional{b.Program})
-	ovstest.Need(optional{b.Program}, lab.PythonAgent)
-	l := lab.New(optional{b.Program}, lab.Options{Hosts: 2, Controller: true})
+	testlab.NeedRoot(optional{b.Runner})
+	testlab.Need(optional{b.Runner}, cloudlab.PythonAgent)
+	l := cloudlab.New(optional{b.Runner}, cloudlab.Options{Hosts: 2, Controller: true})
 	agent, err := filepath.Abs(b.agent)
 	b.check(err)
-	for i, program := range []string{agent, lab.PythonAgent} {
-		l.Hosts[i].StartAgent(program, lab.AgentConfig{Firewall: "openvswitch"})
+	for i, program := range []string{agent, cloudlab.PythonAgent} {
+		l.Hosts[i].StartAgent(program, cloudlab.AgentConfig{Firewall: "openvswitch"})
 	}
 
 	c := l.Controller
-	network := c.AddNetwork(lab.Network{Type: "vlan"}, "203.0.113.0/24")
-	clients := c.CreateSecurityGroup(lab.SecurityGroup{}).ID
-	tcp := func(first, last int, r lab.Rule) lab.Rule {
+	network := c.AddNetwork(cloudlab.Network{Type: "vlan"}, "203.0.113.0/24")
+	clients := c.CreateSecurityGroup(cloudlab.SecurityGroup{}).ID
+	tcp := func(first, last int, r cloudlab.Rule) cloudlab.Rule {
 		r.Protocol, r.PortMin, r.PortMax = "tcp", &first, &last
 		return r
 	}
-	servers := c.CreateSecurityGroup(lab.SecurityGroup{}, lab.Rule{Protocol: "icmp"}, tcp(80, 80, lab.Rule{}),
-		tcp(22, 22, lab.Rule{RemotePrefix: "192.0.2.0/24"}), tcp(8000, 8099, lab.Rule{RemoteGroupID: clients})).ID
-	var client, server [2]*lab.Guest
+	servers := c.CreateSecurityGroup(cloudlab.SecurityGroup{}, cloudlab.Rule{Protocol: "icmp"}, tcp(80, 80, cloudlab.Rule{}),
+		tcp(22, 22, cloudlab.Rule{RemotePrefix: "192.0.2.0/24"}), tcp(8000, 8099, cloudlab.Rule{RemoteGroupID: clients})).ID
+	var client, server [2]*cloudlab.Guest
 	for i, h := range l.Hosts {
 		// Nothing may expire before it is counted.
 		h.Switch.Vsctl("set", "Open_vSwitch", ".", "other_config:max-idle=600000")
-		client[i], server[i] = h.Boot(network, lab.Port{SecurityGroups: []string{clients}}), h.Boot(network, lab.Port{SecurityGroups: []string{servers}})
+		client[i], server[i] = h.Boot(network, cloudlab.Port{SecurityGroups: []string{clients}}), h.Boot(network, cloudlab.Port{SecurityGroups: []string{servers}})
 		go hangUp(server[i].Listen("tcp", ":80"))
 	}
 	for i := range l.Hosts {
@@ -80,9 +78,9 @@ func hangUp(listener net.Listener) {
 }
 
 // datapathFlows counts the IPv4 flows that the connections leave in the datapath of the server's host.
-func (b *bench) datapathFlows(client, server *lab.Guest) int {
+func (b *bench) datapathFlows(client, server *cloudlab.Guest) int {
 	connect := func() {
-		ctx, cancel := context.WithTimeout(context.Background(), ovstest.Patience)
+		ctx, cancel := context.WithTimeout(context.Background(), testlab.Patience)
 		defer cancel()
 		conn, err := client.DialContext(ctx, "tcp", netip.AddrPortFrom(server.IP, 80).String())
 		b.check(err)
@@ -100,7 +98,7 @@ func (b *bench) datapathFlows(client, server *lab.Guest) int {
 		connect()
 	}
 	dump := sw.Appctl("dpctl/dump-flows")
-	n := testhost.CountLines(dump, "eth_type(0x0800)")
+	n := testlab.CountLines(dump, "eth_type(0x0800)")
 	if n == 0 {
 		b.Fatalf("the datapath shows no flow of the connections:\n%s", dump)
 	}

@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 const firewall = tunnelling + "[securitygroup]\nfirewall_driver = openvswitch\n"
@@ -81,7 +81,7 @@ func (h *host) edit(description string) int {
 	before := counted()
 	seen := h.written(func() {
 		h.Write("network.yaml", description)
-		ovstest.Eventually(h.b, "the edit to change a flow", func() bool { return counted() > before })
+		testlab.Eventually(h.b, "the edit to change a flow", func() bool { return counted() > before })
 		h.b.awaitQuiet(h.Agent, h.Vswitchd)
 	})
 	if seen == 0 {

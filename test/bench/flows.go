@@ -9,7 +9,7 @@ import (
 
 	"github.com/digitalocean/go-openvswitch/ovs"
 
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 const manyFlows = 100_000
@@ -22,7 +22,7 @@ func (b *bench) startExtension() (h *host, request func(method string, n int) ti
 	h.Configure("[agent]\nextensions = bench\n[bench]\nsocket = " + h.Path("bench.sock"))
 	h.start(extensionSynced)
 	var client *rpc.Client
-	ovstest.Eventually(b, "the bench extension to listen", func() bool {
+	testlab.Eventually(b, "the bench extension to listen", func() bool {
 		client, _ = rpc.Dial("unix", h.Path("bench.sock"))
 		return client != nil
 	})

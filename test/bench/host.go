@@ -13,13 +13,13 @@ import (
 	"time"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
 )
 
-// host is a rig.Host that can be watched without disturbing its agent, and removed before the benchmark ends.
+// host is a agentlab.Host that can be watched without disturbing its agent, and removed before the benchmark ends.
 type host struct {
-	*rig.Host
+	*agentlab.Host
 	b        *bench
 	cleanups []func()
 	log      *bufio.Reader
@@ -29,20 +29,20 @@ type host struct {
 
 // hostScope gathers a host's clean-ups.
 type hostScope struct {
-	*rig.Program
+	*testlab.Runner
 	h *host
 }
 
 func (s hostScope) Cleanup(f func()) {
 	var once sync.Once
 	s.h.cleanups = append(s.h.cleanups, func() { once.Do(f) })
-	s.Program.Cleanup(func() { once.Do(f) })
+	s.Runner.Cleanup(func() { once.Do(f) })
 }
 
 func (b *bench) newHost(program, config string) *host {
 	h := &host{b: b}
-	scope := hostScope{b.Program, h}
-	h.Host = rig.NewHost(scope, program)
+	scope := hostScope{b.Runner, h}
+	h.Host = agentlab.NewHost(scope, program)
 	h.Configure(config)
 	log, err := os.OpenFile(h.Agent.LogFile, os.O_CREATE|os.O_RDONLY, 0o600)
 	b.check(err)
@@ -69,7 +69,7 @@ func (h *host) awaitLog(texts ...string) {
 			h.line = ""
 			continue
 		}
-		if !h.Agent.Running() || time.Since(began) > 4*ovstest.Patience {
+		if !h.Agent.Running() || time.Since(began) > 4*testlab.Patience {
 			h.b.Fatalf("the agent's log lacks %q", texts)
 		}
 		time.Sleep(500 * time.Microsecond)
@@ -98,7 +98,7 @@ func (h *host) start(texts ...string) time.Duration {
 const extensionSynced = "extension synced"
 
 // cpu returns the time that a process's threads have spent running.
-func (b *bench) cpu(p *ovstest.Process) (total time.Duration) {
+func (b *bench) cpu(p *testlab.Process) (total time.Duration) {
 	files, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", p.PID())) // The pattern is sound.
 	for _, file := range files {
 		var ns int64
@@ -116,7 +116,7 @@ func (b *bench) cpu(p *ovstest.Process) (total time.Duration) {
 
 // awaitQuiet lets processes finish what they put off, such as freeing memory, so that it falls in no one
 // else's measurement. A switch with very many ports is never quite idle, hence the limit.
-func (b *bench) awaitQuiet(processes ...*ovstest.Process) {
+func (b *bench) awaitQuiet(processes ...*testlab.Process) {
 	const window, limit = 20 * time.Millisecond, 2 * time.Second
 	used := func() (total time.Duration) {
 		for _, p := range processes {
@@ -146,7 +146,7 @@ func (h *host) peakMB() int {
 
 // timeOfctl runs ovs-ofctl with its output thrown away.
 func (h *host) timeOfctl(args ...string) time.Duration {
-	cmd := exec.Command(ovstest.Program("ovs-ofctl"), append([]string{"-O", "OpenFlow14", "--no-names"}, args...)...)
+	cmd := exec.Command(testlab.Program("ovs-ofctl"), append([]string{"-O", "OpenFlow14", "--no-names"}, args...)...)
 	cmd.Env, cmd.Stderr = append(os.Environ(), h.Env()...), os.Stderr
 	began := time.Now()
 	h.b.check(cmd.Run())
@@ -172,7 +172,7 @@ func (h *host) written(change func()) int {
 	change()
 
 	var dump string
-	ovstest.Eventually(h.b, "a dump that takes less than "+short(lead), func() bool {
+	testlab.Eventually(h.b, "a dump that takes less than "+short(lead), func() bool {
 		asked := time.Now()
 		dump = h.Ofctl("--no-names", "dump-flows", "br-int")
 		return time.Since(asked) < lead
@@ -225,7 +225,7 @@ const tunnelling = "[agent]\ntunnel_types = vxlan\n"
 func localPorts(n int, groups ...string) string {
 	var text strings.Builder
 	for p := range port(n) {
-		text.WriteString(p.line(rig.HostName, groups...))
+		text.WriteString(p.line(testlab.HostName, groups...))
 	}
 	return text.String()
 }

@@ -13,7 +13,8 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"github.com/l2agent/l2agent/internal/testlab/rig"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
 )
 
 type benchmark struct {
@@ -39,7 +40,7 @@ var benchmarks = []benchmark{
 
 // bench is one run of the program.
 type bench struct {
-	*rig.Program
+	*testlab.Runner
 	// agent is the program as it is shipped, and self is this one, which also has the bench extension.
 	agent, self string
 	rounds      int
@@ -55,7 +56,7 @@ type row struct {
 
 func main() {
 	profileAgent()
-	rig.BecomeAgent(newExtension)
+	agentlab.BecomeAgent(newExtension)
 
 	b := &bench{}
 	flag.StringVar(&b.agent, "agent", "bin/l2agent", "the `program` to measure")
@@ -77,7 +78,7 @@ func main() {
 	for _, one := range chosen {
 		fmt.Printf("== %s: %s\n", one.name, one.about)
 		began := time.Now()
-		if !rig.Run(func(p *rig.Program) { b.begin(p); one.run(b) }) {
+		if !testlab.RunAsTest(func(p *testlab.Runner) { b.begin(p); one.run(b) }) {
 			b.report(row{what: one.name, ours: "BROKEN"})
 			broken = true
 		}
@@ -109,8 +110,8 @@ func choose(names []string) ([]benchmark, error) {
 	}), nil
 }
 
-func (b *bench) begin(p *rig.Program) {
-	b.Program, b.self = p, rig.Self(p, rig.AgentName)
+func (b *bench) begin(p *testlab.Runner) {
+	b.Runner, b.self = p, agentlab.Self(p, agentlab.AgentName)
 	if b.profiles != "" {
 		b.agent = b.self
 		b.check(os.MkdirAll(b.profiles, 0o750))

@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 // profileVariable names the folder for an agent's profiles.
@@ -43,7 +43,7 @@ func profileAgent() {
 }
 
 // stop ends an agent, which first writes its profiles if it has any.
-func (b *bench) stop(agent *ovstest.Process) {
+func (b *bench) stop(agent *testlab.Process) {
 	if b.profiles != "" {
 		agent.Signal(syscall.SIGUSR1)
 		_ = agent.Wait() // A fault is in its log.

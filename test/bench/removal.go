@@ -6,13 +6,12 @@ import (
 	"time"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 const (
 	populated = tunnelling + "l2_population = true\narp_responder = true\n[securitygroup]\nfirewall_driver = openvswitch\n"
-	twoHosts  = "hosts:\n  - {name: " + rig.HostName + ", tunnel_ip: " + rig.LocalIP + "}\n  - {name: " + otherHost + ", tunnel_ip: 198.51.100.2}\n"
+	twoHosts  = "hosts:\n  - {name: " + testlab.HostName + ", tunnel_ip: " + testlab.LocalIP + "}\n  - {name: " + otherHost + ", tunnel_ip: 198.51.100.2}\n"
 )
 
 // removable is something that a host's description can have any number of.
@@ -80,7 +79,7 @@ func withNetworks(n int) string {
 		return fmt.Sprintf("  - {id: net%d, network_type: vxlan, segmentation_id: %d}\n", p, 100+p)
 	})
 	ports := repeat(n, func(p port) string {
-		return strings.Replace(p.line(rig.HostName, "servers"), "network_id: net", fmt.Sprint("network_id: net", int(p)), 1)
+		return strings.Replace(p.line(testlab.HostName, "servers"), "network_id: net", fmt.Sprint("network_id: net", int(p)), 1)
 	})
 	return strings.Replace(oneNetwork, "ports:", networks+"ports:", 1) + localPorts(1, "servers") + ports + servers
 }
@@ -136,7 +135,7 @@ func (r removable) change(h *host, n int) time.Duration {
 	if r.whileStopped {
 		h.Start()
 	}
-	ovstest.Within(b, 3*ovstest.Patience, "the change to be written", func() bool { return h.writtenSoFar() >= written+r.size })
+	testlab.Within(b, 3*testlab.Patience, "the change to be written", func() bool { return h.writtenSoFar() >= written+r.size })
 	h.awaitActive(min(1+n, r.plugged))
 	h.settle()
 	return b.cpu(h.Vswitchd) - before
@@ -151,7 +150,7 @@ func (h *host) writtenSoFar() int {
 // settle waits until the switch has applied its database and freed what it has removed.
 func (h *host) settle() {
 	h.Control().AwaitStatus("the agent to have no problem", func(s control.Status) bool { return s.State == control.Ready })
-	ovstest.Within(h.b, 3*ovstest.Patience, "the switch to apply its database", func() bool {
+	testlab.Within(h.b, 3*testlab.Patience, "the switch to apply its database", func() bool {
 		applied, wanted, _ := strings.Cut(h.Vsctl("get", "Open_vSwitch", ".", "cur_cfg", "next_cfg"), "\n")
 		return applied == wanted
 	})

@@ -5,8 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/l2agent/l2agent/internal/testlab/rig"
-	"github.com/l2agent/l2agent/internal/testlab/testhost"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 // growth is how many times the large cloud is the small one, in everything.
@@ -21,7 +20,7 @@ const remotePorts = 20
 
 func (s cloudSize) describe() string {
 	var hosts, networks, groups, ports strings.Builder
-	fmt.Fprintf(&hosts, "hosts:\n  - {name: %s, tunnel_ip: 198.19.255.254}\n", rig.HostName)
+	fmt.Fprintf(&hosts, "hosts:\n  - {name: %s, tunnel_ip: 198.19.255.254}\n", testlab.HostName)
 	for h := range s.hosts {
 		fmt.Fprintf(&hosts, "  - {name: far%d, tunnel_ip: 198.19.%d.%d}\n", h, h/250, 1+h%250)
 	}
@@ -30,7 +29,7 @@ func (s cloudSize) describe() string {
 			p.name(), network, hostName, p.mac(), p.ip())
 	}
 	for p := range s.ports {
-		addPort(port(p), p%s.networks, rig.HostName)
+		addPort(port(p), p%s.networks, testlab.HostName)
 	}
 	for n := range s.networks {
 		fmt.Fprintf(&networks, "  - {id: net%d, network_type: vxlan, segmentation_id: %d}\n", n, 1+n)
@@ -105,10 +104,10 @@ func (s *scaleHost) measure(b *bench) {
 	s.cold, s.coldSwitch = append(s.cold, cold), append(s.coldSwitch, switchCPU()-before)
 	b.awaitQuiet(h.Agent)
 	s.coldCPU, s.peakMB = append(s.coldCPU, b.cpu(h.Agent)), max(s.peakMB, h.peakMB())
-	if got := testhost.CountLines(h.Flows("br-tun", "table=20"), "dl_dst="); got != s.networks*remotePorts {
+	if got := testlab.CountLines(h.Flows("br-tun", "table=20"), "dl_dst="); got != s.networks*remotePorts {
 		b.Fatalf("br-tun knows %d of the %d remote ports", got, s.networks*remotePorts)
 	}
-	s.flows = h.count() + testhost.CountLines(h.Flows("br-tun"), "actions=")
+	s.flows = h.count() + testlab.CountLines(h.Flows("br-tun"), "actions=")
 
 	b.stop(h.Agent)
 	restart := wired()

@@ -8,12 +8,13 @@ import (
 	"os/exec"
 	"strings"
 
-	"github.com/l2agent/l2agent/internal/testlab/rig"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
 )
 
 var (
-	web1, web2 = rig.NewGuest("web1", 11), rig.NewGuest("web2", 12)
-	db1        = rig.NewGuest("db1", 21)
+	web1, web2 = testlab.NewEndpoint("web1", 11), testlab.NewEndpoint("web2", 12)
+	db1        = testlab.NewEndpoint("db1", 21)
 
 	network = "networks:\n" +
 		"  - {id: web, network_type: vxlan, segmentation_id: 100}\n" +
@@ -27,19 +28,19 @@ const (
 )
 
 func main() {
-	if !rig.Run(func(p *rig.Program) { demo{Program: p}.run() }) {
+	if !testlab.RunAsTest(func(p *testlab.Runner) { demo{Runner: p}.run() }) {
 		os.Exit(1)
 	}
 }
 
 type demo struct {
-	*rig.Program
-	h *rig.Host
+	*testlab.Runner
+	h *agentlab.Host
 }
 
 func (d demo) run() {
 	step("Starting a private Open vSwitch, and l2agent with the static_flows extension")
-	h := rig.NewHost(d.Program, "bin/l2agent")
+	h := agentlab.NewHost(d.Runner, "bin/l2agent")
 	d.h = h
 	h.Configure("[agent]\ntunnel_types = vxlan\nextensions = static_flows\n")
 	h.Write("network.yaml", network)
@@ -96,12 +97,12 @@ func (d demo) restart() {
 
 func (d demo) packets() {
 	for _, c := range []struct {
-		to     rig.Guest
+		to     testlab.Endpoint
 		port   uint16
 		reason string
 	}{{web2, 80, ""}, {web2, 25, "static_flows"}, {db1, 80, "network isolation"}} {
 		fate := "delivered"
-		delivered := d.h.Delivered(web1.Name, c.to.Name, rig.TCP(web1, c.to, c.port))
+		delivered := d.h.Delivered(web1.Name, c.to.Name, testlab.TCP(web1, c.to, c.port))
 		if !delivered {
 			fate = "dropped by " + c.reason
 		}

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/l2agent/l2agent/internal/testlab/lab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 // change makes a random change that concerns a host, by any means.
@@ -26,19 +26,19 @@ func (c *cloud) changeOnServer(h *host) {
 	case 0:
 		p.enabled = !p.enabled
 		c.tell("%s enabled=%t", p.name, p.enabled)
-		c.server.UpdatePort(p.id, lab.Port{AdminStateUp: &p.enabled})
+		c.server.UpdatePort(p.id, cloudlab.Port{AdminStateUp: &p.enabled})
 	case 1:
 		p.groups = c.someGroups()
 		c.tell("%s gets other groups", p.name)
-		c.server.UpdatePort(p.id, lab.Port{SecurityGroups: p.groupIDs()})
+		c.server.UpdatePort(p.id, cloudlab.Port{SecurityGroups: p.groupIDs()})
 	case 2:
 		p.pair = fmt.Sprint("203.0.113.", 200+c.dice.IntN(4))
 		c.tell("%s may use %s", p.name, p.pair)
-		c.server.UpdatePort(p.id, lab.Port{AllowedAddressPairs: []lab.AddressPair{{IP: p.pair}}})
+		c.server.UpdatePort(p.id, cloudlab.Port{AllowedAddressPairs: []cloudlab.AddressPair{{IP: p.pair}}})
 	default:
 		p.policy = pick(c, c.policies)
 		c.tell("%s gets a policy", p.name)
-		c.server.UpdatePort(p.id, lab.Port{QoSPolicyID: p.policy.id})
+		c.server.UpdatePort(p.id, cloudlab.Port{QoSPolicyID: p.policy.id})
 	}
 }
 
@@ -113,7 +113,7 @@ func (c *cloud) move(h *host) {
 	c.tell("%s moves to %s", p.name, to.Name)
 	p.unplug()
 	c.unseat(p)
-	c.server.UpdatePort(p.id, lab.Port{Host: to.Name})
+	c.server.UpdatePort(p.id, cloudlab.Port{Host: to.Name})
 	c.seat(p, to)
 	c.besiege(p)
 	p.plug()

@@ -5,7 +5,8 @@ import (
 	"math/rand/v2"
 	"slices"
 
-	"github.com/l2agent/l2agent/internal/testlab/lab"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 const (
@@ -22,9 +23,9 @@ const (
 // cloud is the lab, the intent, and the state of a run.
 type cloud struct {
 	intent
-	t      lab.T
+	t      testlab.T
 	dice   *rand.Rand
-	server *lab.Controller
+	server *cloudlab.Controller
 	// hosts[0] is the one whose agent is killed. The other's lives through the whole run, and so shows leaks.
 	hosts   []*host
 	traffic *traffic
@@ -35,16 +36,16 @@ type cloud struct {
 	story []string
 }
 
-func newCloud(l *lab.Lab, seed uint64) *cloud {
+func newCloud(l *cloudlab.Lab, seed uint64) *cloud {
 	c := &cloud{t: l.T(), dice: rand.New(rand.NewPCG(seed, 0)), server: l.Controller, story: []string{"setting up"}}
 	c.hosts = []*host{newHost(l), newHost(l)}
 	c.traffic = newTraffic(c.t)
 	// All networks have the same addresses. The last two have no sentinels, so they come and go on each host.
-	for _, n := range []lab.Network{{Type: "vxlan"}, {Type: "vlan"}, {Type: "vxlan"}, {Type: "geneve"}, {Type: "flat", Physical: lab.Physnet2}} {
+	for _, n := range []cloudlab.Network{{Type: "vxlan"}, {Type: "vlan"}, {Type: "vxlan"}, {Type: "geneve"}, {Type: "flat", Physical: cloudlab.Physnet2}} {
 		c.networks = append(c.networks, c.server.AddNetwork(n, "203.0.113.0/24"))
 	}
 	for range 3 {
-		c.groups = append(c.groups, &group{id: c.server.CreateSecurityGroup(lab.SecurityGroup{}).ID})
+		c.groups = append(c.groups, &group{id: c.server.CreateSecurityGroup(cloudlab.SecurityGroup{}).ID})
 	}
 	friends, others := c.groups[0], c.groups[1]
 	c.createRule(friends, rule{from: friends, min: openPort, max: openPort})
@@ -102,10 +103,10 @@ func (c *cloud) changeable(h *host) []*port {
 	return slices.DeleteFunc(slices.Clone(c.ports[sentinels:]), func(p *port) bool { return p.socket.host != h })
 }
 
-func (c *cloud) createPort(h *host, n lab.Network, groups []*group, qos *policy) *port {
+func (c *cloud) createPort(h *host, n cloudlab.Network, groups []*group, qos *policy) *port {
 	p := c.newPort(n)
 	p.groups, p.policy = groups, qos
-	request := lab.Port{SecurityGroups: p.groupIDs(), Host: h.Name, DeviceOwner: p.owner}
+	request := cloudlab.Port{SecurityGroups: p.groupIDs(), Host: h.Name, DeviceOwner: p.owner}
 	if qos != nil {
 		request.QoSPolicyID = qos.id
 	}
@@ -114,7 +115,7 @@ func (c *cloud) createPort(h *host, n lab.Network, groups []*group, qos *policy)
 }
 
 // newPort chooses a guest's addresses.
-func (c *cloud) newPort(n lab.Network) *port {
+func (c *cloud) newPort(n cloudlab.Network) *port {
 	c.made++
 	p := &port{
 		name: fmt.Sprint("port", c.made), mac: fmt.Sprintf("fa:16:3e:00:%02x:%02x", c.made>>8, c.made&0xff),
@@ -129,8 +130,8 @@ func (c *cloud) newPort(n lab.Network) *port {
 }
 
 // register creates a port on the server, and gives it a cable unless it has one.
-func (c *cloud) register(p *port, h *host, request lab.Port) {
-	request.NetworkID, request.MAC, request.FixedIPs = p.network.ID, p.mac, []lab.FixedIP{{IP: p.ip}}
+func (c *cloud) register(p *port, h *host, request cloudlab.Port) {
+	request.NetworkID, request.MAC, request.FixedIPs = p.network.ID, p.mac, []cloudlab.FixedIP{{IP: p.ip}}
 	p.id = c.server.CreatePort(request).ID
 	c.ports = append(c.ports, p)
 	if p.socket == nil {
@@ -157,7 +158,7 @@ func (c *cloud) unseat(p *port) {
 }
 
 func (c *cloud) createRule(g *group, r rule) {
-	request := lab.Rule{GroupID: g.id, Protocol: "udp", PortMin: &r.min, PortMax: &r.max}
+	request := cloudlab.Rule{GroupID: g.id, Protocol: "udp", PortMin: &r.min, PortMax: &r.max}
 	if r.from != nil {
 		request.RemoteGroupID = r.from.id
 	}
@@ -173,8 +174,8 @@ type qosObject struct {
 }
 
 func (c *cloud) createPolicy() *policy {
-	p := &policy{id: lab.Create(c.server, "qos/policies", "policy", qosObject{}).ID, mark: 8, kbps: 100000}
-	p.markRule = lab.Create(c.server, "qos/policies/"+p.id+"/dscp_marking_rules", "dscp_marking_rule", qosObject{Mark: p.mark}).ID
-	p.limitRule = lab.Create(c.server, "qos/policies/"+p.id+"/bandwidth_limit_rules", "bandwidth_limit_rule", qosObject{Kbps: p.kbps}).ID
+	p := &policy{id: cloudlab.Create(c.server, "qos/policies", "policy", qosObject{}).ID, mark: 8, kbps: 100000}
+	p.markRule = cloudlab.Create(c.server, "qos/policies/"+p.id+"/dscp_marking_rules", "dscp_marking_rule", qosObject{Mark: p.mark}).ID
+	p.limitRule = cloudlab.Create(c.server, "qos/policies/"+p.id+"/bandwidth_limit_rules", "bandwidth_limit_rule", qosObject{Kbps: p.kbps}).ID
 	return p
 }

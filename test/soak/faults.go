@@ -9,10 +9,8 @@ import (
 	"time"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/stack"
-	"github.com/l2agent/l2agent/internal/testlab/testhost"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
 )
 
 // fault is one kind of step. It makes its own changes, and leaves all programs running.
@@ -88,7 +86,7 @@ func killInBundle(c *cloud, h *host) {
 	h.Switch.Vswitchd.Freeze()
 	friends, extra := c.groups[0], firstRulePort+2*rulePorts+c.dice.IntN(1000)
 	c.createRule(friends, rule{min: extra, max: extra})
-	c.until(ovstest.Patience, func() error {
+	c.until(testlab.Patience, func() error {
 		// The columns are the kind, the state, and the bytes unread here and at the far end.
 		for line := range strings.Lines(h.Run("ss", "-xpH")) {
 			if fields := strings.Fields(line); strings.Contains(line, fmt.Sprintf("pid=%d,", h.Ours.PID())) && fields[3] != "0" {
@@ -107,7 +105,7 @@ func killInBundle(c *cloud, h *host) {
 }
 
 // freeze makes changes that the frozen program has no part in.
-func (c *cloud) freeze(p *lab.Process, h *host, change func(*host)) {
+func (c *cloud) freeze(p *testlab.Process, h *host, change func(*host)) {
 	c.maybe(c.change, h)
 	c.linger(100 * time.Millisecond)
 	p.Freeze()
@@ -143,7 +141,7 @@ func restartOVSDB(c *cloud, h *host) {
 	h.Switch.OVSDB.Start()
 }
 
-func (c *cloud) restart(p *lab.Process, h *host) {
+func (c *cloud) restart(p *testlab.Process, h *host) {
 	c.change(h)
 	c.linger(time.Second)
 	p.Kill()
@@ -153,7 +151,7 @@ func (c *cloud) restart(p *lab.Process, h *host) {
 
 func wipeFlows(c *cloud, h *host) {
 	c.maybe(c.change, h)
-	bridge := pick(c, stack.Bridges)
+	bridge := pick(c, agentlab.Bridges)
 	c.tell("%s", bridge)
 	h.Switch.Ofctl("del-flows", bridge)
 	if c.dice.IntN(2) == 0 {
@@ -164,14 +162,14 @@ func wipeFlows(c *cloud, h *host) {
 
 // tamper rewrites a few of the agent's flows, with their cookies or another.
 func (c *cloud) tamper(h *host, edit func(bridge, key string)) {
-	bridge := pick(c, append(stack.Bridges[:2:2], stack.Bridges...))
-	ours, _ := stack.ByAuthor(h.Flows(bridge))
+	bridge := pick(c, append(agentlab.Bridges[:2:2], agentlab.Bridges...))
+	ours, _ := agentlab.ByAuthor(h.Flows(bridge))
 	for range 3 {
 		line := ours[int(c.dice.Float64()*float64(len(ours)))]
 		_, rest, _ := strings.Cut(line, ", ")
 		key, _, _ := strings.Cut(rest, "actions=")
 		c.tell("%s %s", bridge, key)
-		edit(bridge, fmt.Sprintf("cookie=%#x,%s", pick(c, []uint64{0, uint64(stack.CookieOf(line))}), key))
+		edit(bridge, fmt.Sprintf("cookie=%#x,%s", pick(c, []uint64{0, uint64(agentlab.CookieOf(line))}), key))
 	}
 }
 
@@ -182,7 +180,7 @@ func closeFlows(c *cloud, h *host) {
 
 // openFlows makes edits that themselves let anything through, so the guests are silent until they are mended.
 func openFlows(c *cloud, h *host) {
-	c.until(ovstest.Patience, c.traffic.pause())
+	c.until(testlab.Patience, c.traffic.pause())
 	c.tamper(h, func(bridge, key string) {
 		if _, match, _ := strings.Cut(key, ","); c.dice.IntN(2) == 0 {
 			h.Switch.Ofctl("--strict", "del-flows", bridge, match)
@@ -190,7 +188,7 @@ func openFlows(c *cloud, h *host) {
 			h.Switch.Ofctl("add-flow", bridge, key+"actions=NORMAL")
 		}
 	})
-	c.until(ovstest.Patience, func() error { return c.checkAgainstFresh(h) })
+	c.until(testlab.Patience, func() error { return c.checkAgainstFresh(h) })
 	h.Settle()
 	c.traffic.resume()
 }
@@ -209,7 +207,7 @@ func (c *cloud) emptyDisk(h *host) {
 // bootAndAwait shows that the agent still does its job.
 func (c *cloud) bootAndAwait(h *host) {
 	c.boot(h)
-	c.until(ovstest.Patience, c.checkStatuses)
+	c.until(testlab.Patience, c.checkStatuses)
 }
 
 func fillDisk(c *cloud, h *host) {
@@ -233,7 +231,7 @@ func (c *cloud) sulk(h *host, mood string) {
 	flag := h.WriteFile("mood", mood)
 	c.bootAndAwait(h)
 	h.AwaitStatus("the extension to be degraded", func(s control.Status) bool {
-		return slices.ContainsFunc(s.Problems, func(problem string) bool { return testhost.CountLines(problem, "unruly") > 0 })
+		return slices.ContainsFunc(s.Problems, func(problem string) bool { return testlab.CountLines(problem, "unruly") > 0 })
 	})
 	c.maybe(c.change, h)
 	c.check(os.Remove(flag))

@@ -8,21 +8,20 @@ import (
 	"strings"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
-	"github.com/l2agent/l2agent/internal/testlab/stack"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
 )
 
 // fresh is the judge of a host's switch: a new agent on an empty switch, which reads the intent from YAML and so
 // shares no cache with the host's. It is given the host's rows, which carry the allocated numbers, and no flow.
 type fresh struct {
-	*rig.Host
+	*agentlab.Host
 	// input is what it was last started with.
 	input string
 }
 
 func (c *cloud) checkAgainstFresh(h *host) error {
-	ctx, cancel := context.WithTimeout(context.Background(), ovstest.Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), testlab.Patience)
 	defer cancel()
 	if status, err := h.Status(ctx); err != nil {
 		return fmt.Errorf("%s: %w", h.Name, err)
@@ -75,14 +74,14 @@ type bridgeRow struct {
 
 type portRow struct{ name, tag, mode, trunks, config, kind, options, ids, number string }
 
-func readRows(t ovstest.T, sw *ovstest.Switch) (rows []bridgeRow) {
+func readRows(t testlab.T, sw *testlab.Switch) (rows []bridgeRow) {
 	tables := strings.Split(sw.Vsctl("--format=csv", "--data=string", "--no-headings",
 		"--", "--columns=name,external_ids,ports", "list", "Bridge",
 		"--", "--columns=name,tag,vlan_mode,trunks,other_config,_uuid", "list", "Port",
 		"--", "--columns=name,type,options,external_ids,ofport", "list", "Interface"), "\n\n")
 	read := func(table string) [][]string {
 		records, err := csv.NewReader(strings.NewReader(table)).ReadAll()
-		stack.Check(t, err)
+		testlab.Check(t, err)
 		slices.SortFunc(records, slices.Compare)
 		return records
 	}
@@ -94,7 +93,7 @@ func readRows(t ovstest.T, sw *ovstest.Switch) (rows []bridgeRow) {
 				br.ports = append(br.ports, portRow{p[0], p[1], p[2], p[3], p[4], i[1], i[2], i[3], i[4]})
 			}
 		}
-		if slices.Contains(stack.Bridges, br.name) {
+		if slices.Contains(agentlab.Bridges, br.name) {
 			rows = append(rows, br)
 		}
 	}
@@ -102,7 +101,7 @@ func readRows(t ovstest.T, sw *ovstest.Switch) (rows []bridgeRow) {
 }
 
 // contents lists a switch's rows, flows, groups and meters, without learned flows and the operator's.
-func contents(sw *ovstest.Switch, rows []bridgeRow) (lines []string) {
+func contents(sw *testlab.Switch, rows []bridgeRow) (lines []string) {
 	for _, br := range rows {
 		lines = append(lines, br.name+" "+br.ids)
 		for _, p := range br.ports {

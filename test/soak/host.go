@@ -7,10 +7,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
-	"github.com/l2agent/l2agent/internal/testlab/stack"
-	"github.com/l2agent/l2agent/internal/testlab/testhost"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentclient"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 // fullSyncInterval is longer than the usual wait for a host to converge, so it hides no lost update for long.
@@ -26,7 +26,7 @@ exec "$@"`
 
 // host is a compute host, and what the run knows of it.
 type host struct {
-	*stack.Compute
+	*agentlab.Compute
 	sockets  []*socket
 	fresh    fresh
 	baseline usage
@@ -37,18 +37,18 @@ type host struct {
 	thawed []func()
 }
 
-func newHost(l *lab.Lab) *host {
-	h := &host{Compute: stack.AddCompute(l, lab.AgentConfig{L2Population: true, Firewall: "openvswitch", Extensions: []string{"qos"}})}
-	stack.Check(h.T, os.Mkdir(h.path("state"), 0o700))
+func newHost(l *cloudlab.Lab) *host {
+	h := &host{Compute: agentlab.AddCompute(l, cloudlab.AgentConfig{L2Population: true, Firewall: "openvswitch", Extensions: []string{"qos"}})}
+	testlab.Check(h.T, os.Mkdir(h.path("state"), 0o700))
 	ours := h.WriteFile("ours.ini", fmt.Sprintf("%sl2pop_grace_period = 3\nfull_sync_interval = %.0f\n[DEFAULT]\nstate_path = %s\nlog_file = %[3]s/agent.log\nuse_stderr = true\n",
 		sharedSettings, fullSyncInterval.Seconds(), h.path("state")))
-	args := []string{"-c", ownDisk, h.path("state"), "env", moodVariable + "=" + h.path("mood"), rig.Self(h.T, rig.AgentName)}
+	args := []string{"-c", ownDisk, h.path("state"), "env", moodVariable + "=" + h.path("mood"), agentlab.Self(h.T, agentlab.AgentName)}
 	h.Ours = h.Prepare("l2agent", "sh", append(append(args, h.Args...), "--config-file", ours)...)
-	rig.CheckLog(h.T, h.Ours)
+	agentlab.CheckLog(h.T, h.Ours)
 	h.launch()
 	h.AwaitSynced()
 	h.plantForeignFlows()
-	h.fresh.Host = rig.NewHost(h.T, rig.Self(h.T, rig.AgentName))
+	h.fresh.Host = agentlab.NewHost(h.T, agentlab.Self(h.T, agentlab.AgentName))
 	return h
 }
 
@@ -59,7 +59,7 @@ func (h *host) disk() string { return fmt.Sprintf("/proc/%d/root%s", h.Ours.PID(
 
 func (h *host) launch() {
 	h.Ours.Launch()
-	h.Control = testhost.NewControl(h.T, h.disk())
+	h.Client = agentclient.New(h.T, h.disk())
 }
 
 // steadyLinks makes all of the host's cables now, and sees to it that plugging one in changes no link. Whenever one
@@ -105,13 +105,13 @@ const foreignCookie = "cookie=0xf0f0"
 
 // plantForeignFlows puts an operator's flow on each bridge. It is called again after a fault that wipes them.
 func (h *host) plantForeignFlows() {
-	for _, bridge := range stack.Bridges {
+	for _, bridge := range agentlab.Bridges {
 		h.Switch.Ofctl("add-flow", bridge, foreignCookie+",table=0,priority=777,dl_type=0x88b5,actions=drop")
 	}
 }
 
 func (h *host) checkForeignFlows() error {
-	for _, bridge := range stack.Bridges {
+	for _, bridge := range agentlab.Bridges {
 		if !strings.Contains(h.Switch.Ofctl("dump-flows", bridge, foreignCookie+"/-1"), "dl_type=0x88b5 actions=drop") {
 			return fmt.Errorf("%s: the operator's flow on %s is gone", h.Name, bridge)
 		}

@@ -6,12 +6,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/l2agent/l2agent/internal/testlab/lab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 // intent is what the server has been asked for, kept apart from the server and from any agent.
 type intent struct {
-	networks []lab.Network
+	networks []cloudlab.Network
 	groups   []*group
 	policies []*policy
 	// ports holds the sentinels, which never change, and then the others.
@@ -38,7 +38,7 @@ type policy struct {
 
 type port struct {
 	name, id, mac, ip string
-	network           lab.Network
+	network           cloudlab.Network
 	socket            *socket
 	groups            []*group
 	policy            *policy
@@ -131,7 +131,7 @@ func (c *cloud) describe(on *host) string {
 
 // checkStatuses holds the server's word against what is plugged in.
 func (c *cloud) checkStatuses() error {
-	var reply struct{ Ports []lab.Port }
+	var reply struct{ Ports []cloudlab.Port }
 	if err := c.server.Request(http.MethodGet, "ports?fields=id&fields=status", nil, &reply); err != nil {
 		return err
 	}

@@ -10,12 +10,13 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 func main() {
-	rig.BecomeAgent(newUnruly)
+	agentlab.BecomeAgent(newUnruly)
 	steps := flag.Int("faults", 1000, "how many faults to run")
 	seed := flag.Uint64("seed", rand.Uint64N(1e6), "the seed of the schedule, to replay one")
 	only := flag.String("only", "", "run just the faults whose name has this `text`")
@@ -29,8 +30,8 @@ func main() {
 		os.Exit(2)
 	}
 	fmt.Println("seed", *seed)
-	if !rig.Run(func(p *rig.Program) {
-		c := newCloud(lab.New(p, lab.Options{Controller: true}), *seed)
+	if !testlab.RunAsTest(func(p *testlab.Runner) {
+		c := newCloud(cloudlab.New(p, cloudlab.Options{Controller: true}), *seed)
 		c.run(c.draw(chosen, *steps))
 	}) {
 		fmt.Printf("to replay: make soak SOAK='-seed %d -faults %d -only %q'\n", *seed, *steps, *only)

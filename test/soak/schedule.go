@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 // pick draws one of a list that is not empty. All chance in a run comes from c.dice, and no draw depends on timing.
@@ -85,7 +85,7 @@ func (c *cloud) until(limit time.Duration, check func() error) {
 
 // verify is all that must hold after a step. News that the server never sent takes the timed resync.
 func (c *cloud) verify(newsLost bool) {
-	limit := 2 * ovstest.Patience
+	limit := 2 * testlab.Patience
 	if newsLost {
 		limit += 2 * fullSyncInterval
 	}
@@ -93,9 +93,9 @@ func (c *cloud) verify(newsLost bool) {
 	for _, h := range c.hosts {
 		c.until(limit, func() error { return c.checkAgainstFresh(h) })
 		c.check(h.checkForeignFlows())
-		c.until(ovstest.Patience, func() error { return c.checkUsage(h) })
+		c.until(testlab.Patience, func() error { return c.checkUsage(h) })
 	}
-	c.until(ovstest.Patience, c.traffic.settle())
+	c.until(testlab.Patience, c.traffic.settle())
 	c.probeRule()
 	c.check(c.traffic.leak())
 	for _, h := range c.hosts {

@@ -6,9 +6,8 @@ import (
 	"time"
 
 	"github.com/l2agent/l2agent/internal/ovs/openflow"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/stack"
-	"github.com/l2agent/l2agent/internal/testlab/testhost"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
 )
 
 // killInTakeover kills the agent as it starts after the Python agent, and again when it has swapped one bridge.
@@ -18,10 +17,10 @@ func killInTakeover(c *cloud, h *host) {
 	c.linger(200 * time.Millisecond)
 	h.Ours.Kill()
 
-	ctx, cancel := context.WithTimeout(context.Background(), 2*ovstest.Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), 2*testlab.Patience)
 	defer cancel()
 	swapped := make(chan struct{}, 1)
-	for _, bridge := range stack.Bridges[1:] {
+	for _, bridge := range agentlab.Bridges[1:] {
 		conn, err := openflow.Dial(ctx, h.Switch.MgmtSocket(bridge), openflow.Handlers{FlowEvent: func(openflow.FlowEvent) {
 			select {
 			case swapped <- struct{}{}:
@@ -39,7 +38,7 @@ func killInTakeover(c *cloud, h *host) {
 		c.fail(errors.New("the agent takes over no bridge"))
 	}
 	h.Ours.Kill()
-	if _, python := stack.ByAuthor(h.Flows("br-int", "table=23")); len(python) > 0 {
+	if _, python := agentlab.ByAuthor(h.Flows("br-int", "table=23")); len(python) > 0 {
 		c.tell("br-int was still the Python agent's")
 	}
 	h.launch()
@@ -52,14 +51,14 @@ func killInTakeover(c *cloud, h *host) {
 // handBack leaves the host as the Python agent has it at rest. The guests are silent meanwhile, as what that agent
 // does to its own flows is not on trial.
 func (c *cloud) handBack(h *host) {
-	c.until(ovstest.Patience, c.traffic.pause())
+	c.until(testlab.Patience, c.traffic.pause())
 	h.Ours.Kill()
 	h.StartPython()()
 	idle := func() int {
-		return testhost.CountLines(h.Python.Log(), "completed", "'added': 0, 'updated': 0, 'removed': 0")
+		return testlab.CountLines(h.Python.Log(), "completed", "'added': 0, 'updated': 0, 'removed': 0")
 	}
 	before := idle()
-	ovstest.Within(c.t, 4*ovstest.Patience, "the Python agent to rest", func() bool { return idle() >= before+2 })
+	testlab.Within(c.t, 4*testlab.Patience, "the Python agent to rest", func() bool { return idle() >= before+2 })
 	h.Python.Kill()
 	h.Settle()
 	c.traffic.locked(func() { c.traffic.flooded = underPython })

@@ -15,9 +15,8 @@ import (
 	"github.com/gopacket/gopacket"
 	"github.com/gopacket/gopacket/layers"
 
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 const (
@@ -90,7 +89,7 @@ func (f *stream) frame(s stamp) []byte {
 		panic(err) // Only a mistake in this program can cause it.
 	}
 	if f.from.vlan != 0 {
-		return rig.Tagged(buffer.Bytes(), f.from.vlan)
+		return testlab.Tagged(buffer.Bytes(), f.from.vlan)
 	}
 	return buffer.Bytes()
 }
@@ -100,7 +99,7 @@ const underPython = math.MaxUint64
 
 // traffic sends a frame of each stream every tick, and watches what arrives at every guest.
 type traffic struct {
-	t lab.T
+	t testlab.T
 
 	mu      sync.Mutex
 	streams []*stream
@@ -113,7 +112,7 @@ type traffic struct {
 	delivered, sentForbidden int
 }
 
-func newTraffic(t lab.T) *traffic {
+func newTraffic(t testlab.T) *traffic {
 	tr := &traffic{t: t}
 	ticker, stop := time.NewTicker(tick), make(chan struct{})
 	t.Cleanup(func() { close(stop); ticker.Stop() })
@@ -160,7 +159,7 @@ func (tr *traffic) send() {
 }
 
 func (tr *traffic) newSocket(h *host) *socket {
-	g := h.NewGuest(lab.GuestSpec{})
+	g := h.NewGuest(cloudlab.GuestSpec{})
 	s := &socket{host: h, tap: g.Tap, file: g.Link().Socket()}
 	go func() {
 		frame := make([]byte, 2048)
@@ -311,7 +310,7 @@ func (c *cloud) probeRule() {
 		h.Switch.Appctl("revalidator/wait") // The datapath's cache trails the streams.
 	}
 	c.traffic.locked(func() { c.traffic.streams = append(c.traffic.streams, probes...) })
-	c.until(ovstest.Patience, c.traffic.settle())
+	c.until(testlab.Patience, c.traffic.settle())
 	c.traffic.locked(func() {
 		for _, f := range probes {
 			f.ended = true

@@ -11,7 +11,7 @@ import (
 	"strings"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 // usage is what an agent holds at rest.
@@ -48,7 +48,7 @@ func (c *cloud) usage(h *host) (u usage) {
 }
 
 func (c *cloud) profile(h *host, name string) string {
-	client := http.Client{Timeout: ovstest.Patience, Transport: &http.Transport{
+	client := http.Client{Timeout: testlab.Patience, Transport: &http.Transport{
 		DisableKeepAlives: true,
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 			return (&net.Dialer{}).DialContext(ctx, "unix", filepath.Join(h.disk(), control.SocketName))

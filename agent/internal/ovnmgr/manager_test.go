@@ -22,8 +22,8 @@ import (
 	"github.com/l2agent/l2agent/extensions/ovn"
 	"github.com/l2agent/l2agent/internal/daemon/config"
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/testlab/ovntest"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -99,14 +99,14 @@ func (p *probe[R]) expect(t *testing.T, want string) {
 		}
 		return err
 	})
-	ovstest.Eventually(t, "a task of "+p.name, done.Load)
+	testlab.Eventually(t, "a task of "+p.name, done.Load)
 	if got := strings.Join(slices.Sorted(slices.Values(p.take())), " "); got != want {
 		t.Fatalf("%s noted %q, want %q", p.name, got, want)
 	}
 }
 
 type rig struct {
-	*ovntest.OVN
+	*cloudlab.OVN
 	*ovnmgr.Manager
 	t    *testing.T
 	stop func()
@@ -114,7 +114,7 @@ type rig struct {
 
 func newRig(t *testing.T) *rig {
 	t.Parallel()
-	return &rig{OVN: ovntest.Start(t, ovntest.Options{NoNorthd: true}), t: t}
+	return &rig{OVN: cloudlab.StartOVN(t, cloudlab.OVNOptions{NoNorthd: true}), t: t}
 }
 
 func load(t *testing.T, settings string, all ...ovn.Extension) (*config.Config, []ovnmgr.Member, error) {
@@ -155,12 +155,12 @@ func (r *rig) run(settings string, all ...ovn.Extension) {
 
 func (r *rig) awaitReady(extension int) {
 	r.t.Helper()
-	ovstest.Eventually(r.t, "an extension to be ready", func() bool { return r.Extensions()[extension].State == control.Ready })
+	testlab.Eventually(r.t, "an extension to be ready", func() bool { return r.Extensions()[extension].State == control.Ready })
 }
 
 func (r *rig) awaitProblem(extension int, text string) {
 	r.t.Helper()
-	ovstest.Eventually(r.t, "the problem: "+text, func() bool { return strings.Contains(fmt.Sprint(r.Extensions()[extension].Problems), text) })
+	testlab.Eventually(r.t, "the problem: "+text, func() bool { return strings.Contains(fmt.Sprint(r.Extensions()[extension].Problems), text) })
 }
 
 func TestOrderAndOneConnectionForAll(t *testing.T) {
@@ -182,7 +182,7 @@ func TestOrderAndOneConnectionForAll(t *testing.T) {
 	if dbs := r.Databases(); len(dbs) != 1 || dbs[0].Rows != 2 {
 		t.Errorf("databases: %+v", dbs)
 	}
-	for db, want := range map[*ovntest.Database]int{r.NB: 1, r.SB: 0} {
+	for db, want := range map[*cloudlab.Database]int{r.NB: 1, r.SB: 0} {
 		if got := db.Members[0].Appctl("memory/show"); strings.Contains(got, "sessions:1") != (want == 1) || strings.Contains(got, "sessions:2") {
 			t.Errorf("%s should have %d session(s): %s", db.Name, want, got)
 		}
@@ -214,7 +214,7 @@ func TestMissedChangesArriveBeforeAnyTask(t *testing.T) {
 
 	server := r.NB.Members[0]
 	server.Kill()
-	ovstest.Eventually(t, "the loss to show", func() bool { return p.api.OutOfTouch(ovn.Northbound) > 0 })
+	testlab.Eventually(t, "the loss to show", func() bool { return p.api.OutOfTouch(ovn.Northbound) > 0 })
 	var seen atomic.Pointer[[]string]
 	p.api.Schedule("look", func(context.Context) error { seen.Store(new(p.take())); return nil })
 	r.OVN.Run("ovsdb-tool", "transact", server.File, `["OVN_Northbound",
@@ -222,7 +222,7 @@ func TestMissedChangesArriveBeforeAnyTask(t *testing.T) {
 		{"op":"insert","table":"Logical_Switch","row":{"name":"comes"}},
 		{"op":"update","table":"Logical_Switch","where":[["name","==","changes"]],"row":{"other_config":["map",[["colour","red"]]]}}]`)
 	server.Start()
-	ovstest.Eventually(t, "the task", func() bool { return seen.Load() != nil })
+	testlab.Eventually(t, "the task", func() bool { return seen.Load() != nil })
 	if got := fmt.Sprint(slices.Sorted(slices.Values(*seen.Load()))); got != "[+comes -goes ~changes:>red]" {
 		t.Errorf("before the task came %s", got)
 	}
@@ -342,15 +342,15 @@ func TestWhatTheSchemaLacks(t *testing.T) {
 
 func TestTCPAndSSL(t *testing.T) {
 	t.Parallel()
-	ovstest.Need(t, "openssl")
+	testlab.Need(t, "openssl")
 	key, cert := filepath.Join(t.TempDir(), "key.pem"), filepath.Join(t.TempDir(), "cert.pem")
 	if out, err := exec.Command("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test", "-keyout", key, "-out", cert).CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)
 	}
-	r := &rig{t: t, OVN: ovntest.Start(t, ovntest.Options{
+	r := &rig{t: t, OVN: cloudlab.StartOVN(t, cloudlab.OVNOptions{
 		NoNorthd: true,
-		NB:       ovntest.DatabaseOptions{Args: []string{"--remote=ptcp:0:127.0.0.1"}},
-		SB:       ovntest.DatabaseOptions{Args: []string{"--remote=pssl:0:127.0.0.1", "--private-key=" + key, "--certificate=" + cert, "--ca-cert=" + cert}},
+		NB:       cloudlab.DatabaseOptions{Args: []string{"--remote=ptcp:0:127.0.0.1"}},
+		SB:       cloudlab.DatabaseOptions{Args: []string{"--remote=pssl:0:127.0.0.1", "--private-key=" + key, "--certificate=" + cert, "--ca-cert=" + cert}},
 	})}
 	north, south := "tcp:127.0.0.1:"+r.NB.Members[0].Port(), "ssl:127.0.0.1:"+r.SB.Members[0].Port()
 	global := &probe[struct{}]{name: "global", table: &ovn.Table[struct{}]{Database: ovn.Southbound, Name: "SB_Global", Where: ovn.All()}}

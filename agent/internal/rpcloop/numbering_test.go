@@ -5,12 +5,12 @@ import (
 
 	"github.com/l2agent/l2agent/internal/ovs/openflow"
 	"github.com/l2agent/l2agent/internal/ovs/vswitch"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 func TestNoConnectionWhileANumberIsAnotherInterfaces(t *testing.T) {
 	const long = "a-name-that-openflow-cuts-short"
-	sw := ovstest.Start(t)
+	sw := testlab.StartSwitch(t)
 	sw.AddBridge("br-int")
 	ofport, other := sw.Plug("br-int", "new", "", ""), sw.Plug("br-int", long, "", "")
 	conn, err := openflow.Dial(t.Context(), sw.MgmtSocket("br-int"), openflow.Handlers{})

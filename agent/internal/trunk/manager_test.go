@@ -13,7 +13,7 @@ import (
 	"github.com/l2agent/l2agent/internal/ovs/vswitch"
 	"github.com/l2agent/l2agent/internal/pipeline"
 	"github.com/l2agent/l2agent/internal/source"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 // countingSource has a trunk without subports for every port, and counts how often each is read.
@@ -37,12 +37,12 @@ func (s countingSource) Trunk(parent string) (source.Trunk, bool) {
 type bench struct {
 	*Manager
 	t     *testing.T
-	sw    *ovstest.Switch
+	sw    *testlab.Switch
 	reads map[string]int
 }
 
 func newBench(t *testing.T) *bench {
-	b := &bench{t: t, sw: ovstest.Start(t), reads: map[string]int{}}
+	b := &bench{t: t, sw: testlab.StartSwitch(t), reads: map[string]int{}}
 	log := logrus.NewEntry(&logrus.Logger{Out: io.Discard})
 	db, done := vswitch.New(vswitch.Options{Endpoint: b.sw.DB()}, log), make(chan struct{})
 	go func() { _ = db.Run(t.Context()); close(done) }()
@@ -69,7 +69,7 @@ func (b *bench) hear() {
 	// A write returns when the switch has applied it, and so all before it.
 	b.sw.Vsctl("set", "Open_vSwitch", ".", "external_ids:seen="+rand.Text())
 	want := b.sw.Vsctl("get", "Open_vSwitch", ".", "next_cfg")
-	ovstest.Eventually(b.t, "the mirror to catch up", func() bool { return strconv.Itoa(b.DB.System().CurCfg) == want })
+	testlab.Eventually(b.t, "the mirror to catch up", func() bool { return strconv.Itoa(b.DB.System().CurCfg) == want })
 	b.SwitchChanged(b.DB.TakeChanges())
 }
 

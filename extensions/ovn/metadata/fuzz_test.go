@@ -16,7 +16,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"github.com/l2agent/l2agent/internal/testlab/fuzztest"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 // FuzzRequest holds that whatever a guest sends, Nova gets at most one request, and that in the guest's own name.
@@ -25,7 +25,7 @@ func FuzzRequest(f *testing.F) {
 	f.Add([]byte("POST /password HTTP/1.1\r\nHost: x\r\nTransfer-Encoding: chunked\r\n\r\n3\r\nabc\r\n0\r\n\r\n"))
 	f.Add([]byte("GET http://other.example//a HTTP/1.0\r\nContent-Length: 18\r\n\r\nGET / HTTP/1.1\r\n\r\n"))
 	f.Fuzz(func(t *testing.T, raw []byte) {
-		fuzztest.Bound(t, len(raw))
+		testlab.BoundAllocations(t, len(raw))
 		request, err := http.ReadRequest(bufio.NewReader(bytes.NewReader(raw)))
 		if err != nil {
 			return
@@ -76,7 +76,7 @@ func playNova(t *testing.T, conn net.Conn) {
 func FuzzPortAddresses(f *testing.F) {
 	f.Add("02:00:00:00:00:0a 192.0.2.10 2001:db8::1 nonsense")
 	f.Fuzz(func(t *testing.T, text string) {
-		fuzztest.Bound(t, len(text))
+		testlab.BoundAllocations(t, len(text))
 		row := &bindingRow{MAC: strings.Split(text, ",")}
 		_, hasMAC := row.firstMAC()
 		for address := range row.addresses() {

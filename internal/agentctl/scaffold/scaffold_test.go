@@ -13,12 +13,12 @@ import (
 	"github.com/l2agent/l2agent/extensions/bundled"
 	"github.com/l2agent/l2agent/internal/agentctl"
 	"github.com/l2agent/l2agent/internal/agentctl/scaffold"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 // The guide's first steps, outside the checkout.
 func TestNewModulePassesItsTestsAndBuildsAnAgent(t *testing.T) {
-	ovstest.Need(t, "go", "ovs-vswitchd")
+	testlab.Need(t, "go", "ovs-vswitchd")
 	checkout, err := filepath.Abs("../../..")
 	if err != nil {
 		t.Fatal(err)

@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/l2agent/l2agent/internal/testlab/fuzztest"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 var testMachine = machine{hostname: "here", program: "l2agent", canonicalName: func(h string) string { return h + ".example" }}
@@ -274,7 +274,7 @@ func TestSectionClaimsANamesake(t *testing.T) {
 func FuzzRead(f *testing.F) {
 	f.Add([]byte("[DEFAULT]\nhost = $state_path\ntransport_url = rabbit://u:p@h:1/?ssl=1\n[ovs]\nbridge_mappings: a:b,\n c:d\n[agent]\narp_responder=1\n"))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		fuzztest.Bound(t, len(data))
+		testlab.BoundAllocations(t, len(data))
 		c := &Config{}
 		s := newSettings(table(c, testMachine))
 		c.settings = s

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/l2agent/l2agent/internal/testlab/fuzztest"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 // echo answers with what it is asked, and keeps the purges.
@@ -47,7 +47,7 @@ func FuzzRequests(f *testing.F) {
 	f.Add("POST /v1/purge", `{"owner":"qos","dry_run":true}`)
 	f.Add("POST /v1/purge", `{"owner":"qos"},"dry_run":true}`)
 	f.Fuzz(func(t *testing.T, line, body string) {
-		fuzztest.Bound(t, len(line)+len(body))
+		testlab.BoundAllocations(t, len(line)+len(body))
 		head, err := http.ReadRequest(bufio.NewReader(strings.NewReader(line + " HTTP/1.1\r\nHost: agent\r\n\r\n")))
 		if err != nil {
 			return

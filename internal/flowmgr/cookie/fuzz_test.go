@@ -6,13 +6,13 @@ import (
 	"testing"
 
 	"github.com/l2agent/l2agent/internal/flowmgr/cookie"
-	"github.com/l2agent/l2agent/internal/testlab/fuzztest"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 func FuzzRecords(f *testing.F) {
 	f.Add("l2agent-format=1,l2agent-owner-1=qos,l2agent-owner-01=log,l2agent-owner-2=qos")
 	f.Fuzz(func(t *testing.T, text string) {
-		fuzztest.Bound(t, len(text))
+		testlab.BoundAllocations(t, len(text))
 		ids := map[string]string{}
 		for pair := range strings.SplitSeq(text, ",") {
 			key, value, _ := strings.Cut(pair, "=")

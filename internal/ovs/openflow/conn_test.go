@@ -9,11 +9,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 func TestAgainstSwitch(t *testing.T) {
-	sw, ctx, events := ovstest.Start(t), t.Context(), make(chan EventKind, 16)
+	sw, ctx, events := testlab.StartSwitch(t), t.Context(), make(chan EventKind, 16)
 	sw.AddBridge("br0")
 	c, err := Dial(ctx, sw.MgmtSocket("br0"), Handlers{FlowEvent: func(e FlowEvent) { events <- e.Kind }})
 	must(t, err)
@@ -48,7 +48,7 @@ func TestAgainstSwitch(t *testing.T) {
 	sw.Ofctl("mod-flows", "br0", "table=2,actions=normal")
 	sw.Ofctl("del-flows", "br0", "table=2")
 	sw.Ofctl("add-flow", "br0", "table=2,hard_timeout=1,actions=drop")
-	ovstest.Eventually(t, "five events", func() bool { return len(events) >= 5 })
+	testlab.Eventually(t, "five events", func() bool { return len(events) >= 5 })
 	for _, want := range []EventKind{Added, Modified, Removed, Added, Expired} {
 		if got := <-events; got != want {
 			t.Fatalf("event %d, want %d", got, want)
@@ -62,7 +62,7 @@ func TestAgainstSwitch(t *testing.T) {
 			ends+",proto=17,tos=0,ttl=9,frag=no),udp(src=1,dst=2)")
 	}
 	tracked := func(n int) {
-		ovstest.Eventually(t, "tracked connections", func() bool { return strings.Count(sw.Appctl("dpctl/dump-conntrack"), "zone=") == n })
+		testlab.Eventually(t, "tracked connections", func() bool { return strings.Count(sw.Appctl("dpctl/dump-conntrack"), "zone=") == n })
 	}
 	tracked(6)
 	must(t, c.FlushConnections(ctx, 5, netip.MustParseAddr("192.0.2.1")))

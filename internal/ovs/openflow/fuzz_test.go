@@ -4,14 +4,14 @@ import (
 	"bytes"
 	"testing"
 
-	"github.com/l2agent/l2agent/internal/testlab/fuzztest"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 func FuzzPacketIn(f *testing.F) {
 	f.Add(unhex("0000 0007 010203 00  0004 0010 00000000 00000000000000ab  0006 000c 80000004 00000001 00000000  0007 0005 09"))
 	f.Add(unhex("0000 0000"))
 	f.Fuzz(func(t *testing.T, properties []byte) {
-		fuzztest.Bound(t, len(properties))
+		testlab.BoundAllocations(t, len(properties))
 		var got []PacketIn
 		c := &Conn{handlers: Handlers{PacketIn: func(p PacketIn) { got = append(got, p) }}}
 		err := c.handle(append(appendNicira(nil, subtypePacketIn2, len(properties), 0), properties...))
@@ -29,7 +29,7 @@ func FuzzGroupsAndMeters(f *testing.F) {
 	f.Add(false, unhex("0018 0100 00000007  0010 0001 ffffffff ffffffff 00000000"))
 	f.Add(true, append(unhex("0018 000a 00000009"), MeterBody(true, 100, 0)[objectHeadSize:]...))
 	f.Fuzz(func(t *testing.T, meters bool, body []byte) {
-		fuzztest.Bound(t, len(body))
+		testlab.BoundAllocations(t, len(body))
 		kind := uint16(multipartGroupDesc)
 		if meters {
 			kind = multipartMeterDesc
@@ -54,7 +54,7 @@ func FuzzPorts(f *testing.F) {
 	const rest = "0028 0000 fa163e000001 0000 74617030000000000000000000000000 00000024 00000000"
 	f.Add(uint32(2), unhex("00000001"+rest+"00000002"+rest))
 	f.Fuzz(func(t *testing.T, asked uint32, body []byte) {
-		fuzztest.Bound(t, len(body))
+		testlab.BoundAllocations(t, len(body))
 		c := &Conn{}
 		op := c.begin(1, nil)
 		op.ports = map[uint32]portDesc{asked: {}}

@@ -15,7 +15,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"go.uber.org/goleak"
 
-	"github.com/l2agent/l2agent/internal/testlab/fuzztest"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -264,7 +264,7 @@ func FuzzMessages(f *testing.F) {
 	}
 	f.Add(unhex(ourHello))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		fuzztest.Bound(t, len(data))
+		testlab.BoundAllocations(t, len(data))
 		total := 0
 		each := func(f Flow) {
 			total += 8 + len(f.Match) + len(f.Instructions)

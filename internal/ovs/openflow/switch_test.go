@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 func must(t *testing.T, err error) {
@@ -17,8 +17,8 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func dialBridge(t *testing.T, h Handlers) (*ovstest.Switch, *Conn) {
-	sw := ovstest.Start(t)
+func dialBridge(t *testing.T, h Handlers) (*testlab.Switch, *Conn) {
+	sw := testlab.StartSwitch(t)
 	sw.AddBridge("br0")
 	c, err := Dial(t.Context(), sw.MgmtSocket("br0"), h)
 	must(t, err)
@@ -30,10 +30,10 @@ func TestHandshakeFromSwitchOverTCP(t *testing.T) {
 	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	must(t, err)
 	defer listener.Close()
-	sw := ovstest.Start(t)
+	sw := testlab.StartSwitch(t)
 	sw.AddBridge("br0", "other_config:datapath-id=00000000000000ab", "other_config:disable-in-band=true")
 	sw.Vsctl("set-controller", "br0", "tcp:"+listener.Addr().String())
-	must(t, listener.SetDeadline(time.Now().Add(ovstest.Patience)))
+	must(t, listener.SetDeadline(time.Now().Add(testlab.Patience)))
 	socket, err := listener.Accept()
 	must(t, err)
 	c, err := Handshake(t.Context(), socket, Handlers{})
@@ -55,7 +55,7 @@ func TestSecondMonitorChangesNothing(t *testing.T) {
 	}
 	must(t, c.Commit(t.Context(), []FlowMod{{Priority: 1}})) // our own change is no event
 	sw.Ofctl("add-flow", "br0", "actions=drop")
-	ovstest.Eventually(t, "an event", func() bool { return events.Load() > 0 })
+	testlab.Eventually(t, "an event", func() bool { return events.Load() > 0 })
 	must(t, c.Ping(t.Context()))
 	if events.Load() != 1 {
 		t.Fatalf("%d events, want 1", events.Load())

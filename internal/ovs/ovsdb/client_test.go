@@ -15,8 +15,8 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/l2agent/l2agent/internal/ovs/ovsdb"
-	"github.com/l2agent/l2agent/internal/testlab/ovntest"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -33,7 +33,7 @@ type follower struct {
 	events []string
 }
 
-func newFollower(t *testing.T, db *ovntest.Database, opts ovsdb.Options) *follower {
+func newFollower(t *testing.T, db *cloudlab.Database, opts ovsdb.Options) *follower {
 	f := &follower{t: t}
 	opts.Database, opts.RetryMax = db.Name, 200*time.Millisecond
 	if opts.Endpoints == nil {
@@ -73,7 +73,7 @@ func (f *follower) start() *follower {
 
 func (f *follower) await(what string, ok func() bool) {
 	f.t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), 2*ovstest.Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), 2*testlab.Patience)
 	defer cancel()
 	if err := f.Await(ctx, ok); err != nil {
 		f.t.Fatalf("waiting for %s: %v", what, err)
@@ -110,7 +110,7 @@ func named(name string) ovsdb.Clause { return ovsdb.Equal("name", ovsdb.Text(nam
 
 func TestConditionsOfSeveralUsersAreJoined(t *testing.T) {
 	t.Parallel()
-	o := ovntest.Start(t, ovntest.Options{NoNorthd: true})
+	o := cloudlab.StartOVN(t, cloudlab.OVNOptions{NoNorthd: true})
 	o.Nbctl("ls-add", "a", "--", "ls-add", "b", "--", "ls-add", "c", "--", "set", switches, "a", "other_config:k=v")
 	f := newFollower(t, o.NB, ovsdb.Options{})
 	first := f.Watch(switches, ovsdb.AnyOf(named("a")), "name", "of_a_later_release")
@@ -138,7 +138,7 @@ func TestConditionsOfSeveralUsersAreJoined(t *testing.T) {
 // O3: a link that dies silently.
 func TestMissedChangesArriveAndRowsStayMeanwhile(t *testing.T) {
 	t.Parallel()
-	o := ovntest.Start(t, ovntest.Options{NoNorthd: true})
+	o := cloudlab.StartOVN(t, cloudlab.OVNOptions{NoNorthd: true})
 	o.Nbctl("ls-add", "same", "--", "ls-add", "goes", "--", "ls-add", "changes")
 	f := newFollower(t, o.NB, ovsdb.Options{Probe: time.Second})
 	f.Watch(switches, ovsdb.Where{}, "name", "other_config")
@@ -166,7 +166,7 @@ func TestRandomEditsLeaveTheCopyEqualToTheDatabase(t *testing.T) {
 	t.Parallel()
 	const table = "Logical_Switch_Port"
 	columns := []string{"name", "type", "up", "tag", "addresses", "options"}
-	o := ovntest.Start(t, ovntest.Options{NoNorthd: true})
+	o := cloudlab.StartOVN(t, cloudlab.OVNOptions{NoNorthd: true})
 	f := newFollower(t, o.NB, ovsdb.Options{})
 	f.Watch(table, ovsdb.Where{}, columns...)
 	uuid := f.start().transact(ovsdb.Insert(table, "p", nil), ovsdb.Insert(switches, "", ovsdb.Columns{"ports": ovsdb.Named("p")}))[0].UUID
@@ -190,7 +190,7 @@ func TestRandomEditsLeaveTheCopyEqualToTheDatabase(t *testing.T) {
 func TestTransactions(t *testing.T) {
 	t.Parallel()
 	const global, large = "NB_Global", 1<<62 + 1
-	o := ovntest.Start(t, ovntest.Options{NoNorthd: true})
+	o := cloudlab.StartOVN(t, cloudlab.OVNOptions{NoNorthd: true})
 	f := newFollower(t, o.NB, ovsdb.Options{})
 	f.Watch(global, ovsdb.Where{}, "nb_cfg", "external_ids")
 	f.start().transact(ovsdb.Exists(global), ovsdb.Mutate(global, ovsdb.Increment("nb_cfg", large)),
@@ -220,13 +220,13 @@ func TestTransactions(t *testing.T) {
 // O3: the leader changes.
 func TestOneHolderOfTheLockFollowsTheLeader(t *testing.T) {
 	t.Parallel()
-	o := ovntest.Start(t, ovntest.Options{NoNorthd: true, NB: ovntest.DatabaseOptions{Clustered: true}})
+	o := cloudlab.StartOVN(t, cloudlab.OVNOptions{NoNorthd: true, NB: cloudlab.DatabaseOptions{Clustered: true}})
 	a := newFollower(t, o.NB, ovsdb.Options{Lock: "lock"}).start()
 	a.await("the lock", a.locked)
 	b := newFollower(t, o.NB, ovsdb.Options{Lock: "lock"}).start()
 	oneHolder := func() {
 		t.Helper()
-		ovstest.Eventually(t, "both on the leader, and one holder", func() bool {
+		testlab.Eventually(t, "both on the leader, and one holder", func() bool {
 			leader := o.NB.Leader().Endpoint
 			return a.State().Endpoint == leader && b.State().Endpoint == leader && a.locked() != b.locked()
 		})
@@ -251,8 +251,8 @@ func TestOneHolderOfTheLockFollowsTheLeader(t *testing.T) {
 
 func TestAChassisClaimsAPort(t *testing.T) {
 	t.Parallel()
-	o := ovntest.Start(t, ovntest.Options{})
-	hv := o.AddChassis("hv1", ovntest.ChassisOptions{})
+	o := cloudlab.StartOVN(t, cloudlab.OVNOptions{})
+	hv := o.AddChassis("hv1", cloudlab.ChassisOptions{})
 	f := newFollower(t, o.SB, ovsdb.Options{})
 	f.Watch("Chassis", ovsdb.AnyOf(named("hv1")), "name")
 	ports := f.Watch("Port_Binding", ovsdb.AnyOf(), "logical_port")

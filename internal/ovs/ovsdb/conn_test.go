@@ -11,14 +11,14 @@ import (
 	"testing"
 
 	"github.com/l2agent/l2agent/internal/ovs/ovsdb"
-	"github.com/l2agent/l2agent/internal/testlab/ovntest"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 // scripted follows a server that does what ovsdb-server cannot be made to. It writes each result before its
 // id. contents gives the index in the cluster's log, and the first contents.
 func scripted(t *testing.T, contents func() (int64, string)) (f *follower, hangUp func()) {
-	path := filepath.Join(ovstest.TempDir(t), "db.sock")
+	path := filepath.Join(testlab.TempDir(t), "db.sock")
 	listener, err := net.Listen("unix", path)
 	if err != nil {
 		t.Fatal(err)
@@ -49,7 +49,7 @@ func scripted(t *testing.T, contents func() (int64, string)) (f *follower, hangU
 			conn.Close()
 		}
 	})
-	f = newFollower(t, &ovntest.Database{Name: "D"}, ovsdb.Options{Endpoints: []string{"unix:" + path}})
+	f = newFollower(t, &cloudlab.Database{Name: "D"}, ovsdb.Options{Endpoints: []string{"unix:" + path}})
 	f.Watch("T", ovsdb.Where{}, "name")
 	return f.launch(), func() { (*current.Load()).Close() }
 }

@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/l2agent/l2agent/internal/testlab/fuzztest"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 const fuzzSchema = `{"tables":{"T":{"columns":{"name":{"type":"string"},"up":{"type":{"key":"boolean","min":0}},
@@ -46,7 +46,7 @@ func FuzzSession(f *testing.F) {
 		f.Fatal(err)
 	}
 	f.Fuzz(func(t *testing.T, stream []byte) {
-		fuzztest.Bound(t, len(stream))
+		testlab.BoundAllocations(t, len(stream))
 		reported := map[string]bool{}
 		s := &session{layouts: map[string]*layout{"T": layoutOf(found)}, Client: New(Options{OnUpdate: func(u Update) {
 			for _, c := range u.Changes {
@@ -76,7 +76,7 @@ func FuzzSession(f *testing.F) {
 func FuzzRow(f *testing.F) {
 	f.Add(fuzzSchema, `{"name":"x","up":["set",[]],"refs":["uuid","a55c8d85-2071-4452-92cb-95d15c29bde7"],"ids":["map",[["b",1],["a",""]]]}`)
 	f.Fuzz(func(t *testing.T, schemaText, rowText string) {
-		fuzztest.Bound(t, len(schemaText)+len(rowText))
+		testlab.BoundAllocations(t, len(schemaText)+len(rowText))
 		var found schema
 		var columns wireRow
 		if json.Unmarshal([]byte(schemaText), &found) != nil || newDecoder(strings.NewReader(rowText)).Decode(&columns) != nil {

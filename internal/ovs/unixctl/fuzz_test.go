@@ -10,21 +10,20 @@ import (
 	"testing"
 
 	"github.com/l2agent/l2agent/internal/ovs/unixctl"
-	"github.com/l2agent/l2agent/internal/testlab/fuzztest"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 func FuzzReply(f *testing.F) {
 	f.Add([]byte(`{"id":0,"result":"br-int\n","error":null}`))
 	f.Add([]byte(`{"id":0,"result":null,"error":"no such command\n"}`))
-	socket := filepath.Join(ovstest.TempDir(f), "daemon.ctl")
+	socket := filepath.Join(testlab.TempDir(f), "daemon.ctl")
 	listener, err := net.Listen("unix", socket)
 	if err != nil {
 		f.Fatal(err)
 	}
 	defer listener.Close()
 	f.Fuzz(func(t *testing.T, reply []byte) {
-		fuzztest.Bound(t, len(reply))
+		testlab.BoundAllocations(t, len(reply))
 		var serving sync.WaitGroup
 		defer serving.Wait()
 		serving.Go(func() {

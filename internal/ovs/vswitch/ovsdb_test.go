@@ -14,7 +14,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/l2agent/l2agent/internal/ovs/vswitch"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -51,25 +51,25 @@ func connect(t testing.TB, opts vswitch.Options) *running {
 }
 
 func patient(t testing.TB) context.Context {
-	ctx, cancel := context.WithTimeout(context.Background(), ovstest.Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), testlab.Patience)
 	t.Cleanup(cancel)
 	return ctx
 }
 
 // setUp gives a switch with the bridge br0.
-func setUp(t testing.TB) (*ovstest.Switch, *running) {
+func setUp(t testing.TB) (*testlab.Switch, *running) {
 	t.Helper()
-	sw := ovstest.Start(t)
+	sw := testlab.StartSwitch(t)
 	sw.AddBridge("br0")
 	return sw, connect(t, vswitch.Options{Endpoint: sw.DB()})
 }
 
 // catchUp waits until the mirror shows all that was written so far.
-func catchUp(t testing.TB, sw *ovstest.Switch, s *running) {
+func catchUp(t testing.TB, sw *testlab.Switch, s *running) {
 	t.Helper()
 	sw.Vsctl("set", "Open_vSwitch", ".", "external_ids:marker="+rand.Text()) // only a real change moves cur_cfg
 	cfg := sw.Vsctl("get", "Open_vSwitch", ".", "cur_cfg")
-	ovstest.Eventually(t, "the mirror to catch up", func() bool { return fmt.Sprint(s.System().CurCfg) == cfg })
+	testlab.Eventually(t, "the mirror to catch up", func() bool { return fmt.Sprint(s.System().CurCfg) == cfg })
 }
 
 func equal[V any](t testing.TB, what string, got, want V) {
@@ -89,7 +89,7 @@ func port(t testing.TB, s *running, name string) vswitch.Port {
 }
 
 // matchesSnapshot checks the mirror, built from differences, against a fresh read.
-func matchesSnapshot(t *testing.T, sw *ovstest.Switch, s *running) {
+func matchesSnapshot(t *testing.T, sw *testlab.Switch, s *running) {
 	t.Helper()
 	catchUp(t, sw, s)
 	snap, err := vswitch.Snapshot(patient(t), vswitch.Options{Endpoint: sw.DB()})

@@ -19,7 +19,7 @@ import (
 	"time"
 
 	"github.com/l2agent/l2agent/internal/ovs/vswitch"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 func must[V any](v V, err error) V {
@@ -39,7 +39,7 @@ func TestOutageLosesNoChange(t *testing.T) {
 
 	sw.Vswitchd.Kill()
 	sw.OVSDB.Kill()
-	ovstest.Eventually(t, "the loss to be noticed", func() bool { return !s.Connected() })
+	testlab.Eventually(t, "the loss to be noticed", func() bool { return !s.Connected() })
 	equal(t, "changes", s.TakeChanges(), vswitch.Changes{Connection: true})
 	tx := s.Begin()
 	tx.DeletePort("kept")
@@ -51,14 +51,14 @@ func TestOutageLosesNoChange(t *testing.T) {
 		{"op":"mutate","table":"Bridge","where":[],"mutations":[["ports","delete",["uuid","`+port(t, s, "gone").UUID+`"]]]}]`))
 
 	sw.OVSDB.Start()
-	ovstest.Eventually(t, "a new connection and its log line", func() bool { return len(s.log.AllEntries()) >= 2 })
+	testlab.Eventually(t, "a new connection and its log line", func() bool { return len(s.log.AllEntries()) >= 2 })
 	equal(t, "changes", s.TakeChanges(), vswitch.Changes{Ports: []string{"edited", "gone"}, Connection: true})
 	equal(t, "tag", port(t, s, "edited").Tag, 9)
 	equal(t, "log lines", len(s.log.AllEntries()), 2)
 }
 
 func TestFrozenServerIsNoticed(t *testing.T) {
-	sw := ovstest.Start(t)
+	sw := testlab.StartSwitch(t)
 	sw.AddBridge("br0")
 	s := connect(t, vswitch.Options{Endpoint: sw.DB(), Timeout: time.Second})
 	sw.OVSDB.Freeze()
@@ -67,14 +67,14 @@ func TestFrozenServerIsNoticed(t *testing.T) {
 	if _, err := tx.Commit(t.Context()); err == nil {
 		t.Error("a commit to a frozen server succeeded")
 	}
-	ovstest.Eventually(t, "the silence to be noticed", func() bool { return !s.Connected() })
+	testlab.Eventually(t, "the silence to be noticed", func() bool { return !s.Connected() })
 	sw.OVSDB.Thaw()
-	ovstest.Eventually(t, "a new connection", s.Connected)
+	testlab.Eventually(t, "a new connection", s.Connected)
 	commit(t, s, func(tx *vswitch.Tx) { tx.SetBridgeExternalID("br0", "k", "v") })
 }
 
 func TestAnEndlessReplyIsRefused(t *testing.T) {
-	socket := filepath.Join(ovstest.TempDir(t), "db.sock")
+	socket := filepath.Join(testlab.TempDir(t), "db.sock")
 	listener := must(net.Listen("unix", socket))
 	defer listener.Close()
 	go func() {
@@ -111,8 +111,8 @@ func TestSecondAgentIsRefused(t *testing.T) {
 
 	first.TakeChanges()
 	sw.OVSDB.Restart()
-	ovstest.Eventually(t, "the loss to be noticed", func() bool { return first.TakeChanges().Connection })
-	ovstest.Eventually(t, "a new connection", first.Connected)
+	testlab.Eventually(t, "the loss to be noticed", func() bool { return first.TakeChanges().Connection })
+	testlab.Eventually(t, "a new connection", first.Connected)
 	refused()
 
 	// Neither of those is still in line, and a predecessor may take a moment to go.
@@ -132,12 +132,12 @@ func TestOpenManager(t *testing.T) {
 			}
 			free := probe.Addr().(*net.TCPAddr).Port
 			_ = probe.Close()
-			sw := ovstest.Start(t)
+			sw := testlab.StartSwitch(t)
 			sw.Vsctl("set-manager", "punix:other.sock")
 
 			opts := vswitch.Options{Endpoint: fmt.Sprintf("tcp:%s:%d", host, free), RunDir: sw.Dir}
 			shy := launch(t, opts)
-			ovstest.Eventually(t, "a warning", func() bool { return shy.log.LastEntry() != nil })
+			testlab.Eventually(t, "a warning", func() bool { return shy.log.LastEntry() != nil })
 			shy.stop()
 			equal(t, "managers without the option", sw.Vsctl("get-manager"), "punix:other.sock")
 
@@ -150,7 +150,7 @@ func TestOpenManager(t *testing.T) {
 }
 
 func TestServerProbesAreAnswered(t *testing.T) {
-	sw := ovstest.Start(t)
+	sw := testlab.StartSwitch(t)
 	sw.Vsctl("--id=@m", "create", "Manager", `target="ptcp:0:127.0.0.1"`, "inactivity_probe=1000",
 		"--", "add", "Open_vSwitch", ".", "manager_options", "@m")
 	s := connect(t, vswitch.Options{Endpoint: "tcp:127.0.0.1:" + listeningPort(t, sw)})
@@ -159,10 +159,10 @@ func TestServerProbesAreAnswered(t *testing.T) {
 	equal(t, "log lines", len(s.log.AllEntries()), 0)
 }
 
-func listeningPort(t *testing.T, sw *ovstest.Switch) string {
+func listeningPort(t *testing.T, sw *testlab.Switch) string {
 	t.Helper()
 	var found []string
-	ovstest.Eventually(t, "the server to listen", func() bool {
+	testlab.Eventually(t, "the server to listen", func() bool {
 		found = regexp.MustCompile(`listening on port (\d+)`).FindStringSubmatch(sw.OVSDB.Log())
 		return found != nil
 	})
@@ -183,7 +183,7 @@ func TestSSL(t *testing.T) {
 	if err := errors.Join(os.WriteFile(certFile, certPEM, 0o600), os.WriteFile(keyFile, keyPEM, 0o600)); err != nil {
 		t.Fatal(err)
 	}
-	sw := ovstest.StartWith(t, ovstest.Options{DBArgs: []string{
+	sw := testlab.StartSwitchWith(t, testlab.SwitchOptions{DBArgs: []string{
 		"--remote=pssl:0:127.0.0.1", "--private-key=" + keyFile, "--certificate=" + certFile, "--ca-cert=" + certFile,
 	}})
 	opts := vswitch.Options{
@@ -218,7 +218,7 @@ func BenchmarkReconnect(b *testing.B) {
 	var total time.Duration
 	for b.Loop() {
 		sw.OVSDB.Kill()
-		ovstest.Eventually(b, "the loss to be noticed", func() bool { return !s.Connected() })
+		testlab.Eventually(b, "the loss to be noticed", func() bool { return !s.Connected() })
 		sw.OVSDB.Start()
 		start := time.Now()
 		if err := s.AwaitConnected(patient(b)); err != nil {

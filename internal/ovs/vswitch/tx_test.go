@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/l2agent/l2agent/internal/ovs/vswitch"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 // write commits, and checks that the same wishes then need no write.
@@ -213,10 +213,10 @@ func TestCommitDoesNotWaitForTheSwitch(t *testing.T) {
 
 // crowd gives a bridge with n more ports, and no ovs-vswitchd to slow things down.
 func crowd(t testing.TB, n int) *running {
-	sw := ovstest.Start(t)
+	sw := testlab.StartSwitch(t)
 	sw.AddBridge("br0")
 	sw.Vswitchd.Kill()
-	s := connect(t, vswitch.Options{Endpoint: sw.DB(), Timeout: ovstest.Patience})
+	s := connect(t, vswitch.Options{Endpoint: sw.DB(), Timeout: testlab.Patience})
 	write(t, s, func(tx *vswitch.Tx) {
 		for i := range n {
 			tx.EnsurePort(vswitch.PortSpec{Bridge: "br0", Name: fmt.Sprint("p", i)})

@@ -17,7 +17,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/l2agent/l2agent/internal/source"
-	"github.com/l2agent/l2agent/internal/testlab/fuzztest"
+	"github.com/l2agent/l2agent/internal/testlab"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
@@ -448,7 +448,7 @@ func FuzzObjects(f *testing.F) {
 	f.Add([]byte(modelGroup{id: "g", rules: []modelRule{{id: "r", group: "g", remoteGroup: "g"}}}.object()))
 	f.Add([]byte(modelAddressGroup{id: "a", addresses: []string{"192.0.2.1/24"}}.object()))
 	f.Fuzz(func(t *testing.T, raw []byte) {
-		fuzztest.Bound(t, len(raw))
+		testlab.BoundAllocations(t, len(raw))
 		b := newBench()
 		b.plug(guest("p", 1, "here", "g"))
 		b.putPort(decodePort(raw, "here"), pushed)

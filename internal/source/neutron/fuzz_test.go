@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/l2agent/l2agent/internal/source/oslo"
-	"github.com/l2agent/l2agent/internal/testlab/fuzztest"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 // FuzzHandlers casts to a running Source, which has a port, a trunk and every kind of resource to listen for.
@@ -43,7 +43,7 @@ func FuzzHandlers(f *testing.F) {
 
 			var endpoints map[string]oslo.Endpoint
 			w.do(func() { endpoints = maps.Clone(w.endpoints) })
-			fuzztest.Bound(t, len(args)*len(endpoints))
+			testlab.BoundAllocations(t, len(args)*len(endpoints))
 			for _, topic := range slices.Sorted(maps.Keys(endpoints)) {
 				if handler := endpoints[topic].Methods[method]; handler != nil {
 					_, _ = handler(w.t.Context(), oslo.Request{Args: args, Fanout: fanout})
@@ -76,7 +76,7 @@ func FuzzRelatedObjects(f *testing.F) {
 		})))
 	}
 	f.Fuzz(func(t *testing.T, raw []byte) {
-		fuzztest.Bound(t, len(raw))
+		testlab.BoundAllocations(t, len(raw))
 		if trunk, err := decodeTrunk(raw); err != nil && trunk.subports != nil || len(trunk.id) > maxIDSize {
 			t.Errorf("got %+v, and %v", trunk, err)
 		}

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/l2agent/l2agent/internal/source"
-	"github.com/l2agent/l2agent/internal/testlab/lab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 	"github.com/l2agent/l2agent/rpc"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
@@ -21,7 +21,7 @@ func TestServerRelated(t *testing.T) {
 	ctl := cloud.Get(t).Controller
 	d, began := drive(t, ctl, allExtensions), time.Now()
 	defer func() { t.Log("without the start of the server:", time.Since(began)) }()
-	create := func(path, key string, f fields) string { return lab.Create(ctl, path, key, f)["id"].(string) }
+	create := func(path, key string, f fields) string { return cloudlab.Create(ctl, path, key, f)["id"].(string) }
 	send := func(method, path, key string, f fields) {
 		var reply map[string]fields
 		must(0, ctl.Request(method, path, fields{key: f}, &reply))
@@ -38,11 +38,11 @@ func TestServerRelated(t *testing.T) {
 	bandwidth := rule(policy, "bandwidth_limit", fields{"max_kbps": 1000, "max_burst_kbps": 800})
 	rule(policy, "packet_rate_limit", fields{"max_kpps": 5, "max_burst_kpps": 2, "direction": "ingress"})
 	rule(own, "minimum_bandwidth", fields{"min_kbps": 10})
-	network := ctl.AddNetwork(lab.Network{Type: "vlan", SegmentationID: 150, MTU: 1400, QoSPolicyID: policy})
+	network := ctl.AddNetwork(cloudlab.Network{Type: "vlan", SegmentationID: 150, MTU: 1400, QoSPolicyID: policy})
 	subnet := create("subnets", "subnet", fields{"network_id": network.ID, "cidr": "203.0.113.0/24", "ip_version": 4,
 		"dns_nameservers": []string{"192.0.2.9", "192.0.2.1"}, "host_routes": []fields{{"destination": "198.51.100.0/24", "nexthop": "203.0.113.254"}}})
-	group := ctl.CreateSecurityGroup(lab.SecurityGroup{})
-	p, other := d.create(network, lab.Port{SecurityGroups: []string{group.ID}}), d.create(network, lab.Port{QoSPolicyID: own})
+	group := ctl.CreateSecurityGroup(cloudlab.SecurityGroup{})
+	p, other := d.create(network, cloudlab.Port{SecurityGroups: []string{group.ID}}), d.create(network, cloudlab.Port{QoSPolicyID: own})
 	newLog := func(f fields) string {
 		f["resource_type"] = "security_group"
 		return create("log/logs", "log", f)
@@ -138,7 +138,7 @@ func TestServerRelated(t *testing.T) {
 	})
 	send("PUT", "subnets/"+subnet, "subnet", fields{"gateway_ip": nil, "host_routes": []fields{}})
 	send("PUT", "ports/"+p.ID, "port", fields{"extra_dhcp_opts": []fields{{"opt_name": "tftp-server", "opt_value": "192.0.2.7"}}})
-	ctl.UpdateNetwork(network.ID, lab.Network{MTU: 1300, AdminStateUp: new(false)})
+	ctl.UpdateNetwork(network.ID, cloudlab.Network{MTU: 1300, AdminStateUp: new(false)})
 	want.Network.MTU, want.Subnets[0].Gateway, want.Subnets[0].HostRoutes = 1300, netip.Addr{}, nil
 	reaches("changes to the subnet and the network")
 	d.await("the DHCP option", func() bool {

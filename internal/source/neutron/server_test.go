@@ -18,13 +18,13 @@ import (
 
 	"github.com/l2agent/l2agent/internal/daemon/config"
 	"github.com/l2agent/l2agent/internal/source"
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
 // These tests drive the Source against the real neutron-server.
-var cloud = lab.Share(lab.Options{Controller: true})
+var cloud = cloudlab.Share(cloudlab.Options{Controller: true})
 
 func TestMain(m *testing.M) {
 	defer cloud.Close()
@@ -35,7 +35,7 @@ func TestMain(m *testing.M) {
 type driver struct {
 	*Source
 	t    *testing.T
-	ctl  *lab.Controller
+	ctl  *cloudlab.Controller
 	host string
 	stop func()
 
@@ -47,12 +47,12 @@ type driver struct {
 
 var hostCount int
 
-func drive(t *testing.T, ctl *lab.Controller, options string, adjust ...func(*config.Config)) *driver {
+func drive(t *testing.T, ctl *cloudlab.Controller, options string, adjust ...func(*config.Config)) *driver {
 	hostCount++
 	return driveAs(t, ctl, hostCount, options, adjust...)
 }
 
-func driveAs(t *testing.T, ctl *lab.Controller, number int, options string, adjust ...func(*config.Config)) *driver {
+func driveAs(t *testing.T, ctl *cloudlab.Controller, number int, options string, adjust ...func(*config.Config)) *driver {
 	d := &driver{t: t, ctl: ctl, host: fmt.Sprint("host", number)}
 	cfg := loadConfig(t, fmt.Sprintf(`[DEFAULT]
 host = %s
@@ -109,20 +109,20 @@ func (d *driver) timesTold(port string) int {
 	return strings.Count(strings.Join(d.told, " "), port)
 }
 
-func (d *driver) listed() lab.Agent {
+func (d *driver) listed() cloudlab.Agent {
 	for _, a := range d.ctl.Agents() {
 		if a.Host == d.host {
 			return a
 		}
 	}
-	return lab.Agent{}
+	return cloudlab.Agent{}
 }
 
 // relay leads from loopback to the lab's broker, unless it is cut.
 func (d *driver) relay() string {
 	l := must(net.Listen("tcp", "127.0.0.1:0"))
 	d.t.Cleanup(func() { l.Close() })
-	broker := strings.Trim(lab.AMQPURL[strings.Index(lab.AMQPURL, "@"):], "@/")
+	broker := strings.Trim(cloudlab.AMQPURL[strings.Index(cloudlab.AMQPURL, "@"):], "@/")
 	go func() {
 		for {
 			near, err := l.Accept()
@@ -163,7 +163,7 @@ func (d *driver) setCut(cut bool) {
 
 func (d *driver) await(what string, ok func() bool) {
 	d.t.Helper()
-	ovstest.Within(d.t, time.Minute, d.host+": "+what, ok)
+	testlab.Within(d.t, time.Minute, d.host+": "+what, ok)
 }
 
 func (d *driver) awaitState(id string, state source.BindingState) source.Binding {
@@ -172,12 +172,12 @@ func (d *driver) awaitState(id string, state source.BindingState) source.Binding
 	return d.Port(id)
 }
 
-func (d *driver) create(network lab.Network, p lab.Port) lab.Port {
+func (d *driver) create(network cloudlab.Network, p cloudlab.Port) cloudlab.Port {
 	p.NetworkID, p.Host, p.DeviceOwner = network.ID, d.host, "compute:nova"
 	return d.ctl.CreatePort(p)
 }
 
-func (d *driver) plug(p lab.Port) lab.Port {
+func (d *driver) plug(p cloudlab.Port) cloudlab.Port {
 	d.t.Helper()
 	d.Follow(p.ID)
 	d.awaitState(p.ID, source.Bound)
@@ -186,7 +186,7 @@ func (d *driver) plug(p lab.Port) lab.Port {
 }
 
 // awaitRemotes waits for a complete table with exactly this port, on the other host.
-func (d *driver) awaitRemotes(other *driver, p lab.Port) {
+func (d *driver) awaitRemotes(other *driver, p cloudlab.Port) {
 	d.t.Helper()
 	endpoint := other.cfg.OVS.LocalIP
 	want := source.FDBEntry{MAC: must(resource.ParseMAC(p.MAC)), IP: netip.MustParseAddr(p.FixedIPs[0].IP), Endpoint: endpoint}
@@ -222,10 +222,10 @@ func TestServerStateAndMesh(t *testing.T) {
 	equal(t, *listed.Bandwidths["br-phys"].Egress, 1000)
 	equal(t, a.Health(), source.Health{Ready: true})
 
-	network := ctl.AddNetwork(lab.Network{Type: "vlan", SegmentationID: 101}, "203.0.113.0/24")
-	p := a.plug(a.create(network, lab.Port{}))
+	network := ctl.AddNetwork(cloudlab.Network{Type: "vlan", SegmentationID: 101}, "203.0.113.0/24")
+	p := a.plug(a.create(network, cloudlab.Port{}))
 	equal(t, p.VIFType, "vhostuser")
-	ctl.UpdateNetwork(network.ID, lab.Network{SegmentationID: 102})
+	ctl.UpdateNetwork(network.ID, cloudlab.Network{SegmentationID: 102})
 	a.await("the new VLAN id", func() bool {
 		return a.Port(p.ID).Port.Segment == resource.Segment{Type: resource.VLAN, PhysicalNetwork: "physnet1", ID: 102}
 	})
@@ -240,15 +240,15 @@ func TestServerStateAndMesh(t *testing.T) {
 func TestServerSecurityGroupsAndAGap(t *testing.T) {
 	ctl := cloud.Get(t).Controller
 	d := drive(t, ctl, "", func(c *config.Config) { c.SecurityGroup.FirewallDriver = "openvswitch" })
-	network := ctl.AddNetwork(lab.Network{}, "203.0.113.0/24")
-	remote, addresses := ctl.CreateSecurityGroup(lab.SecurityGroup{}), ctl.CreateAddressGroup("192.0.2.0/28")
-	group := ctl.CreateSecurityGroup(lab.SecurityGroup{}, lab.Rule{RemoteGroupID: remote.ID}, lab.Rule{RemoteAddressGroupID: addresses.ID})
-	member := func() lab.Port {
-		return ctl.CreatePort(lab.Port{NetworkID: network.ID, SecurityGroups: []string{remote.ID},
-			AllowedAddressPairs: []lab.AddressPair{{IP: "198.51.100.0/24"}}})
+	network := ctl.AddNetwork(cloudlab.Network{}, "203.0.113.0/24")
+	remote, addresses := ctl.CreateSecurityGroup(cloudlab.SecurityGroup{}), ctl.CreateAddressGroup("192.0.2.0/28")
+	group := ctl.CreateSecurityGroup(cloudlab.SecurityGroup{}, cloudlab.Rule{RemoteGroupID: remote.ID}, cloudlab.Rule{RemoteAddressGroupID: addresses.ID})
+	member := func() cloudlab.Port {
+		return ctl.CreatePort(cloudlab.Port{NetworkID: network.ID, SecurityGroups: []string{remote.ID},
+			AllowedAddressPairs: []cloudlab.AddressPair{{IP: "198.51.100.0/24"}}})
 	}
 	first := member()
-	p := d.plug(d.create(network, lab.Port{SecurityGroups: []string{group.ID}}))
+	p := d.plug(d.create(network, cloudlab.Port{SecurityGroups: []string{group.ID}}))
 	counts := func() [3]int {
 		g, _ := d.SecurityGroup(group.ID)
 		return [3]int{len(g.Rules), len(d.Members(remote.ID)), len(d.AddressGroup(addresses.ID))}
@@ -259,7 +259,7 @@ func TestServerSecurityGroupsAndAGap(t *testing.T) {
 	}
 	equal(t, counts(), [3]int{4, 2, 1})
 
-	ssh := ctl.CreateRule(lab.Rule{GroupID: group.ID, Protocol: "tcp", PortMin: new(22), PortMax: new(22), RemotePrefix: "192.0.2.77/24"})
+	ssh := ctl.CreateRule(cloudlab.Rule{GroupID: group.ID, Protocol: "tcp", PortMin: new(22), PortMax: new(22), RemotePrefix: "192.0.2.77/24"})
 	second := member()
 	ctl.AddAddresses(addresses.ID, "192.0.2.64/28")
 	awaitCounts([3]int{5, 4, 2})
@@ -267,7 +267,7 @@ func TestServerSecurityGroupsAndAGap(t *testing.T) {
 	ctl.Delete("ports", first.ID)
 	ctl.RemoveAddresses(addresses.ID, "192.0.2.0/28")
 	awaitCounts([3]int{4, 2, 1})
-	ping := ctl.CreateRule(lab.Rule{GroupID: group.ID, Protocol: "icmp"})
+	ping := ctl.CreateRule(cloudlab.Rule{GroupID: group.ID, Protocol: "icmp"})
 	awaitCounts([3]int{5, 2, 1})
 
 	// The broker forgets its classic queues in a restart, so these changes are never delivered.
@@ -275,7 +275,7 @@ func TestServerSecurityGroupsAndAGap(t *testing.T) {
 	ctl.Delete("security-group-rules", ping.ID)
 	ctl.Delete("ports", second.ID)
 	ctl.AddAddresses(addresses.ID, "192.0.2.128/28")
-	ctl.UpdatePort(p.ID, lab.Port{DeviceID: "changed"})
+	ctl.UpdatePort(p.ID, cloudlab.Port{DeviceID: "changed"})
 	ctl.RabbitMQ.Kill()
 	ctl.RabbitMQ.Start()
 	equal(t, counts(), [3]int{5, 2, 1})
@@ -296,9 +296,9 @@ func TestServerSecurityGroupsAndAGap(t *testing.T) {
 func TestServerCensus(t *testing.T) {
 	ctl := cloud.Get(t).Controller
 	other, d := drive(t, ctl, ""), drive(t, ctl, "")
-	network := ctl.AddNetwork(lab.Network{}, "203.0.113.0/24")
-	far, left := other.plug(other.create(network, lab.Port{})), d.plug(d.create(network, lab.Port{}))
-	d.create(network, lab.Port{})
+	network := ctl.AddNetwork(cloudlab.Network{}, "203.0.113.0/24")
+	far, left := other.plug(other.create(network, cloudlab.Port{})), d.plug(d.create(network, cloudlab.Port{}))
+	d.create(network, cloudlab.Port{})
 	ctl.AwaitStatus(far.ID, "ACTIVE")
 	ctl.AwaitStatus(left.ID, "ACTIVE")
 
@@ -314,8 +314,8 @@ func TestServerCensus(t *testing.T) {
 func TestServerL2popRestartAndMigration(t *testing.T) {
 	ctl := cloud.Get(t).Controller
 	a, b := drive(t, ctl, withL2pop), drive(t, ctl, withL2pop)
-	network := ctl.AddNetwork(lab.Network{}, "203.0.113.0/24")
-	onA, onB := a.plug(a.create(network, lab.Port{})), b.plug(b.create(network, lab.Port{}))
+	network := ctl.AddNetwork(cloudlab.Network{}, "203.0.113.0/24")
+	onA, onB := a.plug(a.create(network, cloudlab.Port{})), b.plug(b.create(network, cloudlab.Port{}))
 	a.awaitRemotes(b, onB)
 	b.awaitRemotes(a, onA)
 	alive := must(a.aliveElsewhere(t.Context(), network.ID, []entry{{MAC: must(resource.ParseMAC(onB.MAC))}, {MAC: must(resource.ParseMAC(onA.MAC))}}, nil))
@@ -340,7 +340,7 @@ func TestServerL2popRestartAndMigration(t *testing.T) {
 
 	// Nova's steps, in its order.
 	bindings := "ports/" + onA.ID + "/bindings"
-	must(0, ctl.Request("POST", bindings, map[string]lab.Binding{"binding": {Host: b.host}}, nil))
+	must(0, ctl.Request("POST", bindings, map[string]cloudlab.Binding{"binding": {Host: b.host}}, nil))
 	b.plug(onA)
 	equal(t, a.timesTold(onA.ID), told)
 	setProfile(fields{"migrating_to": b.host})
@@ -355,7 +355,7 @@ func TestServerL2popRestartAndMigration(t *testing.T) {
 	equal(t, b.Port(onA.ID).State, source.Bound)
 	b.await("the port to leave the table", func() bool { return len(b.Remotes(network.ID).FDB) == 0 })
 
-	ctl.UpdatePort(onB.ID, lab.Port{AdminStateUp: new(false)})
+	ctl.UpdatePort(onB.ID, cloudlab.Port{AdminStateUp: new(false)})
 	b.await("the admin state", func() bool { return !b.Port(onB.ID).Port.AdminStateUp })
 	ctl.UnbindPort(onB.ID)
 	b.awaitState(onB.ID, source.Unbound)

@@ -19,8 +19,8 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/rabbittest"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 const (
@@ -65,7 +65,7 @@ func writeFile(dir, name, content string) string {
 }
 
 func needRabbit(t *testing.T) {
-	rabbittest.Need(t)
+	cloudlab.NeedBroker(t)
 	rabbit.once.Do(func() { startRabbit(lasting{t}) })
 	if !rabbit.up {
 		t.Fatal("RabbitMQ did not start")
@@ -73,8 +73,8 @@ func needRabbit(t *testing.T) {
 }
 
 func startRabbit(t lasting) {
-	dir := ovstest.TempDir(t)
-	rabbit.dir, rabbit.plain, rabbit.secure = dir, "127.0.0.1:"+rabbittest.FreePort(t), "127.0.0.1:"+rabbittest.FreePort(t)
+	dir := testlab.TempDir(t)
+	rabbit.dir, rabbit.plain, rabbit.secure = dir, "127.0.0.1:"+testlab.FreePort(t), "127.0.0.1:"+testlab.FreePort(t)
 	ca := certify(dir, "ca", nil)
 	certify(dir, "broker", ca)
 	certify(dir, "lab", ca)
@@ -95,7 +95,7 @@ auth_mechanisms.1 = PLAIN
 auth_mechanisms.2 = AMQPLAIN
 auth_mechanisms.3 = EXTERNAL
 `, rabbit.plain, rabbit.secure, password, dir)
-	rabbittest.Launch(t, rabbittest.Options{Dir: dir, Config: conf, Plugins: "rabbitmq_auth_mechanism_ssl", Address: rabbit.secure})()
+	cloudlab.LaunchBroker(t, cloudlab.BrokerOptions{Dir: dir, Config: conf, Plugins: "rabbitmq_auth_mechanism_ssl", Address: rabbit.secure})()
 	rabbit.up = true
 }
 

@@ -12,8 +12,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/l2agent/l2agent/internal/daemon/config"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/platform"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 const (
@@ -45,7 +44,7 @@ func TestWithPython(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			if c.current {
-				platform.Need(t, platform.Current) // Debian 12's oslo.messaging lacks these options.
+				testlab.NeedPlatform(t, testlab.CurrentRelease) // Debian 12's oslo.messaging lacks these options.
 			}
 			t.Parallel()
 			s := newSite(t, c.options)
@@ -66,7 +65,7 @@ func TestWithPython(t *testing.T) {
 			}
 			must(0, n.Cast(ctx, Target{Topic: s.pyTopic, Server: "py"}, "note", text{"cast"}))
 			must(0, n.Fanout(ctx, to, "note", text{"fanout"}))
-			ovstest.Eventually(t, "Python's notes", func() bool {
+			testlab.Eventually(t, "Python's notes", func() bool {
 				var notes []string
 				must(0, n.Call(ctx, to, "notes", struct{}{}, &notes))
 				return slices.Equal(notes, []string{"cast", "fanout"})
@@ -148,7 +147,7 @@ func TestFailover(t *testing.T) {
 			}
 			call := make(chan error)
 			go func() { call <- n.Call(t.Context(), Target{Topic: s.goTopic}, "hang", struct{}{}, nil) }()
-			ovstest.Eventually(t, "the call to be served", func() bool { return len(n.answering) == 1 })
+			testlab.Eventually(t, "the call to be served", func() bool { return len(n.answering) == 1 })
 			first.set(fault)
 			if err := <-call; !errors.Is(err, ErrDown) {
 				t.Errorf("the call in flight gave %v", err)
@@ -168,7 +167,7 @@ func TestBrokerThatNeverAnswers(t *testing.T) {
 	if err := n.Call(t.Context(), Target{Topic: s.goTopic}, "note", text{}, nil); !errors.Is(err, ErrDown) {
 		t.Errorf("a call without a connection gave %v", err)
 	}
-	ovstest.Eventually(t, "an attempt", c.used)
+	testlab.Eventually(t, "an attempt", c.used)
 	n.failsWith("no answer within")
 	c.set(passing)
 	n.connected(1).works(s.goTopic)
@@ -335,7 +334,7 @@ func TestReplyWaitsForTheCallersQueue(t *testing.T) {
 	n, queue := s.node().connected(1), "reply_"+newID()
 	publishRaw(s.exchange, s.goTopic, fmt.Sprintf(`{"method": "note", "args": {"text": "late"}, "_msg_id": "1", "_reply_q": %q}`, queue))
 	n.hears("late")
-	ovstest.Eventually(t, "the reply", func() (arrived bool) {
+	testlab.Eventually(t, "the reply", func() (arrived bool) {
 		must(0, admin(func(ch *amqp.Channel) error {
 			arrived = must(ch.QueueDeclare(queue, false, false, false, false, nil)).Messages == 1
 			return nil

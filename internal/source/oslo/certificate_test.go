@@ -11,7 +11,7 @@ import (
 	"testing"
 
 	"github.com/l2agent/l2agent/internal/daemon/config"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 // issue has OpenSSL write NAME.pem and NAME.key, as an operator would. Without -CA among the arguments it is self-signed.
@@ -52,7 +52,7 @@ func terminateTLS(t *testing.T, files string) string {
 // TestCertificatesBesideOsloMessaging gives both the same file, and holds each to its own default.
 func TestCertificatesBesideOsloMessaging(t *testing.T) {
 	needRabbit(t)
-	ovstest.Need(t, "openssl", python)
+	testlab.Need(t, "openssl", python)
 	const remedy = "ssl_enforce_hostname_verification = false"
 	dir := t.TempDir()
 	issue(t, dir, "ca", "ca", "-addext", "keyUsage=keyCertSign")

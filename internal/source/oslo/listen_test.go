@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 func TestListen(t *testing.T) {
@@ -31,7 +31,7 @@ func TestListen(t *testing.T) {
 	}}
 	answers := func() {
 		t.Helper()
-		ovstest.Eventually(t, "the listener", func() bool {
+		testlab.Eventually(t, "the listener", func() bool {
 			// A call that is in the host queue before the listener starts is discarded.
 			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 			defer cancel()
@@ -65,7 +65,7 @@ func TestListen(t *testing.T) {
 	}
 	send(order{Op: "cast", Topic: topic, Server: "go", Namespace: "space", Method: "note"})
 	send(order{Op: "fanout", Topic: topic, Namespace: "space", Method: "note"})
-	ovstest.Eventually(t, "a cast and a fanout", func() bool { return notes.Load() == 3 })
+	testlab.Eventually(t, "a cast and a fanout", func() bool { return notes.Load() == 3 })
 
 	// It lasts through the loss of the connection, and mends the loss of its queue by itself.
 	n.session.Load().fail(errors.New("as asked"))
@@ -87,7 +87,7 @@ func TestListen(t *testing.T) {
 	for range maxAnswering {
 		senders.Go(func() { _ = n.Call(ctx, Target{Topic: topic, Namespace: "space"}, "hang", text{}, nil) })
 	}
-	ovstest.Eventually(t, "the stuck handlers", func() bool { return hanging.Load() == maxAnswering+1 })
+	testlab.Eventually(t, "the stuck handlers", func() bool { return hanging.Load() == maxAnswering+1 })
 	n.works(s.goTopic)
 	cancel()
 	senders.Wait()

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/l2agent/l2agent/internal/daemon/config"
-	"github.com/l2agent/l2agent/internal/testlab/fuzztest"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 func TestParseURL(t *testing.T) {
@@ -74,7 +74,7 @@ func FuzzEnvelope(f *testing.F) {
 	f.Add(must(publishing("1", finalReply("x", fmt.Errorf("y")))).Body)
 	f.Add([]byte(rawNote("1", "bare")))
 	f.Fuzz(func(t *testing.T, body []byte) {
-		fuzztest.Bound(t, len(body))
+		testlab.BoundAllocations(t, len(body))
 		_, _ = decodeReply(body)
 		r, err := decodeRequest(body)
 		if err != nil {

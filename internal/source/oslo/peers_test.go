@@ -17,7 +17,7 @@ import (
 	"github.com/sirupsen/logrus/hooks/test"
 
 	"github.com/l2agent/l2agent/internal/daemon/config"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 const python = "/usr/bin/python3"
@@ -145,7 +145,7 @@ func (n *node) logText() string {
 
 func (n *node) await(what string, ok func() bool) {
 	n.t.Helper()
-	ovstest.Eventually(n.t, what, func() bool {
+	testlab.Eventually(n.t, what, func() bool {
 		n.mu.Lock()
 		defer n.mu.Unlock()
 		return ok()
@@ -196,7 +196,7 @@ type outcome struct{ Result, Error string }
 
 // python starts oslo.messaging, and returns a way to make it send.
 func (s *site) python() func(order) outcome {
-	ovstest.Need(s, python)
+	testlab.Need(s, python)
 	ctx, cancel := context.WithTimeout(s.Context(), 2*time.Minute)
 	cmd := exec.CommandContext(ctx, python, "testdata/peer.py", s.file, s.pyTopic)
 	unavailable := s.Skipf

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/l2agent/l2agent/internal/testlab/fuzztest"
+	"github.com/l2agent/l2agent/internal/testlab"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
@@ -110,7 +110,7 @@ func FuzzParse(f *testing.F) {
 	f.Add([]byte(documented(f)))
 	f.Add([]byte("ports: [&a {<<: [*a], fixed_ips: [{ip_address: ~}]}]"))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		fuzztest.Bound(t, len(data))
+		testlab.BoundAllocations(t, len(data))
 		m, err := parse([]file{{"n.yaml", data}})
 		if err != nil {
 			if !strings.HasPrefix(err.Error(), "n.yaml:") {

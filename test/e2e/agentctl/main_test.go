@@ -8,12 +8,12 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 
 	"github.com/l2agent/l2agent/internal/agentctl"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
 )
 
 func TestMain(m *testing.M) {
-	rig.BecomeAgent()
+	agentlab.BecomeAgent()
 	// The race detector would hold every program for a second at its exit.
 	if err := os.Setenv("GORACE", "atexit_sleep_ms=0 "+os.Getenv("GORACE")); err != nil {
 		panic(err)
@@ -22,13 +22,13 @@ func TestMain(m *testing.M) {
 }
 
 var (
-	web1, web2, web3 = rig.NewGuest("web1", 11), rig.NewGuest("web2", 12), rig.NewGuest("web3", 13)
-	db1, bare        = rig.NewGuest("db1", 21), rig.NewGuest("bare", 22)
-	gateway, alone   = rig.NewGuest("gateway", 31), rig.NewGuest("alone", 41)
+	web1, web2, web3 = testlab.NewEndpoint("web1", 11), testlab.NewEndpoint("web2", 12), testlab.NewEndpoint("web3", 13)
+	db1, bare        = testlab.NewEndpoint("db1", 21), testlab.NewEndpoint("bare", 22)
+	gateway, alone   = testlab.NewEndpoint("gateway", 31), testlab.NewEndpoint("alone", 41)
 	// ghost is plugged in, and not in the network file.
-	ghost = rig.NewGuest("ghost", 51)
+	ghost = testlab.NewEndpoint("ghost", 51)
 
-	guests = []rig.Guest{web1, web2, db1, bare, gateway, alone, ghost}
+	guests = []testlab.Endpoint{web1, web2, db1, bare, gateway, alone, ghost}
 )
 
 const (
@@ -70,9 +70,9 @@ ports:
 )
 
 // newHost prepares a host with all guests plugged in, whose agent is not started yet.
-func newHost(t ovstest.T) *rig.Host {
+func newHost(t testlab.T) *agentlab.Host {
 	t.Helper()
-	h := rig.NewHost(t, rig.Self(t, rig.AgentName))
+	h := agentlab.NewHost(t, agentlab.Self(t, agentlab.AgentName))
 	h.Configure(settings)
 	h.Write("network.yaml", network)
 	h.Write("static-flows.yaml", staticFlows)
@@ -83,7 +83,7 @@ func newHost(t ovstest.T) *rig.Host {
 	return h
 }
 
-func start(h *rig.Host) {
+func start(h *agentlab.Host) {
 	h.Start()
 	h.Control().AwaitActive("web1", "web2", "db1", "bare", "gateway", "alone")
 }

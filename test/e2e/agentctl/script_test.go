@@ -19,8 +19,8 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 	"golang.org/x/sys/unix"
 
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
 )
 
 // Each script has a host of its own, whose folder is $HOST. Besides testscript's commands there are:
@@ -40,7 +40,7 @@ func TestScripts(t *testing.T) {
 	testscript.Run(t, testscript.Params{
 		Dir: "testdata", RequireExplicitExec: true,
 		Setup: func(env *testscript.Env) error {
-			h := newHost(env.T().(ovstest.T))
+			h := newHost(env.T().(testlab.T))
 			env.Values[hostKey{}] = h
 			env.Vars = append(append(env.Vars, h.Env()...), "HOST="+h.Dir, "OS_DEFAULT__STATE_PATH="+h.Dir, "TERM=xterm", "GORACE="+os.Getenv("GORACE"))
 			return nil
@@ -63,7 +63,7 @@ func TestScripts(t *testing.T) {
 
 type hostKey struct{}
 
-func hostOf(ts *testscript.TestScript) *rig.Host { return ts.Value(hostKey{}).(*rig.Host) }
+func hostOf(ts *testscript.TestScript) *agentlab.Host { return ts.Value(hostKey{}).(*agentlab.Host) }
 
 func agent(ts *testscript.TestScript, _ bool, args []string) {
 	h := hostOf(ts)
@@ -83,7 +83,7 @@ func await(ts *testscript.TestScript, _ bool, args []string) {
 	pattern := regexp.MustCompile("(?m)" + args[0])
 	var out []byte
 	defer func() { _, _ = ts.Stdout().Write(out) }()
-	ovstest.Eventually(scriptT{ts: ts}, "output that matches "+args[0], func() bool {
+	testlab.Eventually(scriptT{ts: ts}, "output that matches "+args[0], func() bool {
 		out, _ = command(ts, args[1:]).Output()
 		return pattern.Match(out)
 	})
@@ -100,7 +100,7 @@ func command(ts *testscript.TestScript, args []string) *exec.Cmd {
 
 // scriptT has a failed wait reported at its line of the script.
 type scriptT struct {
-	ovstest.T
+	testlab.T
 	ts *testscript.TestScript
 }
 
@@ -128,12 +128,12 @@ func terminal(ts *testscript.TestScript, _ bool, args []string) {
 }
 
 func reaches(ts *testscript.TestScript, neg bool, args []string) {
-	guest := func(name string) rig.Guest {
-		return guests[slices.IndexFunc(guests, func(g rig.Guest) bool { return g.Name == name })]
+	guest := func(name string) testlab.Endpoint {
+		return guests[slices.IndexFunc(guests, func(g testlab.Endpoint) bool { return g.Name == name })]
 	}
 	port, err := strconv.ParseUint(args[2], 10, 16)
 	ts.Check(err)
-	if hostOf(ts).Delivered(args[0], args[1], rig.TCP(guest(args[0]), guest(args[1]), uint16(port))) == neg {
+	if hostOf(ts).Delivered(args[0], args[1], testlab.TCP(guest(args[0]), guest(args[1]), uint16(port))) == neg {
 		ts.Fatalf("whether the segment arrived is %t", neg)
 	}
 }

@@ -13,31 +13,31 @@ import (
 
 	"github.com/l2agent/l2agent/internal/agentctl"
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
 )
 
 const tunnel = "vxlan-c6336402"
 
-func end(g rig.Guest) ovstest.End { return ovstest.End{MAC: g.MAC, IP: g.IP} }
+func end(g testlab.Endpoint) testlab.Endpoint { return testlab.Endpoint{MAC: g.MAC, IP: g.IP} }
 
-func at(g rig.Guest, ip string) rig.Guest {
+func at(g testlab.Endpoint, ip string) testlab.Endpoint {
 	g.IP = netip.MustParseAddr(ip)
 	return g
 }
 
-func udp(from, to rig.Guest, port uint16) []byte { return ovstest.UDP(end(from), end(to), port) }
+func udp(from, to testlab.Endpoint, port uint16) []byte { return testlab.UDP(end(from), end(to), port) }
 
-func ping(from, to rig.Guest) []byte {
+func ping(from, to testlab.Endpoint) []byte {
 	if from.IP.Is4() {
-		return ovstest.Frame(rig.Ethernet(from, to, layers.EthernetTypeIPv4),
+		return testlab.Frame(testlab.Ethernet(from, to, layers.EthernetTypeIPv4),
 			&layers.IPv4{Version: 4, TTL: 64, Protocol: layers.IPProtocolICMPv4, SrcIP: from.IP.AsSlice(), DstIP: to.IP.AsSlice()},
 			&layers.ICMPv4{TypeCode: layers.CreateICMPv4TypeCode(layers.ICMPv4TypeEchoRequest, 0), Id: 1})
 	}
 	ip := &layers.IPv6{Version: 6, HopLimit: 64, NextHeader: layers.IPProtocolICMPv6, SrcIP: from.IP.AsSlice(), DstIP: to.IP.AsSlice()}
 	icmp := &layers.ICMPv6{TypeCode: layers.CreateICMPv6TypeCode(layers.ICMPv6TypeEchoRequest, 0)}
 	_ = icmp.SetNetworkLayerForChecksum(ip) // It takes any IP layer.
-	return ovstest.Frame(rig.Ethernet(from, to, layers.EthernetTypeIPv6), ip, icmp, &layers.ICMPv6Echo{Identifier: 1})
+	return testlab.Frame(testlab.Ethernet(from, to, layers.EthernetTypeIPv6), ip, icmp, &layers.ICMPv6Echo{Identifier: 1})
 }
 
 // traced is a trace, and the real frame that it stands for.
@@ -51,7 +51,7 @@ type traced struct {
 var tunnelSent = regexp.MustCompile(`tx pkts=\d+`)
 
 // check holds the verdict to its wording, and the fate to that of the frame.
-func (c traced) check(t *testing.T, h *rig.Host) {
+func (c traced) check(t *testing.T, h *agentlab.Host) {
 	t.Helper()
 	var out, errs bytes.Buffer
 	connections := h.Appctl("dpctl/dump-conntrack")
@@ -93,43 +93,43 @@ func TestVerdictsAreThoseOfRealPackets(t *testing.T) {
 	h := newHost(t)
 	start(h)
 	six1, six2 := at(web1, "2001:db8::b"), at(web2, "2001:db8::c")
-	outsider, nobody, forger := rig.NewGuest("", 99), rig.NewGuest("", 77), web1
+	outsider, nobody, forger := testlab.NewEndpoint("", 99), testlab.NewEndpoint("", 77), web1
 	forger.MAC[5] = 0x99
 	for _, c := range []traced{
-		{"web1 --to web2 --tcp 80", "delivered: to port web2 on web2; ingress rule http of group web allows tcp/80", "web1", "web2", rig.TCP(web1, web2, 80)},
+		{"web1 --to web2 --tcp 80", "delivered: to port web2 on web2; ingress rule http of group web allows tcp/80", "web1", "web2", testlab.TCP(web1, web2, 80)},
 		{"203.0.113.11 --to 203.0.113.12 --udp 53", "delivered: to port web2 on web2; ingress rule dns", "web1", "web2", udp(web1, web2, 53)},
 		{"web2 --to web1 --udp 53", "dropped: no ingress rule of group web allows udp/53 from 203.0.113.12", "web2", "web1", udp(web2, web1, 53)},
-		{"web1 --to web2 --tcp 22", "dropped: no ingress rule of group web allows tcp/22", "web1", "web2", rig.TCP(web1, web2, 22)},
-		{"web1 --to db1 --tcp 5432", "delivered: to port db1 on db1; an ingress rule of group db (g-7) allows tcp/5432 for members of group web", "web1", "db1", rig.TCP(web1, db1, 5432)},
-		{"web1 --to db1 --tcp 5433", "dropped: no ingress rule of groups admin, db (g-7) allows tcp/5433", "web1", "db1", rig.TCP(web1, db1, 5433)},
+		{"web1 --to web2 --tcp 22", "dropped: no ingress rule of group web allows tcp/22", "web1", "web2", testlab.TCP(web1, web2, 22)},
+		{"web1 --to db1 --tcp 5432", "delivered: to port db1 on db1; an ingress rule of group db (g-7) allows tcp/5432 for members of group web", "web1", "db1", testlab.TCP(web1, db1, 5432)},
+		{"web1 --to db1 --tcp 5433", "dropped: no ingress rule of groups admin, db (g-7) allows tcp/5433", "web1", "db1", testlab.TCP(web1, db1, 5433)},
 		{"web1 --to db1 --icmp", "delivered: to port db1 on db1; ingress rule ping of group admin", "web1", "db1", ping(web1, db1)},
 		{"web1 --to web2", "dropped: no ingress rule of group web allows icmp echo", "web1", "web2", ping(web1, web2)},
-		{"db1 --to web1 --tcp 80", "dropped: no egress rule of groups admin, db (g-7) allows tcp/80 to 203.0.113.11", "db1", "web1", rig.TCP(db1, web1, 80)},
-		{"web1 --to bare --tcp 80", "dropped: port bare has no security group", "web1", "bare", rig.TCP(web1, bare, 80)},
+		{"db1 --to web1 --tcp 80", "dropped: no egress rule of groups admin, db (g-7) allows tcp/80 to 203.0.113.11", "db1", "web1", testlab.TCP(db1, web1, 80)},
+		{"web1 --to bare --tcp 80", "dropped: port bare has no security group", "web1", "bare", testlab.TCP(web1, bare, 80)},
 
-		{"web1 --to web2 --tcp 80 --src-ip 203.0.113.99", "dropped: port security: 203.0.113.99 is not an address of port web1", "web1", "web2", rig.TCP(at(web1, "203.0.113.99"), web2, 80)},
-		{"web1 --to web2 --tcp 80 --src-mac " + forger.MAC.String(), "dropped: port security: fa:16:3e:00:00:99 is not a MAC address of port web1", "web1", "web2", rig.TCP(forger, web2, 80)},
+		{"web1 --to web2 --tcp 80 --src-ip 203.0.113.99", "dropped: port security: 203.0.113.99 is not an address of port web1", "web1", "web2", testlab.TCP(at(web1, "203.0.113.99"), web2, 80)},
+		{"web1 --to web2 --tcp 80 --src-mac " + forger.MAC.String(), "dropped: port security: fa:16:3e:00:00:99 is not a MAC address of port web1", "web1", "web2", testlab.TCP(forger, web2, 80)},
 
-		{"web1 --to web2 --tcp 80 -6", "delivered: to port web2 on web2; ingress rule http6", "web1", "web2", rig.TCP(six1, six2, 80)},
+		{"web1 --to web2 --tcp 80 -6", "delivered: to port web2 on web2; ingress rule http6", "web1", "web2", testlab.TCP(six1, six2, 80)},
 		{"web1 --to 2001:db8::c --icmp", "delivered: to port web2 on web2; ingress rule ping6", "web1", "web2", ping(six1, six2)},
 		{"web1 --to 2001:db8::c --udp 53", "dropped: no ingress rule of group web allows udp/53 from 2001:db8::b", "web1", "web2", udp(six1, six2, 53)},
 
-		{"ghost --to web1 --tcp 80", "dropped: port ghost is DOWN: ", "ghost", "web1", rig.TCP(ghost, web1, 80)},
-		{"web1 --to ghost --tcp 80", "dropped: port ghost is DOWN: ", "web1", "ghost", rig.TCP(web1, ghost, 80)},
-		{"alone --to 203.0.113.77 --tcp 80", "dropped: no port on this host has 203.0.113.77, and network island has no way", "alone", tunnel, rig.TCP(alone, nobody, 80)},
-		{"web1 --to 203.0.113.77 --tcp 80", "sent: over vxlan 5001 to host 198.51.100.2, but this host knows of no port that has 203.0.113.77", "web1", tunnel, rig.TCP(web1, nobody, 80)},
-		{"web1 --to gateway --tcp 80", "dropped: port web1 is on network app and port gateway on network lan", "web1", "gateway", rig.TCP(web1, gateway, 80)},
-		{"web1 --to 192.0.2.1 --via web2 --tcp 80", "delivered: to port web2", "web1", "web2", rig.TCP(web1, at(web2, "192.0.2.1"), 80)},
+		{"ghost --to web1 --tcp 80", "dropped: port ghost is DOWN: ", "ghost", "web1", testlab.TCP(ghost, web1, 80)},
+		{"web1 --to ghost --tcp 80", "dropped: port ghost is DOWN: ", "web1", "ghost", testlab.TCP(web1, ghost, 80)},
+		{"alone --to 203.0.113.77 --tcp 80", "dropped: no port on this host has 203.0.113.77, and network island has no way", "alone", tunnel, testlab.TCP(alone, nobody, 80)},
+		{"web1 --to 203.0.113.77 --tcp 80", "sent: over vxlan 5001 to host 198.51.100.2, but this host knows of no port that has 203.0.113.77", "web1", tunnel, testlab.TCP(web1, nobody, 80)},
+		{"web1 --to gateway --tcp 80", "dropped: port web1 is on network app and port gateway on network lan", "web1", "gateway", testlab.TCP(web1, gateway, 80)},
+		{"web1 --to 192.0.2.1 --via web2 --tcp 80", "delivered: to port web2", "web1", "web2", testlab.TCP(web1, at(web2, "192.0.2.1"), 80)},
 
-		{"web1 --to 203.0.113.13 --tcp 22", "sent: over vxlan 5001 to host 198.51.100.2; egress rule out", "web1", tunnel, rig.TCP(web1, web3, 22)},
-		{"db1 --to 203.0.113.13 --tcp 80", "dropped: no egress rule", "db1", tunnel, rig.TCP(db1, web3, 80)},
-		{"gateway --to 203.0.113.99 --tcp 22", "sent: out of uplink, on VLAN 30 of physnet1", "gateway", "uplink", rig.TCP(gateway, outsider, 22)},
-		{"203.0.113.99 --to gateway --tcp 80", "delivered: to port gateway", "uplink", "gateway", rig.Tagged(rig.TCP(outsider, gateway, 80), 30)},
-		{"203.0.113.99 --to gateway --tcp 22", "dropped: no ingress rule of group web allows tcp/22", "uplink", "gateway", rig.Tagged(rig.TCP(outsider, gateway, 22), 30)},
+		{"web1 --to 203.0.113.13 --tcp 22", "sent: over vxlan 5001 to host 198.51.100.2; egress rule out", "web1", tunnel, testlab.TCP(web1, web3, 22)},
+		{"db1 --to 203.0.113.13 --tcp 80", "dropped: no egress rule", "db1", tunnel, testlab.TCP(db1, web3, 80)},
+		{"gateway --to 203.0.113.99 --tcp 22", "sent: out of uplink, on VLAN 30 of physnet1", "gateway", "uplink", testlab.TCP(gateway, outsider, 22)},
+		{"203.0.113.99 --to gateway --tcp 80", "delivered: to port gateway", "uplink", "gateway", testlab.Tagged(testlab.TCP(outsider, gateway, 80), 30)},
+		{"203.0.113.99 --to gateway --tcp 22", "dropped: no ingress rule of group web allows tcp/22", "uplink", "gateway", testlab.Tagged(testlab.TCP(outsider, gateway, 22), 30)},
 
-		{"web1 --to web2 --tcp 25", "dropped: by extension static_flows, in table 0 of br-int: priority=200,tcp,", "web1", "web2", rig.TCP(web1, web2, 25)},
+		{"web1 --to web2 --tcp 25", "dropped: by extension static_flows, in table 0 of br-int: priority=200,tcp,", "web1", "web2", testlab.TCP(web1, web2, 25)},
 		{"web1 --to 203.0.113.13 --udp 5353", "dropped: by extension static_flows, in table 0 of br-tun", "web1", tunnel, udp(web1, web3, 5353)},
-		{"web2 --to web1 --tcp 80", "delivered: to port web1", "web2", "web1", rig.TCP(web2, web1, 80)}, // through a meter
+		{"web2 --to web1 --tcp 80", "delivered: to port web1", "web2", "web1", testlab.TCP(web2, web1, 80)}, // through a meter
 	} {
 		c.check(t, h)
 	}
@@ -142,7 +142,7 @@ func TestVerdictsAreThoseOfRealPackets(t *testing.T) {
 		"controller":     "diverted: handed to a foreign flow",
 	} {
 		h.Ofctl("add-flow", "br-int", "cookie=0xbeef,priority=300,tcp,actions="+actions)
-		traced{"web1 --to web2 --tcp 80", verdict, "web1", "web2", rig.TCP(web1, web2, 80)}.check(t, h)
+		traced{"web1 --to web2 --tcp 80", verdict, "web1", "web2", testlab.TCP(web1, web2, 80)}.check(t, h)
 	}
 }
 
@@ -156,9 +156,9 @@ func TestVerdictsForAPortBehindAPatch(t *testing.T) {
 		"--", "add-port", "br-int", "inner", "--", "set", "Interface", "inner", "type=patch", "options:peer=outer", "external_ids:iface-id=web2")
 	h.Plug("br-guest", "tap", "", "")
 	start(h)
-	traced{"web1 --to web2 --tcp 80", "delivered: to port web2 on inner", "web1", "tap", rig.TCP(web1, web2, 80)}.check(t, h)
-	traced{"web1 --to web2 --tcp 22", "dropped: no ingress rule", "web1", "tap", rig.TCP(web1, web2, 22)}.check(t, h)
-	traced{"web2 --to web1 --tcp 80", "delivered: to port web1", "tap", "web1", rig.TCP(web2, web1, 80)}.check(t, h)
+	traced{"web1 --to web2 --tcp 80", "delivered: to port web2 on inner", "web1", "tap", testlab.TCP(web1, web2, 80)}.check(t, h)
+	traced{"web1 --to web2 --tcp 22", "dropped: no ingress rule", "web1", "tap", testlab.TCP(web1, web2, 22)}.check(t, h)
+	traced{"web2 --to web1 --tcp 80", "delivered: to port web1", "tap", "web1", testlab.TCP(web2, web1, 80)}.check(t, h)
 }
 
 func TestVerdictsOfTheNoopFirewall(t *testing.T) {
@@ -168,6 +168,6 @@ func TestVerdictsOfTheNoopFirewall(t *testing.T) {
 	start(h)
 	forger := web1
 	forger.MAC[5] = 0x99
-	traced{"web1 --to web2 --tcp 22", "delivered: to port web2", "web1", "web2", rig.TCP(web1, web2, 22)}.check(t, h)
-	traced{"web1 --to web2 --tcp 22 --src-mac " + forger.MAC.String(), "dropped: port security: fa:16:3e:00:00:99", "web1", "web2", rig.TCP(forger, web2, 22)}.check(t, h)
+	traced{"web1 --to web2 --tcp 22", "delivered: to port web2", "web1", "web2", testlab.TCP(web1, web2, 22)}.check(t, h)
+	traced{"web1 --to web2 --tcp 22 --src-mac " + forger.MAC.String(), "dropped: port security: fa:16:3e:00:00:99", "web1", "web2", testlab.TCP(forger, web2, 22)}.check(t, h)
 }

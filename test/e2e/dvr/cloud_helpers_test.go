@@ -9,9 +9,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/stack"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
@@ -21,7 +21,7 @@ const (
 	computeMode = "dvr"
 	gatewayMode = "dvr_snat"
 	// routerLimit allows for the L3 agent, which runs hundreds of commands for a router, under emulation too.
-	routerLimit = 30 * ovstest.Patience
+	routerLimit = 30 * testlab.Patience
 )
 
 // l3Conf takes the mode. Its limits allow for the emulator, where Python is slow.
@@ -40,7 +40,7 @@ ovsdb_timeout = 300
 heartbeat_timeout_threshold = 0
 `
 
-var agentConfig = lab.AgentConfig{
+var agentConfig = cloudlab.AgentConfig{
 	TunnelTypes: []string{"vxlan"}, L2Population: true, Firewall: "openvswitch",
 	// On a busy machine, the server takes minutes over the Python agent's one call for all ports.
 	Extra: "enable_distributed_routing = true\nreport_interval = 15\n[DEFAULT]\nrpc_response_timeout = 300",
@@ -48,40 +48,40 @@ var agentConfig = lab.AgentConfig{
 
 // cloud is hosts with L3 agents, and an external network.
 type cloud struct {
-	lab    *lab.Lab
-	t      lab.T
-	server *lab.Controller
+	lab    *cloudlab.Lab
+	t      testlab.T
+	server *cloudlab.Controller
 	// a always runs our agent. b is the SNAT host, where the Python agent has a turn.
 	a, b *host
 
-	public lab.Network
+	public cloudlab.Network
 	// router is the id of the distributed one.
 	router            string
 	vxlan, vlan, flat *network
 	// outside is on the external network, and has no route to the others.
-	outside *lab.Guest
+	outside *cloudlab.Guest
 	// routerMACs holds those of all the interfaces that the router has had.
 	routerMACs []resource.MAC
 }
 
 type network struct {
-	lab.Network
+	cloudlab.Network
 	// cable is where its frames leave a host.
-	cable      lab.Segment
-	subnets    []lab.Subnet
-	interfaces []lab.Port
-	a, b       *lab.Guest
+	cable      cloudlab.Segment
+	subnets    []cloudlab.Subnet
+	interfaces []cloudlab.Port
+	a, b       *cloudlab.Guest
 	// pair is guest a's, with a MAC address of its own.
-	pair lab.AddressPair
+	pair cloudlab.AddressPair
 }
 
 func (c *cloud) networks() []*network { return []*network{c.vxlan, c.vlan, c.flat} }
 
 type host struct {
-	*stack.Compute
-	l3 *lab.Process
+	*agentlab.Compute
+	l3 *testlab.Process
 	// cables capture all that the host sends.
-	cables map[lab.Segment]*lab.Capture
+	cables map[cloudlab.Segment]*cloudlab.Capture
 }
 
 type router struct {
@@ -101,34 +101,34 @@ func newCloud(t *testing.T) *cloud {
 	if testing.Short() {
 		t.Skip("routers take minutes to come up; \"make test-matrix\" runs this")
 	}
-	l := stack.Lab(t)
-	ovstest.Need(t, l3Agent, "unshare", "sysctl", "iptables", "arping", "radvd")
+	l := agentlab.Cloud(t)
+	testlab.Need(t, l3Agent, "unshare", "sysctl", "iptables", "arping", "radvd")
 	c := &cloud{lab: l, t: l.T(), server: l.Controller}
 	type external struct {
-		lab.Network
+		cloudlab.Network
 		External bool `json:"router:external"`
 	}
-	c.public = lab.Create(c.server, "networks", "network", external{lab.Network{Type: "vlan", Physical: lab.Physnet1}, true}).Network
-	c.server.CreateSubnet(lab.Subnet{NetworkID: c.public.ID, CIDR: "203.0.113.0/24"})
+	c.public = cloudlab.Create(c.server, "networks", "network", external{cloudlab.Network{Type: "vlan", Physical: cloudlab.Physnet1}, true}).Network
+	c.server.CreateSubnet(cloudlab.Subnet{NetworkID: c.public.ID, CIDR: "203.0.113.0/24"})
 	return c
 }
 
 // populate gives the cloud one distributed router over a network of each kind, with a guest of each on both hosts.
 func (c *cloud) populate() {
 	c.a, c.b = c.addHost(computeMode), c.addHost(gatewayMode)
-	c.vxlan = c.addNetwork(lab.Network{Type: "vxlan"}, lab.Underlay, "10.0.1.0/24", "2001:db8:1::/64")
-	c.vlan = c.addNetwork(lab.Network{Type: "vlan"}, lab.Physnet1, "10.0.2.0/24", "2001:db8:2::/64")
-	c.flat = c.addNetwork(lab.Network{Type: "flat", Physical: lab.Physnet2}, lab.Physnet2, "10.0.3.0/24")
+	c.vxlan = c.addNetwork(cloudlab.Network{Type: "vxlan"}, cloudlab.Underlay, "10.0.1.0/24", "2001:db8:1::/64")
+	c.vlan = c.addNetwork(cloudlab.Network{Type: "vlan"}, cloudlab.Physnet1, "10.0.2.0/24", "2001:db8:2::/64")
+	c.flat = c.addNetwork(cloudlab.Network{Type: "flat", Physical: cloudlab.Physnet2}, cloudlab.Physnet2, "10.0.3.0/24")
 	c.awaitAgents(c.a, c.b)
 
 	c.router = c.createRouter(router{Distributed: true})
 	for i, n := range c.networks() {
 		c.attach(c.router, n)
 		// Zed gives a router a pair's MAC address only when it builds the router.
-		n.pair = lab.AddressPair{IP: fmt.Sprintf("10.0.%d.253", i+1), MAC: fmt.Sprintf("02:00:00:00:aa:%02x", i)}
-		n.a, n.b = c.boot(c.a, n, lab.Port{AllowedAddressPairs: []lab.AddressPair{n.pair}}), c.boot(c.b, n, lab.Port{})
+		n.pair = cloudlab.AddressPair{IP: fmt.Sprintf("10.0.%d.253", i+1), MAC: fmt.Sprintf("02:00:00:00:aa:%02x", i)}
+		n.a, n.b = c.boot(c.a, n, cloudlab.Port{AllowedAddressPairs: []cloudlab.AddressPair{n.pair}}), c.boot(c.b, n, cloudlab.Port{})
 	}
-	c.outside = c.a.Boot(c.public, lab.Port{PortSecurity: new(false)})
+	c.outside = c.a.Boot(c.public, cloudlab.Port{PortSecurity: new(false)})
 	c.setRouterUp(c.router, true)
 	c.await(c.routes())
 }
@@ -136,7 +136,7 @@ func (c *cloud) populate() {
 // createRouter makes one on the external network. It is down, so that the L3 agents build it once, when it is complete.
 func (c *cloud) createRouter(r router) (id string) {
 	r.Up, r.Gateway = new(false), &gateway{c.public.ID}
-	return lab.Create(c.server, "routers", "router", r).ID
+	return cloudlab.Create(c.server, "routers", "router", r).ID
 }
 
 // addHost starts both agents.
@@ -148,8 +148,8 @@ func (c *cloud) addHost(mode string) *host {
 
 // prepareHost starts our agent, and not yet the L3 agent.
 func (c *cloud) prepareHost(mode string) *host {
-	h := &host{Compute: stack.AddCompute(c.lab, agentConfig), cables: map[lab.Segment]*lab.Capture{}}
-	for _, cable := range []lab.Segment{lab.Underlay, lab.Physnet1, lab.Physnet2} {
+	h := &host{Compute: agentlab.AddCompute(c.lab, agentConfig), cables: map[cloudlab.Segment]*cloudlab.Capture{}}
+	for _, cable := range []cloudlab.Segment{cloudlab.Underlay, cloudlab.Physnet1, cloudlab.Physnet2} {
 		h.cables[cable] = h.Link(cable).Capture()
 	}
 	// The L3 agent routes IPv6 only if the host has it.
@@ -168,15 +168,15 @@ func (c *cloud) prepareHost(mode string) *host {
 func (c *cloud) disableAgents(h *host) {
 	for _, a := range c.server.Agents() {
 		if a.Host == h.Name && a.Binary == l3Agent {
-			stack.Check(c.t, c.server.Request(http.MethodPut, "agents/"+a.ID, json.RawMessage(`{"agent": {"admin_state_up": false}}`), nil))
+			testlab.Check(c.t, c.server.Request(http.MethodPut, "agents/"+a.ID, json.RawMessage(`{"agent": {"admin_state_up": false}}`), nil))
 		}
 	}
 }
 
 func (c *cloud) awaitAgents(hosts ...*host) {
 	for _, h := range hosts {
-		c.awaitAgent(h.Compute, lab.PythonAgent)
-		ovstest.Within(c.t, routerLimit, "the L3 agent of "+h.Name+" to start", func() bool {
+		c.awaitAgent(h.Compute, cloudlab.PythonAgent)
+		testlab.Within(c.t, routerLimit, "the L3 agent of "+h.Name+" to start", func() bool {
 			return strings.Contains(h.l3.Log(), "L3 agent started") || !h.l3.Running()
 		})
 		if !h.l3.Running() {
@@ -186,9 +186,9 @@ func (c *cloud) awaitAgents(hosts ...*host) {
 	}
 }
 
-func (c *cloud) awaitAgent(h *stack.Compute, binary string) (agent lab.Agent) {
-	ovstest.Within(c.t, routerLimit, binary+" on "+h.Name+" to report", func() bool {
-		return slices.ContainsFunc(c.server.Agents(), func(a lab.Agent) bool {
+func (c *cloud) awaitAgent(h *agentlab.Compute, binary string) (agent cloudlab.Agent) {
+	testlab.Within(c.t, routerLimit, binary+" on "+h.Name+" to report", func() bool {
+		return slices.ContainsFunc(c.server.Agents(), func(a cloudlab.Agent) bool {
 			agent = a
 			return a.Host == h.Name && a.Binary == binary && a.Alive
 		})
@@ -196,7 +196,7 @@ func (c *cloud) awaitAgent(h *stack.Compute, binary string) (agent lab.Agent) {
 	return agent
 }
 
-func (c *cloud) addNetwork(spec lab.Network, cable lab.Segment, prefixes ...string) *network {
+func (c *cloud) addNetwork(spec cloudlab.Network, cable cloudlab.Segment, prefixes ...string) *network {
 	n := &network{Network: c.server.AddNetwork(spec), cable: cable}
 	for _, prefix := range prefixes {
 		n.subnets = append(n.subnets, c.createSubnet(n.ID, netip.MustParsePrefix(prefix)))
@@ -205,13 +205,13 @@ func (c *cloud) addNetwork(spec lab.Network, cable lab.Segment, prefixes ...stri
 }
 
 // createSubnet gives the first address to the gateway, and leaves those from the hundredth on to the tests.
-func (c *cloud) createSubnet(networkID string, prefix netip.Prefix) lab.Subnet {
+func (c *cloud) createSubnet(networkID string, prefix netip.Prefix) cloudlab.Subnet {
 	type pool struct {
 		Start netip.Addr `json:"start"`
 		End   netip.Addr `json:"end"`
 	}
 	type pooled struct {
-		lab.Subnet
+		cloudlab.Subnet
 		Pools []pool `json:"allocation_pools"`
 	}
 	nth := func(n int) netip.Addr {
@@ -221,11 +221,11 @@ func (c *cloud) createSubnet(networkID string, prefix netip.Prefix) lab.Subnet {
 		}
 		return addr
 	}
-	s := lab.Subnet{NetworkID: networkID, CIDR: prefix.String(), IPVersion: 4, GatewayIP: nth(1).String()}
+	s := cloudlab.Subnet{NetworkID: networkID, CIDR: prefix.String(), IPVersion: 4, GatewayIP: nth(1).String()}
 	if prefix.Addr().Is6() {
 		s.IPVersion = 6
 	}
-	return lab.Create(c.server, "subnets", "subnet", pooled{s, []pool{{nth(2), nth(99)}}}).Subnet
+	return cloudlab.Create(c.server, "subnets", "subnet", pooled{s, []pool{{nth(2), nth(99)}}}).Subnet
 }
 
 type routerInterface struct {
@@ -237,7 +237,7 @@ type routerInterface struct {
 func (c *cloud) attach(routerID string, n *network) {
 	for _, s := range n.subnets {
 		var made routerInterface
-		stack.Check(c.t, c.server.Request(http.MethodPut, "routers/"+routerID+"/add_router_interface", routerInterface{SubnetID: s.ID}, &made))
+		testlab.Check(c.t, c.server.Request(http.MethodPut, "routers/"+routerID+"/add_router_interface", routerInterface{SubnetID: s.ID}, &made))
 		port := c.server.Port(made.PortID)
 		n.interfaces, c.routerMACs = append(n.interfaces, port), append(c.routerMACs, c.mac(port.MAC))
 	}
@@ -247,11 +247,11 @@ func (c *cloud) setRouterUp(id string, up bool) {
 	body := struct {
 		Router router `json:"router"`
 	}{router{Up: &up}}
-	stack.Check(c.t, c.server.Request(http.MethodPut, "routers/"+id, body, nil))
+	testlab.Check(c.t, c.server.Request(http.MethodPut, "routers/"+id, body, nil))
 }
 
 // boot adds a guest with default routes.
-func (c *cloud) boot(h *host, n *network, port lab.Port) *lab.Guest {
+func (c *cloud) boot(h *host, n *network, port cloudlab.Port) *cloudlab.Guest {
 	g := h.Boot(n.Network, port)
 	// A router that is half built redirects guests to its SNAT port, and they would keep to that.
 	device := g.Link().Device
@@ -264,12 +264,12 @@ func (c *cloud) boot(h *host, n *network, port lab.Port) *lab.Guest {
 
 func (c *cloud) mac(text string) resource.MAC {
 	mac, err := resource.ParseMAC(strings.TrimSpace(text))
-	stack.Check(c.t, err)
+	testlab.Check(c.t, err)
 	return mac
 }
 
 // dvrMAC reads a host's DVR MAC from the server's database.
-func (c *cloud) dvrMAC(h *stack.Compute) resource.MAC {
+func (c *cloud) dvrMAC(h *agentlab.Compute) resource.MAC {
 	return c.mac(c.server.SQL("SELECT mac_address FROM dvr_host_macs WHERE host = '" + h.Name + "'"))
 }
 
@@ -283,7 +283,7 @@ func (c *cloud) gatewayMAC(n *network, to netip.Addr) resource.MAC {
 
 // dropGateway takes the router off the external network.
 func (c *cloud) dropGateway() {
-	stack.Check(c.t, c.server.Request(http.MethodPut, "routers/"+c.router, json.RawMessage(`{"router": {"external_gateway_info": {}}}`), nil))
+	testlab.Check(c.t, c.server.Request(http.MethodPut, "routers/"+c.router, json.RawMessage(`{"router": {"external_gateway_info": {}}}`), nil))
 }
 
 // handBack has the Python agent run host b, unless it does.

@@ -5,9 +5,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/stack"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 type floatingIP struct {
@@ -17,12 +17,12 @@ type floatingIP struct {
 }
 
 func (c *cloud) createFloatingIP(portID string) netip.Addr {
-	return lab.Create(c.server, "floatingips", "floatingip", floatingIP{NetworkID: c.public.ID, PortID: portID}).Address
+	return cloudlab.Create(c.server, "floatingips", "floatingip", floatingIP{NetworkID: c.public.ID, PortID: portID}).Address
 }
 
 // floater is a guest of host a that the outside knows by a floating IP.
 type floater struct {
-	*lab.Guest
+	*cloudlab.Guest
 	network         *network
 	fixed, floating netip.Addr
 }
@@ -50,7 +50,7 @@ func TestFloatingIPs(t *testing.T) {
 		{"security groups", e.filtersTheOutside},
 		{"kill -9", e.floatsThroughKill},
 	} {
-		stack.Step(t, step.name, func(t *testing.T) {
+		agentlab.Step(t, step.name, func(t *testing.T) {
 			defer e.assertNoLeak(t, e.a)
 			defer e.assertNoLeak(t, e.b)
 			step.run(t)
@@ -61,37 +61,37 @@ func TestFloatingIPs(t *testing.T) {
 func newEdge(c *cloud) *edge {
 	e := &edge{cloud: c}
 	c.a, c.b = c.addHost(computeMode), c.addHost(gatewayMode)
-	c.vxlan = c.addNetwork(lab.Network{Type: "vxlan"}, lab.Underlay, "10.0.1.0/24", "2001:db8:1::/64")
-	c.vlan = c.addNetwork(lab.Network{Type: "vlan"}, lab.Physnet1, "10.0.2.0/24")
-	pingable := []string{c.server.CreateSecurityGroup(lab.SecurityGroup{Name: "ping"}, lab.Rule{Protocol: "icmp"}).ID}
-	closed := []string{c.server.CreateSecurityGroup(lab.SecurityGroup{Name: "closed"}).ID}
+	c.vxlan = c.addNetwork(cloudlab.Network{Type: "vxlan"}, cloudlab.Underlay, "10.0.1.0/24", "2001:db8:1::/64")
+	c.vlan = c.addNetwork(cloudlab.Network{Type: "vlan"}, cloudlab.Physnet1, "10.0.2.0/24")
+	pingable := []string{c.server.CreateSecurityGroup(cloudlab.SecurityGroup{Name: "ping"}, cloudlab.Rule{Protocol: "icmp"}).ID}
+	closed := []string{c.server.CreateSecurityGroup(cloudlab.SecurityGroup{Name: "closed"}).ID}
 	c.awaitAgents(c.a, c.b)
 
 	c.router = c.createRouter(router{Distributed: true})
 	for _, n := range []*network{c.vxlan, c.vlan} {
 		c.attach(c.router, n)
-		n.a, n.b = c.boot(c.a, n, lab.Port{SecurityGroups: pingable}), c.boot(c.b, n, lab.Port{SecurityGroups: pingable})
+		n.a, n.b = c.boot(c.a, n, cloudlab.Port{SecurityGroups: pingable}), c.boot(c.b, n, cloudlab.Port{SecurityGroups: pingable})
 		e.distributed = append(e.distributed, e.bootFloater(n, pingable))
 		e.centralised = append(e.centralised, e.bootWithVirtualIP(n, pingable))
 	}
 	e.closed = e.bootFloater(c.vxlan, closed)
-	c.outside = c.b.Boot(c.public, lab.Port{PortSecurity: new(false)})
+	c.outside = c.b.Boot(c.public, cloudlab.Port{PortSecurity: new(false)})
 	c.setRouterUp(c.router, true)
 	c.await(e.routes())
 	return e
 }
 
 func (e *edge) bootFloater(n *network, groups []string) floater {
-	g := e.boot(e.a, n, lab.Port{SecurityGroups: groups})
+	g := e.boot(e.a, n, cloudlab.Port{SecurityGroups: groups})
 	return floater{g, n, g.IP, e.createFloatingIP(g.PortID)}
 }
 
 // bootWithVirtualIP gives a guest the address of an unbound port, as a load balancer has. The floating IP of such a
 // port is on the SNAT host.
 func (e *edge) bootWithVirtualIP(n *network, groups []string) floater {
-	virtual := e.server.CreatePort(lab.Port{NetworkID: n.ID, FixedIPs: []lab.FixedIP{{SubnetID: n.subnets[0].ID}}})
+	virtual := e.server.CreatePort(cloudlab.Port{NetworkID: n.ID, FixedIPs: []cloudlab.FixedIP{{SubnetID: n.subnets[0].ID}}})
 	addr := virtual.FixedIPs[0].IP
-	g := e.boot(e.a, n, lab.Port{SecurityGroups: groups, AllowedAddressPairs: []lab.AddressPair{{IP: addr}}})
+	g := e.boot(e.a, n, cloudlab.Port{SecurityGroups: groups, AllowedAddressPairs: []cloudlab.AddressPair{{IP: addr}}})
 	g.Run("ip", "address", "add", addr+"/32", "dev", g.Link().Device)
 	g.Run("ip", "route", "replace", "default", "via", n.subnets[0].GatewayIP, "src", addr)
 	return floater{g, n, netip.MustParseAddr(addr), e.createFloatingIP(virtual.ID)}
@@ -138,7 +138,7 @@ func (e *edge) keepsSolicitations(t *testing.T) {
 func (e *edge) translates(t *testing.T) { e.assertSNAT(t, e.vxlan, e.vlan) }
 
 // assertFloats pings in both directions, and returns a capture of what the guest's host has sent meanwhile on a cable.
-func (e *edge) assertFloats(f floater, cable lab.Segment) *lab.Capture {
+func (e *edge) assertFloats(f floater, cable cloudlab.Segment) *cloudlab.Capture {
 	sent, inside, outside := e.a.Link(cable).Capture(), f.Link().Capture(), e.outside.Link().Capture()
 	f.AwaitPing(e.outside.IP)
 	outside.Await("a request from the floating IP", between(f.floating, e.outside.IP))
@@ -151,7 +151,7 @@ func (e *edge) assertFloats(f floater, cable lab.Segment) *lab.Capture {
 func (e *edge) floatsAtTheGuest(t *testing.T) {
 	for _, f := range e.distributed {
 		own := e.a.Link(f.network.cable).Capture()
-		public := e.assertFloats(f, lab.Physnet1)
+		public := e.assertFloats(f, cloudlab.Physnet1)
 		if len(public.Matching(between(f.floating, e.outside.IP))) == 0 || len(own.Matching(between(f.fixed, e.outside.IP))) > 0 {
 			t.Errorf("%s: the guest's host did not translate", f.network.Type)
 		}
@@ -160,7 +160,7 @@ func (e *edge) floatsAtTheGuest(t *testing.T) {
 
 func (e *edge) floatsAtTheGateway(t *testing.T) {
 	for _, f := range e.centralised {
-		public := e.a.Link(lab.Physnet1).Capture()
+		public := e.a.Link(cloudlab.Physnet1).Capture()
 		own := e.assertFloats(f, f.network.cable)
 		if len(public.Matching(between(f.floating, e.outside.IP))) > 0 || len(own.Matching(between(f.fixed, e.outside.IP))) == 0 {
 			t.Errorf("%s: the SNAT host did not translate", f.network.Type)
@@ -171,13 +171,13 @@ func (e *edge) floatsAtTheGateway(t *testing.T) {
 func (e *edge) filtersTheOutside(t *testing.T) {
 	f := e.closed
 	seen := e.outside.Link().Capture()
-	ovstest.Within(t, routerLimit, "an answer to the floating IP", func() bool {
+	testlab.Within(t, routerLimit, "an answer to the floating IP", func() bool {
 		return f.Ping(e.outside.IP) && len(seen.Matching(between(f.floating, e.outside.IP))) > 0
 	})
 	if e.outside.Ping(f.floating) {
 		t.Error("a request from the outside went past the guest's group")
 	}
-	e.server.CreateRule(lab.Rule{GroupID: e.server.Port(f.PortID).SecurityGroups[0], Protocol: "icmp", RemotePrefix: e.outside.IP.String() + "/32"})
+	e.server.CreateRule(cloudlab.Rule{GroupID: e.server.Port(f.PortID).SecurityGroups[0], Protocol: "icmp", RemotePrefix: e.outside.IP.String() + "/32"})
 	e.outside.AwaitPing(f.floating)
 }
 

@@ -12,10 +12,8 @@ import (
 	"github.com/gopacket/gopacket"
 	"github.com/gopacket/gopacket/layers"
 
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/platform"
-	"github.com/l2agent/l2agent/internal/testlab/stack"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 // haRouter joins a tunnel network and a VLAN network, whose guests are on host a, to the outside.
@@ -35,7 +33,7 @@ type gateways struct {
 
 // TestHARouters starts the second gateway late, so that both routers are active on the first.
 func TestHARouters(t *testing.T) {
-	platform.Need(t, platform.Userspace)
+	testlab.NeedPlatform(t, testlab.UserspaceDatapath)
 	g := newGateways(newCloud(t))
 	g.assertActive(t, g.first, g.second)
 
@@ -51,7 +49,7 @@ func TestHARouters(t *testing.T) {
 	ping.stop(t, 0)
 	g.assertStandbyHears(t)
 
-	for _, cable := range []lab.Segment{lab.Underlay, lab.Physnet1, lab.Management} {
+	for _, cable := range []cloudlab.Segment{cloudlab.Underlay, cloudlab.Physnet1, cloudlab.Management} {
 		g.first.Link(cable).SetUp(false)
 	}
 	g.first.l3.Kill()
@@ -64,21 +62,21 @@ func TestHARouters(t *testing.T) {
 }
 
 func newGateways(c *cloud) *gateways {
-	ovstest.Need(c.t, "keepalived")
+	testlab.Need(c.t, "keepalived")
 	g := &gateways{cloud: c, first: c.addHost(gatewayMode), second: c.prepareHost(gatewayMode)}
 	c.a = c.addHost(computeMode)
-	pingable := []string{c.server.CreateSecurityGroup(lab.SecurityGroup{Name: "ping"}, lab.Rule{Protocol: "icmp"}).ID}
+	pingable := []string{c.server.CreateSecurityGroup(cloudlab.SecurityGroup{Name: "ping"}, cloudlab.Rule{Protocol: "icmp"}).ID}
 	c.awaitAgents(c.a, g.first)
-	c.outside = c.a.Boot(c.public, lab.Port{PortSecurity: new(false)})
+	c.outside = c.a.Boot(c.public, cloudlab.Port{PortSecurity: new(false)})
 
 	for i, distributed := range []bool{false, true} {
 		r := haRouter{id: c.createRouter(router{HA: true, Distributed: distributed}), networks: []*network{
-			c.addNetwork(lab.Network{Type: "vxlan"}, lab.Underlay, fmt.Sprintf("10.%d.1.0/24", i)),
-			c.addNetwork(lab.Network{Type: "vlan"}, lab.Physnet1, fmt.Sprintf("10.%d.2.0/24", i)),
+			c.addNetwork(cloudlab.Network{Type: "vxlan"}, cloudlab.Underlay, fmt.Sprintf("10.%d.1.0/24", i)),
+			c.addNetwork(cloudlab.Network{Type: "vlan"}, cloudlab.Physnet1, fmt.Sprintf("10.%d.2.0/24", i)),
 		}}
 		for _, n := range r.networks {
 			c.attach(r.id, n)
-			n.a = c.boot(c.a, n, lab.Port{SecurityGroups: pingable})
+			n.a = c.boot(c.a, n, cloudlab.Port{SecurityGroups: pingable})
 			r.routes = append(r.routes, route{n.a, c.outside.IP})
 		}
 		if !distributed {
@@ -100,7 +98,7 @@ func (g *gateways) assertActive(t *testing.T, active, other *host) {
 	for _, r := range g.routes() {
 		// For a floating IP, it is the answer that crosses the physical network.
 		routed := func(frame []byte) bool { s := parse(frame); return s.to == r.to || s.from == r.to }
-		used, unused := active.Link(lab.Physnet1).Capture(), other.Link(lab.Physnet1).Capture()
+		used, unused := active.Link(cloudlab.Physnet1).Capture(), other.Link(cloudlab.Physnet1).Capture()
 		r.from.AwaitPing(r.to)
 		used.Await(fmt.Sprintf("%s to route from %s to %s", active.Name, r.from.IP, r.to), routed)
 		if len(unused.Matching(routed)) > 0 {
@@ -112,7 +110,7 @@ func (g *gateways) assertActive(t *testing.T, active, other *host) {
 // awaitStandby waits until keepalived runs for both routers on the second gateway.
 func (g *gateways) awaitStandby() {
 	for _, r := range g.routers {
-		ovstest.Within(g.t, routerLimit, "keepalived to stand by", func() bool {
+		testlab.Within(g.t, routerLimit, "keepalived to stand by", func() bool {
 			_, err := os.Stat(filepath.Join(g.second.Dir, "ha_confs", r.id+".pid.keepalived-vrrp"))
 			return err == nil
 		})
@@ -120,7 +118,7 @@ func (g *gateways) awaitStandby() {
 }
 
 // advertisers returns the source of each VRRP advertisement that has been captured.
-func advertisers(cable *lab.Capture) (sources []netip.Addr) {
+func advertisers(cable *cloudlab.Capture) (sources []netip.Addr) {
 	for _, frame := range cable.Frames() {
 		if gopacket.NewPacket(frame, layers.LayerTypeEthernet, gopacket.Default).Layer(layers.LayerTypeVRRP) != nil {
 			sources = append(sources, parse(frame).from)
@@ -132,9 +130,9 @@ func advertisers(cable *lab.Capture) (sources []netip.Addr) {
 // assertStandbyHears counts advertisements. A standby that misses three starts to send its own.
 func (g *gateways) assertStandbyHears(t *testing.T) {
 	t.Helper()
-	active := g.first.Link(lab.Underlay).Capture()
-	ovstest.Eventually(t, "six advertisements for each router", func() bool { return len(advertisers(active)) >= 6*len(g.routers) })
-	if sent := advertisers(g.second.cables[lab.Underlay]); len(sent) > 0 {
+	active := g.first.Link(cloudlab.Underlay).Capture()
+	testlab.Eventually(t, "six advertisements for each router", func() bool { return len(advertisers(active)) >= 6*len(g.routers) })
+	if sent := advertisers(g.second.cables[cloudlab.Underlay]); len(sent) > 0 {
 		t.Fatalf("the standby has advertised, from %v", sent)
 	}
 }
@@ -143,12 +141,12 @@ func (g *gateways) assertStandbyHears(t *testing.T) {
 func (g *gateways) awaitBoundTo(h *host) {
 	moving := []string{"network:router_gateway", "network:ha_router_replicated_interface", "network:router_centralized_snat"}
 	for _, r := range g.routers {
-		ovstest.Within(g.t, routerLimit, "the router's ports to be ACTIVE on "+h.Name, func() bool {
+		testlab.Within(g.t, routerLimit, "the router's ports to be ACTIVE on "+h.Name, func() bool {
 			var reply struct {
-				Ports []lab.Port `json:"ports"`
+				Ports []cloudlab.Port `json:"ports"`
 			}
-			stack.Check(g.t, g.server.Request(http.MethodGet, "ports?device_id="+r.id, nil, &reply))
-			return !slices.ContainsFunc(reply.Ports, func(p lab.Port) bool {
+			testlab.Check(g.t, g.server.Request(http.MethodGet, "ports?device_id="+r.id, nil, &reply))
+			return !slices.ContainsFunc(reply.Ports, func(p cloudlab.Port) bool {
 				return slices.Contains(moving, p.DeviceOwner) && (p.Host != h.Name || p.Status != "ACTIVE")
 			})
 		})

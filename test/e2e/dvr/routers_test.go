@@ -12,17 +12,15 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/platform"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
-	"github.com/l2agent/l2agent/internal/testlab/stack"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
 // TestRouters checks after every step that no router's MAC address has been on a cable (D1).
 func TestRouters(t *testing.T) {
-	platform.Need(t, platform.Userspace, platform.OwnServer)
+	testlab.NeedPlatform(t, testlab.UserspaceDatapath, testlab.OwnServer)
 	c := newCloud(t)
 	c.populate()
 	c.assertNoLeak(t, c.a)
@@ -47,7 +45,7 @@ func TestRouters(t *testing.T) {
 		{"router down and up", c.survivesAdminDown},
 		{"switch restart", c.replays},
 	} {
-		stack.Step(t, step.name, func(t *testing.T) {
+		agentlab.Step(t, step.name, func(t *testing.T) {
 			defer c.assertNoLeak(t, c.a)
 			defer c.assertNoLeak(t, c.b)
 			step.run(t)
@@ -67,7 +65,7 @@ func (c *cloud) takesOver(t *testing.T) {
 	c.takeOver()
 	ping.stop(t, 0)
 	foretold.Compare(t, c.b.Switch)
-	if _, left := stack.ByAuthor(c.b.AllFlows()); len(left) > 0 {
+	if _, left := agentlab.ByAuthor(c.b.AllFlows()); len(left) > 0 {
 		t.Errorf("flows of the Python agent are left:\n%s", strings.Join(left, "\n"))
 	}
 	if diff := cmp.Diff(rows, c.b.Rows()); diff != "" {
@@ -94,7 +92,7 @@ func (c *cloud) keepsARP(t *testing.T) {
 			return func(frame []byte) bool { return parse(frame).arpFor == addr }
 		}
 		cable, answers := c.a.Link(n.cable).Capture(), n.a.Link().Capture()
-		n.a.Link().Inject(rig.ARP(c.as(n.a), gateway), rig.ARP(c.as(n.a), nobody))
+		n.a.Link().Inject(testlab.ARP(c.as(n.a), gateway), testlab.ARP(c.as(n.a), nobody))
 		cable.Await("another search to leave the host", asksFor(nobody))
 		if got := parse(answers.Await("the router's answer", asksFor(n.a.IP))).src; got != c.gatewayMAC(n, gateway) {
 			t.Errorf("%s: the answer is from %s", n.Type, got)
@@ -108,7 +106,7 @@ func (c *cloud) keepsARP(t *testing.T) {
 func (c *cloud) traces(t *testing.T) {
 	for _, n := range c.networks() {
 		way, err := c.a.Trace(t.Context(), control.TraceQuery{From: n.interfaces[0].ID, To: n.b.IP.String(), Via: n.b.MAC, Protocol: "icmp"})
-		stack.Check(t, err)
+		testlab.Check(t, err)
 		if !slices.ContainsFunc(way.Steps, func(s control.TraceStep) bool { return strings.Contains(s.Reason, "this host's DVR MAC") }) {
 			t.Errorf("%s: %+v", n.Type, way)
 		}
@@ -117,14 +115,14 @@ func (c *cloud) traces(t *testing.T) {
 
 // filters also has guests arrive after the router, and leave before it.
 func (c *cloud) filters(t *testing.T) {
-	group := c.server.CreateSecurityGroup(lab.SecurityGroup{Name: "one peer"}, lab.Rule{Protocol: "icmp", RemotePrefix: c.vlan.b.IP.String() + "/32"},
-		lab.Rule{Protocol: "icmp", RemotePrefix: c.vxlan.b.IP.String() + "/32"})
+	group := c.server.CreateSecurityGroup(cloudlab.SecurityGroup{Name: "one peer"}, cloudlab.Rule{Protocol: "icmp", RemotePrefix: c.vlan.b.IP.String() + "/32"},
+		cloudlab.Rule{Protocol: "icmp", RemotePrefix: c.vxlan.b.IP.String() + "/32"})
 	for _, try := range []struct{ to, from *network }{{c.vxlan, c.vlan}, {c.vlan, c.vxlan}} {
-		g := c.boot(c.a, try.to, lab.Port{SecurityGroups: []string{group.ID}})
+		g := c.boot(c.a, try.to, cloudlab.Port{SecurityGroups: []string{group.ID}})
 		c.assertRouted(t, try.from.b, try.to, g, g.IP)
 		arrived, cable := g.Link().Capture(), c.b.Link(try.to.cable).Capture()
 		stranger := between(c.flat.b.IP, g.IP)
-		ovstest.Eventually(t, "the stranger's request to be routed", func() bool {
+		testlab.Eventually(t, "the stranger's request to be routed", func() bool {
 			c.flat.b.PingWithin(g.IP, 50*time.Millisecond)
 			return len(cable.Matching(stranger)) > 0
 		})
@@ -145,7 +143,7 @@ func (c *cloud) servesPairs(t *testing.T) {
 		n, from := try.to, try.from.b
 		addr, arrived := netip.MustParseAddr(n.pair.IP), n.a.Link().Capture()
 		request := between(from.IP, addr)
-		ovstest.Eventually(t, "a request for "+n.pair.IP, func() bool {
+		testlab.Eventually(t, "a request for "+n.pair.IP, func() bool {
 			from.PingWithin(addr, 50*time.Millisecond)
 			return len(arrived.Matching(request)) > 0
 		})
@@ -190,11 +188,11 @@ type reported struct {
 
 // followsHosts is D4, on a new host of which host a then has to hear.
 func (c *cloud) followsHosts(t *testing.T) {
-	h := stack.AddCompute(c.lab, agentConfig)
+	h := agentlab.AddCompute(c.lab, agentConfig)
 	awaitReport := func(want reported) {
-		ovstest.Eventually(t, fmt.Sprintf("the report %+v", want), func() bool {
+		testlab.Eventually(t, fmt.Sprintf("the report %+v", want), func() bool {
 			var got reported
-			stack.Check(t, json.Unmarshal(c.awaitAgent(h, lab.PythonAgent).Configurations, &got))
+			testlab.Check(t, json.Unmarshal(c.awaitAgent(h, cloudlab.PythonAgent).Configurations, &got))
 			return got == want
 		})
 	}
@@ -213,18 +211,18 @@ func (c *cloud) followsHosts(t *testing.T) {
 
 	// A frame under the new host's MAC shows, by the source that it arrives with, whether host a knows it.
 	g, mac := c.flat.a, c.dvrMAC(h)
-	frame := rig.TCP(rig.Guest{MAC: mac, IP: c.vxlan.b.IP}, c.as(g), 4000)
+	frame := testlab.TCP(testlab.Endpoint{MAC: mac, IP: c.vxlan.b.IP}, c.as(g), 4000)
 	arrived := g.Link().Capture()
 	awaitSource := func(what string, want [6]byte) {
 		arrived.Reset()
-		ovstest.Eventually(t, what, func() bool {
+		testlab.Eventually(t, what, func() bool {
 			c.a.Link(c.flat.cable).Inject(frame)
 			return slices.ContainsFunc(arrived.Matching(between(c.vxlan.b.IP, g.IP)), func(f []byte) bool { return parse(f).src == want })
 		})
 	}
 	awaitSource("the new host's frames to count as routed", c.gatewayMAC(c.flat, g.IP))
 	h.Ours.Stop()
-	c.server.Delete("agents", c.awaitAgent(h, lab.PythonAgent).ID)
+	c.server.Delete("agents", c.awaitAgent(h, cloudlab.PythonAgent).ID)
 	awaitSource("the host to be forgotten", mac)
 }
 
@@ -251,7 +249,7 @@ func (c *cloud) relinks(t *testing.T) {
 	ping := c.vxlan.a.StartPing(c.flat.b.IP, pingInterval)
 	ping.AwaitReplies(1)
 	c.a.Switch.Vsctl("del-br", "br-phys2", "--", "del-port", "int-br-phys2")
-	c.a.Switch.Vsctl("add-br", "br-phys2", "--", "set", "Bridge", "br-phys2", "datapath_type="+platform.Datapath(), "--", "add-port", "br-phys2", string(lab.Physnet2))
+	c.a.Switch.Vsctl("add-br", "br-phys2", "--", "set", "Bridge", "br-phys2", "datapath_type="+testlab.Datapath(), "--", "add-port", "br-phys2", string(cloudlab.Physnet2))
 	c.assertRouted(t, c.vxlan.a, c.flat, c.flat.b, c.flat.b.IP)
 	c.assertRouted(t, c.vxlan.b, c.flat, c.flat.a, c.flat.a.IP)
 }
@@ -274,7 +272,7 @@ func (c *cloud) survivesAdminDown(t *testing.T) {
 	var neighbours pings
 	for _, n := range c.networks() {
 		// A guest that forgets a neighbour drops what is waiting for it, so these two must not forget each other.
-		for from, to := range map[*lab.Guest]*lab.Guest{n.a: n.b, n.b: n.a} {
+		for from, to := range map[*cloudlab.Guest]*cloudlab.Guest{n.a: n.b, n.b: n.a} {
 			from.Run("ip", "neigh", "replace", to.IP.String(), "lladdr", to.MAC, "dev", from.Link().Device, "nud", "permanent")
 		}
 		n.a.AwaitPing(n.b.IP)
@@ -290,7 +288,7 @@ func (c *cloud) survivesAdminDown(t *testing.T) {
 	forgetRouter()
 	c.setRouterUp(c.router, false)
 	for _, h := range []*host{c.a, c.b} {
-		ovstest.Within(t, routerLimit, "the router's flows to go", func() bool {
+		testlab.Within(t, routerLimit, "the router's flows to go", func() bool {
 			return !slices.ContainsFunc(h.AllFlows(), func(f string) bool {
 				return slices.ContainsFunc(c.routerMACs, func(mac resource.MAC) bool { return strings.Contains(f, mac.String()) })
 			})
@@ -324,5 +322,5 @@ func (c *cloud) survivesAdminDown(t *testing.T) {
 func (c *cloud) replays(t *testing.T) {
 	before := c.a.AllFlows()
 	c.a.RestartSwitch()
-	ovstest.Eventually(t, "the flows to return", func() bool { return slices.Equal(before, c.a.AllFlows()) })
+	testlab.Eventually(t, "the flows to return", func() bool { return slices.Equal(before, c.a.AllFlows()) })
 }

@@ -10,9 +10,8 @@ import (
 	"github.com/gopacket/gopacket"
 	"github.com/gopacket/gopacket/layers"
 
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
@@ -51,11 +50,13 @@ func between(from, to netip.Addr) func([]byte) bool {
 	return func(frame []byte) bool { s := parse(frame); return s.from == from && s.to == to }
 }
 
-func (c *cloud) as(g *lab.Guest) rig.Guest { return rig.Guest{MAC: c.mac(g.MAC), IP: g.IP} }
+func (c *cloud) as(g *cloudlab.Guest) testlab.Endpoint {
+	return testlab.Endpoint{MAC: c.mac(g.MAC), IP: g.IP}
+}
 
 // route is a guest's way to an address.
 type route struct {
-	from *lab.Guest
+	from *cloudlab.Guest
 	to   netip.Addr
 }
 
@@ -73,12 +74,12 @@ func (c *cloud) routes() []route {
 
 func (c *cloud) await(routes []route) {
 	for _, r := range routes {
-		ovstest.Within(c.t, routerLimit, fmt.Sprintf("%s to reach %s", r.from.IP, r.to), func() bool { return r.from.Ping(r.to) })
+		testlab.Within(c.t, routerLimit, fmt.Sprintf("%s to reach %s", r.from.IP, r.to), func() bool { return r.from.Ping(r.to) })
 	}
 }
 
 // assertRouted pings, and checks the source of the request on the sender's cable and at the target.
-func (c *cloud) assertRouted(t *testing.T, from *lab.Guest, n *network, to *lab.Guest, addr netip.Addr) {
+func (c *cloud) assertRouted(t *testing.T, from *cloudlab.Guest, n *network, to *cloudlab.Guest, addr netip.Addr) {
 	t.Helper()
 	from.AwaitPing(addr)
 	request := between(from.IP, addr)
@@ -104,14 +105,14 @@ func (c *cloud) assertRouted(t *testing.T, from *lab.Guest, n *network, to *lab.
 }
 
 // runsOurs matters as the Python agent restores one MAC address for both of a guest's families.
-func (c *cloud) runsOurs(h *lab.Host) bool { return h == c.a.Host || !c.b.Python.Running() }
+func (c *cloud) runsOurs(h *cloudlab.Host) bool { return h == c.a.Host || !c.b.Python.Running() }
 
 // assertEastWest tries each kind of network as the target: across hosts in both directions, and within host a.
 func (c *cloud) assertEastWest(t *testing.T) {
 	t.Helper()
 	for _, pair := range [][2]*network{{c.vxlan, c.vlan}, {c.vlan, c.vxlan}, {c.vxlan, c.flat}} {
 		from, n := pair[0], pair[1]
-		for _, guests := range [][2]*lab.Guest{{from.a, n.b}, {from.b, n.a}, {from.a, n.a}} {
+		for _, guests := range [][2]*cloudlab.Guest{{from.a, n.b}, {from.b, n.a}, {from.a, n.a}} {
 			to := guests[1]
 			c.assertRouted(t, guests[0], n, to, to.IP)
 			if to.IP6.IsValid() {
@@ -149,7 +150,7 @@ func (c *cloud) assertNoLeak(t *testing.T, h *host) {
 	}
 }
 
-type pings []*lab.Pinger
+type pings []*cloudlab.Pinger
 
 func (c *cloud) startPings(routes []route, interval time.Duration) (all pings) {
 	c.await(routes)

@@ -6,10 +6,9 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/stack"
-	"github.com/l2agent/l2agent/internal/testlab/testhost"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 // dhcpScript stands in for dhclient-script, which would edit the machine's files. It sets the IPv4 address
@@ -32,9 +31,9 @@ backoff-cutoff 2;
 `
 
 // dhcpAndLogHost starts a host with the firewall and both extensions, and returns the path of its events too.
-func dhcpAndLogHost(l *lab.Lab) (*host, string) {
-	events := filepath.Join(ovstest.TempDir(l.T()), "events.log")
-	return startHost(l, lab.AgentConfig{
+func dhcpAndLogHost(l *cloudlab.Lab) (*host, string) {
+	events := filepath.Join(testlab.TempDir(l.T()), "events.log")
+	return startHost(l, cloudlab.AgentConfig{
 		Firewall: "openvswitch", Extensions: []string{"dhcp", "log"},
 		Extra: "[DEFAULT]\ndebug = false\ndhcp_lease_duration = 900\ndns_domain = example.org\n" +
 			"[dhcp]\ndhcp_renewal_time = 3\nmetadata_address = 198.51.100.254\nserver_prefix = 198.51.100.128/26\n" +
@@ -43,7 +42,7 @@ func dhcpAndLogHost(l *lab.Lab) (*host, string) {
 }
 
 // dhcpClient starts dhclient with files of its own, and returns a way to wait for a line of its output.
-func dhcpClient(t *testing.T, g *lab.Guest, family string) (await func(parts ...string)) {
+func dhcpClient(t *testing.T, g *cloudlab.Guest, family string) (await func(parts ...string)) {
 	t.Helper()
 	name := "dhclient" + family
 	script := g.WriteFile(name+".sh", dhcpScript)
@@ -54,13 +53,13 @@ func dhcpClient(t *testing.T, g *lab.Guest, family string) (await func(parts ...
 		"-lf", g.WriteFile(name+".leases", ""), "-pf", filepath.Join(g.Dir, name+".pid"), "eth0")
 	return func(parts ...string) {
 		t.Helper()
-		ovstest.Eventually(t, fmt.Sprintf("%s to print %q", name, parts), func() bool { return testhost.CountLines(client.Log(), parts...) > 0 })
+		testlab.Eventually(t, fmt.Sprintf("%s to print %q", name, parts), func() bool { return testlab.CountLines(client.Log(), parts...) > 0 })
 	}
 }
 
 func TestDHCPLeases(t *testing.T) {
-	ovstest.Need(t, "dhclient")
-	l := stack.Lab(t)
+	testlab.Need(t, "dhclient")
+	l := agentlab.Cloud(t)
 	c := l.Controller
 	h, _ := dhcpAndLogHost(l)
 	update := func(path, key string, fields map[string]any) {
@@ -69,13 +68,13 @@ func TestDHCPLeases(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	network := c.AddNetwork(lab.Network{MTU: 1400})
-	v4 := c.CreateSubnet(lab.Subnet{NetworkID: network.ID, CIDR: "203.0.113.0/25", DHCP: new(true), DNSNameservers: []string{"203.0.113.53"}})
-	c.CreateSubnet(lab.Subnet{
+	network := c.AddNetwork(cloudlab.Network{MTU: 1400})
+	v4 := c.CreateSubnet(cloudlab.Subnet{NetworkID: network.ID, CIDR: "203.0.113.0/25", DHCP: new(true), DNSNameservers: []string{"203.0.113.53"}})
+	c.CreateSubnet(cloudlab.Subnet{
 		NetworkID: network.ID, CIDR: "2001:db8:d::/64", DHCP: new(true), IPv6AddressMode: "dhcpv6-stateful", DNSNameservers: []string{"2001:db8:d::53"},
 	})
 	update("subnets/"+v4.ID, "subnet", map[string]any{"host_routes": []map[string]string{{"destination": "203.0.113.128/25", "nexthop": "203.0.113.126"}}})
-	g := h.Boot(network, lab.Port{})
+	g := h.Boot(network, cloudlab.Port{})
 	c.AwaitStatus(g.PortID, "ACTIVE")
 	g.Run("ip", "address", "flush", "dev", "eth0", "scope", "global")
 	four, six := dhcpClient(t, g, "-4"), dhcpClient(t, g, "-6")

@@ -11,13 +11,13 @@ import (
 	"time"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/stack"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 // localIPServe has a guest tell each client its own name and the client's address.
-func localIPServe(g *lab.Guest) {
+func localIPServe(g *cloudlab.Guest) {
 	listener := g.Listen("tcp", ":80")
 	go func() {
 		for {
@@ -33,9 +33,9 @@ func localIPServe(g *lab.Guest) {
 }
 
 // localIPAwait waits until a client's connections to an address lead to a server.
-func localIPAwait(t *testing.T, client *lab.Guest, addr netip.Addr, server *lab.Guest) {
+func localIPAwait(t *testing.T, client *cloudlab.Guest, addr netip.Addr, server *cloudlab.Guest) {
 	t.Helper()
-	ovstest.Eventually(t, fmt.Sprintf("%s to find %s at %s", client.Name, server.Name, addr), func() bool {
+	testlab.Eventually(t, fmt.Sprintf("%s to find %s at %s", client.Name, server.Name, addr), func() bool {
 		client.ForgetNeighbours()
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
@@ -52,7 +52,7 @@ func localIPAwait(t *testing.T, client *lab.Guest, addr netip.Addr, server *lab.
 }
 
 // localIPAwaitFragments waits until a datagram larger than the MTU gets to a server at an address, and back.
-func localIPAwaitFragments(t *testing.T, client *lab.Guest, addr netip.Addr, server *lab.Guest) {
+func localIPAwaitFragments(t *testing.T, client *cloudlab.Guest, addr netip.Addr, server *cloudlab.Guest) {
 	t.Helper()
 	near, far := client.ListenPacket("udp4", ":0"), server.ListenPacket("udp4", ":80")
 	defer func() { _ = far.Close() }()
@@ -64,23 +64,23 @@ func localIPAwaitFragments(t *testing.T, client *lab.Guest, addr netip.Addr, ser
 		_, src, _ := to.ReadFrom(datagram)
 		return src
 	}
-	ovstest.Eventually(t, "fragments to "+addr.String()+" and back", func() bool {
+	testlab.Eventually(t, "fragments to "+addr.String()+" and back", func() bool {
 		src := hop(near, far, target)
 		return src != nil && fmt.Sprint(hop(far, near, src)) == target.String()
 	})
 }
 
 func TestLocalIP(t *testing.T) {
-	l := stack.Lab(t)
-	c, config := l.Controller, lab.AgentConfig{Firewall: "openvswitch", Extensions: []string{"local_ip"}}
+	l := agentlab.Cloud(t)
+	c, config := l.Controller, cloudlab.AgentConfig{Firewall: "openvswitch", Extensions: []string{"local_ip"}}
 	here, there := startHost(l, config), startHost(l, config)
-	network := c.AddNetwork(lab.Network{}, "203.0.113.0/24")
-	group := c.CreateSecurityGroup(lab.SecurityGroup{}, lab.Rule{Protocol: "tcp", PortMin: new(80), PortMax: new(80)},
-		lab.Rule{Protocol: "udp", PortMin: new(80), PortMax: new(80)})
-	port := lab.Port{SecurityGroups: []string{group.ID}}
+	network := c.AddNetwork(cloudlab.Network{}, "203.0.113.0/24")
+	group := c.CreateSecurityGroup(cloudlab.SecurityGroup{}, cloudlab.Rule{Protocol: "tcp", PortMin: new(80), PortMax: new(80)},
+		cloudlab.Rule{Protocol: "udp", PortMin: new(80), PortMax: new(80)})
+	port := cloudlab.Port{SecurityGroups: []string{group.ID}}
 	client, cache, spare := here.Boot(network, port), here.Boot(network, port), there.Boot(network, port)
 	origin := there.Boot(network, port)
-	for _, g := range []*lab.Guest{cache, spare, origin} {
+	for _, g := range []*cloudlab.Guest{cache, spare, origin} {
 		localIPServe(g)
 	}
 	localIPAwait(t, client, origin.IP, origin)
@@ -92,8 +92,8 @@ func TestLocalIP(t *testing.T) {
 	type association struct {
 		PortID string `json:"fixed_port_id"`
 	}
-	associations := "local_ips/" + lab.Create(c, "local_ips", "local_ip", localIP{PortID: origin.PortID}).ID + "/port_associations"
-	associate := func(g *lab.Guest) {
+	associations := "local_ips/" + cloudlab.Create(c, "local_ips", "local_ip", localIP{PortID: origin.PortID}).ID + "/port_associations"
+	associate := func(g *cloudlab.Guest) {
 		if err := c.Request("POST", associations, map[string]association{"port_association": {g.PortID}}, nil); err != nil {
 			t.Fatal(err)
 		}
@@ -123,12 +123,12 @@ func TestLocalIP(t *testing.T) {
 	// A migration brings a second association to the host.
 	associate(spare)
 	spare.MoveTo(here.Host)
-	c.UpdatePort(spare.PortID, lab.Port{Host: here.Name})
+	c.UpdatePort(spare.PortID, cloudlab.Port{Host: here.Name})
 	winner, loser := cache, spare
 	if spare.PortID < cache.PortID {
 		winner, loser = spare, cache
 	}
-	ovstest.Eventually(t, "the second association to be reported", func() bool {
+	testlab.Eventually(t, "the second association to be reported", func() bool {
 		list, _ := here.Extensions(t.Context()) // No answer is an empty list.
 		return len(list) == 1 && list[0].State == control.Degraded && strings.Contains(list[0].Problem, "already leads to port "+winner.PortID)
 	})

@@ -8,10 +8,9 @@ import (
 	"regexp"
 	"testing"
 
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/stack"
-	"github.com/l2agent/l2agent/internal/testlab/testhost"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 type logResource struct {
@@ -24,16 +23,16 @@ type logResource struct {
 
 // E6.
 func TestLogRecordsVerdicts(t *testing.T) {
-	l := stack.Lab(t)
+	l := agentlab.Cloud(t)
 	c := l.Controller
 	h, events := dhcpAndLogHost(l)
-	network := c.AddNetwork(lab.Network{}, "203.0.113.0/24")
+	network := c.AddNetwork(cloudlab.Network{}, "203.0.113.0/24")
 	const allowed, refused = 7000, 7001
-	senders := c.CreateSecurityGroup(lab.SecurityGroup{})
-	group := c.CreateSecurityGroup(lab.SecurityGroup{}, lab.Rule{Protocol: "tcp", PortMin: new(allowed), PortMax: new(allowed)})
-	log := lab.Create(c, "log/logs", "log", logResource{ResourceType: "security_group", ResourceID: group.ID, Event: "ALL"})
-	client := h.Boot(network, lab.Port{SecurityGroups: []string{senders.ID}})
-	server := h.Boot(network, lab.Port{SecurityGroups: []string{group.ID}})
+	senders := c.CreateSecurityGroup(cloudlab.SecurityGroup{})
+	group := c.CreateSecurityGroup(cloudlab.SecurityGroup{}, cloudlab.Rule{Protocol: "tcp", PortMin: new(allowed), PortMax: new(allowed)})
+	log := cloudlab.Create(c, "log/logs", "log", logResource{ResourceType: "security_group", ResourceID: group.ID, Event: "ALL"})
+	client := h.Boot(network, cloudlab.Port{SecurityGroups: []string{senders.ID}})
+	server := h.Boot(network, cloudlab.Port{SecurityGroups: []string{group.ID}})
 	c.AwaitStatus(client.PortID, "ACTIVE")
 	c.AwaitStatus(server.PortID, "ACTIVE")
 	server.Listen("tcp", fmt.Sprint(":", allowed))
@@ -63,15 +62,15 @@ func TestLogRecordsVerdicts(t *testing.T) {
 		line := regexp.MustCompile(fmt.Sprintf(`(?m)^\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\.\d{3} \d+ INFO \S+\.ovs_firewall_log \[-\] action=%s project_id=%s `+
 			`log_resource_ids=\['%s'\] vm_port=%s pkt=ethernet\(.*\), ipv4\(.*src='%s'.*\), %s\(.*dst_port=%d,.*\)$`,
 			action, log.ProjectID, log.ID, server.PortID, client.IP, header, port))
-		ovstest.Eventually(t, "a line like "+line.String(), func() bool { return line.MatchString(read()) })
+		testlab.Eventually(t, "a line like "+line.String(), func() bool { return line.MatchString(read()) })
 	}
 	enable := func(on bool) {
 		t.Helper()
 		if err := c.Request("PUT", "log/logs/"+log.ID, map[string]map[string]bool{"log": {"enabled": on}}, nil); err != nil {
 			t.Fatal(err)
 		}
-		ovstest.Eventually(t, "the log's flows to follow", func() bool {
-			return testhost.CountLines(h.Switch.Ofctl("dump-flows", "br-int"), "reg5=", "controller(") > 0 == on
+		testlab.Eventually(t, "the log's flows to follow", func() bool {
+			return testlab.CountLines(h.Switch.Ofctl("dump-flows", "br-int"), "reg5=", "controller(") > 0 == on
 		})
 	}
 
@@ -88,11 +87,11 @@ func TestLogRecordsVerdicts(t *testing.T) {
 	h.Switch.Appctl("revalidator/purge")
 	knock(refused + 2)
 	await("DROP", "udp", refused+2)
-	if testhost.CountLines(read(), " tcp(", fmt.Sprintf("src_port=%d,", unlogged)) > 0 {
+	if testlab.CountLines(read(), " tcp(", fmt.Sprintf("src_port=%d,", unlogged)) > 0 {
 		t.Errorf("a connection was logged while the log was disabled:\n%s", read())
 	}
 	for port, want := range map[int]int{refused: 1, refused + 1: 0} {
-		if got := testhost.CountLines(read(), fmt.Sprintf("dst_port=%d,", port)); got != want {
+		if got := testlab.CountLines(read(), fmt.Sprintf("dst_port=%d,", port)); got != want {
 			t.Errorf("port %d has %d events, want %d:\n%s", port, got, want, read())
 		}
 	}

@@ -7,19 +7,21 @@ package extensions_test
 import (
 	"testing"
 
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/stack"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
-func TestMain(m *testing.M) { stack.Main(m) }
+func TestMain(m *testing.M) { agentlab.Main(m) }
 
 // host adds this suite's helpers to a compute host.
-type host struct{ *stack.Compute }
+type host struct{ *agentlab.Compute }
 
-func addHost(l *lab.Lab, config lab.AgentConfig) *host { return &host{stack.AddCompute(l, config)} }
+func addHost(l *cloudlab.Lab, config cloudlab.AgentConfig) *host {
+	return &host{agentlab.AddCompute(l, config)}
+}
 
 // startHost adds a host whose agent runs with the extensions, firewall and extra settings of config.
-func startHost(l *lab.Lab, config lab.AgentConfig) *host {
+func startHost(l *cloudlab.Lab, config cloudlab.AgentConfig) *host {
 	h := addHost(l, config)
 	h.StartOurs()
 	return h

@@ -15,8 +15,8 @@ import (
 	"github.com/gopacket/gopacket"
 	"github.com/gopacket/gopacket/layers"
 
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 // qosRule is any of a policy's rules.
@@ -46,8 +46,8 @@ type qosPolicy struct {
 	Name string `json:"name"`
 }
 
-func qosNewPolicy(l *lab.Lab, rules ...qosRule) qosPolicy {
-	p := lab.Create(l.Controller, "qos/policies", "policy", qosPolicy{Name: "test"})
+func qosNewPolicy(l *cloudlab.Lab, rules ...qosRule) qosPolicy {
+	p := cloudlab.Create(l.Controller, "qos/policies", "policy", qosPolicy{Name: "test"})
 	for _, r := range rules {
 		p.add(l, r)
 	}
@@ -55,22 +55,22 @@ func qosNewPolicy(l *lab.Lab, rules ...qosRule) qosPolicy {
 }
 
 // add returns the new rule's path.
-func (p qosPolicy) add(l *lab.Lab, r qosRule) string {
+func (p qosPolicy) add(l *cloudlab.Lab, r qosRule) string {
 	path := "qos/policies/" + p.ID + "/" + r.kind() + "s"
 	return path + "/" + qosSend(l, http.MethodPost, path, r).ID
 }
 
-func qosSend(l *lab.Lab, method, path string, r qosRule) qosRule {
+func qosSend(l *cloudlab.Lab, method, path string, r qosRule) qosRule {
 	var reply map[string]qosRule
 	qosCheck(l.T(), l.Controller.Request(method, path, map[string]qosRule{r.kind(): r}, &reply))
 	return reply[r.kind()]
 }
 
-func qosDetach(l *lab.Lab, g *lab.Guest) {
+func qosDetach(l *cloudlab.Lab, g *cloudlab.Guest) {
 	qosCheck(l.T(), l.Controller.Request(http.MethodPut, "ports/"+g.PortID, map[string]map[string]*string{"port": {"qos_policy_id": nil}}, nil))
 }
 
-func qosCheck(t lab.T, err error) {
+func qosCheck(t testlab.T, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatalf("%v", err)
@@ -78,12 +78,12 @@ func qosCheck(t lab.T, err error) {
 }
 
 // qosAwaitMark pings until the requests arrive with a mark, over IPv4 and, if the guests have it, IPv6.
-func qosAwaitMark(t *testing.T, from, to *lab.Guest, mark uint8) {
+func qosAwaitMark(t *testing.T, from, to *cloudlab.Guest, mark uint8) {
 	t.Helper()
 	capture := to.Link().Capture()
 	for _, addr := range slices.DeleteFunc([]netip.Addr{to.IP, to.IP6}, func(a netip.Addr) bool { return !a.IsValid() }) {
 		from.AwaitPing(addr)
-		ovstest.Eventually(t, fmt.Sprintf("DSCP %d on the way to %s", mark, addr), func() bool {
+		testlab.Eventually(t, fmt.Sprintf("DSCP %d on the way to %s", mark, addr), func() bool {
 			capture.Reset()
 			return from.Ping(addr) && len(capture.Matching(func(frame []byte) bool {
 				packet := gopacket.NewPacket(frame, layers.LayerTypeEthernet, gopacket.Default)
@@ -102,12 +102,12 @@ func qosAwaitMark(t *testing.T, from, to *lab.Guest, mark uint8) {
 const qosWindow = 1500 * time.Millisecond
 
 // qosTCPRate returns the kilobits a second that get through in qosWindow, counted from before the connection.
-func qosTCPRate(t *testing.T, from, to *lab.Guest) int {
+func qosTCPRate(t *testing.T, from, to *cloudlab.Guest) int {
 	t.Helper()
 	listener := to.Listen("tcp4", ":0")
 	defer listener.Close()
 	began := time.Now()
-	ctx, cancel := context.WithTimeout(t.Context(), ovstest.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), testlab.Patience)
 	defer cancel()
 	sender, err := from.DialContext(ctx, "tcp", netip.AddrPortFrom(to.IP, netip.MustParseAddrPort(listener.Addr().String()).Port()).String())
 	qosCheck(t, err)
@@ -136,9 +136,9 @@ func qosTCPRate(t *testing.T, from, to *lab.Guest) int {
 }
 
 // qosAwaitRate measures until the rate reaches least, and returns it. A busy machine only slows traffic, so it just takes more tries.
-func qosAwaitRate(t *testing.T, from, to *lab.Guest, least int) (rate int) {
+func qosAwaitRate(t *testing.T, from, to *cloudlab.Guest, least int) (rate int) {
 	t.Helper()
-	ovstest.Within(t, 2*ovstest.Patience, fmt.Sprintf("%d kbit/s from %s to %s", least, from.Name, to.Name), func() bool {
+	testlab.Within(t, 2*testlab.Patience, fmt.Sprintf("%d kbit/s from %s to %s", least, from.Name, to.Name), func() bool {
 		rate = qosTCPRate(t, from, to)
 		t.Logf("%s to %s: %d kbit/s", from.Name, to.Name, rate)
 		return rate >= least
@@ -147,7 +147,7 @@ func qosAwaitRate(t *testing.T, from, to *lab.Guest, least int) (rate int) {
 }
 
 // qosAwaitLimit allows for a burst of 80% of the rate. Past that, no machine is excused.
-func qosAwaitLimit(t *testing.T, from, to *lab.Guest, kbps int) {
+func qosAwaitLimit(t *testing.T, from, to *cloudlab.Guest, kbps int) {
 	t.Helper()
 	if rate := qosAwaitRate(t, from, to, kbps/2); rate > 2*kbps {
 		t.Fatalf("%d kbit/s pass a limit of %d", rate, kbps)
@@ -157,7 +157,7 @@ func qosAwaitLimit(t *testing.T, from, to *lab.Guest, kbps int) {
 const qosOffered = 4000
 
 // qosFlood sends qosOffered datagrams, paced so that no socket overflows, and returns how many arrived within how long.
-func qosFlood(t *testing.T, from, to *lab.Guest) (arrived int, took time.Duration) {
+func qosFlood(t *testing.T, from, to *cloudlab.Guest) (arrived int, took time.Duration) {
 	t.Helper()
 	defer to.ListenPacket("udp4", ":9").Close()
 	capture := to.Link().Capture()
@@ -182,11 +182,11 @@ func (h *host) qosRows() []string {
 
 func (h *host) qosAwaitRows(t *testing.T, count int) {
 	t.Helper()
-	ovstest.Eventually(t, fmt.Sprintf("%d QoS and Queue rows", count), func() bool { return len(h.qosRows()) == count })
+	testlab.Eventually(t, fmt.Sprintf("%d QoS and Queue rows", count), func() bool { return len(h.qosRows()) == count })
 }
 
 func (h *host) qosMeters() string { return h.Switch.Ofctl("-OOpenFlow13", "dump-meters", "br-int") }
 
-func (h *host) qosPolicing(g *lab.Guest) string {
+func (h *host) qosPolicing(g *cloudlab.Guest) string {
 	return h.Switch.Vsctl("get", "Interface", g.Tap, "ingress_policing_rate")
 }

@@ -8,10 +8,9 @@ import (
 	"testing"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/stack"
-	"github.com/l2agent/l2agent/internal/testlab/testhost"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 // The ingress limit is above a tap's nominal 10 Mbit/s.
@@ -20,19 +19,19 @@ const qosEgressKbps, qosIngressKbps = 2000, 24000
 var qosRules = []qosRule{{MaxKbps: qosEgressKbps}, {Direction: "ingress", MaxKbps: qosIngressKbps}, {DSCP: 26}}
 
 func TestQoS(t *testing.T) {
-	l := stack.Lab(t)
-	config := lab.AgentConfig{Extensions: []string{"qos"}, Firewall: "openvswitch", Extra: "[ovs]\n" +
+	l := agentlab.Cloud(t)
+	config := cloudlab.AgentConfig{Extensions: []string{"qos"}, Firewall: "openvswitch", Extra: "[ovs]\n" +
 		"resource_provider_bandwidths = br-phys:100000:200000\nresource_provider_packet_processing_without_direction = :5000\n"}
 	h := startHost(l, config)
 	policy := qosNewPolicy(l, qosRules[:2]...)
 	markRule := policy.add(l, qosRules[2])
-	network := l.Controller.AddNetwork(lab.Network{Type: "vlan", QoSPolicyID: policy.ID}, "203.0.113.0/24", "2001:db8:1::/64")
-	group := l.Controller.CreateSecurityGroup(lab.SecurityGroup{}, lab.Rule{}, lab.Rule{EtherType: "IPv6"})
-	guest := h.Boot(network, lab.Port{SecurityGroups: []string{group.ID}})
-	router, server := h.Boot(network, lab.Port{DeviceOwner: "network:router_interface"}), h.Boot(network, lab.Port{DeviceOwner: "network:dhcp"})
+	network := l.Controller.AddNetwork(cloudlab.Network{Type: "vlan", QoSPolicyID: policy.ID}, "203.0.113.0/24", "2001:db8:1::/64")
+	group := l.Controller.CreateSecurityGroup(cloudlab.SecurityGroup{}, cloudlab.Rule{}, cloudlab.Rule{EtherType: "IPv6"})
+	guest := h.Boot(network, cloudlab.Port{SecurityGroups: []string{group.ID}})
+	router, server := h.Boot(network, cloudlab.Port{DeviceOwner: "network:router_interface"}), h.Boot(network, cloudlab.Port{DeviceOwner: "network:dhcp"})
 	h.AwaitActive(guest.PortID, router.PortID, server.PortID)
 
-	stack.Step(t, "inventories", func(t *testing.T) {
+	agentlab.Step(t, "inventories", func(t *testing.T) {
 		var reported struct {
 			Bandwidths map[string]struct{ Egress, Ingress int } `json:"resource_provider_bandwidths"`
 			Packets    map[string]struct{ Any int }             `json:"resource_provider_packet_processing_without_direction"`
@@ -44,12 +43,12 @@ func TestQoS(t *testing.T) {
 			t.Fatalf("the server has %+v", reported)
 		}
 	})
-	stack.Step(t, "DSCP", func(t *testing.T) {
+	agentlab.Step(t, "DSCP", func(t *testing.T) {
 		qosAwaitMark(t, guest, router, 26)
 		qosSend(l, http.MethodPut, markRule, qosRule{DSCP: 46})
 		qosAwaitMark(t, guest, router, 46)
 	})
-	stack.Step(t, "E2 bandwidth in each direction", func(t *testing.T) {
+	agentlab.Step(t, "E2 bandwidth in each direction", func(t *testing.T) {
 		qosAwaitLimit(t, guest, router, qosEgressKbps)
 		qosAwaitLimit(t, router, guest, qosIngressKbps)
 		meters := h.qosMeters()
@@ -58,15 +57,15 @@ func TestQoS(t *testing.T) {
 		}
 		h.qosAwaitRows(t, 0)
 	})
-	stack.Step(t, "E3 routers and DHCP servers are exempt", func(t *testing.T) {
+	agentlab.Step(t, "E3 routers and DHCP servers are exempt", func(t *testing.T) {
 		qosAwaitMark(t, router, server, 0)
 		qosAwaitMark(t, server, router, 0)
 		qosAwaitRate(t, router, server, 4*qosEgressKbps)
-		if n := testhost.CountLines(h.qosMeters(), "meter="); n != 2 {
+		if n := testlab.CountLines(h.qosMeters(), "meter="); n != 2 {
 			t.Fatalf("%d meters, want just the guest's two", n)
 		}
 	})
-	stack.Step(t, "an unchanged restart writes nothing", func(t *testing.T) {
+	agentlab.Step(t, "an unchanged restart writes nothing", func(t *testing.T) {
 		h.Ours.Stop()
 		writes := func() string { return h.Switch.Vsctl("get", "Open_vSwitch", ".", "next_cfg") }
 		before := writes()
@@ -77,13 +76,13 @@ func TestQoS(t *testing.T) {
 		}
 	})
 	for _, direction := range []string{"egress", "ingress"} {
-		stack.Step(t, "packet rate, "+direction, func(t *testing.T) {
+		agentlab.Step(t, "packet rate, "+direction, func(t *testing.T) {
 			from, to := guest, router
 			if direction == "ingress" {
 				from, to = to, from
 			}
 			// The port's own policy replaces the network's.
-			l.Controller.UpdatePort(guest.PortID, lab.Port{QoSPolicyID: qosNewPolicy(l, qosRule{Direction: direction, MaxKpps: 1}).ID})
+			l.Controller.UpdatePort(guest.PortID, cloudlab.Port{QoSPolicyID: qosNewPolicy(l, qosRule{Direction: direction, MaxKpps: 1}).ID})
 			qosAwaitMark(t, guest, router, 0)
 			h.Switch.Appctl("revalidator/purge")
 			arrived, took := qosFlood(t, from, to)
@@ -99,7 +98,7 @@ func TestQoS(t *testing.T) {
 	config.Extra += "qos_meter_bandwidth = false\n"
 	h.Configure(config)
 	h.StartOurs()
-	stack.Step(t, "E2 with a queue and policing", func(t *testing.T) {
+	agentlab.Step(t, "E2 with a queue and policing", func(t *testing.T) {
 		h.qosAwaitRows(t, 2)
 		qosAwaitLimit(t, router, guest, qosIngressKbps)
 		queue := h.Switch.Vsctl("get", "Queue", h.Switch.Vsctl("get", "QoS", guest.Tap, "queues:0"), "other_config")
@@ -108,31 +107,31 @@ func TestQoS(t *testing.T) {
 			t.Fatalf("the queue has %s, policing is %s, and the meters are %s", queue, policing, h.qosMeters())
 		}
 	})
-	stack.Step(t, "E4 the interface goes first", func(t *testing.T) {
+	agentlab.Step(t, "E4 the interface goes first", func(t *testing.T) {
 		h.qosAwaitRows(t, 2)
 		guest.Unplug()
 		l.Controller.Delete("ports", guest.PortID)
 		h.qosAwaitRows(t, 0)
-		ovstest.Eventually(t, "the marking flow to go", func() bool {
+		testlab.Eventually(t, "the marking flow to go", func() bool {
 			return !strings.Contains(h.Switch.Ofctl("-OOpenFlow13", "dump-flows", "br-int"), "ip_dscp")
 		})
 		h.AwaitStatus("the agent to be ready", func(s control.Status) bool { return s.State == control.Ready })
-		if n := testhost.CountLines(h.Ours.Log(), "ERROR", "qos"); n > 0 {
+		if n := testlab.CountLines(h.Ours.Log(), "ERROR", "qos"); n > 0 {
 			t.Fatalf("the extension logged %d errors", n)
 		}
 	})
 }
 
 func TestQoSChangesAgents(t *testing.T) {
-	l := stack.Lab(t)
-	ovstest.Need(t, lab.PythonAgent)
-	h := addHost(l, lab.AgentConfig{Extensions: []string{"qos"}})
-	python := h.Prepare("python", lab.PythonAgent, h.Args...)
+	l := agentlab.Cloud(t)
+	testlab.Need(t, cloudlab.PythonAgent)
+	h := addHost(l, cloudlab.AgentConfig{Extensions: []string{"qos"}})
+	python := h.Prepare("python", cloudlab.PythonAgent, h.Args...)
 	python.Start()
 	policy := qosNewPolicy(l, qosRules...)
-	network := l.Controller.AddNetwork(lab.Network{Type: "vlan"}, "203.0.113.0/24")
-	kept, freed, peer := h.Boot(network, lab.Port{QoSPolicyID: policy.ID}), h.Boot(network, lab.Port{QoSPolicyID: policy.ID}), h.Boot(network, lab.Port{})
-	for _, g := range []*lab.Guest{kept, freed, peer} {
+	network := l.Controller.AddNetwork(cloudlab.Network{Type: "vlan"}, "203.0.113.0/24")
+	kept, freed, peer := h.Boot(network, cloudlab.Port{QoSPolicyID: policy.ID}), h.Boot(network, cloudlab.Port{QoSPolicyID: policy.ID}), h.Boot(network, cloudlab.Port{})
+	for _, g := range []*cloudlab.Guest{kept, freed, peer} {
 		l.Controller.AwaitStatus(g.PortID, "ACTIVE")
 	}
 	qosAwaitMark(t, freed, peer, 26)
@@ -141,7 +140,7 @@ func TestQoSChangesAgents(t *testing.T) {
 		t.Fatal("the Python agent does not police")
 	}
 
-	stack.Step(t, "takeover, with a policy removed meanwhile", func(t *testing.T) {
+	agentlab.Step(t, "takeover, with a policy removed meanwhile", func(t *testing.T) {
 		python.Kill()
 		qosDetach(l, freed)
 		h.StartOurs()
@@ -154,19 +153,19 @@ func TestQoSChangesAgents(t *testing.T) {
 		qosAwaitLimit(t, kept, peer, qosEgressKbps)
 		qosAwaitRate(t, freed, peer, 4*qosEgressKbps)
 	})
-	stack.Step(t, "hand-back, with the policy moved meanwhile", func(t *testing.T) {
+	agentlab.Step(t, "hand-back, with the policy moved meanwhile", func(t *testing.T) {
 		// With this, there are rows of ours to clear up, as on the kernel's datapath.
 		h.Ours.Stop()
-		h.Configure(lab.AgentConfig{Extensions: []string{"qos"}, Extra: "[ovs]\nqos_meter_bandwidth = false\n"})
+		h.Configure(cloudlab.AgentConfig{Extensions: []string{"qos"}, Extra: "[ovs]\nqos_meter_bandwidth = false\n"})
 		h.StartOurs()
 		h.qosAwaitRows(t, 2)
 		h.Ours.Stop()
 		qosDetach(l, kept)
-		l.Controller.UpdatePort(freed.PortID, lab.Port{QoSPolicyID: policy.ID})
-		passes := func() int { return testhost.CountLines(python.Log(), "rpc_loop - iteration:0 completed") }
+		l.Controller.UpdatePort(freed.PortID, cloudlab.Port{QoSPolicyID: policy.ID})
+		passes := func() int { return testlab.CountLines(python.Log(), "rpc_loop - iteration:0 completed") }
 		before := passes() // Its last run may have been killed in its first pass.
 		python.Start()
-		ovstest.Within(t, 6*ovstest.Patience, "the Python agent's first pass", func() bool { return passes() > before })
+		testlab.Within(t, 6*testlab.Patience, "the Python agent's first pass", func() bool { return passes() > before })
 		qosAwaitMark(t, freed, peer, 26)
 		qosAwaitMark(t, kept, peer, 0)
 		h.qosAwaitRows(t, 2)

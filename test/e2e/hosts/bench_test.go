@@ -8,17 +8,15 @@ import (
 	"testing"
 	"time"
 
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/platform"
-	"github.com/l2agent/l2agent/internal/testlab/testhost"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 // BenchmarkUnplug removes a port, and plugs it in again, while another network has few connections and then many.
 func BenchmarkUnplug(b *testing.B) {
-	c := newCloud(b, 1, lab.AgentConfig{Firewall: "openvswitch"})
+	c := newCloud(b, 1, cloudlab.AgentConfig{Firewall: "openvswitch"})
 	h := c.hosts[0]
-	if platform.Kernel.Present {
+	if testlab.KernelDatapath.Present {
 		h.Run("sysctl", "net.netfilter.nf_conntrack_udp_timeout=3600")
 	}
 	c.filter(openPort)
@@ -27,13 +25,13 @@ func BenchmarkUnplug(b *testing.B) {
 	for _, connections := range []int{36, 10000} {
 		c.openConnections(busy, connections)
 		b.Run(fmt.Sprint("connections=", connections), func(b *testing.B) {
-			removals := func() int { return testhost.CountLines(h.agent.Log(), "port removed") }
+			removals := func() int { return testlab.CountLines(h.agent.Log(), "port removed") }
 			var removing time.Duration
 			cpu := h.switchCPU(b)
 			for b.Loop() {
 				before, began := removals(), time.Now()
 				g.Unplug()
-				ovstest.Eventually(b, "the port to go", func() bool { return removals() > before })
+				testlab.Eventually(b, "the port to go", func() bool { return removals() > before })
 				removing += time.Since(began)
 				g.Plug()
 				h.control.AwaitActive(g.PortID)
@@ -48,7 +46,7 @@ func BenchmarkUnplug(b *testing.B) {
 func (c *cloud) openConnections(n *network, count int) {
 	const sourcePortAt, checksumAt, burst = 34, 40, 100
 	from, to := n.guests[0], n.guests[1]
-	frame := ovstest.UDP(ovstest.End{MAC: from.addr.MAC, IP: from.IP}, ovstest.End{MAC: to.addr.MAC, IP: to.IP}, openPort)
+	frame := testlab.UDP(testlab.Endpoint{MAC: from.addr.MAC, IP: from.IP}, testlab.Endpoint{MAC: to.addr.MAC, IP: to.IP}, openPort)
 	binary.BigEndian.PutUint16(frame[checksumAt:], 0)
 	send := from.Link().Sender()
 	for port := 1; port <= count; port++ {

@@ -11,14 +11,14 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
-	"github.com/l2agent/l2agent/internal/testlab/testhost"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentclient"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 func TestMain(m *testing.M) {
-	rig.BecomeAgent()
+	agentlab.BecomeAgent()
 	// The race detector would hold every agent for a second at its exit.
 	if err := os.Setenv("GORACE", "atexit_sleep_ms=0 "+os.Getenv("GORACE")); err != nil {
 		panic(err)
@@ -29,7 +29,7 @@ func TestMain(m *testing.M) {
 // cloud is a lab, and the description that all of its agents read.
 type cloud struct {
 	t        testing.TB
-	config   lab.AgentConfig
+	config   cloudlab.AgentConfig
 	hosts    []*host
 	networks []*network
 	// rules are those of the group that all guests are in.
@@ -37,24 +37,24 @@ type cloud struct {
 }
 
 type host struct {
-	*lab.Host
-	agent   *lab.Process
-	control testhost.Control
+	*cloudlab.Host
+	agent   *testlab.Process
+	control agentclient.Client
 }
 
 type network struct {
 	id, kind string
-	physical lab.Segment
+	physical cloudlab.Segment
 	segment  int
 	guests   []*guest
 }
 
 type guest struct {
-	*lab.Guest
-	addr    rig.Guest
+	*cloudlab.Guest
+	addr    testlab.Endpoint
 	host    *host
 	network *network
-	heard   *lab.Capture
+	heard   *cloudlab.Capture
 	// open turns its port security off.
 	open bool
 }
@@ -62,17 +62,17 @@ type guest struct {
 func (g *guest) String() string { return g.PortID }
 
 // newCloud starts an agent on each of n hosts, with no network yet.
-func newCloud(t testing.TB, n int, config lab.AgentConfig) *cloud {
+func newCloud(t testing.TB, n int, config cloudlab.AgentConfig) *cloud {
 	t.Helper()
 	c := &cloud{t: t, config: config}
-	for _, h := range lab.New(t, lab.Options{Hosts: n}).Hosts {
-		c.hosts = append(c.hosts, &host{Host: h, control: testhost.NewControl(t, h.Dir)})
+	for _, h := range cloudlab.New(t, cloudlab.Options{Hosts: n}).Hosts {
+		c.hosts = append(c.hosts, &host{Host: h, control: agentclient.New(t, h.Dir)})
 	}
-	program := rig.Self(t, rig.AgentName)
+	program := agentlab.Self(t, agentlab.AgentName)
 	for _, h := range c.hosts {
 		config.Standalone = h.WriteFile("network.yaml", c.description())
 		h.agent = h.StartAgent(program, config)
-		rig.CheckLog(t, h.agent)
+		agentlab.CheckLog(t, h.agent)
 	}
 	c.awaitSynced()
 	return c
@@ -118,8 +118,8 @@ func (c *cloud) boot(n *network, h *host) *guest {
 	if len(n.guests) > 0 {
 		number += n.guests[len(n.guests)-1].addr.MAC[5]
 	}
-	g := &guest{addr: rig.NewGuest(fmt.Sprintf("%s-%d", n.id, number), number), host: h, network: n}
-	g.Guest = h.AddGuest(lab.GuestSpec{
+	g := &guest{addr: testlab.NewEndpoint(fmt.Sprintf("%s-%d", n.id, number), number), host: h, network: n}
+	g.Guest = h.AddGuest(cloudlab.GuestSpec{
 		PortID: g.addr.Name, MAC: net.HardwareAddr(g.addr.MAC[:]).String(), Addresses: []string{netip.PrefixFrom(g.addr.IP, 24).String()},
 	})
 	g.heard = g.Link().Capture()
@@ -206,10 +206,10 @@ func (g *guest) send(frame []byte) probe {
 	return probe{g, frame}
 }
 
-func (g *guest) sendTo(to rig.Guest) probe { return g.send(rig.TCP(g.addr, to, 9)) }
+func (g *guest) sendTo(to testlab.Endpoint) probe { return g.send(testlab.TCP(g.addr, to, 9)) }
 
 // is recognises the probe, also under a tag or in a tunnel.
-func (p probe) is(frame []byte) bool { return ovstest.Find([][]byte{frame}, p.frame) != nil }
+func (p probe) is(frame []byte) bool { return testlab.Find([][]byte{frame}, p.frame) != nil }
 
 // receivers names the guests that have the probe by now, once for each copy.
 func (c *cloud) receivers(p probe) (got []*guest) {
@@ -232,8 +232,8 @@ func (c *cloud) settle(networks ...*network) {
 		for _, g := range n.guests {
 			var sent []probe
 			isOne := func(frame []byte) bool { return slices.ContainsFunc(sent, func(p probe) bool { return p.is(frame) }) }
-			ovstest.Eventually(c.t, fmt.Sprintf("a broadcast of %s to reach %s", g, g.neighbours()), func() bool {
-				sent = append(sent, g.sendTo(rig.Everyone))
+			testlab.Eventually(c.t, fmt.Sprintf("a broadcast of %s to reach %s", g, g.neighbours()), func() bool {
+				sent = append(sent, g.sendTo(testlab.Everyone))
 				return !slices.ContainsFunc(g.neighbours(), func(other *guest) bool { return len(other.heard.Matching(isOne)) == 0 })
 			})
 		}
@@ -253,7 +253,7 @@ func (c *cloud) checkBroadcasts() {
 	c.t.Helper()
 	var probes []probe
 	for _, g := range c.guests() {
-		probes = append(probes, g.sendTo(rig.Everyone))
+		probes = append(probes, g.sendTo(testlab.Everyone))
 	}
 	c.settle()
 	c.settle() // A copy that a host sent on has had a further hop to make.
@@ -263,19 +263,19 @@ func (c *cloud) checkBroadcasts() {
 }
 
 // leaving captures what the host sends on a segment.
-func (h *host) leaving(segment lab.Segment) *lab.Capture { return h.Link(segment).Capture() }
+func (h *host) leaving(segment cloudlab.Segment) *cloudlab.Capture { return h.Link(segment).Capture() }
 
 // arriving captures what the host is sent on a segment.
-func (h *host) arriving(segment lab.Segment) *lab.Capture {
-	return lab.Link{Node: h.Node, Device: string(segment)}.Capture()
+func (h *host) arriving(segment cloudlab.Segment) *cloudlab.Capture {
+	return cloudlab.Link{Node: h.Node, Device: string(segment)}.Capture()
 }
 
 // cable returns the segment that carries the network between hosts.
-func (n *network) cable() lab.Segment {
+func (n *network) cable() cloudlab.Segment {
 	if n.physical != "" {
 		return n.physical
 	}
-	return lab.Underlay
+	return cloudlab.Underlay
 }
 
 // addTunnelNetworks adds a network of each tunnel type, all with one segmentation id.

@@ -11,11 +11,8 @@ import (
 	"github.com/gopacket/gopacket/layers"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/platform"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
-	"github.com/l2agent/l2agent/internal/testlab/testhost"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 // sctpInit returns the first frame of an association.
@@ -24,18 +21,18 @@ func sctpInit(from, to *guest) []byte {
 	binary.LittleEndian.PutUint32(packet[8:], crc32.Checksum(packet, crc32.MakeTable(crc32.Castagnoli)))
 	buffer := gopacket.NewSerializeBuffer()
 	_ = gopacket.SerializeLayers(buffer, gopacket.SerializeOptions{FixLengths: true, ComputeChecksums: true}, // The layers are whole.
-		rig.Ethernet(from.addr, to.addr, layers.EthernetTypeIPv4),
+		testlab.Ethernet(from.addr, to.addr, layers.EthernetTypeIPv4),
 		&layers.IPv4{Version: 4, TTL: 64, Protocol: layers.IPProtocolSCTP, SrcIP: from.IP.AsSlice(), DstIP: to.IP.AsSlice()}, gopacket.Payload(packet))
 	return buffer.Bytes()
 }
 
 // Both networks have the same addresses, so a flush has to mind the zone.
 func TestConnectionsGoWithTheirPort(t *testing.T) {
-	c := newCloud(t, 1, lab.AgentConfig{Firewall: "openvswitch"})
+	c := newCloud(t, 1, cloudlab.AgentConfig{Firewall: "openvswitch"})
 	h := c.hosts[0]
 	// The userspace datapath cannot find ICMP connections by their address; they expire within a minute.
 	protocols := []string{"sctp", "udp"}
-	if platform.Kernel.Present {
+	if testlab.KernelDatapath.Present {
 		protocols = append(protocols, "icmp")
 		// Nothing may simply expire.
 		h.Run("sysctl", "net.netfilter.nf_conntrack_icmp_timeout=3600", "net.netfilter.nf_conntrack_udp_timeout=3600",
@@ -50,7 +47,7 @@ func TestConnectionsGoWithTheirPort(t *testing.T) {
 	connect := func(from, to *guest) {
 		from.AwaitPing(to.IP)
 		from.send(sctpInit(from, to))
-		from.send(ovstest.UDP(ovstest.End{MAC: from.addr.MAC, IP: from.IP}, ovstest.End{MAC: to.addr.MAC, IP: to.IP}, openPort))
+		from.send(testlab.UDP(testlab.Endpoint{MAC: from.addr.MAC, IP: from.IP}, testlab.Endpoint{MAC: to.addr.MAC, IP: to.IP}, openPort))
 	}
 	zone := func(g *guest) string { return "zone=" + h.Switch.Vsctl("get", "Port", g.Tap, "tag") }
 	redZone, blueZone := zone(peer), zone(blue.guests[0])
@@ -58,7 +55,7 @@ func TestConnectionsGoWithTheirPort(t *testing.T) {
 	tracked := func(zone string, from, to *guest) (n int) {
 		table := h.Switch.Appctl("dpctl/dump-conntrack", zone)
 		for _, protocol := range protocols {
-			n += min(1, testhost.CountLines(table, fmt.Sprintf("%s,orig=(src=%s,dst=%s,", protocol, from.IP, to.IP)))
+			n += min(1, testlab.CountLines(table, fmt.Sprintf("%s,orig=(src=%s,dst=%s,", protocol, from.IP, to.IP)))
 		}
 		return n
 	}
@@ -67,15 +64,15 @@ func TestConnectionsGoWithTheirPort(t *testing.T) {
 	connect(other, peer)
 	connect(blue.guests[0], blue.guests[1])
 	c.settle()
-	ovstest.Eventually(t, "the port's connections to be tracked", func() bool { return tracked(redZone, leaver, peer)+tracked(redZone, other, leaver) == 2*len(protocols) })
+	testlab.Eventually(t, "the port's connections to be tracked", func() bool { return tracked(redZone, leaver, peer)+tracked(redZone, other, leaver) == 2*len(protocols) })
 
 	leaver.Unplug()
-	if platform.Userspace.Present {
+	if testlab.UserspaceDatapath.Present {
 		// The switch is spared the work until the address is used again.
 		h.control.AwaitStatus("the port to go", func(s control.Status) bool { return s.Ports == 4 })
 		leaver.Plug()
 	}
-	ovstest.Eventually(t, "the port's connections to go", func() bool { return tracked(redZone, leaver, peer)+tracked(redZone, other, leaver) == 0 })
+	testlab.Eventually(t, "the port's connections to go", func() bool { return tracked(redZone, leaver, peer)+tracked(redZone, other, leaver) == 0 })
 	if tracked(redZone, other, peer) != len(protocols) || tracked(blueZone, blue.guests[0], blue.guests[1]) != len(protocols) {
 		t.Errorf("other ports' connections went too; these are left:\n%s", h.Switch.Appctl("dpctl/dump-conntrack"))
 	}
@@ -83,9 +80,9 @@ func TestConnectionsGoWithTheirPort(t *testing.T) {
 	// What the agent has not seen go is found by one walk at its start.
 	h.agent.Kill()
 	other.Unplug()
-	listings := testhost.CountLines(h.agent.Log(), "connections listed")
+	listings := testlab.CountLines(h.agent.Log(), "connections listed")
 	h.agent.Start()
-	ovstest.Eventually(t, "the agent to list the connections", func() bool { return testhost.CountLines(h.agent.Log(), "connections listed") > listings })
+	testlab.Eventually(t, "the agent to list the connections", func() bool { return testlab.CountLines(h.agent.Log(), "connections listed") > listings })
 	other.Plug()
 	h.control.AwaitActive(other.PortID)
 	if tracked(redZone, other, peer) != 0 || tracked(blueZone, blue.guests[0], blue.guests[1]) != len(protocols) {
@@ -106,7 +103,7 @@ func TestConnectionsGoWithTheirPort(t *testing.T) {
 	}
 
 	// The switch would walk the kernel's table in its main thread, and stop all else for as long.
-	if strings.Contains(h.Switch.Vswitchd.Log(), "NXT_CT_FLUSH") != platform.Userspace.Present {
+	if strings.Contains(h.Switch.Vswitchd.Log(), "NXT_CT_FLUSH") != testlab.UserspaceDatapath.Present {
 		t.Error("want the switch to be asked for flushes on the userspace datapath alone")
 	}
 }

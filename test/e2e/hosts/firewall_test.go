@@ -13,9 +13,8 @@ import (
 	"github.com/gopacket/gopacket/layers"
 
 	"github.com/l2agent/l2agent/internal/pipeline"
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 const openPort, closedPort = 7000, 7001
@@ -60,7 +59,7 @@ func (v conversation) echo(data []byte) {
 
 func (v conversation) receive(conn net.PacketConn, want []byte) net.Addr {
 	v.t.Helper()
-	_ = conn.SetReadDeadline(time.Now().Add(ovstest.Patience)) // A closed socket fails below.
+	_ = conn.SetReadDeadline(time.Now().Add(testlab.Patience)) // A closed socket fails below.
 	got := make([]byte, 2*len(large))
 	n, from, err := conn.ReadFrom(got)
 	if err != nil || !bytes.Equal(got[:n], want) {
@@ -70,10 +69,10 @@ func (v conversation) receive(conn net.PacketConn, want []byte) net.Addr {
 }
 
 func TestFirewallAcrossHosts(t *testing.T) {
-	c := newCloud(t, 2, lab.AgentConfig{Firewall: "openvswitch"})
+	c := newCloud(t, 2, cloudlab.AgentConfig{Firewall: "openvswitch"})
 	c.filter(openPort)
 	c.add(network{kind: "vxlan", segment: 100}, 0, 1, 0)
-	c.add(network{kind: "vlan", physical: lab.Physnet1, segment: 100}, 0, 1)
+	c.add(network{kind: "vlan", physical: cloudlab.Physnet1, segment: 100}, 0, 1)
 	c.publish()
 	var open, closed []conversation
 	for _, n := range c.networks {
@@ -112,7 +111,7 @@ func TestFirewallAcrossHosts(t *testing.T) {
 	c.filter(openPort, closedPort)
 	c.publish()
 	for _, h := range c.hosts {
-		ovstest.Eventually(t, "the new rule", func() bool { return strings.Contains(h.Switch.Flows("br-int"), fmt.Sprint("ct_tp_dst=", closedPort)) })
+		testlab.Eventually(t, "the new rule", func() bool { return strings.Contains(h.Switch.Flows("br-int"), fmt.Sprint("ct_tp_dst=", closedPort)) })
 	}
 	c.awaitDatapaths()
 	for _, v := range closed {
@@ -131,7 +130,7 @@ func advertisement(g *guest, target netip.Addr) []byte {
 	_ = icmp.SetNetworkLayerForChecksum(ip) // It takes any IPv6 layer.
 	// The frame's mark becomes the body of an option of an experimental type.
 	const experimental, eights = 253, 4
-	return ovstest.Frame(rig.Ethernet(g.addr, rig.Guest{MAC: [6]byte{0x33, 0x33, 5: 1}}, layers.EthernetTypeIPv6), ip, icmp,
+	return testlab.Frame(testlab.Ethernet(g.addr, testlab.Endpoint{MAC: [6]byte{0x33, 0x33, 5: 1}}, layers.EthernetTypeIPv6), ip, icmp,
 		&layers.ICMPv6NeighborAdvertisement{Flags: overrides, TargetAddress: target.AsSlice()}, gopacket.Payload{experimental, eights, 7: 0})
 }
 
@@ -139,11 +138,11 @@ func advertisement(g *guest, target netip.Addr) []byte {
 func TestSpoofingWithAWarmCache(t *testing.T) {
 	for _, driver := range []string{"noop", "openvswitch"} {
 		t.Run(driver, func(t *testing.T) {
-			c := newCloud(t, 1, lab.AgentConfig{Firewall: driver})
+			c := newCloud(t, 1, cloudlab.AgentConfig{Firewall: driver})
 			c.filter()
 			n := c.add(network{kind: "local"}, 0, 0)
 			c.publish()
-			stranger := rig.NewGuest("stranger", 99)
+			stranger := testlab.NewEndpoint("stranger", 99)
 			for i, g := range n.guests {
 				for step := range 4 {
 					claimed, want := g.addr, g.neighbours()
@@ -152,8 +151,8 @@ func TestSpoofingWithAWarmCache(t *testing.T) {
 					}
 					probes := map[string]probe{
 						"an advertisement for":    g.send(advertisement(g, pipeline.LinkLocal(claimed.MAC))),
-						"ARP for":                 g.send(rig.ARP(rig.Guest{MAC: g.addr.MAC, IP: claimed.IP}, stranger.IP)),
-						"a frame with the MAC of": g.send(rig.ARP(rig.Guest{MAC: claimed.MAC, IP: g.addr.IP}, stranger.IP)),
+						"ARP for":                 g.send(testlab.ARP(testlab.Endpoint{MAC: g.addr.MAC, IP: claimed.IP}, stranger.IP)),
+						"a frame with the MAC of": g.send(testlab.ARP(testlab.Endpoint{MAC: claimed.MAC, IP: g.addr.IP}, stranger.IP)),
 					}
 					c.settle()
 					for what, p := range probes {

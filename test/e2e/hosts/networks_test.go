@@ -5,18 +5,17 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 func TestEveryNetworkType(t *testing.T) {
-	c := newCloud(t, 3, lab.AgentConfig{})
+	c := newCloud(t, 3, cloudlab.AgentConfig{})
 	for _, n := range []network{
-		{kind: "flat", physical: lab.Physnet1},
-		{kind: "vlan", physical: lab.Physnet1, segment: 1}, // It is also a local VLAN, of another network.
-		{kind: "vlan", physical: lab.Physnet2, segment: 1},
-		{kind: "vlan", physical: lab.Physnet1, segment: 4094},
+		{kind: "flat", physical: cloudlab.Physnet1},
+		{kind: "vlan", physical: cloudlab.Physnet1, segment: 1}, // It is also a local VLAN, of another network.
+		{kind: "vlan", physical: cloudlab.Physnet2, segment: 1},
+		{kind: "vlan", physical: cloudlab.Physnet1, segment: 4094},
 		{kind: "vxlan", segment: 100},
 		{kind: "vxlan", segment: 1<<24 - 1},
 		{kind: "gre", segment: 100},
@@ -34,7 +33,7 @@ func TestEveryNetworkType(t *testing.T) {
 
 	var strays []probe
 	for _, n := range c.networks {
-		strays = append(strays, n.guests[0].sendTo(rig.NewGuest("nobody", 200)))
+		strays = append(strays, n.guests[0].sendTo(testlab.NewEndpoint("nobody", 200)))
 	}
 	c.settle()
 	for _, p := range strays {
@@ -47,8 +46,8 @@ func TestEveryNetworkType(t *testing.T) {
 // in the right envelope, and reaches no other guest or host.
 func (c *cloud) checkUnicast() {
 	c.t.Helper()
-	leaving, bystanders := map[lab.Segment]*lab.Capture{}, []*lab.Capture{}
-	for _, segment := range []lab.Segment{lab.Underlay, lab.Physnet1, lab.Physnet2} {
+	leaving, bystanders := map[cloudlab.Segment]*cloudlab.Capture{}, []*cloudlab.Capture{}
+	for _, segment := range []cloudlab.Segment{cloudlab.Underlay, cloudlab.Physnet1, cloudlab.Physnet2} {
 		leaving[segment] = c.hosts[0].leaving(segment)
 		for _, h := range c.hosts[2:] {
 			bystanders = append(bystanders, h.arriving(segment))
@@ -92,27 +91,27 @@ func (c *cloud) awaitDatapaths() {
 }
 
 func TestLocalNetworkStaysOnItsHost(t *testing.T) {
-	c := newCloud(t, 2, lab.AgentConfig{})
+	c := newCloud(t, 2, cloudlab.AgentConfig{})
 	local := c.add(network{kind: "local"}, 0, 0, 1)
 	others := []*network{
-		c.add(network{kind: "flat", physical: lab.Physnet1}, 0, 1),
-		c.add(network{kind: "vlan", physical: lab.Physnet2, segment: 1}, 0, 1),
+		c.add(network{kind: "flat", physical: cloudlab.Physnet1}, 0, 1),
+		c.add(network{kind: "vlan", physical: cloudlab.Physnet2, segment: 1}, 0, 1),
 		c.add(network{kind: "vxlan", segment: 1}, 0, 1),
 	}
 	c.publish()
 	a, b, far := local.guests[0], local.guests[1], local.guests[2]
 	a.AwaitPing(b.IP)
 
-	cables := map[*network]*lab.Capture{}
+	cables := map[*network]*cloudlab.Capture{}
 	for _, n := range others {
 		cables[n] = a.host.leaving(n.cable())
 	}
-	broadcast, unicast := a.sendTo(rig.Everyone), a.sendTo(far.addr)
+	broadcast, unicast := a.sendTo(testlab.Everyone), a.sendTo(far.addr)
 	c.settle()
 	c.expect("a broadcast", broadcast, b)
 	c.expect("unicast to another host", unicast)
 	for n, cable := range cables {
-		cable.Await("a frame of "+n.id, n.guests[0].sendTo(rig.Everyone).is)
+		cable.Await("a frame of "+n.id, n.guests[0].sendTo(testlab.Everyone).is)
 		if len(cable.Matching(broadcast.is))+len(cable.Matching(unicast.is)) > 0 {
 			t.Errorf("a frame of the local network left on %s", n.cable())
 		}
@@ -122,21 +121,21 @@ func TestLocalNetworkStaysOnItsHost(t *testing.T) {
 
 // A frame from an uplink enters only the network that has its VLAN there, whatever the local VLANs are.
 func TestUplinkAdmitsOnlyItsOwnVLANs(t *testing.T) {
-	c := newCloud(t, 1, lab.AgentConfig{})
+	c := newCloud(t, 1, cloudlab.AgentConfig{})
 	c.add(network{kind: "vxlan", segment: 100}, 0)
-	c.add(network{kind: "flat", physical: lab.Physnet2}, 0)
-	c.add(network{kind: "vlan", physical: lab.Physnet2, segment: 200}, 0)
-	provider := c.add(network{kind: "vlan", physical: lab.Physnet1, segment: 100}, 0).guests[0]
+	c.add(network{kind: "flat", physical: cloudlab.Physnet2}, 0)
+	c.add(network{kind: "vlan", physical: cloudlab.Physnet2, segment: 200}, 0)
+	provider := c.add(network{kind: "vlan", physical: cloudlab.Physnet1, segment: 100}, 0).guests[0]
 	c.publish()
 
-	h, outsider := c.hosts[0], rig.NewGuest("outsider", 200)
-	otherUplink := h.leaving(lab.Physnet2)
+	h, outsider := c.hosts[0], testlab.NewEndpoint("outsider", 200)
+	otherUplink := h.leaving(cloudlab.Physnet2)
 	inject := func(vlan int) probe {
-		frame := rig.TCP(outsider, rig.Everyone, 9)
+		frame := testlab.TCP(outsider, testlab.Everyone, 9)
 		if vlan != 0 {
-			frame = rig.Tagged(frame, vlan)
+			frame = testlab.Tagged(frame, vlan)
 		}
-		h.Link(lab.Physnet1).Inject(frame)
+		h.Link(cloudlab.Physnet1).Inject(frame)
 		return probe{frame: frame}
 	}
 	refused := map[int]probe{}
@@ -146,8 +145,8 @@ func TestUplinkAdmitsOnlyItsOwnVLANs(t *testing.T) {
 	var admitted probe
 	for range 2 { // The second cannot be in one batch with those above.
 		admitted = inject(100)
-		if frame := provider.heard.Await("a frame on VLAN 100", admitted.is); rig.VLANOf(frame) != 0 {
-			t.Errorf("the guest got a frame with tag %d", rig.VLANOf(frame))
+		if frame := provider.heard.Await("a frame on VLAN 100", admitted.is); testlab.VLANOf(frame) != 0 {
+			t.Errorf("the guest got a frame with tag %d", testlab.VLANOf(frame))
 		}
 	}
 	for vlan, p := range refused {
@@ -164,7 +163,7 @@ func TestUplinkAdmitsOnlyItsOwnVLANs(t *testing.T) {
 func TestGuestMoves(t *testing.T) {
 	for _, l2pop := range []bool{false, true} {
 		t.Run(fmt.Sprint("l2_population=", l2pop), func(t *testing.T) {
-			c := newCloud(t, 3, lab.AgentConfig{L2Population: l2pop})
+			c := newCloud(t, 3, cloudlab.AgentConfig{L2Population: l2pop})
 			n := c.add(network{kind: "vxlan", segment: 100}, 0, 1)
 			c.publish()
 			a, b := n.guests[0], n.guests[1]
@@ -174,8 +173,8 @@ func TestGuestMoves(t *testing.T) {
 			b.MoveTo(b.host.Host)
 			c.publish()
 			a.AwaitPing(b.IP)
-			former := c.hosts[1].arriving(lab.Underlay)
-			ovstest.Eventually(t, "unicast to go to the new host alone", func() bool {
+			former := c.hosts[1].arriving(cloudlab.Underlay)
+			testlab.Eventually(t, "unicast to go to the new host alone", func() bool {
 				p := a.sendTo(b.addr)
 				c.settle()
 				return len(b.heard.Matching(p.is)) == 1 && len(former.Matching(p.is)) == 0
@@ -195,7 +194,7 @@ func TestGuestMovesWhileAgentIsDown(t *testing.T) {
 		{"l2population keeps its tunnel", true, true},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
-			c := newCloud(t, 3, lab.AgentConfig{L2Population: tc.l2pop})
+			c := newCloud(t, 3, cloudlab.AgentConfig{L2Population: tc.l2pop})
 			h1, h2, h3 := c.hosts[0], c.hosts[1], c.hosts[2]
 			n := c.add(network{kind: "vxlan", segment: 100}, 0, 1, 2)
 			if tc.hostStays {
@@ -223,8 +222,8 @@ func TestGuestMovesWhileAgentIsDown(t *testing.T) {
 			h1.agent.Start()
 			h1.control.AwaitSynced()
 
-			unanswered := marked(a.addr, rig.Guest{MAC: b.addr.MAC, IP: rig.NewGuest("nobody", 200).IP}, 0)
-			ovstest.Eventually(t, "unicast to reach the new host", func() bool { return len(b.heard.Matching(a.send(unanswered).is)) > 0 })
+			unanswered := marked(a.addr, testlab.Endpoint{MAC: b.addr.MAC, IP: testlab.NewEndpoint("nobody", 200).IP}, 0)
+			testlab.Eventually(t, "unicast to reach the new host", func() bool { return len(b.heard.Matching(a.send(unanswered).is)) > 0 })
 		})
 	}
 }

@@ -9,12 +9,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/platform"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
-	"github.com/l2agent/l2agent/internal/testlab/stack"
-	"github.com/l2agent/l2agent/internal/testlab/testhost"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentclient"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 // ratesNetwork takes the rules of the first guest's policy, and the two hosts' names.
@@ -32,8 +30,8 @@ ports:
 
 // rates is a guest with a QoS policy, a neighbour on its host, and a guest on another.
 type rates struct {
-	near, far                  *lab.Host
-	subject, neighbour, remote *lab.Guest
+	near, far                  *cloudlab.Host
+	subject, neighbour, remote *cloudlab.Guest
 	// osVIFRow is the UUID of the subject's own QoS row.
 	osVIFRow string
 }
@@ -41,8 +39,8 @@ type rates struct {
 // TestQoSRates measures what the kernel lets through. It runs under emulation, whose clock counts instructions,
 // so a busy machine does not change the rates.
 func TestQoSRates(t *testing.T) {
-	platform.Need(t, platform.Kernel)
-	ovstest.Need(t, "tc")
+	testlab.NeedPlatform(t, testlab.KernelDatapath)
+	testlab.Need(t, "tc")
 	r := newRates(t)
 
 	const limit = 1000
@@ -69,17 +67,17 @@ func TestQoSRates(t *testing.T) {
 }
 
 func newRates(t *testing.T) *rates {
-	l := lab.New(t, lab.Options{Hosts: 2})
+	l := cloudlab.New(t, cloudlab.Options{Hosts: 2})
 	r := &rates{near: l.Hosts[0], far: l.Hosts[1]}
 	for _, h := range l.Hosts {
-		rig.CheckLog(t, h.StartAgent(rig.Self(t, rig.AgentName), lab.AgentConfig{
+		agentlab.CheckLog(t, h.StartAgent(agentlab.Self(t, agentlab.AgentName), cloudlab.AgentConfig{
 			Standalone: r.describe(h, ""), TunnelTypes: []string{}, Firewall: "openvswitch", Extensions: []string{"qos"},
 		}))
 	}
-	boot := func(h *lab.Host, id string, n int) *lab.Guest {
-		g := h.AddGuest(lab.GuestSpec{PortID: id, MAC: fmt.Sprintf("02:00:00:00:00:%02x", n), Addresses: []string{fmt.Sprintf("203.0.113.%d/24", n)}})
+	boot := func(h *cloudlab.Host, id string, n int) *cloudlab.Guest {
+		g := h.AddGuest(cloudlab.GuestSpec{PortID: id, MAC: fmt.Sprintf("02:00:00:00:00:%02x", n), Addresses: []string{fmt.Sprintf("203.0.113.%d/24", n)}})
 		g.ListenPacket("udp4", ":9") // A closed port would answer.
-		testhost.NewControl(t, h.Dir).AwaitActive(id)
+		agentclient.New(t, h.Dir).AwaitActive(id)
 		return g
 	}
 	r.subject, r.neighbour, r.remote = boot(r.near, "subject", 1), boot(r.near, "neighbour", 2), boot(r.far, "remote", 3)
@@ -90,7 +88,7 @@ func newRates(t *testing.T) *rates {
 	return r
 }
 
-func (r *rates) describe(h *lab.Host, rules string) (path string) {
+func (r *rates) describe(h *cloudlab.Host, rules string) (path string) {
 	return h.WriteFile("network.yaml", fmt.Sprintf(ratesNetwork, rules, r.near.Name, r.far.Name))
 }
 
@@ -100,7 +98,7 @@ func (r *rates) setRules(rules string) { r.describe(r.near, rules) }
 func (r *rates) awaitSwitch(t *testing.T, shaped, policed bool, meters int) {
 	t.Helper()
 	sw, tap := r.near.Switch, r.subject.Tap
-	ovstest.Eventually(t, "the switch to have the policy", func() bool {
+	testlab.Eventually(t, "the switch to have the policy", func() bool {
 		return (sw.Vsctl("get", "Port", tap, "qos") != r.osVIFRow) == shaped &&
 			(sw.Vsctl("get", "Interface", tap, "ingress_policing_rate") != "0") == policed &&
 			strings.Count(sw.Ofctl("-OOpenFlow13", "dump-flows", "br-int"), "meter:") == meters
@@ -116,9 +114,9 @@ func (r *rates) settle() {
 
 // checkMinimum has the subject and its neighbour each offer twice what their host's network card can carry.
 func (r *rates) checkMinimum(t *testing.T) {
-	const link, minimum, card = 2000, 1600, string(lab.Physnet1)
+	const link, minimum, card = 2000, 1600, string(cloudlab.Physnet1)
 	r.setRules(fmt.Sprintf("{type: minimum_bandwidth, min_kbps: %d}", minimum))
-	ovstest.Eventually(t, "the uplink's queue, and the flow that chooses it", func() bool {
+	testlab.Eventually(t, "the uplink's queue, and the flow that chooses it", func() bool {
 		return strings.Contains(r.near.Run("tc", "class", "show", "dev", card), fmt.Sprintf("rate %dKbit", minimum)) &&
 			strings.Contains(r.near.Switch.Ofctl("-OOpenFlow13", "dump-flows", "br-int"), "set_queue:")
 	})
@@ -133,7 +131,7 @@ func (r *rates) checkMinimum(t *testing.T) {
 	took := offer(t, 2*link, way{r.subject, r.remote}, way{r.neighbour, r.remote})
 	// What is still queued does not count.
 	frames := arrived.Frames()
-	share := func(g *lab.Guest) float64 {
+	share := func(g *cloudlab.Guest) float64 {
 		return float64(countFrom(frames, g)) * rateFrame * 8 / 1000 / took.Seconds()
 	}
 	assertRate(t, "kbit/s with a minimum", share(r.subject), minimum, 1.1*link)
@@ -150,7 +148,7 @@ func assertRate(t *testing.T, what string, got, least, most float64) {
 }
 
 // way leads from one guest to another.
-type way struct{ from, to *lab.Guest }
+type way struct{ from, to *cloudlab.Guest }
 
 const (
 	// rateFrame is the size of the frames that offer sends, of which udpHeaders are not payload.
@@ -165,11 +163,11 @@ func (w way) sender(t *testing.T, size int) (send func()) {
 	copy(payload, rateFiller)
 	return func() {
 		_, err := conn.WriteTo(payload, to)
-		stack.Check(t, err)
+		testlab.Check(t, err)
 	}
 }
 
-func countFrom(frames [][]byte, g *lab.Guest) (n int) {
+func countFrom(frames [][]byte, g *cloudlab.Guest) (n int) {
 	for _, frame := range frames {
 		if net.HardwareAddr(frame[6:12]).String() == g.MAC && bytes.HasPrefix(frame[min(udpHeaders, len(frame)):], []byte(rateFiller)) {
 			n++
@@ -217,7 +215,7 @@ func (w way) assertPacketRate(t *testing.T, what string, perSecond float64) {
 		arrived, send := w.to.Link().Capture(), w.sender(t, 64)
 		// The datapath then has its flows, without which it would lose some of a flood.
 		send()
-		ovstest.Eventually(t, "the first packet", func() bool { return countFrom(arrived.Frames(), w.from) > 0 })
+		testlab.Eventually(t, "the first packet", func() bool { return countFrom(arrived.Frames(), w.from) > 0 })
 		arrived.Reset()
 		began := time.Now()
 		for range offered {

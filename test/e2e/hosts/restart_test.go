@@ -12,10 +12,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/platform"
-	"github.com/l2agent/l2agent/internal/testlab/testhost"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 var bridges = []string{"br-int", "br-tun", "br-phys", "br-phys2"}
@@ -24,12 +22,12 @@ var bridges = []string{"br-int", "br-tun", "br-phys", "br-phys2"}
 func eachMode(t *testing.T, test func(*testing.T, *cloud)) {
 	for _, l2pop := range []bool{false, true} {
 		t.Run(fmt.Sprint("l2_population=", l2pop), func(t *testing.T) {
-			c := newCloud(t, 2, lab.AgentConfig{L2Population: l2pop})
+			c := newCloud(t, 2, cloudlab.AgentConfig{L2Population: l2pop})
 			// These get the first local VLANs, which an agent that numbered all afresh would give to others.
 			c.addTunnelNetworks(0, 1)
 			c.publish()
-			c.add(network{kind: "flat", physical: lab.Physnet1}, 0, 1)
-			c.add(network{kind: "vlan", physical: lab.Physnet2, segment: 100}, 0, 1)
+			c.add(network{kind: "flat", physical: cloudlab.Physnet1}, 0, 1)
+			c.add(network{kind: "vlan", physical: cloudlab.Physnet2, segment: 100}, 0, 1)
 			c.publish()
 			c.awaitPings()
 			test(t, c)
@@ -72,22 +70,22 @@ func (h *host) writtenSince(moment time.Time) []string {
 // ovsdb-server logged them. No other client comes by TCP.
 func (h *host) transactions() (lines []string) {
 	for line := range strings.Lines(h.Switch.OVSDB.Log()) {
-		if testhost.CountLines(line, "tcp:", `received request, method="transact"`) > 0 {
+		if testlab.CountLines(line, "tcp:", `received request, method="transact"`) > 0 {
 			lines = append(lines, line)
 		}
 	}
 	return lines
 }
 
-func (c *cloud) startPings(networks ...*network) map[string]*lab.Pinger {
-	pings := map[string]*lab.Pinger{}
+func (c *cloud) startPings(networks ...*network) map[string]*cloudlab.Pinger {
+	pings := map[string]*cloudlab.Pinger{}
 	for _, n := range networks {
 		pings[n.id] = n.guests[0].StartPing(n.guests[1].IP, 5*time.Millisecond)
 	}
 	return pings
 }
 
-func (c *cloud) checkNoLoss(pings map[string]*lab.Pinger) {
+func (c *cloud) checkNoLoss(pings map[string]*cloudlab.Pinger) {
 	c.t.Helper()
 	for id, ping := range pings {
 		ping.AwaitReplies(20)
@@ -159,7 +157,7 @@ func (c *cloud) awaitDump(h *host, want []string) {
 			c.t.Errorf("the flows of %s:\n%s", h.Name, diff)
 		}
 	}()
-	ovstest.Eventually(c.t, "the flows to return", func() bool {
+	testlab.Eventually(c.t, "the flows to return", func() bool {
 		got = h.dump("--no-stats")
 		return slices.Equal(got, want)
 	})
@@ -182,11 +180,11 @@ func TestSwitchRestart(t *testing.T) {
 }
 
 func TestPhysicalBridgeIsRecreated(t *testing.T) {
-	c := newCloud(t, 2, lab.AgentConfig{})
-	kept := c.add(network{kind: "vlan", physical: lab.Physnet2, segment: 100}, 0, 1)
+	c := newCloud(t, 2, cloudlab.AgentConfig{})
+	kept := c.add(network{kind: "vlan", physical: cloudlab.Physnet2, segment: 100}, 0, 1)
 	c.add(network{kind: "vxlan", segment: 100}, 0, 1)
-	c.add(network{kind: "vlan", physical: lab.Physnet1, segment: 100}, 0, 1)
-	c.add(network{kind: "flat", physical: lab.Physnet1}, 0, 1)
+	c.add(network{kind: "vlan", physical: cloudlab.Physnet1, segment: 100}, 0, 1)
+	c.add(network{kind: "flat", physical: cloudlab.Physnet1}, 0, 1)
 	c.publish()
 	c.awaitPings()
 
@@ -194,10 +192,10 @@ func TestPhysicalBridgeIsRecreated(t *testing.T) {
 	// Tunnels are judged by their flows: this datapath drops tunnelled packets for a moment whenever a
 	// bridge comes or goes, with or without an agent.
 	pings, began := c.startPings(kept), time.Now()
-	create := []string{"add-br", "br-phys", "--", "set", "Bridge", "br-phys", "datapath_type=" + platform.Datapath(), "--", "add-port", "br-phys", string(lab.Physnet1)}
+	create := []string{"add-br", "br-phys", "--", "set", "Bridge", "br-phys", "datapath_type=" + testlab.Datapath(), "--", "add-port", "br-phys", string(cloudlab.Physnet1)}
 	h.Switch.Vsctl("del-br", "br-phys")
 	h.control.AwaitStatus("the missing bridge to be reported", func(s control.Status) bool {
-		return testhost.CountLines(strings.Join(s.Problems, "\n"), "br-phys ", "gone") > 0
+		return testlab.CountLines(strings.Join(s.Problems, "\n"), "br-phys ", "gone") > 0
 	})
 	h.Switch.Vsctl(create...)
 	c.awaitPings()

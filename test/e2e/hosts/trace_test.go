@@ -6,12 +6,12 @@ import (
 	"testing"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/testlab/lab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 // Here the switch puts the packet into the tunnel itself, and goes on tracing through the underlay.
 func TestTraceAcrossRealTunnels(t *testing.T) {
-	c := newCloud(t, 2, lab.AgentConfig{})
+	c := newCloud(t, 2, cloudlab.AgentConfig{})
 	c.addTunnelNetworks(0, 1)
 	c.publish()
 	trace := func(h *host, from, to string, want ...string) {

@@ -9,14 +9,12 @@ import (
 	"github.com/gopacket/gopacket"
 	"github.com/gopacket/gopacket/layers"
 
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
-	"github.com/l2agent/l2agent/internal/testlab/testhost"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 func TestIPv6Endpoints(t *testing.T) {
-	c := newCloud(t, 3, lab.AgentConfig{IPv6Tunnels: true})
+	c := newCloud(t, 3, cloudlab.AgentConfig{IPv6Tunnels: true})
 	c.addTunnelNetworks(0, 1, 2)
 	c.publish()
 	for _, n := range c.networks {
@@ -32,7 +30,7 @@ const innerDSCP = 46
 
 // Each step restarts the agents on the tunnel ports of the one before, so options have to come off as well.
 func TestTunnelOptionsOnTheWire(t *testing.T) {
-	c := newCloud(t, 2, lab.AgentConfig{})
+	c := newCloud(t, 2, cloudlab.AgentConfig{})
 	c.addTunnelNetworks(0, 1)
 	c.publish()
 	c.checkOptions("vxlan_udp_port = 8472\ndscp = 10", func(e *envelope) {
@@ -51,13 +49,13 @@ func TestTunnelOptionsOnTheWire(t *testing.T) {
 func (c *cloud) checkOptions(options string, change func(*envelope)) {
 	c.t.Helper()
 	c.reconfigure("[agent]\n" + options)
-	cable := c.hosts[0].leaving(lab.Underlay)
+	cable := c.hosts[0].leaving(cloudlab.Underlay)
 	for _, n := range c.networks {
 		a, b := n.guests[0], n.guests[1]
 		want := c.usualEnvelope(a, b)
 		change(&want)
 		var last envelope
-		ovstest.Eventually(c.t, fmt.Sprintf("%q to give %+v", options, want), func() bool {
+		testlab.Eventually(c.t, fmt.Sprintf("%q to give %+v", options, want), func() bool {
 			p := a.send(marked(a.addr, b.addr, innerDSCP))
 			c.settle(n)
 			frames := cable.Matching(p.is)
@@ -74,9 +72,9 @@ func (c *cloud) checkOptions(options string, change func(*envelope)) {
 	}
 }
 
-func marked(from, to rig.Guest, dscp uint8) []byte {
+func marked(from, to testlab.Endpoint, dscp uint8) []byte {
 	const experimental = 253
-	return ovstest.Frame(rig.Ethernet(from, to, layers.EthernetTypeIPv4), &layers.IPv4{
+	return testlab.Frame(testlab.Ethernet(from, to, layers.EthernetTypeIPv4), &layers.IPv4{
 		Version: 4, TOS: dscp << 2, TTL: 64, Protocol: experimental, SrcIP: from.IP.AsSlice(), DstIP: to.IP.AsSlice(),
 	})
 }
@@ -85,7 +83,7 @@ func marked(from, to rig.Guest, dscp uint8) []byte {
 func (c *cloud) awaitTunnels(h *host, want ...string) {
 	c.t.Helper()
 	want = slices.Sorted(slices.Values(append(want, "patch-int")))
-	ovstest.Eventually(c.t, fmt.Sprintf("br-tun of %s to have the ports %s", h.Name, want), func() bool {
+	testlab.Eventually(c.t, fmt.Sprintf("br-tun of %s to have the ports %s", h.Name, want), func() bool {
 		return slices.Equal(strings.Fields(h.Switch.Vsctl("list-ports", "br-tun")), want)
 	})
 }
@@ -94,7 +92,7 @@ func (c *cloud) awaitTunnels(h *host, want ...string) {
 func tunnelTo(kind string, h *host) string { return fmt.Sprintf("%s-%x", kind, h.TunnelIP.AsSlice()) }
 
 func TestL2PopulationMakesTunnelsOnDemand(t *testing.T) {
-	c := newCloud(t, 3, lab.AgentConfig{L2Population: true})
+	c := newCloud(t, 3, cloudlab.AgentConfig{L2Population: true})
 	h1, h2, h3 := c.hosts[0], c.hosts[1], c.hosts[2]
 	vxlan, gre := c.add(network{kind: "vxlan", segment: 100}, 0, 1), c.add(network{kind: "gre", segment: 100}, 0)
 	shared := c.add(network{kind: "vxlan", segment: 200}, 0, 1)
@@ -107,8 +105,8 @@ func TestL2PopulationMakesTunnelsOnDemand(t *testing.T) {
 	c.publish()
 	c.awaitTunnels(h1, tunnelTo("vxlan", h2), tunnelTo("vxlan", h3), tunnelTo("gre", h3))
 	c.awaitTunnels(h3, tunnelTo("vxlan", h1), tunnelTo("vxlan", h2), tunnelTo("gre", h1))
-	toThird := h3.arriving(lab.Underlay)
-	elsewhere := shared.guests[0].sendTo(rig.Everyone)
+	toThird := h3.arriving(cloudlab.Underlay)
+	elsewhere := shared.guests[0].sendTo(testlab.Everyone)
 	c.checkBroadcasts()
 	if len(toThird.Matching(elsewhere.is)) > 0 {
 		t.Errorf("a broadcast went to a host that has no port on its network")
@@ -128,13 +126,13 @@ func TestL2PopulationMakesTunnelsOnDemand(t *testing.T) {
 	for _, h := range c.hosts {
 		c.awaitTunnels(h)
 	}
-	ovstest.Eventually(t, "the flows to other hosts to go", func() bool {
-		return testhost.CountLines(h1.Switch.Ofctl("dump-flows", "br-tun"), "fa:16:3e") == 0
+	testlab.Eventually(t, "the flows to other hosts to go", func() bool {
+		return testlab.CountLines(h1.Switch.Ofctl("dump-flows", "br-tun"), "fa:16:3e") == 0
 	})
 }
 
 func TestL2PopulationKnowsAddresses(t *testing.T) {
-	c := newCloud(t, 3, lab.AgentConfig{L2Population: true})
+	c := newCloud(t, 3, cloudlab.AgentConfig{L2Population: true})
 	c.addTunnelNetworks(0, 1, 2)
 	c.publish()
 
@@ -149,22 +147,22 @@ func TestL2PopulationKnowsAddresses(t *testing.T) {
 			h1.Switch.Ofctl("--strict", "del-flows", "br-tun", "table=20,"+key)
 		}
 	}
-	if dump := h1.Switch.Ofctl("dump-flows", "br-tun", "table=20"); testhost.CountLines(dump, "hard_timeout", c.networks[0].guests[1].MAC) > 0 {
+	if dump := h1.Switch.Ofctl("dump-flows", "br-tun", "table=20"); testlab.CountLines(dump, "hard_timeout", c.networks[0].guests[1].MAC) > 0 {
 		t.Fatalf("learned flows remain:\n%s", dump)
 	}
 	c.awaitDatapaths()
 
-	cable := h1.leaving(lab.Underlay)
+	cable := h1.leaving(cloudlab.Underlay)
 	for _, n := range c.networks {
 		a, b, third := n.guests[0], n.guests[1], n.guests[2]
-		unicast, known := a.sendTo(b.addr), a.send(rig.ARP(a.addr, b.IP))
+		unicast, known := a.sendTo(b.addr), a.send(testlab.ARP(a.addr, b.IP))
 		a.heard.Await("an answer for "+b.String(), func(frame []byte) bool {
 			arp, ok := gopacket.NewPacket(frame, layers.LayerTypeEthernet, gopacket.Default).Layer(layers.LayerTypeARP).(*layers.ARP)
 			return ok && known.is(frame) && arp.Operation == layers.ARPReply &&
 				slices.Equal(arp.SourceHwAddress, b.addr.MAC[:]) && slices.Equal(arp.SourceProtAddress, b.IP.AsSlice()) &&
 				slices.Equal(arp.DstHwAddress, a.addr.MAC[:]) && slices.Equal(arp.DstProtAddress, a.IP.AsSlice())
 		})
-		third.heard.Await("a request for an unknown address", a.send(rig.ARP(a.addr, rig.NewGuest("nobody", 200).IP)).is)
+		third.heard.Await("a request for an unknown address", a.send(testlab.ARP(a.addr, testlab.NewEndpoint("nobody", 200).IP)).is)
 		if len(cable.Matching(known.is)) > 0 {
 			t.Errorf("%s: a request for a known address left the host", n.id)
 		}

@@ -6,8 +6,7 @@ import (
 	"github.com/gopacket/gopacket"
 	"github.com/gopacket/gopacket/layers"
 
-	"github.com/l2agent/l2agent/internal/testlab/platform"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 // envelope is what surrounds a guest's frame on a cable.
@@ -24,7 +23,7 @@ type envelope struct {
 
 // envelopeOf reads the headers of a frame from a cable, which carries the probe.
 func envelopeOf(frame []byte, p probe) envelope {
-	e := envelope{VLAN: rig.VLANOf(frame)}
+	e := envelope{VLAN: testlab.VLANOf(frame)}
 	const tagLength = 4
 	if len(frame) <= len(p.frame)+tagLength {
 		return e
@@ -47,7 +46,7 @@ func envelopeOf(frame []byte, p probe) envelope {
 	var udp layers.UDP
 	switch {
 	case protocol == layers.IPProtocolGRE && gre.DecodeFromBytes(payload, gopacket.NilDecodeFeedback) == nil:
-		e.Tunnel, e.Key, e.Sum, e.InnerVLAN = "gre", int(gre.Key), gre.ChecksumPresent, rig.VLANOf(gre.Payload)
+		e.Tunnel, e.Key, e.Sum, e.InnerVLAN = "gre", int(gre.Key), gre.ChecksumPresent, testlab.VLANOf(gre.Payload)
 	case protocol == layers.IPProtocolUDP && udp.DecodeFromBytes(payload, gopacket.NilDecodeFeedback) == nil:
 		// Both headers have eight bytes, with the key in the same place. Only VXLAN's starts with this flag.
 		const vxlanKeyFlag = 0x08
@@ -57,7 +56,7 @@ func envelopeOf(frame []byte, p probe) envelope {
 			e.Tunnel = "vxlan"
 		}
 		e.Key = int(header[4])<<16 | int(header[5])<<8 | int(header[6])
-		e.UDPPort, e.Sum, e.InnerVLAN = int(udp.DstPort), udp.Checksum != 0, rig.VLANOf(header[8:])
+		e.UDPPort, e.Sum, e.InnerVLAN = int(udp.DstPort), udp.Checksum != 0, testlab.VLANOf(header[8:])
 	}
 	return e
 }
@@ -72,6 +71,6 @@ func (c *cloud) usualEnvelope(from, to *guest) envelope {
 		Tunnel: n.kind, Key: n.segment, From: c.endpoint(from.host), To: c.endpoint(to.host),
 		UDPPort: map[string]int{"vxlan": 4789, "geneve": 6081}[n.kind], DF: !c.config.IPv6Tunnels,
 		// UDP over IPv6 has one, but for the kernel datapath of Open vSwitch before 3.4.
-		Sum: c.config.IPv6Tunnels && n.kind != "gre" && (platform.Userspace.Present || platform.Current.Present),
+		Sum: c.config.IPv6Tunnels && n.kind != "gre" && (testlab.UserspaceDatapath.Present || testlab.CurrentRelease.Present),
 	}
 }

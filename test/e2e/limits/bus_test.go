@@ -9,15 +9,14 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/rabbittest"
-	"github.com/l2agent/l2agent/internal/testlab/testhost"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 // publish sends a push of ports, again and again until the agent's queue is there to take it.
 func publish(t *testing.T, url, body string) {
 	t.Helper()
-	ovstest.Eventually(t, "the agent's queue to take a message", func() bool {
+	testlab.Eventually(t, "the agent's queue to take a message", func() bool {
 		conn, err := amqp.Dial(url)
 		if err != nil {
 			return false
@@ -40,24 +39,24 @@ func push(objects string) string {
 
 // The guests are wired from a file. The agent then moves to a bus with no server on it, and so must leave them as they are.
 func TestBusMessages(t *testing.T) {
-	rabbittest.Need(t)
-	address := "127.0.0.1:" + rabbittest.FreePort(t)
-	awaitBroker := rabbittest.Launch(t, rabbittest.Options{
-		Dir: ovstest.TempDir(t), Address: address, Config: "listeners.tcp.1 = " + address + "\ndefault_user = lab\ndefault_pass = lab\n",
+	cloudlab.NeedBroker(t)
+	address := "127.0.0.1:" + testlab.FreePort(t)
+	awaitBroker := cloudlab.LaunchBroker(t, cloudlab.BrokerOptions{
+		Dir: testlab.TempDir(t), Address: address, Config: "listeners.tcp.1 = " + address + "\ndefault_user = lab\ndefault_pass = lab\n",
 	})
 	h := startHost(t, refusalCap, options)
 	awaitBroker()
 	h.Agent.Stop()
-	controller := rabbittest.FreePort(t)
-	h.Write(testhost.ConfigFile, fmt.Sprintf("[DEFAULT]\nhost = %s\nstate_path = %s\ntransport_url = rabbit://lab:lab@%s/\n"+
+	controller := testlab.FreePort(t)
+	h.Write(testlab.ConfigFile, fmt.Sprintf("[DEFAULT]\nhost = %s\nstate_path = %s\ntransport_url = rabbit://lab:lab@%s/\n"+
 		"[securitygroup]\nfirewall_driver = noop\n[static_flows]\npath = %s\n[ovs]\novsdb_connection = %s\nof_listen_address = 127.0.0.1\nof_listen_port = %s\n%s",
-		testhost.Name, h.Dir, address, h.Path("static-flows.yaml"), h.DB(), controller, options))
+		testlab.HostName, h.Dir, address, h.Path("static-flows.yaml"), h.DB(), controller, options))
 	h.Agent.Start()
 
 	expectDrop := func(c badFile) {
 		before := strings.Count(h.Agent.Log(), c.want)
 		publish(t, "amqp://lab:lab@"+address, c.content)
-		ovstest.Eventually(t, c.name+" to be dropped with "+c.want, func() bool {
+		testlab.Eventually(t, c.name+" to be dropped with "+c.want, func() bool {
 			return !h.Agent.Running() || strings.Count(h.Agent.Log(), c.want) > before
 		})
 		h.expectWell(c.name)

@@ -5,8 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 type badFile struct{ name, content, want string }
@@ -74,7 +73,7 @@ func TestFilesJustWithinTheirLimits(t *testing.T) {
 	h.expectRefusals("network.yaml", network, []badFile{{"the densest file", densestNetwork(), "ports is a list"}})
 	h.expectRefusals("static-flows.yaml", noMail, []badFile{{"the densest file", "{" + strings.Repeat("a,", 999_990) + "}", "is not expected here"}})
 
-	c := rig.NewGuest("c", 3)
+	c := testlab.NewEndpoint("c", 3)
 	var many strings.Builder
 	for i := range 70_000 {
 		fmt.Fprintf(&many, "  - {id: p%d, network_id: n, host: other, mac_address: 'fa:16:3f:%02x:%02x:%02x'}\n", i, i>>16, i>>8&0xff, i&0xff)
@@ -82,8 +81,8 @@ func TestFilesJustWithinTheirLimits(t *testing.T) {
 	h.Write("network.yaml", padded(network+c.On("n")+many.String(), 16*mib))
 	h.Write("static-flows.yaml", padded(noMail+strings.ReplaceAll(noMail, "25", "26"), 32*mib))
 	h.PlugGuests(c)
-	ovstest.Within(t, 4*ovstest.Patience, "the largest files to be in force", func() bool {
-		return !h.Agent.Running() || h.Reaches(a, c) && !h.Delivered(a.Name, c.Name, rig.TCP(a, c, 26))
+	testlab.Within(t, 4*testlab.Patience, "the largest files to be in force", func() bool {
+		return !h.Agent.Running() || h.Reaches(a, c) && !h.Delivered(a.Name, c.Name, testlab.TCP(a, c, 26))
 	})
 	h.expectWell("the largest files")
 }

@@ -11,9 +11,9 @@ import (
 	"testing"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
-	"github.com/l2agent/l2agent/internal/testlab/testhost"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentclient"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
 )
 
 const (
@@ -26,8 +26,8 @@ const (
 var program string
 
 func TestMain(m *testing.M) {
-	if !rig.Run(func(p *rig.Program) {
-		program = filepath.Join(ovstest.TempDir(p), rig.AgentName)
+	if !testlab.RunAsTest(func(p *testlab.Runner) {
+		program = filepath.Join(testlab.TempDir(p), agentlab.AgentName)
 		if out, err := exec.Command("go", "build", "-race=false", "-o", program, "../../../cmd/l2agent").CombinedOutput(); err != nil {
 			p.Fatalf("go build: %v\n%s", err, out)
 		}
@@ -37,7 +37,7 @@ func TestMain(m *testing.M) {
 	}
 }
 
-var a, b = rig.NewGuest("a", 1), rig.NewGuest("b", 2)
+var a, b = testlab.NewEndpoint("a", 1), testlab.NewEndpoint("b", 2)
 
 const (
 	options = "[agent]\nextensions = static_flows\n"
@@ -47,8 +47,8 @@ const (
 var network = "networks:\n  - {id: n, network_type: local}\nports:\n" + a.On("n") + b.On("n")
 
 type host struct {
-	*rig.Host
-	testhost.Control
+	*agentlab.Host
+	agentclient.Client
 	t   *testing.T
 	cap int
 }
@@ -64,18 +64,18 @@ func capped(cmd *exec.Cmd, limit int) *exec.Cmd {
 // newHost prepares two guests, which may send each other anything but mail.
 func newHost(t *testing.T, limit int, config string) host {
 	t.Parallel()
-	ovstest.Need(t, "prlimit")
-	h := rig.NewHost(t, program)
+	testlab.Need(t, "prlimit")
+	h := agentlab.NewHost(t, program)
 	h.Configure(config)
 	h.Write("network.yaml", network)
 	h.Write("static-flows.yaml", noMail)
-	return host{Host: h, Control: h.Control(), t: t}.under(limit)
+	return host{Host: h, Client: h.Control(), t: t}.under(limit)
 }
 
 // under sets the cap for the agent's next start.
 func (h host) under(limit int) host {
 	h.cap = limit
-	h.Agent = ovstest.NewProcess(h.t, h.Path("capped.log"), func() *exec.Cmd { return capped(h.Command(program), limit) }, nil)
+	h.Agent = testlab.NewProcess(h.t, h.Path("capped.log"), func() *exec.Cmd { return capped(h.Command(program), limit) }, nil)
 	return h
 }
 
@@ -109,7 +109,7 @@ func (h host) expectWell(after string) {
 
 func (h host) expectTraffic(after string) {
 	h.t.Helper()
-	if !h.Reaches(a, b) || h.Delivered(a.Name, b.Name, rig.TCP(a, b, 25)) {
+	if !h.Reaches(a, b) || h.Delivered(a.Name, b.Name, testlab.TCP(a, b, 25)) {
 		h.t.Fatalf("after %s the last good state is not in force", after)
 	}
 }
@@ -117,7 +117,7 @@ func (h host) expectTraffic(after string) {
 // awaitProblem waits for a problem with this text or, if that is empty, for there to be none.
 func (h host) awaitProblem(what, want string) {
 	h.t.Helper()
-	ovstest.Within(h.t, 4*ovstest.Patience, fmt.Sprintf("%s to give the problem %q", what, want), func() bool {
+	testlab.Within(h.t, 4*testlab.Patience, fmt.Sprintf("%s to give the problem %q", what, want), func() bool {
 		if !h.Agent.Running() {
 			h.t.Fatalf("%s ended the agent: %v", what, h.Agent.Wait())
 		}
@@ -140,7 +140,7 @@ func TestTheCapBites(t *testing.T) {
 
 	h = h.under(fullCap)
 	h.Agent.Start()
-	ovstest.Within(t, 4*ovstest.Patience, "the same file to be read under the larger cap", func() bool {
+	testlab.Within(t, 4*testlab.Patience, "the same file to be read under the larger cap", func() bool {
 		return strings.Contains(h.Agent.Log(), verdict)
 	})
 }

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 const slowClients = 800
@@ -19,13 +19,13 @@ const slowClients = 800
 func (h host) send(socket, text string) net.Conn {
 	h.t.Helper()
 	var conn net.Conn
-	ovstest.Eventually(h.t, socket, func() bool {
+	testlab.Eventually(h.t, socket, func() bool {
 		var err error
 		conn, err = net.Dial("unix", socket)
 		return err == nil
 	})
 	h.t.Cleanup(func() { conn.Close() })
-	_ = conn.SetDeadline(time.Now().Add(2 * ovstest.Patience))
+	_ = conn.SetDeadline(time.Now().Add(2 * testlab.Patience))
 	_, _ = io.WriteString(conn, text)
 	return conn
 }
@@ -72,7 +72,7 @@ func TestExtensionSocket(t *testing.T) {
 	h.AwaitStatus("the first pass", func(s control.Status) bool { return s.Passes > 0 })
 	h.PlugGuests(a, b)
 	h.AwaitActive(a.Name, b.Name)
-	ovstest.Eventually(t, "the static flow", func() bool { return strings.Contains(h.Flows("br-int"), "tp_dst=25") })
+	testlab.Eventually(t, "the static flow", func() bool { return strings.Contains(h.Flows("br-int"), "tp_dst=25") })
 
 	socket := h.Path("extensions/outside.sock")
 	const hello = `{"jsonrpc":"2.0","id":"h","method":"hello","params":{"protocol":1,"name":"outside"}}` + "\n"
@@ -89,7 +89,7 @@ func TestExtensionSocket(t *testing.T) {
 		conn := h.send(socket, hello+c.content)
 		h.expectLine(conn, c.name, c.want)
 		conn.Close()
-		ovstest.Eventually(t, "the agent to see the end", func() bool { return strings.Count(h.Agent.Log(), "program has gone") > i })
+		testlab.Eventually(t, "the agent to see the end", func() bool { return strings.Count(h.Agent.Log(), "program has gone") > i })
 	}
 
 	h.expectLine(h.send(socket, hello), "a hello", `"id":"h","result"`)

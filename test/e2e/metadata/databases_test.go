@@ -7,8 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/l2agent/l2agent/internal/testlab/ovnrig"
-	"github.com/l2agent/l2agent/internal/testlab/ovntest"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 // What neutron-ovn-metadata-agent and its successor register as on a chassis named hv1.
@@ -26,7 +25,7 @@ func (w *world) awaitKey(table, key, want string) {
 
 // O3
 func TestTheSouthboundClusterChangesAndGoesSilent(t *testing.T) {
-	w := newWorld(t, ovntest.Options{SB: ovntest.DatabaseOptions{Clustered: true}})
+	w := newWorld(t, cloudlab.OVNOptions{SB: cloudlab.DatabaseOptions{Clustered: true}})
 	w.nova.Start()
 	w.launch("[ovn]\novsdb_probe_interval = 1000\novsdb_connection_timeout = 3\n[metadata]\nstale_limit = 2")
 	kept, goes, comes := w.AddNetwork(1, subnet4), w.AddNetwork(2, subnet4), w.AddNetwork(3, subnet4)
@@ -46,7 +45,7 @@ func TestTheSouthboundClusterChangesAndGoesSilent(t *testing.T) {
 		}
 	}
 	w.OVN.SB.MoveLeader()
-	w.OVN.Nbctl("lsp-del", b.PortID, "--", "set", "Logical_Switch_Port", a.PortID, ovnrig.Key("device_id", "a2"), ovnrig.Key("project_id", "project-of-a2"))
+	w.OVN.Nbctl("lsp-del", b.PortID, "--", "set", "Logical_Switch_Port", a.PortID, cloudlab.NeutronKey("device_id", "a2"), cloudlab.NeutronKey("project_id", "project-of-a2"))
 	c := w.Boot(comes, "c", "203.0.113.5/24")
 	w.OVN.Sbctl("wait-until", "Port_Binding", c.PortID, "chassis!=[]")
 	w.agent.Thaw()
@@ -71,7 +70,7 @@ func TestTheSouthboundClusterChangesAndGoesSilent(t *testing.T) {
 // O4
 func TestRegistrationAndHeartbeat(t *testing.T) {
 	const private = "Chassis_Private"
-	w := newWorld(t, ovntest.Options{})
+	w := newWorld(t, cloudlab.OVNOptions{})
 	w.nova.Start()
 	w.OVN.Sbctl("set", private, "hv1", `external_ids:"neutron:ovn-neutron-agent-sb-cfg"=9`, `external_ids:"neutron:ovn-metadata-id"=older`)
 	w.launch("agent_down_time = 1")
@@ -121,7 +120,7 @@ func TestTheSuccessorsKeys(t *testing.T) {
 	}
 	follow := func(key, id, configuration string) {
 		w.agent.Stop()
-		w.OVN.Sbctl("clear", private, "hv1", "external_ids", "--", "set", private, "hv1", ovnrig.Key(key, id))
+		w.OVN.Sbctl("clear", private, "hv1", "external_ids", "--", "set", private, "hv1", cloudlab.NeutronKey(key, id))
 		w.launch("agent_down_time = 1\n" + configuration)
 	}
 	answersAsBoth(successorID) // on a new host
@@ -149,7 +148,7 @@ func TestAnOlderSchema(t *testing.T) {
 		} `json:"tables"`
 	}
 	w := start(t, "")
-	text, err := os.ReadFile(ovntest.Schema("sb"))
+	text, err := os.ReadFile(cloudlab.OVNSchema("sb"))
 	if err != nil || json.Unmarshal(text, &schema) != nil {
 		t.Fatalf("OVN's schema cannot be read: %v", err)
 	}

@@ -26,24 +26,22 @@ import (
 	"github.com/l2agent/l2agent/extensions/ovn/metadata"
 	"github.com/l2agent/l2agent/internal/agentctl"
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/ovnrig"
-	"github.com/l2agent/l2agent/internal/testlab/ovntest"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 const (
 	secret           = "s3cret"
-	subnet4, subnet6 = ovnrig.Server4 + "/24", ovnrig.Server6 + "/64"
-	v4, v6           = ovnrig.Listen4, ovnrig.Listen6
+	subnet4, subnet6 = cloudlab.MetadataPort4 + "/24", cloudlab.MetadataPort6 + "/64"
+	v4, v6           = cloudlab.MetadataListen4, cloudlab.MetadataListen6
 )
 
 func TestMain(m *testing.M) {
 	if filepath.Base(os.Args[0]) == "ovnagent" {
 		ovn.Main(metadata.New)
 	}
-	ovnrig.GoPrivate()
+	cloudlab.IsolateProgram()
 	os.Exit(m.Run())
 }
 
@@ -89,22 +87,22 @@ func (n *nova) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 // world is a host, its agent and Nova.
 type world struct {
-	*ovnrig.Host
+	*cloudlab.OVNHost
 	t     *testing.T
 	nova  *nova
-	agent *ovstest.Process
+	agent *testlab.Process
 }
 
 // newWorld starts neither Nova nor the agent.
-func newWorld(t *testing.T, opts ovntest.Options) *world {
-	w := &world{Host: ovnrig.New(t, opts), t: t, nova: &nova{release: make(chan struct{})}}
+func newWorld(t *testing.T, opts cloudlab.OVNOptions) *world {
+	w := &world{OVNHost: cloudlab.NewOVNHost(t, opts), t: t, nova: &nova{release: make(chan struct{})}}
 	w.nova.Server = &httptest.Server{Listener: w.Listen("tcp", "127.0.0.1:0"), Config: &http.Server{Handler: w.nova}}
 	t.Cleanup(w.nova.Close)
 	return w
 }
 
 func start(t *testing.T, configuration string) *world {
-	w := newWorld(t, ovntest.Options{})
+	w := newWorld(t, cloudlab.OVNOptions{})
 	w.nova.Start()
 	w.launch(configuration)
 	return w
@@ -116,7 +114,7 @@ func (w *world) launch(configuration string) {
 	if w.agent != nil {
 		w.agent.Stop()
 	}
-	agent := w.Agent(rig.Self(w.t, "ovnagent"), fmt.Sprintf("[DEFAULT]\nnova_metadata_port = %d\nmetadata_proxy_shared_secret = %s\n%s",
+	agent := w.Agent(agentlab.Self(w.t, "ovnagent"), fmt.Sprintf("[DEFAULT]\nnova_metadata_port = %d\nmetadata_proxy_shared_secret = %s\n%s",
 		w.nova.Listener.Addr().(*net.TCPAddr).Port, secret, configuration))
 	w.agent = agent
 	agent.Launch()
@@ -136,7 +134,7 @@ func (w *world) status() control.OVNAgentStatus {
 
 func (w *world) eventually(what string, ok func() bool) {
 	w.t.Helper()
-	ovstest.Within(w.t, 2*ovstest.Patience, what, ok)
+	testlab.Within(w.t, 2*testlab.Patience, what, ok)
 }
 
 func (w *world) awaitReady() {
@@ -159,7 +157,7 @@ func (w *world) agentctl(command string) string {
 	return strings.Join(strings.Fields(out.String()), " ")
 }
 
-func (w *world) awaitNamespaces(networks ...ovnrig.Network) {
+func (w *world) awaitNamespaces(networks ...cloudlab.OVNNetwork) {
 	w.t.Helper()
 	var want []string
 	for _, n := range networks {
@@ -169,13 +167,13 @@ func (w *world) awaitNamespaces(networks ...ovnrig.Network) {
 }
 
 // ip runs ip(8) in a network's namespace.
-func (w *world) ip(n ovnrig.Network, args ...string) string {
-	out, _ := exec.Command(ovstest.Program("ip"), append([]string{"-netns", n.Namespace()}, args...)...).CombinedOutput() // Callers judge the text.
+func (w *world) ip(n cloudlab.OVNNetwork, args ...string) string {
+	out, _ := exec.Command(testlab.Program("ip"), append([]string{"-netns", n.Namespace()}, args...)...).CombinedOutput() // Callers judge the text.
 	return string(out)
 }
 
 // dial connects from a guest to one of the agent's two addresses. The source may be empty.
-func dial(g *lab.Guest, source, server string, limit time.Duration) (conn net.Conn, err error) {
+func dial(g *cloudlab.Guest, source, server string, limit time.Duration) (conn net.Conn, err error) {
 	dialer := net.Dialer{Timeout: limit}
 	if source != "" {
 		dialer.LocalAddr = net.TCPAddrFromAddrPort(netip.AddrPortFrom(netip.MustParseAddr(source), 0))
@@ -191,7 +189,7 @@ func get(path string) string { return "GET " + path + " HTTP/1.1\r\nHost: metada
 
 // exchange sends a request as it is written, and returns "STATUS BODY" or what went wrong.
 func exchange(conn net.Conn, request string) string {
-	_ = conn.SetDeadline(time.Now().Add(ovstest.Patience))
+	_ = conn.SetDeadline(time.Now().Add(testlab.Patience))
 	if _, err := io.WriteString(conn, request); err != nil {
 		return err.Error()
 	}
@@ -207,7 +205,7 @@ func exchange(conn net.Conn, request string) string {
 	return fmt.Sprint(response.StatusCode, " ", string(body))
 }
 
-func askWithin(g *lab.Guest, source, server, request string, limit time.Duration) string {
+func askWithin(g *cloudlab.Guest, source, server, request string, limit time.Duration) string {
 	conn, err := dial(g, source, server, limit)
 	if err != nil {
 		return err.Error()
@@ -225,15 +223,15 @@ func (w *world) askSocket(path, request string) string {
 	return exchange(conn, request)
 }
 
-func (w *world) expect(g *lab.Guest, server, request, want string) {
+func (w *world) expect(g *cloudlab.Guest, server, request, want string) {
 	w.t.Helper()
-	if got := askWithin(g, "", server, request, ovstest.Patience); !strings.HasPrefix(got, want) {
+	if got := askWithin(g, "", server, request, testlab.Patience); !strings.HasPrefix(got, want) {
 		w.t.Errorf("%.80q: got %.200q, want %.200q", request, got, want)
 	}
 }
 
 // await asks until the answer begins as wanted.
-func (w *world) await(g *lab.Guest, source, server, want string) {
+func (w *world) await(g *cloudlab.Guest, source, server, want string) {
 	w.t.Helper()
 	var got string
 	defer func() {
@@ -243,7 +241,7 @@ func (w *world) await(g *lab.Guest, source, server, want string) {
 	}()
 	limit := 100 * time.Millisecond
 	// Less than the time after which the agent looks over everything in any case.
-	ovstest.Within(w.t, 50*time.Second, "the answer "+want, func() bool {
+	testlab.Within(w.t, 50*time.Second, "the answer "+want, func() bool {
 		got, limit = askWithin(g, source, server, get("/"), limit), limit+50*time.Millisecond
 		if strings.HasPrefix(got, "dial") {
 			g.ForgetNeighbours()
@@ -253,7 +251,7 @@ func (w *world) await(g *lab.Guest, source, server, want string) {
 }
 
 // served waits until Nova hears of the guest as this instance, over IPv4.
-func (w *world) served(g *lab.Guest, instance string) {
+func (w *world) served(g *cloudlab.Guest, instance string) {
 	w.t.Helper()
 	w.await(g, "", v4, fmt.Sprintf("200 %s project-of-%[1]s %s", instance, g.IP))
 }

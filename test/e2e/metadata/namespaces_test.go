@@ -11,14 +11,12 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/ovnrig"
-	"github.com/l2agent/l2agent/internal/testlab/ovntest"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 // fingerprint changes if a network's namespace, veth or port is made anew.
-func (w *world) fingerprint(n ovnrig.Network) string {
+func (w *world) fingerprint(n cloudlab.OVNNetwork) string {
 	w.t.Helper()
 	info, err := os.Stat("/run/netns/" + n.Namespace())
 	if err != nil {
@@ -116,8 +114,8 @@ func TestRestartKeepsWhatIsInUseAndDamageIsMended(t *testing.T) {
 
 // O2, with a namespace, a veth, a port and an HAProxy as the Python agent leaves them, but for the address.
 func TestTakeover(t *testing.T) {
-	ovstest.Need(t, "haproxy")
-	w := newWorld(t, ovntest.Options{})
+	testlab.Need(t, "haproxy")
+	w := newWorld(t, cloudlab.OVNOptions{})
 	w.nova.Start()
 	used, unused, stalePid := w.AddNetwork(1, subnet4), w.AddNetwork(2, subnet4), w.AddNetwork(3, subnet4)
 	a, b := w.Boot(used, "a", "203.0.113.5/24"), w.Boot(stalePid, "b", "203.0.113.5/24")
@@ -129,19 +127,19 @@ func TestTakeover(t *testing.T) {
 		}
 		return path
 	}
-	leave := func(n ovnrig.Network, configName string) *ovstest.Process {
+	leave := func(n cloudlab.OVNNetwork, configName string) *testlab.Process {
 		inner := strings.TrimSuffix(n.Tap(), "0") + "1"
-		if out, err := exec.Command(ovstest.Program("ip"), "netns", "add", n.Namespace()).CombinedOutput(); err != nil {
+		if out, err := exec.Command(testlab.Program("ip"), "netns", "add", n.Namespace()).CombinedOutput(); err != nil {
 			t.Fatalf("%v: %s", err, out)
 		}
 		w.Run("ip", "link", "add", n.Tap(), "up", "type", "veth", "peer", "name", inner, "address", "02:00:00:00:00:fe", "netns", n.Namespace())
 		w.ip(n, "link", "set", inner, "up")
 		w.ip(n, "address", "add", subnet4, "dev", inner)
 		w.ip(n, "address", "add", v4+"/32", "dev", inner)
-		w.Run("ip", "netns", "exec", n.Namespace(), ovstest.Program("ethtool"), "-K", inner, "tx", "off")
+		w.Run("ip", "netns", "exec", n.Namespace(), testlab.Program("ethtool"), "-K", inner, "tx", "off")
 		w.Switch.Vsctl("add-port", "br-int", n.Tap(), "--", "set", "Interface", n.Tap(), "external_ids:iface-id="+n.MetadataPort())
 		config := write(configName, "global\n maxconn 16\nlisten listener\n mode http\n bind "+v4+":80\n http-request return status 200 content-type text/plain string haproxy\n")
-		haproxy := w.Start("haproxy-"+n.ID, "nsenter", "--net=/run/netns/"+n.Namespace(), ovstest.Program("haproxy"), "-f", config)
+		haproxy := w.Start("haproxy-"+n.ID, "nsenter", "--net=/run/netns/"+n.Namespace(), testlab.Program("haproxy"), "-f", config)
 		write("external/pids/"+n.ID+".pid.haproxy", strconv.Itoa(haproxy.PID())+"\n")
 		return haproxy
 	}
@@ -190,7 +188,7 @@ func TestTheVethFollowsTheNetwork(t *testing.T) {
 	set := func(args ...string) {
 		w.OVN.Nbctl(append([]string{"set", "Logical_Switch_Port", n.MetadataPort()}, args...)...)
 	}
-	set(ovnrig.Key("cidrs", subnet4+" "+subnet6), ovnrig.Key("mtu", "1300"))
+	set(cloudlab.NeutronKey("cidrs", subnet4+" "+subnet6), cloudlab.NeutronKey("mtu", "1300"))
 	b := w.Boot(n, "b", "203.0.113.6/24")
 	w.served(b, "b")
 	if inner, outer := w.ip(n, "link"), w.Run("ip", "link", "show", n.Tap()); !strings.Contains(inner, "mtu 1300") || !strings.Contains(outer, "mtu 1300") {
@@ -200,10 +198,10 @@ func TestTheVethFollowsTheNetwork(t *testing.T) {
 	w.expect(b, v4, get("/user-data"), "200 "+string(userData))
 
 	// Too small for IPv6, which the kernel then takes off the device, and back.
-	set(ovnrig.Key("mtu", "1200"))
+	set(cloudlab.NeutronKey("mtu", "1200"))
 	w.eventually("the smaller MTU", func() bool { return strings.Contains(w.ip(n, "link"), "mtu 1200") })
 	w.served(b, "b")
-	set(ovnrig.Key("mtu", "1400"), ovnrig.Key("cidrs", subnet6), `addresses="02:00:00:00:00:fd"`)
+	set(cloudlab.NeutronKey("mtu", "1400"), cloudlab.NeutronKey("cidrs", subnet6), `addresses="02:00:00:00:00:fd"`)
 	w.await(a, "", v6, "200 a ")
 	if addresses := w.ip(n, "address"); strings.Contains(addresses, subnet4) || !strings.Contains(addresses, "02:00:00:00:00:fd") {
 		t.Errorf("the veth has not followed:\n%s", addresses)
@@ -216,14 +214,14 @@ func TestTheVethFollowsTheNetwork(t *testing.T) {
 	// Trouble with IPv6 leaves IPv4 served.
 	w.agent.Stop()
 	var holder net.Listener
-	if err := (&lab.Node{Netns: n.Namespace()}).Do(func() (err error) {
+	if err := (&cloudlab.Node{Netns: n.Namespace()}).Do(func() (err error) {
 		holder, err = net.Listen("tcp", net.JoinHostPort(v6, "80"))
 		return err
 	}); err != nil {
 		t.Fatal(err)
 	}
 	w.Switch.Vsctl("del-port", n.Tap())
-	set(ovnrig.Key("cidrs", subnet4+" "+subnet6))
+	set(cloudlab.NeutronKey("cidrs", subnet4+" "+subnet6))
 	w.agent.Launch()
 	w.awaitProblem("only IPv4 is served")
 	w.served(b, "b")

@@ -12,10 +12,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/ovnrig"
-	"github.com/l2agent/l2agent/internal/testlab/ovntest"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 func TestTwoNetworksWithTheSameAddresses(t *testing.T) {
@@ -29,7 +27,7 @@ func TestTwoNetworksWithTheSameAddresses(t *testing.T) {
 	w.await(b, "", v6, "200 b project-of-b 2001:db8:1::5")
 
 	// As with DHCP's route, through the metadata port.
-	a.Run("ip", "route", "replace", v4, "via", ovnrig.Server4)
+	a.Run("ip", "route", "replace", v4, "via", cloudlab.MetadataPort4)
 	w.expect(a, v4, get("/a%2Fb/?x=1&y=%20"), "200 a ")
 	if got := w.nova.last.Load().RequestURI; got != "/a%2Fb/?x=1&y=%20" {
 		t.Errorf("Nova was asked for %s", got)
@@ -74,7 +72,7 @@ func TestTwoNetworksWithTheSameAddresses(t *testing.T) {
 func TestListeningOnALinkLocalAddress(t *testing.T) {
 	const address = "fe80::db8:fe"
 	w := start(t, "[metadata]\nlisten_address_v6 = "+address)
-	guests := map[string]*lab.Guest{}
+	guests := map[string]*cloudlab.Guest{}
 	for i, name := range []string{"a", "b"} {
 		g := w.Boot(w.AddNetwork(i+1, subnet4, subnet6), name, "203.0.113.5/24", "2001:db8:1::5/64")
 		w.OVN.Nbctl("--wait=hv", "lsp-set-port-security", g.PortID, g.MAC+" 203.0.113.5 2001:db8:1::5")
@@ -161,12 +159,12 @@ func TestAGuestIsOnlyEverItself(t *testing.T) {
 	w.served(b, "b")
 
 	// The port passes to another instance, while a connection is open.
-	conn, err := dial(b, "", v4, ovstest.Patience)
+	conn, err := dial(b, "", v4, testlab.Patience)
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer conn.Close()
-	w.OVN.Nbctl("set", "Logical_Switch_Port", b.PortID, ovnrig.Key("device_id", "c"), ovnrig.Key("project_id", "project-of-c"))
+	w.OVN.Nbctl("set", "Logical_Switch_Port", b.PortID, cloudlab.NeutronKey("device_id", "c"), cloudlab.NeutronKey("project_id", "project-of-c"))
 	w.eventually("the new owner", func() bool { return strings.HasPrefix(exchange(conn, get("/")), "200 c project-of-c") })
 
 	// Two ports have the address; then the port has no instance.
@@ -174,7 +172,7 @@ func TestAGuestIsOnlyEverItself(t *testing.T) {
 	w.await(b, "", v4, "404 more than one")
 	w.OVN.Nbctl("lsp-del", twin.PortID)
 	w.served(b, "c")
-	w.OVN.Nbctl("set", "Logical_Switch_Port", b.PortID, ovnrig.Key("device_id", ""))
+	w.OVN.Nbctl("set", "Logical_Switch_Port", b.PortID, cloudlab.NeutronKey("device_id", ""))
 	w.await(b, "", v4, "404 no instance")
 }
 
@@ -185,14 +183,14 @@ func TestNovaInTroubleAndLimits(t *testing.T) {
 	a, b := w.Boot(n, "a", "203.0.113.5/24"), w.Boot(n, "b", "203.0.113.6/24")
 	w.served(a, "a")
 	w.served(b, "b")
-	if got := askWithin(a, "", v4, get("/empty"), ovstest.Patience); got != "200 " {
+	if got := askWithin(a, "", v4, get("/empty"), testlab.Patience); got != "200 " {
 		t.Errorf("an empty answer came as %q", got)
 	}
 	w.expect(a, v4, get("/moved"), "302")
 	w.expect(a, v4, get("/broken"), "unexpected EOF")
 
 	slow := make(chan string)
-	go func() { slow <- askWithin(a, "", v4, get("/held"), ovstest.Patience) }()
+	go func() { slow <- askWithin(a, "", v4, get("/held"), testlab.Patience) }()
 	w.eventually("Nova to hold a request", func() bool { return w.nova.last.Load().URL.Path == "/held" })
 	w.expect(b, v4, get("/"), "200 b")
 	w.nova.release <- struct{}{}
@@ -205,7 +203,7 @@ func TestNovaInTroubleAndLimits(t *testing.T) {
 		t.Helper()
 		var open []net.Conn
 		for i := range 65 {
-			conn, err := dial(a, sources[i%len(sources)], v4, ovstest.Patience)
+			conn, err := dial(a, sources[i%len(sources)], v4, testlab.Patience)
 			if err != nil {
 				t.Fatal(err)
 			}
@@ -244,7 +242,7 @@ func TestNovaInTroubleAndLimits(t *testing.T) {
 }
 
 func TestTLSToNova(t *testing.T) {
-	w := newWorld(t, ovntest.Options{})
+	w := newWorld(t, cloudlab.OVNOptions{})
 	w.nova.TLS = &tls.Config{ClientAuth: tls.RequestClientCert}
 	w.nova.StartTLS()
 	key, err := x509.MarshalPKCS8PrivateKey(w.nova.TLS.Certificates[0].PrivateKey)

@@ -6,18 +6,18 @@ import (
 
 	"github.com/l2agent/l2agent/internal/agentctl"
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/stack"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 func TestAgentctlSpeaksOfTheServersGroups(t *testing.T) {
-	l := stack.Lab(t)
-	h, c := addHost(l, lab.AgentConfig{Firewall: "openvswitch", TunnelTypes: []string{"vxlan"}}), l.Controller
+	l := agentlab.Cloud(t)
+	h, c := addHost(l, cloudlab.AgentConfig{Firewall: "openvswitch", TunnelTypes: []string{"vxlan"}}), l.Controller
 	h.StartOurs()
-	network, web := c.AddNetwork(lab.Network{}, prefix), c.CreateSecurityGroup(lab.SecurityGroup{Name: "web"})
-	c.CreateRule(lab.Rule{GroupID: web.ID, Protocol: "icmp"})
-	port := lab.Port{SecurityGroups: []string{web.ID}}
+	network, web := c.AddNetwork(cloudlab.Network{}, prefix), c.CreateSecurityGroup(cloudlab.SecurityGroup{Name: "web"})
+	c.CreateRule(cloudlab.Rule{GroupID: web.ID, Protocol: "icmp"})
+	port := cloudlab.Port{SecurityGroups: []string{web.ID}}
 	a, b := h.BootActive(network, port), h.BootActive(network, port)
 	a.AwaitPing(b.IP)
 
@@ -32,7 +32,7 @@ func TestAgentctlSpeaksOfTheServersGroups(t *testing.T) {
 	run(4, "dropped: no ingress rule of group web ("+web.ID+") allows tcp/22", "trace", "--from", a.PortID, "--to", b.IP.String(), "--tcp", "22")
 	run(0, "installing its flows", "ports", a.PortID)
 	run(0, "br-int", "resync")
-	ovstest.Eventually(t, "the server to be asked again", func() bool { return h.Logged("resyncing with the server", "an operator asked") == 1 })
+	testlab.Eventually(t, "the server to be asked again", func() bool { return h.Logged("resyncing with the server", "an operator asked") == 1 })
 	a.AwaitPing(b.IP)
 	run(0, "every wanted flow", "diff")
 }

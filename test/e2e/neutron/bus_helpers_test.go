@@ -9,10 +9,8 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
-	"github.com/l2agent/l2agent/internal/testlab/stack"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 const (
@@ -23,7 +21,7 @@ const (
 // bus is the test's own connection to the broker. It gets a copy of every call to the server from the time
 // that it is opened, and can speak for the server or for a host.
 type bus struct {
-	t       lab.T
+	t       testlab.T
 	channel *amqp.Channel
 	copies  string
 	calls   []message
@@ -62,36 +60,36 @@ type envelope struct {
 }
 
 func openBus(h *host) *bus {
-	conn, err := amqp.DialConfig(lab.AMQPURL, amqp.Config{Dial: h.Server.Dial})
-	stack.Check(h.T, err)
+	conn, err := amqp.DialConfig(cloudlab.AMQPURL, amqp.Config{Dial: h.Server.Dial})
+	testlab.Check(h.T, err)
 	h.T.Cleanup(func() { _ = conn.Close() })
 	b := &bus{t: h.T}
 	b.channel, err = conn.Channel()
-	stack.Check(h.T, err)
+	testlab.Check(h.T, err)
 	b.copies = b.newQueue()
 	for _, topic := range []string{"q-plugin", "q-reports-plugin"} {
-		stack.Check(h.T, b.channel.QueueBind(b.copies, topic, exchange, false, nil))
+		testlab.Check(h.T, b.channel.QueueBind(b.copies, topic, exchange, false, nil))
 	}
 	return b
 }
 
 func (b *bus) newQueue() string {
 	queue, err := b.channel.QueueDeclare("", false, false, true, false, nil)
-	stack.Check(b.t, err)
+	testlab.Check(b.t, err)
 	return queue.Name
 }
 
 func (b *bus) take(queue string) (messages []message) {
 	for {
 		delivery, ok, err := b.channel.Get(queue, true)
-		stack.Check(b.t, err)
+		testlab.Check(b.t, err)
 		if !ok {
 			return messages
 		}
 		var e envelope
 		var m message
-		stack.Check(b.t, json.Unmarshal(delivery.Body, &e))
-		stack.Check(b.t, json.Unmarshal([]byte(e.Message), &m))
+		testlab.Check(b.t, json.Unmarshal(delivery.Body, &e))
+		testlab.Check(b.t, json.Unmarshal([]byte(e.Message), &m))
 		messages = append(messages, m)
 	}
 }
@@ -119,7 +117,7 @@ func (b *bus) said(h *host, portID string) (words []string) {
 
 // awaitSaid waits until a host has said just this of a port, repeats aside.
 func (b *bus) awaitSaid(h *host, portID string, words ...string) {
-	ovstest.Eventually(b.t, "the reports of port "+portID, func() bool { return slices.Equal(slices.Compact(b.said(h, portID)), words) })
+	testlab.Eventually(b.t, "the reports of port "+portID, func() bool { return slices.Equal(slices.Compact(b.said(h, portID)), words) })
 }
 
 // reportedUp returns the ports that a host has reported up so far, with refresh_tunnels or without.
@@ -133,16 +131,16 @@ func (b *bus) reportedUp(h *host, refresh bool) (ports []string) {
 }
 
 func (b *bus) publish(exchange, key string, body []byte) {
-	stack.Check(b.t, b.channel.PublishWithContext(context.Background(), exchange, key, false, false,
+	testlab.Check(b.t, b.channel.PublishWithContext(context.Background(), exchange, key, false, false,
 		amqp.Publishing{ContentType: "application/json", ContentEncoding: "utf-8", Body: body}))
 }
 
 func (b *bus) cast(key string, m message) {
 	m.Admin, m.Unique = true, rand.Text()
 	inner, err := json.Marshal(m)
-	stack.Check(b.t, err)
+	testlab.Check(b.t, err)
 	body, err := json.Marshal(envelope{"2.0", string(inner)})
-	stack.Check(b.t, err)
+	testlab.Check(b.t, err)
 	b.publish(exchange, key, body)
 }
 
@@ -151,7 +149,7 @@ func (b *bus) call(key string, m message) (failure string) {
 	m.ID, m.ReplyTo = rand.Text(), b.newQueue()
 	b.cast(key, m)
 	var replies []message
-	ovstest.Eventually(b.t, "the reply to "+m.Method, func() bool {
+	testlab.Eventually(b.t, "the reply to "+m.Method, func() bool {
 		replies = b.take(m.ReplyTo)
 		return len(replies) > 0
 	})
@@ -166,7 +164,7 @@ type fdb struct {
 }
 
 // entries says that an endpoint wants a network's broadcasts, and has these stations.
-func entries(n lab.Network, endpoint netip.Addr, stations ...rig.Guest) fdb {
+func entries(n cloudlab.Network, endpoint netip.Addr, stations ...testlab.Endpoint) fdb {
 	pairs := [][2]string{{"00:00:00:00:00:00", "0.0.0.0"}}
 	for _, s := range stations {
 		pairs = append(pairs, [2]string{s.MAC.String(), s.IP.String()})

@@ -7,9 +7,8 @@ import (
 	"time"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 // mailServer is a guest whose tcp/25 is opened and shut, to see whether its host hears changes. Its tcp/80 stays open.
@@ -22,10 +21,10 @@ type mailServer struct {
 // newMailServer boots the server on one host and its client on another, which may be the same.
 func newMailServer(h, clientHost *host) *mailServer {
 	c := h.Server
-	network := c.AddNetwork(lab.Network{}, prefix)
-	group := c.CreateSecurityGroup(lab.SecurityGroup{}, allowTCP(80, lab.Rule{}), lab.Rule{Protocol: "icmp"}).ID
-	server := over4(h.BootActive(network, lab.Port{SecurityGroups: []string{group}}))
-	client := over4(clientHost.BootActive(network, lab.Port{}))
+	network := c.AddNetwork(cloudlab.Network{}, prefix)
+	group := c.CreateSecurityGroup(cloudlab.SecurityGroup{}, allowTCP(80, cloudlab.Rule{}), cloudlab.Rule{Protocol: "icmp"}).ID
+	server := over4(h.BootActive(network, cloudlab.Port{SecurityGroups: []string{group}}))
+	client := over4(clientHost.BootActive(network, cloudlab.Port{}))
 	m := &mailServer{&guarded{host: h}, group, connection{client, server, tcpPort(25)}, connection{client, server, tcpPort(80)}}
 	m.mail.serve()
 	m.web.serve()
@@ -34,7 +33,7 @@ func newMailServer(h, clientHost *host) *mailServer {
 
 // open adds the rule for tcp/25, and returns its id.
 func (m *mailServer) open() string {
-	return m.Server.CreateRule(allowTCP(25, lab.Rule{GroupID: m.group})).ID
+	return m.Server.CreateRule(allowTCP(25, cloudlab.Rule{GroupID: m.group})).ID
 }
 
 // shut deletes the rule once it is in force, and checks that its push is enough to stop the traffic.
@@ -46,7 +45,7 @@ func (m *mailServer) shut(t *testing.T, rule string) {
 		m.Server.Delete("security-group-rules", rule)
 		deleted := time.Now()
 		var tried time.Time
-		ovstest.Eventually(t, "tcp/25 to shut", func() bool {
+		testlab.Eventually(t, "tcp/25 to shut", func() bool {
 			tried = time.Now()
 			return !attemptAll(t, m.mail)[0]
 		})
@@ -64,8 +63,8 @@ func (h *host) awaitReadiness(t *testing.T, ready bool) {
 	if ready {
 		want = http.StatusOK
 	}
-	ovstest.Within(t, 2*ovstest.Patience, "/readyz to answer "+http.StatusText(want), func() bool {
-		status, _ := rig.Get(t, "unix", filepath.Join(h.Dir, control.SocketName), "/readyz")
+	testlab.Within(t, 2*testlab.Patience, "/readyz to answer "+http.StatusText(want), func() bool {
+		status, _ := testlab.Get(t, "unix", filepath.Join(h.Dir, control.SocketName), "/readyz")
 		return status == want
 	})
 }

@@ -11,12 +11,12 @@ import (
 	"time"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
-	"github.com/l2agent/l2agent/internal/testlab/testhost"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
 )
 
 // dryRun runs beside host b's Python agent, under traffic, and watches the broker meanwhile.
-func (p *pair) dryRun(t *testing.T) rig.Forecast {
+func (p *pair) dryRun(t *testing.T) agentlab.DryRunResult {
 	h := p.b
 	spy, watcher, ping := openBus(h), openBus(h), p.startPings()
 	ctx, stop := context.WithCancel(t.Context())
@@ -49,11 +49,11 @@ func (p *pair) dryRun(t *testing.T) rig.Forecast {
 		}
 	}
 	for _, s := range p.spans {
-		if testhost.CountLines(f.Report, s.b.PortID, "ACTIVE, local VLAN "+h.Switch.Vsctl("get", "Port", s.b.Tap, "tag")) != 1 {
+		if testlab.CountLines(f.Report, s.b.PortID, "ACTIVE, local VLAN "+h.Switch.Vsctl("get", "Port", s.b.Tap, "tag")) != 1 {
 			t.Errorf("port %s would not keep its VLAN: %s", s.b.PortID, f)
 		}
 	}
-	if testhost.CountLines(f.Report, "sent to the server", "report_state") != 1 || testhost.CountLines(f.Report, "row - ")+testhost.CountLines(f.Report, "row + ") > 0 {
+	if testlab.CountLines(f.Report, "sent to the server", "report_state") != 1 || testlab.CountLines(f.Report, "row - ")+testlab.CountLines(f.Report, "row + ") > 0 {
 		t.Errorf("%s", f)
 	}
 	t.Logf("%s", f)
@@ -65,7 +65,7 @@ func (h *host) checkListeners(t *testing.T) {
 	if out := h.Run("ss", "-Hnltp"); strings.Contains(out, fmt.Sprintf("pid=%d,", h.Ours.PID())) || !strings.Contains(out, "ovsdb-server") {
 		t.Errorf("listening:\n%s", out)
 	}
-	_, metrics := rig.Get(t, "unix", filepath.Join(h.Dir, control.SocketName), "/metrics")
+	_, metrics := testlab.Get(t, "unix", filepath.Join(h.Dir, control.SocketName), "/metrics")
 	for _, line := range []string{"l2agent_bus_connected 1", "l2agent_bus_connections_total 1", `l2agent_bus_call_seconds_count{method="bulk_pull"}`} {
 		if !strings.Contains(metrics, "\n"+line) {
 			t.Errorf("no metric %s", line)

@@ -16,9 +16,8 @@ import (
 	"github.com/gopacket/gopacket"
 	"github.com/gopacket/gopacket/layers"
 
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/stack"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 // attemptLimit is how long one try at a connection waits. Those that should pass are tried again.
@@ -26,15 +25,15 @@ const attemptLimit = 500 * time.Millisecond
 
 // endpoint is a guest at one of its addresses.
 type endpoint struct {
-	*lab.Guest
+	*cloudlab.Guest
 	addr netip.Addr
 }
 
-func over4(g *lab.Guest) endpoint { return endpoint{g, g.IP} }
-func over6(g *lab.Guest) endpoint { return endpoint{g, g.IP6} }
+func over4(g *cloudlab.Guest) endpoint { return endpoint{g, g.IP} }
+func over6(g *cloudlab.Guest) endpoint { return endpoint{g, g.IP6} }
 
 // alias gives a guest a further address, which it uses only when told to.
-func alias(g *lab.Guest, address string) endpoint {
+func alias(g *cloudlab.Guest, address string) endpoint {
 	addr := netip.MustParseAddr(address)
 	g.Run("ip", "address", "add", netip.PrefixFrom(addr, addr.BitLen()).String(), "dev", "eth0", "preferred_lft", "0")
 	return endpoint{g, addr}
@@ -166,16 +165,16 @@ func attemptAll(t *testing.T, all ...connection) []bool {
 		attempts.Go(func() { passed[i], errs[i] = c.attempt() })
 	}
 	attempts.Wait()
-	stack.Check(t, errors.Join(errs...))
+	testlab.Check(t, errors.Join(errs...))
 	return passed
 }
 
 // establish waits until a TCP connection is allowed, and keeps it open.
 func (c connection) establish(t *testing.T) net.Conn {
 	t.Helper()
-	ovstest.Eventually(t, "a connection to "+c.target().String(), func() bool { return attemptAll(t, c)[0] })
-	conn, err := c.dial(ovstest.Patience)
-	stack.Check(t, err)
+	testlab.Eventually(t, "a connection to "+c.target().String(), func() bool { return attemptAll(t, c)[0] })
+	conn, err := c.dial(testlab.Patience)
+	testlab.Check(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
 	assertOpen(t, conn)
 	return conn
@@ -184,7 +183,7 @@ func (c connection) establish(t *testing.T) net.Conn {
 func assertOpen(t *testing.T, conns ...net.Conn) {
 	t.Helper()
 	for _, conn := range conns {
-		if !echoed(conn, 0, ovstest.Patience) {
+		if !echoed(conn, 0, testlab.Patience) {
 			t.Errorf("the connection from %s to %s has stopped", conn.LocalAddr(), conn.RemoteAddr())
 		}
 	}
@@ -197,7 +196,7 @@ func keepBusy(t *testing.T, conns ...net.Conn) (stop func()) {
 	for _, conn := range conns {
 		users.Go(func() {
 			for tick := time.Tick(pingInterval); !done.Load(); <-tick {
-				if !echoed(conn, 0, 2*ovstest.Patience) {
+				if !echoed(conn, 0, 2*testlab.Patience) {
 					return
 				}
 			}
@@ -227,8 +226,8 @@ func (c connection) knock(t *testing.T) *atomic.Int64 {
 			}
 		}
 	}()
-	conn, err := c.dial(ovstest.Patience)
-	stack.Check(t, err)
+	conn, err := c.dial(testlab.Patience)
+	testlab.Check(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
 	go func() {
 		for range time.Tick(5 * time.Millisecond) {

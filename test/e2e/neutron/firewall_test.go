@@ -10,9 +10,9 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/stack"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 // guarded is a host whose firewall is under test, with either agent, and peers on another host.
@@ -20,9 +20,9 @@ type guarded struct {
 	*host
 	// On the host: web has two groups, near is in clients, strict has few egress rules and an address
 	// pair, stateless has a stateless group, and open has no port security.
-	web, near, strict, stateless, open *lab.Guest
+	web, near, strict, stateless, open *cloudlab.Guest
 	// On the other host: member is in clients, and stranger has no port security.
-	member, stranger *lab.Guest
+	member, stranger *cloudlab.Guest
 	// The stranger's addresses in a rule's prefix and in the address group.
 	inPrefix, inPrefix6, listed, listed6 endpoint
 	// paired is in strict's address pair, and forged is not.
@@ -31,23 +31,23 @@ type guarded struct {
 	webGroup, strictGroup, clients, addressGroup string
 }
 
-func allowPorts(protocol string, first, last int, r lab.Rule) lab.Rule {
+func allowPorts(protocol string, first, last int, r cloudlab.Rule) cloudlab.Rule {
 	r.Protocol, r.PortMin, r.PortMax = protocol, &first, &last
 	return r
 }
 
-func allowTCP(port int, r lab.Rule) lab.Rule { return allowPorts("tcp", port, port, r) }
+func allowTCP(port int, r cloudlab.Rule) cloudlab.Rule { return allowPorts("tcp", port, port, r) }
 
 // newGuarded leaves the Python agent running on the host.
-func newGuarded(l *lab.Lab) *guarded {
-	config := lab.AgentConfig{Firewall: "openvswitch", TunnelTypes: []string{"vxlan"}}
+func newGuarded(l *cloudlab.Lab) *guarded {
+	config := cloudlab.AgentConfig{Firewall: "openvswitch", TunnelTypes: []string{"vxlan"}}
 	g, other, c := &guarded{host: addHost(l, config)}, addHost(l, config), l.Controller
 	started := g.StartPython()
 	other.StartOurs()
 
-	network := c.AddNetwork(lab.Network{}, prefix, prefix6)
-	group := func(stateful bool, rules ...lab.Rule) string {
-		made := c.CreateSecurityGroup(lab.SecurityGroup{Stateful: &stateful})
+	network := c.AddNetwork(cloudlab.Network{}, prefix, prefix6)
+	group := func(stateful bool, rules ...cloudlab.Rule) string {
+		made := c.CreateSecurityGroup(cloudlab.SecurityGroup{Stateful: &stateful})
 		for _, r := range rules {
 			if r.Direction == "egress" {
 				for _, byDefault := range made.Rules {
@@ -64,30 +64,30 @@ func newGuarded(l *lab.Lab) *guarded {
 	g.addressGroup = c.CreateAddressGroup("203.0.113.110/32", "2001:db8:1::110/128").ID
 	g.clients = group(true)
 	g.webGroup = group(true,
-		allowTCP(80, lab.Rule{}), allowPorts("udp", 53, 53, lab.Rule{}), allowPorts("udp", 54, 54, lab.Rule{EtherType: v6}),
-		allowPorts("tcp", 8001, 8100, lab.Rule{}),
-		allowTCP(22, lab.Rule{RemotePrefix: "203.0.113.96/29"}), allowTCP(22, lab.Rule{EtherType: v6, RemotePrefix: "2001:db8:1::100/124"}),
-		allowTCP(5432, lab.Rule{RemoteGroupID: g.clients}), allowTCP(5432, lab.Rule{EtherType: v6, RemoteGroupID: g.clients}),
-		allowTCP(873, lab.Rule{RemoteAddressGroupID: g.addressGroup}), allowTCP(873, lab.Rule{EtherType: v6, RemoteAddressGroupID: g.addressGroup}))
-	second := group(true, allowTCP(443, lab.Rule{EtherType: v6}),
-		lab.Rule{Protocol: "icmp", PortMin: new(8), RemoteGroupID: g.clients}, lab.Rule{EtherType: v6, Protocol: "ipv6-icmp", RemoteGroupID: g.clients})
-	g.strictGroup = group(true, allowTCP(80, lab.Rule{}), lab.Rule{Protocol: "icmp", PortMin: new(13)},
-		allowTCP(25, lab.Rule{Direction: "egress", RemotePrefix: "203.0.113.96/29"}), allowTCP(80, lab.Rule{Direction: "egress", RemoteGroupID: g.webGroup}))
-	stateless := group(false, allowTCP(80, lab.Rule{}), allowPorts("udp", 53, 53, lab.Rule{}), lab.Rule{Direction: "egress", Protocol: "tcp"})
+		allowTCP(80, cloudlab.Rule{}), allowPorts("udp", 53, 53, cloudlab.Rule{}), allowPorts("udp", 54, 54, cloudlab.Rule{EtherType: v6}),
+		allowPorts("tcp", 8001, 8100, cloudlab.Rule{}),
+		allowTCP(22, cloudlab.Rule{RemotePrefix: "203.0.113.96/29"}), allowTCP(22, cloudlab.Rule{EtherType: v6, RemotePrefix: "2001:db8:1::100/124"}),
+		allowTCP(5432, cloudlab.Rule{RemoteGroupID: g.clients}), allowTCP(5432, cloudlab.Rule{EtherType: v6, RemoteGroupID: g.clients}),
+		allowTCP(873, cloudlab.Rule{RemoteAddressGroupID: g.addressGroup}), allowTCP(873, cloudlab.Rule{EtherType: v6, RemoteAddressGroupID: g.addressGroup}))
+	second := group(true, allowTCP(443, cloudlab.Rule{EtherType: v6}),
+		cloudlab.Rule{Protocol: "icmp", PortMin: new(8), RemoteGroupID: g.clients}, cloudlab.Rule{EtherType: v6, Protocol: "ipv6-icmp", RemoteGroupID: g.clients})
+	g.strictGroup = group(true, allowTCP(80, cloudlab.Rule{}), cloudlab.Rule{Protocol: "icmp", PortMin: new(13)},
+		allowTCP(25, cloudlab.Rule{Direction: "egress", RemotePrefix: "203.0.113.96/29"}), allowTCP(80, cloudlab.Rule{Direction: "egress", RemoteGroupID: g.webGroup}))
+	stateless := group(false, allowTCP(80, cloudlab.Rule{}), allowPorts("udp", 53, 53, cloudlab.Rule{}), cloudlab.Rule{Direction: "egress", Protocol: "tcp"})
 
-	var guests []*lab.Guest
-	boot := func(h *host, port lab.Port, groups ...string) *lab.Guest {
+	var guests []*cloudlab.Guest
+	boot := func(h *host, port cloudlab.Port, groups ...string) *cloudlab.Guest {
 		n := 10 + len(guests)
-		port.FixedIPs = []lab.FixedIP{{IP: fmt.Sprint("203.0.113.", n)}, {IP: fmt.Sprint("2001:db8:1::", n)}}
+		port.FixedIPs = []cloudlab.FixedIP{{IP: fmt.Sprint("203.0.113.", n)}, {IP: fmt.Sprint("2001:db8:1::", n)}}
 		port.SecurityGroups, port.PortSecurity = groups, new(len(groups) > 0)
 		guests = append(guests, h.Boot(network, port))
 		return guests[len(guests)-1]
 	}
-	g.member, g.stranger = boot(other, lab.Port{}, g.clients), boot(other, lab.Port{})
+	g.member, g.stranger = boot(other, cloudlab.Port{}, g.clients), boot(other, cloudlab.Port{})
 	started()
-	g.web, g.near = boot(g.host, lab.Port{}, g.webGroup, second), boot(g.host, lab.Port{}, g.clients)
-	g.strict = boot(g.host, lab.Port{AllowedAddressPairs: []lab.AddressPair{{IP: "203.0.113.64/30"}}}, g.strictGroup)
-	g.stateless, g.open = boot(g.host, lab.Port{}, stateless), boot(g.host, lab.Port{})
+	g.web, g.near = boot(g.host, cloudlab.Port{}, g.webGroup, second), boot(g.host, cloudlab.Port{}, g.clients)
+	g.strict = boot(g.host, cloudlab.Port{AllowedAddressPairs: []cloudlab.AddressPair{{IP: "203.0.113.64/30"}}}, g.strictGroup)
+	g.stateless, g.open = boot(g.host, cloudlab.Port{}, stateless), boot(g.host, cloudlab.Port{})
 	g.inPrefix, g.inPrefix6 = alias(g.stranger, "203.0.113.100"), alias(g.stranger, "2001:db8:1::101")
 	g.listed, g.listed6 = alias(g.stranger, "203.0.113.110"), alias(g.stranger, "2001:db8:1::110")
 	g.paired, g.forged = alias(g.strict, "203.0.113.65"), alias(g.strict, "203.0.113.68")
@@ -205,7 +205,7 @@ func judge(t *testing.T, table []verdict, python bool) {
 		}
 		return complete
 	}
-	for deadline := time.Now().Add(ovstest.Patience); time.Now().Before(deadline); {
+	for deadline := time.Now().Add(testlab.Patience); time.Now().Before(deadline); {
 		if round() {
 			break
 		}
@@ -219,7 +219,7 @@ func judge(t *testing.T, table []verdict, python bool) {
 }
 
 func TestFirewall(t *testing.T) {
-	g := newGuarded(stack.Lab(t))
+	g := newGuarded(agentlab.Cloud(t))
 	table, served := g.verdicts(), map[string]bool{}
 	for _, v := range table {
 		if key := v.protocol + v.target().String(); !served[key] {
@@ -227,7 +227,7 @@ func TestFirewall(t *testing.T) {
 			v.serve()
 		}
 	}
-	stack.Step(t, "the table, with the Python agent", func(t *testing.T) { judge(t, table, true) })
+	agentlab.Step(t, "the table, with the Python agent", func(t *testing.T) { judge(t, table, true) })
 
 	// These connections stay open, and these two probes are refused, through all that follows.
 	web, stranger := over4(g.web), over4(g.stranger)
@@ -244,7 +244,7 @@ func TestFirewall(t *testing.T) {
 		"ingress": connection{stranger, web, udpPort(9)}.knock(t), "egress": connection{over4(g.strict), stranger, udpPort(9)}.knock(t),
 	}
 	undisturbed := func(name string, f func(*testing.T)) {
-		stack.Step(t, name, func(t *testing.T) {
+		agentlab.Step(t, name, func(t *testing.T) {
 			stop := keepBusy(t, lasting...)
 			f(t)
 			stop()
@@ -275,11 +275,11 @@ func TestFirewall(t *testing.T) {
 		needLongRun(t)
 		g.handBack(t)
 	})
-	stack.Step(t, "the probes arrive once they are allowed", func(t *testing.T) {
-		g.Server.CreateRule(allowPorts("udp", 9, 9, lab.Rule{GroupID: g.webGroup}))
-		g.Server.CreateRule(allowPorts("udp", 9, 9, lab.Rule{GroupID: g.strictGroup, Direction: "egress"}))
+	agentlab.Step(t, "the probes arrive once they are allowed", func(t *testing.T) {
+		g.Server.CreateRule(allowPorts("udp", 9, 9, cloudlab.Rule{GroupID: g.webGroup}))
+		g.Server.CreateRule(allowPorts("udp", 9, 9, cloudlab.Rule{GroupID: g.strictGroup, Direction: "egress"}))
 		for direction, arrived := range probes {
-			ovstest.Within(t, 2*ovstest.Patience, "the "+direction+" probe", func() bool { return arrived.Load() > 0 })
+			testlab.Within(t, 2*testlab.Patience, "the "+direction+" probe", func() bool { return arrived.Load() > 0 })
 		}
 	})
 }
@@ -299,7 +299,7 @@ func (g *guarded) losslessly(t *testing.T, f func()) {
 func (g *guarded) change(request func()) {
 	before := g.Flows("br-int")
 	request()
-	ovstest.Eventually(g.T, "the flows to change", func() bool { return !slices.Equal(before, g.Flows("br-int")) })
+	testlab.Eventually(g.T, "the flows to change", func() bool { return !slices.Equal(before, g.Flows("br-int")) })
 	g.Settle()
 }
 
@@ -312,7 +312,7 @@ func (g *guarded) takeOver(t *testing.T) {
 		foretold.Compare(t, g.Switch)
 		g.Settle()
 	})
-	if _, left := stack.ByAuthor(g.Flows("br-int")); len(left) > 0 {
+	if _, left := agentlab.ByAuthor(g.Flows("br-int")); len(left) > 0 {
 		t.Errorf("flows of the Python agent are left: %q", left)
 	}
 }
@@ -320,14 +320,14 @@ func (g *guarded) takeOver(t *testing.T) {
 // handBack has the Python agent revoke a rule, and then takes over again. What ours left behind must not bring it back.
 func (g *guarded) handBack(t *testing.T) {
 	doomed, spared := connection{over4(g.stranger), over4(g.web), tcpPort(81)}, connection{over4(g.stranger), over4(g.web), tcpPort(80)}
-	rule := g.Server.CreateRule(allowTCP(81, lab.Rule{GroupID: g.webGroup}))
+	rule := g.Server.CreateRule(allowTCP(81, cloudlab.Rule{GroupID: g.webGroup}))
 	doomed.establish(t)
 	g.Ours.Stop()
 	g.StartPython()()
 	g.AwaitHandBack()
 	doomed.establish(t)
 	g.Server.Delete("security-group-rules", rule.ID)
-	ovstest.Eventually(t, "the Python agent to shut the port", func() bool { return !attemptAll(t, doomed)[0] })
+	testlab.Eventually(t, "the Python agent to shut the port", func() bool { return !attemptAll(t, doomed)[0] })
 	g.AwaitPythonRest()
 	g.takeOver(t)
 	spared.establish(t)
@@ -339,9 +339,9 @@ func (g *guarded) handBack(t *testing.T) {
 func (g *guarded) unrelatedRule(t *testing.T) {
 	before := g.Flows("br-int")
 	g.losslessly(t, func() {
-		var r lab.Rule
+		var r cloudlab.Rule
 		g.change(func() {
-			r = g.Server.CreateRule(allowPorts("udp", 10, 999, lab.Rule{GroupID: g.webGroup, RemoteGroupID: g.strictGroup}))
+			r = g.Server.CreateRule(allowPorts("udp", 10, 999, cloudlab.Rule{GroupID: g.webGroup, RemoteGroupID: g.strictGroup}))
 		})
 		g.change(func() { g.Server.Delete("security-group-rules", r.ID) })
 	})
@@ -364,18 +364,20 @@ func (g *guarded) revoke(t *testing.T, doomed, spared connection, request func()
 
 func (g *guarded) deleteRule(t *testing.T) {
 	doomed, spared := connection{over4(g.stranger), over4(g.web), tcpPort(81)}, connection{over4(g.member), over4(g.web), tcpPort(81)}
-	wide := g.Server.CreateRule(allowTCP(81, lab.Rule{GroupID: g.webGroup}))
+	wide := g.Server.CreateRule(allowTCP(81, cloudlab.Rule{GroupID: g.webGroup}))
 	doomed.establish(t)
-	g.change(func() { g.Server.CreateRule(allowTCP(81, lab.Rule{GroupID: g.webGroup, RemoteGroupID: g.clients})) })
+	g.change(func() {
+		g.Server.CreateRule(allowTCP(81, cloudlab.Rule{GroupID: g.webGroup, RemoteGroupID: g.clients}))
+	})
 	g.revoke(t, doomed, spared, func() { g.Server.Delete("security-group-rules", wide.ID) })
 }
 
 // removeMember uses a group that has members only on the other host.
 func (g *guarded) removeMember(t *testing.T) {
 	doomed, spared := connection{over4(g.member), over4(g.web), tcpPort(8000)}, connection{over4(g.member), over4(g.web), tcpPort(5432)}
-	admins := g.Server.CreateSecurityGroup(lab.SecurityGroup{}).ID
-	join := func(groups ...string) { g.Server.UpdatePort(g.member.PortID, lab.Port{SecurityGroups: groups}) }
-	g.change(func() { g.Server.CreateRule(allowTCP(8000, lab.Rule{GroupID: g.webGroup, RemoteGroupID: admins})) })
+	admins := g.Server.CreateSecurityGroup(cloudlab.SecurityGroup{}).ID
+	join := func(groups ...string) { g.Server.UpdatePort(g.member.PortID, cloudlab.Port{SecurityGroups: groups}) }
+	g.change(func() { g.Server.CreateRule(allowTCP(8000, cloudlab.Rule{GroupID: g.webGroup, RemoteGroupID: admins})) })
 	before := g.Flows("br-int")
 	join(g.clients, admins)
 	g.revoke(t, doomed, spared, func() { join(g.clients) })
@@ -396,10 +398,10 @@ func (g *guarded) removeAddress(t *testing.T) {
 func (g *guarded) tradeGroups(t *testing.T) {
 	var groups [2]string
 	for i := range groups {
-		groups[i] = g.Server.CreateSecurityGroup(lab.SecurityGroup{}, lab.Rule{Protocol: "icmp", RemoteGroupID: g.clients}).ID
+		groups[i] = g.Server.CreateSecurityGroup(cloudlab.SecurityGroup{}, cloudlab.Rule{Protocol: "icmp", RemoteGroupID: g.clients}).ID
 	}
 	join := func(group string) {
-		g.change(func() { g.Server.UpdatePort(g.near.PortID, lab.Port{SecurityGroups: []string{g.clients, group}}) })
+		g.change(func() { g.Server.UpdatePort(g.near.PortID, cloudlab.Port{SecurityGroups: []string{g.clients, group}}) })
 	}
 	join(groups[0])
 	g.member.AwaitPing(g.near.IP)

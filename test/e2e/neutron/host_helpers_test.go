@@ -6,15 +6,17 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/stack"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 // host adds this suite's helpers to a compute host.
-type host struct{ *stack.Compute }
+type host struct{ *agentlab.Compute }
 
-func addHost(l *lab.Lab, config lab.AgentConfig) *host { return &host{stack.AddCompute(l, config)} }
+func addHost(l *cloudlab.Lab, config cloudlab.AgentConfig) *host {
+	return &host{agentlab.AddCompute(l, config)}
+}
 
 // reported is the part of an agent's configurations, in the agent list, that tests look at.
 type reported struct {
@@ -30,9 +32,9 @@ type reported struct {
 
 // awaitListed waits until the server lists the host's agent as alive, with a report that ok accepts.
 func (h *host) awaitListed(what string, ok func(reported) bool) (r reported) {
-	ovstest.Eventually(h.T, "the agent list to show "+what, func() bool {
+	testlab.Eventually(h.T, "the agent list to show "+what, func() bool {
 		r = reported{}
-		stack.Check(h.T, json.Unmarshal(h.Server.AwaitAgent(h.Host).Configurations, &r))
+		testlab.Check(h.T, json.Unmarshal(h.Server.AwaitAgent(h.Host).Configurations, &r))
 		return ok(r)
 	})
 	return r
@@ -44,5 +46,5 @@ func (h *host) tunnelsTo(endpoint fmt.Stringer) []string {
 }
 
 func (h *host) awaitTunnels(endpoint fmt.Stringer, count int) {
-	ovstest.Eventually(h.T, fmt.Sprintf("%d tunnel ports to %s", count, endpoint), func() bool { return len(h.tunnelsTo(endpoint)) == count })
+	testlab.Eventually(h.T, fmt.Sprintf("%d tunnel ports to %s", count, endpoint), func() bool { return len(h.tunnelsTo(endpoint)) == count })
 }

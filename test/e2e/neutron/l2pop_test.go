@@ -7,35 +7,34 @@ import (
 	"testing"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
-	"github.com/l2agent/l2agent/internal/testlab/stack"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 func TestL2population(t *testing.T) {
 	needLongRun(t)
-	p := mixedPair(stack.Lab(t), lab.AgentConfig{L2Population: true}, allTypes...)
+	p := mixedPair(agentlab.Cloud(t), cloudlab.AgentConfig{L2Population: true}, allTypes...)
 	// With three ACTIVE ports on a host, the server sends a network's table only if it is asked to.
-	neighbour := p.a.BootActive(p.on("vxlan").Network, lab.Port{})
-	another := p.a.BootActive(p.on("vxlan").Network, lab.Port{})
+	neighbour := p.a.BootActive(p.on("vxlan").Network, cloudlab.Port{})
+	another := p.a.BootActive(p.on("vxlan").Network, cloudlab.Port{})
 
-	stack.Step(t, "each network keeps to its segment", p.checkSegments)
-	stack.Step(t, "ARP responder", p.checkResponder)
-	stack.Step(t, "kill -9 costs nothing", func(t *testing.T) { p.checkCheapRestart(t, len(tunnelTypes)) })
-	stack.Step(t, "late entries never shrink the flood", p.checkLateEntries)
-	stack.Step(t, "a mixed update", p.checkMixedUpdate)
-	stack.Step(t, "a router fails over", p.checkFailover)
+	agentlab.Step(t, "each network keeps to its segment", p.checkSegments)
+	agentlab.Step(t, "ARP responder", p.checkResponder)
+	agentlab.Step(t, "kill -9 costs nothing", func(t *testing.T) { p.checkCheapRestart(t, len(tunnelTypes)) })
+	agentlab.Step(t, "late entries never shrink the flood", p.checkLateEntries)
+	agentlab.Step(t, "a mixed update", p.checkMixedUpdate)
+	agentlab.Step(t, "a router fails over", p.checkFailover)
 
-	stack.Step(t, "the switch restarts", func(t *testing.T) {
+	agentlab.Step(t, "the switch restarts", func(t *testing.T) {
 		b := openBus(p.a)
 		p.a.RestartSwitch()
-		ovstest.Eventually(t, "every table to be asked for", func() bool { return len(b.reportedUp(p.a, true)) >= len(tunnelTypes) })
+		testlab.Eventually(t, "every table to be asked for", func() bool { return len(b.reportedUp(p.a, true)) >= len(tunnelTypes) })
 		p.awaitTraffic()
 	})
 
-	stack.Step(t, "the host reboots and ports trickle in", func(t *testing.T) {
-		guests := []*lab.Guest{neighbour, another}
+	agentlab.Step(t, "the host reboots and ports trickle in", func(t *testing.T) {
+		guests := []*cloudlab.Guest{neighbour, another}
 		for _, s := range p.spans {
 			guests = append(guests, s.a)
 		}
@@ -55,12 +54,12 @@ func TestL2population(t *testing.T) {
 		p.awaitTraffic()
 	})
 
-	stack.Step(t, "live migration", p.checkMigration)
+	agentlab.Step(t, "live migration", p.checkMigration)
 
-	stack.Step(t, "a tunnel port goes with its last user", func(t *testing.T) {
+	agentlab.Step(t, "a tunnel port goes with its last user", func(t *testing.T) {
 		s := p.on("gre")
 		p.a.awaitTunnels(p.b.TunnelIP, len(tunnelTypes))
-		for _, g := range []*lab.Guest{s.b, s.a} {
+		for _, g := range []*cloudlab.Guest{s.b, s.a} {
 			g.Unplug()
 			p.a.awaitTunnels(p.b.TunnelIP, len(tunnelTypes)-1)
 			p.server.AwaitStatus(g.PortID, "DOWN")
@@ -76,19 +75,19 @@ func TestL2population(t *testing.T) {
 func (p *pair) checkResponder(t *testing.T) {
 	for _, kind := range tunnelTypes {
 		s := p.on(kind)
-		ovstest.Eventually(t, "the responder to answer on "+kind, func() bool { return answeredLocally(s.a, as(s.b)) })
-		if answeredLocally(s.a, rig.NewGuest("nobody", 1)) {
+		testlab.Eventually(t, "the responder to answer on "+kind, func() bool { return answeredLocally(s.a, as(s.b)) })
+		if answeredLocally(s.a, testlab.NewEndpoint("nobody", 1)) {
 			t.Errorf("on %s, a request for an unknown address was kept from the other hosts", kind)
 		}
 	}
 	s := p.on("vxlan")
-	g := p.b.BootActive(s.Network, lab.Port{})
-	before, after := as(g), rig.Guest{MAC: as(g).MAC, IP: netip.MustParseAddr("203.0.113.1")}
-	ovstest.Eventually(t, "the responder to learn of a new port", func() bool { return answeredLocally(s.a, before) })
-	p.server.UpdatePort(g.PortID, lab.Port{FixedIPs: []lab.FixedIP{{IP: after.IP.String()}}})
-	ovstest.Eventually(t, "it to follow a change of address", func() bool { return answeredLocally(s.a, after) && !answeredLocally(s.a, before) })
+	g := p.b.BootActive(s.Network, cloudlab.Port{})
+	before, after := as(g), testlab.Endpoint{MAC: as(g).MAC, IP: netip.MustParseAddr("203.0.113.1")}
+	testlab.Eventually(t, "the responder to learn of a new port", func() bool { return answeredLocally(s.a, before) })
+	p.server.UpdatePort(g.PortID, cloudlab.Port{FixedIPs: []cloudlab.FixedIP{{IP: after.IP.String()}}})
+	testlab.Eventually(t, "it to follow a change of address", func() bool { return answeredLocally(s.a, after) && !answeredLocally(s.a, before) })
 	p.server.Delete("ports", g.PortID)
-	ovstest.Eventually(t, "it to forget a deleted port", func() bool { return !answeredLocally(s.a, after) })
+	testlab.Eventually(t, "it to forget a deleted port", func() bool { return !answeredLocally(s.a, after) })
 }
 
 func (p *pair) checkLateEntries(t *testing.T) {
@@ -99,17 +98,17 @@ func (p *pair) checkLateEntries(t *testing.T) {
 	for _, peer := range peers {
 		b.tell(h, map[string]fdb{s.ID: entries(s.Network, peer)})
 	}
-	ovstest.Eventually(t, "broadcasts to go to all peers", func() bool { return slices.Equal(flood(), everyone) })
+	testlab.Eventually(t, "broadcasts to go to all peers", func() bool { return slices.Equal(flood(), everyone) })
 
 	h.RestartOurs("[agent]\nl2pop_grace_period = 600")
 	for i, peer := range peers {
 		if got := flood(); !slices.Equal(got, everyone) {
 			t.Errorf("with %d peers heard from, broadcasts go to %v", i, got)
 		}
-		station := rig.NewGuest("late", byte(250+i))
+		station := testlab.NewEndpoint("late", byte(250+i))
 		b.tell(h, map[string]fdb{s.ID: entries(s.Network, peer, station)})
-		ovstest.Eventually(t, "unicast to go to one peer", func() bool {
-			return slices.Equal(endpointsOf(s.a, rig.TCP(as(s.a), station, 80)), []netip.Addr{peer})
+		testlab.Eventually(t, "unicast to go to one peer", func() bool {
+			return slices.Equal(endpointsOf(s.a, testlab.TCP(as(s.a), station, 80)), []netip.Addr{peer})
 		})
 	}
 
@@ -129,13 +128,13 @@ func (p *pair) checkLateEntries(t *testing.T) {
 func (p *pair) checkMixedUpdate(t *testing.T) {
 	h, s, vlan := p.a, p.on("geneve"), p.on("vlan")
 	peer, onVLAN := h.absentPeer(6), h.absentPeer(7)
-	v4, v6, tagged := rig.NewGuest("v4", 240), rig.NewGuest("v6", 241), rig.NewGuest("tagged", 242)
+	v4, v6, tagged := testlab.NewEndpoint("v4", 240), testlab.NewEndpoint("v6", 241), testlab.NewEndpoint("tagged", 242)
 	listed := v6
 	listed.IP = netip.MustParseAddr("2001:db8:1::251")
 	openBus(h).tell(h, map[string]fdb{s.ID: entries(s.Network, peer, listed, v4), vlan.ID: entries(vlan.Network, onVLAN, tagged)})
-	for _, station := range []rig.Guest{v4, v6} {
-		ovstest.Eventually(t, "unicast to go to its peer alone", func() bool {
-			return slices.Equal(endpointsOf(s.a, rig.TCP(as(s.a), station, 80)), []netip.Addr{peer})
+	for _, station := range []testlab.Endpoint{v4, v6} {
+		testlab.Eventually(t, "unicast to go to its peer alone", func() bool {
+			return slices.Equal(endpointsOf(s.a, testlab.TCP(as(s.a), station, 80)), []netip.Addr{peer})
 		})
 	}
 	h.Settle()
@@ -143,7 +142,7 @@ func (p *pair) checkMixedUpdate(t *testing.T) {
 	if !answeredLocally(s.a, v4) || strings.Contains(answers, v6.MAC.String()) || strings.Contains(answers, tagged.MAC.String()) {
 		t.Errorf("want an answer for the IPv4 address on the tunnel network alone:\n%s", answers)
 	}
-	deliver(vlan.a.Link(), vlan.b.Link(), rig.ARP(as(vlan.a), tagged.IP))
+	deliver(vlan.a.Link(), vlan.b.Link(), testlab.ARP(as(vlan.a), tagged.IP))
 	if tunnels := h.tunnelsTo(onVLAN); len(tunnels) > 0 {
 		t.Errorf("a VLAN network got tunnels: %v", tunnels)
 	}
@@ -153,68 +152,68 @@ func (p *pair) checkMixedUpdate(t *testing.T) {
 func (p *pair) checkFailover(t *testing.T) {
 	h, s, b := p.a, p.on("vxlan"), openBus(p.a)
 	old := h.absentPeer(8)
-	open := lab.Port{PortSecurity: new(false)}
+	open := cloudlab.Port{PortSecurity: new(false)}
 	there, here := p.b.BootActive(s.Network, open), h.BootActive(s.Network, open)
 	awaitBroadcast(t, there, s.a)
-	byARP, byAdvertisement, comingHere := rig.NewGuest("r1", 250), rig.NewGuest("r2", 251), rig.NewGuest("r3", 252)
+	byARP, byAdvertisement, comingHere := testlab.NewEndpoint("r1", 250), testlab.NewEndpoint("r2", 251), testlab.NewEndpoint("r3", 252)
 	b.tell(h, map[string]fdb{s.ID: entries(s.Network, old, byARP, byAdvertisement, comingHere)})
-	goesTo := func(router rig.Guest, endpoint netip.Addr) func() bool {
+	goesTo := func(router testlab.Endpoint, endpoint netip.Addr) func() bool {
 		return func() bool {
-			return slices.Equal(endpointsOf(s.a, rig.TCP(as(s.a), router, 80)), []netip.Addr{endpoint})
+			return slices.Equal(endpointsOf(s.a, testlab.TCP(as(s.a), router, 80)), []netip.Addr{endpoint})
 		}
 	}
-	for router, announcement := range map[rig.Guest][]byte{
-		byARP: rig.ARP(byARP, byARP.IP), byAdvertisement: advertisement(byAdvertisement, netip.MustParseAddr("2001:db8:1::1")),
+	for router, announcement := range map[testlab.Endpoint][]byte{
+		byARP: testlab.ARP(byARP, byARP.IP), byAdvertisement: advertisement(byAdvertisement, netip.MustParseAddr("2001:db8:1::1")),
 	} {
-		ovstest.Eventually(t, "unicast to go to the old host", goesTo(router, old))
+		testlab.Eventually(t, "unicast to go to the old host", goesTo(router, old))
 		deliver(there.Link(), s.a.Link(), announcement)
-		ovstest.Eventually(t, "unicast to follow one announcement", goesTo(router, p.b.TunnelIP))
-		deliver(s.a.Link(), there.Link(), rig.TCP(as(s.a), router, 80))
+		testlab.Eventually(t, "unicast to follow one announcement", goesTo(router, p.b.TunnelIP))
+		deliver(s.a.Link(), there.Link(), testlab.TCP(as(s.a), router, 80))
 	}
 	// The responder knows this address, and must not swallow its announcement.
-	deliver(here.Link(), s.b.Link(), rig.ARP(comingHere, comingHere.IP))
+	deliver(here.Link(), s.b.Link(), testlab.ARP(comingHere, comingHere.IP))
 
 	// What was learned gives way to the server's word, also to one that comes before a restart's first pass.
 	next := h.absentPeer(9)
 	b.tell(h, map[string]fdb{s.ID: entries(s.Network, next)})
-	ovstest.Eventually(t, "a tunnel to the next host", func() bool { return slices.Contains(endpointsOf(s.a, broadcast(s.a)), next) })
+	testlab.Eventually(t, "a tunnel to the next host", func() bool { return slices.Contains(endpointsOf(s.a, broadcast(s.a)), next) })
 	h.Ours.Stop()
 	p.server.Neutron.Freeze()
 	defer p.server.Neutron.Thaw()
 	connections := h.Logged("connected to the message bus")
 	h.Ours.Start()
-	ovstest.Eventually(t, "the agent to connect", func() bool { return h.Logged("connected to the message bus") > connections })
+	testlab.Eventually(t, "the agent to connect", func() bool { return h.Logged("connected to the message bus") > connections })
 	b.tell(h, map[string]fdb{s.ID: entries(s.Network, next, byARP)})
 	p.server.Neutron.Thaw()
-	ovstest.Eventually(t, "unicast to go where the server says", goesTo(byARP, next))
+	testlab.Eventually(t, "unicast to go where the server says", goesTo(byARP, next))
 }
 
 // checkMigration takes Nova's steps, from the Python agent's host to ours and back.
 func (p *pair) checkMigration(t *testing.T) {
 	s, c := p.on("vxlan"), p.server
-	migrate := func(source *lab.Guest, to *host, whileInactive func(target *lab.Guest)) *lab.Guest {
+	migrate := func(source *cloudlab.Guest, to *host, whileInactive func(target *cloudlab.Guest)) *cloudlab.Guest {
 		c.CreateBinding(source.PortID, to.Host)
-		c.UpdatePort(source.PortID, lab.Port{Profile: &lab.Profile{MigratingTo: to.Name}})
+		c.UpdatePort(source.PortID, cloudlab.Port{Profile: &cloudlab.Profile{MigratingTo: to.Name}})
 		target := to.AddGuest(source.GuestSpec)
 		whileInactive(target)
 		c.ActivateBinding(source.PortID, to.Host)
 		return target
 	}
-	settle := func(source, target *lab.Guest) {
+	settle := func(source, target *cloudlab.Guest) {
 		source.Unplug()
 		c.DeleteBinding(source.PortID, source.Host)
 		p.awaitActive(target)
-		for _, peer := range []*lab.Guest{s.a, s.b} {
-			ovstest.Eventually(t, "the migrated guest to answer "+peer.Name, func() bool {
+		for _, peer := range []*cloudlab.Guest{s.a, s.b} {
+			testlab.Eventually(t, "the migrated guest to answer "+peer.Name, func() bool {
 				target.Announce()
 				return peer.Ping(target.IP)
 			})
 		}
 	}
 
-	first := p.b.BootActive(s.Network, lab.Port{})
+	first := p.b.BootActive(s.Network, cloudlab.Port{})
 	s.a.AwaitPing(first.IP)
-	second := migrate(first, p.a, func(target *lab.Guest) {
+	second := migrate(first, p.a, func(target *cloudlab.Guest) {
 		p.a.AwaitActive(target.PortID)
 		p.a.Settle()
 		heard := s.b.Link().Capture()
@@ -223,7 +222,7 @@ func (p *pair) checkMigration(t *testing.T) {
 	})
 	settle(first, second)
 
-	third := migrate(second, p.b, func(target *lab.Guest) {
+	third := migrate(second, p.b, func(target *cloudlab.Guest) {
 		awaitBroadcast(t, target, s.b)
 		// The guest still runs on the source.
 		deliver(second.Link(), s.a.Link(), broadcast(second))

@@ -9,14 +9,14 @@ package neutron_test
 import (
 	"testing"
 
-	"github.com/l2agent/l2agent/internal/testlab/platform"
-	"github.com/l2agent/l2agent/internal/testlab/stack"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
 )
 
-func TestMain(m *testing.M) { stack.Main(m) }
+func TestMain(m *testing.M) { agentlab.Main(m) }
 
 // needLongRun leaves a scenario to "make test-matrix".
 func needLongRun(t *testing.T) {
 	t.Helper()
-	platform.Need(t, platform.Feature{Name: "a run without -short", Present: !testing.Short()})
+	testlab.NeedPlatform(t, testlab.Feature{Name: "a run without -short", Present: !testing.Short()})
 }

@@ -9,10 +9,9 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/gopacket/gopacket/layers"
 
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
-	"github.com/l2agent/l2agent/internal/testlab/stack"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 func TestFullMesh(t *testing.T) {
@@ -20,10 +19,10 @@ func TestFullMesh(t *testing.T) {
 	// A takeover shows that both agents make the same ports of these options.
 	const options = "[agent]\nvxlan_udp_port = 8472\ntunnel_csum = true\ndscp = 10\ndont_fragment = false\n"
 	layers.RegisterUDPPortLayerType(8472, layers.LayerTypeVXLAN)
-	p := mixedPair(stack.Lab(t), lab.AgentConfig{Extra: options}, allTypes...)
-	stack.Step(t, "each network keeps to its segment", p.checkSegments)
+	p := mixedPair(agentlab.Cloud(t), cloudlab.AgentConfig{Extra: options}, allTypes...)
+	agentlab.Step(t, "each network keeps to its segment", p.checkSegments)
 
-	stack.Step(t, "the agent is listed", func(t *testing.T) {
+	agentlab.Step(t, "the agent is listed", func(t *testing.T) {
 		p.a.RestartOurs("[agent]\nextensions = static_flows\n[static_flows]\npath = " + p.a.WriteFile("flows.yaml", "[]\n"))
 		defer p.a.RestartOurs("")
 		got := p.a.awaitListed("the devices and the extension", func(r reported) bool { return r.Devices == len(p.spans) && len(r.Extensions) > 0 })
@@ -34,15 +33,15 @@ func TestFullMesh(t *testing.T) {
 		}
 	})
 
-	stack.Step(t, "anti-spoofing", p.checkAntiSpoofing)
-	stack.Step(t, "kill -9 costs nothing", func(t *testing.T) { p.checkCheapRestart(t, 0) })
+	agentlab.Step(t, "anti-spoofing", p.checkAntiSpoofing)
+	agentlab.Step(t, "kill -9 costs nothing", func(t *testing.T) { p.checkCheapRestart(t, 0) })
 
-	stack.Step(t, "a peer changes its endpoint", func(t *testing.T) {
+	agentlab.Step(t, "a peer changes its endpoint", func(t *testing.T) {
 		b, s := openBus(p.a), p.on("vxlan")
 		old, moved := p.a.absentPeer(1), p.a.absentPeer(2)
 		p.b.absentPeer(1)
 		p.b.absentPeer(2)
-		floods := func(from *lab.Guest, endpoint netip.Addr) bool {
+		floods := func(from *cloudlab.Guest, endpoint netip.Addr) bool {
 			return slices.Contains(endpointsOf(from, broadcast(from)), endpoint)
 		}
 		for _, endpoint := range []netip.Addr{old, moved} {
@@ -51,7 +50,7 @@ func TestFullMesh(t *testing.T) {
 				t.Fatal(failure)
 			}
 			// The Python agent misses the deletion of a tunnel that it is still making, so it too must be done.
-			ovstest.Eventually(t, "both hosts' broadcasts to go to the new endpoint", func() bool { return floods(s.a, endpoint) && floods(s.b, endpoint) })
+			testlab.Eventually(t, "both hosts' broadcasts to go to the new endpoint", func() bool { return floods(s.a, endpoint) && floods(s.b, endpoint) })
 		}
 		p.a.awaitTunnels(old, 0)
 		p.a.Settle()
@@ -67,12 +66,12 @@ func TestFullMesh(t *testing.T) {
 
 func TestIPv6Endpoints(t *testing.T) {
 	needLongRun(t)
-	l := stack.Lab(t)
+	l := agentlab.Cloud(t)
 	l.Controller.Reconfigure("[ml2]\noverlay_ip_version = 6\n")
-	p := mixedPair(l, lab.AgentConfig{IPv6Tunnels: true, L2Population: true}, tunnelTypes...)
-	stack.Step(t, "each network keeps to its segment", p.checkSegments)
-	stack.Step(t, "takeover", p.takeOver)
-	stack.Step(t, "ports are named as the Python agent names them", func(t *testing.T) {
+	p := mixedPair(l, cloudlab.AgentConfig{IPv6Tunnels: true, L2Population: true}, tunnelTypes...)
+	agentlab.Step(t, "each network keeps to its segment", p.checkSegments)
+	agentlab.Step(t, "takeover", p.takeOver)
+	agentlab.Step(t, "ports are named as the Python agent names them", func(t *testing.T) {
 		want := p.b.tunnelsTo(p.a.TunnelIP6)
 		for _, name := range want {
 			p.b.Switch.Vsctl("del-port", name)
@@ -92,21 +91,21 @@ func TestIPv6Endpoints(t *testing.T) {
 
 // checkSegments looks at what leaves host a, and at who hears it.
 func (p *pair) checkSegments(t *testing.T) {
-	heard := map[*lab.Guest]*lab.Capture{}
+	heard := map[*cloudlab.Guest]*cloudlab.Capture{}
 	for _, s := range p.spans {
 		heard[s.a], heard[s.b] = s.a.Link().Capture(), s.b.Link().Capture()
 	}
 	sent := map[string][][]byte{}
 	for _, s := range p.spans {
-		way := lab.Underlay
+		way := cloudlab.Underlay
 		if s.Physical != "" {
 			way = s.Physical
 		}
-		if kind, id, _ := outer(deliver(s.a.Link(), p.a.Link(way), rig.TCP(as(s.a), as(s.b), 80))); kind != s.Type || id != s.SegmentationID {
+		if kind, id, _ := outer(deliver(s.a.Link(), p.a.Link(way), testlab.TCP(as(s.a), as(s.b), 80))); kind != s.Type || id != s.SegmentationID {
 			t.Errorf("a frame of %s %d left as %s %d", s.Type, s.SegmentationID, kind, id)
 		}
-		for from, to := range map[*lab.Guest]*lab.Guest{s.a: s.b, s.b: s.a} {
-			for _, frame := range [][]byte{broadcast(from), rig.TCP(as(from), as(to), 80)} {
+		for from, to := range map[*cloudlab.Guest]*cloudlab.Guest{s.a: s.b, s.b: s.a} {
+			for _, frame := range [][]byte{broadcast(from), testlab.TCP(as(from), as(to), 80)} {
 				if got := deliver(from.Link(), to.Link(), frame); !slices.Equal(got, frame) {
 					t.Errorf("on the %s network, %x arrived as %x", s.Type, frame, got)
 				}
@@ -115,7 +114,7 @@ func (p *pair) checkSegments(t *testing.T) {
 			// Knowing another network's addresses or local VLAN must not lead into it.
 			for i, other := range p.spans {
 				if other.ID != s.ID {
-					tries := [][]byte{rig.TCP(as(from), as(other.a), 80), rig.TCP(as(from), as(other.b), 80), rig.Tagged(broadcast(from), i+1)}
+					tries := [][]byte{testlab.TCP(as(from), as(other.a), 80), testlab.TCP(as(from), as(other.b), 80), testlab.Tagged(broadcast(from), i+1)}
 					from.Link().Inject(tries...)
 					sent[s.Type] = append(sent[s.Type], tries...)
 				}
@@ -126,7 +125,7 @@ func (p *pair) checkSegments(t *testing.T) {
 	for _, s := range p.spans {
 		frames := slices.Concat(heard[s.a].Frames(), heard[s.b].Frames())
 		for kind, foreign := range sent {
-			if kind != s.Type && slices.ContainsFunc(foreign, func(frame []byte) bool { return ovstest.Find(frames, frame) != nil }) {
+			if kind != s.Type && slices.ContainsFunc(foreign, func(frame []byte) bool { return testlab.Find(frames, frame) != nil }) {
 				t.Errorf("the %s network heard the %s network", s.Type, kind)
 			}
 		}
@@ -134,40 +133,40 @@ func (p *pair) checkSegments(t *testing.T) {
 }
 
 func (p *pair) checkAntiSpoofing(t *testing.T) {
-	network := p.server.AddNetwork(lab.Network{Type: "vxlan"}, prefix, prefix6)
-	g, witness := p.a.BootActive(network, lab.Port{}), p.b.BootActive(network, lab.Port{})
+	network := p.server.AddNetwork(cloudlab.Network{Type: "vxlan"}, prefix, prefix6)
+	g, witness := p.a.BootActive(network, cloudlab.Port{}), p.b.BootActive(network, cloudlab.Port{})
 	awaitBroadcast(t, g, witness)
 	g.AwaitPing(witness.IP6)
-	self, stranger := as(g), rig.NewGuest("stranger", 1)
-	strangersIP, strangersMAC := rig.Guest{MAC: self.MAC, IP: stranger.IP}, rig.Guest{MAC: stranger.MAC, IP: self.IP}
+	self, stranger := as(g), testlab.NewEndpoint("stranger", 1)
+	strangersIP, strangersMAC := testlab.Endpoint{MAC: self.MAC, IP: stranger.IP}, testlab.Endpoint{MAC: stranger.MAC, IP: self.IP}
 	stranger6 := netip.MustParseAddr("2001:db8:2::1")
 	expect := func(when string, forgeries bool) {
 		for what, c := range map[string]struct {
 			frame []byte
 			want  bool
 		}{
-			"own ARP":              {rig.ARP(self, witness.IP), true},
+			"own ARP":              {testlab.ARP(self, witness.IP), true},
 			"own advertisement":    {advertisement(self, g.IP6), true},
-			"forged ARP":           {rig.ARP(strangersIP, witness.IP), forgeries},
+			"forged ARP":           {testlab.ARP(strangersIP, witness.IP), forgeries},
 			"forged advertisement": {advertisement(self, stranger6), forgeries},
-			"forged MAC":           {rig.TCP(strangersMAC, as(witness), 80), forgeries},
+			"forged MAC":           {testlab.TCP(strangersMAC, as(witness), 80), forgeries},
 		} {
 			if got := passes(g, witness, c.frame); got != c.want {
 				t.Errorf("%s, %s passes: %t", when, what, got)
 			}
 		}
 	}
-	change := func(when string, port lab.Port, forgeries bool) {
+	change := func(when string, port cloudlab.Port, forgeries bool) {
 		p.server.UpdatePort(g.PortID, port)
-		ovstest.Eventually(t, "the change to take effect", func() bool { return passes(g, witness, rig.ARP(strangersIP, witness.IP)) == forgeries })
+		testlab.Eventually(t, "the change to take effect", func() bool { return passes(g, witness, testlab.ARP(strangersIP, witness.IP)) == forgeries })
 		p.a.Settle()
 		expect(when, forgeries)
 	}
 	expect("with port security", false)
-	pairs := []lab.AddressPair{{IP: stranger.IP.String(), MAC: stranger.MAC.String()}, {IP: "2001:db8:2::/64"}}
-	change("with address pairs", lab.Port{AllowedAddressPairs: pairs}, true)
-	change("without them", lab.Port{AllowedAddressPairs: []lab.AddressPair{}}, false)
-	change("without port security", lab.Port{PortSecurity: new(false), SecurityGroups: []string{}}, true)
+	pairs := []cloudlab.AddressPair{{IP: stranger.IP.String(), MAC: stranger.MAC.String()}, {IP: "2001:db8:2::/64"}}
+	change("with address pairs", cloudlab.Port{AllowedAddressPairs: pairs}, true)
+	change("without them", cloudlab.Port{AllowedAddressPairs: []cloudlab.AddressPair{}}, false)
+	change("without port security", cloudlab.Port{PortSecurity: new(false), SecurityGroups: []string{}}, true)
 }
 
 // checkCheapRestart kills host a's agent under traffic. tables is the number of l2population tables that it needs.
@@ -180,11 +179,11 @@ func (p *pair) checkCheapRestart(t *testing.T, tables int) {
 	flows, rows, b := h.AllFlows(), h.Rows(), openBus(h)
 	ping.flow()
 	h.StartOurs()
-	ovstest.Eventually(t, "the agent to ask for its tables", func() bool { return len(b.reportedUp(h, true)) >= tables })
+	testlab.Eventually(t, "the agent to ask for its tables", func() bool { return len(b.reportedUp(h, true)) >= tables })
 	for _, s := range p.spans {
 		h.AwaitActive(s.a.PortID)
 	}
-	ovstest.Eventually(t, "another state report", func() bool { return len(b.callsFrom(h, "report_state")) > 1 })
+	testlab.Eventually(t, "another state report", func() bool { return len(b.callsFrom(h, "report_state")) > 1 })
 	if added, deleted := h.Written(); added+deleted > 0 {
 		t.Errorf("%d flows were added and %d deleted", added, deleted)
 	}

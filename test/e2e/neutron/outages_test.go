@@ -12,22 +12,20 @@ import (
 
 	"github.com/l2agent/l2agent/internal/agentctl"
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
-	"github.com/l2agent/l2agent/internal/testlab/stack"
-	"github.com/l2agent/l2agent/internal/testlab/testhost"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 // eager keeps the agent's pauses from growing with the length of an outage.
 const eager = "[DEFAULT]\nrpc_response_timeout = 10\n[oslo_messaging_rabbit]\nrabbit_interval_max = 2\n"
 
 func TestOutages(t *testing.T) {
-	p := ownPair(stack.Lab(t), lab.AgentConfig{L2Population: true, Extra: eager}, "vxlan", "vlan")
+	p := ownPair(agentlab.Cloud(t), cloudlab.AgentConfig{L2Population: true, Extra: eager}, "vxlan", "vlan")
 	h, c, s := p.a, p.server, p.on("vxlan")
 
-	stack.Step(t, "a broker restart, and a change meanwhile", func(t *testing.T) {
-		g := h.BootActive(s.Network, lab.Port{})
+	agentlab.Step(t, "a broker restart, and a change meanwhile", func(t *testing.T) {
+		g := h.BootActive(s.Network, cloudlab.Port{})
 		ping := p.startPings()
 		c.RabbitMQ.Kill()
 		defer c.Resume()
@@ -45,23 +43,23 @@ func TestOutages(t *testing.T) {
 		h.Ours.Freeze()
 		defer h.Ours.Thaw()
 		c.Resume()
-		c.UpdatePort(g.PortID, lab.Port{AdminStateUp: new(false)})
+		c.UpdatePort(g.PortID, cloudlab.Port{AdminStateUp: new(false)})
 		h.Ours.Thaw()
 		h.AwaitShut(g)
 		assertShut(t, s, g)
-		c.UpdatePort(g.PortID, lab.Port{AdminStateUp: new(true)})
+		c.UpdatePort(g.PortID, cloudlab.Port{AdminStateUp: new(true)})
 		s.b.AwaitPing(g.IP)
 		ping.stop(t, 0)
 	})
 
-	stack.Step(t, "a start without the database, the server or the broker", p.checkStartAlone)
+	agentlab.Step(t, "a start without the database, the server or the broker", p.checkStartAlone)
 
-	stack.Step(t, "revived", func(t *testing.T) {
-		g := h.BootActive(s.Network, lab.Port{})
+	agentlab.Step(t, "revived", func(t *testing.T) {
+		g := h.BootActive(s.Network, cloudlab.Port{})
 		s.b.AwaitPing(g.IP)
 		c.SQL(fmt.Sprintf("UPDATE ports p JOIN standardattributes a ON a.id = p.standard_attr_id "+
 			"SET p.admin_state_up = 0, a.revision_number = a.revision_number + 1 WHERE p.id = '%s'", g.PortID))
-		ovstest.Eventually(t, "the agent to be revived", func() bool {
+		testlab.Eventually(t, "the agent to be revived", func() bool {
 			c.SQL(fmt.Sprintf("UPDATE agents SET heartbeat_timestamp = '2020-01-01' WHERE host = '%s'", h.Name))
 			return h.Logged("resyncing", "for dead") > 0
 		})
@@ -69,14 +67,14 @@ func TestOutages(t *testing.T) {
 		assertShut(t, s, g)
 	})
 
-	stack.Step(t, "no heartbeat while the switch is dead", func(t *testing.T) {
+	agentlab.Step(t, "no heartbeat while the switch is dead", func(t *testing.T) {
 		h.Switch.Vswitchd.Kill()
 		defer h.Switch.Vswitchd.Start()
 		h.AwaitProblem("no answer from ovs-vswitchd")
 		// The other host's reports, at the same interval, are the clock.
 		b := openBus(h)
 		beats := func(other int) int {
-			ovstest.Eventually(t, "the other host's reports", func() bool { return len(b.callsFrom(p.b, "report_state")) >= other })
+			testlab.Eventually(t, "the other host's reports", func() bool { return len(b.callsFrom(p.b, "report_state")) >= other })
 			return len(b.callsFrom(h, "report_state"))
 		}
 		before := beats(2)
@@ -84,11 +82,11 @@ func TestOutages(t *testing.T) {
 			t.Errorf("%d reports were sent", after-before)
 		}
 		h.RestartSwitch()
-		ovstest.Eventually(t, "reports to resume", func() bool { return beats(0) > before })
+		testlab.Eventually(t, "reports to resume", func() bool { return beats(0) > before })
 		p.awaitTraffic()
 	})
 
-	stack.Step(t, "malformed messages", func(t *testing.T) {
+	agentlab.Step(t, "malformed messages", func(t *testing.T) {
 		b, before, warnings := openBus(h), h.AgentStatus().Source.Dropped, h.Logged("message dropped")
 		bodies := []string{
 			"not JSON",
@@ -105,16 +103,16 @@ func TestOutages(t *testing.T) {
 		if code != 0 || !strings.Contains(out.String(), fmt.Sprint(want, " bad input")) {
 			t.Errorf("agentctl status ended with %d:\n%s", code, &out)
 		}
-		ovstest.Eventually(t, "each to be logged", func() bool { return h.Logged("message dropped") == warnings+len(bodies) })
-		station := rig.NewGuest("next", 250)
+		testlab.Eventually(t, "each to be logged", func() bool { return h.Logged("message dropped") == warnings+len(bodies) })
+		station := testlab.NewEndpoint("next", 250)
 		b.tell(h, map[string]fdb{s.ID: entries(s.Network, p.b.TunnelIP, station)})
-		ovstest.Eventually(t, "the next message to be heeded", func() bool { return answeredLocally(s.a, station) })
+		testlab.Eventually(t, "the next message to be heeded", func() bool { return answeredLocally(s.a, station) })
 	})
 
-	stack.Step(t, "deployers' probes", func(t *testing.T) {
+	agentlab.Step(t, "deployers' probes", func(t *testing.T) {
 		h.Ours.Stop()
 		defer h.StartOurs()
-		agent := h.PrepareOurs(lab.PythonAgent)
+		agent := h.PrepareOurs(cloudlab.PythonAgent)
 		agent.Start()
 		defer agent.Stop()
 		h.AwaitSynced()
@@ -124,9 +122,9 @@ func TestOutages(t *testing.T) {
 		}
 		// Some go by the command line, and some by the name as the kernel cuts it.
 		command, err := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", agent.PID()))
-		stack.Check(t, err)
+		testlab.Check(t, err)
 		sockets := h.Run("ss", "-ntp", "state", "established")
-		if !bytes.Contains(command, []byte(lab.PythonAgent)) || testhost.CountLines(sockets, ":5672", fmt.Sprintf(`"neutron-openvsw",pid=%d,`, agent.PID())) != 1 {
+		if !bytes.Contains(command, []byte(cloudlab.PythonAgent)) || testlab.CountLines(sockets, ":5672", fmt.Sprintf(`"neutron-openvsw",pid=%d,`, agent.PID())) != 1 {
 			t.Errorf("command line %q; sockets:\n%s", command, sockets)
 		}
 		if show := h.Switch.Vsctl("show"); !strings.Contains(show, "Bridge br-int") || strings.Contains(show, "error:") {
@@ -144,14 +142,14 @@ func (p *pair) checkStartAlone(t *testing.T) {
 	h.RestartOurs("")
 	h.Ours.Stop()
 	clean := h.AllFlows()
-	for _, bridge := range stack.Bridges {
-		h.Switch.Ofctl("add-flow", bridge, fmt.Sprintf("cookie=%#x,priority=77,in_port=999,actions=drop", uint64(stack.CookieOf(h.Flows(bridge)[0]))))
+	for _, bridge := range agentlab.Bridges {
+		h.Switch.Ofctl("add-flow", bridge, fmt.Sprintf("cookie=%#x,priority=77,in_port=999,actions=drop", uint64(agentlab.CookieOf(h.Flows(bridge)[0]))))
 	}
 	planted := h.AllFlows()
 	h.Reconfigure("[DEFAULT]\nrpc_response_timeout = 2")
 	defer h.Reconfigure("")
 	defer c.Resume()
-	for _, daemon := range []*lab.Process{c.MariaDB, c.Neutron, c.RabbitMQ} {
+	for _, daemon := range []*testlab.Process{c.MariaDB, c.Neutron, c.RabbitMQ} {
 		h.Ours.Stop()
 		if daemon == c.MariaDB {
 			daemon.Stop()
@@ -170,7 +168,7 @@ func (p *pair) checkStartAlone(t *testing.T) {
 		}
 	}
 	c.Resume()
-	ovstest.Within(t, 3*ovstest.Patience, "the planted flows to go", func() bool { return slices.Equal(clean, h.AllFlows()) })
+	testlab.Within(t, 3*testlab.Patience, "the planted flows to go", func() bool { return slices.Equal(clean, h.AllFlows()) })
 	h.AwaitSynced()
 	ping.stop(t, 0)
 	p.b.AwaitStatus("the other host to recover", func(s control.Status) bool { return s.State == control.Ready })

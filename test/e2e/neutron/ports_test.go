@@ -8,10 +8,9 @@ import (
 	"testing"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
-	"github.com/l2agent/l2agent/internal/testlab/stack"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 func TestPorts(t *testing.T) {
@@ -19,11 +18,11 @@ func TestPorts(t *testing.T) {
 	if testing.Short() {
 		newPair = ownPair
 	}
-	p := newPair(stack.Lab(t), lab.AgentConfig{L2Population: true}, "vxlan", "vlan")
+	p := newPair(agentlab.Cloud(t), cloudlab.AgentConfig{L2Population: true}, "vxlan", "vlan")
 	h, c, s := p.a, p.server, p.on("vxlan")
-	bound := lab.Port{NetworkID: s.ID, Host: h.Name, DeviceOwner: "compute:nova"}
+	bound := cloudlab.Port{NetworkID: s.ID, Host: h.Name, DeviceOwner: "compute:nova"}
 
-	stack.Step(t, "ACTIVE only once wired", func(t *testing.T) {
+	agentlab.Step(t, "ACTIVE only once wired", func(t *testing.T) {
 		b, port := openBus(h), c.CreatePort(bound)
 		g := h.NewGuest(c.GuestSpec(port))
 		h.Switch.Vswitchd.Freeze()
@@ -40,22 +39,22 @@ func TestPorts(t *testing.T) {
 		p.awaitActive(g)
 	})
 
-	stack.Step(t, "a pair cannot pose as a port on another host", func(t *testing.T) {
+	agentlab.Step(t, "a pair cannot pose as a port on another host", func(t *testing.T) {
 		vlan := p.on("vlan")
-		victim, virtual := as(p.b.BootActive(vlan.Network, lab.Port{})), rig.NewGuest("virtual", 250)
-		g := h.BootActive(vlan.Network, lab.Port{AllowedAddressPairs: []lab.AddressPair{
+		victim, virtual := as(p.b.BootActive(vlan.Network, cloudlab.Port{})), testlab.NewEndpoint("virtual", 250)
+		g := h.BootActive(vlan.Network, cloudlab.Port{AllowedAddressPairs: []cloudlab.AddressPair{
 			{IP: victim.IP.String(), MAC: victim.MAC.String()}, {IP: virtual.IP.String(), MAC: virtual.MAC.String()},
 		}})
-		if passes(g, vlan.b, rig.ARP(victim, vlan.b.IP)) {
+		if passes(g, vlan.b, testlab.ARP(victim, vlan.b.IP)) {
 			t.Error("a frame under the other port's MAC address has left the host")
 		}
-		if !passes(g, vlan.b, rig.ARP(virtual, vlan.b.IP)) {
+		if !passes(g, vlan.b, testlab.ARP(virtual, vlan.b.IP)) {
 			t.Error("a frame under a virtual MAC address has not")
 		}
 	})
 
-	stack.Step(t, "plugged again", func(t *testing.T) {
-		g := h.BootActive(s.Network, lab.Port{})
+	agentlab.Step(t, "plugged again", func(t *testing.T) {
+		g := h.BootActive(s.Network, cloudlab.Port{})
 		old := h.Switch.OFPort(g.Tap)
 		// In one transaction the port keeps its number. In two, made while the agent is not looking, it gets another.
 		for _, replug := range []func(){g.Plug, func() {
@@ -77,31 +76,34 @@ func TestPorts(t *testing.T) {
 		}
 	})
 
-	stack.Step(t, "unknown, unbound and disabled ports are shut", func(t *testing.T) {
-		unknown := h.AddGuest(lab.GuestSpec{Addresses: []string{"203.0.113.1/24"}})
-		unbound := h.AddGuest(c.GuestSpec(c.CreatePort(lab.Port{NetworkID: s.ID})))
-		disabled := h.Boot(s.Network, lab.Port{AdminStateUp: new(false)})
-		for _, g := range []*lab.Guest{unknown, unbound, disabled} {
+	agentlab.Step(t, "unknown, unbound and disabled ports are shut", func(t *testing.T) {
+		unknown := h.AddGuest(cloudlab.GuestSpec{Addresses: []string{"203.0.113.1/24"}})
+		unbound := h.AddGuest(c.GuestSpec(c.CreatePort(cloudlab.Port{NetworkID: s.ID})))
+		disabled := h.Boot(s.Network, cloudlab.Port{AdminStateUp: new(false)})
+		for _, g := range []*cloudlab.Guest{unknown, unbound, disabled} {
 			h.AwaitShut(g)
 		}
 		assertShut(t, s, unknown, unbound, disabled)
-		c.UpdatePort(unbound.PortID, lab.Port{Host: h.Name})
-		c.UpdatePort(disabled.PortID, lab.Port{AdminStateUp: new(true)})
+		c.UpdatePort(unbound.PortID, cloudlab.Port{Host: h.Name})
+		c.UpdatePort(disabled.PortID, cloudlab.Port{AdminStateUp: new(true)})
 		p.awaitActive(unbound, disabled)
 		unbound.AwaitPing(disabled.IP)
 		s.b.AwaitPing(disabled.IP)
 		s.b.AwaitPing(unbound.IP)
 	})
 
-	stack.Step(t, "admin state, rebinding and deletion", func(t *testing.T) {
-		g := h.BootActive(s.Network, lab.Port{})
+	agentlab.Step(t, "admin state, rebinding and deletion", func(t *testing.T) {
+		g := h.BootActive(s.Network, cloudlab.Port{})
 		for _, change := range [][2]func(){
 			{
-				func() { c.UpdatePort(g.PortID, lab.Port{AdminStateUp: new(false)}); c.AwaitStatus(g.PortID, "DOWN") },
-				func() { c.UpdatePort(g.PortID, lab.Port{AdminStateUp: new(true)}) },
+				func() {
+					c.UpdatePort(g.PortID, cloudlab.Port{AdminStateUp: new(false)})
+					c.AwaitStatus(g.PortID, "DOWN")
+				},
+				func() { c.UpdatePort(g.PortID, cloudlab.Port{AdminStateUp: new(true)}) },
 			},
-			{func() { c.UnbindPort(g.PortID) }, func() { c.UpdatePort(g.PortID, lab.Port{Host: h.Name}) }},
-			{func() { c.UpdatePort(g.PortID, lab.Port{Host: p.b.Name}) }, func() { c.UpdatePort(g.PortID, lab.Port{Host: h.Name}) }},
+			{func() { c.UnbindPort(g.PortID) }, func() { c.UpdatePort(g.PortID, cloudlab.Port{Host: h.Name}) }},
+			{func() { c.UpdatePort(g.PortID, cloudlab.Port{Host: p.b.Name}) }, func() { c.UpdatePort(g.PortID, cloudlab.Port{Host: h.Name}) }},
 		} {
 			change[0]()
 			h.AwaitShut(g)
@@ -115,17 +117,17 @@ func TestPorts(t *testing.T) {
 		assertShut(t, s, g)
 	})
 
-	stack.Step(t, "a deleted network leaves no flow", func(t *testing.T) {
+	agentlab.Step(t, "a deleted network leaves no flow", func(t *testing.T) {
 		for _, kind := range []string{"gre", "vlan"} {
 			network := addNetwork(c, kind)
 			// Neutron deletes such ports with their network.
-			g, peer := h.BootActive(network, lab.Port{DeviceOwner: "network:dhcp"}), p.b.BootActive(network, lab.Port{DeviceOwner: "network:dhcp"})
+			g, peer := h.BootActive(network, cloudlab.Port{DeviceOwner: "network:dhcp"}), p.b.BootActive(network, cloudlab.Port{DeviceOwner: "network:dhcp"})
 			g.AwaitPing(peer.IP)
 			vlan := strconv.Itoa(h.AwaitPort(g.PortID, control.PortActive).LocalVLAN)
 			c.Delete("networks", network.ID)
 			h.AwaitShut(g)
-			ovstest.Eventually(t, "the flows of local VLAN "+vlan+" to go", func() bool {
-				return !slices.ContainsFunc(stack.Bridges, func(bridge string) bool {
+			testlab.Eventually(t, "the flows of local VLAN "+vlan+" to go", func() bool {
+				return !slices.ContainsFunc(agentlab.Bridges, func(bridge string) bool {
 					return strings.Contains(h.Switch.Ofctl("dump-flows", bridge, "dl_vlan="+vlan), "actions")
 				})
 			})
@@ -136,16 +138,16 @@ func TestPorts(t *testing.T) {
 		p.awaitTraffic()
 	})
 
-	stack.Step(t, "a port vanishes before it is wired", func(t *testing.T) {
+	agentlab.Step(t, "a port vanishes before it is wired", func(t *testing.T) {
 		// An agent that has not heard of the ports has to ask the server, which is made to keep it waiting.
 		h.Ours.Stop()
-		ports := c.CreatePorts([]lab.Port{bound, bound})
+		ports := c.CreatePorts([]cloudlab.Port{bound, bound})
 		gone, stays := h.NewGuest(c.GuestSpec(ports[0])), h.NewGuest(c.GuestSpec(ports[1]))
 		h.StartOurs()
 		b := openBus(h)
 		c.Neutron.Freeze()
 		defer c.Neutron.Thaw()
-		for _, g := range []*lab.Guest{gone, stays} {
+		for _, g := range []*cloudlab.Guest{gone, stays} {
 			g.Plug()
 			h.AwaitPort(g.PortID, control.PortBuild, "details")
 		}
@@ -157,35 +159,35 @@ func TestPorts(t *testing.T) {
 		s.b.AwaitPing(stays.IP)
 	})
 
-	stack.Step(t, "the segmentation id changes", func(t *testing.T) {
+	agentlab.Step(t, "the segmentation id changes", func(t *testing.T) {
 		const changed = 777
 		vlan := p.on("vlan")
-		c.UpdateNetwork(vlan.ID, lab.Network{SegmentationID: changed})
-		wire := h.Link(lab.Physnet1)
+		c.UpdateNetwork(vlan.ID, cloudlab.Network{SegmentationID: changed})
+		wire := h.Link(cloudlab.Physnet1)
 		heard := wire.Capture()
-		ovstest.Eventually(t, "frames to leave with the new id", func() bool {
+		testlab.Eventually(t, "frames to leave with the new id", func() bool {
 			vlan.a.Link().Inject(broadcast(vlan.a))
-			return len(heard.Matching(func(frame []byte) bool { return rig.VLANOf(frame) == changed })) > 0
+			return len(heard.Matching(func(frame []byte) bool { return testlab.VLANOf(frame) == changed })) > 0
 		})
 		p.awaitTraffic()
 		p.awaitActive(vlan.a)
 		h.Settle()
-		heard, old := vlan.a.Link().Capture(), rig.Tagged(broadcast(vlan.b), vlan.SegmentationID)
+		heard, old := vlan.a.Link().Capture(), testlab.Tagged(broadcast(vlan.b), vlan.SegmentationID)
 		wire.Inject(old)
 		for range 2 {
-			deliver(wire, vlan.a.Link(), rig.Tagged(broadcast(vlan.b), changed))
+			deliver(wire, vlan.a.Link(), testlab.Tagged(broadcast(vlan.b), changed))
 		}
-		if ovstest.Find(heard.Frames(), old) != nil {
+		if testlab.Find(heard.Frames(), old) != nil {
 			t.Error("the old id still leads to the guest")
 		}
-		c.UpdateNetwork(vlan.ID, lab.Network{SegmentationID: vlan.SegmentationID})
+		c.UpdateNetwork(vlan.ID, cloudlab.Network{SegmentationID: vlan.SegmentationID})
 		p.awaitTraffic()
 	})
 
-	stack.Step(t, "two segments of one network", p.checkTwoSegments)
+	agentlab.Step(t, "two segments of one network", p.checkTwoSegments)
 
-	stack.Step(t, "unplugged while the agent is dead", func(t *testing.T) {
-		g, lost := h.BootActive(s.Network, lab.Port{}), h.BootActive(s.Network, lab.Port{})
+	agentlab.Step(t, "unplugged while the agent is dead", func(t *testing.T) {
+		g, lost := h.BootActive(s.Network, cloudlab.Port{}), h.BootActive(s.Network, cloudlab.Port{})
 		h.Ours.Kill()
 		g.Unplug()
 		// As after a reboot, this one's row stays without its device.
@@ -195,7 +197,7 @@ func TestPorts(t *testing.T) {
 		h.StartOurs()
 		c.AwaitStatus(g.PortID, "DOWN")
 		c.AwaitStatus(lost.PortID, "DOWN")
-		for _, other := range []*lab.Guest{s.a, s.b} {
+		for _, other := range []*cloudlab.Guest{s.a, s.b} {
 			if said := b.said(h, other.PortID); slices.Contains(said, "down") {
 				t.Errorf("a port that stayed was reported %v", said)
 			}
@@ -205,10 +207,10 @@ func TestPorts(t *testing.T) {
 		s.b.AwaitPing(g.IP)
 	})
 
-	stack.Step(t, "ancillary bridge", func(t *testing.T) {
+	agentlab.Step(t, "ancillary bridge", func(t *testing.T) {
 		h.Switch.AddBridge("br-ex", "fail_mode=standalone", "external_ids:bridge-id=br-ex")
 		defer h.Switch.Vsctl("del-br", "br-ex")
-		spec := c.GuestSpec(c.CreatePort(lab.Port{NetworkID: p.on("vlan").ID, Host: h.Name, DeviceOwner: "network:router_gateway"}))
+		spec := c.GuestSpec(c.CreatePort(cloudlab.Port{NetworkID: p.on("vlan").ID, Host: h.Name, DeviceOwner: "network:router_gateway"}))
 		spec.Bridge = "br-ex"
 		flows, g := h.Flows("br-ex"), h.AddGuest(spec)
 		p.awaitActive(g)
@@ -222,7 +224,7 @@ func TestPorts(t *testing.T) {
 		g.Unplug()
 		c.AwaitStatus(g.PortID, "DOWN")
 
-		mover := h.BootActive(p.on("vlan").Network, lab.Port{})
+		mover := h.BootActive(p.on("vlan").Network, cloudlab.Port{})
 		b = openBus(h)
 		h.Switch.Plug("br-ex", "second", mover.PortID, "")
 		b.awaitSaid(h, mover.PortID, "up")
@@ -231,33 +233,33 @@ func TestPorts(t *testing.T) {
 		p.awaitActive(mover)
 	})
 
-	stack.Step(t, "vhost-user", p.checkVhostUser)
+	agentlab.Step(t, "vhost-user", p.checkVhostUser)
 }
 
 func (p *pair) checkTwoSegments(t *testing.T) {
 	type segmented struct {
-		ID       string        `json:"id,omitzero"`
-		Segments []lab.Network `json:"segments"`
+		ID       string             `json:"id,omitzero"`
+		Segments []cloudlab.Network `json:"segments"`
 	}
 	h, c := p.a, p.server
-	network := lab.Create(c, "networks", "network", segmented{Segments: []lab.Network{
-		{Type: "vlan", Physical: lab.Physnet2}, {Type: "vlan", Physical: lab.Physnet1},
+	network := cloudlab.Create(c, "networks", "network", segmented{Segments: []cloudlab.Network{
+		{Type: "vlan", Physical: cloudlab.Physnet2}, {Type: "vlan", Physical: cloudlab.Physnet1},
 	}})
-	c.CreateSubnet(lab.Subnet{NetworkID: network.ID, CIDR: prefix})
+	c.CreateSubnet(cloudlab.Subnet{NetworkID: network.ID, CIDR: prefix})
 	// The server binds to the first segment that the host can reach.
-	var guests [2]*lab.Guest
+	var guests [2]*cloudlab.Guest
 	for i, mappings := range []string{"physnet1:br-phys", "physnet1:br-phys,physnet2:br-phys2"} {
 		h.RestartOurs("[ovs]\nbridge_mappings = " + mappings)
 		h.awaitListed("the mappings", func(r reported) bool { return len(r.Mappings) == i+1 })
-		guests[1-i] = h.BootActive(lab.Network{ID: network.ID}, lab.Port{})
+		guests[1-i] = h.BootActive(cloudlab.Network{ID: network.ID}, cloudlab.Port{})
 	}
 	tags := func() (tags [2]string) {
 		for i, g := range guests {
 			segment := network.Segments[i]
-			if got := rig.VLANOf(deliver(g.Link(), h.Link(segment.Physical), broadcast(g))); got != segment.SegmentationID {
+			if got := testlab.VLANOf(deliver(g.Link(), h.Link(segment.Physical), broadcast(g))); got != segment.SegmentationID {
 				t.Errorf("a frame left for %s with VLAN %d, want %d", segment.Physical, got, segment.SegmentationID)
 			}
-			deliver(h.Link(segment.Physical), g.Link(), rig.Tagged(rig.TCP(rig.NewGuest("far", 1), as(g), 80), segment.SegmentationID))
+			deliver(h.Link(segment.Physical), g.Link(), testlab.Tagged(testlab.TCP(testlab.NewEndpoint("far", 1), as(g), 80), segment.SegmentationID))
 			tags[i] = h.Switch.Vsctl("get", "Port", g.Tap, "tag")
 		}
 		return tags
@@ -278,7 +280,7 @@ func (p *pair) checkVhostUser(t *testing.T) {
 	defer h.Switch.Vswitchd.Thaw()
 	h.Switch.Vsctl("--no-wait", "add", "Open_vSwitch", ".", "iface_types", kind)
 	h.awaitListed(kind, func(r reported) bool { return slices.Contains(r.Capabilities.InterfaceTypes, kind) })
-	port := c.CreatePort(lab.Port{NetworkID: s.ID, Host: h.Name, DeviceOwner: "compute:nova"})
+	port := c.CreatePort(cloudlab.Port{NetworkID: s.ID, Host: h.Name, DeviceOwner: "compute:nova"})
 	h.Switch.Vswitchd.Thaw()
 	if port.VIFType != "vhostuser" {
 		t.Errorf("vif_type is %s", port.VIFType)
@@ -296,9 +298,9 @@ func (p *pair) checkVhostUser(t *testing.T) {
 	h.Switch.Vsctl("set", "Interface", name, "type=dummy")
 	c.AwaitStatus(port.ID, "ACTIVE")
 	g := h.NewGuest(c.GuestSpec(port))
-	heard, out, in := s.b.Link().Capture(), broadcast(g), rig.TCP(as(s.b), as(g), 80)
+	heard, out, in := s.b.Link().Capture(), broadcast(g), testlab.TCP(as(s.b), as(g), 80)
 	h.Switch.Send(name, out)
 	heard.Await("a frame from the interface", copyOf(out))
 	s.b.Link().Inject(in)
-	ovstest.Eventually(t, "a frame to reach the interface", func() bool { return ovstest.Find(h.Switch.Received(name), in) != nil })
+	testlab.Eventually(t, "a frame to reach the interface", func() bool { return testlab.Find(h.Switch.Received(name), in) != nil })
 }

@@ -12,34 +12,32 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
-	"github.com/l2agent/l2agent/internal/testlab/stack"
-	"github.com/l2agent/l2agent/internal/testlab/testhost"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 func TestFreshHost(t *testing.T) {
-	l := stack.Lab(t)
-	config := lab.AgentConfig{L2Population: true}
+	l := agentlab.Cloud(t)
+	config := cloudlab.AgentConfig{L2Population: true}
 	p := &pair{a: addHost(l, config), b: addHost(l, config), server: l.Controller}
 
 	// Host a has no listener for ovsdb_connection. On host b the agent cannot see the switch's sockets.
 	p.a.Switch.Vsctl("del-manager")
-	ovstest.Eventually(t, "the database's port to close", func() bool { return !strings.Contains(p.a.Run("ss", "-nlt"), ":6640") })
-	p.b.Ours = p.b.PrepareOurs(rig.AgentName, "OVS_RUNDIR="+ovstest.TempDir(t))
+	testlab.Eventually(t, "the database's port to close", func() bool { return !strings.Contains(p.a.Run("ss", "-nlt"), ":6640") })
+	p.b.Ours = p.b.PrepareOurs(agentlab.AgentName, "OVS_RUNDIR="+testlab.TempDir(t))
 	p.a.StartOurs()
 	p.b.StartOurs()
 	p.addNetworks([]string{"vxlan", "vlan"})
 	p.boot()
 
-	stack.Step(t, "the database's port is opened", func(t *testing.T) {
+	agentlab.Step(t, "the database's port is opened", func(t *testing.T) {
 		if got := p.a.Run("ovs-vsctl", "--db=tcp:127.0.0.1:6640", "get-manager"); got != "ptcp:6640:127.0.0.1" {
 			t.Errorf("managers: %q", got)
 		}
 	})
 
-	stack.Step(t, "the switch dials the agent", func(t *testing.T) {
+	agentlab.Step(t, "the switch dials the agent", func(t *testing.T) {
 		h := p.b
 		if h.Logged("out of reach") != 1 || p.a.Logged("out of reach") != 0 {
 			t.Error("want only host b to do without the bridges' sockets")
@@ -51,7 +49,7 @@ func TestFreshHost(t *testing.T) {
 		want := h.AllFlows()
 		h.RestartSwitch()
 		p.awaitTraffic()
-		ovstest.Eventually(t, "all flows to return", func() bool { return slices.Equal(want, h.AllFlows()) })
+		testlab.Eventually(t, "all flows to return", func() bool { return slices.Equal(want, h.AllFlows()) })
 		h.Switch.Ofctl("del-flows", "br-tun")
 		p.awaitTraffic()
 		if diff := cmp.Diff(want, h.AllFlows()); diff != "" {
@@ -59,14 +57,14 @@ func TestFreshHost(t *testing.T) {
 		}
 	})
 
-	stack.Step(t, "the Python agent cannot start beside ours", func(t *testing.T) {
+	agentlab.Step(t, "the Python agent cannot start beside ours", func(t *testing.T) {
 		needLongRun(t)
 		h := p.a
 		ping, want := p.startPings(), h.AllFlows()
 		h.Python.Start()
 		defer h.Python.Kill()
 		// Neutron 28's does not say that it has failed to listen.
-		ovstest.Within(t, 4*ovstest.Patience, "the Python agent to wait for the switch", func() bool {
+		testlab.Within(t, 4*testlab.Patience, "the Python agent to wait for the switch", func() bool {
 			log := h.Python.Log()
 			return strings.Contains(log, "Address already in use") || strings.Contains(log, "Bridge br-int has datapath-ID")
 		})
@@ -79,30 +77,30 @@ func TestFreshHost(t *testing.T) {
 		}
 	})
 
-	stack.Step(t, "the log file is rotated", func(t *testing.T) {
+	agentlab.Step(t, "the log file is rotated", func(t *testing.T) {
 		h, g := p.a, p.on("vlan").a
 		// With a rotation type of its own the agent does not watch the file, so only the signal can move it on.
 		h.RestartOurs("[DEFAULT]\nlog_dir = $state_path\nlog_file = ours.log\nlog_rotation_type = size")
 		path, console := filepath.Join(h.Dir, "ours.log"), h.Ours.Log()
 		wired := func(path string) int {
 			text, _ := os.ReadFile(path) // It may not be there yet.
-			return testhost.CountLines(string(text), "port wired", g.PortID)
+			return testlab.CountLines(string(text), "port wired", g.PortID)
 		}
-		ovstest.Eventually(t, "a line in the log file", func() bool { return wired(path) == 1 })
-		stack.Check(t, os.Rename(path, path+".old"))
+		testlab.Eventually(t, "a line in the log file", func() bool { return wired(path) == 1 })
+		testlab.Check(t, os.Rename(path, path+".old"))
 		h.Ours.Signal(syscall.SIGHUP)
-		ovstest.Eventually(t, "a new file", func() bool { _, err := os.Stat(path); return err == nil })
+		testlab.Eventually(t, "a new file", func() bool { _, err := os.Stat(path); return err == nil })
 		g.Plug()
-		ovstest.Eventually(t, "a line in the new file", func() bool { return wired(path) == 1 })
+		testlab.Eventually(t, "a line in the new file", func() bool { return wired(path) == 1 })
 		if wired(path+".old") != 1 || h.Ours.Log() != console {
 			t.Errorf("lines went elsewhere too:\n%s", h.Ours.Tail(5))
 		}
 		p.awaitTraffic()
 	})
 
-	stack.Step(t, "check-config", func(t *testing.T) {
+	agentlab.Step(t, "check-config", func(t *testing.T) {
 		out, code := checkConfig(t, p.a.Args...)
-		if code != 0 || testhost.CountLines(out, "root_helper", "no effect") != 1 || testhost.CountLines(out, "local_ip", "honoured") != 1 ||
+		if code != 0 || testlab.CountLines(out, "root_helper", "no effect") != 1 || testlab.CountLines(out, "local_ip", "honoured") != 1 ||
 			strings.Contains(out, "lab:lab") {
 			t.Errorf("ended with %d:\n%s", code, out)
 		}
@@ -110,20 +108,20 @@ func TestFreshHost(t *testing.T) {
 }
 
 func TestCheckConfigOnDebiansFiles(t *testing.T) {
-	ovstest.NeedRoot(t)
-	ovstest.Need(t, lab.PythonAgent)
+	testlab.NeedRoot(t)
+	testlab.Need(t, cloudlab.PythonAgent)
 	stock := []string{"--config-file", "/etc/neutron/neutron.conf", "--config-file", "/etc/neutron/plugins/ml2/openvswitch_agent.ini"}
 	site := filepath.Join(t.TempDir(), "site.ini")
 	verdict := func(text string) (string, int) {
-		stack.Check(t, os.WriteFile(site, []byte(text), 0o600))
+		testlab.Check(t, os.WriteFile(site, []byte(text), 0o600))
 		return checkConfig(t, append(stock, "--config-file", site)...)
 	}
 	// They turn tunnels on, and leave the address to the operator.
-	if out, code := verdict("[ovs]\nlocal_ip =\n"); code != 2 || testhost.CountLines(out, "local_ip", "tunnel_types") == 0 {
+	if out, code := verdict("[ovs]\nlocal_ip =\n"); code != 2 || testlab.CountLines(out, "local_ip", "tunnel_types") == 0 {
 		t.Errorf("without local_ip, ended with %d:\n%s", code, out)
 	}
 	out, code := verdict("[ovs]\nlocal_ip = 198.51.100.1\n[securitygroup]\nfirewall_driver = noop\n")
-	if code != 0 || testhost.CountLines(out, "bridge_mappings", "honoured") != 1 || testhost.CountLines(out, "root_helper", "no effect") != 1 ||
+	if code != 0 || testlab.CountLines(out, "bridge_mappings", "honoured") != 1 || testlab.CountLines(out, "root_helper", "no effect") != 1 ||
 		strings.Contains(out, "warning") {
 		t.Errorf("ended with %d:\n%s", code, out)
 	}
@@ -131,10 +129,10 @@ func TestCheckConfigOnDebiansFiles(t *testing.T) {
 
 func checkConfig(t *testing.T, args ...string) (output string, code int) {
 	t.Helper()
-	out, err := exec.Command(rig.Self(t, rig.AgentName), append([]string{"--check-config"}, args...)...).CombinedOutput()
+	out, err := exec.Command(agentlab.Self(t, agentlab.AgentName), append([]string{"--check-config"}, args...)...).CombinedOutput()
 	if exit := new(exec.ExitError); errors.As(err, &exit) {
 		return string(out), exit.ExitCode()
 	}
-	stack.Check(t, err)
+	testlab.Check(t, err)
 	return string(out), 0
 }

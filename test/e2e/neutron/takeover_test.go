@@ -15,33 +15,32 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
-	"github.com/l2agent/l2agent/internal/testlab/stack"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 // tradePlaces moves host b from the Python agent to ours and back, twice.
 func (p *pair) tradePlaces(t *testing.T) {
 	s := p.spans[0]
-	disabled := p.b.BootActive(s.Network, lab.Port{})
-	p.server.UpdatePort(disabled.PortID, lab.Port{AdminStateUp: new(false)})
+	disabled := p.b.BootActive(s.Network, cloudlab.Port{})
+	p.server.UpdatePort(disabled.PortID, cloudlab.Port{AdminStateUp: new(false)})
 	p.server.AwaitStatus(disabled.PortID, "DOWN")
 	p.b.Switch.Vsctl("wait-until", "Port", disabled.Tap, "tag=4095")
 
-	stack.Step(t, "no start beside the Python agent", func(t *testing.T) {
+	agentlab.Step(t, "no start beside the Python agent", func(t *testing.T) {
 		h := p.b
 		rows := h.Rows()
 		h.Ours.Start()
 		if err := h.Ours.Wait(); err == nil || h.Logged("stop neutron-openvswitch-agent first") == 0 {
 			t.Errorf("the agent ended with %v", err)
 		}
-		if ours, _ := stack.ByAuthor(h.AllFlows()); len(ours) > 0 || !cmp.Equal(rows, h.Rows()) {
+		if ours, _ := agentlab.ByAuthor(h.AllFlows()); len(ours) > 0 || !cmp.Equal(rows, h.Rows()) {
 			t.Errorf("it changed the switch: %q\n%s", ours, cmp.Diff(rows, h.Rows()))
 		}
 	})
 	move := func(name string, f func(*testing.T)) {
-		stack.Step(t, name, func(t *testing.T) {
+		agentlab.Step(t, name, func(t *testing.T) {
 			f(t)
 			assertShut(t, s, disabled)
 		})
@@ -55,8 +54,8 @@ func (p *pair) tradePlaces(t *testing.T) {
 	move("hand-back", p.handBack)
 	move("interrupted takeover", p.interruptTakeover)
 	move("second hand-back", p.handBack)
-	stack.Step(t, "the Python agent opens a port that ours had shut", func(*testing.T) {
-		p.server.UpdatePort(disabled.PortID, lab.Port{AdminStateUp: new(true)})
+	agentlab.Step(t, "the Python agent opens a port that ours had shut", func(*testing.T) {
+		p.server.UpdatePort(disabled.PortID, cloudlab.Port{AdminStateUp: new(true)})
 		s.a.AwaitPing(disabled.IP)
 	})
 }
@@ -85,7 +84,7 @@ func (p *pair) finishTakeover(t *testing.T, ping pings, rows []string) {
 		deliver(s.a.Link(), s.b.Link(), broadcast(s.a))
 	}
 	ping.stop(t, 0)
-	if _, left := stack.ByAuthor(h.AllFlows()); len(left) > 0 {
+	if _, left := agentlab.ByAuthor(h.AllFlows()); len(left) > 0 {
 		t.Errorf("flows of the Python agent are left:\n%s", strings.Join(left, "\n"))
 	}
 	status := h.AgentStatus()
@@ -119,10 +118,10 @@ func (p *pair) interruptTakeover(t *testing.T) {
 	ping, rows := p.startPings(), h.Rows()
 	h.StopPython()
 	// A later release's agent leaves some of ours in place at a hand-back.
-	left, _ := stack.ByAuthor(h.Flows("br-int"))
-	runDir := ovstest.TempDir(t)
+	left, _ := agentlab.ByAuthor(h.Flows("br-int"))
+	runDir := testlab.TempDir(t)
 	var withheld atomic.Bool
-	for _, bridge := range stack.Bridges {
+	for _, bridge := range agentlab.Bridges {
 		relayOpenFlow(t, filepath.Join(runDir, bridge+".mgmt"), h.Switch.MgmtSocket(bridge), func(kind byte) bool {
 			const bundleControl = 33
 			if bridge == "br-int" && kind == bundleControl {
@@ -132,16 +131,16 @@ func (p *pair) interruptTakeover(t *testing.T) {
 			return true
 		})
 	}
-	doomed := h.PrepareOurs(rig.AgentName, "OVS_RUNDIR="+runDir)
+	doomed := h.PrepareOurs(agentlab.AgentName, "OVS_RUNDIR="+runDir)
 	doomed.Start()
-	ovstest.Eventually(t, "the agent to turn to br-int", withheld.Load)
+	testlab.Eventually(t, "the agent to turn to br-int", withheld.Load)
 	doomed.Kill()
-	for _, bridge := range stack.Bridges {
-		if ours, others := stack.ByAuthor(h.Flows(bridge)); bridge != "br-int" && (len(ours) == 0 || len(others) > 0) {
+	for _, bridge := range agentlab.Bridges {
+		if ours, others := agentlab.ByAuthor(h.Flows(bridge)); bridge != "br-int" && (len(ours) == 0 || len(others) > 0) {
 			t.Errorf("%s has %d flows of ours and %d others", bridge, len(ours), len(others))
 		}
 	}
-	if now, _ := stack.ByAuthor(h.Flows("br-int")); !slices.Equal(now, left) {
+	if now, _ := agentlab.ByAuthor(h.Flows("br-int")); !slices.Equal(now, left) {
 		t.Errorf("our flows on br-int changed:\n%s", cmp.Diff(left, now))
 	}
 	p.awaitTraffic()
@@ -152,7 +151,7 @@ func (p *pair) interruptTakeover(t *testing.T) {
 // a connection's messages go nowhere.
 func relayOpenFlow(t *testing.T, from, to string, pass func(kind byte) bool) {
 	listener, err := net.Listen("unix", from)
-	stack.Check(t, err)
+	testlab.Check(t, err)
 	t.Cleanup(func() { _ = listener.Close() })
 	relay := func(agent net.Conn) {
 		defer func() { _ = agent.Close() }()

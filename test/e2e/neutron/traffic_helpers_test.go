@@ -11,9 +11,8 @@ import (
 	"github.com/gopacket/gopacket"
 	"github.com/gopacket/gopacket/layers"
 
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
@@ -31,32 +30,32 @@ var (
 
 // span is a network with a guest on each of two hosts.
 type span struct {
-	lab.Network
-	a, b *lab.Guest
+	cloudlab.Network
+	a, b *cloudlab.Guest
 }
 
 // pair is two hosts, and a span of each of some types between them.
 type pair struct {
 	a, b   *host
-	server *lab.Controller
+	server *cloudlab.Controller
 	spans  []span
 }
 
 // flatNetwork is made once, as a physical network has room for only one.
-var flatNetwork lab.Network
+var flatNetwork cloudlab.Network
 
-func addNetwork(c *lab.Controller, kind string) lab.Network {
+func addNetwork(c *cloudlab.Controller, kind string) cloudlab.Network {
 	if kind != "flat" {
-		return c.AddNetwork(lab.Network{Type: kind}, prefix)
+		return c.AddNetwork(cloudlab.Network{Type: kind}, prefix)
 	}
 	if flatNetwork.ID == "" {
-		flatNetwork = c.AddNetwork(lab.Network{Type: kind, Physical: lab.Physnet2}, prefix)
+		flatNetwork = c.AddNetwork(cloudlab.Network{Type: kind, Physical: cloudlab.Physnet2}, prefix)
 	}
 	return flatNetwork
 }
 
 // mixedPair has our agent on host a and the Python agent on host b.
-func mixedPair(l *lab.Lab, config lab.AgentConfig, types ...string) *pair {
+func mixedPair(l *cloudlab.Lab, config cloudlab.AgentConfig, types ...string) *pair {
 	p := &pair{a: addHost(l, config), b: addHost(l, config), server: l.Controller}
 	started := p.b.StartPython()
 	p.a.StartOurs()
@@ -67,7 +66,7 @@ func mixedPair(l *lab.Lab, config lab.AgentConfig, types ...string) *pair {
 }
 
 // ownPair has our agent on both hosts, and is far quicker to make.
-func ownPair(l *lab.Lab, config lab.AgentConfig, types ...string) *pair {
+func ownPair(l *cloudlab.Lab, config cloudlab.AgentConfig, types ...string) *pair {
 	p := &pair{a: addHost(l, config), b: addHost(l, config), server: l.Controller}
 	p.a.StartOurs()
 	p.b.StartOurs()
@@ -85,7 +84,7 @@ func (p *pair) addNetworks(types []string) {
 func (p *pair) boot() {
 	for i := range p.spans {
 		s := &p.spans[i]
-		s.a, s.b = p.a.Boot(s.Network, lab.Port{}), p.b.Boot(s.Network, lab.Port{})
+		s.a, s.b = p.a.Boot(s.Network, cloudlab.Port{}), p.b.Boot(s.Network, cloudlab.Port{})
 	}
 	for _, s := range p.spans {
 		p.awaitActive(s.a, s.b)
@@ -93,7 +92,7 @@ func (p *pair) boot() {
 	p.awaitTraffic()
 }
 
-func (p *pair) awaitActive(guests ...*lab.Guest) {
+func (p *pair) awaitActive(guests ...*cloudlab.Guest) {
 	for _, g := range guests {
 		p.server.AwaitStatus(g.PortID, "ACTIVE")
 	}
@@ -114,7 +113,7 @@ func (p *pair) awaitTraffic() {
 }
 
 // pings is a fast ping across each span.
-type pings map[string]*lab.Pinger
+type pings map[string]*cloudlab.Pinger
 
 func (p *pair) startPings() pings {
 	all := pings{}
@@ -148,54 +147,54 @@ func (all pings) stop(t *testing.T, outage time.Duration) {
 }
 
 // as returns a guest's addresses, to make frames with.
-func as(g *lab.Guest) rig.Guest {
+func as(g *cloudlab.Guest) testlab.Endpoint {
 	mac, _ := resource.ParseMAC(g.MAC) // The guest's interface has taken it.
-	return rig.Guest{Name: g.Name, MAC: mac, IP: g.IP}
+	return testlab.Endpoint{Name: g.Name, MAC: mac, IP: g.IP}
 }
 
-func broadcast(from *lab.Guest) []byte { return rig.TCP(as(from), rig.Everyone, 67) }
+func broadcast(from *cloudlab.Guest) []byte { return testlab.TCP(as(from), testlab.Everyone, 67) }
 
 func copyOf(sent []byte) func([]byte) bool {
-	return func(frame []byte) bool { return ovstest.Find([][]byte{frame}, sent) != nil }
+	return func(frame []byte) bool { return testlab.Find([][]byte{frame}, sent) != nil }
 }
 
 // awaitBroadcast repeats a broadcast until one arrives.
-func awaitBroadcast(t lab.T, from, to *lab.Guest) {
+func awaitBroadcast(t testlab.T, from, to *cloudlab.Guest) {
 	heard, frame := to.Link().Capture(), broadcast(from)
-	ovstest.Within(t, 2*ovstest.Patience, fmt.Sprintf("a broadcast from %s to reach %s", from.Name, to.Name), func() bool {
+	testlab.Within(t, 2*testlab.Patience, fmt.Sprintf("a broadcast from %s to reach %s", from.Name, to.Name), func() bool {
 		from.Link().Inject(frame)
-		return ovstest.Find(heard.Frames(), frame) != nil
+		return testlab.Find(heard.Frames(), frame) != nil
 	})
 }
 
 // deliver sends a frame once, and returns it as it arrives.
-func deliver(from, to lab.Link, frame []byte) []byte {
+func deliver(from, to cloudlab.Link, frame []byte) []byte {
 	heard := to.Capture()
 	from.Inject(frame)
 	return heard.Await(fmt.Sprintf("a frame from %s to reach %s", from.Node.Name, to.Node.Name), copyOf(frame))
 }
 
 // passes reports whether a frame gets through, going by a later one from the same guest that must.
-func passes(from, to *lab.Guest, frame []byte) bool {
+func passes(from, to *cloudlab.Guest, frame []byte) bool {
 	heard := to.Link().Capture()
 	from.Link().Inject(frame)
 	// The switch may reorder frames that it reads together, but not past a whole round.
 	for range 2 {
 		deliver(from.Link(), to.Link(), broadcast(from))
 	}
-	return ovstest.Find(heard.Frames(), frame) != nil
+	return testlab.Find(heard.Frames(), frame) != nil
 }
 
 // assertShut checks that guests can neither send nor receive, while the span's own broadcasts pass.
-func assertShut(t *testing.T, s span, guests ...*lab.Guest) {
+func assertShut(t *testing.T, s span, guests ...*cloudlab.Guest) {
 	t.Helper()
 	var sent [][]byte
-	heard := map[*lab.Guest]*lab.Capture{s.a: s.a.Link().Capture(), s.b: s.b.Link().Capture()}
+	heard := map[*cloudlab.Guest]*cloudlab.Capture{s.a: s.a.Link().Capture(), s.b: s.b.Link().Capture()}
 	for _, g := range guests {
 		heard[g] = g.Link().Capture()
 	}
 	for _, g := range guests {
-		sent = append(sent, broadcast(g), rig.Tagged(broadcast(g), 4095))
+		sent = append(sent, broadcast(g), testlab.Tagged(broadcast(g), 4095))
 		g.Link().Inject(sent[len(sent)-2:]...)
 	}
 	for range 2 {
@@ -207,15 +206,15 @@ func assertShut(t *testing.T, s span, guests ...*lab.Guest) {
 		if slices.Contains(guests, g) && len(frames) > 0 {
 			t.Errorf("%s should be shut, and received %x", g.Name, frames[0])
 		}
-		if slices.ContainsFunc(sent, func(frame []byte) bool { return ovstest.Find(frames, frame) != nil }) {
+		if slices.ContainsFunc(sent, func(frame []byte) bool { return testlab.Find(frames, frame) != nil }) {
 			t.Errorf("%s heard a guest that should be shut", g.Name)
 		}
 	}
 }
 
 // advertisement returns an unsolicited neighbour advertisement.
-func advertisement(from rig.Guest, target netip.Addr) []byte {
-	allNodes := rig.Guest{MAC: resource.MAC{0x33, 0x33, 0, 0, 0, 1}}
+func advertisement(from testlab.Endpoint, target netip.Addr) []byte {
+	allNodes := testlab.Endpoint{MAC: resource.MAC{0x33, 0x33, 0, 0, 0, 1}}
 	ip := &layers.IPv6{
 		Version: 6, HopLimit: 255, NextHeader: layers.IPProtocolICMPv6, SrcIP: target.AsSlice(), DstIP: netip.IPv6LinkLocalAllNodes().AsSlice(),
 	}
@@ -223,7 +222,7 @@ func advertisement(from rig.Guest, target netip.Addr) []byte {
 	_ = icmp.SetNetworkLayerForChecksum(ip) // It takes any IPv6 layer.
 	// The mark that ends each frame has to be a well-formed option: this is the head of one, of an experimental type.
 	option := gopacket.Payload{253, 4, 0, 0, 0, 0, 0, 0}
-	return ovstest.Frame(rig.Ethernet(from, allNodes, layers.EthernetTypeIPv6), ip, icmp,
+	return testlab.Frame(testlab.Ethernet(from, allNodes, layers.EthernetTypeIPv6), ip, icmp,
 		&layers.ICMPv6NeighborAdvertisement{TargetAddress: target.AsSlice()}, option)
 }
 
@@ -250,8 +249,8 @@ func outer(frame []byte) (kind string, id int, to netip.Addr) {
 }
 
 // endpointsOf sends a frame from a guest and returns, sorted, the endpoints that it was tunnelled to.
-func endpointsOf(from *lab.Guest, frame []byte) (endpoints []netip.Addr) {
-	underlay := from.Host.Link(lab.Underlay)
+func endpointsOf(from *cloudlab.Guest, frame []byte) (endpoints []netip.Addr) {
+	underlay := from.Host.Link(cloudlab.Underlay)
 	heard := underlay.Capture()
 	from.Link().Inject(frame)
 	for range 2 {
@@ -266,7 +265,7 @@ func endpointsOf(from *lab.Guest, frame []byte) (endpoints []netip.Addr) {
 }
 
 // arpReplyFrom matches an ARP reply with a station's addresses.
-func arpReplyFrom(station rig.Guest) func([]byte) bool {
+func arpReplyFrom(station testlab.Endpoint) func([]byte) bool {
 	return func(frame []byte) bool {
 		arp, ok := gopacket.NewPacket(frame, layers.LayerTypeEthernet, gopacket.Default).Layer(layers.LayerTypeARP).(*layers.ARP)
 		return ok && arp.Operation == layers.ARPReply &&
@@ -275,9 +274,9 @@ func arpReplyFrom(station rig.Guest) func([]byte) bool {
 }
 
 // answeredLocally reports whether a guest's ARP request for a station stays on its host, and then awaits the reply.
-func answeredLocally(from *lab.Guest, station rig.Guest) bool {
+func answeredLocally(from *cloudlab.Guest, station testlab.Endpoint) bool {
 	heard := from.Link().Capture()
-	if len(endpointsOf(from, rig.ARP(as(from), station.IP))) > 0 {
+	if len(endpointsOf(from, testlab.ARP(as(from), station.IP))) > 0 {
 		return false
 	}
 	heard.Await("the responder's answer for "+station.IP.String(), arpReplyFrom(station))

@@ -7,87 +7,86 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/platform"
-	"github.com/l2agent/l2agent/internal/testlab/stack"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 // zedVersions is what an agent of Zed asks the server to convert to.
 const zedVersions = `{"Port": "1.7", "Network": "1.1", "SecurityGroup": "1.5", "SecurityGroupRule": "1.2"}`
 
 // restartServer makes the server read at once which agents count, as it otherwise does within a minute.
-func restartServer(c *lab.Controller) {
+func restartServer(c *cloudlab.Controller) {
 	c.Neutron.Kill()
 	c.Resume()
 }
 
 func TestChangesReachAnAgentThatTheServerIgnores(t *testing.T) {
 	needLongRun(t)
-	platform.Need(t, platform.OwnServer)
-	l := stack.Lab(t)
+	testlab.NeedPlatform(t, testlab.OwnServer)
+	l := agentlab.Cloud(t)
 	c := l.Controller
 	c.SQL("DELETE FROM agents")
-	h := addHost(l, lab.AgentConfig{Firewall: "openvswitch", Extra: eager + "heartbeat_timeout_threshold = 10\n"})
+	h := addHost(l, cloudlab.AgentConfig{Firewall: "openvswitch", Extra: eager + "heartbeat_timeout_threshold = 10\n"})
 	h.StartOurs()
 	m := newMailServer(h, h)
 
-	stack.Step(t, "the only one of its kind", func(t *testing.T) { m.shut(t, m.open()) })
+	agentlab.Step(t, "the only one of its kind", func(t *testing.T) { m.shut(t, m.open()) })
 
-	stack.Step(t, "an earlier agent's wish for conversions ends", func(t *testing.T) {
+	agentlab.Step(t, "an earlier agent's wish for conversions ends", func(t *testing.T) {
 		h.Ours.Stop()
 		c.SQL("UPDATE agents SET resource_versions = '" + zedVersions + "'")
 		h.StartOurs()
-		ovstest.Eventually(t, "the server to forget Zed's versions", func() bool {
+		testlab.Eventually(t, "the server to forget Zed's versions", func() bool {
 			return !strings.Contains(c.SQL("SELECT resource_versions FROM agents"), "Port")
 		})
 	})
 
-	stack.Step(t, "thought dead", func(t *testing.T) {
-		cable := h.Link(lab.Management)
+	agentlab.Step(t, "thought dead", func(t *testing.T) {
+		cable := h.Link(cloudlab.Management)
 		cable.Node.Run("ip", "link", "set", cable.Device, "nomaster")
 		h.awaitReadiness(t, false)
 		c.SQL("UPDATE agents SET heartbeat_timestamp = '2020-01-01'")
 		restartServer(c)
 		rule := m.open()
-		cable.Node.Run("ip", "link", "set", cable.Device, "master", string(lab.Management))
+		cable.Node.Run("ip", "link", "set", cable.Device, "master", string(cloudlab.Management))
 		h.awaitReadiness(t, true)
-		ovstest.Eventually(t, "the agent to be revived", func() bool { return h.Logged("resyncing", "for dead") > 0 })
+		testlab.Eventually(t, "the agent to be revived", func() bool { return h.Logged("resyncing", "for dead") > 0 })
 		m.shut(t, rule)
 	})
 
-	stack.Step(t, "disabled", func(t *testing.T) {
+	agentlab.Step(t, "disabled", func(t *testing.T) {
 		disable := json.RawMessage(`{"agent": {"admin_state_up": false}}`)
-		stack.Check(t, c.Request(http.MethodPut, "agents/"+c.AwaitAgent(h.Host).ID, disable, nil))
+		testlab.Check(t, c.Request(http.MethodPut, "agents/"+c.AwaitAgent(h.Host).ID, disable, nil))
 		restartServer(c)
 		m.shut(t, m.open())
 	})
 }
 
 func TestPortHints(t *testing.T) {
-	platform.Need(t, platform.Current, platform.OwnServer)
-	l := stack.Lab(t)
-	c, h := l.Controller, addHost(l, lab.AgentConfig{})
+	testlab.NeedPlatform(t, testlab.CurrentRelease, testlab.OwnServer)
+	l := agentlab.Cloud(t)
+	c, h := l.Controller, addHost(l, cloudlab.AgentConfig{})
 	h.StartOurs()
-	network := c.AddNetwork(lab.Network{}, prefix)
-	g, peer := h.BootActive(network, lab.Port{}), h.BootActive(network, lab.Port{})
+	network := c.AddNetwork(cloudlab.Network{}, prefix)
+	g, peer := h.BootActive(network, cloudlab.Port{}), h.BootActive(network, cloudlab.Port{})
 	h.Switch.Vsctl("set", "Interface", g.Tap, "other_config:emc-enable=true")
 
 	update := func(fields string) {
-		stack.Check(h.T, c.Request(http.MethodPut, "ports/"+g.PortID, json.RawMessage(`{"port": {`+fields+`}}`), nil))
+		testlab.Check(h.T, c.Request(http.MethodPut, "ports/"+g.PortID, json.RawMessage(`{"port": {`+fields+`}}`), nil))
 	}
 	hint := func(mode string) {
 		update(fmt.Sprintf(`"hints": {"openvswitch": {"other_config": {"tx-steering": %q}}}`, mode))
 	}
 	await := func(want string) {
 		h.T.Helper()
-		ovstest.Eventually(h.T, "other_config to be "+want, func() bool {
+		testlab.Eventually(h.T, "other_config to be "+want, func() bool {
 			return h.Switch.Vsctl("--bare", "--columns=other_config", "list", "Interface", g.Tap) == want
 		})
 		peer.AwaitPing(g.IP)
 	}
 
-	stack.Step(t, "a hint comes, changes and goes", func(*testing.T) {
+	agentlab.Step(t, "a hint comes, changes and goes", func(*testing.T) {
 		for _, mode := range []string{"hash", "thread"} {
 			hint(mode)
 			await("emc-enable=true tx-steering=" + mode)
@@ -96,7 +95,7 @@ func TestPortHints(t *testing.T) {
 		await("emc-enable=true")
 	})
 
-	stack.Step(t, "it is put back, and goes while the agent is away", func(*testing.T) {
+	agentlab.Step(t, "it is put back, and goes while the agent is away", func(*testing.T) {
 		hint("hash")
 		await("emc-enable=true tx-steering=hash")
 		h.Switch.Vsctl("remove", "Interface", g.Tap, "other_config", "tx-steering")
@@ -107,7 +106,7 @@ func TestPortHints(t *testing.T) {
 		await("emc-enable=true")
 	})
 
-	stack.Step(t, "copies for an agent of Zed do not remove it", func(t *testing.T) {
+	agentlab.Step(t, "copies for an agent of Zed do not remove it", func(t *testing.T) {
 		hint("hash")
 		await("emc-enable=true tx-steering=hash")
 		c.SQL(fmt.Sprintf("UPDATE agents SET resource_versions = '%s' WHERE host = '%s'", zedVersions, h.Name))

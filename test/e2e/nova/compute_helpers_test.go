@@ -8,22 +8,21 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/platform"
-	"github.com/l2agent/l2agent/internal/testlab/stack"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 const python = "/usr/bin/python3"
 
-var agentConfig = lab.AgentConfig{TunnelTypes: []string{"vxlan"}, L2Population: true, Firewall: "openvswitch", Extensions: []string{"qos"}}
+var agentConfig = cloudlab.AgentConfig{TunnelTypes: []string{"vxlan"}, L2Population: true, Firewall: "openvswitch", Extensions: []string{"qos"}}
 
 // hasOSVIFRow is true where os-vif gives a port a QoS row.
-var hasOSVIFRow = platform.Kernel.Present && platform.Current.Present
+var hasOSVIFRow = testlab.KernelDatapath.Present && testlab.CurrentRelease.Present
 
 // compute is a host with os-vif, which runs for as long as nova-compute would.
 type compute struct {
-	*stack.Compute
+	*agentlab.Compute
 	requests *json.Encoder
 	answers  *bufio.Scanner
 	errorLog string
@@ -42,12 +41,12 @@ type vifRequest struct {
 }
 
 // addCompute starts no agent.
-func addCompute(l *lab.Lab) *compute {
-	ovstest.Need(l.T(), python)
-	h := &compute{Compute: stack.AddCompute(l, agentConfig)}
+func addCompute(l *cloudlab.Lab) *compute {
+	testlab.Need(l.T(), python)
+	h := &compute{Compute: agentlab.AddCompute(l, agentConfig)}
 	h.errorLog = filepath.Join(h.Dir, "os-vif.log")
 	log, err := os.Create(h.errorLog)
-	stack.Check(h.T, err)
+	testlab.Check(h.T, err)
 	defer log.Close()
 
 	ctx, cancel := context.WithCancel(context.Background())
@@ -55,10 +54,10 @@ func addCompute(l *lab.Lab) *compute {
 	cmd := h.Command(ctx, python, "testdata/plug.py")
 	cmd.Stderr = log
 	in, err := cmd.StdinPipe()
-	stack.Check(h.T, err)
+	testlab.Check(h.T, err)
 	out, err := cmd.StdoutPipe()
-	stack.Check(h.T, err)
-	stack.Check(h.T, cmd.Start())
+	testlab.Check(h.T, err)
+	testlab.Check(h.T, cmd.Start())
 	h.T.Cleanup(func() {
 		cancel()
 		_ = cmd.Wait() // It was killed.
@@ -72,7 +71,7 @@ func (h *compute) osVIF(verb string, vm *instance) {
 	h.T.Helper()
 	err := h.requests.Encode(vifRequest{
 		Verb: verb, Instance: vm.id, Port: vm.PortID, MAC: vm.MAC, Tap: vm.tapName(),
-		Network: vm.network.ID, MTU: vm.network.MTU, Datapath: platform.Datapath(),
+		Network: vm.network.ID, MTU: vm.network.MTU, Datapath: testlab.Datapath(),
 	})
 	if err != nil || !h.answers.Scan() {
 		log, _ := os.ReadFile(h.errorLog) // Without it the failure says less.
@@ -97,7 +96,7 @@ func (h *compute) qosType(vm *instance) string {
 // awaitClean waits until nothing of an instance is left on the host.
 func (h *compute) awaitClean(vm *instance) {
 	h.T.Helper()
-	ovstest.Eventually(h.T, "the instance's rows and flows to leave "+h.Name, func() bool {
+	testlab.Eventually(h.T, "the instance's rows and flows to leave "+h.Name, func() bool {
 		return len(h.qosTypes()) == 0 && h.Switch.Vsctl("--bare", "list", "Queue") == "" &&
 			!strings.Contains(strings.Join(h.Flows("br-int"), "\n"), vm.MAC)
 	})

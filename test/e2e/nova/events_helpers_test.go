@@ -6,8 +6,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 const (
@@ -36,18 +36,18 @@ type event struct {
 
 // events stands in for the one part of nova-api that Neutron calls.
 type events struct {
-	t lab.T
+	t testlab.T
 
 	mu    sync.Mutex
 	heard []event
 }
 
-func serveEvents(l *lab.Lab) *events {
+func serveEvents(l *cloudlab.Lab) *events {
 	e := &events{t: l.T()}
-	l.Fabric.Run("ip", "address", "replace", novaIP+"/24", "dev", string(lab.Management))
+	l.Fabric.Run("ip", "address", "replace", novaIP+"/24", "dev", string(cloudlab.Management))
 	routes := http.NewServeMux()
 	routes.Handle("POST /v2.1/os-server-external-events", e)
-	server := &http.Server{Handler: routes, ReadHeaderTimeout: ovstest.Patience}
+	server := &http.Server{Handler: routes, ReadHeaderTimeout: testlab.Patience}
 	listener := l.Fabric.Listen("tcp", novaAddr)
 	var serving sync.WaitGroup
 	serving.Go(func() { _ = server.Serve(listener) }) // It ends at Close.
@@ -98,5 +98,5 @@ func (x expectation) met() bool {
 
 func (x expectation) await() {
 	x.t.Helper()
-	ovstest.Within(x.t, 2*ovstest.Patience, "Nova to get "+x.want.Name, x.met)
+	testlab.Within(x.t, 2*testlab.Patience, "Nova to get "+x.want.Name, x.met)
 }

@@ -8,8 +8,8 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/stack"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 const maxFrame = 1 << 16
@@ -17,9 +17,9 @@ const maxFrame = 1 << 16
 // instance is a guest whose frames go through a tap device on the host where it runs, as QEMU carries them.
 // During a migration it has a device on two hosts.
 type instance struct {
-	*lab.Guest
+	*cloudlab.Guest
 	id      string
-	network lab.Network
+	network cloudlab.Network
 	// home is the host that Nova has on record.
 	home *compute
 
@@ -32,7 +32,7 @@ type instance struct {
 }
 
 // newInstance binds a port to a host, and plugs nothing.
-func newInstance(h *compute, network lab.Network, port lab.Port) *instance {
+func newInstance(h *compute, network cloudlab.Network, port cloudlab.Port) *instance {
 	vm := &instance{id: uuid.NewString(), network: network, home: h, taps: map[*compute]*os.File{}}
 	h.Server.AwaitAgent(h.Host)
 	port.NetworkID, port.Host, port.DeviceOwner, port.DeviceID = network.ID, h.Name, "compute:nova", vm.id
@@ -43,7 +43,7 @@ func newInstance(h *compute, network lab.Network, port lab.Port) *instance {
 		}
 		vm.carrying.Wait()
 	})
-	vm.card = lab.Link{Node: h.Node, Device: vm.Tap}.Socket()
+	vm.card = cloudlab.Link{Node: h.Node, Device: vm.Tap}.Socket()
 	vm.carrying.Go(func() { carry(vm.card, vm.running.Load) })
 	return vm
 }
@@ -69,7 +69,7 @@ func (vm *instance) tapName() string { return "tap" + vm.PortID[:11] }
 func (vm *instance) createDomain(h *compute) {
 	// The device outlasts the step that makes it.
 	tap, err := h.NewTap(vm.tapName())
-	stack.Check(h.T, err)
+	testlab.Check(h.T, err)
 	vm.taps[h] = tap
 	h.Run("ip", "link", "set", vm.tapName(), "up")
 	vm.carrying.Go(func() {
@@ -87,6 +87,6 @@ func (vm *instance) resume(h *compute) { vm.running.Store(vm.taps[h]) }
 
 // destroyDomain removes the tap device, and leaves its port on the switch.
 func (vm *instance) destroyDomain(h *compute) {
-	stack.Check(h.T, vm.taps[h].Close())
+	testlab.Check(h.T, vm.taps[h].Close())
 	delete(vm.taps, h)
 }

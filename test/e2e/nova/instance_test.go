@@ -4,20 +4,19 @@ import (
 	"testing"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/platform"
-	"github.com/l2agent/l2agent/internal/testlab/stack"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 // cloud has one instance, two hosts for it to run on, and a peer on a third.
 type cloud struct {
-	t      lab.T
-	server *lab.Controller
+	t      testlab.T
+	server *cloudlab.Controller
 	nova   *events
 	hosts  [2]*compute
 	vm     *instance
-	peer   *lab.Guest
+	peer   *cloudlab.Guest
 	// policy is the id of the instance's QoS policy, which has no rule between steps.
 	policy string
 }
@@ -27,7 +26,7 @@ func TestInstance(t *testing.T) {
 	if testing.Short() {
 		t.Skip("this takes minutes; \"make test-matrix\" runs it")
 	}
-	c := newCloud(stack.Lab(t))
+	c := newCloud(agentlab.Cloud(t))
 	c.spawn(t)
 	for _, step := range []struct {
 		name string
@@ -41,22 +40,22 @@ func TestInstance(t *testing.T) {
 		{"a change of agents", c.changesAgents},
 		{"delete", c.deletes},
 	} {
-		stack.Step(t, step.name, step.run)
+		agentlab.Step(t, step.name, step.run)
 	}
 }
 
-func newCloud(l *lab.Lab) *cloud {
+func newCloud(l *cloudlab.Lab) *cloud {
 	c := &cloud{t: l.T(), server: l.Controller, nova: serveEvents(l), hosts: [2]*compute{addCompute(l), addCompute(l)}}
-	ovstest.Need(c.t, "tc")
-	third := stack.AddCompute(l, agentConfig)
-	for _, h := range []*stack.Compute{c.hosts[0].Compute, c.hosts[1].Compute, third} {
+	testlab.Need(c.t, "tc")
+	third := agentlab.AddCompute(l, agentConfig)
+	for _, h := range []*agentlab.Compute{c.hosts[0].Compute, c.hosts[1].Compute, third} {
 		h.Ours.Start()
 	}
-	network := c.server.AddNetwork(lab.Network{Type: "vxlan"}, "203.0.113.0/24")
-	group := c.server.CreateSecurityGroup(lab.SecurityGroup{Name: "web"}, lab.Rule{Protocol: "icmp"}, allow("tcp"), allow("udp"))
-	c.policy = lab.Create(c.server, "qos/policies", "policy", qosPolicy{Name: "limit"}).ID
-	c.peer = third.BootActive(network, lab.Port{})
-	c.vm = newInstance(c.hosts[0], network, lab.Port{SecurityGroups: []string{group.ID}, QoSPolicyID: c.policy})
+	network := c.server.AddNetwork(cloudlab.Network{Type: "vxlan"}, "203.0.113.0/24")
+	group := c.server.CreateSecurityGroup(cloudlab.SecurityGroup{Name: "web"}, cloudlab.Rule{Protocol: "icmp"}, allow("tcp"), allow("udp"))
+	c.policy = cloudlab.Create(c.server, "qos/policies", "policy", qosPolicy{Name: "limit"}).ID
+	c.peer = third.BootActive(network, cloudlab.Port{})
+	c.vm = newInstance(c.hosts[0], network, cloudlab.Port{SecurityGroups: []string{group.ID}, QoSPolicyID: c.policy})
 	c.vm.ListenPacket("udp4", ":80") // A closed port would answer.
 	return c
 }
@@ -158,7 +157,7 @@ func (c *cloud) retriesWithPort(t *testing.T) {
 	m := c.bindPortsToHost(c.other())
 	m.preLiveMigration()
 	// The userspace datapath never lets go of a device that is destroyed, so there this attempt ends earlier.
-	if platform.Kernel.Present {
+	if testlab.KernelDatapath.Present {
 		m.copyMemory()
 		c.vm.destroyDomain(m.target)
 	}
@@ -180,7 +179,7 @@ func (c *cloud) retriesWithPort(t *testing.T) {
 
 // migratesBesidePython retries only the way back, as Neutron 28's agent does not answer a retry.
 func (c *cloud) migratesBesidePython(t *testing.T) {
-	platform.Need(t, platform.Userspace)
+	testlab.NeedPlatform(t, testlab.UserspaceDatapath)
 	theirs := c.other()
 	theirs.Ours.Stop()
 	theirs.StartPython()()
@@ -201,7 +200,7 @@ func (c *cloud) migratesBesidePython(t *testing.T) {
 
 // changesAgents has each agent end a limit that the other has set. Only the kernel datapath has os-vif's row.
 func (c *cloud) changesAgents(t *testing.T) {
-	platform.Need(t, platform.Kernel, platform.Current)
+	testlab.NeedPlatform(t, testlab.KernelDatapath, testlab.CurrentRelease)
 	h := c.vm.home
 	remove := c.addLimit()
 	c.assertLimited(t)
@@ -211,8 +210,8 @@ func (c *cloud) changesAgents(t *testing.T) {
 	h.StartPython()()
 	c.assertLimited(t)
 	remove()
-	ovstest.Eventually(t, "the Python agent to end the limit", func() bool { return h.qosType(c.vm) == "" })
-	ovstest.Eventually(t, "a flood to pass", c.flood)
+	testlab.Eventually(t, "the Python agent to end the limit", func() bool { return h.qosType(c.vm) == "" })
+	testlab.Eventually(t, "a flood to pass", c.flood)
 	remove = c.addLimit()
 	c.assertLimited(t)
 

@@ -7,7 +7,7 @@ package nova_test
 import (
 	"testing"
 
-	"github.com/l2agent/l2agent/internal/testlab/stack"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
 )
 
-func TestMain(m *testing.M) { stack.MainWith(m, serverSettings) }
+func TestMain(m *testing.M) { agentlab.MainWith(m, serverSettings) }

@@ -3,8 +3,8 @@ package nova_test
 import (
 	"fmt"
 
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 const deadVLAN = 4095
@@ -33,14 +33,14 @@ func (m migration) preLiveMigration() {
 // setMigratingTo writes the port's profile only if that changes it.
 func (c *cloud) setMigratingTo(host string) {
 	if c.server.Port(c.vm.PortID).Profile.MigratingTo != host {
-		c.server.UpdatePort(c.vm.PortID, lab.Port{Profile: &lab.Profile{MigratingTo: host}})
+		c.server.UpdatePort(c.vm.PortID, cloudlab.Port{Profile: &cloudlab.Profile{MigratingTo: host}})
 	}
 }
 
 // copyMemory lasts until the target has wired the guest's new device.
 func (m migration) copyMemory() {
 	m.vm.createDomain(m.target)
-	ovstest.Eventually(m.t, "the target to wire the device", func() bool {
+	testlab.Eventually(m.t, "the target to wire the device", func() bool {
 		row := m.target.Switch.Vsctl("get", "Port", m.vm.tapName(), "tag", "--", "get", "Interface", m.vm.tapName(), "ofport")
 		tag, ofport := 0, 0
 		_, err := fmt.Sscan(row, &tag, &ofport)

@@ -11,10 +11,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/platform"
-	"github.com/l2agent/l2agent/internal/testlab/stack"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 const (
@@ -33,7 +31,7 @@ func (c *cloud) send(port uint16, count, size int) int {
 	arrived, sender := c.vm.Link().Capture(), c.peer.ListenPacket("udp4", ":0")
 	for range count {
 		_, err := sender.WriteTo(payload, net.UDPAddrFromAddrPort(netip.AddrPortFrom(c.vm.IP, port)))
-		stack.Check(c.t, err)
+		testlab.Check(c.t, err)
 	}
 	c.peer.AwaitPing(c.vm.IP) // It follows the rest.
 	return len(arrived.Matching(func(frame []byte) bool { return bytes.Contains(frame, []byte(mark)) }))
@@ -47,7 +45,7 @@ func (c *cloud) assertServed(t *testing.T) {
 	if c.send(shutPort, 1, 0) > 0 {
 		t.Error("a datagram went past the instance's group")
 	}
-	ovstest.Eventually(t, "a datagram that the group allows", func() bool { return c.send(openPort, 1, 0) > 0 })
+	testlab.Eventually(t, "a datagram that the group allows", func() bool { return c.send(openPort, 1, 0) > 0 })
 }
 
 // connect opens a TCP connection to the instance, and returns a check that it still carries data both ways.
@@ -56,9 +54,9 @@ func (c *cloud) connect(t *testing.T) (assertOpen func()) {
 	listener := c.vm.Listen("tcp4", address)
 	defer listener.Close()
 	outer, err := c.peer.Dial("tcp4", address)
-	stack.Check(t, err)
+	testlab.Check(t, err)
 	inner, err := listener.Accept()
-	stack.Check(t, err)
+	testlab.Check(t, err)
 	t.Cleanup(func() {
 		_ = outer.Close()
 		_ = inner.Close()
@@ -67,10 +65,10 @@ func (c *cloud) connect(t *testing.T) (assertOpen func()) {
 		t.Helper()
 		for _, way := range [][2]net.Conn{{outer, inner}, {inner, outer}} {
 			_, err := way[0].Write([]byte{1})
-			stack.Check(t, err)
-			stack.Check(t, way[1].SetReadDeadline(time.Now().Add(ovstest.Patience)))
+			testlab.Check(t, err)
+			testlab.Check(t, way[1].SetReadDeadline(time.Now().Add(testlab.Patience)))
 			_, err = io.ReadFull(way[1], make([]byte, 1))
-			stack.Check(t, err)
+			testlab.Check(t, err)
 		}
 	}
 }
@@ -94,7 +92,7 @@ func (c *cloud) addLimit() (remove func()) {
 	}
 	body.Rule = limitRule{Direction: "ingress", Kbps: limitKbps, BurstKb: burstKb}
 	rules := "qos/policies/" + c.policy + "/bandwidth_limit_rules"
-	stack.Check(c.t, c.server.Request(http.MethodPost, rules, body, &body))
+	testlab.Check(c.t, c.server.Request(http.MethodPost, rules, body, &body))
 	return func() { c.server.Delete(rules, body.Rule.ID) }
 }
 
@@ -103,7 +101,7 @@ func (c *cloud) addLimit() (remove func()) {
 func (c *cloud) flood() (exceeded bool) {
 	const size = 1000
 	// With no flow in the kernel's cache, the flood would wait for the switch while the ping behind it passes.
-	ovstest.Eventually(c.t, "a first datagram", func() bool { return c.send(openPort, 1, 0) > 0 })
+	testlab.Eventually(c.t, "a first datagram", func() bool { return c.send(openPort, 1, 0) > 0 })
 	began := time.Now()
 	arrived := c.send(openPort, 2*limitKbps/8, size)
 	if arrived == 0 {
@@ -116,8 +114,8 @@ func (c *cloud) flood() (exceeded bool) {
 func (c *cloud) assertLimited(t *testing.T) {
 	t.Helper()
 	h := c.vm.home
-	ovstest.Eventually(t, "the switch to have the limit", func() bool {
-		if platform.Kernel.Present {
+	testlab.Eventually(t, "the switch to have the limit", func() bool {
+		if testlab.KernelDatapath.Present {
 			return strings.Contains(h.Run("tc", "class", "show", "dev", c.vm.tapName()), "ceil 400Kbit")
 		}
 		return strings.Contains(h.Switch.Ofctl("-OOpenFlow13", "dump-flows", "br-int"), "meter:")
@@ -136,13 +134,13 @@ func (c *cloud) assertAsPlugged(t *testing.T) {
 		rows = []string{"linux-noop"}
 	}
 	h := c.vm.home
-	ovstest.Eventually(t, "the port to have os-vif's QoS row and the host no other", func() bool {
+	testlab.Eventually(t, "the port to have os-vif's QoS row and the host no other", func() bool {
 		return slices.Equal(h.qosTypes(), rows) && h.qosType(c.vm) == strings.Join(rows, "")
 	})
-	ovstest.Eventually(t, "a flood to pass", c.flood)
+	testlab.Eventually(t, "a flood to pass", c.flood)
 }
 
 // allow returns a rule for the open port.
-func allow(protocol string) lab.Rule {
-	return lab.Rule{Protocol: protocol, PortMin: new(openPort), PortMax: new(openPort)}
+func allow(protocol string) cloudlab.Rule {
+	return cloudlab.Rule{Protocol: protocol, PortMin: new(openPort), PortMax: new(openPort)}
 }

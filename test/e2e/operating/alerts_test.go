@@ -10,15 +10,14 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 const alerts, dashboard = "etc/monitoring/alerts.yaml", "etc/monitoring/dashboard.json"
 
 func TestAlertsAndDashboard(t *testing.T) {
 	t.Parallel()
-	ovstest.Need(t, "promtool")
+	testlab.Need(t, "promtool")
 	run(t, exec.Command("promtool", "test", "rules", "testdata/alerts_test.yaml"))
 
 	var board struct {
@@ -42,10 +41,10 @@ func TestAlertsAndDashboard(t *testing.T) {
 // named in the alerts, the dashboard or the manual.
 func checkMetrics(t *testing.T, program string, sockets ...string) {
 	t.Helper()
-	ovstest.Need(t, "promtool")
+	testlab.Need(t, "promtool")
 	var all string
 	for _, socket := range sockets {
-		_, metrics := rig.Get(t, "unix", socket, "/metrics")
+		_, metrics := testlab.Get(t, "unix", socket, "/metrics")
 		lint := exec.Command("promtool", "check", "metrics")
 		lint.Stdin = strings.NewReader(metrics)
 		run(t, lint)

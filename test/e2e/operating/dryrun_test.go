@@ -6,16 +6,16 @@ import (
 	"testing"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
-	"github.com/l2agent/l2agent/internal/testlab/testhost"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
 )
 
 // dryRun expects an exit code, and a line with each of the texts. A * stands for anything.
-func dryRun(t *testing.T, h *rig.Host, code int, texts ...string) rig.Forecast {
+func dryRun(t *testing.T, h *agentlab.Host, code int, texts ...string) agentlab.DryRunResult {
 	t.Helper()
-	f := rig.DryRun(t, h.Switch, h.Command(rig.Self(t, rig.AgentName), "--dry-run", "--log-file", h.Path("unwanted.log")))
+	f := agentlab.DryRun(t, h.Switch, h.Command(agentlab.Self(t, agentlab.AgentName), "--dry-run", "--log-file", h.Path("unwanted.log")))
 	for _, text := range texts {
-		if f.Code != code || testhost.CountLines(f.Report+f.Log, strings.Split(text, "*")...) == 0 {
+		if f.Code != code || testlab.CountLines(f.Report+f.Log, strings.Split(text, "*")...) == 0 {
 			t.Fatalf("want exit code %d and %q, got %s", code, text, f)
 		}
 	}

@@ -6,9 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
-	"github.com/l2agent/l2agent/internal/testlab/testhost"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
 )
 
 // runToEnd returns all that a program prints, and its exit code.
@@ -25,7 +24,7 @@ func TestChecksReadTheFiles(t *testing.T) {
 	t.Parallel()
 	// With this timeout, a dry run that waited for a correction would never end.
 	h := newHost(t, "[DEFAULT]\nrpc_response_timeout = 86400\n[ovs]\nintegration_bridge = br-mine\n[agent]\nextensions = static_flows")
-	agent := rig.Self(t, rig.AgentName)
+	agent := agentlab.Self(t, agentlab.AgentName)
 	const good = "- {bridge: br-mine, flow: 'priority=200,tcp,tp_dst=25,actions=drop'}\n"
 	for _, c := range []struct{ file, text, want string }{
 		{"network.yaml", "networks: [{id: n, network_typ: local}]", "network.yaml:1*network_typ"},
@@ -38,7 +37,7 @@ func TestChecksReadTheFiles(t *testing.T) {
 	} {
 		h.Write(c.file, c.text)
 		for _, flag := range []string{"--check-config", "--dry-run"} {
-			if out, code := runToEnd(t, h.Command(agent, flag)); code != 2 || testhost.CountLines(out, strings.Split(c.want, "*")...) == 0 {
+			if out, code := runToEnd(t, h.Command(agent, flag)); code != 2 || testlab.CountLines(out, strings.Split(c.want, "*")...) == 0 {
 				t.Errorf("%s with %q: exit code %d, want 2 and %q:\n%s", flag, c.text, code, c.want, out)
 			}
 		}
@@ -53,7 +52,7 @@ func TestDryRunTriesEveryBrokersCertificate(t *testing.T) {
 	t.Parallel()
 	h, broker := newHost(t, ""), httptest.NewTLSServer(nil)
 	defer broker.Close()
-	ovstest.Need(t, "openssl")
+	testlab.Need(t, "openssl")
 	run(t, exec.Command("openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=other", "-keyout", h.Path("ca.key"), "-out", h.Path("ca.pem")))
 	down := listen(t)
 	must(t, down.Close())

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/l2agent/l2agent/internal/daemon/config"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
 )
 
 // otherValues has a value besides the default for each option that is neither a boolean nor a number.
@@ -58,7 +58,7 @@ func TestHonouredOptionsHaveAnEffect(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			h, agent := newHost(t, ""), rig.Self(t, rig.AgentName)
+			h, agent := newHost(t, ""), agentlab.Self(t, agentlab.AgentName)
 			h.Write("network.yaml", strings.Replace(remote, "network_type: vxlan, segmentation_id: 5", mode.network, 1)+a.On("n", inGroup))
 			h.AddBridge("br-int")
 			h.AddBridge("br-ex")

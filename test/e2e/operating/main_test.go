@@ -17,29 +17,29 @@ import (
 	"github.com/l2agent/l2agent/extensions/ovn/metadata"
 	"github.com/l2agent/l2agent/internal/daemon"
 	"github.com/l2agent/l2agent/internal/ovnmonitor"
-	"github.com/l2agent/l2agent/internal/testlab/ovnrig"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 const root = "../../.."
 
 var (
-	a, b    = rig.NewGuest("a", 1), rig.NewGuest("b", 2)
+	a, b    = testlab.NewEndpoint("a", 1), testlab.NewEndpoint("b", 2)
 	network = "networks: [{id: n, network_type: local}]\nports:\n" + a.On("n") + b.On("n")
 )
 
 func TestMain(m *testing.M) {
-	rig.BecomeAgent(func() extensions.Extension { return gauged{} })
+	agentlab.BecomeAgent(func() extensions.Extension { return gauged{} })
 	switch filepath.Base(os.Args[0]) {
 	case "ovnagent":
 		ovn.Main(metadata.New)
 	case "ovnmonitor":
 		daemon.Main(ovnmonitor.Program())
 	}
-	ovnrig.GoPrivate()
+	cloudlab.IsolateProgram()
 	if os.Geteuid() == 0 {
-		_ = exec.Command(ovstest.Program("ip"), "link", "set", "lo", "up").Run() // The tests that need it will say so.
+		_ = exec.Command(testlab.Program("ip"), "link", "set", "lo", "up").Run() // The tests that need it will say so.
 	}
 	m.Run()
 }
@@ -77,16 +77,16 @@ func run(t *testing.T, cmd *exec.Cmd) string {
 }
 
 // newHost prepares an agent that is to wire a and b.
-func newHost(t *testing.T, config string) *rig.Host {
+func newHost(t *testing.T, config string) *agentlab.Host {
 	t.Helper()
-	h := rig.NewHost(t, rig.Self(t, rig.AgentName))
+	h := agentlab.NewHost(t, agentlab.Self(t, agentlab.AgentName))
 	h.Configure(config)
 	h.Write("network.yaml", network)
 	return h
 }
 
 // wire plugs a and b into a host whose agent runs, and expects them to talk.
-func wire(t *testing.T, h *rig.Host) {
+func wire(t *testing.T, h *agentlab.Host) {
 	t.Helper()
 	h.PlugGuests(a, b)
 	h.Control().AwaitActive(a.Name, b.Name)
@@ -96,10 +96,10 @@ func wire(t *testing.T, h *rig.Host) {
 }
 
 // awaitMetric waits until a series has a value that ok accepts.
-func awaitMetric(t *testing.T, h *rig.Host, series string, ok func(float64) bool) {
+func awaitMetric(t *testing.T, h *agentlab.Host, series string, ok func(float64) bool) {
 	t.Helper()
-	ovstest.Eventually(t, "another value of "+series, func() bool {
-		_, body := rig.Get(t, "unix", h.Socket(), "/metrics")
+	testlab.Eventually(t, "another value of "+series, func() bool {
+		_, body := testlab.Get(t, "unix", h.Socket(), "/metrics")
 		_, rest, _ := strings.Cut(body, "\n"+series+" ")
 		text, _, _ := strings.Cut(rest, "\n")
 		value, err := strconv.ParseFloat(text, 64)
@@ -114,8 +114,8 @@ func positive(v float64) bool { return v > 0 }
 // listening returns the TCP addresses on which a process listens.
 func listening(t *testing.T, pid int) (addresses []string) {
 	t.Helper()
-	ovstest.Need(t, "ss")
-	for line := range strings.Lines(run(t, exec.Command(ovstest.Program("ss"), "-Hnltp"))) {
+	testlab.Need(t, "ss")
+	for line := range strings.Lines(run(t, exec.Command(testlab.Program("ss"), "-Hnltp"))) {
 		if strings.Contains(line, fmt.Sprintf("pid=%d,", pid)) {
 			addresses = append(addresses, strings.Fields(line)[3])
 		}
@@ -133,7 +133,7 @@ func listen(t *testing.T) net.Listener {
 }
 
 // neutronConfig is for an agent whose broker never answers.
-func neutronConfig(t *testing.T, h *rig.Host) string {
+func neutronConfig(t *testing.T, h *agentlab.Host) string {
 	t.Helper()
 	controller := listen(t)
 	must(t, controller.Close())

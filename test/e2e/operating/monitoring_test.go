@@ -6,15 +6,14 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
-	"github.com/l2agent/l2agent/internal/testlab/testhost"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
 )
 
-func awaitAnswer(t *testing.T, h *rig.Host, path string, want int, text string) {
+func awaitAnswer(t *testing.T, h *agentlab.Host, path string, want int, text string) {
 	t.Helper()
-	ovstest.Eventually(t, path+" to answer with "+text, func() bool {
-		status, body := rig.Get(t, "unix", h.Socket(), path)
+	testlab.Eventually(t, path+" to answer with "+text, func() bool {
+		status, body := testlab.Get(t, "unix", h.Socket(), path)
 		return status == want && strings.Contains(body, text)
 	})
 }
@@ -67,7 +66,7 @@ func TestTCPServesOnlyWhatIsConfigured(t *testing.T) {
 			t.Fatalf("the agent listens on %q", open)
 		}
 		for path, want := range map[string]int{"/metrics": 200, "/healthz": 200, "/readyz": 200, "/debug/pprof/heap": pprof, "/v1/ports": 404} {
-			if got, body := rig.Get(t, "tcp", open[0], path); got != want {
+			if got, body := testlab.Get(t, "tcp", open[0], path); got != want {
 				t.Errorf("with %q, %s answers %d: %.200s", option, path, got, body)
 			}
 		}
@@ -75,7 +74,7 @@ func TestTCPServesOnlyWhatIsConfigured(t *testing.T) {
 	}
 	for _, address := range []string{"9776", listen(t).Addr().String()} {
 		h.Configure("[monitoring]\nlisten = " + address)
-		if out, err := h.Command(rig.Self(t, rig.AgentName)).CombinedOutput(); err == nil || !strings.Contains(string(out), "[monitoring] listen") {
+		if out, err := h.Command(agentlab.Self(t, agentlab.AgentName)).CombinedOutput(); err == nil || !strings.Contains(string(out), "[monitoring] listen") {
 			t.Errorf("with %s: %v\n%s", address, err, out)
 		}
 	}
@@ -90,10 +89,10 @@ func TestHangUpReloadsTheLogLevel(t *testing.T) {
 		h.Agent.Signal(syscall.SIGHUP)
 		h.AwaitLog(answer...)
 	}
-	logsDebug := func(g rig.Guest) bool {
+	logsDebug := func(g testlab.Endpoint) bool {
 		h.PlugGuests(g)
 		h.AwaitLog("port wired", "port="+g.Name)
-		return testhost.CountLines(h.Agent.Log(), "port waits", "port="+g.Name) > 0
+		return testlab.CountLines(h.Agent.Log(), "port waits", "port="+g.Name) > 0
 	}
 	reload("true", "log level changed", "debug=true")
 	reload("perhaps", "the log level stays", "perhaps")

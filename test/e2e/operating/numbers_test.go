@@ -24,14 +24,10 @@ import (
 	"github.com/l2agent/l2agent/extensions/ovn/metadata"
 	"github.com/l2agent/l2agent/internal/daemon/config"
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/ovnrig"
-	"github.com/l2agent/l2agent/internal/testlab/ovntest"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/platform"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
-	"github.com/l2agent/l2agent/internal/testlab/stack"
-	"github.com/l2agent/l2agent/internal/testlab/testhost"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentclient"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 // The tests here take every number option from its table, and run its daemon with 0, the least above that, and the greatest.
@@ -108,7 +104,7 @@ var busModes = append(slices.Clone(logModes), "\n[oslo_messaging_rabbit]\nrabbit
 
 // trial is a daemon that is tried with one setting after another.
 type trial struct {
-	daemon *ovstest.Process
+	daemon *testlab.Process
 	// modes are further settings. The first that gives an option an effect is used.
 	modes []string
 	// configure writes the daemon's files with more text in them, and returns a command that checks them.
@@ -163,7 +159,7 @@ func skipIfShort(t *testing.T) {
 	}
 }
 
-func awaitReady(c testhost.Control) {
+func awaitReady(c agentclient.Client) {
 	c.AwaitStatus("the agent to be ready", func(s control.Status) bool { return s.State == control.Ready })
 }
 
@@ -183,7 +179,7 @@ func TestNumbersOfTheL2Agent(t *testing.T) {
 	h := newHost(t, "")
 	h.Write("network.yaml", remote+a.On("n", inGroup)+b.On("n", inGroup))
 	h.AddBridge("br-int")
-	agent := rig.Self(t, rig.AgentName)
+	agent := agentlab.Self(t, agentlab.AgentName)
 	needNeutron := trial{
 		daemon: h.Agent, modes: logModes,
 		configure: func(extra string) *exec.Cmd {
@@ -200,12 +196,12 @@ func TestNumbersOfTheL2Agent(t *testing.T) {
 
 	t.Run("with Neutron", func(t *testing.T) {
 		skipIfShort(t)
-		platform.Need(t, platform.OwnServer)
-		l := lab.New(t, lab.Options{Controller: true})
-		h := stack.AddCompute(l, lab.AgentConfig{L2Population: true, Firewall: "openvswitch"})
+		testlab.NeedPlatform(t, testlab.OwnServer)
+		l := cloudlab.New(t, cloudlab.Options{Controller: true})
+		h := agentlab.AddCompute(l, cloudlab.AgentConfig{L2Population: true, Firewall: "openvswitch"})
 		h.StartOurs()
-		network := l.Controller.AddNetwork(lab.Network{Type: "vxlan"}, "203.0.113.0/24")
-		a, b := h.BootActive(network, lab.Port{}), h.BootActive(network, lab.Port{})
+		network := l.Controller.AddNetwork(cloudlab.Network{Type: "vxlan"}, "203.0.113.0/24")
+		a, b := h.BootActive(network, cloudlab.Port{}), h.BootActive(network, cloudlab.Port{})
 		h.Ours.Stop()
 		trial{
 			daemon: h.Ours, modes: busModes,
@@ -214,11 +210,11 @@ func TestNumbersOfTheL2Agent(t *testing.T) {
 				return exec.Command(agent, append(h.Args, "--check-config")...)
 			},
 			work: func(setting) {
-				awaitReady(h.Control)
-				l.Controller.UpdatePort(b.PortID, lab.Port{AdminStateUp: new(false)})
+				awaitReady(h.Client)
+				l.Controller.UpdatePort(b.PortID, cloudlab.Port{AdminStateUp: new(false)})
 				h.AwaitShut(b)
 				l.Controller.AwaitStatus(b.PortID, "DOWN")
-				l.Controller.UpdatePort(b.PortID, lab.Port{AdminStateUp: new(true)})
+				l.Controller.UpdatePort(b.PortID, cloudlab.Port{AdminStateUp: new(true)})
 				l.Controller.AwaitStatus(b.PortID, "ACTIVE")
 				a.AwaitPing(b.IP)
 			},
@@ -233,13 +229,13 @@ func serve(l net.Listener, handler http.HandlerFunc) (stop func()) {
 	return server.Close
 }
 
-// It is not parallel, as only one ovnrig.Host can exist at a time.
+// It is not parallel, as only one cloudlab.OVNHost can exist at a time.
 func TestNumbersOfTheOVNAgent(t *testing.T) {
 	skipIfShort(t)
-	h := ovnrig.New(t, ovntest.Options{})
-	guest := h.Boot(h.AddNetwork(1, ovnrig.Server4+"/24"), "vm", "203.0.113.5/24")
+	h := cloudlab.NewOVNHost(t, cloudlab.OVNOptions{})
+	guest := h.Boot(h.AddNetwork(1, cloudlab.MetadataPort4+"/24"), "vm", "203.0.113.5/24")
 	client := http.Client{Timeout: time.Second, Transport: &http.Transport{DisableKeepAlives: true, DialContext: guest.DialContext}}
-	agent := rig.Self(t, "ovnagent")
+	agent := agentlab.Self(t, "ovnagent")
 	trial{
 		daemon: h.Agent(agent, ""), modes: append(slices.Clone(logModes), "\n[metadata_rate_limiting]\nrate_limit_enabled = true"),
 		configure: func(extra string) *exec.Cmd {
@@ -252,8 +248,8 @@ func TestNumbersOfTheOVNAgent(t *testing.T) {
 			defer serve(h.Listen("tcp", "127.0.0.1:"+ports["nova_metadata_port"]), func(w http.ResponseWriter, r *http.Request) {
 				fmt.Fprint(w, r.Header.Get("X-Instance-ID"))
 			})()
-			ovstest.Eventually(t, "the guest's own metadata", func() bool {
-				response, err := client.Get("http://" + net.JoinHostPort(ovnrig.Listen4, ports["listen_port"]))
+			testlab.Eventually(t, "the guest's own metadata", func() bool {
+				response, err := client.Get("http://" + net.JoinHostPort(cloudlab.MetadataListen4, ports["listen_port"]))
 				if err != nil {
 					guest.ForgetNeighbours()
 					return false
@@ -272,12 +268,12 @@ func TestNumbersOfTheOVNAgent(t *testing.T) {
 func TestNumbersOfTheMonitor(t *testing.T) {
 	t.Parallel()
 	skipIfShort(t)
-	platform.Need(t, platform.OwnServer)
-	c, o := lab.New(t, lab.Options{Controller: true}).Controller, ovntest.Start(t, ovntest.Options{NoNorthd: true})
-	port := c.CreatePort(lab.Port{NetworkID: c.AddNetwork(lab.Network{Type: "vxlan"}).ID}).ID
+	testlab.NeedPlatform(t, testlab.OwnServer)
+	c, o := cloudlab.New(t, cloudlab.Options{Controller: true}).Controller, cloudlab.StartOVN(t, cloudlab.OVNOptions{NoNorthd: true})
+	port := c.CreatePort(cloudlab.Port{NetworkID: c.AddNetwork(cloudlab.Network{Type: "vxlan"}).ID}).ID
 	c.SQL("UPDATE ml2_port_bindings SET host = 'hv1', vif_type = 'ovs'")
 	o.Nbctl("ls-add", "net", "--", "lsp-add", "net", port, "--", "set", "Logical_Switch_Port", port, "up=false",
-		ovnrig.Key("device_owner", "compute:nova"), ovnrig.Key("device_id", port), ovnrig.Key("network_name", "neutron-net"))
+		cloudlab.NeutronKey("device_owner", "compute:nova"), cloudlab.NeutronKey("device_id", port), cloudlab.NeutronKey("network_name", "neutron-net"))
 
 	// It stands in for Keystone and Nova.
 	var events atomic.Int64
@@ -293,26 +289,26 @@ func TestNumbersOfTheMonitor(t *testing.T) {
 		fmt.Fprintf(w, `{"token": {"expires_at": "2999-01-01T00:00:00Z", "catalog": [{"type": "compute", "endpoints": [{"interface": "public", "url": "http://%s"}]}]}}`, r.Host)
 	})()
 
-	state, monitor, up := ovstest.TempDir(t), rig.Self(t, "ovnmonitor"), false
+	state, monitor, up := testlab.TempDir(t), agentlab.Self(t, "ovnmonitor"), false
 	args := []string{"--config-file", state + "/monitor.ini", "--config-dir", state}
 	trial{
 		daemon: c.Prepare("ovnmonitor", monitor, args...), modes: busModes,
 		configure: func(extra string) *exec.Cmd {
 			text := fmt.Sprintf("[DEFAULT]\nstate_path = %s\ntransport_url = %s\n[ovn]\novn_nb_connection = %s\novn_sb_connection = %s\n"+
-				"[nova]\nauth_url = http://%s/v3\nuser_id = nova\npassword = x\n", state, lab.BrokerURL, o.NB.Remote(), o.SB.Remote(), openStack.Addr())
+				"[nova]\nauth_url = http://%s/v3\nuser_id = nova\npassword = x\n", state, cloudlab.BrokerURL, o.NB.Remote(), o.SB.Remote(), openStack.Addr())
 			must(t, os.WriteFile(args[1], []byte(text+c.QueueOptions()+extra), 0o600))
 			return exec.Command(monitor, append(args, "--check-config")...)
 		},
 		work: func(setting) {
-			ovstest.Eventually(t, "the monitor to hold the lock", func() bool {
-				_, metrics := rig.Get(t, "unix", state+"/ovnmonitor.sock", "/metrics")
+			testlab.Eventually(t, "the monitor to hold the lock", func() bool {
+				_, metrics := testlab.Get(t, "unix", state+"/ovnmonitor.sock", "/metrics")
 				return strings.Contains(metrics, "ovnmonitor_holds_lock 1") && strings.Contains(metrics, "ovnmonitor_ready 1")
 			})
 			before := events.Load()
 			up = !up
 			o.Nbctl("set", "Logical_Switch_Port", port, fmt.Sprint("up=", up))
 			c.AwaitStatus(port, map[bool]string{true: "ACTIVE", false: "DOWN"}[up])
-			ovstest.Eventually(t, "an event for Nova", func() bool { return events.Load() > before })
+			testlab.Eventually(t, "an event for Nova", func() bool { return events.Load() > before })
 		},
 	}.runAll(t, edges(t, config.OVNMonitor.Declarations()))
 }

@@ -6,8 +6,8 @@ import (
 	"testing"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
 )
 
 const (
@@ -18,9 +18,9 @@ const (
 )
 
 // filteredHost has a and b wired, behind the firewall.
-func filteredHost(t *testing.T) *rig.Host {
+func filteredHost(t *testing.T) *agentlab.Host {
 	t.Helper()
-	ovstest.Need(t, ovsSave)
+	testlab.Need(t, ovsSave)
 	h := newHost(t, "[agent]\ntunnel_types = vxlan\nextensions = static_flows, dhcp\n[securitygroup]\nfirewall_driver = openvswitch")
 	h.Write("network.yaml", "networks: [{id: n, network_type: vxlan, segmentation_id: 5}]\n"+
 		"security_groups: [{id: open, rules: [{direction: ingress}, {direction: egress}]}]\nports:\n"+
@@ -31,7 +31,7 @@ func filteredHost(t *testing.T) *rig.Host {
 }
 
 // saveFlows does the first step of "ovs-ctl restart", and returns the one that restores the flows.
-func saveFlows(t *testing.T, h *rig.Host) (restore func()) {
+func saveFlows(t *testing.T, h *agentlab.Host) (restore func()) {
 	t.Helper()
 	script, err := h.Run(ovsSave, "save-flows", "br-int", "br-tun")
 	must(t, err)
@@ -41,16 +41,16 @@ func saveFlows(t *testing.T, h *rig.Host) (restore func()) {
 	}
 }
 
-func setRestoreWait(h *rig.Host) {
+func setRestoreWait(h *agentlab.Host) {
 	h.Vsctl("set", "Open_vSwitch", ".", "other_config:flow-restore-wait=true")
 }
 
-func removeRestoreWait(h *rig.Host) {
+func removeRestoreWait(h *agentlab.Host) {
 	h.Vsctl("remove", "Open_vSwitch", ".", "other_config", "flow-restore-wait")
 }
 
 // expectOnlyRealDrift deletes a flow, which the agent hears of after all that came before, and expects it alone to count.
-func expectOnlyRealDrift(t *testing.T, h *rig.Host) {
+func expectOnlyRealDrift(t *testing.T, h *agentlab.Host) {
 	t.Helper()
 	_, err := h.Control().Resync(t.Context())
 	must(t, err)
@@ -62,9 +62,9 @@ func expectOnlyRealDrift(t *testing.T, h *rig.Host) {
 	h.AwaitLog("someone changed a flow of ours", "tp_dst=9")
 }
 
-func awaitDropFlow(t *testing.T, h *rig.Host) {
+func awaitDropFlow(t *testing.T, h *agentlab.Host) {
 	t.Helper()
-	ovstest.Eventually(t, "the static flow", func() bool { return h.Flows("br-int", "table=0,udp,tp_dst=9") != "" })
+	testlab.Eventually(t, "the static flow", func() bool { return h.Flows("br-int", "table=0,udp,tp_dst=9") != "" })
 }
 
 func TestFlowsPutBackAsTheyWereAreNoDrift(t *testing.T) {

@@ -3,7 +3,7 @@ package operating_test
 import (
 	"testing"
 
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 func TestGuestsStayConnectedFromYAMLToNeutronAndBack(t *testing.T) {
@@ -31,7 +31,7 @@ func TestGuestsStayConnectedFromYAMLToNeutronAndBack(t *testing.T) {
 	h.Agent.Stop()
 	h.Configure(tunnels + neutronConfig(t, h))
 	h.Agent.Start()
-	ovstest.Eventually(t, "br-int to have a primary controller", func() bool {
+	testlab.Eventually(t, "br-int to have a primary controller", func() bool {
 		kind, _ := h.TryVsctl("get", "Controller", "br-int", "type")
 		return kind == "primary"
 	})

@@ -17,10 +17,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/l2agent/l2agent/internal/testlab/ovnrig"
-	"github.com/l2agent/l2agent/internal/testlab/ovntest"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 // stranger is the user and the group of files that are not root's, as Neutron's are not.
@@ -38,9 +37,9 @@ type unit struct {
 
 func newUnit(t *testing.T, name string) *unit {
 	t.Helper()
-	ovstest.NeedRoot(t)
-	ovstest.Need(t, "setpriv", "systemd-analyze")
-	dir := ovstest.TempDir(t)
+	testlab.NeedRoot(t)
+	testlab.Need(t, "setpriv", "systemd-analyze")
+	dir := testlab.TempDir(t)
 	must(t, os.Chmod(dir, 0o755))
 	u := &unit{t: t, program: filepath.Join(dir, name+".sh"), text: read(t, root, "packaging/systemd", name+".service")}
 
@@ -91,7 +90,7 @@ func (u *unit) setting(name string) string {
 // await waits for a message that comes after the one that it last waited for.
 func (u *unit) await(message string) {
 	u.t.Helper()
-	ovstest.Eventually(u.t, message, func() (found bool) {
+	testlab.Eventually(u.t, message, func() (found bool) {
 		u.mu.Lock()
 		defer u.mu.Unlock()
 		_, after, found := strings.Cut(u.heard, message)
@@ -103,7 +102,7 @@ func (u *unit) await(message string) {
 }
 
 // stop expects the daemon to get over a SIGHUP, feed the watchdog, and end well.
-func (u *unit) stop(daemon *ovstest.Process) {
+func (u *unit) stop(daemon *testlab.Process) {
 	u.t.Helper()
 	daemon.Signal(syscall.SIGHUP)
 	u.await("WATCHDOG=1")
@@ -116,7 +115,7 @@ func (u *unit) stop(daemon *ovstest.Process) {
 func TestUnitOfTheL2Agent(t *testing.T) {
 	t.Parallel()
 	u := newUnit(t, "l2agent")
-	h := rig.NewHost(t, u.program)
+	h := agentlab.NewHost(t, u.program)
 	h.Write("network.yaml", network)
 	h.AddBridge("br-int")
 	for _, name := range []string{"", "db.sock", "br-int.mgmt", "l2agent.conf"} {
@@ -134,9 +133,9 @@ func TestUnitOfTheL2Agent(t *testing.T) {
 
 func TestUnitOfTheMonitor(t *testing.T) {
 	t.Parallel()
-	u, o, state := newUnit(t, "ovnmonitor"), ovntest.Start(t, ovntest.Options{}), ovstest.TempDir(t)
+	u, o, state := newUnit(t, "ovnmonitor"), cloudlab.StartOVN(t, cloudlab.OVNOptions{}), testlab.TempDir(t)
 	run(t, exec.Command("chown", "-R", strconv.Itoa(stranger), state, o.Dir))
-	monitor := ovstest.NewProcess(t, state+"/log", func() *exec.Cmd {
+	monitor := testlab.NewProcess(t, state+"/log", func() *exec.Cmd {
 		cmd := exec.Command(u.program, "--state_path", state, "--config-file", os.DevNull, "--config-dir", state)
 		cmd.Env = append(os.Environ(), "OS_OVN__OVN_NB_CONNECTION="+o.NB.Remote(), "OS_OVN__OVN_SB_CONNECTION="+o.SB.Remote(),
 			"OS_DEFAULT__TRANSPORT_URL=rabbit://"+listen(t).Addr().String()+"/")
@@ -146,8 +145,8 @@ func TestUnitOfTheMonitor(t *testing.T) {
 	u.await("READY=1")
 	o.Nbctl("ls-add", "net", "--", "lsp-add", "net", "port")
 	socket := state + "/ovnmonitor.sock"
-	ovstest.Eventually(t, "the monitor to see the port", func() bool {
-		_, metrics := rig.Get(t, "unix", socket, "/metrics")
+	testlab.Eventually(t, "the monitor to see the port", func() bool {
+		_, metrics := testlab.Get(t, "unix", socket, "/metrics")
 		return strings.Contains(metrics, `ovnmonitor_ports{status="DOWN"} 1`) && strings.Contains(metrics, "ovnmonitor_holds_lock 1")
 	})
 	checkMetrics(t, "ovnmonitor", socket)
@@ -159,8 +158,8 @@ func TestUnitOfTheMonitor(t *testing.T) {
 
 func TestUnitOfTheOVNAgent(t *testing.T) {
 	t.Parallel()
-	ovstest.Need(t, "haproxy")
-	u, h := newUnit(t, "ovnagent"), ovnrig.New(t, ovntest.Options{})
+	testlab.Need(t, "haproxy")
+	u, h := newUnit(t, "ovnagent"), cloudlab.NewOVNHost(t, cloudlab.OVNOptions{})
 	if found := regexp.MustCompile(`(?m)^(Protect|Private|Read\w+Paths|InaccessiblePaths|Bind|Root|Temporary|Mount|Dynamic|Proc).*`).FindString(u.text); found != "" {
 		t.Errorf("%s would hide the namespaces from the host", found)
 	}
@@ -170,13 +169,13 @@ func TestUnitOfTheOVNAgent(t *testing.T) {
 	nova.Start()
 	defer nova.Close()
 	agent := h.Agent(u.program, fmt.Sprintf("[DEFAULT]\nnova_metadata_port = %d", nova.Listener.Addr().(*net.TCPAddr).Port))
-	n := h.AddNetwork(1, ovnrig.Server4+"/24")
+	n := h.AddNetwork(1, cloudlab.MetadataPort4+"/24")
 	guest := h.Boot(n, "vm", "203.0.113.5/24")
 	client := http.Client{Timeout: time.Second, Transport: &http.Transport{DisableKeepAlives: true, DialContext: guest.DialContext}}
 	awaitAnswer := func(want string) {
 		t.Helper()
-		ovstest.Eventually(t, "the answer "+want, func() bool {
-			response, err := client.Get("http://" + ovnrig.Listen4)
+		testlab.Eventually(t, "the answer "+want, func() bool {
+			response, err := client.Get("http://" + cloudlab.MetadataListen4)
 			if err != nil {
 				guest.ForgetNeighbours()
 				return false
@@ -201,13 +200,13 @@ func TestUnitOfTheOVNAgent(t *testing.T) {
 		return path
 	}
 	config := write("ovn-metadata-proxy/"+n.ID+".conf", fmt.Sprintf("global\n maxconn 16\n uid %d\nlisten l\n mode http\n bind %s:80\n"+
-		" http-request return status 200 content-type text/plain string haproxy\n", stranger, ovnrig.Listen4))
-	haproxy := h.Start("haproxy", "nsenter", "--net=/run/netns/"+n.Namespace(), ovstest.Program("haproxy"), "-f", config)
+		" http-request return status 200 content-type text/plain string haproxy\n", stranger, cloudlab.MetadataListen4))
+	haproxy := h.Start("haproxy", "nsenter", "--net=/run/netns/"+n.Namespace(), testlab.Program("haproxy"), "-f", config)
 	write("external/pids/"+n.ID+".pid.haproxy", strconv.Itoa(haproxy.PID()))
 	awaitAnswer("haproxy")
 	agent.Start()
 	awaitAnswer("vm")
 
 	h.OVN.Nbctl("lsp-del", guest.PortID)
-	ovstest.Eventually(t, "the namespace to go with its last port", func() bool { return len(h.Namespaces()) == 0 })
+	testlab.Eventually(t, "the namespace to go with its last port", func() bool { return len(h.Namespaces()) == 0 })
 }

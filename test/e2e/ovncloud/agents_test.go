@@ -9,9 +9,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/platform"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 // How Neutron lists the Python agents of hv1.
@@ -53,7 +52,7 @@ func TestNeutronSeesOneLiveAgentThroughTakeoverAndHandBack(t *testing.T) {
 	settings := fmt.Sprintf("%snova_metadata_port = %d\n", downTime, nova.Listener.Addr().(*net.TCPAddr).Port)
 
 	current := metadataAgent
-	if platform.Neutron(27).Present {
+	if testlab.Neutron(27).Present {
 		current = neutronAgent
 	}
 	t.Log("a new host")
@@ -61,7 +60,7 @@ func TestNeutronSeesOneLiveAgentThroughTakeoverAndHandBack(t *testing.T) {
 
 	type peer struct{ program, listed string }
 	peers := []peer{{"neutron-ovn-metadata-agent", metadataAgent}}
-	if platform.Current.Present {
+	if testlab.CurrentRelease.Present {
 		peers = append(peers, peer{"neutron-ovn-agent", current})
 	}
 	for _, p := range peers {
@@ -75,7 +74,7 @@ func TestNeutronSeesOneLiveAgentThroughTakeoverAndHandBack(t *testing.T) {
 		runPython := func() {
 			python.Launch()
 			c.awaitListed(p.listed, true)
-			ovstest.Within(t, patience, "HAProxy to listen", c.network.Listens)
+			testlab.Within(t, patience, "HAProxy to listen", c.network.Listens)
 			python.Kill()
 			c.awaitListed(p.listed, false)
 		}
@@ -90,7 +89,7 @@ func nameInstance(w http.ResponseWriter, r *http.Request) {
 }
 
 // serveAs runs ovnagent before and after a reboot's effect on the chassis, and leaves it stopped.
-func (c *cloud) serveAs(listed, settings string, g *lab.Guest, instance string) {
+func (c *cloud) serveAs(listed, settings string, g *cloudlab.Guest, instance string) {
 	c.t.Helper()
 	agent := c.startAgent(settings)
 	c.awaitListed(listed, true)

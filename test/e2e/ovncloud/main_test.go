@@ -17,11 +17,9 @@ import (
 	"github.com/l2agent/l2agent/extensions/ovn/metadata"
 	"github.com/l2agent/l2agent/internal/daemon"
 	"github.com/l2agent/l2agent/internal/ovnmonitor"
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/ovnrig"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/platform"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 // patience allows for a Python program to start on a busy machine.
@@ -34,16 +32,16 @@ func TestMain(m *testing.M) {
 	case "ovnmonitor":
 		daemon.Main(ovnmonitor.Program())
 	}
-	ovnrig.GoPrivate()
+	cloudlab.IsolateProgram()
 	os.Exit(m.Run())
 }
 
 // cloud has one host and one network.
 type cloud struct {
-	*ovnrig.Host
+	*cloudlab.OVNHost
 	t       *testing.T
-	neutron *lab.Controller
-	network ovnrig.Network
+	neutron *cloudlab.Controller
+	network cloudlab.OVNNetwork
 }
 
 func newCloud(t *testing.T, serverSettings string) *cloud {
@@ -51,24 +49,24 @@ func newCloud(t *testing.T, serverSettings string) *cloud {
 	if testing.Short() {
 		t.Skip("this takes minutes")
 	}
-	platform.Need(t, platform.OwnServer)
+	testlab.NeedPlatform(t, testlab.OwnServer)
 	c := &cloud{t: t}
-	c.Host, c.neutron = ovnrig.NewWithNeutron(t, serverSettings)
-	c.network.ID = c.neutron.AddNetwork(lab.Network{Type: "geneve"}, "203.0.113.0/24").ID
+	c.OVNHost, c.neutron = cloudlab.NewOVNHostWithNeutron(t, serverSettings)
+	c.network.ID = c.neutron.AddNetwork(cloudlab.Network{Type: "geneve"}, "203.0.113.0/24").ID
 	return c
 }
 
 // newGuest has Neutron make an instance's port. The guest is not plugged yet.
-func (c *cloud) newGuest(instance string) *lab.Guest {
+func (c *cloud) newGuest(instance string) *cloudlab.Guest {
 	c.t.Helper()
-	port := c.neutron.CreatePort(lab.Port{NetworkID: c.network.ID, DeviceOwner: "compute:nova", DeviceID: instance, Host: c.Chassis.Name})
+	port := c.neutron.CreatePort(cloudlab.Port{NetworkID: c.network.ID, DeviceOwner: "compute:nova", DeviceID: instance, Host: c.Chassis.Name})
 	g := c.NewGuest(c.neutron.GuestSpec(port))
-	g.Run("ip", "route", "add", ovnrig.Listen4, "dev", "eth0")
+	g.Run("ip", "route", "add", cloudlab.MetadataListen4, "dev", "eth0")
 	return g
 }
 
-func (c *cloud) startAgent(settings string) *ovstest.Process {
-	agent := c.Agent(rig.Self(c.t, "ovnagent"), "[DEFAULT]\n"+settings)
+func (c *cloud) startAgent(settings string) *testlab.Process {
+	agent := c.Agent(agentlab.Self(c.t, "ovnagent"), "[DEFAULT]\n"+settings)
 	agent.Launch()
 	return agent
 }
@@ -82,14 +80,14 @@ func (c *cloud) await(what, want string, get func() string) {
 			c.t.Logf("%s: got %q, want %q", what, got, want)
 		}
 	}()
-	ovstest.Within(c.t, patience, what, func() bool {
+	testlab.Within(c.t, patience, what, func() bool {
 		got = get()
 		return strings.Contains(got, want)
 	})
 }
 
 // request returns "STATUS BODY", or what went wrong.
-func request(from *lab.Node, method, url, body string) string {
+func request(from *cloudlab.Node, method, url, body string) string {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	r, err := http.NewRequestWithContext(ctx, method, url, strings.NewReader(body))
@@ -108,9 +106,9 @@ func request(from *lab.Node, method, url, body string) string {
 	return fmt.Sprint(response.StatusCode, " ", string(text))
 }
 
-const metadataURL = "http://" + ovnrig.Listen4
+const metadataURL = "http://" + cloudlab.MetadataListen4
 
-func (c *cloud) awaitMetadata(g *lab.Guest, path, want string) {
+func (c *cloud) awaitMetadata(g *cloudlab.Guest, path, want string) {
 	c.t.Helper()
 	c.await(path, want, func() string { return request(g.Node, http.MethodGet, metadataURL+path, "") })
 }

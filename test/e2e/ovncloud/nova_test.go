@@ -9,10 +9,9 @@ import (
 	"testing"
 
 	"github.com/l2agent/l2agent/internal/agentctl"
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/platform"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 // The lab's ports are all in the project "lab".
@@ -27,14 +26,14 @@ var (
 type novaCloud struct {
 	*cloud
 	credential string
-	compute    *ovstest.Process
-	guests     map[instance]*lab.Guest
+	compute    *testlab.Process
+	guests     map[instance]*cloudlab.Guest
 }
 
 // The steps share one cloud, which takes far longer to start than they do.
 func TestKeystoneAndNova(t *testing.T) {
-	platform.Need(t, keystoneAndNova)
-	c := &novaCloud{cloud: newCloud(t, ""), guests: map[instance]*lab.Guest{}}
+	testlab.NeedPlatform(t, keystoneAndNova)
+	c := &novaCloud{cloud: newCloud(t, ""), guests: map[instance]*cloudlab.Guest{}}
 	c.credential = c.startKeystone()
 	c.compute = c.startNova(web, db, foreign, unscheduled)
 	for _, i := range []instance{web, db, foreign, unscheduled, deleted} {
@@ -47,16 +46,16 @@ func TestKeystoneAndNova(t *testing.T) {
 
 // monitor is an ovnmonitor with only the Nova sink. This Neutron tells Nova nothing itself.
 type monitor struct {
-	*ovstest.Process
+	*testlab.Process
 	socket string
 }
 
 func (c *novaCloud) startMonitor(settings string) monitor {
 	c.t.Helper()
-	dir := ovstest.TempDir(c.t)
+	dir := testlab.TempDir(c.t)
 	conf := c.WriteFile("ovnmonitor.conf", fmt.Sprintf("[DEFAULT]\nstate_path = %s\nsend_events_interval = 0.05\n[ovn]\novn_nb_connection = %s\novn_sb_connection = %s\n"+
 		"[nova]\nregion_name = Two\nendpoint_type = internal\n%s%s\n", dir, c.OVN.NB.Remote(), c.OVN.SB.Remote(), login, settings))
-	m := monitor{c.Start("ovnmonitor-"+filepath.Base(dir), rig.Self(c.t, "ovnmonitor"), "--config-file", conf), filepath.Join(dir, "ovnmonitor.sock")}
+	m := monitor{c.Start("ovnmonitor-"+filepath.Base(dir), agentlab.Self(c.t, "ovnmonitor"), "--config-file", conf), filepath.Join(dir, "ovnmonitor.sock")}
 	c.await("the lock", "holding the lock", m.Log)
 	c.t.Cleanup(func() {
 		if strings.Contains(m.Log(), password) {

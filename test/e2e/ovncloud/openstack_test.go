@@ -9,9 +9,8 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/platform"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 var (
@@ -22,7 +21,7 @@ var (
 )
 
 // keystoneAndNova is in only one of the releases.
-var keystoneAndNova = platform.Feature{Name: "Keystone and Nova", Present: installed("keystone-manage") && installed("nova-manage")}
+var keystoneAndNova = testlab.Feature{Name: "Keystone and Nova", Present: installed("keystone-manage") && installed("nova-manage")}
 
 func installed(program string) bool {
 	_, err := exec.LookPath(program)
@@ -85,7 +84,7 @@ func (c *cloud) database(name string) string {
 // serve runs a WSGI application as Debian does: under uWSGI, with no Content-Length in its answers.
 func (c *cloud) serve(name, address, variable string) {
 	c.Start(name, "env", variable, "uwsgi_python3", "--need-app", "--die-on-term", "--enable-threads", "--buffer-size", "65535",
-		"--rem-header", "Content-Length", "--http-socket", address, "--wsgi-file", ovstest.Program(name))
+		"--rem-header", "Content-Length", "--http-socket", address, "--wsgi-file", testlab.Program(name))
 }
 
 func (c *cloud) awaitServer(url string) {
@@ -114,10 +113,10 @@ func (c *cloud) startKeystone() string {
 type instance struct{ name, id, project, host string }
 
 // startNova returns the process whose log has the events that reach hv1.
-func (c *cloud) startNova(instances ...instance) *ovstest.Process {
+func (c *cloud) startNova(instances ...instance) *testlab.Process {
 	c.t.Helper()
 	dir := filepath.Join(c.Dir, "nova")
-	conf := c.WriteFile("nova/nova.conf", fmt.Sprintf(novaConf, dir, lab.BrokerURL, c.database("nova_api"), c.database("nova"), login))
+	conf := c.WriteFile("nova/nova.conf", fmt.Sprintf(novaConf, dir, cloudlab.BrokerURL, c.database("nova_api"), c.database("nova"), login))
 	if err := os.Symlink("/usr/share/nova-common/api-paste.ini", filepath.Join(dir, "api-paste.ini")); err != nil {
 		c.t.Fatal(err)
 	}
@@ -131,7 +130,7 @@ func (c *cloud) startNova(instances ...instance) *ovstest.Process {
 	compute := c.Start("compute", "/usr/bin/python3", args...)
 	c.serve("nova-api-wsgi", computeAddress, "OS_NOVA_CONFIG_DIR="+dir)
 	c.serve("nova-metadata-wsgi", metadataAddress, "OS_NOVA_CONFIG_DIR="+dir)
-	ovstest.Within(c.t, patience, "hv1 to listen", func() bool {
+	testlab.Within(c.t, patience, "hv1 to listen", func() bool {
 		if !compute.Running() {
 			c.t.Fatal("the instances were not made")
 		}

@@ -11,27 +11,27 @@ import (
 	"testing"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/testlab/ovntest"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 const metadataID = "a7dc6e11-ec68-5dbe-8524-f0ebe596d985"
 
 // heartbeat does a metadata agent's part.
-func heartbeat(o *ovntest.OVN, chassis string) {
+func heartbeat(o *cloudlab.OVN, chassis string) {
 	o.Sbctl("set", "Chassis_Private", chassis, `external_ids:"neutron:ovn-metadata-id"=`+metadataID,
 		`external_ids:"neutron:ovn-metadata-sb-cfg"=`+o.Nbctl("get", "NB_Global", ".", "nb_cfg"))
 }
 
 func TestTheFiveEvents(t *testing.T) {
 	t.Parallel()
-	o := ovntest.Start(t, ovntest.Options{})
+	o := cloudlab.StartOVN(t, cloudlab.OVNOptions{})
 	m := startMonitor(t, o, "")
 	if got := regexp.MustCompile(`  +`).ReplaceAllString(m.ctl("agents"), "|"); got != "ID|Agent Type|Host|Availability Zone|Alive|State|Binary\n" {
 		t.Errorf("heading %q", got)
 	}
 
-	hv := o.AddChassis("hv1", ovntest.ChassisOptions{ExternalIDs: []string{"hostname=node1"}})
+	hv := o.AddChassis("hv1", cloudlab.ChassisOptions{ExternalIDs: []string{"hostname=node1"}})
 	m.awaitTable("agents", "hv1 OVN Controller agent node1 - :-) UP ovn-controller")
 	o.Nbctl("--wait=hv", "sync")
 	m.awaitMetric(`agent_events_total{event="write"}`, "2")
@@ -76,9 +76,9 @@ func TestTheFiveEvents(t *testing.T) {
 
 func TestProbeFindsTheDead(t *testing.T) {
 	t.Parallel()
-	o := ovntest.Start(t, ovntest.Options{})
-	o.AddChassis("hv1", ovntest.ChassisOptions{})
-	hv2 := o.AddChassis("hv2", ovntest.ChassisOptions{})
+	o := cloudlab.StartOVN(t, cloudlab.OVNOptions{})
+	o.AddChassis("hv1", cloudlab.ChassisOptions{})
+	hv2 := o.AddChassis("hv2", cloudlab.ChassisOptions{})
 	strict, patient := startMonitor(t, o, "[DEFAULT]\nagent_down_time = 0.001"), startMonitor(t, o, "[DEFAULT]\nagent_down_time = 3600")
 	alive := func(m *monitor) string {
 		var ids []string
@@ -118,7 +118,7 @@ func TestProbeFindsTheDead(t *testing.T) {
 
 func TestTLS(t *testing.T) {
 	t.Parallel()
-	ovstest.Need(t, "openssl")
+	testlab.Need(t, "openssl")
 	// Each file holds a key and its self-signed certificate.
 	identity := func(name string) string {
 		file := filepath.Join(t.TempDir(), name+".pem")
@@ -130,7 +130,7 @@ func TestTLS(t *testing.T) {
 		return file
 	}
 	ours, other := identity("ours"), identity("other")
-	o := ovntest.Start(t, ovntest.Options{NB: ovntest.DatabaseOptions{Args: []string{
+	o := cloudlab.StartOVN(t, cloudlab.OVNOptions{NB: cloudlab.DatabaseOptions{Args: []string{
 		"--remote=pssl:0:127.0.0.1", "--private-key=" + ours, "--certificate=" + ours, "--ca-cert=" + ours,
 	}}})
 	settings := fmt.Sprintf("ovn_nb_connection = ssl:127.0.0.1:%s\novn_nb_private_key = %s\novn_nb_certificate = %[2]s\novn_nb_ca_cert = ", o.NB.Members[0].Port(), ours)
@@ -140,5 +140,5 @@ func TestTLS(t *testing.T) {
 	}
 	wary := newMonitor(t, o, settings+other)
 	wary.Launch()
-	ovstest.Eventually(t, "the server's certificate to be refused", func() bool { return strings.Contains(wary.Log(), "unknown authority") })
+	testlab.Eventually(t, "the server's certificate to be refused", func() bool { return strings.Contains(wary.Log(), "unknown authority") })
 }

@@ -7,13 +7,13 @@ import (
 	"testing"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/testlab/ovntest"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 func TestTheNextTakesOver(t *testing.T) {
 	t.Parallel()
-	o := ovntest.Start(t, ovntest.Options{NoNorthd: true, NB: ovntest.DatabaseOptions{Args: []string{"--remote=ptcp:0:127.0.0.1"}}})
+	o := cloudlab.StartOVN(t, cloudlab.OVNOptions{NoNorthd: true, NB: cloudlab.DatabaseOptions{Args: []string{"--remote=ptcp:0:127.0.0.1"}}})
 	addPorts(o, "a", "b", "steady")
 	setUp(o, true, "steady")
 	// Each has a Nova of its own, which shows who acts.
@@ -27,7 +27,7 @@ func TestTheNextTakesOver(t *testing.T) {
 	nova1.do(func() { nova1.outage = http.StatusBadGateway })
 	setUp(o, true, "a")
 	second.awaitPort("a", control.PortActive)
-	ovstest.Eventually(t, "the holder to try", func() bool { return first.status().Sinks[0].Failures > 0 })
+	testlab.Eventually(t, "the holder to try", func() bool { return first.status().Sinks[0].Failures > 0 })
 	second.awaitMetric("holds_lock", "0")
 	nova2.expect("")
 	first.Kill()
@@ -45,7 +45,7 @@ func TestTheNextTakesOver(t *testing.T) {
 	setUp(o, false, "b")
 	nova1.expect("-b")
 	second.Thaw()
-	ovstest.Eventually(t, "the old holder to stand by", func() bool {
+	testlab.Eventually(t, "the old holder to stand by", func() bool {
 		status := second.status()
 		return !status.HoldsLock && status.State == control.Ready
 	})
@@ -55,7 +55,7 @@ func TestTheNextTakesOver(t *testing.T) {
 
 func TestAMonitorWithoutASinkLeavesTheLockToOthers(t *testing.T) {
 	t.Parallel()
-	o, nova := ovntest.Start(t, ovntest.Options{NoNorthd: true}), newOpenStack(t)
+	o, nova := cloudlab.StartOVN(t, cloudlab.OVNOptions{NoNorthd: true}), newOpenStack(t)
 	addPorts(o, "a")
 	watcher := startMonitor(t, o, "")
 	reporter := startMonitor(t, o, nova.settings)
@@ -77,9 +77,9 @@ func TestAMonitorWithoutASinkLeavesTheLockToOthers(t *testing.T) {
 // O3: the leaders change, and ports come and go meanwhile.
 func TestAClusterLosesItsLeader(t *testing.T) {
 	t.Parallel()
-	clustered := ovntest.DatabaseOptions{Clustered: true}
-	o, nova := ovntest.Start(t, ovntest.Options{NB: clustered, SB: clustered}), newOpenStack(t)
-	hv := o.AddChassis("hv1", ovntest.ChassisOptions{})
+	clustered := cloudlab.DatabaseOptions{Clustered: true}
+	o, nova := cloudlab.StartOVN(t, cloudlab.OVNOptions{NB: clustered, SB: clustered}), newOpenStack(t)
+	hv := o.AddChassis("hv1", cloudlab.ChassisOptions{})
 	addPorts(o, "a", "b", "goes", "steady")
 	hv.Plug("tap0", "steady")
 	o.Nbctl("wait-until", "Logical_Switch_Port", "steady", "up=true")
@@ -87,7 +87,7 @@ func TestAClusterLosesItsLeader(t *testing.T) {
 	// told waits for one holder, and for the news. A takeover may repeat earlier news, and no more.
 	told := func(news ...string) {
 		t.Helper()
-		ovstest.Within(t, 3*ovstest.Patience, "both on the leader, one holder, and "+news[0], func() (ok bool) {
+		testlab.Within(t, 3*testlab.Patience, "both on the leader, one holder, and "+news[0], func() (ok bool) {
 			leader, a, b := o.NB.Leader().Endpoint, monitors[0].status(), monitors[1].status()
 			nova.do(func() {
 				if i := slices.IndexFunc(nova.events, func(e string) bool { return !slices.Contains(news, e) }); i >= 0 {

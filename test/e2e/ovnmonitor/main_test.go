@@ -19,9 +19,9 @@ import (
 	"github.com/l2agent/l2agent/internal/daemon"
 	"github.com/l2agent/l2agent/internal/daemon/control"
 	"github.com/l2agent/l2agent/internal/ovnmonitor"
-	"github.com/l2agent/l2agent/internal/testlab/ovntest"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 func TestMain(m *testing.M) {
@@ -32,22 +32,22 @@ func TestMain(m *testing.M) {
 }
 
 type monitor struct {
-	*ovstest.Process
+	*testlab.Process
 	t   *testing.T
 	dir string
 }
 
 // newMonitor describes a monitor without starting it. The prefix is a command to run it under.
-func newMonitor(t *testing.T, o *ovntest.OVN, settings string, prefix ...string) *monitor {
+func newMonitor(t *testing.T, o *cloudlab.OVN, settings string, prefix ...string) *monitor {
 	t.Helper()
-	m := &monitor{t: t, dir: ovstest.TempDir(t)}
+	m := &monitor{t: t, dir: testlab.TempDir(t)}
 	conf := filepath.Join(m.dir, "monitor.conf")
 	text := fmt.Sprintf("[DEFAULT]\nstate_path = %s\n[ovn]\novn_nb_connection = %s\novn_sb_connection = %s\n%s\n", m.dir, o.NB.Remote(), o.SB.Remote(), settings)
 	if err := os.WriteFile(conf, []byte(text), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	argv := append(prefix, rig.Self(t, "ovnmonitor"), "--config-file", conf, "--config-dir", ovstest.TempDir(t))
-	m.Process = ovstest.NewProcess(t, filepath.Join(m.dir, "log"), func() *exec.Cmd { return exec.Command(argv[0], argv[1:]...) }, func() bool {
+	argv := append(prefix, agentlab.Self(t, "ovnmonitor"), "--config-file", conf, "--config-dir", testlab.TempDir(t))
+	m.Process = testlab.NewProcess(t, filepath.Join(m.dir, "log"), func() *exec.Cmd { return exec.Command(argv[0], argv[1:]...) }, func() bool {
 		status, err := control.Get[control.MonitorStatus](t.Context(), control.NewClient(m.socket()), control.RouteMonitorStatus)
 		return err == nil && status.State != control.Starting
 	})
@@ -59,7 +59,7 @@ func newMonitor(t *testing.T, o *ovntest.OVN, settings string, prefix ...string)
 	return m
 }
 
-func startMonitor(t *testing.T, o *ovntest.OVN, settings string, prefix ...string) *monitor {
+func startMonitor(t *testing.T, o *cloudlab.OVN, settings string, prefix ...string) *monitor {
 	t.Helper()
 	m := newMonitor(t, o, settings, prefix...)
 	m.Start()
@@ -103,7 +103,7 @@ func (m *monitor) status() (status control.MonitorStatus) {
 // awaitIdle waits until the monitor holds the lock and owes nothing.
 func (m *monitor) awaitIdle() {
 	m.t.Helper()
-	ovstest.Within(m.t, 3*ovstest.Patience, "the lock, and nothing pending", func() bool {
+	testlab.Within(m.t, 3*testlab.Patience, "the lock, and nothing pending", func() bool {
 		status := m.status()
 		for _, sink := range status.Sinks {
 			if sink.Pending > 0 {
@@ -151,10 +151,10 @@ func (m *monitor) awaitMetric(series, want string) {
 func await(t *testing.T, what, want string, get func() string) {
 	t.Helper()
 	start := time.Now()
-	ovstest.Within(t, 3*ovstest.Patience, what, func() bool {
+	testlab.Within(t, 3*testlab.Patience, what, func() bool {
 		t.Helper()
 		got := get()
-		if got != want && time.Since(start) > 2*ovstest.Patience {
+		if got != want && time.Since(start) > 2*testlab.Patience {
 			t.Fatalf("%s: got\n%s\nwant\n%s", what, got, want)
 		}
 		return got == want
@@ -164,7 +164,7 @@ func await(t *testing.T, what, want string, get func() string) {
 const server = "5e7fe700-0000-4000-8000-000000000001"
 
 // addPorts adds ports of one instance.
-func addPorts(o *ovntest.OVN, names ...string) {
+func addPorts(o *cloudlab.OVN, names ...string) {
 	args := []string{"--may-exist", "ls-add", "net"}
 	for _, name := range names {
 		args = append(args, "--", "lsp-add", "net", name, "--", "set", "Logical_Switch_Port", name,
@@ -174,7 +174,7 @@ func addPorts(o *ovntest.OVN, names ...string) {
 }
 
 // setUp does ovn-northd's part, in one transaction, for tests that run without it.
-func setUp(o *ovntest.OVN, up bool, names ...string) {
+func setUp(o *cloudlab.OVN, up bool, names ...string) {
 	var args []string
 	for _, name := range names {
 		args = append(args, "--", "set", "Logical_Switch_Port", name, fmt.Sprint("up=", up))

@@ -5,22 +5,22 @@ import (
 	"testing"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/testlab/ovntest"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 // migration is the port "a" on its way from hv1 to hv2, beside the port "marker", whose events show that Nova
 // has been told all that was due.
 type migration struct {
 	t      *testing.T
-	ovn    *ovntest.OVN
-	target *ovntest.Chassis
+	ovn    *cloudlab.OVN
+	target *cloudlab.Chassis
 }
 
 // newMigration has the tap device on both hosts, as os-vif makes it with ovs_create_tap. The marker is on the
 // target: OVN 25.03 does not notice a new requested-chassis on a network that has no port there.
 func newMigration(t *testing.T) migration {
-	o := ovntest.Start(t, ovntest.Options{})
-	source, target := o.AddChassis("hv1", ovntest.ChassisOptions{}), o.AddChassis("hv2", ovntest.ChassisOptions{})
+	o := cloudlab.StartOVN(t, cloudlab.OVNOptions{})
+	source, target := o.AddChassis("hv1", cloudlab.ChassisOptions{}), o.AddChassis("hv2", cloudlab.ChassisOptions{})
 	addPorts(o, "a", "marker")
 	o.Nbctl("lsp-set-options", "a", "requested-chassis=hv1")
 	source.Plug("tap0", "a")

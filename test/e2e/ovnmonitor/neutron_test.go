@@ -8,30 +8,28 @@ import (
 	"testing"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/ovntest"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/platform"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 func TestNeutron(t *testing.T) {
 	if testing.Short() {
 		t.Skip("this starts Neutron twice")
 	}
-	platform.Need(t, platform.OwnServer)
+	testlab.NeedPlatform(t, testlab.OwnServer)
 	t.Parallel()
-	c := lab.New(t, lab.Options{Controller: true}).Controller
-	start := func(o *ovntest.OVN, settings string) *monitor {
-		return startMonitor(t, o, "[DEFAULT]\ntransport_url = "+lab.BrokerURL+"\n"+settings, ovstest.Program("ip"), "netns", "exec", c.Netns)
+	c := cloudlab.New(t, cloudlab.Options{Controller: true}).Controller
+	start := func(o *cloudlab.OVN, settings string) *monitor {
+		return startMonitor(t, o, "[DEFAULT]\ntransport_url = "+cloudlab.BrokerURL+"\n"+settings, testlab.Program("ip"), "netns", "exec", c.Netns)
 	}
 	setStatus := func(id, status string) {
 		c.SQL(fmt.Sprintf("UPDATE ports SET status = '%s' WHERE id = '%s'", status, id))
 	}
 
 	// Instead of the worker: this server has no OVN driver, so only the monitor can set a status.
-	o := ovntest.Start(t, ovntest.Options{NoNorthd: true})
-	network := c.AddNetwork(lab.Network{Type: "vxlan"})
-	ports := c.CreatePorts(slices.Repeat([]lab.Port{{NetworkID: network.ID}}, 5))
+	o := cloudlab.StartOVN(t, cloudlab.OVNOptions{NoNorthd: true})
+	network := c.AddNetwork(cloudlab.Network{Type: "vxlan"})
+	ports := c.CreatePorts(slices.Repeat([]cloudlab.Port{{NetworkID: network.ID}}, 5))
 	rises, falls, steady, idle, unbound := ports[0].ID, ports[1].ID, ports[2].ID, ports[3].ID, ports[4].ID
 	c.SQL("UPDATE ml2_port_bindings SET host = 'hv1', vif_type = 'ovs' WHERE port_id != '" + unbound + "'")
 	setStatus(falls, "ACTIVE")
@@ -64,9 +62,9 @@ func TestNeutron(t *testing.T) {
 	second.awaitIdle()
 	c.Neutron.Kill()
 	setUp(o, false, steady)
-	ovstest.Eventually(t, "the outage to show", func() bool { return second.status().State == control.Degraded })
-	served := ovntest.Start(t, ovntest.Options{})
-	served.AddChassis("hv1", ovntest.ChassisOptions{})
+	testlab.Eventually(t, "the outage to show", func() bool { return second.status().State == control.Degraded })
+	served := cloudlab.StartOVN(t, cloudlab.OVNOptions{})
+	served.AddChassis("hv1", cloudlab.ChassisOptions{})
 	served.Sbctl("set", "Chassis_Private", "hv1", `external_ids:"neutron:ovn-metadata-id"=`+metadataID)
 	c.Reconfigure("[DEFAULT]\nservice_plugins =\n[ml2]\nmechanism_drivers = ovn\nextension_drivers = port_security\n[ml2_type_geneve]\nmax_header_size = 38\n" +
 		"[ovn]\novn_nb_connection = " + served.NB.Remote() + "\novn_sb_connection = " + served.SB.Remote() + "\nneutron_sync_mode = off\n")

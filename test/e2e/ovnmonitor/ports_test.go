@@ -9,14 +9,14 @@ import (
 	"testing"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/testlab/ovntest"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 func TestStatusFollowsTheChassis(t *testing.T) {
 	t.Parallel()
-	o, nova := ovntest.Start(t, ovntest.Options{}), newOpenStack(t)
-	hv1, hv2 := o.AddChassis("hv1", ovntest.ChassisOptions{}), o.AddChassis("hv2", ovntest.ChassisOptions{})
+	o, nova := cloudlab.StartOVN(t, cloudlab.OVNOptions{}), newOpenStack(t)
+	hv1, hv2 := o.AddChassis("hv1", cloudlab.ChassisOptions{}), o.AddChassis("hv2", cloudlab.ChassisOptions{})
 	addPorts(o, "old", "new")
 	o.Nbctl("lsp-add", "net", "plain")
 	hv1.Plug("tap0", "old")
@@ -39,7 +39,7 @@ func TestStatusFollowsTheChassis(t *testing.T) {
 	// An evacuation: the old host says nothing. Whether the port is seen down meanwhile is a matter of timing.
 	hv1.Controller.Kill()
 	hv2.Plug("tap0", "old")
-	ovstest.Eventually(t, "Nova to hear last that the port is plugged", func() (ok bool) {
+	testlab.Eventually(t, "Nova to hear last that the port is plugged", func() (ok bool) {
 		nova.do(func() { ok = strings.HasSuffix(strings.Join(nova.events, " "), "+old") })
 		return ok
 	})
@@ -49,7 +49,7 @@ func TestStatusFollowsTheChassis(t *testing.T) {
 
 func TestAPortThatMovesWhileUpIsAnnouncedOnceItWorks(t *testing.T) {
 	t.Parallel()
-	o, nova := ovntest.Start(t, ovntest.Options{}), newOpenStack(t)
+	o, nova := cloudlab.StartOVN(t, cloudlab.OVNOptions{}), newOpenStack(t)
 	addPorts(o, "a")
 	o.Nbctl("--wait=sb", "sync")
 	o.Northd.Kill()
@@ -79,7 +79,7 @@ func TestAPortThatMovesWhileUpIsAnnouncedOnceItWorks(t *testing.T) {
 
 func TestNothingIsWritten(t *testing.T) {
 	t.Parallel()
-	o, nova := ovntest.Start(t, ovntest.Options{NoNorthd: true}), newOpenStack(t)
+	o, nova := cloudlab.StartOVN(t, cloudlab.OVNOptions{NoNorthd: true}), newOpenStack(t)
 	addPorts(o, "a")
 	m := startMonitor(t, o, nova.settings)
 	m.Stop()
@@ -107,20 +107,20 @@ func TestNothingIsWritten(t *testing.T) {
 // O3, with no sink.
 func TestWithoutTheDatabase(t *testing.T) {
 	t.Parallel()
-	o := ovntest.Start(t, ovntest.Options{NoNorthd: true})
+	o := cloudlab.StartOVN(t, cloudlab.OVNOptions{NoNorthd: true})
 	addPorts(o, "a")
 	setUp(o, true, "a")
 	nb, m := o.NB.Members[0], newMonitor(t, o, "")
 	nb.Kill()
 	m.Launch()
-	ovstest.Eventually(t, "a refusal in place of an empty list", func() bool {
+	testlab.Eventually(t, "a refusal in place of an empty list", func() bool {
 		_, errs, code := m.tryCtl("ports")
 		return code == 1 && strings.Contains(errs, nb.Endpoint)
 	})
 	nb.Start()
 	await(t, "the state", control.Watching, func() string { return m.status().State })
 	nb.Kill()
-	ovstest.Eventually(t, "the last view, with a warning", func() bool {
+	testlab.Eventually(t, "the last view, with a warning", func() bool {
 		out, errs, _ := m.tryCtl("ports")
 		return strings.Contains(out, "ACTIVE") && strings.Contains(errs, "out of date")
 	})
@@ -129,7 +129,7 @@ func TestWithoutTheDatabase(t *testing.T) {
 
 func TestASyncSendsOnlyWhatChanged(t *testing.T) {
 	t.Parallel()
-	o, nova := ovntest.Start(t, ovntest.Options{NoNorthd: true}), newOpenStack(t)
+	o, nova := cloudlab.StartOVN(t, cloudlab.OVNOptions{NoNorthd: true}), newOpenStack(t)
 	addPorts(o, "falls", "idle", "owed", "rises", "stays")
 	setUp(o, true, "falls", "stays")
 	m := startMonitor(t, o, nova.settings+credentialLogin)
@@ -166,7 +166,7 @@ func TestASyncSendsOnlyWhatChanged(t *testing.T) {
 
 func TestNovaBatchesAndRetries(t *testing.T) {
 	t.Parallel()
-	o, nova := ovntest.Start(t, ovntest.Options{NoNorthd: true}), newOpenStack(t)
+	o, nova := cloudlab.StartOVN(t, cloudlab.OVNOptions{NoNorthd: true}), newOpenStack(t)
 	var many []string
 	for i := range 250 {
 		many = append(many, fmt.Sprintf("p%03d", i))
@@ -191,7 +191,7 @@ func TestNovaBatchesAndRetries(t *testing.T) {
 	// A reboot during an outage. The redirect must not be followed.
 	nova.do(func() { nova.outage = http.StatusTemporaryRedirect })
 	setUp(o, false, "a")
-	ovstest.Eventually(t, "the problem to show", func() bool {
+	testlab.Eventually(t, "the problem to show", func() bool {
 		out, _, code := m.tryCtl("status")
 		return code == 4 && strings.Contains(out, "status 307")
 	})
@@ -211,12 +211,12 @@ func TestNovaBatchesAndRetries(t *testing.T) {
 
 func TestWrongPasswordIsNamedAndOldEventsAreGivenUp(t *testing.T) {
 	t.Parallel()
-	o, nova := ovntest.Start(t, ovntest.Options{NoNorthd: true}), newOpenStack(t)
+	o, nova := cloudlab.StartOVN(t, cloudlab.OVNOptions{NoNorthd: true}), newOpenStack(t)
 	addPorts(o, "a")
 	m := startMonitor(t, o, nova.settings+"event_lifetime = 3\npassword = not-"+password)
 	m.awaitIdle()
 	setUp(o, true, "a")
-	ovstest.Eventually(t, "the reason in the log", func() bool { return strings.Contains(m.Log(), "refused by Keystone") })
+	testlab.Eventually(t, "the reason in the log", func() bool { return strings.Contains(m.Log(), "refused by Keystone") })
 	m.awaitMetric(`sink_dropped_total{sink="nova"}`, "1")
 	nova.expect("")
 }

@@ -12,9 +12,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
-	"github.com/l2agent/l2agent/internal/testlab/testhost"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
 )
 
 const module = "github.com/l2agent/l2agent"
@@ -41,7 +40,7 @@ func checkout(t *testing.T) string {
 }
 
 func TestPackages(t *testing.T) {
-	ovstest.Need(t, "dpkg-deb", "rpm", "rpm2archive", "man", "systemd-analyze")
+	testlab.Need(t, "dpkg-deb", "rpm", "rpm2archive", "man", "systemd-analyze")
 	dist, deb, rpm := t.TempDir(), t.TempDir(), t.TempDir()
 	run(t, []string{"DIST=" + dist}, "make", "-C", checkout(t), "deb", "rpm", "VERSION=1.2.3-rc1")
 	files, _ := filepath.Glob(dist + "/l2agent?1.2.3~rc1-1*") // The pattern is well formed.
@@ -126,8 +125,8 @@ func checkPrograms(t *testing.T, bin, version, samples string) {
 			t.Errorf("the sample of %s:\n%s", name, out)
 		}
 	}
-	h := rig.NewHost(t, bin+"/l2agent")
-	h.Agent = ovstest.NewProcess(t, h.Path("agent.log"), func() *exec.Cmd {
+	h := agentlab.NewHost(t, bin+"/l2agent")
+	h.Agent = testlab.NewProcess(t, h.Path("agent.log"), func() *exec.Cmd {
 		cmd := exec.Command(bin+"/l2agent", "--config-file", samples+"/l2agent.conf", "--state_path", h.Dir)
 		cmd.Dir, cmd.Env = h.Dir, append(h.Env(), files...)
 		return cmd
@@ -135,15 +134,15 @@ func checkPrograms(t *testing.T, bin, version, samples string) {
 	h.Vsctl("add-br", "br-phys")
 	h.Plug("br-phys", "uplink", "", "")
 	h.Start()
-	gateway := rig.NewGuest("gateway", 1)
+	gateway := testlab.NewEndpoint("gateway", 1)
 	h.PlugGuests(gateway)
 	h.Control().AwaitActive(gateway.Name)
-	frame := rig.TCP(gateway, rig.NewGuest("outsider", 2), 80)
+	frame := testlab.TCP(gateway, testlab.NewEndpoint("outsider", 2), 80)
 	h.Send(gateway.Name, frame)
-	if rig.VLANOf(ovstest.Find(h.Received("uplink"), frame)) != 30 {
+	if testlab.VLANOf(testlab.Find(h.Received("uplink"), frame)) != 30 {
 		t.Error("the guest's frame is not on its VLAN")
 	}
-	if out := run(t, nil, bin+"/agentctl", "--socket", h.Socket(), "ports"); testhost.CountLines(out, "gateway", "ACTIVE") != 1 {
+	if out := run(t, nil, bin+"/agentctl", "--socket", h.Socket(), "ports"); testlab.CountLines(out, "gateway", "ACTIVE") != 1 {
 		t.Errorf("agentctl ports:\n%s", out)
 	}
 }

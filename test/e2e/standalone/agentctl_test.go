@@ -9,8 +9,8 @@ import (
 	"testing"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
-	"github.com/l2agent/l2agent/internal/testlab/testhost"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
 )
 
 func (h host) dumpFlows(args ...string) []control.Flow {
@@ -23,7 +23,7 @@ func (h host) dumpFlows(args ...string) []control.Flow {
 
 // The environment of this process says where the switch is, so this test runs alone.
 func TestDumpFlows(t *testing.T) {
-	r := rig.NewHost(t, rig.Self(t, rig.AgentName))
+	r := agentlab.NewHost(t, agentlab.Self(t, agentlab.AgentName))
 	t.Setenv("OVS_RUNDIR", r.Dir)
 	h := host{r, r.Control(), t}
 	h.Configure(mappings + withStaticFlows)
@@ -35,7 +35,7 @@ func TestDumpFlows(t *testing.T) {
 
 	for _, state := range []string{"wanted", control.Unchecked} {
 		all := h.dumpFlows()
-		h.check(len(all) == testhost.CountLines(h.allFlows()), "%d flows, but ovs-ofctl has:\n%s", len(all), h.allFlows())
+		h.check(len(all) == testlab.CountLines(h.allFlows()), "%d flows, but ovs-ofctl has:\n%s", len(all), h.allFlows())
 
 		for _, port := range []string{a1.Name, fmt.Sprint(h.OFPort(a1.Name))} {
 			got := h.dumpFlows("br-int", "--owner", "static_flows", "--port", port)
@@ -51,7 +51,7 @@ func TestDumpFlows(t *testing.T) {
 		h.check(len(foreign) == 1 && foreign[0].State == "foreign" && foreign[0].Cookie == "0xbeef", "%+v", foreign)
 
 		text, _, _ := h.agentctl("dump-flows", "br-int")
-		h.check(testhost.CountLines(text, "FOREIGN 0xbeef") == 1 && testhost.CountLines(text, "0 entry", "static_flows", "port a1", "tp_dst=25") == 1, "%s", text)
+		h.check(testlab.CountLines(text, "FOREIGN 0xbeef") == 1 && testlab.CountLines(text, "0 entry", "static_flows", "port a1", "tp_dst=25") == 1, "%s", text)
 		for want, args := range map[string][]string{
 			"br-int, ": {"br-nope"}, "static_flows": {"--owner", "nobody"}, "transient": {"--table", "999"}, "no port": {"--port", "zz"}, "could be": {"--port", "a"},
 		} {
@@ -73,7 +73,7 @@ func TestStatusPortsAndExtensions(t *testing.T) {
 		"extensions": {{"static_flows", "ready", "0x4c32000300000000/0xffffffff00000000"}},
 	} {
 		out, _, code := h.agentctl(command)
-		missing := slices.ContainsFunc(want, func(parts []string) bool { return testhost.CountLines(out, parts...) != 1 })
+		missing := slices.ContainsFunc(want, func(parts []string) bool { return testlab.CountLines(out, parts...) != 1 })
 		h.check(code == 0 && !missing && !strings.Contains(out, "\x1b"), "%s: %d\n%s", command, code, out)
 		out, _, code = h.agentctl(command, "--json")
 		h.check(code == 0 && json.Valid([]byte(out)), "%s --json: %d\n%s", command, code, out)

@@ -14,9 +14,7 @@ import (
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/extensions"
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
-	"github.com/l2agent/l2agent/internal/testlab/testhost"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 // The TCP ports on which a signer does more than sign.
@@ -92,10 +90,10 @@ func (s *signer) HandlePacket(ctx context.Context, p extensions.Packet) {
 // signature sends a packet and returns its source port on arrival, in hexadecimal.
 func (h host) signature(from, to string, frame []byte) string {
 	h.Send(from, frame)
-	got := ovstest.Find(h.Received(to), frame)
+	got := testlab.Find(h.Received(to), frame)
 	h.check(got != nil, "the packet from %s did not reach %s", from, to)
 	at := 14 + 20
-	if rig.VLANOf(got) != 0 {
+	if testlab.VLANOf(got) != 0 {
 		at += 4
 	}
 	return fmt.Sprintf("%x", got[at:at+2])
@@ -108,23 +106,23 @@ func TestStagesRunInConfiguredOrder(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			config := mappings + "[securitygroup]\nfirewall_driver = " + firewall + "\n[agent]\nextensions = "
-			bare := rig.NewGuest("bare", 5)
+			bare := testlab.NewEndpoint("bare", 5)
 			h := newHost(t, config+"one,two\n", providers+a1.On("a", "security_groups: [open]")+a2.On("a", "security_groups: [open]")+
 				bare.On("a", "port_security_enabled: false")+open).addUplinks().wire(a1, a2, bare)
 			// The source port is 0x9c40 to begin with.
 			expect := func(local, half string) {
 				t.Helper()
-				for _, to := range []rig.Guest{a2, bare} {
-					h.check(h.signature(a1.Name, to.Name, rig.TCP(a1, to, 80)) == local, "wrong hooks on the way to %s", to.Name)
-					h.check(h.signature("up1", to.Name, rig.Tagged(rig.TCP(outsider, to, 80), 210)) == half, "wrong hooks from outside to %s", to.Name)
+				for _, to := range []testlab.Endpoint{a2, bare} {
+					h.check(h.signature(a1.Name, to.Name, testlab.TCP(a1, to, 80)) == local, "wrong hooks on the way to %s", to.Name)
+					h.check(h.signature("up1", to.Name, testlab.Tagged(testlab.TCP(outsider, to, 80), 210)) == half, "wrong hooks from outside to %s", to.Name)
 					h.check(h.drops(a1, to, egressDrops) && h.drops(a1, to, ingressDrops) && !h.drops(a1, to, 81), "hooks do not drop, or do not pass")
 				}
-				h.check(h.signature(a1.Name, "up1", rig.TCP(a1, outsider, 80)) == half, "wrong hooks on the way out")
+				h.check(h.signature(a1.Name, "up1", testlab.TCP(a1, outsider, 80)) == half, "wrong hooks on the way out")
 			}
 			expect("1212", "4012")
 			h.awaitFlows(2, "br-phys1", "table=9")
 			out, _, _ := h.agentctl("dump-flows", "--table", "two/ingress", "--owner", "two")
-			h.check(testhost.CountLines(out, "two/ingress") == 6, "the hook's table has no name:\n%s", out)
+			h.check(testlab.CountLines(out, "two/ingress") == 6, "the hook's table has no name:\n%s", out)
 
 			h.Agent.Kill()
 			h.Start()
@@ -141,7 +139,7 @@ func TestStagesRunInConfiguredOrder(t *testing.T) {
 			h.Agent.Stop()
 			h.Configure(config + "\n")
 			h.Start()
-			h.check(h.signature(a1.Name, a2.Name, rig.TCP(a1, a2, 80)) == "9c40", "a hook is left")
+			h.check(h.signature(a1.Name, a2.Name, testlab.TCP(a1, a2, 80)) == "9c40", "a hook is left")
 			h.check(!strings.Contains(h.Ofctl("dump-meters", "br-int")+h.Flows("br-phys1"), "meter="), "a meter is left")
 			h.awaitFlows(0, "br-phys1", "table=9")
 		})
@@ -151,15 +149,15 @@ func TestStagesRunInConfiguredOrder(t *testing.T) {
 func TestPacketsGoToTheirOwnerAtEachPortsRate(t *testing.T) {
 	h := newHost(t, "[agent]\nextensions = two,one\n", twoLocal+a1.On("a")+a2.On("a")+b1.On("b", "device_owner: trouble")).wire(a1, a2, b1)
 	const flood = 200
-	h.flood(a1.Name, flood, rig.TCP(a1, a2, echoed))
-	quiet := rig.TCP(a2, a1, echoed)
+	h.flood(a1.Name, flood, testlab.TCP(a1, a2, echoed))
+	quiet := testlab.TCP(a2, a1, echoed)
 	h.Send(a2.Name, quiet)
-	ovstest.Eventually(t, "the quiet port's packet to come back", func() bool { return ovstest.Find(h.Received(a2.Name), quiet) != nil })
+	testlab.Eventually(t, "the quiet port's packet to come back", func() bool { return testlab.Find(h.Received(a2.Name), quiet) != nil })
 	h.AwaitLog("signer packet", "extension=two", "port=a2", "right=true", "tag of two")
 	log := h.Agent.Log()
-	got := testhost.CountLines(log, "signer packet", "port=a1")
+	got := testlab.CountLines(log, "signer packet", "port=a1")
 	h.check(got >= 1 && got < flood/4, "%d packets of a flood of %d were handled", got, flood)
-	h.check(testhost.CountLines(log, "signer packet", "extension=one") == 0, "another extension got the packets")
+	h.check(testlab.CountLines(log, "signer packet", "extension=one") == 0, "another extension got the packets")
 
 	ext := h.awaitExtension("two", control.Degraded, "port b1: cannot help")
 	metric := func(name string) float64 {
@@ -168,9 +166,9 @@ func TestPacketsGoToTheirOwnerAtEachPortsRate(t *testing.T) {
 	h.check(metric("networks") == 2 && metric("packets_handled") >= 2, "metrics: %+v", ext.Metrics)
 	h.check(metric("packets_refused") < flood/4, "the switch did not hold the flood back: %+v", ext.Metrics)
 
-	for _, g := range []rig.Guest{a1, a2, b1} {
+	for _, g := range []testlab.Endpoint{a1, a2, b1} {
 		h.Unplug(g.Name)
 	}
 	h.awaitExtension("two", control.Ready)
-	ovstest.Eventually(t, "the meters to go", func() bool { return !strings.Contains(h.Ofctl("dump-meters", "br-int"), "meter=") })
+	testlab.Eventually(t, "the meters to go", func() bool { return !strings.Contains(h.Ofctl("dump-meters", "br-int"), "meter=") })
 }

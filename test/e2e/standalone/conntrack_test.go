@@ -8,13 +8,11 @@ import (
 	"github.com/gopacket/gopacket/layers"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
-	"github.com/l2agent/l2agent/internal/testlab/testhost"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 func (h host) tracked(protocol string) int {
-	return testhost.CountLines(h.Appctl("dpctl/dump-conntrack"), protocol+",")
+	return testlab.CountLines(h.Appctl("dpctl/dump-conntrack"), protocol+",")
 }
 
 func (h host) expectTracked(protocol string, want int) {
@@ -23,7 +21,7 @@ func (h host) expectTracked(protocol string, want int) {
 }
 
 // unplug waits until the agent has removed the port.
-func (h host) unplug(g rig.Guest) {
+func (h host) unplug(g testlab.Endpoint) {
 	h.t.Helper()
 	before := h.AwaitSynced().Ports
 	h.Unplug(g.Name)
@@ -40,7 +38,7 @@ func TestANewPortInheritsNoConnections(t *testing.T) {
 		ip := &layers.IPv6{Version: 6, HopLimit: 64, NextHeader: layers.IPProtocolICMPv6, SrcIP: net.ParseIP(own), DstIP: net.ParseIP(mapped)}
 		icmp := &layers.ICMPv6{TypeCode: layers.CreateICMPv6TypeCode(layers.ICMPv6TypeEchoRequest, 0)}
 		_ = icmp.SetNetworkLayerForChecksum(ip) // It takes any IPv6 layer.
-		h.Send(a1.Name, ovstest.Frame(rig.Ethernet(a1, outsider, layers.EthernetTypeIPv6), ip, icmp, &layers.ICMPv6Echo{Identifier: 1}))
+		h.Send(a1.Name, testlab.Frame(testlab.Ethernet(a1, outsider, layers.EthernetTypeIPv6), ip, icmp, &layers.ICMPv6Echo{Identifier: 1}))
 		h.check(h.Reaches(a1, a2) && h.Reaches(b1, a1) && h.Reaches(b1, a2), "an allowed packet is dropped")
 		h.expectTracked("icmpv6", 1)
 		h.expectTracked("tcp", 3)
@@ -65,7 +63,7 @@ func TestAnAddressThatChangesPortsLosesItsConnections(t *testing.T) {
 	first, second := a1, a2
 	first.IP, second.IP = a2.IP, a1.IP
 	h.Write("network.yaml", twoLocal+first.On("a", inWeb)+second.On("a", inWeb)+b1.On("a", inWeb)+webGroup)
-	ovstest.Eventually(t, "the connection to go", func() bool { return h.tracked("tcp") == 0 })
+	testlab.Eventually(t, "the connection to go", func() bool { return h.tracked("tcp") == 0 })
 }
 
 func TestOnlyAnAddressWithConnectionsIsFlushed(t *testing.T) {

@@ -14,8 +14,7 @@ import (
 	"github.com/insomniacslk/dhcp/dhcpv4"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 const (
@@ -36,7 +35,7 @@ func dhcpHost(t *testing.T, firewall, network string) host {
 }
 
 // dhcpFrame returns a message from a guest that has no address yet, unless the message says that it has.
-func dhcpFrame(from, to rig.Guest, kind dhcpv4.MessageType, more ...dhcpv4.Modifier) ([]byte, dhcpv4.TransactionID) {
+func dhcpFrame(from, to testlab.Endpoint, kind dhcpv4.MessageType, more ...dhcpv4.Modifier) ([]byte, dhcpv4.TransactionID) {
 	m, err := dhcpv4.New(append([]dhcpv4.Modifier{dhcpv4.WithHwAddr(from.MAC[:]), dhcpv4.WithMessageType(kind)}, more...)...)
 	if err != nil {
 		panic(err)
@@ -44,17 +43,17 @@ func dhcpFrame(from, to rig.Guest, kind dhcpv4.MessageType, more ...dhcpv4.Modif
 	ip := &layers.IPv4{Version: 4, TTL: 64, Protocol: layers.IPProtocolUDP, SrcIP: m.ClientIPAddr.To4(), DstIP: to.IP.AsSlice()}
 	udp := &layers.UDP{SrcPort: dhcpv4.ClientPort, DstPort: dhcpv4.ServerPort}
 	_ = udp.SetNetworkLayerForChecksum(ip) // It takes any IPv4 layer.
-	return ovstest.Frame(rig.Ethernet(from, to, layers.EthernetTypeIPv4), ip, udp, gopacket.Payload(m.ToBytes())), m.TransactionID
+	return testlab.Frame(testlab.Ethernet(from, to, layers.EthernetTypeIPv4), ip, udp, gopacket.Payload(m.ToBytes())), m.TransactionID
 }
 
-var dhcpAnyServer = rig.Guest{MAC: rig.Everyone.MAC, IP: netip.MustParseAddr("255.255.255.255")}
+var dhcpAnyServer = testlab.Endpoint{MAC: testlab.Everyone.MAC, IP: netip.MustParseAddr("255.255.255.255")}
 
 // dhcpAsk sends a message and returns its answer.
-func (h host) dhcpAsk(from, to rig.Guest, kind dhcpv4.MessageType, more ...dhcpv4.Modifier) (answer *dhcpv4.DHCPv4) {
+func (h host) dhcpAsk(from, to testlab.Endpoint, kind dhcpv4.MessageType, more ...dhcpv4.Modifier) (answer *dhcpv4.DHCPv4) {
 	h.t.Helper()
 	frame, id := dhcpFrame(from, to, kind, more...)
 	h.Send(from.Name, frame)
-	ovstest.Eventually(h.t, "an answer to "+kind.String(), func() bool {
+	testlab.Eventually(h.t, "an answer to "+kind.String(), func() bool {
 		return slices.ContainsFunc(h.Received(from.Name), func(f []byte) bool {
 			answer, _ = dhcpv4.FromBytes(f[min(len(f), 42):])
 			return answer != nil && answer.TransactionID == id
@@ -69,7 +68,7 @@ func TestDHCPGivesEachPortItsOwnLease(t *testing.T) {
 			extra := "extra_dhcp_opts: [{opt_name: bootfile-name, opt_value: boot.efi}, {opt_name: mtu, opt_value: large}]"
 			h := dhcpHost(t, firewall, dhcpNetworks+a1.On("a", extra)+a2.On("a")+b1.On("b")).wire(a1, a2, b1)
 			h.awaitExtension("dhcp", control.Degraded, "port a1", `"mtu" is left out`, `"large"`)
-			wants := func(g rig.Guest) dhcpv4.Modifier {
+			wants := func(g testlab.Endpoint) dhcpv4.Modifier {
 				return dhcpv4.WithOption(dhcpv4.OptRequestedIPAddress(g.IP.AsSlice()))
 			}
 			expect := func(m *dhcpv4.DHCPv4, want string) {
@@ -86,9 +85,9 @@ func TestDHCPGivesEachPortItsOwnLease(t *testing.T) {
 			h.check(len(routes) == 3 && routes[1].Dest.String() == "192.0.2.254/32" && routes[2].Dest.String() == "0.0.0.0/0", "routes: %v", routes)
 
 			// A renewal goes to the server's address, which the guest must be able to find.
-			server := rig.Guest{IP: netip.AddrFrom4([4]byte(offer.ServerIdentifier().To4()))}
-			h.Send(a1.Name, rig.ARP(a1, server.IP))
-			ovstest.Eventually(t, "the server's ARP reply", func() bool {
+			server := testlab.Endpoint{IP: netip.AddrFrom4([4]byte(offer.ServerIdentifier().To4()))}
+			h.Send(a1.Name, testlab.ARP(a1, server.IP))
+			testlab.Eventually(t, "the server's ARP reply", func() bool {
 				return slices.ContainsFunc(h.Received(a1.Name), func(f []byte) bool {
 					copy(server.MAC[:], f[22:])
 					return f[21] == layers.ARPReply && bytes.Equal(f[28:32], server.IP.AsSlice())
@@ -118,16 +117,16 @@ func TestDHCPGivesEachPortItsOwnLease(t *testing.T) {
 func TestDHCPLeavesOthersAlone(t *testing.T) {
 	ports := a1.On("a", "port_security_enabled: false") + a2.On("a", `device_owner: "network:router_interface"`)
 	h := dhcpHost(t, "openvswitch", dhcpNetworks+ports).wire(a1, a2)
-	passes := func(from, to rig.Guest) bool {
+	passes := func(from, to testlab.Endpoint) bool {
 		frame, _ := dhcpFrame(from, dhcpAnyServer, dhcpv4.MessageTypeDiscover)
 		return h.Delivered(from.Name, to.Name, frame)
 	}
 	h.check(!passes(a1, a2), "a guest's request left its port")
 	h.check(passes(a2, a1), "a router's request was taken")
-	h.check(passes(rig.NewGuest(a1.Name, 77), a2), "a nested guest's request was taken")
+	h.check(passes(testlab.NewEndpoint(a1.Name, 77), a2), "a nested guest's request was taken")
 
 	h.Write("network.yaml", strings.Replace(dhcpNetworks, "id: a4,", "id: a4, enable_dhcp: false,", 1)+ports)
-	ovstest.Eventually(t, "requests to pass once DHCP is off", func() bool { return passes(a1, a2) })
+	testlab.Eventually(t, "requests to pass once DHCP is off", func() bool { return passes(a1, a2) })
 }
 
 func TestDHCPOutlastsAFlood(t *testing.T) {
@@ -138,7 +137,7 @@ func TestDHCPOutlastsAFlood(t *testing.T) {
 	// The neighbour asks only once.
 	offer := h.dhcpAsk(a2, dhcpAnyServer, dhcpv4.MessageTypeDiscover)
 	h.check(offer.YourIPAddr.Equal(a2.IP.AsSlice()), "the neighbour was offered %s", offer.YourIPAddr)
-	ovstest.Eventually(t, "the flooder to get answers too", func() bool { return len(h.Received(a1.Name)) > 0 })
+	testlab.Eventually(t, "the flooder to get answers too", func() bool { return len(h.Received(a1.Name)) > 0 })
 	ext := h.awaitExtension("dhcp", control.Ready)
 	h.check(ext.Failures == 0, "%d callbacks failed", ext.Failures)
 }

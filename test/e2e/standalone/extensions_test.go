@@ -8,9 +8,7 @@ import (
 	"testing"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
-	"github.com/l2agent/l2agent/internal/testlab/testhost"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 // Each probe drops one TCP port from each guest.
@@ -18,18 +16,18 @@ const firstDrops, secondDrops = 1005, 1006
 
 func (h host) awaitExtension(name, state string, problem ...string) (found control.Extension) {
 	h.t.Helper()
-	ovstest.Eventually(h.t, fmt.Sprintf("extension %s to be %s %q", name, state, problem), func() bool {
+	testlab.Eventually(h.t, fmt.Sprintf("extension %s to be %s %q", name, state, problem), func() bool {
 		list, _ := h.Extensions(context.Background())
 		return slices.ContainsFunc(list, func(e control.Extension) bool {
 			found = e
-			return e.Name == name && e.State == state && testhost.CountLines(strings.ReplaceAll(e.Problem, "\n", " ")+"\n", problem...) > 0
+			return e.Name == name && e.State == state && testlab.CountLines(strings.ReplaceAll(e.Problem, "\n", " ")+"\n", problem...) > 0
 		})
 	})
 	return found
 }
 
-func (h host) drops(from, to rig.Guest, port uint16) bool {
-	return !h.Delivered(from.Name, to.Name, rig.TCP(from, to, port))
+func (h host) drops(from, to testlab.Endpoint, port uint16) bool {
+	return !h.Delivered(from.Name, to.Name, testlab.TCP(from, to, port))
 }
 
 func TestExtensionLifeCycle(t *testing.T) {
@@ -49,15 +47,15 @@ func TestExtensionLifeCycle(t *testing.T) {
 	h.AwaitLog("probe HandlePort", "extension=first", "port=a1", "compute:x")
 	h.expectWritten(added, 0)
 	h.Vswitchd.Restart()
-	ovstest.Eventually(t, "the resync", func() bool {
-		return testhost.CountLines(h.Agent.Log(), "probe HandlePort", "extension=first", "port=a2") == 2
+	testlab.Eventually(t, "the resync", func() bool {
+		return testlab.CountLines(h.Agent.Log(), "probe HandlePort", "extension=first", "port=a2") == 2
 	})
 
 	h.Unplug(a1.Name)
 	h.AwaitLog("probe DeletePort", "extension=first", "port=a1")
 	h.awaitFlows(2, "br-int", "priority=300")
 	h.Agent.Stop()
-	h.check(testhost.CountLines(h.Agent.Log(), "probe Run ends") == 2, "the agent did not wait for Run")
+	h.check(testlab.CountLines(h.Agent.Log(), "probe Run ends") == 2, "the agent did not wait for Run")
 }
 
 func TestBrokenExtensionStopsNothingElse(t *testing.T) {
@@ -102,7 +100,7 @@ func TestExtensionThatCannotStartKeepsItsFlows(t *testing.T) {
 	h.Write("second.Run", "")
 	h.awaitReady()
 	h.check(h.drops(b1, b2, firstDrops), "it did not catch up")
-	h.check(testhost.CountLines(h.Agent.Log(), "probe ConsumeAPI", "extension=first") == 2, "ConsumeAPI came more than once a run")
+	h.check(testlab.CountLines(h.Agent.Log(), "probe ConsumeAPI", "extension=first") == 2, "ConsumeAPI came more than once a run")
 }
 
 func TestAHangingExtensionKeepsANewPortClosed(t *testing.T) {

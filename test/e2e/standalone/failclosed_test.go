@@ -7,16 +7,14 @@ import (
 	"testing"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
-	"github.com/l2agent/l2agent/internal/testlab/testhost"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 func TestLearnedFlowsDoNotOutliveTheirVLANOrTunnelID(t *testing.T) {
 	network := func(vni int) string {
 		return fmt.Sprintf("hosts: [{name: node1, tunnel_ip: %s}, {name: node2, tunnel_ip: 198.51.100.2}]\nnetworks:\n"+
 			"  - {id: a, network_type: vxlan, segmentation_id: %d}\n  - {id: b, network_type: vxlan, segmentation_id: 200}\nports:\n%s",
-			rig.LocalIP, vni, fourPorts)
+			testlab.LocalIP, vni, fourPorts)
 	}
 	h := newHost(t, "[agent]\ntunnel_types = vxlan\n", network(100)).wire(b1).wire(a1)
 	restart := func(vni, learnedAfter int, meanwhile func()) {
@@ -27,7 +25,7 @@ func TestLearnedFlowsDoNotOutliveTheirVLANOrTunnelID(t *testing.T) {
 		meanwhile()
 		h.Start()
 		h.AwaitActive(a1.Name, b1.Name)
-		h.check(testhost.CountLines(h.Flows("br-tun"), outsider.MAC.String()) == learnedAfter, "learned flows:\n%s", h.Flows("br-tun", "table=20"))
+		h.check(testlab.CountLines(h.Flows("br-tun"), outsider.MAC.String()) == learnedAfter, "learned flows:\n%s", h.Flows("br-tun", "table=20"))
 	}
 	restart(100, 1, func() {})
 	restart(100, 0, func() { h.Write("network.yaml", network(101)) })
@@ -84,11 +82,11 @@ func TestDisabledPortIsShutWithoutTheDatabase(t *testing.T) {
 	h := newHost(t, "[ovs]\novsdb_timeout = 1\n", twoLocal+fourPorts).wire(a1, a2)
 	h.OVSDB.Freeze()
 	h.Write("network.yaml", twoLocal+a1.On("a")+a2.On("a", "admin_state_up: false"))
-	ovstest.Eventually(t, "a2 to be cut off", func() bool { return !h.Reaches(a2, a1) })
+	testlab.Eventually(t, "a2 to be cut off", func() bool { return !h.Reaches(a2, a1) })
 	h.expectCut(a1, a2)
 	h.Write("network.yaml", twoLocal+fourPorts)
 	h.OVSDB.Thaw()
-	ovstest.Eventually(t, "a2 to be back", func() bool { return h.Reaches(a2, a1) && h.Reaches(a1, a2) })
+	testlab.Eventually(t, "a2 to be back", func() bool { return h.Reaches(a2, a1) && h.Reaches(a1, a2) })
 	h.awaitReady()
 }
 
@@ -97,7 +95,7 @@ func TestOperatorsTrunksAreNotGivenToNetworks(t *testing.T) {
 	h.Start()
 	h.Plug("br-int", "mine", "", "", "--", "set", "Port", "mine", "trunks=1,2")
 	h.wire(a1, a2)
-	h.check(!h.Delivered(a1.Name, "mine", rig.ARP(a1, a2.IP)) && h.Reaches(a1, a2), "the operator's trunk hears a guest")
+	h.check(!h.Delivered(a1.Name, "mine", testlab.ARP(a1, a2.IP)) && h.Reaches(a1, a2), "the operator's trunk hears a guest")
 	h.check(!strings.Contains(h.Agent.Log(), "shares a VLAN"), "a needless warning")
 	h.Vsctl("set", "Port", "mine", fmt.Sprint("trunks=", h.tag(a1.Name)))
 	h.AwaitLog("shares a VLAN", "interface=mine")
@@ -115,9 +113,9 @@ func TestStrangerOnADepartedPortsNumberBeforeTheSync(t *testing.T) {
 	stranger.Name = "stranger"
 	h.Unplug(a2.Name)
 	h.Plug("br-int", stranger.Name, stranger.Name, "", fmt.Sprint("ofport_request=", number))
-	ovstest.Eventually(t, "no flow for the number but those that drop", func() bool {
+	testlab.Eventually(t, "no flow for the number but those that drop", func() bool {
 		flows, from := h.Flows("br-int"), fmt.Sprintf("in_port=%d ", number)
-		return testhost.CountLines(flows, from) == testhost.CountLines(flows, from+"actions=drop")
+		return testlab.CountLines(flows, from) == testlab.CountLines(flows, from+"actions=drop")
 	})
 	h.awaitDead(stranger.Name)
 	h.expectCut(a1, stranger)
@@ -144,7 +142,7 @@ func TestPortsSwapNumbersInARestartOfTheSwitch(t *testing.T) {
 		h.Vsctl("--no-wait", "set", "Interface", name, fmt.Sprint("ofport_request=", ofports[i]))
 	}
 	h.Vswitchd.Start()
-	ovstest.Eventually(t, "both networks to work", func() bool { return h.Reaches(a1, a2) && h.Reaches(b1, b2) })
+	testlab.Eventually(t, "both networks to work", func() bool { return h.Reaches(a1, a2) && h.Reaches(b1, b2) })
 	h.awaitReady()
 	h.check(h.OFPort(b2.Name) == ofports[2], "the numbers are as they were")
 	h.expectCut(a1, b2)

@@ -3,8 +3,7 @@ package standalone_test
 import (
 	"testing"
 
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 const (
@@ -17,20 +16,20 @@ func TestWithNoDriverListedGroupsAreEnforced(t *testing.T) {
 		return twoLocal + a1.On("a") + a2.On("a", fields...) + b1.On("a") + b2.On("b") + onlyHTTP
 	}
 	h := newHost(t, noDriver, twoLocal+a1.On("a")+a2.On("a")+b1.On("a")+b2.On("b")).wire(a1, a2, b1, b2)
-	expectAsUnderNoop := func(from, to rig.Guest) {
+	expectAsUnderNoop := func(from, to testlab.Endpoint) {
 		t.Helper()
 		otherIP, otherMAC := from, from
 		otherIP.IP, otherMAC.MAC = outsider.IP, outsider.MAC
 		h.check(!h.drops(from, to, 22) && !h.drops(to, from, 22) && !h.drops(otherIP, to, 22), "a port with no groups is filtered")
-		h.check(h.Delivered(from.Name, to.Name, rig.ARP(from, to.IP)), "true ARP is dropped")
-		h.check(!h.Delivered(from.Name, to.Name, rig.ARP(otherIP, to.IP)), "forged ARP is delivered")
+		h.check(h.Delivered(from.Name, to.Name, testlab.ARP(from, to.IP)), "true ARP is dropped")
+		h.check(!h.Delivered(from.Name, to.Name, testlab.ARP(otherIP, to.IP)), "forged ARP is delivered")
 		h.check(h.drops(otherMAC, to, 22), "a forged MAC address is delivered")
 		h.expectCut(from, b2)
 	}
 	expectAsUnderNoop(a1, a2)
 
 	h.Write("network.yaml", network("security_groups: [http]"))
-	ovstest.Eventually(t, "port 22 to shut", func() bool { return h.drops(a1, a2, 22) })
+	testlab.Eventually(t, "port 22 to shut", func() bool { return h.drops(a1, a2, 22) })
 	h.check(!h.drops(a1, a2, 80), "the group's rule allows nothing")
 	h.check(h.drops(a2, a1, 22), "a group without egress rules lets its port connect")
 	expectAsUnderNoop(a1, b1)
@@ -42,7 +41,7 @@ func TestWithNoDriverListedGroupsAreEnforced(t *testing.T) {
 	h.check(h.drops(a1, a2, 22) && !h.drops(a1, a2, 80), "a restart changed the verdicts")
 
 	h.Write("network.yaml", network())
-	ovstest.Eventually(t, "port 22 to open", func() bool { return !h.drops(a1, a2, 22) })
+	testlab.Eventually(t, "port 22 to open", func() bool { return !h.drops(a1, a2, 22) })
 	expectAsUnderNoop(a2, a1)
 }
 

@@ -11,18 +11,17 @@ import (
 	"github.com/gopacket/gopacket/layers"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 var (
-	cache, cache2 = rig.NewGuest("cache", 10), rig.NewGuest("cache2", 11)
+	cache, cache2 = testlab.NewEndpoint("cache", 10), testlab.NewEndpoint("cache2", 11)
 	// origin has the local address as its own, on the provider network.
-	origin = rig.NewGuest("origin", 100)
+	origin = testlab.NewEndpoint("origin", 100)
 )
 
 // localIPNetwork lets the members of a group reach each other's port 80 and ping, by their real addresses.
-func localIPNetwork(backend rig.Guest) string {
+func localIPNetwork(backend testlab.Endpoint) string {
 	const in = "security_groups: [g]"
 	return providers + a1.On("a", in) + cache.On("a", in) + cache2.On("a", in) + b1.On("b", "port_security_enabled: false") + `security_groups:
   - id: g
@@ -36,8 +35,8 @@ func localIPNetwork(backend rig.Guest) string {
 }
 
 // localIPFrame returns the request or the reply of a conversation with port 80, which the client's port tells from others.
-func localIPFrame(protocol layers.IPProtocol, from, to rig.Guest, client uint16, reply bool) []byte {
-	ethernet := rig.Ethernet(from, to, layers.EthernetTypeIPv4)
+func localIPFrame(protocol layers.IPProtocol, from, to testlab.Endpoint, client uint16, reply bool) []byte {
+	ethernet := testlab.Ethernet(from, to, layers.EthernetTypeIPv4)
 	ip := &layers.IPv4{Version: 4, TTL: 64, Protocol: protocol, SrcIP: from.IP.AsSlice(), DstIP: to.IP.AsSlice()}
 	src, dst, echo, ack := client, uint16(80), uint8(layers.ICMPv4TypeEchoRequest), uint32(0)
 	if reply {
@@ -47,39 +46,39 @@ func localIPFrame(protocol layers.IPProtocol, from, to rig.Guest, client uint16,
 	case layers.IPProtocolTCP:
 		tcp := &layers.TCP{SrcPort: layers.TCPPort(src), DstPort: layers.TCPPort(dst), SYN: true, ACK: reply, Ack: ack, Window: 1024}
 		_ = tcp.SetNetworkLayerForChecksum(ip) // It takes any IPv4 layer.
-		return ovstest.Frame(ethernet, ip, tcp)
+		return testlab.Frame(ethernet, ip, tcp)
 	case layers.IPProtocolUDP:
 		udp := &layers.UDP{SrcPort: layers.UDPPort(src), DstPort: layers.UDPPort(dst)}
 		_ = udp.SetNetworkLayerForChecksum(ip) // It takes any IPv4 layer.
-		return ovstest.Frame(ethernet, ip, udp)
+		return testlab.Frame(ethernet, ip, udp)
 	default:
-		return ovstest.Frame(ethernet, ip, &layers.ICMPv4{TypeCode: layers.CreateICMPv4TypeCode(echo, 0), Id: client})
+		return testlab.Frame(ethernet, ip, &layers.ICMPv4{TypeCode: layers.CreateICMPv4TypeCode(echo, 0), Id: client})
 	}
 }
 
 // expectAddressed sends a frame, and checks the addresses with which it arrives.
-func (h host) expectAddressed(from, to rig.Guest, frame []byte, src netip.Addr) {
+func (h host) expectAddressed(from, to testlab.Endpoint, frame []byte, src netip.Addr) {
 	h.t.Helper()
 	h.Send(from.Name, frame)
-	got := ovstest.Find(h.Received(to.Name), frame)
+	got := testlab.Find(h.Received(to.Name), frame)
 	packet := gopacket.NewPacket(got, layers.LayerTypeEthernet, gopacket.Default)
 	h.check(got != nil && bytes.HasPrefix(got, to.MAC[:]) && packet.NetworkLayer().NetworkFlow().String() == fmt.Sprint(src, "->", to.IP),
 		"%s should get a packet from %s, and got %v", to.Name, src, packet)
 }
 
 // expectConversation has a1 send to one station, and the backend answer in that station's name.
-func (h host) expectConversation(protocol layers.IPProtocol, dialled, backend rig.Guest, client uint16) {
+func (h host) expectConversation(protocol layers.IPProtocol, dialled, backend testlab.Endpoint, client uint16) {
 	h.t.Helper()
 	h.expectAddressed(a1, backend, localIPFrame(protocol, a1, dialled, client, false), a1.IP)
 	h.expectAddressed(backend, a1, localIPFrame(protocol, backend, a1, client, true), dialled.IP)
 }
 
 // answersFor returns the MAC address that the host gives a guest for the local address, if any.
-func (h host) answersFor(g rig.Guest) string {
+func (h host) answersFor(g testlab.Endpoint) string {
 	h.t.Helper()
-	request := rig.ARP(g, origin.IP)
+	request := testlab.ARP(g, origin.IP)
 	h.Send(g.Name, request)
-	arp, ok := gopacket.NewPacket(ovstest.Find(h.Received(g.Name), request), layers.LayerTypeEthernet, gopacket.Default).Layer(layers.LayerTypeARP).(*layers.ARP)
+	arp, ok := gopacket.NewPacket(testlab.Find(h.Received(g.Name), request), layers.LayerTypeEthernet, gopacket.Default).Layer(layers.LayerTypeARP).(*layers.ARP)
 	if !ok {
 		return ""
 	}
@@ -104,7 +103,7 @@ func TestLocalIP(t *testing.T) {
 }
 
 func (h host) localIPStory(filtered bool) {
-	local := rig.Guest{MAC: cache.MAC, IP: origin.IP}
+	local := testlab.Endpoint{MAC: cache.MAC, IP: origin.IP}
 	h.check(h.answersFor(a1) == fmt.Sprintf("%x", cache.MAC[:]), "the host does not answer ARP")
 	h.check(h.answersFor(b1) == "" && h.answersFor(cache) == "", "the host answers another network, or the associated port")
 	for _, protocol := range []layers.IPProtocol{layers.IPProtocolTCP, layers.IPProtocolUDP, layers.IPProtocolICMPv4} {
@@ -113,25 +112,25 @@ func (h host) localIPStory(filtered bool) {
 	}
 	h.expectConversation(layers.IPProtocolTCP, cache, cache, 1002)
 	h.expectConversation(layers.IPProtocolTCP, origin, cache, 1003)
-	h.check(h.drops(a1, cache, 81) == filtered && h.Delivered(a1.Name, cache.Name, rig.TCP(a1, local, 82)) != filtered, "the groups do not decide")
+	h.check(h.drops(a1, cache, 81) == filtered && h.Delivered(a1.Name, cache.Name, testlab.TCP(a1, local, 82)) != filtered, "the groups do not decide")
 
 	// Other networks, other hosts and the associated port still have the address's own port.
 	untranslated := func(from, to string, frame, want []byte) {
 		h.t.Helper()
 		h.Send(from, frame)
-		h.check(bytes.Equal(ovstest.Find(h.Received(to), frame), want), "a frame from %s does not reach %s as it was sent", from, to)
+		h.check(bytes.Equal(testlab.Find(h.Received(to), frame), want), "a frame from %s does not reach %s as it was sent", from, to)
 	}
-	frame := rig.TCP(b1, origin, 443)
+	frame := testlab.TCP(b1, origin, 443)
 	untranslated(b1.Name, "up2", frame, frame)
-	frame = rig.TCP(cache, origin, 443)
-	untranslated(cache.Name, "up1", frame, rig.Tagged(frame, 210))
-	frame = rig.TCP(outsider, local, 80)
+	frame = testlab.TCP(cache, origin, 443)
+	untranslated(cache.Name, "up1", frame, testlab.Tagged(frame, 210))
+	frame = testlab.TCP(outsider, local, 80)
 	if !filtered {
-		untranslated("up1", cache.Name, rig.Tagged(frame, 210), frame)
+		untranslated("up1", cache.Name, testlab.Tagged(frame, 210), frame)
 	}
 
-	claim := func(from rig.Guest, target netip.Addr, to rig.Guest) bool {
-		return h.Delivered("up1", to.Name, rig.Tagged(rig.ARP(from, target), 210))
+	claim := func(from testlab.Endpoint, target netip.Addr, to testlab.Endpoint) bool {
+		return h.Delivered("up1", to.Name, testlab.Tagged(testlab.ARP(from, target), 210))
 	}
 	h.check(claim(outsider, outsider.IP, a1) && !claim(origin, origin.IP, a1), "only a gratuitous ARP for the local address should be dropped")
 	h.check(claim(origin, cache.IP, cache) && !claim(origin, cache.IP, a1), "only the associated port should hear the address's own port")
@@ -153,8 +152,8 @@ func (h host) localIPStory(filtered bool) {
 	h.Write("network.yaml", without)
 	h.awaitFlows(0, "br-int", origin.IP.String())
 	h.Appctl("revalidator/purge")
-	frame = rig.TCP(a1, origin, 443)
-	untranslated(a1.Name, "up1", frame, rig.Tagged(frame, 210))
+	frame = testlab.TCP(a1, origin, 443)
+	untranslated(a1.Name, "up1", frame, testlab.Tagged(frame, 210))
 	h.check(h.answersFor(a1) == "" && claim(origin, origin.IP, a1), "the address is still held")
 }
 
@@ -171,7 +170,7 @@ func TestLocalIPReportsIPv6(t *testing.T) {
 // A port without a filter gets its packets by another way than a filtered one.
 func TestLocalIPWithOneEndUnfiltered(t *testing.T) {
 	t.Parallel()
-	for _, open := range []rig.Guest{a1, cache} {
+	for _, open := range []testlab.Endpoint{a1, cache} {
 		for _, static := range []bool{false, true} {
 			t.Run(fmt.Sprint(open.Name, ", static_nat ", static), func(t *testing.T) {
 				network := strings.ReplaceAll(localIPNetwork(cache), ", remote_group_id: g", "")

@@ -9,9 +9,7 @@ import (
 	"time"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
-	"github.com/l2agent/l2agent/internal/testlab/testhost"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 // logNetwork has web allow port 80 and 443, and peers allow 443 and 22 from the members of out.
@@ -37,7 +35,7 @@ func logHost(t *testing.T, firewall, settings, network string) host {
 
 func (h host) logCount(parts ...string) int {
 	text, _ := os.ReadFile(h.Path("events.log")) // It is missing after a rotation.
-	return testhost.CountLines(string(text), parts...)
+	return testlab.CountLines(string(text), parts...)
 }
 
 func (h host) logMetric(name string) int {
@@ -47,21 +45,21 @@ func (h host) logMetric(name string) int {
 
 func (h host) logAwait(parts ...string) {
 	h.t.Helper()
-	ovstest.Eventually(h.t, fmt.Sprintf("an event with %q", parts), func() bool { return h.logCount(parts...) > 0 })
+	testlab.Eventually(h.t, fmt.Sprintf("an event with %q", parts), func() bool { return h.logCount(parts...) > 0 })
 }
 
 // logExpect sends a SYN, and expects one line about it. As a port's lines are in order, it also shows that
 // the packets since the last call have none.
-func (h host) logExpect(from, to rig.Guest, port uint16, action, ids string, at rig.Guest) {
+func (h host) logExpect(from, to testlab.Endpoint, port uint16, action, ids string, at testlab.Endpoint) {
 	h.t.Helper()
 	before := h.logCount()
-	delivered := h.Delivered(from.Name, to.Name, rig.TCP(from, to, port))
+	delivered := h.Delivered(from.Name, to.Name, testlab.TCP(from, to, port))
 	h.check(delivered == (action == "ACCEPT"), "port %d: delivered is %t", port, delivered)
-	ovstest.Eventually(h.t, "an event", func() bool { return h.logCount() > before })
+	testlab.Eventually(h.t, "an event", func() bool { return h.logCount() > before })
 	text, _ := os.ReadFile(h.Path("events.log"))
 	lines := slices.Collect(strings.Lines(string(text)))[before:]
 	want := fmt.Sprintf("ovs_firewall_log [-] action=%s project_id=None log_resource_ids=[%s] vm_port=%s pkt=ethernet(", action, ids, at.Name)
-	h.check(len(lines) == 1 && testhost.CountLines(lines[0], want, fmt.Sprintf("dst_port=%d,", port)) == 1, "port %d: got %q, want %q", port, lines, want)
+	h.check(len(lines) == 1 && testlab.CountLines(lines[0], want, fmt.Sprintf("dst_port=%d,", port)) == 1, "port %d: got %q, want %q", port, lines, want)
 }
 
 // E6.
@@ -89,7 +87,7 @@ func TestLogNamesEachGroupThatAllows(t *testing.T) {
 			h.Agent.Stop()
 			h.Write("network.yaml", logNetwork(stateful, peers))
 			h.Start()
-			h.check(h.Reaches(a1, a2) && !h.Delivered(a1.Name, a2.Name, rig.TCP(a1, a2, 23)), "the verdicts changed with the logs")
+			h.check(h.Reaches(a1, a2) && !h.Delivered(a1.Name, a2.Name, testlab.TCP(a1, a2, 23)), "the verdicts changed with the logs")
 			h.logExpect(a1, a2, 22, "ACCEPT", "'p'", a2)
 
 			h.Agent.Stop()
@@ -107,40 +105,40 @@ func TestLogHoldsAFloodToItsRate(t *testing.T) {
 	const rate, burst, flood = 5, 10, 1000
 	h := logHost(t, "openvswitch", fmt.Sprintf("rate_limit = %d\nburst_limit = %d\n", rate, burst), logNetwork(true, "{id: all, event: DROP}")).wire(a1, a2, b1, b2)
 	start := time.Now()
-	h.flood(a1.Name, flood, rig.TCP(a1, a2, 23))
+	h.flood(a1.Name, flood, testlab.TCP(a1, a2, 23))
 	h.check(!h.Reaches(b1, b2), "a port with no groups was reached")
 	h.logAwait("action=DROP", "vm_port=b2")
-	ovstest.Eventually(t, "a burst to be logged", func() bool { return h.logCount("vm_port=a2") >= burst })
+	testlab.Eventually(t, "a burst to be logged", func() bool { return h.logCount("vm_port=a2") >= burst })
 	got := h.logCount("vm_port=a2")
 	most := burst + int(rate*time.Since(start).Seconds()) + 1
 	h.check(got <= most, "%d of %d drops were logged, want at most %d", got, flood, most)
 	h.check(h.Reaches(a1, a2), "an allowed packet was lost after the flood")
-	ovstest.Eventually(t, "all drops to be counted", func() bool { return h.logMetric("matched_packets") == flood+1 })
+	testlab.Eventually(t, "all drops to be counted", func() bool { return h.logMetric("matched_packets") == flood+1 })
 }
 
 func TestLogIsBoundedForTheHost(t *testing.T) {
 	const rate, burst = 20, 5
-	var victims []rig.Guest
+	var victims []testlab.Endpoint
 	var frames [][]byte
 	network := twoLocal + a1.On("a", "port_security_enabled: false") + a2.On("a")
 	for i := range 10 {
-		g := rig.NewGuest(fmt.Sprint("victim", i), byte(10+i))
-		victims, frames = append(victims, g), append(frames, rig.TCP(a1, g, 23))
+		g := testlab.NewEndpoint(fmt.Sprint("victim", i), byte(10+i))
+		victims, frames = append(victims, g), append(frames, testlab.TCP(a1, g, 23))
 		network += g.On("a")
 	}
 	h := logHost(t, "openvswitch", fmt.Sprintf("rate_limit = %d\nburst_limit = %d\n", rate, burst), network+"logs: [{id: all, event: DROP}]\n")
 	h.wire(append(victims, a1, a2)...)
 	start := time.Now()
-	ovstest.Eventually(t, "events to be left out", func() bool {
+	testlab.Eventually(t, "events to be left out", func() bool {
 		h.flood(a1.Name, 500, frames...)
 		return h.logMetric("suppressed_events") > 0
 	})
-	h.check(h.drops(a1, a2, 23) && h.Delivered(a1.Name, a2.Name, rig.ARP(a1, a2.IP)), "the flood changed a verdict")
+	h.check(h.drops(a1, a2, 23) && h.Delivered(a1.Name, a2.Name, testlab.ARP(a1, a2.IP)), "the flood changed a verdict")
 	h.logAwait("vm_port=a2")
 	got := h.logCount()
 	most := burst + int(rate*time.Since(start).Seconds()) + 1
 	h.check(got <= most, "%d drops were logged, want at most %d", got, most)
-	ovstest.Eventually(t, "each event to be written or counted", func() bool {
+	testlab.Eventually(t, "each event to be written or counted", func() bool {
 		return h.logCount()+h.logMetric("suppressed_events") == h.logMetric("ingress_events")
 	})
 	for _, g := range victims {

@@ -11,17 +11,17 @@ import (
 
 	"github.com/l2agent/l2agent/internal/agentctl"
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
-	"github.com/l2agent/l2agent/internal/testlab/testhost"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentclient"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
 )
 
 func TestMain(m *testing.M) {
-	rig.BecomeAgent(probeNamed("first"), probeNamed("second"), signerNamed("one", 1), signerNamed("two", 2))
+	agentlab.BecomeAgent(probeNamed("first"), probeNamed("second"), signerNamed("one", 1), signerNamed("two", 2))
 	m.Run()
 }
 
-var a1, a2, b1, b2 = rig.NewGuest("a1", 1), rig.NewGuest("a2", 2), rig.NewGuest("b1", 3), rig.NewGuest("b2", 4)
+var a1, a2, b1, b2 = testlab.NewEndpoint("a1", 1), testlab.NewEndpoint("a2", 2), testlab.NewEndpoint("b1", 3), testlab.NewEndpoint("b2", 4)
 
 const (
 	twoLocal = "networks:\n  - {id: a, network_type: local}\n  - {id: b, network_type: local}\nports:\n"
@@ -36,11 +36,11 @@ const (
 var fourPorts = a1.On("a") + a2.On("a") + b1.On("b") + b2.On("b")
 
 // outsider is a machine on a provider network.
-var outsider = rig.NewGuest("outsider", 99)
+var outsider = testlab.NewEndpoint("outsider", 99)
 
 type host struct {
-	*rig.Host
-	testhost.Control
+	*agentlab.Host
+	agentclient.Client
 	t *testing.T
 }
 
@@ -48,14 +48,14 @@ type host struct {
 func newHost(t *testing.T, config, network string) host {
 	t.Helper()
 	t.Parallel()
-	h := rig.NewHost(t, rig.Self(t, rig.AgentName))
+	h := agentlab.NewHost(t, agentlab.Self(t, agentlab.AgentName))
 	h.Configure(config)
 	h.Write("network.yaml", network)
 	return host{h, h.Control(), t}
 }
 
 // wire starts the agent if need be, plugs guests in and waits until they are wired.
-func (h host) wire(guests ...rig.Guest) host {
+func (h host) wire(guests ...testlab.Endpoint) host {
 	h.t.Helper()
 	h.Start()
 	h.PlugGuests(guests...)
@@ -81,34 +81,34 @@ func (h host) check(ok bool, format string, args ...any) {
 	}
 }
 
-func (h host) expectReach(from, to rig.Guest) {
+func (h host) expectReach(from, to testlab.Endpoint) {
 	h.t.Helper()
 	h.check(h.Reaches(from, to) && h.Reaches(to, from), "%s and %s cannot talk", from.Name, to.Name)
 }
 
 // expectCut tries unicast and broadcast, each way.
-func (h host) expectCut(x, y rig.Guest) {
+func (h host) expectCut(x, y testlab.Endpoint) {
 	h.t.Helper()
-	for _, pair := range [][2]rig.Guest{{x, y}, {y, x}} {
+	for _, pair := range [][2]testlab.Endpoint{{x, y}, {y, x}} {
 		from, to := pair[0], pair[1]
-		h.check(!h.Reaches(from, to) && !h.Delivered(from.Name, to.Name, rig.ARP(from, to.IP)), "%s reaches %s", from.Name, to.Name)
+		h.check(!h.Reaches(from, to) && !h.Delivered(from.Name, to.Name, testlab.ARP(from, to.IP)), "%s reaches %s", from.Name, to.Name)
 	}
 }
 
 // expectUplink checks both directions between a guest and an uplink, on which its network has this VLAN id.
-func (h host) expectUplink(g rig.Guest, uplink string, vlan int) {
+func (h host) expectUplink(g testlab.Endpoint, uplink string, vlan int) {
 	h.t.Helper()
-	out := rig.TCP(g, outsider, 80)
+	out := testlab.TCP(g, outsider, 80)
 	h.Send(g.Name, out)
-	seen := ovstest.Find(h.Received(uplink), out)
-	h.check(seen != nil && rig.VLANOf(seen) == vlan, "%s's frame is on %s as %x, want VLAN %d", g.Name, uplink, seen, vlan)
-	in := rig.TCP(outsider, g, 80)
+	seen := testlab.Find(h.Received(uplink), out)
+	h.check(seen != nil && testlab.VLANOf(seen) == vlan, "%s's frame is on %s as %x, want VLAN %d", g.Name, uplink, seen, vlan)
+	in := testlab.TCP(outsider, g, 80)
 	if vlan != 0 {
-		h.Send(uplink, rig.Tagged(in, vlan))
+		h.Send(uplink, testlab.Tagged(in, vlan))
 	} else {
 		h.Send(uplink, in)
 	}
-	h.check(bytes.Equal(ovstest.Find(h.Received(g.Name), in), in), "a frame from %s does not reach %s untagged", uplink, g.Name)
+	h.check(bytes.Equal(testlab.Find(h.Received(g.Name), in), in), "a frame from %s does not reach %s untagged", uplink, g.Name)
 }
 
 // flood sends the frames, over and over, until count have gone in. A dummy port drops what it has no room
@@ -129,7 +129,7 @@ func (h host) flood(port string, count int, frames ...[]byte) {
 	}
 	for sent := batch; sent <= count; sent += batch {
 		h.Appctl(args...)
-		ovstest.Eventually(h.t, "the switch to take a batch", func() bool { return taken() >= before+sent })
+		testlab.Eventually(h.t, "the switch to take a batch", func() bool { return taken() >= before+sent })
 	}
 }
 
@@ -140,15 +140,15 @@ func (h host) tag(port string) int {
 
 func (h host) awaitDead(port string) {
 	h.t.Helper()
-	ovstest.Eventually(h.t, port+" to be on the dead VLAN", func() bool { return h.tag(port) == 4095 })
+	testlab.Eventually(h.t, port+" to be on the dead VLAN", func() bool { return h.tag(port) == 4095 })
 	h.Vsctl("set", "Open_vSwitch", ".", "external_ids:applied="+port) // Returns once the switch has caught up.
 }
 
 func (h host) awaitFlows(want int, bridge string, parts ...string) {
 	h.t.Helper()
-	ovstest.Eventually(h.t, fmt.Sprintf("%d flow(s) on %s with %q", want, bridge, parts), func() bool {
+	testlab.Eventually(h.t, fmt.Sprintf("%d flow(s) on %s with %q", want, bridge, parts), func() bool {
 		dump, err := h.TryOfctl("--no-names", "dump-flows", bridge)
-		return err == nil && testhost.CountLines(dump, parts...) == want
+		return err == nil && testlab.CountLines(dump, parts...) == want
 	})
 }
 
@@ -161,7 +161,7 @@ func (h host) expectWritten(added, deleted uint64) {
 func (h host) awaitProblem(parts ...string) {
 	h.t.Helper()
 	h.AwaitStatus(fmt.Sprintf("a problem with %q", parts), func(s control.Status) bool {
-		return testhost.CountLines(fmt.Sprintf("%q", s.Problems), parts...) > 0
+		return testlab.CountLines(fmt.Sprintf("%q", s.Problems), parts...) > 0
 	})
 }
 

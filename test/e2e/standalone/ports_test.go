@@ -10,20 +10,18 @@ import (
 	"github.com/gopacket/gopacket/layers"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
-	"github.com/l2agent/l2agent/internal/testlab/testhost"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 func TestNetworksSwitchFloodAndStayApart(t *testing.T) {
-	a3 := rig.NewGuest("a3", 5)
+	a3 := testlab.NewEndpoint("a3", 5)
 	h := newHost(t, "", twoLocal+fourPorts+a3.On("a")).wire(a1, a2, a3, b1, b2)
-	h.check(!h.Delivered(a1.Name, a3.Name, rig.TCP(a1, a2, 80)), "unicast is flooded")
+	h.check(!h.Delivered(a1.Name, a3.Name, testlab.TCP(a1, a2, 80)), "unicast is flooded")
 	h.expectReach(a1, a2)
-	h.check(h.Delivered(a1.Name, a3.Name, rig.ARP(a1, a2.IP)), "a broadcast is not flooded")
+	h.check(h.Delivered(a1.Name, a3.Name, testlab.ARP(a1, a2.IP)), "a broadcast is not flooded")
 	h.expectReach(b1, b2)
 	h.expectCut(a1, b1)
-	h.check(!h.Delivered(a1.Name, b1.Name, rig.Tagged(rig.ARP(a1, b1.IP), h.tag(b1.Name))), "a guest hops VLANs with a tag of its own")
+	h.check(!h.Delivered(a1.Name, b1.Name, testlab.Tagged(testlab.ARP(a1, b1.IP), h.tag(b1.Name))), "a guest hops VLANs with a tag of its own")
 }
 
 // P1.
@@ -50,8 +48,8 @@ func TestPortPluggedAgainBetweenPasses(t *testing.T) {
 		h.Agent.Freeze()
 		replug()
 		h.Agent.Thaw()
-		ovstest.Eventually(t, "the port to be wired again", func() bool {
-			return testhost.CountLines(h.Agent.Log(), "port wired", "port=a1") == i+2
+		testlab.Eventually(t, "the port to be wired again", func() bool {
+			return testlab.CountLines(h.Agent.Log(), "port wired", "port=a1") == i+2
 		})
 		h.awaitFlows(0, "br-int", fmt.Sprintf("in_port=%d ", old))
 		h.awaitFlows(0, "br-int", fmt.Sprintf("in_port=%d,", old))
@@ -62,15 +60,15 @@ func TestPortPluggedAgainBetweenPasses(t *testing.T) {
 
 // P3.
 func TestUnknownUnboundAndDownPortsPassNothing(t *testing.T) {
-	unknown, elsewhere, down, nameless := rig.NewGuest("unknown", 5), rig.NewGuest("elsewhere", 6), rig.NewGuest("down", 7), rig.NewGuest("nameless", 8)
-	h := newHost(t, "", twoLocal+fourPorts+strings.Replace(elsewhere.On("a"), rig.HostName, "node2", 1)+down.On("a", "admin_state_up: false"))
+	unknown, elsewhere, down, nameless := testlab.NewEndpoint("unknown", 5), testlab.NewEndpoint("elsewhere", 6), testlab.NewEndpoint("down", 7), testlab.NewEndpoint("nameless", 8)
+	h := newHost(t, "", twoLocal+fourPorts+strings.Replace(elsewhere.On("a"), testlab.HostName, "node2", 1)+down.On("a", "admin_state_up: false"))
 	h.wire(a1, a2)
 	h.PlugGuests(unknown, elsewhere, down)
 	h.Plug("br-int", nameless.Name, "", "")
 	h.AwaitPort(unknown.Name, control.PortDown)
 	h.AwaitPort(elsewhere.Name, control.PortDown, "node2")
 	h.AwaitPort(down.Name, control.PortDown, "administratively down")
-	dead := []rig.Guest{unknown, elsewhere, down, nameless}
+	dead := []testlab.Endpoint{unknown, elsewhere, down, nameless}
 	for _, g := range dead {
 		h.awaitDead(g.Name)
 	}
@@ -79,8 +77,8 @@ func TestUnknownUnboundAndDownPortsPassNothing(t *testing.T) {
 		next := dead[(i+1)%len(dead)]
 		h.expectCut(g, next)
 		for _, vlan := range []int{h.tag(a1.Name), 4095} {
-			frame := rig.Tagged(rig.ARP(g, a1.IP), vlan)
-			h.check(!h.Delivered(g.Name, a1.Name, frame) && ovstest.Find(h.Received(next.Name), frame) == nil, "%s gets through with tag %d", g.Name, vlan)
+			frame := testlab.Tagged(testlab.ARP(g, a1.IP), vlan)
+			h.check(!h.Delivered(g.Name, a1.Name, frame) && testlab.Find(h.Received(next.Name), frame) == nil, "%s gets through with tag %d", g.Name, vlan)
 		}
 	}
 	h.expectReach(a1, a2)
@@ -98,12 +96,12 @@ func TestUnknownUnboundAndDownPortsPassNothing(t *testing.T) {
 func TestOperatorsOwnPort(t *testing.T) {
 	h := newHost(t, "", twoLocal+fourPorts)
 	h.Start()
-	mine, other := rig.NewGuest("mine", 8), rig.NewGuest("other", 9)
+	mine, other := testlab.NewEndpoint("mine", 8), testlab.NewEndpoint("other", 9)
 	h.Plug("br-int", mine.Name, "", "", "--", "set", "Port", mine.Name, "tag=1")
 	h.Plug("br-int", other.Name, "", "")
 	h.awaitDead(other.Name)
 	h.Vsctl("set", "Port", other.Name, "tag=1")
-	ovstest.Eventually(t, "the operator's ports to talk", func() bool { return h.Reaches(mine, other) && h.Reaches(other, mine) })
+	testlab.Eventually(t, "the operator's ports to talk", func() bool { return h.Reaches(mine, other) && h.Reaches(other, mine) })
 	h.wire(a1)
 	h.expectCut(a1, mine)
 
@@ -118,7 +116,7 @@ func TestOperatorsOwnPort(t *testing.T) {
 func TestTwoNetworksFoundOnOneTag(t *testing.T) {
 	h := newHost(t, "", twoLocal+fourPorts).wire(a1, a2, b1, b2)
 	h.Agent.Stop()
-	for _, g := range []rig.Guest{b1, b2} {
+	for _, g := range []testlab.Endpoint{b1, b2} {
 		h.Vsctl("set", "Port", g.Name, fmt.Sprintf("tag=%d", h.tag(a1.Name)))
 	}
 	h.Start()
@@ -156,8 +154,8 @@ func TestFailedPortIsRetriedAlone(t *testing.T) {
 	h.Write("network.yaml", twoLocal+fourPorts)
 	h.AwaitActive(b1.Name, b2.Name)
 	h.expectReach(b1, b2)
-	h.check(testhost.CountLines(h.Agent.Log(), "port wired", "port=a1") == 1, "a good port was wired again")
-	h.check(testhost.CountLines(h.Agent.Log(), "port failed", "port=b1") == 1, "one fault was logged more than once")
+	h.check(testlab.CountLines(h.Agent.Log(), "port wired", "port=a1") == 1, "a good port was wired again")
+	h.check(testlab.CountLines(h.Agent.Log(), "port failed", "port=b1") == 1, "one fault was logged more than once")
 }
 
 // P7, and a swap, in which each network moves onto the id that the other is leaving.
@@ -170,13 +168,13 @@ func TestSegmentChangesUnderBoundPorts(t *testing.T) {
 	h.expectUplink(a1, "up1", 210)
 	for _, ids := range [][2]int{{211, 220}, {220, 211}} {
 		h.Write("network.yaml", network(ids[0], ids[1]))
-		for g, id := range map[rig.Guest]int{a1: ids[0], a2: ids[0], b1: ids[1]} {
-			ovstest.Eventually(t, "the port to move", func() bool { return int(h.AwaitPort(g.Name, control.PortActive).SegmentationID) == id })
+		for g, id := range map[testlab.Endpoint]int{a1: ids[0], a2: ids[0], b1: ids[1]} {
+			testlab.Eventually(t, "the port to move", func() bool { return int(h.AwaitPort(g.Name, control.PortActive).SegmentationID) == id })
 		}
 		h.expectUplink(a1, "up1", ids[0])
 		h.expectUplink(b1, "up1", ids[1])
 		h.expectCut(a1, b1)
-		h.check(!h.Delivered("up1", a1.Name, rig.Tagged(rig.ARP(outsider, a1.IP), 210)), "the old id still gets in")
+		h.check(!h.Delivered("up1", a1.Name, testlab.Tagged(testlab.ARP(outsider, a1.IP), 210)), "the old id still gets in")
 	}
 }
 
@@ -189,7 +187,7 @@ func TestSecondInterfaceWithTheSameID(t *testing.T) {
 	h.expectCut(twin, a2)
 	h.expectReach(a1, a2)
 	h.Unplug(a1.Name)
-	ovstest.Eventually(t, "the twin to take over", func() bool { return h.AwaitPort(a1.Name, control.PortActive).Interface == twin.Name })
+	testlab.Eventually(t, "the twin to take over", func() bool { return h.AwaitPort(a1.Name, control.PortActive).Interface == twin.Name })
 	h.expectReach(twin, a2)
 }
 
@@ -197,22 +195,22 @@ func TestEditedTagIsPutRight(t *testing.T) {
 	h := newHost(t, "", twoLocal+fourPorts).wire(a1, a2, b1)
 	want := h.tag(a1.Name)
 	h.Vsctl("set", "Port", a1.Name, fmt.Sprintf("tag=%d", h.tag(b1.Name)))
-	ovstest.Eventually(t, "the tag to be restored", func() bool { return h.tag(a1.Name) == want && h.Reaches(a1, a2) })
+	testlab.Eventually(t, "the tag to be restored", func() bool { return h.tag(a1.Name) == want && h.Reaches(a1, a2) })
 	h.expectCut(a1, b1)
 }
 
 func TestAntiSpoofing(t *testing.T) {
-	pair := rig.NewGuest(a1.Name, 50)
+	pair := testlab.NewEndpoint(a1.Name, 50)
 	h := newHost(t, "", twoLocal+a2.On("a", "port_security_enabled: false")+
 		a1.On("a", fmt.Sprintf("allowed_address_pairs: [{ip_address: %s, mac_address: %q}, {ip_address: \"2001:db8::/64\"}]", pair.IP, pair.MAC)))
 	h.wire(a1, a2)
-	advert := func(from rig.Guest, target string) []byte {
+	advert := func(from testlab.Endpoint, target string) []byte {
 		addr := netip.MustParseAddr(target).AsSlice()
 		ip := &layers.IPv6{Version: 6, HopLimit: 255, NextHeader: layers.IPProtocolICMPv6, SrcIP: addr, DstIP: netip.MustParseAddr("ff02::1").AsSlice()}
 		icmp := &layers.ICMPv6{TypeCode: layers.CreateICMPv6TypeCode(layers.ICMPv6TypeNeighborAdvertisement, 0)}
 		_ = icmp.SetNetworkLayerForChecksum(ip)
 		// The mark travels as an option of an unassigned type.
-		return ovstest.Frame(rig.Ethernet(from, rig.Everyone, layers.EthernetTypeIPv6), ip, icmp, &layers.ICMPv6NeighborAdvertisement{TargetAddress: addr},
+		return testlab.Frame(testlab.Ethernet(from, testlab.Everyone, layers.EthernetTypeIPv6), ip, icmp, &layers.ICMPv6NeighborAdvertisement{TargetAddress: addr},
 			gopacket.Payload{200, 4, 0, 0, 0, 0, 0, 0})
 	}
 	otherMAC, otherIP := a1, a1
@@ -221,8 +219,8 @@ func TestAntiSpoofing(t *testing.T) {
 		frame []byte
 		want  bool
 	}{
-		"own ARP": {rig.ARP(a1, a2.IP), true}, "pair's ARP": {rig.ARP(pair, a2.IP), true}, "forged ARP": {rig.ARP(otherIP, a2.IP), false},
-		"pair's MAC": {rig.TCP(pair, a2, 80), true}, "forged MAC": {rig.TCP(otherMAC, a2, 80), false}, "forged MAC in ARP": {rig.ARP(otherMAC, a2.IP), false},
+		"own ARP": {testlab.ARP(a1, a2.IP), true}, "pair's ARP": {testlab.ARP(pair, a2.IP), true}, "forged ARP": {testlab.ARP(otherIP, a2.IP), false},
+		"pair's MAC": {testlab.TCP(pair, a2, 80), true}, "forged MAC": {testlab.TCP(otherMAC, a2, 80), false}, "forged MAC in ARP": {testlab.ARP(otherMAC, a2.IP), false},
 		"own advert": {advert(a1, "fe80::f816:3eff:fe00:1"), true}, "pair's advert": {advert(a1, "2001:db8::5"), true},
 		"forged advert": {advert(a1, "2001:db8:1::5"), false}, "forged MAC in advert": {advert(otherMAC, "2001:db8::5"), false},
 	} {
@@ -230,5 +228,5 @@ func TestAntiSpoofing(t *testing.T) {
 			t.Errorf("%s: delivered is %t", what, got)
 		}
 	}
-	h.check(h.Delivered(a2.Name, a1.Name, rig.ARP(outsider, a1.IP)), "a port without port security is checked")
+	h.check(h.Delivered(a2.Name, a1.Name, testlab.ARP(outsider, a1.IP)), "a port without port security is checked")
 }

@@ -7,9 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
-	"github.com/l2agent/l2agent/internal/testlab/testhost"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 const (
@@ -77,7 +75,7 @@ func (h host) qosAwait(rows int, want ...string) {
 		}
 	}()
 	slices.Sort(want)
-	ovstest.Eventually(h.t, fmt.Sprintf("%d rows, with %q", rows, want), func() bool {
+	testlab.Eventually(h.t, fmt.Sprintf("%d rows, with %q", rows, want), func() bool {
 		lines, count := h.qosRows()
 		last = fmt.Sprintf("%d rows, with %q", count, lines)
 		return count == rows && slices.Equal(lines, want)
@@ -94,12 +92,12 @@ func (h host) qosMeters() int {
 }
 
 // qosDSCP returns the mark with which a guest's packet reaches another.
-func (h host) qosDSCP(from, to rig.Guest) byte {
+func (h host) qosDSCP(from, to testlab.Endpoint) byte {
 	h.t.Helper()
 	h.Appctl("revalidator/purge")
-	sent := rig.TCP(from, to, 80)
+	sent := testlab.TCP(from, to, 80)
 	h.Send(from.Name, sent)
-	seen := ovstest.Find(h.Received(to.Name), sent)
+	seen := testlab.Find(h.Received(to.Name), sent)
 	h.check(seen != nil, "%s does not reach %s", from.Name, to.Name)
 	return seen[15] >> 2
 }
@@ -131,7 +129,7 @@ func TestQoSFollowsItsPolicy(t *testing.T) {
 			h.Write("network.yaml", open.Replace(qosNetwork("{type: dscp_marking, dscp_mark: 8}, {type: bandwidth_limit, direction: ingress, max_kbps: 7}")))
 			h.qosAwait(2, "a1 linux-htb {max-rate=34359738367} 0={burst=0, max-rate=7000}")
 			h.check(h.Vsctl("get", "Port", "a1", "qos") == row, "the QoS row was not changed in place")
-			ovstest.Eventually(t, "the new mark, and no meter", func() bool { return h.qosDSCP(a1, a2) == 8 && h.qosMeters() == 0 })
+			testlab.Eventually(t, "the new mark, and no meter", func() bool { return h.qosDSCP(a1, a2) == 8 && h.qosMeters() == 0 })
 		})
 	}
 }
@@ -159,9 +157,9 @@ func TestQoSGoes(t *testing.T) {
 			end(h)
 			h.qosAwait(0)
 			h.awaitFlows(0, "br-int", "ip_dscp")
-			ovstest.Eventually(t, "the meters to go", func() bool { return h.qosMeters() == 0 })
+			testlab.Eventually(t, "the meters to go", func() bool { return h.qosMeters() == 0 })
 			h.awaitReady()
-			h.check(testhost.CountLines(h.Agent.Log(), "ERROR") == 0, "the log has errors")
+			h.check(testlab.CountLines(h.Agent.Log(), "ERROR") == 0, "the log has errors")
 		})
 	}
 }
@@ -233,8 +231,8 @@ func TestQoSMetersBandwidth(t *testing.T) {
 			h := newHost(t, config, qosNetwork("{type: bandwidth_limit, max_kbps: 1, max_burst_kbps: 2}")).addUplinks().wire(a1, a2)
 			h.check(h.Reaches(a1, a2), "a packet within the burst is dropped")
 			// This frame is larger than the burst, so no pause lets it through.
-			large := func(from, to rig.Guest) []byte {
-				return slices.Concat(rig.TCP(from, to, 80)[:54], make([]byte, 1000), ovstest.Frame())
+			large := func(from, to testlab.Endpoint) []byte {
+				return slices.Concat(testlab.TCP(from, to, 80)[:54], make([]byte, 1000), testlab.Frame())
 			}
 			h.check(!h.Delivered("a1", "a2", large(a1, a2)), "a frame beyond the limit is delivered")
 			h.check(h.Delivered("a2", "a1", large(a2, a1)), "the limit holds in the wrong direction")
@@ -280,7 +278,7 @@ func TestQoSExample(t *testing.T) {
 	}
 	_, example, _ := strings.Cut(string(readme), "```yaml\n")
 	example, _, _ = strings.Cut(example, "```")
-	h := newHost(t, qosOn, example).addUplinks().wire(rig.NewGuest("web1", 1))
+	h := newHost(t, qosOn, example).addUplinks().wire(testlab.NewEndpoint("web1", 1))
 	h.qosAwait(2, "web1 policed 10000/8000", "web1 linux-htb {max-rate=34359738367} 0={burst=0, max-rate=50000000}")
 }
 

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 func TestARenamedExtensionsFlowsWaitForItsSuccessor(t *testing.T) {
@@ -47,7 +47,7 @@ func TestARenamedExtensionsFlowsWaitForItsSuccessor(t *testing.T) {
 		h.check(!h.drops(a1, a2, port), "port %d is still shut by an old flow", port)
 	}
 	h.check(h.drops(a1, a2, secondDrops) && h.drops(b1, b2, secondDrops) && h.Reaches(b1, b2), "the successor's flows are not in force")
-	h.check(h.signature(a1.Name, a2.Name, rig.TCP(a1, a2, 80)) == "9c40", "an old hook is left")
+	h.check(h.signature(a1.Name, a2.Name, testlab.TCP(a1, a2, 80)) == "9c40", "an old hook is left")
 	h.check(!strings.Contains(h.Flows("br-int"), "table=131"), "a jump of an old hook is left")
 
 	h.Agent.Stop()

@@ -7,9 +7,7 @@ import (
 	"testing"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
-	"github.com/l2agent/l2agent/internal/testlab/testhost"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 const (
@@ -19,16 +17,16 @@ const (
 )
 
 var (
-	c1         = rig.NewGuest("c1", 5)
+	c1         = testlab.NewEndpoint("c1", 5)
 	allBridges = []string{"br-int", "br-tun", "br-phys1", "br-provider-xy"}
 )
 
 // busyHost has every kind of bridge, network and owner.
 func busyHost(t *testing.T) host {
 	t.Helper()
-	h := newHost(t, everything, "hosts: [{name: node1, tunnel_ip: "+rig.LocalIP+"}, {name: node2, tunnel_ip: 198.51.100.2}]\n"+
+	h := newHost(t, everything, "hosts: [{name: node1, tunnel_ip: "+testlab.LocalIP+"}, {name: node2, tunnel_ip: 198.51.100.2}]\n"+
 		strings.Replace(providers, "ports:", "  - {id: c, network_type: vxlan, segmentation_id: 7}\nports:", 1)+
-		fourPorts+c1.On("c")+strings.Replace(rig.NewGuest("c2", 6).On("c"), rig.HostName, "node2", 1))
+		fourPorts+c1.On("c")+strings.Replace(testlab.NewEndpoint("c2", 6).On("c"), testlab.HostName, "node2", 1))
 	h.Write("static-flows.yaml", noMail+noSSDP)
 	return h.addUplinks().wire(a1, a2, b1, b2, c1)
 }
@@ -46,7 +44,7 @@ func (h host) awaitAllFlows(want string) {
 	for _, bridge := range allBridges {
 		h.awaitFlows(1, bridge, "table=0", " priority=0 ")
 	}
-	ovstest.Eventually(h.t, "the flows to be as they were", func() bool { return h.allFlows() == want })
+	testlab.Eventually(h.t, "the flows to be as they were", func() bool { return h.allFlows() == want })
 }
 
 func (h host) expectTraffic() {
@@ -55,7 +53,7 @@ func (h host) expectTraffic() {
 	h.expectUplink(a1, "up1", 210)
 	h.expectUplink(b1, "up2", 0)
 	h.expectCut(a1, b1)
-	h.check(!h.Delivered(a1.Name, a2.Name, rig.TCP(a1, a2, 25)), "the static flow does not drop")
+	h.check(!h.Delivered(a1.Name, a2.Name, testlab.TCP(a1, a2, 25)), "the static flow does not drop")
 }
 
 // R1.
@@ -100,13 +98,13 @@ func TestNothingGoesUntilItsOwnerHasSynced(t *testing.T) {
 	h.Agent.Start()
 	h.awaitProblem("network.yaml")
 	h.AwaitPort(a1.Name, control.PortBuild, "not synced")
-	newcomer := rig.NewGuest("newcomer", 9)
+	newcomer := testlab.NewEndpoint("newcomer", 9)
 	h.PlugGuests(newcomer)
 	h.awaitDead(newcomer.Name)
 	h.expectTraffic()
 	h.expectWritten(0, 0)
 	out, _, _ := h.agentctl("dump-flows", "--table", "100")
-	h.check(testhost.CountLines(out, "forwarding STALE") == len(allBridges), "stale flows are not marked:\n%s", out)
+	h.check(testlab.CountLines(out, "forwarding STALE") == len(allBridges), "stale flows are not marked:\n%s", out)
 
 	h.Write("network.yaml", string(network))
 	for _, bridge := range allBridges {
@@ -177,15 +175,15 @@ func TestColdStartJoinsNoUplinks(t *testing.T) {
 	h := newHost(t, mappings, "not yaml: [\n").addUplinks()
 	h.Agent.Start()
 	for _, patch := range []string{"int-br-phys1", "phy-br-phys1", "int-br-pr8bacd1", "phy-br-pr8bacd1"} {
-		ovstest.Eventually(t, patch+" to be linked", func() bool {
+		testlab.Eventually(t, patch+" to be linked", func() bool {
 			peer, err := h.TryVsctl("get", "Interface", patch, "options:peer")
 			return err == nil && !strings.Contains(peer, "nonexistent")
 		})
 	}
 	h.Plug("br-phys1", "neighbour", "", "")
-	for _, frame := range [][]byte{rig.ARP(outsider, a1.IP), rig.Tagged(rig.ARP(outsider, a1.IP), 1)} {
+	for _, frame := range [][]byte{testlab.ARP(outsider, a1.IP), testlab.Tagged(testlab.ARP(outsider, a1.IP), 1)} {
 		h.check(!h.Delivered("up1", "up2", frame) && !h.Delivered("up2", "up1", frame), "a frame crosses between the uplinks")
-		h.check(ovstest.Find(h.Received("neighbour"), frame) != nil, "the physical bridge does not switch its own ports")
+		h.check(testlab.Find(h.Received("neighbour"), frame) != nil, "the physical bridge does not switch its own ports")
 	}
 	for _, bridge := range []string{"br-int", "br-phys1", "br-provider-xy"} {
 		h.check(h.Vsctl("get-fail-mode", bridge) == "secure", "%s is not in secure mode", bridge)
@@ -193,7 +191,7 @@ func TestColdStartJoinsNoUplinks(t *testing.T) {
 	}
 	// The database's own log shows that br-int never existed in any other mode.
 	history, err := os.ReadFile(h.Path("conf.db"))
-	h.check(err == nil && testhost.CountLines(string(history), `"name":"br-int"`, `"fail_mode":"secure"`) == 1, "br-int was not created in secure mode: %v", err)
+	h.check(err == nil && testlab.CountLines(string(history), `"name":"br-int"`, `"fail_mode":"secure"`) == 1, "br-int was not created in secure mode: %v", err)
 }
 
 // R6, and the same for the bridges that the agent makes itself.
@@ -205,11 +203,11 @@ func TestRecreatedBridges(t *testing.T) {
 	h.expectReach(a1, a2)
 	h.Vsctl("add-br", "br-phys1")
 	h.Plug("br-phys1", "up1-new", "", "", "ofport_request=1")
-	ovstest.Eventually(t, "the network to reach its uplink", func() bool { return h.Delivered(a1.Name, "up1-new", rig.TCP(a1, outsider, 80)) })
+	testlab.Eventually(t, "the network to reach its uplink", func() bool { return h.Delivered(a1.Name, "up1-new", testlab.TCP(a1, outsider, 80)) })
 	h.expectUplink(a1, "up1-new", 210)
 	h.awaitReady()
 
-	count := testhost.CountLines(h.Flows("br-tun"))
+	count := testlab.CountLines(h.Flows("br-tun"))
 	h.Vsctl("del-br", "br-tun")
 	h.awaitFlows(count, "br-tun", "cookie=")
 	h.awaitFlows(1, "br-tun", "table=22", "output:")
@@ -248,13 +246,13 @@ func TestRemovedMappingLeavesNoLink(t *testing.T) {
 	ports := h.Vsctl("list-ports", "br-int")
 	h.check(!strings.Contains(ports, "patch-tun") && !strings.Contains(ports, "int-br-pr"), "links are left: %s", ports)
 	h.awaitDead(b1.Name)
-	h.check(!h.Delivered("up2", b1.Name, rig.ARP(outsider, b1.IP)), "the unmapped network still gets in")
+	h.check(!h.Delivered("up2", b1.Name, testlab.ARP(outsider, b1.IP)), "the unmapped network still gets in")
 	h.expectUplink(a1, "up1", 210)
 }
 
 func TestOptionsThatRemoveFlows(t *testing.T) {
 	h := newHost(t, "", twoLocal+fourPorts).wire(a1, a2)
-	for option, added := range map[string]uint64{"delete_foreign_flows": 0, "drop_flows_on_start": uint64(testhost.CountLines(h.Flows("br-int")))} {
+	for option, added := range map[string]uint64{"delete_foreign_flows": 0, "drop_flows_on_start": uint64(testlab.CountLines(h.Flows("br-int")))} {
 		h.Agent.Stop()
 		h.Ofctl("add-flow", "br-int", "table=100,actions=drop")
 		h.Configure("")

@@ -6,8 +6,7 @@ import (
 	"testing"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
-	"github.com/l2agent/l2agent/internal/testlab/testhost"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 func TestChangesWaitForAStalledSwitch(t *testing.T) {
@@ -17,7 +16,7 @@ func TestChangesWaitForAStalledSwitch(t *testing.T) {
 		for i := range remotes {
 			fmt.Fprintf(&ports, "  - {id: far%d, network_id: a, host: far, mac_address: 'fa:16:3e:01:%02x:%02x', fixed_ips: [198.18.%[2]d.%[3]d]}\n", i, i/200, 1+i%200)
 		}
-		return "hosts: [{name: " + rig.HostName + ", tunnel_ip: " + rig.LocalIP + "}, {name: far, tunnel_ip: 198.51.100.2}]\n" +
+		return "hosts: [{name: " + testlab.HostName + ", tunnel_ip: " + testlab.LocalIP + "}, {name: far, tunnel_ip: 198.51.100.2}]\n" +
 			"networks: [{id: a, network_type: vxlan, segmentation_id: 5}]\nports:\n" + a1.On("a") + a2.On("a") + ports.String()
 	}
 	const config = "of_inactivity_probe = 1\n[agent]\ntunnel_types = vxlan\nl2_population = true\narp_responder = true\n"
@@ -28,7 +27,7 @@ func TestChangesWaitForAStalledSwitch(t *testing.T) {
 	h.AwaitStatus("the agent to stop planning", func(s control.Status) bool {
 		remotes++
 		h.Write("network.yaml", describe(remotes))
-		return testhost.CountLines(fmt.Sprint(s.Problems), "too many changes wait") > 0
+		return testlab.CountLines(fmt.Sprint(s.Problems), "too many changes wait") > 0
 	})
 
 	h.Write("network.yaml", describe(1))

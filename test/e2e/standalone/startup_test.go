@@ -8,15 +8,14 @@ import (
 	"testing"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
-	"github.com/l2agent/l2agent/internal/testlab/testhost"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
 )
 
 // runToEnd runs an agent that is expected to stop by itself.
 func (h host) runToEnd(env []string, args ...string) (output string, code int) {
 	h.t.Helper()
-	cmd := h.Command(rig.Self(h.t, rig.AgentName), args...)
+	cmd := h.Command(agentlab.Self(h.t, agentlab.AgentName), args...)
 	cmd.Env = append(cmd.Env, env...)
 	out, err := cmd.CombinedOutput()
 	var exit *exec.ExitError
@@ -40,7 +39,7 @@ func TestRefusalsAtStart(t *testing.T) {
 		{"[agent]\nextensions = static_flows\n[static_flows]\npath =\n", nil, 2, []string{"static_flows", "path"}},
 	} {
 		h.Configure(c.config)
-		if out, code := h.runToEnd(c.env); code != c.code || testhost.CountLines(out, c.want...) == 0 {
+		if out, code := h.runToEnd(c.env); code != c.code || testlab.CountLines(out, c.want...) == 0 {
 			t.Errorf("%q: exit code %d, want %d and a line with %q:\n%s", c.config, code, c.code, c.want, out)
 		}
 	}
@@ -62,7 +61,7 @@ func TestRefusalsAtStart(t *testing.T) {
 
 func TestSecondAgentIsRefused(t *testing.T) {
 	h := newHost(t, "", twoLocal+fourPorts).wire(a1, a2)
-	for _, args := range [][]string{nil, {"--state_path", ovstest.TempDir(t)}} {
+	for _, args := range [][]string{nil, {"--state_path", testlab.TempDir(t)}} {
 		out, code := h.runToEnd(nil, args...)
 		h.check(code == 1 && strings.Contains(out, "another agent is running"), "exit code %d:\n%s", code, out)
 	}

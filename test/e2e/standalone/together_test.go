@@ -11,7 +11,7 @@ import (
 	"github.com/insomniacslk/dhcp/dhcpv4"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 func permutations(items []string) [][]string {
@@ -60,7 +60,7 @@ func TestAllExtensionsTogetherInEveryOrder(t *testing.T) {
 		client := uint16(20000 + i)
 		request := localIPFrame(layers.IPProtocolTCP, a1, origin, client, false)
 		h.Send(a1.Name, request)
-		got := ovstest.Find(h.Received(cache.Name), request)
+		got := testlab.Find(h.Received(cache.Name), request)
 		const tosAt, destinationAt = 15, 30
 		h.check(got != nil && got[tosAt]>>2 == 46 && bytes.HasPrefix(got[destinationAt:], cache.IP.AsSlice()), "not marked and translated: %x", got)
 		h.expectAddressed(cache, a1, localIPFrame(layers.IPProtocolTCP, cache, a1, client, true), origin.IP)

@@ -4,18 +4,17 @@ import (
 	"testing"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 // plugForUpgrade adds the interfaces one by one, so that they get the numbers that the stored flows name.
-func (h host) plugForUpgrade() (mine rig.Guest) {
+func (h host) plugForUpgrade() (mine testlab.Endpoint) {
 	h.Vsctl("add-br", "br-phys1")
 	h.Plug("br-phys1", "up1", "", "")
 	h.wire(a1).wire(a2).wire(outsider)
-	mine = rig.NewGuest("mine", 8)
+	mine = testlab.NewEndpoint("mine", 8)
 	h.Plug("br-int", mine.Name, "", "", "--", "set", "Port", mine.Name, "tag=1")
-	ovstest.Eventually(h.t, "the operator's port to be let in", func() bool { return h.Reaches(mine, outsider) })
+	testlab.Eventually(h.t, "the operator's port to be let in", func() bool { return h.Reaches(mine, outsider) })
 	return mine
 }
 
@@ -38,9 +37,9 @@ func TestUpgradeFromTheFirstReleaseWhileTheSourceIsAway(t *testing.T) {
 				h.expectReach(a1, a2)
 				h.expectReach(outsider, a1)
 				h.expectReach(mine, outsider)
-				h.check(h.Delivered(a1.Name, "up1", rig.TCP(a1, b1, 80)), "nothing leaves the host")
-				h.check(h.Delivered("up1", a2.Name, rig.Tagged(rig.ARP(b1, a2.IP), 210)), "no broadcast comes in")
-				h.check(h.Delivered(a1.Name, a2.Name, rig.TCP(a1, a2, 22)) == (driver == "noop"), "the groups are not as they were")
+				h.check(h.Delivered(a1.Name, "up1", testlab.TCP(a1, b1, 80)), "nothing leaves the host")
+				h.check(h.Delivered("up1", a2.Name, testlab.Tagged(testlab.ARP(b1, a2.IP), 210)), "no broadcast comes in")
+				h.check(h.Delivered(a1.Name, a2.Name, testlab.TCP(a1, a2, 22)) == (driver == "noop"), "the groups are not as they were")
 			}
 			works()
 

@@ -12,10 +12,9 @@ import (
 	"time"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
-	"github.com/l2agent/l2agent/internal/testlab/testhost"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentclient"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 const (
@@ -30,26 +29,26 @@ ports:
 // pair is two guests behind the firewall, of which b listens on an open port and on a shut one.
 type pair struct {
 	*machine
-	a, b *lab.Guest
+	a, b *cloudlab.Guest
 }
 
 func newPair(m *machine) pair {
 	p := pair{
 		m,
-		m.guests.NewGuest(lab.GuestSpec{PortID: "a", Addresses: []string{"203.0.113.1/24"}}),
-		m.guests.NewGuest(lab.GuestSpec{PortID: "b", Addresses: []string{"203.0.113.2/24"}}),
+		m.guests.NewGuest(cloudlab.GuestSpec{PortID: "a", Addresses: []string{"203.0.113.1/24"}}),
+		m.guests.NewGuest(cloudlab.GuestSpec{PortID: "b", Addresses: []string{"203.0.113.2/24"}}),
 	}
 	p.b.Listen("tcp", ":80")
 	p.b.Listen("tcp", ":22")
 	text := network
-	for _, g := range []*lab.Guest{p.a, p.b} {
+	for _, g := range []*cloudlab.Guest{p.a, p.b} {
 		text += fmt.Sprintf("  - {id: %s, network_id: n, host: node1, mac_address: %q, fixed_ips: [%s], security_groups: [web]}\n", g.PortID, g.MAC, g.IP)
 	}
 	m.write("/etc/l2agent/network.yaml", text)
 	return p
 }
 
-func (p pair) control() testhost.Control { return testhost.NewControl(p.T, statePath) }
+func (p pair) control() agentclient.Client { return agentclient.New(p.T, statePath) }
 
 func (p pair) connect(port string, limit time.Duration) error {
 	ctx, cancel := context.WithTimeout(p.Context(), limit)
@@ -64,7 +63,7 @@ func (p pair) connect(port string, limit time.Duration) error {
 func (p pair) expectFiltering() {
 	p.Helper()
 	p.a.AwaitPing(p.b.IP)
-	p.must(p.connect("80", ovstest.Patience))
+	p.must(p.connect("80", testlab.Patience))
 	if p.connect("22", time.Second) == nil {
 		p.Error("port 22 is open")
 	}
@@ -92,8 +91,8 @@ func (p pair) awaitReady() control.Status {
 
 func (p pair) awaitDrift(count int) {
 	p.Helper()
-	ovstest.Eventually(p.T, fmt.Sprint("a drift of ", count), func() bool {
-		_, metrics := rig.Get(p.T, "unix", statePath+"/"+control.SocketName, "/metrics")
+	testlab.Eventually(p.T, fmt.Sprint("a drift of ", count), func() bool {
+		_, metrics := testlab.Get(p.T, "unix", statePath+"/"+control.SocketName, "/metrics")
 		return strings.Contains(metrics, fmt.Sprintf("l2agent_drift_total{bridge=\"br-int\"} %d\n", count))
 	})
 }
@@ -124,7 +123,7 @@ func TestL2Agent(t *testing.T) {
 				m.Errorf("the version is still %s", now)
 			}
 		})
-		if ports := m.run("agentctl", "ports"); testhost.CountLines(ports, "ACTIVE") != 2 {
+		if ports := m.run("agentctl", "ports"); testlab.CountLines(ports, "ACTIVE") != 2 {
 			m.Errorf("agentctl ports:\n%s", ports)
 		}
 	})
@@ -133,7 +132,7 @@ func TestL2Agent(t *testing.T) {
 		pid := m.property("l2agent", "MainPID")
 		m.configure("l2agent", "debug = true\n"+settings)
 		m.run("systemctl", "reload", "l2agent")
-		ovstest.Eventually(m.T, "the new level", func() bool { return strings.Contains(m.journal("l2agent"), "log level changed") })
+		testlab.Eventually(m.T, "the new level", func() bool { return strings.Contains(m.journal("l2agent"), "log level changed") })
 		if m.property("l2agent", "MainPID") != pid {
 			m.Error("the agent was restarted")
 		}
@@ -143,7 +142,7 @@ func TestL2Agent(t *testing.T) {
 	m.step("the watchdog restarts a frozen agent", func() {
 		p.underTraffic(func() {
 			m.run("systemctl", "kill", "--signal=STOP", "l2agent")
-			ovstest.Within(m.T, 5*ovstest.Patience, "a restart", func() bool { return m.property("l2agent", "NRestarts") == "1" })
+			testlab.Within(m.T, 5*testlab.Patience, "a restart", func() bool { return m.property("l2agent", "NRestarts") == "1" })
 			p.awaitReady()
 		})
 		if journal := m.journal("l2agent"); !strings.Contains(journal, "Watchdog timeout") || !strings.Contains(journal, "goroutine ") {
@@ -175,7 +174,7 @@ func TestL2Agent(t *testing.T) {
 			m.Fatal("no connection is tracked")
 		}
 		m.run("ovs-vsctl", "del-port", p.b.Tap)
-		ovstest.Eventually(m.T, "the port's connections to go", func() bool { return !tracked() })
+		testlab.Eventually(m.T, "the port's connections to go", func() bool { return !tracked() })
 		m.run("ovs-vsctl", "add-port", "br-int", p.b.Tap, "--", "set", "Interface", p.b.Tap, "external_ids:iface-id=b")
 		p.control().AwaitActive("b")
 		p.expectFiltering()

@@ -10,9 +10,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/platform"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 const statePath = "/var/lib/l2agent"
@@ -21,15 +20,15 @@ const statePath = "/var/lib/l2agent"
 type machine struct {
 	*testing.T
 	// guests is a host that only makes them. Their devices are moved to the machine.
-	guests *lab.Host
+	guests *cloudlab.Host
 }
 
 func newMachine(t *testing.T) *machine {
-	platform.Need(t, platform.Systemd)
+	testlab.NeedPlatform(t, testlab.Systemd)
 	if os.Getenv("LAB_PACKAGE") == "" {
 		t.Fatal("there is no package; run this with scripts/on-systemd")
 	}
-	m := &machine{T: t, guests: lab.New(t, lab.Options{}).AddHost()}
+	m := &machine{T: t, guests: cloudlab.New(t, cloudlab.Options{}).AddHost()}
 	m.guests.Switch.Vswitchd.Stop()
 	m.guests.Switch.OVSDB.Stop()
 	m.run("systemctl", "start", "openvswitch-switch")
@@ -63,9 +62,9 @@ func (m *machine) must(err error) {
 
 func (m *machine) run(program string, args ...string) string {
 	m.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), 3*ovstest.Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), 3*testlab.Patience)
 	defer cancel()
-	cmd := exec.CommandContext(ctx, ovstest.Program(program), args...)
+	cmd := exec.CommandContext(ctx, testlab.Program(program), args...)
 	out, err := cmd.CombinedOutput()
 	if err != nil {
 		m.Fatalf("%s: %v\n%s", cmd, err, out)
@@ -107,7 +106,7 @@ func (m *machine) journal(unit string) string {
 }
 
 // plug adds a guest's tap device to the machine's br-int.
-func (m *machine) plug(g *lab.Guest) {
+func (m *machine) plug(g *cloudlab.Guest) {
 	m.Helper()
 	m.guests.Run("ip", "link", "set", g.Tap, "netns", "1")
 	m.run("ip", "link", "set", g.Tap, "up")

@@ -4,9 +4,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/stack"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 // The cloud's security group admits UDP to one of these ports.
@@ -14,59 +14,59 @@ const openPort, closedPort = 7000, 7001
 
 // cloud has trunks on host a, and an ordinary guest for each network on host b.
 type cloud struct {
-	t      lab.T
-	server *lab.Controller
-	a, b   *stack.Compute
-	group  lab.SecurityGroup
+	t      testlab.T
+	server *cloudlab.Controller
+	a, b   *agentlab.Compute
+	group  cloudlab.SecurityGroup
 	// red is a tunnel network, and blue a VLAN.
-	red, blue lab.Network
-	peers     map[string]stack.Station
+	red, blue cloudlab.Network
+	peers     map[string]cloudlab.VIF
 }
 
-var hostConfig = lab.AgentConfig{
+var hostConfig = cloudlab.AgentConfig{
 	TunnelTypes: []string{"vxlan"}, Firewall: "openvswitch", Extensions: []string{"qos"},
 	// The server can bind no port of physnet2.
 	Extra: "[ovs]\nbridge_mappings = physnet1:br-phys",
 }
 
-func newCloud(l *lab.Lab) *cloud {
-	c := &cloud{t: l.T(), server: l.Controller, a: stack.AddCompute(l, hostConfig), b: stack.AddCompute(l, hostConfig), peers: map[string]stack.Station{}}
+func newCloud(l *cloudlab.Lab) *cloud {
+	c := &cloud{t: l.T(), server: l.Controller, a: agentlab.AddCompute(l, hostConfig), b: agentlab.AddCompute(l, hostConfig), peers: map[string]cloudlab.VIF{}}
 	c.a.Ours.Start()
 	c.b.Ours.Start()
-	c.group = c.server.CreateSecurityGroup(lab.SecurityGroup{}, lab.Rule{Protocol: "udp", PortMin: new(openPort), PortMax: new(openPort)})
-	c.red = c.server.AddNetwork(lab.Network{Type: "vxlan"}, "203.0.113.0/25")
-	c.blue = c.server.AddNetwork(lab.Network{MTU: 1400, Type: "vlan"}, "203.0.113.128/25")
-	for _, n := range []lab.Network{c.red, c.blue} {
-		g := c.b.BootActive(n, lab.Port{PortSecurity: new(false)})
-		c.peers[n.ID] = stack.Station{Guest: g, Port: c.server.Port(g.PortID)}
+	c.group = c.server.CreateSecurityGroup(cloudlab.SecurityGroup{}, cloudlab.Rule{Protocol: "udp", PortMin: new(openPort), PortMax: new(openPort)})
+	c.red = c.server.AddNetwork(cloudlab.Network{Type: "vxlan"}, "203.0.113.0/25")
+	c.blue = c.server.AddNetwork(cloudlab.Network{MTU: 1400, Type: "vlan"}, "203.0.113.128/25")
+	for _, n := range []cloudlab.Network{c.red, c.blue} {
+		g := c.b.BootActive(n, cloudlab.Port{PortSecurity: new(false)})
+		c.peers[n.ID] = cloudlab.VIF{Guest: g, Port: c.server.Port(g.PortID)}
 	}
 	return c
 }
 
-func (c *cloud) peer(s stack.Station) stack.Station { return c.peers[s.Port.NetworkID] }
+func (c *cloud) peer(s cloudlab.VIF) cloudlab.VIF { return c.peers[s.Port.NetworkID] }
 
 // station creates a port, in the cloud's group unless it has no port security.
-func (c *cloud) station(n lab.Network, vlan int, port lab.Port) stack.Station {
+func (c *cloud) station(n cloudlab.Network, vlan int, port cloudlab.Port) cloudlab.VIF {
 	port.NetworkID = n.ID
 	if port.PortSecurity == nil {
 		port.SecurityGroups = []string{c.group.ID}
 	}
-	return stack.Station{Port: c.server.CreatePort(port), VLAN: vlan}
+	return cloudlab.VIF{Port: c.server.CreatePort(port), VLAN: vlan}
 }
 
 // trunk is a trunk with its guest.
 type trunk struct {
-	lab.Trunk
+	cloudlab.Trunk
 	cloud *cloud
-	guest *lab.Guest
+	guest *cloudlab.Guest
 	// stations has the parent first.
-	stations []stack.Station
+	stations []cloudlab.VIF
 }
 
 // newTrunk makes a trunk whose guest is on host a, and not plugged in yet.
-func (c *cloud) newTrunk(parent stack.Station, subports ...stack.Station) *trunk {
-	spec := lab.Trunk{ParentID: parent.Port.ID, Subports: asSubports(subports)}
-	t := &trunk{Trunk: c.server.CreateTrunk(spec), cloud: c, stations: append([]stack.Station{parent}, subports...)}
+func (c *cloud) newTrunk(parent cloudlab.VIF, subports ...cloudlab.VIF) *trunk {
+	spec := cloudlab.Trunk{ParentID: parent.Port.ID, Subports: asSubports(subports)}
+	t := &trunk{Trunk: c.server.CreateTrunk(spec), cloud: c, stations: append([]cloudlab.VIF{parent}, subports...)}
 	t.guest = c.a.BootTrunk(t.Trunk)
 	for i := range t.stations {
 		t.stations[i].Guest = t.guest
@@ -74,7 +74,7 @@ func (c *cloud) newTrunk(parent stack.Station, subports ...stack.Station) *trunk
 	return t
 }
 
-func asSubports(stations []stack.Station) (subports []lab.Subport) {
+func asSubports(stations []cloudlab.VIF) (subports []cloudlab.Subport) {
 	for _, s := range stations {
 		subports = append(subports, s.Subport())
 	}
@@ -82,7 +82,7 @@ func asSubports(stations []stack.Station) (subports []lab.Subport) {
 }
 
 // add returns the stations as the guest has them.
-func (t *trunk) add(stations ...stack.Station) []stack.Station {
+func (t *trunk) add(stations ...cloudlab.VIF) []cloudlab.VIF {
 	t.cloud.server.AddSubports(t.ID, asSubports(stations)...)
 	for i := range stations {
 		stations[i].Guest = t.guest
@@ -91,10 +91,10 @@ func (t *trunk) add(stations ...stack.Station) []stack.Station {
 	return stations
 }
 
-func (t *trunk) remove(stations ...stack.Station) {
+func (t *trunk) remove(stations ...cloudlab.VIF) {
 	t.cloud.server.RemoveSubports(t.ID, asSubports(stations)...)
 	for _, s := range stations {
-		t.stations = slices.DeleteFunc(t.stations, func(other stack.Station) bool { return other.Port.ID == s.Port.ID })
+		t.stations = slices.DeleteFunc(t.stations, func(other cloudlab.VIF) bool { return other.Port.ID == s.Port.ID })
 	}
 }
 
@@ -103,7 +103,7 @@ func (t *trunk) awaitWorking() {
 	c := t.cloud
 	c.server.AwaitTrunk(t.ID, "ACTIVE")
 	for _, s := range t.stations {
-		ovstest.Within(c.t, 2*ovstest.Patience, "port "+s.Port.ID+" to be ACTIVE on "+t.guest.Host.Name, func() bool {
+		testlab.Within(c.t, 2*testlab.Patience, "port "+s.Port.ID+" to be ACTIVE on "+t.guest.Host.Name, func() bool {
 			p := c.server.Port(s.Port.ID)
 			return p.Status == "ACTIVE" && p.Host == t.guest.Host.Name && (s.VLAN == 0 || p.DeviceOwner == "trunk:subport")
 		})
@@ -112,7 +112,7 @@ func (t *trunk) awaitWorking() {
 }
 
 // awaitPatches waits until a host has both patch ports of each of these stations, and no others.
-func awaitPatches(h *stack.Compute, stations ...stack.Station) {
+func awaitPatches(h *agentlab.Compute, stations ...cloudlab.VIF) {
 	var want []string
 	for _, s := range stations {
 		kind := "sp"
@@ -122,7 +122,7 @@ func awaitPatches(h *stack.Compute, stations ...stack.Station) {
 		want = append(want, kind+"i-"+s.Port.ID[:11], kind+"t-"+s.Port.ID[:11])
 	}
 	slices.Sort(want)
-	ovstest.Eventually(h.T, "the patch ports to be "+strings.Join(want, " "), func() bool {
+	testlab.Eventually(h.T, "the patch ports to be "+strings.Join(want, " "), func() bool {
 		have := slices.DeleteFunc(strings.Fields(h.Switch.Vsctl("--bare", "--columns=name", "find", "Interface", "type=patch")), func(name string) bool {
 			return !strings.HasPrefix(name, "sp") && !strings.HasPrefix(name, "tp")
 		})

@@ -5,7 +5,7 @@ package trunks_test
 import (
 	"testing"
 
-	"github.com/l2agent/l2agent/internal/testlab/stack"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
 )
 
-func TestMain(m *testing.M) { stack.Main(m) }
+func TestMain(m *testing.M) { agentlab.Main(m) }

@@ -6,35 +6,33 @@ import (
 	"testing"
 	"time"
 
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
-	"github.com/l2agent/l2agent/internal/testlab/stack"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 // deliver sends until a datagram arrives with the receiver's tag, and returns it.
-func (c *cloud) deliver(from, to stack.Station, port uint16) (got []byte) {
+func (c *cloud) deliver(from, to cloudlab.VIF, port uint16) (got []byte) {
 	capture := to.Guest.Link().Capture()
 	frame := from.Datagram(to, port)
-	ovstest.Eventually(c.t, fmt.Sprintf("a frame from %s (VLAN %d) at %s (VLAN %d)", from.Port.ID, from.VLAN, to.Port.ID, to.VLAN), func() bool {
+	testlab.Eventually(c.t, fmt.Sprintf("a frame from %s (VLAN %d) at %s (VLAN %d)", from.Port.ID, from.VLAN, to.Port.ID, to.VLAN), func() bool {
 		from.Guest.Link().Inject(frame)
-		got = rig.Find(capture.Frames(), frame)
-		return got != nil && rig.VLANOf(got) == to.VLAN
+		got = testlab.Find(capture.Frames(), frame)
+		return got != nil && testlab.VLANOf(got) == to.VLAN
 	})
 	return got
 }
 
-func (c *cloud) awaitTraffic(s stack.Station) {
+func (c *cloud) awaitTraffic(s cloudlab.VIF) {
 	c.deliver(s, c.peer(s), openPort)
 	c.deliver(c.peer(s), s, openPort)
 }
 
 // assertDropped sends frames from a guest, and then one that passes between two stations. None of the
 // first may have come out of the links by the time that the last has arrived.
-func (c *cloud) assertDropped(t *testing.T, from, to stack.Station, frames map[string][]byte, links ...lab.Link) {
+func (c *cloud) assertDropped(t *testing.T, from, to cloudlab.VIF, frames map[string][]byte, links ...cloudlab.Link) {
 	t.Helper()
 	c.a.Settle()
-	captures := map[lab.Link]*lab.Capture{}
+	captures := map[cloudlab.Link]*cloudlab.Capture{}
 	for _, link := range append(links, to.Guest.Link()) {
 		captures[link] = link.Capture()
 	}
@@ -44,7 +42,7 @@ func (c *cloud) assertDropped(t *testing.T, from, to stack.Station, frames map[s
 	c.deliver(from, to, openPort)
 	for link, capture := range captures {
 		for what, frame := range frames {
-			if rig.Find(capture.Frames(), frame) != nil {
+			if testlab.Find(capture.Frames(), frame) != nil {
 				t.Errorf("%s came out of %s's %s", what, link.Node.Name, link.Device)
 			}
 		}
@@ -53,10 +51,10 @@ func (c *cloud) assertDropped(t *testing.T, from, to stack.Station, frames map[s
 
 // startStream sends frames both ways on each station until stop, which returns the longest run of one
 // direction's frames that was lost.
-func (c *cloud) startStream(t *testing.T, stations []stack.Station) (stop func() int) {
+func (c *cloud) startStream(t *testing.T, stations []cloudlab.VIF) (stop func() int) {
 	type direction struct {
-		from, to stack.Station
-		capture  *lab.Capture
+		from, to cloudlab.VIF
+		capture  *cloudlab.Capture
 		send     func(...[]byte)
 		sent     [][]byte
 	}
@@ -95,7 +93,7 @@ func (c *cloud) startStream(t *testing.T, stations []stack.Station) (stop func()
 			got, run := d.capture.Frames(), 0
 			for _, frame := range d.sent {
 				run++
-				if rig.Find(got, frame) != nil {
+				if testlab.Find(got, frame) != nil {
 					run = 0
 				}
 				longest = max(longest, run)

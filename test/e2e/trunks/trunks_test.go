@@ -14,21 +14,19 @@ import (
 	"github.com/gopacket/gopacket/layers"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/platform"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
-	"github.com/l2agent/l2agent/internal/testlab/stack"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 // TestTrunks follows one guest. Each step can be run alone, and all but the last leave its trunk as they found it.
 func TestTrunks(t *testing.T) {
-	c := newCloud(stack.Lab(t))
+	c := newCloud(agentlab.Cloud(t))
 	// The parent is unfiltered, so that the firewall hides no leak. Guests often give a subport its parent's MAC.
-	parent := c.station(c.red, 0, lab.Port{PortSecurity: new(false)})
-	tr := c.newTrunk(parent, c.station(c.blue, 100, lab.Port{MAC: parent.Port.MAC}), c.station(c.red, 4094, lab.Port{}))
+	parent := c.station(c.red, 0, cloudlab.Port{PortSecurity: new(false)})
+	tr := c.newTrunk(parent, c.station(c.blue, 100, cloudlab.Port{MAC: parent.Port.MAC}), c.station(c.red, 4094, cloudlab.Port{}))
 	// os-vif makes the bridge, and libvirt adds the interface later.
-	c.a.Switch.Vsctl("add-br", tr.Bridge(), "--", "set", "Bridge", tr.Bridge(), "datapath_type="+platform.Datapath())
+	c.a.Switch.Vsctl("add-br", tr.Bridge(), "--", "set", "Bridge", tr.Bridge(), "datapath_type="+testlab.Datapath())
 	c.a.Switch.Vsctl("wait-until", "Port", tr.Bridge(), "tag=4095")
 	tr.guest.Plug()
 	tr.awaitWorking()
@@ -49,7 +47,7 @@ func TestTrunks(t *testing.T) {
 		{"hand-back and takeover", tr.tradePlaces},
 		{"migration", tr.migrate},
 	} {
-		stack.Step(t, step.name, func(t *testing.T) {
+		agentlab.Step(t, step.name, func(t *testing.T) {
 			if !c.a.Ours.Running() {
 				c.a.StartOurs()
 			}
@@ -61,19 +59,19 @@ func TestTrunks(t *testing.T) {
 func (tr *trunk) strayFrames(t *testing.T) {
 	c, parent := tr.cloud, tr.stations[0]
 	tr.assertNoStrays(t)
-	flood := func() []byte { return rig.ARP(parent.Addresses(), c.peer(parent).Addresses().IP) }
+	flood := func() []byte { return testlab.ARP(parent.Addresses(), c.peer(parent).Addresses().IP) }
 	c.assertDropped(t, parent, c.peer(parent), map[string][]byte{
-		"the dead VLAN's tag":       rig.Tagged(flood(), 4095),
-		"a tag behind an empty one": rig.Tagged(rig.Tagged(flood(), 100), 0),
+		"the dead VLAN's tag":       testlab.Tagged(flood(), 4095),
+		"a tag behind an empty one": testlab.Tagged(testlab.Tagged(flood(), 100), 0),
 	}, tr.everywhereElse()...)
 }
 
 // everywhereElse lists where a stray frame could show: the wires, the other guests, and the host's own end of the bridge.
-func (tr *trunk) everywhereElse() []lab.Link {
+func (tr *trunk) everywhereElse() []cloudlab.Link {
 	c := tr.cloud
 	c.a.Run("ip", "link", "set", tr.Bridge(), "up")
-	return []lab.Link{
-		c.a.Link(lab.Underlay), c.a.Link(lab.Physnet1), c.peers[c.blue.ID].Guest.Link(), {Node: c.a.Node, Device: tr.Bridge()},
+	return []cloudlab.Link{
+		c.a.Link(cloudlab.Underlay), c.a.Link(cloudlab.Physnet1), c.peers[c.blue.ID].Guest.Link(), {Node: c.a.Node, Device: tr.Bridge()},
 	}
 }
 
@@ -82,9 +80,9 @@ func (tr *trunk) assertNoStrays(t *testing.T, more ...int) {
 	c, parent := tr.cloud, tr.stations[0]
 	frames := map[string][]byte{}
 	for _, vlan := range append(more, 1, 2, c.blue.SegmentationID, 999) {
-		if !slices.ContainsFunc(tr.stations, func(s stack.Station) bool { return s.VLAN == vlan }) {
-			frames[fmt.Sprint("a broadcast on VLAN ", vlan)] = rig.Tagged(rig.ARP(parent.Addresses(), c.peer(parent).Addresses().IP), vlan)
-			frames[fmt.Sprint("a datagram on VLAN ", vlan)] = rig.Tagged(parent.Datagram(c.peer(parent), openPort), vlan)
+		if !slices.ContainsFunc(tr.stations, func(s cloudlab.VIF) bool { return s.VLAN == vlan }) {
+			frames[fmt.Sprint("a broadcast on VLAN ", vlan)] = testlab.Tagged(testlab.ARP(parent.Addresses(), c.peer(parent).Addresses().IP), vlan)
+			frames[fmt.Sprint("a datagram on VLAN ", vlan)] = testlab.Tagged(parent.Datagram(c.peer(parent), openPort), vlan)
 		}
 	}
 	c.assertDropped(t, parent, c.peer(parent), frames, tr.everywhereElse()...)
@@ -95,9 +93,9 @@ func (tr *trunk) filters(t *testing.T) {
 	peer := c.peer(sub)
 	c.assertDropped(t, peer, sub, map[string][]byte{"a datagram that no rule admits": peer.Datagram(sub, closedPort)})
 	forged := sub
-	forged.Port.FixedIPs = []lab.FixedIP{{IP: "203.0.113.254"}}
+	forged.Port.FixedIPs = []cloudlab.FixedIP{{IP: "203.0.113.254"}}
 	c.assertDropped(t, sub, peer, map[string][]byte{"a forged address": forged.Datagram(peer, openPort)})
-	c.server.CreateRule(lab.Rule{GroupID: c.group.ID, Protocol: "udp", PortMin: new(closedPort), PortMax: new(closedPort)})
+	c.server.CreateRule(cloudlab.Rule{GroupID: c.group.ID, Protocol: "udp", PortMin: new(closedPort), PortMax: new(closedPort)})
 	c.deliver(peer, sub, closedPort)
 
 	const mark = 26
@@ -105,15 +103,15 @@ func (tr *trunk) filters(t *testing.T) {
 		ID   string `json:"id,omitzero"`
 		Name string `json:"name"`
 	}
-	policy := lab.Create(c.server, "qos/policies", "policy", named{Name: "mark"})
+	policy := cloudlab.Create(c.server, "qos/policies", "policy", named{Name: "mark"})
 	rule := json.RawMessage(fmt.Sprintf(`{"dscp_marking_rule": {"dscp_mark": %d}}`, mark))
-	stack.Check(t, c.server.Request(http.MethodPost, "qos/policies/"+policy.ID+"/dscp_marking_rules", rule, nil))
-	c.server.UpdatePort(sub.Port.ID, lab.Port{QoSPolicyID: policy.ID})
-	markOf := func(s stack.Station) uint8 {
+	testlab.Check(t, c.server.Request(http.MethodPost, "qos/policies/"+policy.ID+"/dscp_marking_rules", rule, nil))
+	c.server.UpdatePort(sub.Port.ID, cloudlab.Port{QoSPolicyID: policy.ID})
+	markOf := func(s cloudlab.VIF) uint8 {
 		packet := gopacket.NewPacket(c.deliver(s, c.peer(s), openPort), layers.LayerTypeEthernet, gopacket.Default)
 		return packet.Layer(layers.LayerTypeIPv4).(*layers.IPv4).TOS >> 2
 	}
-	ovstest.Eventually(t, "the qos extension to mark the subport's packets", func() bool { return markOf(sub) == mark })
+	testlab.Eventually(t, "the qos extension to mark the subport's packets", func() bool { return markOf(sub) == mark })
 	if got := markOf(tr.stations[0]); got != 0 {
 		t.Errorf("the parent's packets have DSCP %d", got)
 	}
@@ -122,7 +120,7 @@ func (tr *trunk) filters(t *testing.T) {
 func (tr *trunk) changeSubports(t *testing.T) {
 	c := tr.cloud
 	stop := c.startStream(t, tr.stations)
-	added := tr.add(c.station(c.blue, 200, lab.Port{PortSecurity: new(false)}))[0]
+	added := tr.add(c.station(c.blue, 200, cloudlab.Port{PortSecurity: new(false)}))[0]
 	tr.awaitWorking()
 	c.a.AwaitFlows(true, tr.Bridge(), "dl_vlan=200")
 
@@ -134,9 +132,9 @@ func (tr *trunk) changeSubports(t *testing.T) {
 	tr.assertNoStrays(t, added.VLAN)
 	// Its address is now unknown, and so floods the network. The guest may hear that on its other port there.
 	peer, capture := c.peer(added), tr.guest.Link().Capture()
-	peer.Guest.Link().Inject(peer.Datagram(added, openPort), rig.ARP(peer.Addresses(), added.Addresses().IP))
+	peer.Guest.Link().Inject(peer.Datagram(added, openPort), testlab.ARP(peer.Addresses(), added.Addresses().IP))
 	c.deliver(peer, tr.stations[1], openPort)
-	if len(capture.Matching(func(frame []byte) bool { return rig.VLANOf(frame) == added.VLAN })) > 0 {
+	if len(capture.Matching(func(frame []byte) bool { return testlab.VLANOf(frame) == added.VLAN })) > 0 {
 		t.Errorf("the guest still gets frames on the removed subport's VLAN")
 	}
 	if lost := stop(); lost > 0 {
@@ -146,11 +144,11 @@ func (tr *trunk) changeSubports(t *testing.T) {
 
 func (tr *trunk) degrade(t *testing.T) {
 	c := tr.cloud
-	unbindable := c.station(c.server.AddNetwork(lab.Network{MTU: 1400, Type: "vlan", Physical: lab.Physnet2}, "203.0.113.0/24"), 300, lab.Port{})
-	blocked, good := c.station(c.red, 301, lab.Port{}), c.station(c.red, 302, lab.Port{})
+	unbindable := c.station(c.server.AddNetwork(cloudlab.Network{MTU: 1400, Type: "vlan", Physical: cloudlab.Physnet2}, "203.0.113.0/24"), 300, cloudlab.Port{})
+	blocked, good := c.station(c.red, 301, cloudlab.Port{}), c.station(c.red, 302, cloudlab.Port{})
 	// The server binds them in the order of their ids, and stops at the first failure.
 	for good.Port.ID < unbindable.Port.ID {
-		unbindable, good = c.station(lab.Network{ID: unbindable.Port.NetworkID}, 300, lab.Port{}), c.station(c.red, 302, lab.Port{})
+		unbindable, good = c.station(cloudlab.Network{ID: unbindable.Port.NetworkID}, 300, cloudlab.Port{}), c.station(c.red, 302, cloudlab.Port{})
 	}
 	squatter := "spt-" + blocked.Port.ID[:11]
 	c.a.Switch.Vsctl("add-port", "br-phys2", squatter, "--", "set", "Interface", squatter, "type=internal")
@@ -158,7 +156,7 @@ func (tr *trunk) degrade(t *testing.T) {
 	blocked.Guest, good.Guest = tr.guest, tr.guest
 
 	c.server.AwaitTrunk(tr.ID, "DEGRADED")
-	for _, s := range append([]stack.Station{good}, tr.stations...) {
+	for _, s := range append([]cloudlab.VIF{good}, tr.stations...) {
 		c.awaitTraffic(s)
 	}
 	for id, reason := range map[string]string{unbindable.Port.ID: "failed to bind", blocked.Port.ID: "has the name " + squatter} {
@@ -184,7 +182,7 @@ func (tr *trunk) awaitVerdict(start func()) {
 	verdicts := func() int { return h.Logged("trunk status", tr.ID, "ACTIVE") }
 	before := verdicts()
 	start()
-	ovstest.Eventually(h.T, "the agent to find the trunk wired", func() bool { return verdicts() > before })
+	testlab.Eventually(h.T, "the agent to find the trunk wired", func() bool { return verdicts() > before })
 	h.AwaitStatus("the trunk's flows to be in", func(s control.Status) bool {
 		return slices.ContainsFunc(s.Bridges, func(b control.Bridge) bool {
 			return b.Name == tr.Bridge() && b.Connected && b.Flows > 0 && b.Missing+b.Stale == 0
@@ -216,9 +214,9 @@ func (tr *trunk) killAgent(t *testing.T) {
 // changeWhileDown is D5.
 func (tr *trunk) changeWhileDown(t *testing.T) {
 	c := tr.cloud
-	other := c.newTrunk(c.station(c.red, 0, lab.Port{}), c.station(c.blue, 100, lab.Port{}), c.station(c.blue, 101, lab.Port{}))
+	other := c.newTrunk(c.station(c.red, 0, cloudlab.Port{}), c.station(c.blue, 100, cloudlab.Port{}), c.station(c.blue, 101, cloudlab.Port{}))
 	other.guest.Plug()
-	added := tr.add(c.station(c.red, 400, lab.Port{}), c.station(c.blue, 401, lab.Port{}))
+	added := tr.add(c.station(c.red, 400, cloudlab.Port{}), c.station(c.blue, 401, cloudlab.Port{}))
 	lost, retagged := added[0], added[1]
 	other.awaitWorking()
 	tr.awaitWorking()
@@ -229,12 +227,12 @@ func (tr *trunk) changeWhileDown(t *testing.T) {
 	c.a.Switch.Vsctl("del-br", other.Bridge())
 	tr.remove(lost, retagged)
 	retagged.VLAN = lost.VLAN
-	gained := tr.add(retagged, moved, c.station(c.red, 402, lab.Port{}))
+	gained := tr.add(retagged, moved, c.station(c.red, 402, cloudlab.Port{}))
 	c.a.StartOurs()
 
 	awaitPatches(c.a, tr.stations...)
 	tr.awaitWorking()
-	for _, s := range []stack.Station{lost, other.stations[0], other.stations[1]} {
+	for _, s := range []cloudlab.VIF{lost, other.stations[0], other.stations[1]} {
 		c.server.AwaitStatus(s.Port.ID, "DOWN")
 	}
 	c.a.AwaitFlows(false, tr.Bridge(), "dl_vlan=401")
@@ -278,7 +276,7 @@ func (tr *trunk) reboot(t *testing.T) {
 		sw.Vsctl(unplug...)
 		tr.guest.Plug()
 		c.a.Ours.Thaw()
-		ovstest.Eventually(t, "the parent to be wired again", func() bool { return wirings() > before })
+		testlab.Eventually(t, "the parent to be wired again", func() bool { return wirings() > before })
 		tr.awaitWorking()
 	}
 	awaitPatches(c.a, tr.stations...)
@@ -291,7 +289,7 @@ func (tr *trunk) restartSwitch(t *testing.T) {
 	flows := c.a.Flows(tr.Bridge())
 	c.a.RestartSwitch()
 	tr.awaitWorking()
-	ovstest.Eventually(t, "the trunk's flows to return", func() bool { return slices.Equal(flows, c.a.Flows(tr.Bridge())) })
+	testlab.Eventually(t, "the trunk's flows to return", func() bool { return slices.Equal(flows, c.a.Flows(tr.Bridge())) })
 	tr.strayFrames(t)
 
 	// A bridge comes back with NORMAL alone. Here br-int has its flows already, which is the worst case.
@@ -308,9 +306,9 @@ func (tr *trunk) turnOff(t *testing.T) {
 	c := tr.cloud
 	c.a.RestartOurs("[ovs]\ntrunk_enabled = false")
 	before := slices.Clone(tr.stations)
-	added := tr.add(c.station(c.red, 500, lab.Port{}))
+	added := tr.add(c.station(c.red, 500, cloudlab.Port{}))
 	// A port that is plugged in later shows that the agent has had its chance.
-	c.a.BootActive(c.red, lab.Port{})
+	c.a.BootActive(c.red, cloudlab.Port{})
 	awaitPatches(c.a, before...)
 	c.server.AwaitTrunk(tr.ID, "DOWN")
 	c.awaitTraffic(tr.stations[1])
@@ -323,10 +321,10 @@ func (tr *trunk) turnOff(t *testing.T) {
 }
 
 func (tr *trunk) tradePlaces(t *testing.T) {
-	platform.Need(t, platform.Userspace) // The Python agent takes too long under emulation.
+	testlab.NeedPlatform(t, testlab.UserspaceDatapath) // The Python agent takes too long under emulation.
 	c, h := tr.cloud, tr.cloud.a
 	stop := c.startStream(t, tr.stations)
-	replaced := tr.add(c.station(c.red, 600, lab.Port{}))
+	replaced := tr.add(c.station(c.red, 600, cloudlab.Port{}))
 	tr.awaitWorking()
 	rows := h.Rows()
 	h.Ours.Stop()
@@ -342,8 +340,8 @@ func (tr *trunk) tradePlaces(t *testing.T) {
 	// Our flows stay on the trunk bridge, and must stand in the way of nothing that the Python agent does.
 	tr.remove(replaced...)
 	awaitPatches(h, tr.stations...)
-	added := tr.add(c.station(c.blue, replaced[0].VLAN, lab.Port{}), c.station(c.red, 601, lab.Port{}))
-	other := c.newTrunk(c.station(c.red, 0, lab.Port{PortSecurity: new(false)}), c.station(c.blue, 100, lab.Port{}))
+	added := tr.add(c.station(c.blue, replaced[0].VLAN, cloudlab.Port{}), c.station(c.red, 601, cloudlab.Port{}))
+	other := c.newTrunk(c.station(c.red, 0, cloudlab.Port{PortSecurity: new(false)}), c.station(c.blue, 100, cloudlab.Port{}))
 	other.guest.Plug()
 	tr.awaitWorking()
 	other.awaitWorking()
@@ -382,16 +380,16 @@ func withoutTagZero(rows []string) []string {
 
 func (tr *trunk) migrate(t *testing.T) {
 	// The peers are on neither host: those on the target would reach its idle interface, as with any port.
-	c, target := tr.cloud, stack.AddCompute(stack.Lab(t), hostConfig)
+	c, target := tr.cloud, agentlab.AddCompute(agentlab.Cloud(t), hostConfig)
 	target.StartOurs()
 	c.server.AwaitAgent(target.Host)
-	plugIdle := func(h *stack.Compute) {
+	plugIdle := func(h *agentlab.Compute) {
 		g := h.NewGuest(tr.guest.GuestSpec)
 		g.Link().SetUp(false)
 		g.Plug()
 	}
 	setTarget := func(host string) {
-		c.server.UpdatePort(tr.ParentID, lab.Port{Profile: &lab.Profile{MigratingTo: host}})
+		c.server.UpdatePort(tr.ParentID, cloudlab.Port{Profile: &cloudlab.Profile{MigratingTo: host}})
 	}
 	// Nova plugs an interface on the target while the guest still runs on the source.
 	prepare := func() {
@@ -400,7 +398,7 @@ func (tr *trunk) migrate(t *testing.T) {
 		setTarget(target.Name)
 		awaitPatches(target, tr.stations...)
 		for _, s := range tr.stations[1:] {
-			ovstest.Eventually(t, "a subport to be bound to the target", func() bool { return c.server.Port(s.Port.ID).Host == target.Name })
+			testlab.Eventually(t, "a subport to be bound to the target", func() bool { return c.server.Port(s.Port.ID).Host == target.Name })
 			target.AwaitActive(s.Port.ID)
 		}
 	}

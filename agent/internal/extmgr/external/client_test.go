@@ -10,8 +10,7 @@ import (
 	"time"
 
 	"github.com/l2agent/l2agent/agent/agenttest"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/testhost"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 // client is a program that a test works by hand, a message at a time.
@@ -40,7 +39,7 @@ type received struct {
 func dial(t *testing.T, socket string) *client {
 	t.Helper()
 	c := &client{t: t}
-	ovstest.Eventually(t, "the socket", func() bool {
+	testlab.Eventually(t, "the socket", func() bool {
 		var err error
 		c.conn, err = net.Dial("unix", socket)
 		return err == nil
@@ -55,7 +54,7 @@ const hello = `{"jsonrpc":"2.0","id":0,"method":"hello","params":{"protocol":%d,
 // connect says hello, and tries again while the agent has yet to see the last connection end.
 func connect(t *testing.T, h *agenttest.Host, name string) (c *client) {
 	t.Helper()
-	ovstest.Eventually(t, "the agent to accept "+name, func() bool {
+	testlab.Eventually(t, "the agent to accept "+name, func() bool {
 		c = dial(t, h.Socket(name))
 		c.send(hello, 1, name)
 		return strings.Contains(c.read().line, `"result"`)
@@ -68,7 +67,7 @@ func (c *client) send(format string, args ...any) { _, _ = fmt.Fprintf(c.conn, f
 
 func (c *client) read() (m received) {
 	c.t.Helper()
-	_ = c.conn.SetReadDeadline(time.Now().Add(ovstest.Patience))
+	_ = c.conn.SetReadDeadline(time.Now().Add(testlab.Patience))
 	line, err := c.lines.ReadString('\n')
 	if err == nil {
 		err = json.Unmarshal([]byte(line), &m)
@@ -87,7 +86,7 @@ func (c *client) expectAnswer(parts ...string) {
 	for ; m.Method != ""; m = c.read() {
 		c.requests = append(c.requests, m)
 	}
-	if testhost.CountLines(m.line, parts...) == 0 {
+	if testlab.CountLines(m.line, parts...) == 0 {
 		c.t.Fatalf("the agent answers %s, want %q", m.line, parts)
 	}
 }
@@ -135,8 +134,8 @@ func (c *client) handle(ports int) received {
 
 func awaitProblem(t *testing.T, h *agenttest.Host, parts ...string) {
 	t.Helper()
-	ovstest.Eventually(t, fmt.Sprintf("a problem with %q", parts), func() bool {
-		return testhost.CountLines(strings.Join(h.Problems(), "\n"), parts...) > 0
+	testlab.Eventually(t, fmt.Sprintf("a problem with %q", parts), func() bool {
+		return testlab.CountLines(strings.Join(h.Problems(), "\n"), parts...) > 0
 	})
 }
 

@@ -11,8 +11,7 @@ import (
 	"github.com/l2agent/l2agent/agent/agenttest"
 	"github.com/l2agent/l2agent/agent/internal/extmgr/external"
 	"github.com/l2agent/l2agent/internal/daemon/config"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/testhost"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 const (
@@ -217,9 +216,9 @@ func TestWildProgramHarmsNobody(t *testing.T) {
 	}()
 	late := h.Plug(agenttest.Port{ID: "late"})
 	expectBlocked(t, h, late, b)
-	ovstest.Eventually(t, "the program to be dropped", func() bool {
+	testlab.Eventually(t, "the program to be dropped", func() bool {
 		log := h.Log()
-		return testhost.CountLines(log, "has gone", "not answered")+testhost.CountLines(log, "has gone", "does not read") > 0
+		return testlab.CountLines(log, "has gone", "not answered")+testlab.CountLines(log, "has gone", "does not read") > 0
 	})
 	<-dropped
 	expectBlocked(t, h, a, b, 25)

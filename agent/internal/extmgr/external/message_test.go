@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/l2agent/l2agent/internal/testlab/fuzztest"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 var samples = map[string]int{
@@ -51,7 +51,7 @@ func FuzzReader(f *testing.F) {
 		f.Add([]byte(line + "\n"))
 	}
 	f.Fuzz(func(t *testing.T, stream []byte) {
-		fuzztest.Bound(t, len(stream))
+		testlab.BoundAllocations(t, len(stream))
 		in := newReader(bytes.NewReader(stream))
 		for {
 			m, _, err := in.next()

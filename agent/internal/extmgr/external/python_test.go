@@ -8,21 +8,21 @@ import (
 	"testing"
 
 	"github.com/l2agent/l2agent/agent/agenttest"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 const python = "/usr/bin/python3"
 
 // example prepares the Python example, with nothing but the standard library in its reach.
-func example(t *testing.T, user *syscall.Credential, args ...string) *ovstest.Process {
+func example(t *testing.T, user *syscall.Credential, args ...string) *testlab.Process {
 	t.Helper()
-	ovstest.Need(t, python)
+	testlab.Need(t, python)
 	// As an argument, since another user may not be able to read the checkout.
 	source, err := os.ReadFile("../../../../examples/external/no_mail.py")
 	if err != nil {
 		t.Fatal(err)
 	}
-	return ovstest.NewProcess(t, filepath.Join(t.TempDir(), "no_mail.log"), func() *exec.Cmd {
+	return testlab.NewProcess(t, filepath.Join(t.TempDir(), "no_mail.log"), func() *exec.Cmd {
 		cmd := exec.Command(python, append([]string{"-I", "-S", "-c", string(source)}, args...)...)
 		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: user}
 		return cmd
@@ -52,8 +52,8 @@ func TestPythonExample(t *testing.T) {
 }
 
 func TestProgramOfAnotherUser(t *testing.T) {
-	ovstest.NeedRoot(t)
-	dir := ovstest.TempDir(t)
+	testlab.NeedRoot(t)
+	dir := testlab.TempDir(t)
 	if err := os.Chmod(dir, 0o755); err != nil {
 		t.Fatal(err)
 	}

@@ -13,11 +13,11 @@ import (
 	"github.com/l2agent/l2agent/agent/internal/extmgr/portqos"
 	"github.com/l2agent/l2agent/internal/extapi"
 	"github.com/l2agent/l2agent/internal/ovs/vswitch"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 // start runs a Keeper for the owners "first" and "second", as one life of the agent.
-func start(t *testing.T, sw *ovstest.Switch) (k *portqos.Keeper, stop func()) {
+func start(t *testing.T, sw *testlab.Switch) (k *portqos.Keeper, stop func()) {
 	t.Helper()
 	log := logrus.NewEntry(&logrus.Logger{Out: io.Discard})
 	db := vswitch.New(vswitch.Options{Endpoint: sw.DB()}, log)
@@ -34,9 +34,9 @@ func start(t *testing.T, sw *ovstest.Switch) (k *portqos.Keeper, stop func()) {
 	return k, stop
 }
 
-func newSwitch(t *testing.T) *ovstest.Switch {
+func newSwitch(t *testing.T) *testlab.Switch {
 	t.Parallel()
-	sw := ovstest.Start(t)
+	sw := testlab.StartSwitch(t)
 	sw.AddBridge("br-int")
 	sw.AddBridge("br-phys")
 	sw.Plug("br-int", "tap", "port", "")
@@ -53,15 +53,15 @@ func wish(owner string, kbps uint64) portqos.Wish {
 }
 
 // has reports whether the rows are those of a wish, or for 0 are gone.
-func has(sw *ovstest.Switch, kbps int) bool {
+func has(sw *testlab.Switch, kbps int) bool {
 	queues := sw.Vsctl("--bare", "--columns=other_config", "list", "Queue")
 	return sw.Vsctl("get", "Interface", "tap", "ingress_policing_rate") == fmt.Sprint(kbps) &&
 		(kbps == 0 && queues == "" || strings.Count(queues, fmt.Sprintf("-rate=%d000", kbps)) == 2)
 }
 
-func await(t *testing.T, sw *ovstest.Switch, kbps int) {
+func await(t *testing.T, sw *testlab.Switch, kbps int) {
 	t.Helper()
-	ovstest.Eventually(t, fmt.Sprintf("rows for %d kbit/s", kbps), func() bool { return has(sw, kbps) })
+	testlab.Eventually(t, fmt.Sprintf("rows for %d kbit/s", kbps), func() bool { return has(sw, kbps) })
 }
 
 func TestTheEarlierOwnerWins(t *testing.T) {
@@ -103,7 +103,7 @@ func TestAnotherGuestsInterfaceIsLeftAlone(t *testing.T) {
 	w := wish("first", 1)
 	w.UplinkMinKbps = 0
 	k.Set(w)
-	ovstest.Eventually(t, "shaping", func() bool { return sw.Vsctl("get", "Port", "tap", "qos") != "[]" })
+	testlab.Eventually(t, "shaping", func() bool { return sw.Vsctl("get", "Port", "tap", "qos") != "[]" })
 	k.Synced(t.Context(), "first")
 	sw.Vsctl("set", "Interface", "tap", "external_ids:iface-id=other")
 	await(t, sw, 0)

@@ -13,7 +13,7 @@ import (
 	"github.com/l2agent/l2agent/agent/internal/flows/switching"
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/pipeline"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
@@ -23,7 +23,7 @@ func TestEachFamilyWaitsForItsRouter(t *testing.T) {
 	guest := holding(port(13, 3, "compute:nova", "203.0.113.13", "2001:db8::13"), virtual)
 	other := holding(port(14, 3, "compute:nova", "203.0.113.14"), virtual)
 	snat := port(15, 3, "network:router_centralized_snat", "203.0.113.15")
-	sw := ovstest.Start(t)
+	sw := testlab.StartSwitch(t)
 	sw.AddBridge("br-int")
 	sw.Plug("br-int", "patch", "", "", "ofport_request=2")
 	for _, p := range []pipeline.Port{guest, other, snat} {
@@ -48,7 +48,7 @@ func TestEachFamilyWaitsForItsRouter(t *testing.T) {
 	// expect checks who gets a frame, and from which source.
 	expect := func(mac resource.MAC, addr netip.Addr, want map[string]resource.MAC) {
 		t.Helper()
-		sw.Send("patch", ovstest.TCP(ovstest.End{MAC: peer, IP: addr.Next()}, ovstest.End{MAC: mac, IP: addr}, 80))
+		sw.Send("patch", testlab.TCP(testlab.Endpoint{MAC: peer, IP: addr.Next()}, testlab.Endpoint{MAC: mac, IP: addr}, 80))
 		got := map[string]resource.MAC{}
 		for _, id := range []string{guest.ID, other.ID, snat.ID} {
 			for _, frame := range sw.Received(id) {

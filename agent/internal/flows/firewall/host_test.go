@@ -23,7 +23,7 @@ import (
 	"github.com/l2agent/l2agent/internal/ovs/openflow"
 	"github.com/l2agent/l2agent/internal/pipeline"
 	"github.com/l2agent/l2agent/internal/source"
-	"github.com/l2agent/l2agent/internal/testlab/lab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
@@ -135,7 +135,7 @@ type host struct {
 	*cloud
 	hostOptions
 	t         *testing.T
-	sw        *lab.Panel
+	sw        *cloudlab.DatapathSwitch
 	ports     map[string]pipeline.Port
 	driver    *Planner
 	filter    Driver
@@ -162,7 +162,7 @@ func newHost(t *testing.T, opts Options) *host {
 
 func newHostWith(t *testing.T, opts hostOptions) *host {
 	t.Helper()
-	h := &host{cloud: newCloud(), t: t, sw: lab.NewPanel(t), hostOptions: opts, ports: map[string]pipeline.Port{}, nextPort: 32768}
+	h := &host{cloud: newCloud(), t: t, sw: cloudlab.NewDatapathSwitch(t), hostOptions: opts, ports: map[string]pipeline.Port{}, nextPort: 32768}
 	h.sw.AddBridge("br-int")
 	var args []string
 	for i, number := range []int{1, 2, 3, 4, 5, uplinkOFPort, uplinkOFPort + 1} {

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/l2agent/l2agent/internal/pipeline"
-	"github.com/l2agent/l2agent/internal/testlab/platform"
+	"github.com/l2agent/l2agent/internal/testlab"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
@@ -179,7 +179,7 @@ func (w *world) packet(d *dice) packet {
 
 // passTime lets the fragments that conntrack holds expire. The kernel's datapath has a real clock, and drops them.
 func (h *host) passTime() {
-	if !platform.Kernel.Present {
+	if !testlab.KernelDatapath.Present {
 		h.sw.Appctl("time/warp", "16000")
 	}
 }

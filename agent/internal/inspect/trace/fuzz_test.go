@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/l2agent/l2agent/internal/testlab/fuzztest"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 const sampleTrace = `Flow: tcp,in_port=1
@@ -36,7 +36,7 @@ func FuzzTraceOutput(f *testing.F) {
 	f.Add(sampleTrace)
 	f.Add("dummy@ovs-dummy: hit:0 missed:0\n  br-int:\n    a1 1/2: (dummy)\n")
 	f.Fuzz(func(t *testing.T, text string) {
-		fuzztest.Bound(t, len(text))
+		testlab.BoundAllocations(t, len(text))
 		datapathPorts(text, "br-int")
 		p, err := parse(text)
 		if err != nil {

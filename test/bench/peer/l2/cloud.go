@@ -7,8 +7,8 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 const (
@@ -22,40 +22,40 @@ const (
 // cloud is a lab with the workload's networks and ports. The agent that is measured runs on host, and the
 // Python agent on otherHost.
 type cloud struct {
-	*rig.Program
-	server          *lab.Controller
-	host, otherHost *lab.Host
-	agent           *lab.Process
+	*testlab.Runner
+	server          *cloudlab.Controller
+	host, otherHost *cloudlab.Host
+	agent           *testlab.Process
 	tap             *tap
 	db              *database
 
-	networks []lab.Network
+	networks []cloudlab.Network
 	group    string
 	// near is a guest on host, and far the address of one on the other.
-	near *lab.Guest
+	near *cloudlab.Guest
 	far  netip.Addr
 	// None of these ports is plugged in yet. late is for the restart.
-	burst, single []lab.Port
-	late          lab.Port
+	burst, single []cloudlab.Port
+	late          cloudlab.Port
 }
 
-func newCloud(p *rig.Program, program string, size int) *cloud {
-	l := lab.New(p, lab.Options{Hosts: 2, Controller: true})
-	c := &cloud{Program: p, server: l.Controller, host: l.Hosts[0], otherHost: l.Hosts[1]}
+func newCloud(p *testlab.Runner, program string, size int) *cloud {
+	l := cloudlab.New(p, cloudlab.Options{Hosts: 2, Controller: true})
+	c := &cloud{Runner: p, server: l.Controller, host: l.Hosts[0], otherHost: l.Hosts[1]}
 	c.db, c.tap = c.openDatabase(), c.startTap()
-	config := lab.AgentConfig{L2Population: true, Firewall: "openvswitch", Extensions: []string{"qos"}}
-	c.otherHost.StartAgent(lab.PythonAgent, config)
+	config := cloudlab.AgentConfig{L2Population: true, Firewall: "openvswitch", Extensions: []string{"qos"}}
+	c.otherHost.StartAgent(cloudlab.PythonAgent, config)
 	config.Extra = "[DEFAULT]\ntransport_url = " + c.tap.url
 	c.agent = c.host.StartAgent(program, config)
 
 	for i := range networks {
-		c.networks = append(c.networks, c.server.AddNetwork(lab.Network{}, fmt.Sprintf("10.%d.0.0/16", i)))
+		c.networks = append(c.networks, c.server.AddNetwork(cloudlab.Network{}, fmt.Sprintf("10.%d.0.0/16", i)))
 	}
 	c.group = c.db.ask("select security_group_id from default_security_group")
 	for port := 8000; port < 8010; port++ {
 		c.allow(port)
 	}
-	c.near, c.far = c.host.Boot(c.networks[0], lab.Port{}), c.otherHost.Boot(c.networks[0], lab.Port{}).IP
+	c.near, c.far = c.host.Boot(c.networks[0], cloudlab.Port{}), c.otherHost.Boot(c.networks[0], cloudlab.Port{}).IP
 	c.near.AwaitPing(c.far)
 	progress("the lab is up; making %d ports", size)
 	c.burst = c.createPorts(c.networks, size)
@@ -73,15 +73,15 @@ func (c *cloud) check(err error) {
 
 // allow adds a rule to the group that all ports are in.
 func (c *cloud) allow(port int) {
-	c.server.CreateRule(lab.Rule{
+	c.server.CreateRule(cloudlab.Rule{
 		GroupID: c.group, Protocol: "tcp", PortMin: &port, PortMax: &port, RemotePrefix: fmt.Sprintf("172.16.%d.0/24", port%256),
 	})
 }
 
-func (c *cloud) createPorts(on []lab.Network, count int) (made []lab.Port) {
-	wanted := make([]lab.Port, count)
+func (c *cloud) createPorts(on []cloudlab.Network, count int) (made []cloudlab.Port) {
+	wanted := make([]cloudlab.Port, count)
 	for i := range wanted {
-		wanted[i] = lab.Port{NetworkID: on[i%len(on)].ID, DeviceOwner: "compute:nova", Host: c.host.Name}
+		wanted[i] = cloudlab.Port{NetworkID: on[i%len(on)].ID, DeviceOwner: "compute:nova", Host: c.host.Name}
 	}
 	for batch := range slices.Chunk(wanted, 25) {
 		made = append(made, c.server.CreatePorts(batch)...)
@@ -89,7 +89,7 @@ func (c *cloud) createPorts(on []lab.Network, count int) (made []lab.Port) {
 	return made
 }
 
-func plugArgs(ports []lab.Port) (args []string) {
+func plugArgs(ports []cloudlab.Port) (args []string) {
 	for _, p := range ports {
 		name := "tap" + p.ID[:11]
 		args = append(args, "--", "add-port", "br-int", name, "--", "set", "Interface", name, "type=dummy",
@@ -99,7 +99,7 @@ func plugArgs(ports []lab.Port) (args []string) {
 }
 
 // plug adds interfaces in one transaction, and returns when it began.
-func (c *cloud) plug(ports ...lab.Port) time.Time {
+func (c *cloud) plug(ports ...cloudlab.Port) time.Time {
 	at := time.Now()
 	c.host.Switch.Vsctl(append([]string{"--no-wait"}, plugArgs(ports)...)...)
 	return at
@@ -115,7 +115,7 @@ func (c *cloud) until(what string, every time.Duration, holds func() bool) time.
 	return time.Now()
 }
 
-func (c *cloud) untilActive(every time.Duration, ports ...lab.Port) time.Time {
+func (c *cloud) untilActive(every time.Duration, ports ...cloudlab.Port) time.Time {
 	return c.until("ports to be ACTIVE", every, func() bool { return c.db.allActive(ports) })
 }
 
@@ -129,7 +129,7 @@ func (c *cloud) settle() {
 	})
 }
 
-func ids(ports []lab.Port) (list []string) {
+func ids(ports []cloudlab.Port) (list []string) {
 	for _, p := range ports {
 		list = append(list, p.ID)
 	}

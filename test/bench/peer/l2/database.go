@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/l2agent/l2agent/internal/testlab/lab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 // database is a standing session with Neutron's database. Asking the API instead would load the server.
@@ -41,6 +41,6 @@ func (db *database) ask(query string) string {
 	return strings.TrimSpace(answer)
 }
 
-func (db *database) allActive(ports []lab.Port) bool {
+func (db *database) allActive(ports []cloudlab.Port) bool {
 	return db.ask("select count(*) from ports where status = 'ACTIVE' and id in ('"+strings.Join(ids(ports), "','")+"')") == strconv.Itoa(len(ports))
 }

@@ -11,7 +11,7 @@ import (
 
 	"github.com/l2agent/l2agent/internal/daemon/config"
 	"github.com/l2agent/l2agent/internal/source/oslo"
-	"github.com/l2agent/l2agent/internal/testlab/lab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 // bare makes calls in the agent's name, and does nothing else.
@@ -68,7 +68,7 @@ func (c *cloud) measureFloor(f *figures) {
 }
 
 func (c *cloud) connectBare() *bare {
-	cfg, err := config.Load(c.host.Configure(lab.AgentConfig{}), nil)
+	cfg, err := config.Load(c.host.Configure(cloudlab.AgentConfig{}), nil)
 	c.check(err)
 	quiet := logrus.New()
 	quiet.SetOutput(io.Discard)
@@ -93,7 +93,7 @@ func (b *bare) call(version, method string, args any) error {
 	return b.bus.Call(ctx, oslo.Target{Topic: "q-plugin", Version: version}, method, args, nil)
 }
 
-func (b *bare) reportUp(ports ...lab.Port) error {
+func (b *bare) reportUp(ports ...cloudlab.Port) error {
 	return b.call("1.9", "update_device_list", struct {
 		Up      []string `json:"devices_up"`
 		Down    []string `json:"devices_down"`
@@ -103,7 +103,7 @@ func (b *bare) reportUp(ports ...lab.Port) error {
 }
 
 // activate returns the time until the port is ACTIVE, which is before the call returns.
-func (b *bare) activate(p lab.Port) time.Duration {
+func (b *bare) activate(p cloudlab.Port) time.Duration {
 	at, returned := time.Now(), make(chan error, 1)
 	go func() { returned <- b.reportUp(p) }()
 	took := b.untilActive(2*fine, p).Sub(at)

@@ -11,8 +11,8 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 func main() {
@@ -36,13 +36,13 @@ func main() {
 	}{
 		{"l2agent", program, (*cloud).measureAgent, &ours},
 		{"floor", program, (*cloud).measureFloor, &floor},
-		{"python", lab.PythonAgent, (*cloud).measureAgent, &python},
+		{"python", cloudlab.PythonAgent, (*cloud).measureAgent, &python},
 	} {
 		if *only != "" && *only != part.name {
 			continue
 		}
 		fmt.Println("==", part.name)
-		if !rig.Run(func(p *rig.Program) { part.measure(newCloud(p, part.program, *ports), part.into) }) {
+		if !testlab.RunAsTest(func(p *testlab.Runner) { part.measure(newCloud(p, part.program, *ports), part.into) }) {
 			os.Exit(1)
 		}
 	}

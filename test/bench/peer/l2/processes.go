@@ -9,14 +9,14 @@ import (
 	"strings"
 	"time"
 
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 // clockTick is the unit of the times in /proc/PID/stat, on every Linux.
 const clockTick = 10 * time.Millisecond
 
 func (c *cloud) pids(program string, args ...string) []string {
-	out, err := exec.Command(ovstest.Program(program), args...).Output()
+	out, err := exec.Command(testlab.Program(program), args...).Output()
 	c.check(err)
 	return strings.Fields(string(out))
 }

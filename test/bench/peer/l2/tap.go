@@ -11,7 +11,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/l2agent/l2agent/internal/testlab/lab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 // traffic is what passed between one host and the broker in some time.
@@ -46,7 +46,7 @@ type tap struct {
 }
 
 func (c *cloud) startTap() *tap {
-	broker, err := url.Parse(lab.BrokerURL)
+	broker, err := url.Parse(cloudlab.BrokerURL)
 	c.check(err)
 	listener := c.server.Listen("tcp", broker.Hostname()+":0")
 	via := *broker

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/l2agent/l2agent/internal/testlab/lab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 // figures is the outcome of one part. What does not apply to it is zero.
@@ -77,11 +77,11 @@ func (c *cloud) measureRest(f *figures) {
 	f.memory = c.agentMemory()
 	progress("at rest: %.0f MiB", f.memory)
 
-	other := c.server.CreateSecurityGroup(lab.SecurityGroup{})
-	network := c.server.AddNetwork(lab.Network{}, "10.200.0.0/16")
+	other := c.server.CreateSecurityGroup(cloudlab.SecurityGroup{})
+	network := c.server.AddNetwork(cloudlab.Network{}, "10.200.0.0/16")
 	c.settle()
 	f.bus.elsewhere = c.traffic(func() {
-		c.server.AwaitStatus(c.otherHost.Boot(network, lab.Port{SecurityGroups: []string{other.ID}}).PortID, "ACTIVE")
+		c.server.AwaitStatus(c.otherHost.Boot(network, cloudlab.Port{SecurityGroups: []string{other.ID}}).PortID, "ACTIVE")
 		c.settle()
 	}).changes(1)
 }
@@ -95,7 +95,7 @@ func (c *cloud) measureRestart(f *figures) {
 	f.bus.start = c.traffic(func() {
 		at = c.plug(c.late)
 		c.agent.Launch()
-		f.restart = c.untilActive(coarse, slices.Concat(c.burst, c.single, []lab.Port{c.late})...).Sub(at)
+		f.restart = c.untilActive(coarse, slices.Concat(c.burst, c.single, []cloudlab.Port{c.late})...).Sub(at)
 		c.settle()
 	})
 	f.restartAgentCPU, f.restartServerCPU, f.pingsLost = c.agentCPU(), f.bus.start.serverCPU, ping.Stop().Lost

@@ -17,9 +17,8 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"github.com/l2agent/l2agent/internal/testlab/ovnrig"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 const pythonAgent = "neutron-ovn-metadata-agent"
@@ -34,7 +33,7 @@ type figures struct {
 }
 
 func main() {
-	ovnrig.GoPrivate()
+	cloudlab.IsolateProgram()
 	agent := flag.String("agent", "bin/ovnagent", "the `program` to measure")
 	networks := flag.Int("networks", 20, "how many networks to serve; the target for memory is for 20")
 	flag.Parse()
@@ -46,10 +45,10 @@ func main() {
 	}
 
 	var ours, python figures
-	if !rig.Run(func(p *rig.Program) {
-		ovstest.Need(p, program, pythonAgent, "haproxy", "iptables")
+	if !testlab.RunAsTest(func(p *testlab.Runner) {
+		testlab.Need(p, program, pythonAgent, "haproxy", "iptables")
 		ours = measure(p, program, *networks)
-	}) || !rig.Run(func(p *rig.Program) { python = measure(p, ovstest.Program(pythonAgent), *networks) }) {
+	}) || !testlab.RunAsTest(func(p *testlab.Runner) { python = measure(p, testlab.Program(pythonAgent), *networks) }) {
 		os.Exit(1)
 	}
 

@@ -11,17 +11,15 @@ import (
 	"time"
 
 	"github.com/l2agent/l2agent/internal/ovs/ovsdb"
-	"github.com/l2agent/l2agent/internal/testlab/ovnrig"
-	"github.com/l2agent/l2agent/internal/testlab/ovntest"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 const patience = 3 * time.Minute
 
-func measure(p *rig.Program, program string, networks int) (f figures) {
+func measure(p *testlab.Runner, program string, networks int) (f figures) {
 	fmt.Println("==", filepath.Base(program))
-	h := ovnrig.New(p, ovntest.Options{})
+	h := cloudlab.NewOVNHost(p, cloudlab.OVNOptions{})
 	south := follow(p, ovsdb.Southbound, h.OVN.SB.Remote(), map[string][]string{"Port_Binding": {"logical_port", "chassis"}, "Chassis_Private": {"external_ids"}})
 	local := follow(p, ovsdb.OpenVSwitch, h.Switch.DB(), map[string][]string{"Interface": {"name", "ofport"}})
 
@@ -44,7 +42,7 @@ func measure(p *rig.Program, program string, networks int) (f figures) {
 	})
 
 	for i := range networks {
-		n := h.AddNetwork(i+1, ovnrig.Server4+"/24")
+		n := h.AddNetwork(i+1, cloudlab.MetadataPort4+"/24")
 		guest := h.NewGuest(h.AddPort(n, fmt.Sprint("vm", i), "203.0.113.5/24"))
 		h.OVN.Nbctl("--wait=hv", "sync")
 		h.Switch.Vsctl("--no-wait", "add-port", "br-int", guest.Tap, "--", "set", "Interface", guest.Tap, "external_ids:iface-id="+guest.PortID)
@@ -68,7 +66,7 @@ type follower struct {
 	times map[string]time.Time
 }
 
-func follow(p *rig.Program, database, endpoint string, tables map[string][]string) *follower {
+func follow(p *testlab.Runner, database, endpoint string, tables map[string][]string) *follower {
 	f := &follower{times: map[string]time.Time{}}
 	f.Client = ovsdb.New(ovsdb.Options{Database: database, Endpoints: []string{endpoint}, OnUpdate: func(u ovsdb.Update) {
 		f.mu.Lock()
@@ -103,8 +101,8 @@ func processes() []string {
 }
 
 // settledMemory waits until two readings a second apart agree, so that no passing helper is counted.
-func settledMemory(p *rig.Program, dirs func() []string) (mib float64, count int) {
-	ovstest.Within(p, patience, "the memory to settle", func() bool {
+func settledMemory(p *testlab.Runner, dirs func() []string) (mib float64, count int) {
+	testlab.Within(p, patience, "the memory to settle", func() bool {
 		time.Sleep(time.Second)
 		last := mib
 		mib, count = 0, 0

@@ -8,16 +8,16 @@ import (
 	"time"
 
 	"github.com/l2agent/l2agent/internal/ovs/ovsdb"
-	"github.com/l2agent/l2agent/internal/testlab/ovntest"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 const portsPerNetwork = 250
 
 // cloud is the two databases, filled as Neutron, ovn-northd and ovn-controller would fill them.
 type cloud struct {
-	*ovntest.OVN
-	t              ovstest.T
+	*cloudlab.OVN
+	t              testlab.T
 	ports, chassis int
 }
 
@@ -30,13 +30,13 @@ func (c *cloud) check(err error) {
 // id makes a UUID for the nth thing of a kind.
 func id(kind, n int) string { return fmt.Sprintf("%08x-0000-4000-8000-%012x", n, kind) }
 
-func newCloud(t ovstest.T, ports, chassis int) *cloud {
-	c := &cloud{OVN: ovntest.Start(t, ovntest.Options{NoNorthd: true}), t: t, ports: ports, chassis: chassis}
+func newCloud(t testlab.T, ports, chassis int) *cloud {
+	c := &cloud{OVN: cloudlab.StartOVN(t, cloudlab.OVNOptions{NoNorthd: true}), t: t, ports: ports, chassis: chassis}
 	var running sync.WaitGroup
 	defer running.Wait()
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
-	connect := func(db *ovntest.Database) func(...ovsdb.Op) []ovsdb.Result {
+	connect := func(db *cloudlab.Database) func(...ovsdb.Op) []ovsdb.Result {
 		client := ovsdb.New(ovsdb.Options{Database: db.Name, Endpoints: db.Endpoints()})
 		running.Go(func() { client.Run(ctx) })
 		c.check(client.Await(ctx, client.Settled))

@@ -18,9 +18,8 @@ import (
 	"time"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/testlab/ovntest"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 const (
@@ -48,7 +47,7 @@ func main() {
 		fmt.Fprintln(os.Stderr, "-ports and -chassis must be at least 1")
 		os.Exit(2)
 	}
-	if !rig.Run(func(p *rig.Program) {
+	if !testlab.RunAsTest(func(p *testlab.Runner) {
 		c := newCloud(p, *ports, *chassis)
 		results := []result{c.monitor(), c.idl("Python IDL, same columns", "some")}
 		if *whole {
@@ -70,7 +69,7 @@ func main() {
 }
 
 func (c *cloud) monitor() result {
-	dir := ovstest.TempDir(c.t)
+	dir := testlab.TempDir(c.t)
 	program, conf := filepath.Join(dir, "ovnmonitor"), filepath.Join(dir, "monitor.conf")
 	if out, err := exec.Command("go", "build", "-o", program, "github.com/l2agent/l2agent/cmd/ovnmonitor").CombinedOutput(); err != nil {
 		c.t.Fatalf("%v: %s", err, out)
@@ -84,8 +83,8 @@ func (c *cloud) monitor() result {
 			return err == nil && status.State == want && status.ActivePorts == c.ports
 		}
 	}
-	p := ovstest.NewProcess(c.t, program+".log", func() *exec.Cmd {
-		return exec.Command(program, "--config-file", conf, "--config-dir", ovstest.TempDir(c.t))
+	p := testlab.NewProcess(c.t, program+".log", func() *exec.Cmd {
+		return exec.Command(program, "--config-file", conf, "--config-dir", testlab.TempDir(c.t))
 	}, state(control.Watching))
 	defer p.Kill()
 	r := c.load("ovnmonitor", p)
@@ -97,11 +96,11 @@ func (c *cloud) monitor() result {
 	if len(ports) != c.ports || ports[0].Host == "" || len(agents) != 2*c.chassis {
 		c.t.Fatalf("the monitor lists %d ports and %d agents", len(ports), len(agents))
 	}
-	for _, db := range []*ovntest.Database{c.NB, c.SB} {
+	for _, db := range []*cloudlab.Database{c.NB, c.SB} {
 		db.Members[0].Kill()
 	}
-	ovstest.Within(c.t, patience, "the monitor to notice", state(control.Degraded))
-	for _, db := range []*ovntest.Database{c.NB, c.SB} {
+	testlab.Within(c.t, patience, "the monitor to notice", state(control.Degraded))
+	for _, db := range []*cloudlab.Database{c.NB, c.SB} {
 		db.Members[0].Launch()
 	}
 	p.AwaitReady(patience)
@@ -110,9 +109,9 @@ func (c *cloud) monitor() result {
 }
 
 func (c *cloud) idl(name, columns string) result {
-	var p *ovstest.Process
-	p = ovstest.NewProcess(c.t, filepath.Join(c.Dir, "idl-"+columns+".log"), func() *exec.Cmd {
-		return exec.Command(python, "-c", idlScript, columns, ovntest.Schema("nb"), c.NB.Remote(), ovntest.Schema("sb"), c.SB.Remote())
+	var p *testlab.Process
+	p = testlab.NewProcess(c.t, filepath.Join(c.Dir, "idl-"+columns+".log"), func() *exec.Cmd {
+		return exec.Command(python, "-c", idlScript, columns, cloudlab.OVNSchema("nb"), c.NB.Remote(), cloudlab.OVNSchema("sb"), c.SB.Remote())
 	}, func() bool { return strings.Contains(p.Log(), "loaded") })
 	defer p.Kill()
 	r := c.load(name, p)
@@ -122,14 +121,14 @@ func (c *cloud) idl(name, columns string) result {
 	return r
 }
 
-func (c *cloud) load(name string, p *ovstest.Process) result {
+func (c *cloud) load(name string, p *testlab.Process) result {
 	began := time.Now()
 	p.Launch()
 	p.AwaitReady(patience)
 	return result{name: name, load: time.Since(began), loaded: c.memory(p, "VmRSS"), peak: c.memory(p, "VmHWM")}
 }
 
-func (c *cloud) memory(p *ovstest.Process, field string) (megabytes float64) {
+func (c *cloud) memory(p *testlab.Process, field string) (megabytes float64) {
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.PID()))
 	c.check(err)
 	_, after, _ := strings.Cut(string(status), field+":")

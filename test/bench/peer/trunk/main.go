@@ -24,10 +24,9 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/ovstest"
-	"github.com/l2agent/l2agent/internal/testlab/rig"
-	"github.com/l2agent/l2agent/internal/testlab/stack"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 const (
@@ -52,26 +51,26 @@ ovsdb_timeout = 1800
 )
 
 func main() {
-	rig.BecomeAgent()
+	agentlab.BecomeAgent()
 	subports := flag.Int("subports", 100, "the number of subports, from 1 to 1000")
 	flag.Parse()
 	if *subports < 1 || *subports > 1000 || flag.NArg() > 0 {
 		flag.Usage()
 		os.Exit(2)
 	}
-	if !rig.Run(func(p *rig.Program) { compare(p, *subports) }) {
+	if !testlab.RunAsTest(func(p *testlab.Runner) { compare(p, *subports) }) {
 		os.Exit(1)
 	}
 }
 
-func compare(p *rig.Program, subports int) {
+func compare(p *testlab.Runner, subports int) {
 	p.Logf("starting neutron-server")
-	l := lab.New(p, lab.Options{Controller: true})
+	l := cloudlab.New(p, cloudlab.Options{Controller: true})
 	l.Controller.Reconfigure("[DEFAULT]\nagent_down_time = 7200\n")
 	p.Logf("measuring l2agent")
-	ours := measure(l, subports, func(h *stack.Compute) *lab.Process { h.StartOurs(); return h.Ours })
+	ours := measure(l, subports, func(h *agentlab.Compute) *testlab.Process { h.StartOurs(); return h.Ours })
 	p.Logf("measuring the Python agent")
-	python := measure(l, subports, func(h *stack.Compute) *lab.Process { h.StartPython()(); return h.Python })
+	python := measure(l, subports, func(h *agentlab.Compute) *testlab.Process { h.StartPython()(); return h.Python })
 
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	fmt.Fprintf(table, "A trunk with %d subports\tl2agent\tPython agent\tPython / l2agent\n", subports)
@@ -81,7 +80,7 @@ func compare(p *rig.Program, subports int) {
 	row("wired, the server's time aside (target: 5)", ours.own, python.own)
 	row("ACTIVE on the server, its time included", ours.whole, python.whole)
 	fmt.Fprintf(table, "calls to the server\t%d\t%d\n", ours.calls, python.calls)
-	stack.Check(p, table.Flush())
+	testlab.Check(p, table.Flush())
 }
 
 type result struct {
@@ -89,25 +88,25 @@ type result struct {
 	whole time.Duration
 }
 
-func measure(l *lab.Lab, subports int, start func(*stack.Compute) *lab.Process) result {
+func measure(l *cloudlab.Lab, subports int, start func(*agentlab.Compute) *testlab.Process) result {
 	server, c := l.Controller, &clock{open: map[string]bool{}}
-	h := stack.AddCompute(l, lab.AgentConfig{
+	h := agentlab.AddCompute(l, cloudlab.AgentConfig{
 		TunnelTypes: []string{"vxlan"}, Firewall: "openvswitch", Extra: fmt.Sprintf(patient, startRelay(l, c)),
 	})
 	l.T().Cleanup(c.stop)
 	h.Switch.Vsctl("set", "Manager", "ptcp:6640:127.0.0.1", "inactivity_probe=0")
 	agent := start(h)
 
-	network := server.AddNetwork(lab.Network{Type: "vxlan"}, "198.18.0.0/22")
-	group := server.CreateSecurityGroup(lab.SecurityGroup{}, lab.Rule{Protocol: "udp", PortMin: new(udpPort), PortMax: new(udpPort)})
-	port := lab.Port{NetworkID: network.ID, SecurityGroups: []string{group.ID}}
-	peer := stack.Station{Guest: h.BootActive(network, port)}
+	network := server.AddNetwork(cloudlab.Network{Type: "vxlan"}, "198.18.0.0/22")
+	group := server.CreateSecurityGroup(cloudlab.SecurityGroup{}, cloudlab.Rule{Protocol: "udp", PortMin: new(udpPort), PortMax: new(udpPort)})
+	port := cloudlab.Port{NetworkID: network.ID, SecurityGroups: []string{group.ID}}
+	peer := cloudlab.VIF{Guest: h.BootActive(network, port)}
 	peer.Port = server.Port(peer.Guest.PortID)
 
-	var stations []stack.Station
-	var trunk lab.Trunk
-	for vlan, made := range server.CreatePorts(slices.Repeat([]lab.Port{port}, subports+1)) {
-		stations = append(stations, stack.Station{Port: made, VLAN: vlan})
+	var stations []cloudlab.VIF
+	var trunk cloudlab.Trunk
+	for vlan, made := range server.CreatePorts(slices.Repeat([]cloudlab.Port{port}, subports+1)) {
+		stations = append(stations, cloudlab.VIF{Port: made, VLAN: vlan})
 		if vlan == 0 {
 			trunk.ParentID = made.ID
 		} else {
@@ -122,7 +121,7 @@ func measure(l *lab.Lab, subports int, start func(*stack.Compute) *lab.Process) 
 	}
 
 	pids := []int{agent.PID(), h.Switch.OVSDB.PID(), h.Switch.Vswitchd.PID()}
-	ovstest.Eventually(l.T(), "the agent to be at rest", func() bool { return c.start(pids...) })
+	testlab.Eventually(l.T(), "the agent to be at rest", func() bool { return c.start(pids...) })
 	began := time.Now()
 	guest.Plug()
 	for deadline := time.Now().Add(limit); !out.done(c) || !in.done(c); time.Sleep(probeInterval) {
@@ -144,11 +143,11 @@ func measure(l *lab.Lab, subports int, start func(*stack.Compute) *lab.Process) 
 // probe holds the frames that have yet to get from one guest to another.
 type probe struct {
 	send    func(...[]byte)
-	capture *lab.Capture
+	capture *cloudlab.Capture
 	missing [][]byte
 }
 
-func newProbe(from, to *lab.Guest) *probe {
+func newProbe(from, to *cloudlab.Guest) *probe {
 	return &probe{send: from.Link().Sender(), capture: to.Link().Capture()}
 }
 
@@ -156,7 +155,7 @@ func newProbe(from, to *lab.Guest) *probe {
 func (p *probe) done(c *clock) bool {
 	before, arrived := len(p.missing), p.capture.Frames()
 	p.capture.Reset()
-	p.missing = slices.DeleteFunc(p.missing, func(frame []byte) bool { return rig.Find(arrived, frame) != nil })
+	p.missing = slices.DeleteFunc(p.missing, func(frame []byte) bool { return testlab.Find(arrived, frame) != nil })
 	switch {
 	case len(p.missing) == 0:
 		return true

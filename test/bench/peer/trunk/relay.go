@@ -8,17 +8,17 @@ import (
 	"net/url"
 	"regexp"
 
-	"github.com/l2agent/l2agent/internal/testlab/lab"
-	"github.com/l2agent/l2agent/internal/testlab/stack"
+	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 // In oslo.messaging, a call and its reply have the same _msg_id, within a JSON string. Casts have none.
 var messageID = regexp.MustCompile(`"_msg_id\\": ?\\"([0-9a-f-]+)`)
 
 // startRelay leads to the lab's broker, and tells the clock of each call and reply. It returns its transport_url.
-func startRelay(l *lab.Lab, c *clock) string {
-	address, err := url.Parse(lab.BrokerURL)
-	stack.Check(l.T(), err)
+func startRelay(l *cloudlab.Lab, c *clock) string {
+	address, err := url.Parse(cloudlab.BrokerURL)
+	testlab.Check(l.T(), err)
 	broker := address.Host
 	listener := l.Controller.Listen("tcp", address.Hostname()+":0")
 	go func() {

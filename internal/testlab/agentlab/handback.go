@@ -1,0 +1,62 @@
+package agentlab
+
+import (
+	"regexp"
+	"slices"
+	"strconv"
+
+	"github.com/l2agent/l2agent/bridge/flow"
+	"github.com/l2agent/l2agent/internal/pipeline"
+	"github.com/l2agent/l2agent/internal/testlab"
+)
+
+var (
+	ownTable  = regexp.MustCompile(`(?:^|, )table=(\d+),`)
+	nextTable = regexp.MustCompile(`(?:resubmit\([^,]*,|goto_table:|[(,]table=)(\d+)`)
+)
+
+func tablesIn(pattern *regexp.Regexp, line string) (tables []flow.Table) {
+	for _, found := range pattern.FindAllStringSubmatch(line, -1) {
+		n, _ := strconv.ParseUint(found[1], 10, 8) // The pattern has only digits there.
+		tables = append(tables, flow.Table(n))
+	}
+	return tables
+}
+
+func tableOf(line string) flow.Table {
+	return append(tablesIn(ownTable, line), pipeline.Entry)[0]
+}
+
+func roleOf(bridge string) pipeline.Role {
+	switch bridge {
+	case "br-int":
+		return pipeline.Integration
+	case "br-tun":
+		return pipeline.Tunnel
+	}
+	return pipeline.Physical
+}
+
+// AwaitHandBack waits until the Python agent has removed our flows. Zed's removes a cookie from every table.
+// Later ones clean only their own tables, so no flow of theirs may lead to a table where ours stay.
+func (h *Compute) AwaitHandBack() {
+	h.T.Helper()
+	for _, bridge := range Bridges {
+		var ours, others []string
+		testlab.Eventually(h.T, "the Python agent to remove our flows from "+bridge, func() bool {
+			ours, others = ByAuthor(h.Flows(bridge))
+			return !slices.ContainsFunc(ours, func(f string) bool {
+				return !testlab.CurrentRelease.Present || pipeline.SweptByNeutron(roleOf(bridge), tableOf(f))
+			})
+		})
+		left := map[flow.Table]bool{}
+		for _, f := range ours {
+			left[tableOf(f)] = true
+		}
+		for _, f := range others {
+			if slices.ContainsFunc(tablesIn(nextTable, f), func(t flow.Table) bool { return left[t] }) {
+				h.T.Fatalf("on %s, this leads to flows of ours: %s", bridge, f)
+			}
+		}
+	}
+}

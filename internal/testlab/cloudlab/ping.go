@@ -1,0 +1,208 @@
+package cloudlab
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/l2agent/l2agent/internal/testlab"
+)
+
+// replyLimit is how late a reply may be before its request counts as lost.
+const replyLimit = time.Second
+
+var echoIDs atomic.Uint32
+
+// echo is a raw ICMP socket that talks to one address. The number of a request
+// travels in its payload, as the header's field would wrap in minutes.
+type echo struct {
+	conn           net.PacketConn
+	to             netip.Addr
+	id             uint16
+	request, reply byte // ICMP types
+}
+
+func (n *Node) openEcho(to netip.Addr) *echo {
+	n.lab.t.Helper()
+	if !to.IsValid() {
+		n.lab.t.Fatalf("lab: %s was given no address to ping", n.Name)
+	}
+	e := &echo{to: to, id: uint16(echoIDs.Add(1)), request: 8, reply: 0}
+	network, local := "ip4:1", "0.0.0.0"
+	if to.Is6() {
+		network, local, e.request, e.reply = "ip6:58", "::", 128, 129
+	}
+	n.lab.check(n.Do(func() (err error) {
+		e.conn, err = net.ListenPacket(network, local)
+		return err
+	}))
+	return e
+}
+
+func (e *echo) send(number int) {
+	packet := make([]byte, 32)
+	packet[0] = e.request
+	binary.BigEndian.PutUint16(packet[4:], e.id)
+	binary.BigEndian.PutUint16(packet[6:], uint16(number))
+	binary.BigEndian.PutUint32(packet[8:], uint32(number))
+	if e.to.Is4() { // for IPv6 the kernel does this
+		var sum uint32
+		for i := 0; i < len(packet); i += 2 {
+			sum += uint32(binary.BigEndian.Uint16(packet[i:]))
+		}
+		sum = sum>>16 + sum&0xffff
+		binary.BigEndian.PutUint16(packet[2:], ^uint16(sum+sum>>16))
+	}
+	// A request that cannot be sent is simply lost.
+	_ = e.conn.SetWriteDeadline(time.Now().Add(replyLimit))
+	_, _ = e.conn.WriteTo(packet, &net.IPAddr{IP: e.to.AsSlice(), Zone: e.to.Zone()})
+}
+
+// receive returns the number of the next reply, and false once the socket is
+// closed or past its deadline.
+func (e *echo) receive() (int, bool) {
+	packet := make([]byte, 128)
+	for {
+		n, _, err := e.conn.ReadFrom(packet)
+		if errors.Is(err, net.ErrClosed) || errors.Is(err, os.ErrDeadlineExceeded) {
+			return 0, false
+		}
+		if err == nil && n >= 12 && packet[0] == e.reply && binary.BigEndian.Uint16(packet[4:]) == e.id {
+			return int(binary.BigEndian.Uint32(packet[8:])), true
+		}
+	}
+}
+
+// Ping sends one echo request, and reports whether a reply came within a second.
+func (n *Node) Ping(to netip.Addr) bool {
+	n.lab.t.Helper()
+	return n.PingWithin(to, replyLimit)
+}
+
+// PingWithin is Ping with a limit of the caller's choice.
+func (n *Node) PingWithin(to netip.Addr, limit time.Duration) bool {
+	n.lab.t.Helper()
+	e := n.openEcho(to)
+	defer func() { _ = e.conn.Close() }()
+	n.lab.check(e.conn.SetReadDeadline(time.Now().Add(limit)))
+	e.send(0)
+	_, ok := e.receive()
+	return ok
+}
+
+// AwaitPing pings until there is a reply, for long enough to let the Python agent start.
+func (n *Node) AwaitPing(to netip.Addr) {
+	n.lab.t.Helper()
+	testlab.Within(n.lab.t, 2*testlab.Patience, fmt.Sprintf("%s to reach %s", n.Name, to), func() bool {
+		return n.PingWithin(to, 200*time.Millisecond)
+	})
+}
+
+// PingStats is the result of a continuous ping.
+type PingStats struct {
+	Sent, Lost int
+	// Duplicates counts second replies, the sign of a loop or a double flood.
+	Duplicates int
+	// LongestGap is the longest time without a reply. It also shows an outage
+	// that loses nothing because requests wait for ARP, and stalls of a busy machine.
+	LongestGap time.Duration
+}
+
+// Pinger is a continuous ping.
+type Pinger struct {
+	t      testlab.T
+	echo   *echo
+	quit   chan struct{}
+	sender sync.WaitGroup
+	reader sync.WaitGroup
+	once   sync.Once
+
+	mu        sync.Mutex
+	stats     PingStats
+	answered  map[int]bool
+	lastReply time.Time
+}
+
+// StartPing sends an echo request every interval, until Stop or the end of the test.
+func (n *Node) StartPing(to netip.Addr, interval time.Duration) *Pinger {
+	n.lab.t.Helper()
+	p := &Pinger{t: n.lab.t, echo: n.openEcho(to), quit: make(chan struct{}), answered: map[int]bool{}, lastReply: time.Now()}
+	p.sender.Go(func() { p.send(interval) })
+	p.reader.Go(p.read)
+	n.lab.t.Cleanup(func() { p.Stop() })
+	return p
+}
+
+func (p *Pinger) send(interval time.Duration) {
+	ticker := time.NewTicker(interval)
+	defer ticker.Stop()
+	for number := 0; ; number++ {
+		p.mu.Lock()
+		p.stats.Sent++
+		p.mu.Unlock()
+		p.echo.send(number)
+		select {
+		case <-ticker.C:
+		case <-p.quit:
+			return
+		}
+	}
+}
+
+func (p *Pinger) read() {
+	for {
+		number, ok := p.echo.receive()
+		if !ok {
+			return
+		}
+		p.mu.Lock()
+		if p.answered[number] {
+			p.stats.Duplicates++
+		}
+		p.answered[number] = true
+		p.stats.LongestGap = max(p.stats.LongestGap, time.Since(p.lastReply))
+		p.lastReply = time.Now()
+		p.mu.Unlock()
+	}
+}
+
+// Stats returns the figures so far, in which a request still on its way counts as lost.
+func (p *Pinger) Stats() PingStats {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	stats := p.stats
+	stats.Lost = stats.Sent - len(p.answered)
+	return stats
+}
+
+// AwaitReplies waits until n more requests have been answered.
+func (p *Pinger) AwaitReplies(n int) {
+	p.t.Helper()
+	replies := func() int { s := p.Stats(); return s.Sent - s.Lost }
+	want := replies() + n
+	testlab.Eventually(p.t, fmt.Sprintf("%d replies from %s", n, p.echo.to), func() bool { return replies() >= want })
+}
+
+// Stop ends the ping, gives the last requests a second to be answered, and returns the figures.
+func (p *Pinger) Stop() PingStats {
+	p.once.Do(func() {
+		close(p.quit)
+		p.sender.Wait()
+		stopped := time.Now()
+		for p.Stats().Lost > 0 && time.Since(stopped) < replyLimit {
+			time.Sleep(time.Millisecond)
+		}
+		_ = p.echo.conn.Close()
+		p.reader.Wait()
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.stats.LongestGap = max(p.stats.LongestGap, stopped.Sub(p.lastReply))
+	})
+	return p.Stats()
+}
