@@ -4,7 +4,7 @@
 // its groups in a register in turn and looks the packet up among the rules; rules that name a remote
 // group share its addresses through a conjunction. Every packet of a connection is put to the rules, so
 // a change takes effect on open connections without touching conntrack. docs/features/security-groups.md has the
-// verdicts, the tables and the limits.
+// verdicts, and docs/design/pipeline.md the tables.
 //
 // The flows are pure functions. A Planner only remembers what it has planned, to say what a change
 // alters. It does no I/O and belongs to one goroutine.
