@@ -5,7 +5,7 @@ GOLANGCI := bin/tools/golangci-lint
 LDFLAGS := $(if $(VERSION),-X github.com/l2agent/l2agent/internal/daemon/version.Version=$(VERSION))
 
 .DEFAULT_GOAL := help
-.PHONY: help build demo test test-kernel test-matrix bench bench-peer bench-trunk bench-metadata bench-monitor soak fuzz apidiff deb rpm test-packages lint clean
+.PHONY: help build demo test test-unit test-kernel test-matrix bench bench-peer bench-trunk bench-metadata bench-monitor soak fuzz apidiff deb rpm test-packages lint clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -17,6 +17,11 @@ build: ## Build the programs into bin/
 demo: build ## Show the agent at work on a private Open vSwitch
 	@scripts/setup demo
 	go run ./test/demo
+
+# The tests say what they need, and LAB_UNIT skips each that needs anything; see testlab.Need.
+test-unit: ## Run the tests that need only Go: no root, no switch, no server
+	@scripts/setup build
+	LAB_UNIT=true CGO_ENABLED=0 go test -short ./...
 
 # Three packages at a time keep two cores busy, as the tests spend much time waiting for their servers.
 # The longest start first. The cache cannot know when those servers change, hence -count=1.
