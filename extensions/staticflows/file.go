@@ -1,23 +1,20 @@
 package staticflows
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 
 	"github.com/l2agent/l2agent/extensions"
+	"github.com/l2agent/l2agent/extensions/yamlfile"
 )
 
 const (
 	formatVersion = "1"
 	maxFileSize   = 32 << 20
 	maxEntries    = 1_000_000
-	// maxMarks bounds the tree of what is parsed at a time.
-	maxMarks = 1_000_000
 	// chunkSize is how much of a long file is parsed at a time. A YAML tree takes some twenty times the
 	// room of its text.
 	chunkSize = 128 << 10
@@ -33,20 +30,24 @@ type fault struct {
 
 // parseFile reads the entries. An error means that the file as a whole cannot be read.
 func parseFile(data []byte) (entries []entry, faults []fault, err error) {
-	if bytes.Count(data, []byte("\n- ")) > maxEntries {
+	text := yamlfile.Text(data)
+	if strings.Count(text, "\n- ") > maxEntries {
 		return nil, nil, errTooMany
 	}
-	if entries, ok := readRegular(data); ok {
-		return entries, nil, nil
-	}
-	return parseYAML(data)
-}
-
-func parseYAML(data []byte) (entries []entry, faults []fault, err error) {
-	r := reader{}
-	if !r.inChunks(data) {
+	var r reader
+	err = r.readInChunks(text)
+	chunkErr, linesBefore := err, r.offset
+	if err != nil && len(text) > chunkSize {
+		// A chunk may fail only for having been cut off from an anchor, or from the mapping around it.
 		r = reader{}
-		err = r.read(data)
+		err = r.read(text)
+	}
+	if errors.Is(err, yamlfile.ErrTooLarge) {
+		err = fmt.Errorf("the file is %w; a plain list with no aliases, and each dash in the first column, may have more", err)
+		if syntax, ok := errors.AsType[*yamlfile.SyntaxError](chunkErr); ok {
+			syntax.Line += linesBefore
+			err = fmt.Errorf("%w (read as such a list, it fails at %w)", err, syntax)
+		}
 	}
 	if err == nil && !r.sawList {
 		err = errors.New("the file is empty; write [] to have no flows")
@@ -67,7 +68,7 @@ type reader struct {
 // count holds a node, which is about to be read, against the limits.
 func (r *reader) count(node *yaml.Node) error {
 	for _, child := range node.Content {
-		r.filled += max(1, len(resolve(child).Value))
+		r.filled += max(1, len(yamlfile.Resolve(child).Value))
 	}
 	if r.filled > maxFileSize {
 		return fmt.Errorf("with its aliases filled in, the file is over the limit of %d MiB", maxFileSize>>20)
@@ -75,104 +76,73 @@ func (r *reader) count(node *yaml.Node) error {
 	return nil
 }
 
-// inChunks reads a long list in pieces, cut before a dash in the first column. It reports false for a
-// file that is short, or whose pieces do not all stand alone.
-func (r *reader) inChunks(data []byte) bool {
-	if len(data) < 2*chunkSize {
-		return false
-	}
-	for len(data) > 0 {
-		end := len(data)
-		if end > chunkSize {
-			if i := bytes.Index(data[chunkSize:], []byte("\n- ")); i >= 0 {
-				end = chunkSize + i + 1
-			}
+// readInChunks cuts the text before a dash in the first column, since the library can only return whole trees.
+func (r *reader) readInChunks(text string) error {
+	for text != "" {
+		end := len(text)
+		if i := strings.Index(text[min(chunkSize, end):], "\n- "); i >= 0 {
+			end = chunkSize + i + 1
 		}
-		if r.read(data[:end]) != nil {
-			return false
+		if err := r.read(text[:end]); err != nil {
+			return err
 		}
-		r.offset += bytes.Count(data[:end], []byte("\n"))
-		data = data[end:]
+		r.offset += strings.Count(text[:end], "\n")
+		text = text[end:]
 	}
-	return true
+	return nil
 }
 
-func (r *reader) read(data []byte) error {
-	if marks(data) > maxMarks {
-		return fmt.Errorf("the file is over the limit of %d fields and list items; "+
-			"a plain list with no aliases, and each dash in the first column, may have more", maxMarks)
+func (r *reader) read(text string) error {
+	roots, err := new(yamlfile.Parser).Parse(text)
+	if err != nil {
+		return err
 	}
-	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
-		var doc yaml.Node
-		if err := decoder.Decode(&doc); errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
-			return fmt.Errorf("%s; %s", strings.TrimPrefix(err.Error(), "yaml: "), remedy(data))
+	for _, root := range roots {
+		if err := r.readDocument(root); err != nil {
+			return err
 		}
-		if len(doc.Content) == 0 || doc.Content[0].Tag == "!!null" {
+	}
+	return nil
+}
+
+func (r *reader) readDocument(root *yaml.Node) error {
+	if err := r.count(root); err != nil {
+		return err
+	}
+	list, err := unwrap(root)
+	if err != nil {
+		return err
+	}
+	r.sawList = true
+	for _, node := range list.Content {
+		if len(r.entries)+len(r.faults) == maxEntries {
+			return errTooMany
+		}
+		node = yamlfile.Resolve(node)
+		if err := r.count(node); err != nil {
+			return err
+		}
+		e, line, err := readEntry(node)
+		if err != nil {
+			r.faults = append(r.faults, fault{line + r.offset, err})
 			continue
 		}
-		if err := r.count(doc.Content[0]); err != nil {
-			return err
-		}
-		list, err := unwrap(doc.Content[0])
-		if err != nil {
-			return err
-		}
-		r.sawList = true
-		for _, node := range list.Content {
-			if len(r.entries)+len(r.faults) == maxEntries {
-				return errTooMany
-			}
-			if err := r.count(resolve(node)); err != nil {
-				return err
-			}
-			if e, line, err := readEntry(resolve(node)); err != nil {
-				r.faults = append(r.faults, fault{line + r.offset, err})
-			} else {
-				e.line += r.offset
-				r.entries = append(r.entries, e)
-			}
-		}
+		e.line += r.offset
+		r.entries = append(r.entries, e)
 	}
-}
-
-// marks counts the punctuation that can begin a field, a list item or a document, each worth about two nodes
-// of a YAML tree. A dash or a colon can only before white space, some of which lies beyond ASCII.
-func marks(data []byte) (n int) {
-	var last byte
-	for _, c := range data {
-		if c == ',' || c == '[' || c == '{' || c == '?' || (last == '-' || last == ':') && (c <= ' ' || c > '~') {
-			n++
-		}
-		last = c
-	}
-	return n
-}
-
-// remedy guesses why a text is not YAML, from the slips that are hard to see.
-func remedy(data []byte) string {
-	switch {
-	case bytes.Contains(data, []byte("```")):
-		return "remove the lines of backticks that came with a copy from a web page"
-	case bytes.ContainsRune(data, '\u00a0'):
-		return "the file has no-break spaces; replace them with plain ones"
-	case bytes.Contains(data, []byte("\n\t")):
-		return "indent with spaces, not tabs"
-	default:
-		return `a flow that starts with a brace or holds ": " needs quotes`
-	}
+	return nil
 }
 
 // unwrap finds the list of entries: the document itself, or its "flows" if it states a version.
 func unwrap(doc *yaml.Node) (*yaml.Node, error) {
 	list := doc
 	for i := 0; doc.Kind == yaml.MappingNode && i < len(doc.Content); i += 2 {
-		switch key, value := doc.Content[i], resolve(doc.Content[i+1]); fold(key.Value) {
+		key, value := doc.Content[i], yamlfile.Resolve(doc.Content[i+1])
+		switch yamlfile.Name(key) {
 		case "flows":
 			list = value
 		case "version":
-			if fold(value.Value) != formatVersion {
+			if strings.TrimSpace(value.Value) != formatVersion {
 				return nil, fmt.Errorf("line %d: format version %.64q is not known here; this agent reads version %s", value.Line, value.Value, formatVersion)
 			}
 		default:
@@ -192,8 +162,8 @@ func readEntry(node *yaml.Node) (e entry, line int, err error) {
 	}
 	seen := map[string]bool{}
 	for i := 0; i < len(node.Content); i += 2 {
-		key, value := node.Content[i], resolve(node.Content[i+1])
-		name := fold(key.Value)
+		key, value := node.Content[i], yamlfile.Resolve(node.Content[i+1])
+		name := yamlfile.Name(key)
 		if seen[name] {
 			return e, key.Line, fmt.Errorf("%s is given twice; is a dash missing before a new entry?", name)
 		}
@@ -220,13 +190,6 @@ func readEntry(node *yaml.Node) (e entry, line int, err error) {
 	return e, 0, nil
 }
 
-func resolve(node *yaml.Node) *yaml.Node {
-	if node.Kind == yaml.AliasNode {
-		return node.Alias
-	}
-	return node
-}
-
 // oneLine leaves single spaces between words, without a list of them, which could be many times the text's size.
 func oneLine(text string) string {
 	var line strings.Builder
@@ -237,5 +200,3 @@ func oneLine(text string) string {
 	}
 	return strings.TrimSuffix(line.String(), " ")
 }
-
-func fold(s string) string { return strings.ToLower(strings.TrimSpace(s)) }

@@ -65,6 +65,26 @@ func TestLongFileKeepsItsLineNumbers(t *testing.T) {
 	}
 }
 
+func TestLongFileMayEndWithItsVersion(t *testing.T) {
+	const count = 10000
+	entries, faults, err := parseFile([]byte("flows:\n" + strings.Repeat("- bridge: br-int\n  flow: actions=drop\n", count) + "version: 1\n"))
+	if err != nil || len(entries) != count || faults != nil {
+		t.Errorf("%d entries, %v, %v", len(entries), faults, err)
+	}
+}
+
+func TestSlipInAFileTooLongToParseWholeHasItsLine(t *testing.T) {
+	const count = 2000
+	good := strings.Repeat("- bridge: br-int\n  flow: actions=drop #"+strings.Repeat(",", 600)+"\n", count)
+	if entries, _, err := parseFile([]byte(good)); err != nil || len(entries) != count {
+		t.Fatalf("%d entries, %v", len(entries), err)
+	}
+	_, _, err := parseFile([]byte(good + "- flow: a: b\n"))
+	if want := fmt.Sprintf("line %d: not valid YAML", 2*count+1); err == nil || !strings.Contains(err.Error(), want) {
+		t.Errorf("got %v, want %s", err, want)
+	}
+}
+
 func FuzzParseFile(f *testing.F) {
 	f.Add([]byte(plainFile))
 	f.Add([]byte("a: &a [*a]\nflows: *a\n"))

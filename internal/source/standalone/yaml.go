@@ -3,8 +3,6 @@ package standalone
 import (
 	"errors"
 	"fmt"
-	"io"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,11 +10,12 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/l2agent/l2agent/extensions/yamlfile"
 	"github.com/l2agent/l2agent/internal/base/usertext"
 )
 
 const (
-	// maxValues bounds both the parser's tree and the walk through it, in which an alias counts anew.
+	// maxValues bounds the walk through the trees, in which an alias counts anew.
 	maxValues = 2_000_000
 	// maxMergeDepth bounds << within <<. All other nesting is fixed by the format.
 	maxMergeDepth = 8
@@ -34,9 +33,10 @@ func (p place) String() string { return p.file + ":" + strconv.Itoa(p.line) }
 // reader walks YAML trees by hand, so that each fault has a line and scalars keep their text.
 // After a fault it returns zero values and goes on, up to maxFaults.
 type reader struct {
-	file           string
-	faults         []string
-	marks, visited int
+	file    string
+	faults  []string
+	parser  yamlfile.Parser
+	visited int
 }
 
 func (r *reader) at(n *yaml.Node) place { return place{r.file, n.Line} }
@@ -61,32 +61,12 @@ func (r *reader) err() error {
 // documents parses a file, and returns the root of each document that has one.
 func (r *reader) documents(f file) []*yaml.Node {
 	r.file = f.path
-	text, err := usertext.Decode(f.data)
-	if err != nil {
-		r.fail(place{f.path, 1}, "%v", err)
-		return nil
-	}
-	// A comment in a legacy code page does no harm. In an id, the replacement is refused.
-	text = strings.ToValidUTF8(text, string(unicode.ReplacementChar))
-	r.marks += usertext.YAMLMarks(text)
-	if r.marks > maxValues/2 {
-		r.fail(place{f.path, 1}, "the description is over the limit of %d fields and list items", maxValues/2)
-		return nil
-	}
-	var roots []*yaml.Node
-	for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
-		var doc yaml.Node
-		if err := decoder.Decode(&doc); errors.Is(err, io.EOF) {
-			break
-		} else if err != nil {
-			r.syntaxFault(text, err)
-			return nil
-		}
-		if len(doc.Content) == 1 && !isNull(doc.Content[0]) {
-			roots = append(roots, doc.Content[0])
-		}
-	}
-	if len(roots) == 0 {
+	roots, err := r.parser.Parse(yamlfile.Text(f.data))
+	if syntax, ok := errors.AsType[*yamlfile.SyntaxError](err); ok {
+		r.fail(place{f.path, syntax.Line}, "%s", syntax.Problem)
+	} else if err != nil {
+		r.fail(place{f.path, 1}, "the description is %v", err)
+	} else if len(roots) == 0 {
 		r.fail(place{f.path, 1}, emptyFile)
 	}
 	return roots
@@ -94,47 +74,9 @@ func (r *reader) documents(f file) []*yaml.Node {
 
 const emptyFile = "the file is empty; if that is meant, write ports: []"
 
-var (
-	errorLine     = regexp.MustCompile(`^line (\d+): `)
-	unknownAnchor = regexp.MustCompile(`^unknown anchor '(.*)'`)
-	tabIndent     = regexp.MustCompile(`(?m)^ *\t`)
-)
-
-// syntaxFault finds the line for the errors to which the parser gives none.
-func (r *reader) syntaxFault(text string, err error) {
-	problem, line, offset := strings.TrimPrefix(err.Error(), "yaml: "), 1, -1
-	if m := errorLine.FindStringSubmatch(problem); m != nil {
-		line, _ = strconv.Atoi(m[1])
-		problem = problem[len(m[0]):]
-	} else if m := unknownAnchor.FindStringSubmatch(problem); m != nil {
-		offset = strings.Index(text, "*"+m[1])
-	} else if strings.Contains(problem, "control characters") {
-		offset = strings.IndexFunc(text, func(c rune) bool { return unicode.IsControl(c) && c != '\n' && c != '\t' })
-	}
-	if offset >= 0 {
-		line += strings.Count(text[:offset], "\n")
-	}
-	remedy := "check the indentation, brackets and quotes from this line on"
-	switch {
-	case strings.HasPrefix(text, "```") || strings.Contains(text, "\n```"):
-		remedy = "remove the ``` lines of Markdown"
-	case tabIndent.MatchString(text):
-		remedy = "indent with spaces, not tabs"
-	case strings.Contains(text, "\u00a0"):
-		before, _, _ := strings.Cut(text, "\u00a0")
-		remedy = fmt.Sprintf("line %d has a no-break space, as text copied from a web page may; use plain spaces", 1+strings.Count(before, "\n"))
-	}
-	r.fail(place{r.file, line}, "not valid YAML: %.200s; %s", problem, remedy)
-}
-
-func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.Tag == "!!null" }
-
 // visit resolves an alias, and counts the value against the limit. Long text counts for more.
 func (r *reader) visit(n *yaml.Node) *yaml.Node {
-	target := n
-	if n.Kind == yaml.AliasNode {
-		target = n.Alias
-	}
+	target := yamlfile.Resolve(n)
 	cost := 1 + len(target.Value)/64
 	if r.visited+cost > maxValues {
 		r.fail(r.at(n), "with its aliases filled in, the description is over the limit of %d values", maxValues)
@@ -172,7 +114,7 @@ func (o object) gather(n *yaml.Node, names []string, depth int) {
 	var merges []*yaml.Node
 	for i := 0; i+1 < len(n.Content) && !o.stopped(); i += 2 {
 		key, value := o.visit(n.Content[i]), o.visit(n.Content[i+1])
-		name := strings.ToLower(strings.TrimSpace(key.Value))
+		name := yamlfile.Name(key)
 		if short, ok := synonyms[name]; ok {
 			name = short
 		}
@@ -227,7 +169,7 @@ func (o object) where(name string) place {
 // file was cut there, or a template lost a value, and taking it for absent could widen a rule.
 func (o object) get(name string) *yaml.Node {
 	n := o.fields[name]
-	if n == nil || !isNull(n) {
+	if n == nil || !yamlfile.IsNull(n) {
 		return n
 	}
 	if n.Value == "" {
@@ -241,7 +183,7 @@ func (o object) require(names ...string) {
 		// An object with no fields at all has been reported as something else.
 		if n := o.fields[name]; n == nil && (len(o.fields) > 0 || len(o.faults) == 0) {
 			o.fail(o.place, "%s needs %s", o.kind, name)
-		} else if n != nil && isNull(n) && n.Value != "" {
+		} else if n != nil && yamlfile.IsNull(n) && n.Value != "" {
 			o.fail(o.at(n), "%s needs %s; put %s in quotes if it is meant as text", o.kind, name, n.Value)
 		}
 	}
@@ -279,7 +221,7 @@ func (o object) text(name string) string {
 
 // label is text that may be empty.
 func (o object) label(name string) string {
-	if n := o.fields[name]; n != nil && n.Kind == yaml.ScalarNode && n.Value == "" && !isNull(n) {
+	if n := o.fields[name]; n != nil && n.Kind == yaml.ScalarNode && n.Value == "" && !yamlfile.IsNull(n) {
 		return ""
 	}
 	return o.text(name)
