@@ -1,43 +1,7 @@
-// Package usertext helps to read what people type and editors save.
+// Package usertext helps to explain faults in what people type.
 package usertext
 
-import (
-	"bytes"
-	"encoding/binary"
-	"errors"
-	"strings"
-	"unicode/utf16"
-)
-
-// Decode returns a text file as UTF-8 with LF line ends and no byte order mark. It accepts UTF-16, as
-// Notepad and PowerShell write it. Bytes of a legacy code page are left for the caller to judge.
-func Decode(data []byte) (string, error) {
-	var order binary.ByteOrder
-	switch {
-	case bytes.HasPrefix(data, []byte{0xff, 0xfe}), len(data) > 1 && data[0] != 0 && data[1] == 0:
-		order = binary.LittleEndian
-	case bytes.HasPrefix(data, []byte{0xfe, 0xff}), len(data) > 1 && data[0] == 0 && data[1] != 0:
-		order = binary.BigEndian
-	}
-	text := string(data)
-	if order != nil {
-		if len(data)%2 != 0 {
-			return "", errors.New("the UTF-16 text ends in the middle of a character; save the file again, as UTF-8")
-		}
-		units := make([]uint16, len(data)/2)
-		for i := range units {
-			units[i] = order.Uint16(data[2*i:])
-		}
-		text = string(utf16.Decode(units))
-	}
-	if strings.IndexByte(text, 0) >= 0 {
-		return "", errors.New("the file holds NUL bytes; save it again as plain text, in UTF-8")
-	}
-	// Files joined with cat have a mark in the middle too.
-	text = strings.ReplaceAll(text, "\ufeff", "")
-	text = strings.ReplaceAll(text, "\r\n", "\n")
-	return strings.ReplaceAll(text, "\r", "\n"), nil
-}
+import "strings"
 
 // Closest returns the name that word is most likely a misspelling of, or "" if none is near.
 func Closest(word string, names []string) string {

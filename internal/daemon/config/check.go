@@ -21,7 +21,7 @@ func (k *checker) option(group, name string) *option { return k.settings.byKey[k
 // accepted is false for an option that already has a fault, from which others would only follow.
 func (k *checker) accepted(group, name string) bool {
 	e := k.settings.lookup(k.option(group, name))
-	return e == nil || e.verdict == ""
+	return e == nil || e.refusal == ""
 }
 
 func (k *checker) fail(group, name, format string, args ...any) {

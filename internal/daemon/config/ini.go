@@ -7,7 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/l2agent/l2agent/internal/base/usertext"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 const (
@@ -17,25 +18,23 @@ const (
 	maxEntries = 5000
 )
 
-// entry is one assignment, from a file, the environment or the command line.
+// entry is one assignment, from a file, the environment or the command line; or else a default.
 type entry struct {
 	// group and name are in lower case.
 	group, name, value string
 	// place is "file:line", a variable or a flag.
 	place string
-	// layer numbers the files, and then the other sources, in rising precedence.
-	layer int
-	// glued marks an indented line that oslo.config would add to the value before it.
-	glued bool
-	// private marks a name that may be a piece of a wrapped password.
-	private bool
+	// indented marks a line that oslo.config would add to the value before it.
+	indented bool
+	// hideName marks a name that may be a piece of a wrapped password.
+	hideName bool
 
 	// owner is the option that the entry sets, if it is known.
 	owner *option
 	// winner is the entry that is in force for that option.
 	winner *entry
-	// verdict says why the value was not accepted.
-	verdict string
+	// refusal says why the value was not accepted.
+	refusal string
 }
 
 var (
@@ -43,31 +42,46 @@ var (
 	optionLine  = regexp.MustCompile(`^([\w.-]+)\s*([=:])(\s?)`)
 )
 
-// iniCodec teaches viper the syntax of oslo.config. Its values are *entry, so that they keep their place.
+// iniCodec teaches viper the syntax of oslo.config.
 type iniCodec struct {
-	// file and layer describe the input of the next Decode.
-	file  string
-	layer int
-	// known reports whether a name is one of the agent's options.
-	known func(name string) bool
+	options []*option
+	// file is the name of the next Decode's input, and room is how many entries it may have.
+	file string
+	room int
 
+	// entries and faults are those of the last Decode. Viper would discard the good lines along with an error.
 	entries []*entry
-	// faults is kept here since viper would discard the good lines along with an error.
-	faults []error
+	faults  []error
 }
+
+// Files joined with cat have a byte order mark in the middle too.
+var plainLines = strings.NewReplacer("\ufeff", "", "\r\n", "\n", "\r", "\n")
 
 func (*iniCodec) Encode(map[string]any) ([]byte, error) {
 	return nil, errors.New("configuration files are never written")
 }
 
 func (c *iniCodec) Decode(data []byte, into map[string]any) error {
-	text, err := usertext.Decode(data)
+	text, _, err := transform.String(unicode.BOMOverride(transform.Nop), string(data))
 	if err != nil {
 		return err
 	}
-	for _, e := range c.parse(text) {
+	if strings.Contains(text, "\x00") {
+		return errors.New("the file holds NUL bytes; save it again as plain text, in UTF-8")
+	}
+	c.faults = nil
+	c.entries = c.parse(plainLines.Replace(text))
+	for _, e := range c.entries {
 		into[key(e.group, e.name)] = e
-		c.entries = append(c.entries, e)
+	}
+	// Viper applies no aliases to a file. Within one, the present name beats an older one.
+	for _, o := range c.options {
+		for _, alias := range o.aliasKeys() {
+			if into[o.key()] == nil && into[alias] != nil {
+				into[o.key()] = into[alias]
+			}
+			delete(into, alias)
+		}
 	}
 	return nil
 }
@@ -87,14 +101,13 @@ func (c *iniCodec) parse(text string) []*entry {
 		}
 		open = nil
 	}
-	number, faults := 0, 0
+	number := 0
 	fault := func(problem string) {
 		c.faults = append(c.faults, fmt.Errorf("%s:%d: %s", c.file, number, problem))
-		faults++
 	}
 	for raw := range strings.SplitSeq(text, "\n") {
 		number++
-		if faults == maxFaults {
+		if len(c.faults) == maxFaults {
 			break
 		}
 		line := strings.TrimSpace(raw)
@@ -106,7 +119,7 @@ func (c *iniCodec) parse(text string) []*entry {
 			}
 			continue
 		}
-		glued := indented && open != nil
+		underOption := indented && open != nil
 		finish()
 		switch at := strings.IndexAny(line, "=:"); {
 		case comment:
@@ -121,13 +134,13 @@ func (c *iniCodec) parse(text string) []*entry {
 			fault("expected name = value, a [section], or a comment that starts with #")
 		case group == "":
 			fault("an option comes before any section; put [DEFAULT] or another section above it")
-		case len(c.entries)+len(entries) >= maxEntries:
+		case len(entries) >= c.room:
 			fault(fmt.Sprintf("the files are over the limit of %d options", maxEntries))
 			return entries
 		default:
 			open = &entry{
 				group: group, name: fold(line[:at]), place: fmt.Sprintf("%s:%d", c.file, number),
-				layer: c.layer, glued: glued, private: line[at] == ':' || !optionLine.MatchString(line),
+				indented: underOption, hideName: line[at] == ':' || !optionLine.MatchString(line),
 			}
 			pieces = append(pieces[:0], unquote(strings.TrimSpace(line[at+1:])))
 			entries = append(entries, open)
@@ -146,7 +159,8 @@ func (c *iniCodec) continues(line, previous string) bool {
 	if m == nil {
 		return true
 	}
-	if m[2] == "=" || c.known(fold(m[1])) {
+	name := fold(m[1])
+	if m[2] == "=" || slices.ContainsFunc(c.options, func(o *option) bool { return o.name == name }) {
 		return false
 	}
 	// A colon is also how the items of bridge_mappings are written.

@@ -91,6 +91,43 @@ func TestPrecedence(t *testing.T) {
 	}
 }
 
+func TestAliasesKeepThePrecedenceOfTheirSource(t *testing.T) {
+	for _, tc := range []struct{ text, env, want string }{
+		{"logfile = old\nlog_file = new", "", "new"},
+		{"log_file = new\nlogfile = old", "", "new"},
+		{"log_file = new", "OS_DEFAULT__LOGFILE=env", "env"},
+		{"logfile = old", "OS_DEFAULT__LOG_FILE=", ""},
+		{"logdir = /d\nlog_file = $log_dir/$logdir", "", "/d//d"},
+		{"log_file = $state_path", "", "/var/lib/neutron"},
+	} {
+		c, err := loadText(t, "[DEFAULT]\n"+tc.text, tc.env)
+		must(t, err)
+		equal(t, c.Log.File, tc.want)
+	}
+}
+
+// Viper has one default for a key, and an alias hides whatever else has its name.
+func TestEachKeyHasOneOption(t *testing.T) {
+	for _, p := range []*Program{L2Agent, OVNAgent, OVNMonitor} {
+		c, _ := p.load(nil, nil, testMachine)
+		for _, o := range c.settings.options {
+			for _, k := range append(o.aliasKeys(), o.key()) {
+				if other := c.settings.byKey[k]; other != o {
+					t.Errorf("%s: %s and %s share the key %s", p.Name, o, other, k)
+				}
+			}
+		}
+	}
+}
+
+func TestSectionHasItsOwnDefaultForASharedOption(t *testing.T) {
+	c, err := loadText(t, "[DEFAULT]")
+	must(t, err)
+	var got string
+	must(t, c.Section("DEFAULT", []Option{{Name: "state_path", Default: "/mine", Set: func(s string) error { got = s; return nil }}}))
+	equal(t, got, "/mine")
+}
+
 func TestFlags(t *testing.T) {
 	for args, want := range map[string]string{
 		"-h": ErrHelp.Error(), "--version": ErrVersion.Error(), "--config-file": "needs a value", "x.conf": "not a flag",
@@ -211,7 +248,7 @@ func TestNeutronsOwnOptions(t *testing.T) {
 		c, err := loadText(t, text, chooseNoop, "OS_OVS__LOCAL_IP=192.0.2.1", "OS_DEFAULT__HOST=h")
 		must(t, err)
 		equal(t, c.Warnings, nil)
-		for _, e := range c.settings.codec.entries {
+		for _, e := range c.settings.entries {
 			if e.owner == nil && (e.group == rabbitGroup || path == stock[1] && e.group != "dhcp" && e.group != "network_log") {
 				t.Errorf("%s is missing from the table", e)
 			}
@@ -284,8 +321,8 @@ func FuzzRead(f *testing.F) {
 		}
 		c.OVS.SSLKeyFile = "" // Random text must not name files to open.
 		_, _, _ = c.applyQuery(), c.review(s.options), c.check(L2Agent, testMachine)
-		if got := strings.Count(report(c), "\n"); got != len(s.codec.entries) {
-			t.Fatalf("%d lines for %d entries", got, len(s.codec.entries))
+		if got := strings.Count(report(c), "\n"); got != len(s.entries) {
+			t.Fatalf("%d lines for %d entries", got, len(s.entries))
 		}
 	})
 }

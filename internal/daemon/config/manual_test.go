@@ -51,7 +51,7 @@ func optionTables(p *Program) string {
 		if def == "" && o.def != "" {
 			def = "`" + o.def + "`"
 		}
-		switch o.standing {
+		switch o.support {
 		case noEffect:
 			for ; i+1 < len(options) && options[i+1].help == o.help; i++ {
 				names += ", `" + options[i+1].name + "`"

@@ -72,7 +72,7 @@ func allNeeding(n need, options []*option) []*option {
 
 // whyIdle says why an option does nothing under these settings, or is empty if it has an effect.
 func (o *option) whyIdle(c *Config) string {
-	if o.standing == noEffect {
+	if o.support == noEffect {
 		return o.help
 	}
 	for _, n := range slices.Concat(o.sharedNeeds, o.needs) {

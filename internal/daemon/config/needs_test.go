@@ -74,7 +74,7 @@ func TestEdgesMeanWhatNeutronSays(t *testing.T) {
 		"[ovs]\nbridge_mac_table_size = 4294967296\nof_inactivity_probe = 0\n[oslo_messaging_rabbit]\nrabbit_retry_backoff = 2147483647")
 	must(t, err)
 	equal(t, []time.Duration{c.Agent.QuittingRPCTimeout, c.Agent.PollingInterval, c.Agent.ReportInterval, c.OVS.OFInactivityProbe, c.Rabbit.RetryBackoff},
-		[]time.Duration{7 * time.Second, briefest, longest, 0, 30 * time.Second})
+		[]time.Duration{7 * time.Second, shortest, longest, 0, 30 * time.Second})
 	equal(t, c.OVS.BridgeMACTableSize, 1_000_000)
 	c, err = OVNAgent.load([]string{"--config-file", put(t, t.TempDir()+"/a.conf", "[ovn]\novsdb_probe_interval = 1")}, nil, testMachine)
 	must(t, err)

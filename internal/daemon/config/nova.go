@@ -45,8 +45,8 @@ func notifierOptions(n *Nova) []*option {
 		opt("notify_nova_on_port_status_changes", boolean(&n.Notify), "true", "Tell Nova of changes, if `[nova] auth_url` is set."),
 		opt("send_events_interval", seconds(&n.Interval), "2", "The pause after a request to Nova, in which further events gather.").needing(withNotify),
 	},
-		inert("An event is tried for as long as `[nova] event_lifetime` says.", "http_retries"),
-		inert("Those events stay with neutron-server.", "notify_nova_on_port_data_changes"),
+		ignored("An event is tried for as long as `[nova] event_lifetime` says.", "http_retries"),
+		ignored("Those events stay with neutron-server.", "notify_nova_on_port_data_changes"),
 	)
 }
 
@@ -86,7 +86,7 @@ func novaOptions(n *Nova) []*option {
 			opt("auth_section", parsed("text", new(string), n.unsupported), "", "Refused while Nova is told of changes: put the credentials in `[nova]` itself."),
 			opt("trust_id", parsed("text", new(string), n.unsupported), "", "Refused likewise: scope the token to a project."),
 		},
-		inert("They shape a Python library's log.", "collect_timing", "split_loggers"),
+		ignored("They shape a Python library's log.", "collect_timing", "split_loggers"),
 	)
 }
 

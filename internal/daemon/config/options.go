@@ -28,7 +28,7 @@ func table(c *Config, m machine) []*option {
 			opt("firewall_driver", firewallDriver(&c.SecurityGroup.FirewallDriver), "", "What enforces [security groups](../features/security-groups.md); `noop` enforces none. Required with Neutron. Without it, a standalone host filters [the ports that list groups](network-file.md#security_groups). The class path is accepted too. Any other driver is refused.").needing(withGroups),
 			opt("enable_security_group", boolean(&c.SecurityGroup.Enable), "true", "Whether security groups are enforced at all.").needing(withDriver),
 			opt("permitted_ethertypes", list(&c.SecurityGroup.PermittedEthertypes, parseEthertype), "", "Further ethertypes that filtered ports may use, such as `0x4008`.").needing(withDriver, withGroups),
-		}, inert("Only the iptables drivers use it.", "enable_ipset")),
+		}, ignored("Only the iptables drivers use it.", "enable_ipset")),
 		group("ml2", []*option{
 			opt("tunnelled_network_rp_name", word(&c.OVS.ResourceProvider.TunnelledNetworkName), "rp_tunnelled", "The name that stands for tunnel networks in `resource_provider_bandwidths`.").needing(withNeutron, withReports),
 		}),
@@ -41,11 +41,11 @@ func generalOptions(c *Config, m machine) []*option {
 		opt("host", word(&c.Host), m.hostname, "This host's name, as ports are bound to it.").shownAs("the host name"),
 		opt("state_path", text(&c.StatePath).orDefault(), "/var/lib/neutron", "The folder for the agent's control socket."),
 	},
-		inert("The agent has no pools of connections or threads.", "rpc_conn_pool_size", "conn_pool_min_size", "conn_pool_ttl", "executor_thread_pool_size", "rpc_thread_pool_size"),
-		inert("The agent keeps the process name that it was started with.", "setproctitle"),
-		inert("They open a Python prompt.", "backdoor_port", "backdoor_socket"),
-		inert("Use `--check-config` to list the options.", "log_options"),
-		inert("Nothing waits that long at shutdown.", "graceful_shutdown_timeout"),
+		ignored("The agent has no pools of connections or threads.", "rpc_conn_pool_size", "conn_pool_min_size", "conn_pool_ttl", "executor_thread_pool_size", "rpc_thread_pool_size"),
+		ignored("The agent keeps the process name that it was started with.", "setproctitle"),
+		ignored("They open a Python prompt.", "backdoor_port", "backdoor_socket"),
+		ignored("Use `--check-config` to list the options.", "log_options"),
+		ignored("Nothing waits that long at shutdown.", "graceful_shutdown_timeout"),
 		[]*option{refuseSet("config_source", "Options are not fetched from remote sources; put them in a file.")},
 	)
 }
@@ -85,10 +85,10 @@ func logOptions(l *Log) []*option {
 		refuseOn("publish_errors", "Errors are not sent as notifications; turn it off and collect the log."),
 		refuseOn("use_eventlog", "The event log exists only on Windows; turn it off."),
 	},
-		inert("They shape Python's log records. Messages here have one format, with fields.", "logging_context_format_string", "logging_default_format_string",
+		ignored("They shape Python's log records. Messages here have one format, with fields.", "logging_context_format_string", "logging_default_format_string",
 			"logging_debug_format_suffix", "logging_exception_prefix", "logging_user_identity_format", "instance_format", "instance_uuid_format", "log_color"),
-		inert("They concern Python modules.", "default_log_levels", "fatal_deprecations"),
-		inert("The agent itself bounds the messages that guests can cause, and the journal and syslog have rate limits of their own.", "rate_limit_interval", "rate_limit_burst", "rate_limit_except_level"),
+		ignored("They concern Python modules.", "default_log_levels", "fatal_deprecations"),
+		ignored("The agent itself bounds the messages that guests can cause, and the journal and syslog have rate limits of their own.", "rate_limit_interval", "rate_limit_burst", "rate_limit_except_level"),
 	)
 }
 
@@ -119,9 +119,9 @@ func ovsOptions(o *OVS) []*option {
 		opt("of_request_timeout", timeout(&o.OFRequestTimeout), "300", "How long an OpenFlow request may take."),
 		opt("of_inactivity_probe", period(&o.OFInactivityProbe), "10", "The time between probes of an OpenFlow connection; 0 for none."),
 	},
-		inert("It turns on the debug log of a Python library; use `debug`.", "ovsdb_debug"),
-		inert("Flows always go out in atomic bundles.", "openflow_processed_per_port"),
-		inert("The database is always reached natively, and so is OpenFlow.", "ovsdb_interface", "of_interface"),
+		ignored("It turns on the debug log of a Python library; use `debug`.", "ovsdb_debug"),
+		ignored("Flows always go out in atomic bundles.", "openflow_processed_per_port"),
+		ignored("The database is always reached natively, and so is OpenFlow.", "ovsdb_interface", "of_interface"),
 		[]*option{refuseOn("use_veth_interconnection", "Bridges are linked by patch ports; turn it off.")},
 	)
 }
@@ -156,22 +156,22 @@ func agentOptions(a *Agent) []*option {
 		opt("required_extensions", list(&a.RequiredExtensions, parseWord), "", "Those of them that must have handled a new port before it opens, even if they [only add a service](../extending/go.md#isolation). All others must anyway. Not in Neutron."),
 		opt("optional_extensions", list(&a.OptionalExtensions, parseWord), "", "Those of `extensions` without which a new port opens, if they fail or miss their deadline. Not in Neutron."),
 		opt("external_extensions", list(&a.ExternalExtensions, parseWord), "", "Those of `extensions` that are [programs of their own](../extending/external.md). Experimental. Not in Neutron."),
-		opt("extension_timeout", duration(&a.ExtensionTimeout, time.Millisecond, briefest), "2", "The deadline of an extension's callback, and so how long a port waits for an optional one. Not in Neutron.").needing(withExtensions),
+		opt("extension_timeout", duration(&a.ExtensionTimeout, time.Millisecond, shortest), "2", "The deadline of an extension's callback, and so how long a port waits for an optional one. Not in Neutron.").needing(withExtensions),
 		opt("l2pop_grace_period", seconds(&a.L2PopGracePeriod), "30", "How long after a start the l2population entries found on the switch are kept unconfirmed. Not in Neutron.").needing(withNeutron, withTunnels, withL2Pop),
 		opt("polling_interval", pace(&a.PollingInterval), "2", "The pace of the safety net, at most ten times a second. Events are handled at once."),
-		opt("report_interval", duration(&a.ReportInterval, 0, briefest), "30", "The time between state reports to the server; 0 sends none.").needing(withNeutron),
+		opt("report_interval", duration(&a.ReportInterval, 0, shortest), "30", "The time between state reports to the server; 0 sends none.").needing(withNeutron),
 		opt("full_sync_interval", period(&a.FullSyncInterval), "3600", "The mean time between full pulls from the server, which make up for news that a dying server never sent; 0 makes none. Not in Neutron.").needing(withNeutron),
 		opt("log_agent_heartbeats", boolean(&a.LogAgentHeartbeats), "false", "Ask the server to log each state report.").needing(withNeutron, withReports),
 		opt("quitting_rpc_timeout", seconds(&a.QuittingRPCTimeout), "10", "How long calls to the server may still take after SIGTERM; 0 leaves them `rpc_response_timeout`.").needing(withNeutron),
 		opt("enable_distributed_routing", boolean(&a.DistributedRouting), "false", "Wire [distributed routers](../features/routers.md). With tunnels it needs `l2_population`, and turns `arp_responder` on.").needing(withNeutron),
 		refuseOn("baremetal_smartnic", "Smart NIC ports are not supported; keep the Python agent on this host."),
 	},
-		inert("The agent always follows the database over its own connection.", "minimize_polling", "ovsdb_monitor_respawn_interval"),
-		inert("The agent does not run commands as root. Its own user needs access to the switch.", "root_helper", "root_helper_daemon", "use_helper_for_ns_read"),
-		inert("Bridges are linked by patch ports, which have no MTU.", "veth_mtu"),
-		inert("Only the iptables drivers use them.", "comment_iptables_rules", "debug_iptables_rules", "use_random_fully"),
-		inert("The agent has no child processes to watch.", "check_child_processes_action", "check_child_processes_interval", "kill_scripts_path"),
-		inert("Only the DHCP and L3 agents report it.", "availability_zone"),
+		ignored("The agent always follows the database over its own connection.", "minimize_polling", "ovsdb_monitor_respawn_interval"),
+		ignored("The agent does not run commands as root. Its own user needs access to the switch.", "root_helper", "root_helper_daemon", "use_helper_for_ns_read"),
+		ignored("Bridges are linked by patch ports, which have no MTU.", "veth_mtu"),
+		ignored("Only the iptables drivers use them.", "comment_iptables_rules", "debug_iptables_rules", "use_random_fully"),
+		ignored("The agent has no child processes to watch.", "check_child_processes_action", "check_child_processes_interval", "kill_scripts_path"),
+		ignored("Only the DHCP and L3 agents report it.", "availability_zone"),
 	)
 }
 
@@ -210,9 +210,9 @@ func rabbitOptions(r *Rabbit, m machine) []*option {
 		opt("processname", text(&r.ProcessName).orDefault(), m.program, "The program's part of those names.").shownAs("the program's name").needing(withManager),
 		refuseSet("kombu_compression", "Compressed messages are not supported; unset it here and on the server."),
 	},
-		inert("The AMQP client sets its own pace from `heartbeat_timeout_threshold`.", "heartbeat_rate"),
-		inert("Heartbeats never wait for other work.", "heartbeat_in_pthread"),
-		inert("Replies are always sent as mandatory.", "direct_mandatory_flag"),
-		inert("The agent has no pool of connections.", "rpc_conn_pool_size", "conn_pool_min_size", "conn_pool_ttl"),
+		ignored("The AMQP client sets its own pace from `heartbeat_timeout_threshold`.", "heartbeat_rate"),
+		ignored("Heartbeats never wait for other work.", "heartbeat_in_pthread"),
+		ignored("Replies are always sent as mandatory.", "direct_mandatory_flag"),
+		ignored("The agent has no pool of connections.", "rpc_conn_pool_size", "conn_pool_min_size", "conn_pool_ttl"),
 	)
 }

@@ -48,7 +48,7 @@ func ovnOptions(o *OVN) []*option {
 			opt("ovsdb_probe_interval", parsed("milliseconds", &o.ProbeInterval, parseMilliseconds).orDefault(), "60000",
 				"The silence after which the server is probed. After as much again without an answer, the connection counts as lost. 0 for never; any other value counts as at least 1000."),
 		},
-		inert("It sets the log level of a Python library; use `debug`.", "ovsdb_log_level"),
+		ignored("It sets the log level of a Python library; use `debug`.", "ovsdb_log_level"),
 	)
 }
 

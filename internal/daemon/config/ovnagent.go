@@ -24,14 +24,14 @@ func ovnAgentTable(c *Config, m machine) []*option {
 	return slices.Concat(
 		group(defaultGroup, generalOptions(c, m), logOptions(&c.Log),
 			agentDownTimeOption(&c.OVN, "The server's option of this name. A heartbeat is answered at a random time within a third of it, and at most 10 s."),
-			inert("One process serves all networks, with no workers and no HAProxy.", "metadata_workers", "metadata_backlog", "metadata_proxy_user", "metadata_proxy_group")),
+			ignored("One process serves all networks, with no workers and no HAProxy.", "metadata_workers", "metadata_backlog", "metadata_proxy_user", "metadata_proxy_group")),
 		group("agent", []*option{
 			opt("extensions", list(&c.Agent.Extensions, parseWord), extensions, "The extensions to load, in order."+renamed+"`metadata`.", "default.extensions"),
 			opt("extension_timeout", timeout(&c.Agent.ExtensionTimeout), "30", "How long one call of an extension may take before it counts as degraded. Not in Neutron.").needing(withExtensions),
 		},
-			inert("The agent runs no commands as root. It needs the privileges itself.", "root_helper", "root_helper_daemon", "use_helper_for_ns_read"),
-			inert("The agent has no child processes to watch.", "check_child_processes_action", "check_child_processes_interval", "kill_scripts_path"),
-			inert("Heartbeats are answers to the server's, and have no pace of their own.", "report_interval", "log_agent_heartbeats"),
+			ignored("The agent runs no commands as root. It needs the privileges itself.", "root_helper", "root_helper_daemon", "use_helper_for_ns_read"),
+			ignored("The agent has no child processes to watch.", "check_child_processes_action", "check_child_processes_interval", "kill_scripts_path"),
+			ignored("Heartbeats are answers to the server's, and have no pace of their own.", "report_interval", "log_agent_heartbeats"),
 		),
 		group("ovs", []*option{
 			opt("ovsdb_connection", parsed("text", &o.OVSDBConnection, parseOVSDBConnection).orDefault(), local,
@@ -40,7 +40,7 @@ func ovnAgentTable(c *Config, m machine) []*option {
 			opt("ssl_cert_file", text(&o.SSLCertFile), "", "Its certificate.").needing(withSwitchTLS),
 			opt("ssl_ca_cert_file", text(&o.SSLCACertFile), "", "The authority that signed the switch's certificate.").needing(withSwitchTLS),
 			opt("ovsdb_connection_timeout", timeout(&o.OVSDBTimeout), "180", "How long a request to that database may take.", "ovsdb_timeout"),
-		}, inert("It turns on the debug log of a Python library; use `debug`.", "ovsdb_debug")),
+		}, ignored("It turns on the debug log of a Python library; use `debug`.", "ovsdb_debug")),
 		group("ovn", ovnOptions(&c.OVN)),
 	)
 }

@@ -28,7 +28,7 @@ type Declaration struct {
 func (p *Program) Declarations() (all []Declaration) {
 	c := &Config{}
 	for _, o := range append(p.table(c, machine{}), monitoringOptions(&c.Monitoring)...) {
-		if o.standing == honoured {
+		if o.support == honoured {
 			all = append(all, Declaration{o.group, o.value.kind, Option{Name: o.name, Default: o.def, Set: o.value.set}})
 		}
 	}

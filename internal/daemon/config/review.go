@@ -36,7 +36,7 @@ func (c *Config) warn(e *entry, problem string) {
 
 func (e *entry) String() string {
 	name := e.name
-	if e.private && e.owner == nil {
+	if e.hideName && e.owner == nil {
 		name = "(name not shown)"
 	}
 	return printable(label(e.group, name))
@@ -46,7 +46,7 @@ func (e *entry) String() string {
 func (c *Config) review(options []*option) error {
 	s := c.settings
 	var faults []error
-	for _, e := range s.codec.entries {
+	for _, e := range s.entries {
 		if e.owner != nil {
 			continue
 		}
@@ -54,13 +54,13 @@ func (c *Config) review(options []*option) error {
 			e.owner, e.winner = o, s.lookup(o)
 			// An extension's option may have looked like a stray one until now.
 			c.Warnings = slices.DeleteFunc(c.Warnings, func(w string) bool { return strings.HasPrefix(w, e.place+": ") })
-			if o.standing == noEffect {
+			if o.support == noEffect {
 				continue
 			}
-			if e.glued {
+			if e.indented {
 				c.warn(e, "is indented: it is read as an option here, but the Python agent would join it to the value above; remove the indent")
 			}
-			if e == e.winner && e.verdict == "" && trailingComment.MatchString(e.value) {
+			if e == e.winner && e.refusal == "" && trailingComment.MatchString(e.value) {
 				c.warn(e, "keeps the text from # or ; on as part of its value; a comment needs a line of its own")
 			}
 			continue
@@ -72,8 +72,8 @@ func (c *Config) review(options []*option) error {
 				c.warn(e, "is not an option of this section, and is ignored")
 			}
 		case s.leavesOpen(e, meant):
-			e.verdict = "did you mean " + meant.String() + "? Without it ports could be left unfiltered; correct it, or set that option"
-			faults = append(faults, fmt.Errorf("%s: %s is not an option: %s", e.place, e, e.verdict))
+			e.refusal = "did you mean " + meant.String() + "? Without it ports could be left unfiltered; correct it, or set that option"
+			faults = append(faults, fmt.Errorf("%s: %s is not an option: %s", e.place, e, e.refusal))
 		default:
 			c.warn(e, "is ignored; did you mean "+meant.String()+"?")
 		}
@@ -103,7 +103,7 @@ func nearest(e *entry, options []*option) *option {
 	for _, o := range options {
 		firewall := o.name == "firewall_driver"
 		switch {
-		case o.standing == noEffect || namesake && !firewall && o.group != e.group:
+		case o.support == noEffect || namesake && !firewall && o.group != e.group:
 		case o.group == e.group || firewall || usertext.Closest(e.group, []string{o.group, o.group + "s"}) != "":
 			names, byName[o.name] = append(names, o.name), o
 		case o.name == e.name && misplaced == nil && (coreGroup || strings.Contains(o.name, "_")):

@@ -24,7 +24,7 @@ func (c *Config) Secrets() []string {
 		return nil
 	}
 	var secrets []string
-	for _, e := range c.settings.codec.entries {
+	for _, e := range c.settings.entries {
 		for _, value := range []string{e.value, plainDollars.Replace(e.value)} {
 			for _, match := range urlPassword.FindAllStringSubmatch(value, -1) {
 				plain, _ := url.PathUnescape(match[1])

@@ -31,12 +31,15 @@ func (c *Config) Section(name string, opts []Option) error {
 	s := c.settings
 	options := make([]*option, len(opts))
 	for i, o := range opts {
-		options[i] = &option{group: fold(name), name: fold(o.Name), def: o.Default, help: o.Help, value: value{set: o.Set}, idle: o.Idle, secret: secretName.MatchString(fold(o.Name))}
+		options[i] = &option{
+			group: fold(name), name: fold(o.Name), def: o.Default, help: o.Help,
+			value: value{set: o.Set}, idle: o.Idle, secret: secretName.MatchString(fold(o.Name)),
+		}
 	}
 	for _, o := range options {
 		// An extension may read an option that the core or another extension has declared.
-		if s.byKey[key(o.group, o.name)] == nil {
-			s.declare([]*option{o})
+		if s.byKey[o.key()] == nil {
+			s.declare(o)
 		}
 	}
 	var faults []error
@@ -45,11 +48,15 @@ func (c *Config) Section(name string, opts []Option) error {
 		switch {
 		case opts[i].Required && (e == nil && o.def == "" || e != nil && e.value == ""):
 			faults = append(faults, s.fault(o, errors.New(strings.TrimSpace("it must be set. "+o.help))))
-		case opts[i].Set != nil && (e != nil || o.def != ""):
-			if e != nil && e.value == "" && o.def != "" {
+		case opts[i].Set == nil:
+		case e != nil:
+			if e.value == "" && o.def != "" {
 				faults = append(faults, opts[i].Set(o.def)) // For the kinds of option to which empty means unset.
 			}
-			faults = append(faults, s.apply(o))
+			faults = append(faults, s.assign(o, e.value))
+		case o.def != "":
+			// Viper holds the default of whoever declared the option first, which may be another.
+			faults = append(faults, s.assign(o, o.def))
 		}
 	}
 	return errors.Join(append(faults, c.review(options))...)
@@ -64,10 +71,10 @@ func (c *Config) Report(w io.Writer) {
 		return
 	}
 	var b strings.Builder
-	for _, e := range c.settings.codec.entries {
+	for _, e := range c.settings.entries {
 		fmt.Fprintf(&b, "%s: %s", printable(e.place), e)
 		o := e.owner
-		if o != nil && o.standing != noEffect {
+		if o != nil && o.support != noEffect {
 			if o.secret || secretName.MatchString(o.name) || strings.Contains(e.value, "@") {
 				b.WriteString(" = (not shown)")
 			} else {
@@ -75,11 +82,11 @@ func (c *Config) Report(w io.Writer) {
 			}
 		}
 		switch {
-		case e.verdict != "":
-			b.WriteString(": REFUSED: " + e.verdict)
+		case e.refusal != "":
+			b.WriteString(": REFUSED: " + e.refusal)
 		case o == nil:
 			b.WriteString(": ignored: not an option of this agent or of a loaded extension")
-		case o.standing != noEffect && e != e.winner:
+		case o.support != noEffect && e != e.winner:
 			b.WriteString(": overridden by " + printable(e.winner.place))
 		case o.whyIdle(c) != "":
 			b.WriteString(": no effect: " + strings.ReplaceAll(o.whyIdle(c), "`", ""))

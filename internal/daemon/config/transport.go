@@ -57,12 +57,12 @@ func (c *Config) applyQuery() error {
 		switch {
 		case o == nil || err != nil:
 			err = fmt.Errorf("item %d of its query is not name=value for an option of [%s]", number, rabbitGroup)
-		case o.standing == noEffect || value == "":
+		case o.support == noEffect || value == "":
 			continue
 		case o.value.set(value) == nil:
 			o.inQuery = true
 			continue
-		case o.standing == refused:
+		case o.support == refused:
 			err = fmt.Errorf("this agent cannot honour %s in its query: %s", o.name, o.help)
 		default:
 			err = fmt.Errorf("%s in its query has a bad value; expected: %s", o.name, o.value.kind)

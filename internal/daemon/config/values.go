@@ -11,6 +11,8 @@ import (
 	"time"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/l2agent/l2agent/internal/base/set"
 )
 
 // value is an option's type, tied to the field that it fills.
@@ -37,9 +39,12 @@ func (v value) orDefault() value {
 	return v
 }
 
+// garbled reports whether s has bytes of a legacy code page, or what is left of a broken UTF-16 character.
+func garbled(s string) bool { return strings.ContainsRune(s, utf8.RuneError) }
+
 func text(field *string) value {
 	return parsed("text", field, func(s string) (string, error) {
-		if !utf8.ValidString(s) {
+		if garbled(s) {
 			return "", errors.New("the value is not UTF-8; save the file in that encoding")
 		}
 		if strings.Contains(s, "\n") {
@@ -53,7 +58,7 @@ func text(field *string) value {
 func word(field *string) value { return parsed("name", field, parseWord).orDefault() }
 
 func parseWord(s string) (string, error) {
-	if !utf8.ValidString(s) || strings.ContainsAny(s, `"'“”‘’`) || strings.ContainsFunc(s, func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) }) {
+	if garbled(s) || strings.ContainsAny(s, `"'“”‘’`) || strings.ContainsFunc(s, func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) }) {
 		return "", fmt.Errorf("%q must be one name, without spaces or quotes", s)
 	}
 	return s, nil
@@ -103,8 +108,8 @@ func port(field *uint16) value {
 }
 
 const (
-	// briefest is the shortest time that is left to the agent's own work.
-	briefest = 100 * time.Millisecond
+	// shortest is the shortest time that is left to the agent's own work.
+	shortest = 100 * time.Millisecond
 	// longest stands for any longer time. It is the most that RabbitMQ takes, and may be multiplied without overflow.
 	longest = 10 * 365 * 24 * time.Hour
 )
@@ -122,7 +127,7 @@ func period(field *time.Duration) value { return duration(field, 0, time.Second)
 func pace(field *time.Duration) value {
 	return parsed("seconds", field, func(s string) (time.Duration, error) {
 		d, err := parseSeconds(s, 0)
-		return max(d, briefest), err
+		return max(d, shortest), err
 	}).orDefault()
 }
 
@@ -208,65 +213,18 @@ func list[T comparable](field *[]T, parse func(string) (T, error)) value {
 // pairs reads key:value,key:value in order.
 func pairs(s, form string) ([][2]string, error) {
 	var out [][2]string
-	seen := map[string]bool{}
+	seen := set.Set[string]{}
 	for _, item := range items(s) {
 		k, v, _ := strings.Cut(item, ":")
 		k, v = strings.TrimSpace(k), strings.TrimSpace(v)
 		if k == "" || v == "" || strings.Contains(v, ":") {
 			return nil, fmt.Errorf("%q is not of the form %s; separate items with commas", item, form)
 		}
-		if seen[k] {
+		if seen.Has(k) {
 			return nil, fmt.Errorf("%q is listed twice; keep one", k)
 		}
-		seen[k] = true
+		seen.Add(k)
 		out = append(out, [2]string{k, v})
 	}
 	return out, nil
-}
-
-// refuseOn is a boolean that must be false.
-func refuseOn(name, remedy string) *option {
-	return &option{name: name, def: "false", help: remedy, standing: refused, value: value{kind: "boolean", set: func(s string) error {
-		on, err := parseBool(s)
-		if on {
-			return errors.New("this agent cannot honour it: " + remedy)
-		}
-		return err
-	}}}
-}
-
-// refuseSet is text that must be empty.
-func refuseSet(name, remedy string, aliases ...string) *option {
-	return &option{name: name, aliases: aliases, help: remedy, standing: refused, value: value{kind: "text", set: func(s string) error {
-		if s != "" {
-			return errors.New("this agent cannot honour it: " + remedy)
-		}
-		return nil
-	}}}
-}
-
-func opt(name string, v value, def, help string, aliases ...string) *option {
-	return &option{name: name, value: v, def: def, help: help, aliases: aliases}
-}
-
-func (o *option) shownAs(defText string) *option {
-	o.defText = defText
-	return o
-}
-
-// inert declares options that have no effect, for one reason.
-func inert(reason string, names ...string) []*option {
-	options := make([]*option, len(names))
-	for i, name := range names {
-		options[i] = &option{name: name, help: reason, standing: noEffect}
-	}
-	return options
-}
-
-func group(name string, parts ...[]*option) []*option {
-	options := slices.Concat(parts...)
-	for _, o := range options {
-		o.group = name
-	}
-	return options
 }
