@@ -1,9 +1,14 @@
-// Package ovsdb follows an OVSDB database (RFC 7047, with the extensions of ovsdb-server(7)): OVN's Northbound
-// and Southbound, standalone or clustered, and a host's Open_vSwitch.
+// Package ovsdb is the project's one OVSDB client (RFC 7047, with the extensions of ovsdb-server(7)). It serves
+// OVN's Northbound and Southbound, standalone or clustered, and a host's Open_vSwitch.
 //
-// A [Client] keeps a copy of the rows and columns that its users watch. The copy outlives a connection: it is
-// replaced in one step once the next has loaded, and the difference arrives as ordinary changes. libovsdb
-// has neither that, nor locks, nor conditions that can change. Everything here is safe for concurrent use.
+// A [Conn] is one connection, with its lock, its monitor and its transactions. Package vswitch builds on that.
+//
+// A [Client] goes from one Conn to the next, and keeps the rows and columns that its users watch. The rows outlive
+// a connection: they are replaced in one step once the next has loaded, and the difference arrives as ordinary
+// changes. Both are safe for concurrent use.
+//
+// libovsdb is not used: its cache hides where a transaction ends and is emptied without a word at a
+// reconnection, and it has neither locks nor conditions that can change.
 package ovsdb
 
 import (
@@ -78,29 +83,6 @@ type Update struct {
 	State  State
 }
 
-// Change is a row that came (Old is nil), went (New is nil) or changed. A row also comes and goes by
-// starting and ceasing to meet the conditions.
-type Change struct {
-	Table    string
-	Old, New *Row
-}
-
-// Row returns the row as it was last seen.
-func (c Change) Row() *Row {
-	if c.New != nil {
-		return c.New
-	}
-	return c.Old
-}
-
-// Changed reports whether a column differs. Every column of a row that came or went does.
-func (c Change) Changed(column string) bool {
-	return c.Old == nil || c.New == nil || c.Old.datum(column) != c.New.datum(column)
-}
-
-// tables holds rows by table and UUID.
-type tables map[string]map[string]*Row
-
 // Client follows one database.
 type Client struct {
 	opts Options
@@ -119,7 +101,7 @@ type Client struct {
 	rows            tables
 	schema          schema
 	state           State
-	conn            *conn // nil unless state.Connected
+	conn            *Conn // nil unless state.Connected
 }
 
 // New returns a client that connects to nothing until Run.
@@ -187,6 +169,22 @@ func (c *Client) Settled() bool {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	return c.state.Connected && c.applied == c.wanted
+}
+
+// Transact is [Conn.Transact] on the present connection. Without one it fails at once. On return, the client's
+// rows are at least as new as the transaction.
+func (c *Client) Transact(ctx context.Context, ops ...Op) ([]Result, error) {
+	c.mu.RLock()
+	conn, state := c.conn, c.state
+	c.mu.RUnlock()
+	if conn == nil {
+		return nil, state.Err
+	}
+	results, err := conn.Transact(ctx, ops...)
+	if conn.Lost(err) {
+		return nil, c.disconnected(conn.Err())
+	}
+	return results, err
 }
 
 // Await waits until ok, such as c.Settled, returns true. It asks again after each Update.

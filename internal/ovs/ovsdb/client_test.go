@@ -135,7 +135,6 @@ func TestConditionsOfSeveralUsersAreJoined(t *testing.T) {
 	f.expect("-a -b -c")
 }
 
-// O3: a link that dies silently.
 func TestMissedChangesArriveAndRowsStayMeanwhile(t *testing.T) {
 	t.Parallel()
 	o := cloudlab.StartOVN(t, cloudlab.OVNOptions{NoNorthd: true})
@@ -217,7 +216,6 @@ func TestTransactions(t *testing.T) {
 	}
 }
 
-// O3: the leader changes.
 func TestOneHolderOfTheLockFollowsTheLeader(t *testing.T) {
 	t.Parallel()
 	o := cloudlab.StartOVN(t, cloudlab.OVNOptions{NoNorthd: true, NB: cloudlab.DatabaseOptions{Clustered: true}})

@@ -1,14 +1,12 @@
 package ovsdb
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"os"
 	"path/filepath"
@@ -18,29 +16,42 @@ import (
 	"time"
 )
 
-// maxDial keeps a member whose host is gone from holding up the others.
-const maxDial = 10 * time.Second
+// maxEchoes bounds the probes, and answers to probes, that wait to be written.
+const maxEchoes = 4
 
-// decode reads one JSON value.
-type decode func(*json.Decoder) error
+// ConnOptions describe a connection. Database, DialTimeout and WriteTimeout are needed.
+type ConnOptions struct {
+	Database string
+	// TLS is needed for ssl:.
+	TLS                       *tls.Config
+	DialTimeout, WriteTimeout time.Duration
+	// CallTimeout ends the connection if a request is not answered in full by then. Zero is never.
+	CallTimeout time.Duration
+	// Probe is the silence after which the server is asked for an echo, and ProbeTimeout the further silence
+	// that ends the connection. A zero Probe is never.
+	Probe, ProbeTimeout time.Duration
+	// MaxMessage bounds a reply or an update, in bytes. Zero is no limit.
+	MaxMessage int
+}
 
-// conn is a JSON-RPC connection. Results and notifications are decoded by one goroutine, in order, straight
-// from the socket, so that a large database is never in memory as text.
-type conn struct {
+// Conn is one JSON-RPC connection to a database. Results and notifications are decoded by one goroutine, in
+// order, straight from the socket, so that a large database is never in memory as text.
+type Conn struct {
+	opts   ConnOptions
+	socket net.Conn
 	// ctx ends with the connection, and its cause says why.
-	ctx            context.Context
-	fail           context.CancelCauseFunc
-	socket         net.Conn
-	timeout, probe time.Duration
-	// notification returns what reads the parameters of a method, or nil.
-	notification func(method string) decode
-	tasks        sync.WaitGroup
+	ctx   context.Context
+	fail  context.CancelCauseFunc
+	tasks sync.WaitGroup
+	// requests has no buffer, so a request that is given up is either ahead of all later ones or never sent.
+	requests chan []byte
+	echoes   chan []byte
 
-	writing sync.Mutex
-
-	mu      sync.Mutex
-	lastID  uint64
-	pending map[string]*call
+	mu       sync.Mutex
+	lastID   uint64
+	pending  map[string]*call
+	monitors map[string]decode // by database
+	onLock   func(held bool)
 }
 
 type call struct {
@@ -54,8 +65,24 @@ type request struct {
 	Params []any  `json:"params"`
 }
 
-func dialSocket(ctx context.Context, endpoint string, opts Options) (net.Conn, error) {
-	dialer := &net.Dialer{Timeout: min(opts.Timeout, maxDial)}
+// Dial connects to unix:PATH, tcp:HOST:PORT or ssl:HOST:PORT. The connection ends with ctx at the latest.
+func Dial(ctx context.Context, endpoint string, opts ConnOptions) (*Conn, error) {
+	socket, err := dialSocket(ctx, endpoint, opts)
+	if err != nil {
+		return nil, err
+	}
+	c := newConn(ctx, socket, opts)
+	c.tasks.Go(func() { c.fail(c.receiveAll()) })
+	c.tasks.Go(func() { c.fail(c.sendAll()) })
+	c.tasks.Go(func() {
+		<-c.Done()
+		_ = socket.Close()
+	})
+	return c, nil
+}
+
+func dialSocket(ctx context.Context, endpoint string, opts ConnOptions) (net.Conn, error) {
+	dialer := &net.Dialer{Timeout: opts.DialTimeout}
 	switch scheme, address, _ := strings.Cut(endpoint, ":"); {
 	case scheme == "unix" && !filepath.IsAbs(address):
 		return dialer.DialContext(ctx, scheme, filepath.Join(cmp.Or(os.Getenv("OVS_RUNDIR"), "/var/run/openvswitch"), address))
@@ -69,210 +96,128 @@ func dialSocket(ctx context.Context, endpoint string, opts Options) (net.Conn, e
 	return nil, errors.New("write unix:PATH, tcp:HOST:PORT or ssl:HOST:PORT")
 }
 
-func dial(ctx context.Context, endpoint string, opts Options, notification func(string) decode) (*conn, error) {
-	socket, err := dialSocket(ctx, endpoint, opts)
-	if err != nil {
-		return nil, err
+func newConn(ctx context.Context, socket net.Conn, opts ConnOptions) *Conn {
+	c := &Conn{
+		opts: opts, socket: socket, requests: make(chan []byte), echoes: make(chan []byte, maxEchoes),
+		pending: map[string]*call{}, monitors: map[string]decode{},
 	}
-	c := &conn{socket: socket, timeout: opts.Timeout, probe: opts.Probe, notification: notification, pending: map[string]*call{}}
 	c.ctx, c.fail = context.WithCancelCause(ctx)
-	return c, nil
+	return c
 }
 
-// start begins to read.
-func (c *conn) start() {
-	c.tasks.Go(func() {
-		<-c.ctx.Done()
-		_ = c.socket.Close()
-	})
-	c.tasks.Go(func() {
-		in := newDecoder(c)
-		var err error
-		for err == nil && c.ctx.Err() == nil {
-			err = c.receive(in)
-		}
-		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-			err = errors.New("the server closed the connection")
-		}
-		c.fail(err)
-	})
-}
-
-// close waits until nothing more is decoded, and returns the first reason for which the connection ended.
-func (c *conn) close(reason error) error {
-	c.fail(reason)
+// Close ends the connection, which gives up its lock, and waits until nothing more is decoded.
+func (c *Conn) Close() {
+	c.fail(net.ErrClosed)
 	c.tasks.Wait()
-	return context.Cause(c.ctx)
 }
 
-func newDecoder(r io.Reader) *json.Decoder {
-	in := json.NewDecoder(r)
-	in.UseNumber()
-	return in
+// Done is closed when the connection has ended.
+func (c *Conn) Done() <-chan struct{} { return c.ctx.Done() }
+
+// Err returns the first reason for which the connection ended, or nil.
+func (c *Conn) Err() error { return context.Cause(c.ctx) }
+
+// Lock queues for a lock, and does not wait for its turn. changed hears the server's answer, and then each time
+// that the lock is granted or stolen, repeats included. The connection stands still meanwhile.
+func (c *Conn) Lock(ctx context.Context, name string, changed func(held bool)) error {
+	c.mu.Lock()
+	c.onLock = changed
+	c.mu.Unlock()
+	return c.call(ctx, "lock", []any{name}, readLock(changed))
 }
 
-// Read feeds the decoder. It probes a quiet server, and gives up on a silent one.
-func (c *conn) Read(p []byte) (int, error) {
-	for probed := false; ; probed = true {
-		if c.probe > 0 {
-			_ = c.socket.SetReadDeadline(time.Now().Add(c.probe)) // A closed socket fails the read.
+func readLock(changed func(held bool)) decode {
+	return func(in *json.Decoder) error {
+		var reply struct {
+			Locked bool `json:"locked"`
 		}
-		n, err := c.socket.Read(p)
-		switch {
-		case !errors.Is(err, os.ErrDeadlineExceeded):
-			return n, err
-		case n > 0:
-			return n, nil
-		case probed:
-			return 0, fmt.Errorf("no answer to a probe within %v", c.probe)
+		if err := in.Decode(&reply); err != nil {
+			return err
 		}
-		c.post([]byte(`{"id":"probe","method":"echo","params":[]}`))
-	}
-}
-
-// post writes for the reader, which must not wait: the server stops reading while its own output is not read.
-func (c *conn) post(message []byte) { c.tasks.Go(func() { c.write(message) }) }
-
-func (c *conn) write(message []byte) {
-	c.writing.Lock()
-	defer c.writing.Unlock()
-	_ = c.socket.SetWriteDeadline(time.Now().Add(c.timeout)) // A closed socket fails the write.
-	if _, err := c.socket.Write(message); err != nil {
-		c.fail(err)
+		changed(reply.Locked)
+		return nil
 	}
 }
 
 // call makes a request. The reader runs result, even if the caller has given up; its error ends the connection.
-func (c *conn) call(ctx context.Context, method string, params []any, result decode) error {
-	c.mu.Lock()
-	c.lastID++
-	id := c.lastID
-	c.mu.Unlock()
-	message, err := json.Marshal(request{ID: id, Method: method, Params: params})
-	if err != nil {
-		return err
+func (c *Conn) call(ctx context.Context, method string, params []any, result decode) error {
+	if limit := c.opts.CallTimeout; limit > 0 {
+		late := time.AfterFunc(limit, func() { c.fail(fmt.Errorf("no answer to %s within %v", method, limit)) })
+		defer late.Stop()
 	}
 	pending := &call{result: result, done: make(chan error, 1)}
-	c.mu.Lock()
-	c.pending[strconv.FormatUint(id, 10)] = pending
-	c.mu.Unlock()
-
-	// A server that leaves a request unanswered is of no more use, and another member may be.
-	late := time.AfterFunc(c.timeout, func() { c.fail(fmt.Errorf("no answer to %s within %v", method, c.timeout)) })
-	defer late.Stop()
-	c.write(message)
-	select {
-	case err := <-pending.done:
+	id := c.addCall(pending)
+	if err := c.send(ctx, request{ID: id, Method: method, Params: params}); err != nil {
+		c.takeCall(strconv.FormatUint(id, 10))
 		return err
-	case <-c.ctx.Done():
-		return context.Cause(c.ctx)
+	}
+	select {
+	case refusal := <-pending.done:
+		if refusal != nil {
+			return fmt.Errorf("the server refused %s: %w", method, refusal)
+		}
+		return nil
+	case <-c.Done():
+		return c.Err()
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
 }
 
-// receive handles one message. Its body is buffered only if it comes before the id or the method, which is
-// not ovsdb-server's habit.
-func (c *conn) receive(in *json.Decoder) error {
-	var (
-		id, body, failure json.RawMessage
-		method            string
-		streamed          bool
-	)
-	waiting := func() *call {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		return c.pending[string(id)]
-	}
-	reader := func() decode {
-		if method != "" {
-			return c.notification(method)
-		} else if pending := waiting(); pending != nil {
-			return pending.result
-		}
-		return nil
-	}
-	err := members(in, func(key string) error {
-		switch key {
-		case "id":
-			return in.Decode(&id)
-		case "method":
-			return in.Decode(&method)
-		case "error":
-			return in.Decode(&failure)
-		case "params", "result":
-			if read := reader(); read != nil && (key == "params") == (method != "") && !isNull(in) {
-				streamed = true
-				return read(in)
-			}
-			return in.Decode(&body)
-		}
-		return skip(in)
-	})
+func (c *Conn) addCall(pending *call) (id uint64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.lastID++
+	c.pending[strconv.FormatUint(c.lastID, 10)] = pending
+	return c.lastID
+}
+
+func (c *Conn) takeCall(id string) *call {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	pending := c.pending[id]
+	delete(c.pending, id)
+	return pending
+}
+
+// send hands a request to the writer, so that a server which does not read cannot keep the caller past ctx.
+func (c *Conn) send(ctx context.Context, r request) error {
+	message, err := json.Marshal(r)
 	if err != nil {
 		return err
 	}
-	if method == "echo" {
-		c.post(fmt.Appendf(nil, `{"id":%s,"result":%s,"error":null}`, id, body))
+	select {
+	case c.requests <- message:
 		return nil
+	case <-c.Done():
+		return c.Err()
+	case <-ctx.Done():
+		return context.Cause(ctx)
 	}
-	var refusal error
-	if failure != nil && string(failure) != "null" {
-		refusal = parseRefusal(failure)
-	} else if read := reader(); read != nil && !streamed {
-		if err := read(newDecoder(bytes.NewReader(body))); err != nil {
+}
+
+// sendEcho writes for the reader, which must not wait: the server stops reading while its own output is not
+// read. With others waiting the message is dropped, as any of them is as good a sign of life.
+func (c *Conn) sendEcho(message []byte) {
+	select {
+	case c.echoes <- message:
+	default:
+	}
+}
+
+// sendAll returns why it could not go on.
+func (c *Conn) sendAll() error {
+	for {
+		var message []byte
+		select {
+		case message = <-c.requests:
+		case message = <-c.echoes:
+		case <-c.Done():
+			return c.Err()
+		}
+		_ = c.socket.SetWriteDeadline(time.Now().Add(c.opts.WriteTimeout)) // A closed socket fails the write.
+		if _, err := c.socket.Write(message); err != nil {
 			return err
 		}
 	}
-	if pending := waiting(); pending != nil && method == "" {
-		c.mu.Lock()
-		delete(c.pending, string(id))
-		c.mu.Unlock()
-		pending.done <- refusal
-	}
-	return nil
-}
-
-// isNull reports whether the member whose key has just been read may be null, as the result of a failure is.
-func isNull(in *json.Decoder) bool {
-	var ahead [16]byte
-	n, _ := in.Buffered().Read(ahead[:]) // What has not arrived may be anything.
-	next := bytes.TrimLeft(ahead[:n], ": \t\r\n")
-	return len(next) == 0 || next[0] == 'n'
-}
-
-func parseRefusal(text json.RawMessage) error {
-	var e Error
-	if json.Unmarshal(text, &e) != nil && json.Unmarshal(text, &e.Code) != nil {
-		e.Code = string(text)
-	}
-	return &e
-}
-
-func skip(in *json.Decoder) error { return in.Decode(new(json.RawMessage)) }
-
-func delimiter(in *json.Decoder, want json.Delim) error {
-	got, err := in.Token()
-	if err == nil && got != want {
-		err = fmt.Errorf("the server does not speak OVSDB: it sent %.40v in place of %v", got, want)
-	}
-	return err
-}
-
-// members walks an object. The callback reads each value.
-func members(in *json.Decoder, each func(key string) error) error {
-	if err := delimiter(in, '{'); err != nil {
-		return err
-	}
-	for in.More() {
-		token, err := in.Token()
-		if err != nil {
-			return err
-		}
-		key, _ := token.(string)
-		if err := each(key); err != nil {
-			return err
-		}
-	}
-	return delimiter(in, '}')
 }

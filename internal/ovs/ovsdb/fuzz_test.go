@@ -2,14 +2,12 @@ package ovsdb
 
 import (
 	"bytes"
-	"context"
 	"encoding/json"
-	"net"
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
+	"github.com/l2agent/l2agent/internal/base/set"
 	"github.com/l2agent/l2agent/internal/testlab"
 )
 
@@ -19,20 +17,14 @@ const fuzzSchema = `{"tables":{"T":{"columns":{"name":{"type":"string"},"up":{"t
 var fuzzColumns = []string{"name", "up", "refs", "ids"}
 
 func layoutOf(s schema) *layout {
-	l := &layout{}
+	l := &layout{table: "T"}
 	for _, name := range fuzzColumns {
 		if t, ok := s.column("T", name); ok {
-			l.columns, l.types = append(l.columns, name), append(l.types, t)
+			l.add(name, t)
 		}
 	}
 	return l
 }
-
-// deaf is a socket that takes all that is written.
-type deaf struct{ net.Conn }
-
-func (deaf) Write(p []byte) (int, error)      { return len(p), nil }
-func (deaf) SetWriteDeadline(time.Time) error { return nil }
 
 // FuzzSession holds that the changes reported add up to the rows held, whatever the server sends.
 func FuzzSession(f *testing.F) {
@@ -47,26 +39,26 @@ func FuzzSession(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, stream []byte) {
 		testlab.BoundAllocations(t, len(stream))
-		reported := map[string]bool{}
+		reported := set.Of[string]()
 		s := &session{layouts: map[string]*layout{"T": layoutOf(found)}, Client: New(Options{OnUpdate: func(u Update) {
 			for _, c := range u.Changes {
-				reported[c.Row().UUID] = true
+				reported.Add(c.Row().UUID)
 				if c.New == nil {
 					delete(reported, c.Old.UUID)
 				}
 			}
 		}})}
-		s.conn = &conn{socket: deaf{}, notification: s.notification, pending: map[string]*call{
-			"1": {func(in *json.Decoder) error { return s.load(in, found, 0) }, make(chan error, 1)},
-			"2": {s.readLock, make(chan error, 1)},
-		}}
-		s.conn.ctx, s.conn.fail = context.WithCancelCause(t.Context())
+		s.conn = newConn(t.Context(), nil, ConnOptions{})
+		s.conn.pending["1"] = &call{func(in *json.Decoder) error { return s.load(in, found, 0) }, make(chan error, 1)}
+		s.conn.pending["2"] = &call{readLock(s.setLocked), make(chan error, 1)}
+		s.conn.monitors = map[string]decode{"db": s.apply, serverDatabase: s.readMember}
+		s.conn.onLock = s.setLocked
 		in := newDecoder(bytes.NewReader(stream))
 		var err error
 		for err == nil {
 			err = s.conn.receive(in)
 		}
-		_ = s.conn.close(err)
+		s.conn.Close()
 		if len(reported) != len(s.rows["T"]) {
 			t.Errorf("%v are reported, and %v held", reported, s.rows["T"])
 		}
@@ -94,8 +86,8 @@ func FuzzRow(f *testing.F) {
 		for _, r := range []*Row{row, changed} {
 			for _, name := range fuzzColumns {
 				_, _, _ = r.Int(name), r.Map(name), r.Key(name, "a")
-				if set := r.Set(name); r.Empty(name) != (len(set) == 0) || slices.Index(set, r.Text(name)) > 0 {
-					t.Errorf("%s reads as %q, and as %q", name, set, r.Text(name))
+				if all := r.Set(name); r.Empty(name) != (len(all) == 0) || slices.Index(all, r.Text(name)) > 0 {
+					t.Errorf("%s reads as %q, and as %q", name, all, r.Text(name))
 				}
 			}
 		}

@@ -1,6 +1,7 @@
 package ovsdb
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 const serverDatabase = "_Server"
 
 var memberLayouts = map[string]*layout{"Database": {
+	table:   "Database",
 	columns: []string{"connected", "leader", "cid", "index"},
 	types:   []columnType{{key: typeBoolean}, {key: typeBoolean}, {optional: true}, {optional: true}},
 }}
@@ -21,13 +23,12 @@ type position struct {
 }
 
 // watchMember ends the connection as soon as the server is unfit: nothing else tells a client so.
-func (s *session) watchMember() error {
+func (s *session) watchMember(ctx context.Context) error {
 	where, err := json.Marshal([]Clause{Equal("name", Text(s.opts.Database))})
 	if err != nil {
 		return err
 	}
-	requests := map[string][]monitorRequest{"Database": {{Columns: memberLayouts["Database"].columns, Where: where}}}
-	return s.conn.call(s.conn.ctx, "monitor_cond", []any{serverDatabase, serverDatabase, requests}, s.readMember)
+	return s.conn.monitor(ctx, serverDatabase, memberLayouts, map[string]json.RawMessage{"Database": where}, s.readMember, s.readMember)
 }
 
 func (s *session) readMember(in *json.Decoder) error {

@@ -20,8 +20,17 @@ type Row struct {
 
 // layout is shared by a table's rows.
 type layout struct {
+	table   string
 	columns []string
 	types   []columnType
+	// large is [Table.Large].
+	large string
+}
+
+// add leaves alone any layout that l was copied from.
+func (l *layout) add(column string, t columnType) {
+	l.columns = append(slices.Clip(l.columns), column)
+	l.types = append(slices.Clip(l.types), t)
 }
 
 // datum is a column's value in one string, which keeps a row small and makes comparing cheap: the sorted atoms
@@ -47,6 +56,14 @@ func (d datum) entries(isMap bool) iter.Seq2[string, string] {
 			}
 		}
 	}
+}
+
+func (d datum) members() []string {
+	var members []string
+	for member := range d.entries(false) {
+		members = append(members, member)
+	}
+	return members
 }
 
 type entry struct{ key, value string }
@@ -81,6 +98,10 @@ func (d datum) patch(diff datum, isMap bool) datum {
 			all[key] = value
 		}
 	}
+	return packMap(all, isMap)
+}
+
+func packMap(all map[string]string, isMap bool) datum {
 	entries := make([]entry, 0, len(all))
 	for key, value := range all {
 		entries = append(entries, entry{key, value})
@@ -174,6 +195,20 @@ func (r *Row) datum(column string) datum {
 	return ""
 }
 
+// Table returns the name of the row's table.
+func (r *Row) Table() string { return r.layout.table }
+
+// Columns yields the name of each column that the row holds, and whether it is a map.
+func (r *Row) Columns() iter.Seq2[string, bool] {
+	return func(yield func(string, bool) bool) {
+		for i, column := range r.layout.columns {
+			if !yield(column, r.layout.types[i].value != "") {
+				return
+			}
+		}
+	}
+}
+
 // Empty reports whether an optional column, set or map holds nothing.
 func (r *Row) Empty(column string) bool { return r.datum(column) == "" }
 
@@ -193,13 +228,7 @@ func (r *Row) Int(column string) int64 {
 func (r *Row) Bool(column string) bool { return r.Text(column) == "true" }
 
 // Set returns the members of a set, sorted as text.
-func (r *Row) Set(column string) []string {
-	var members []string
-	for member := range r.datum(column).entries(false) {
-		members = append(members, member)
-	}
-	return members
-}
+func (r *Row) Set(column string) []string { return r.datum(column).members() }
 
 // Map returns a copy of a map.
 func (r *Row) Map(column string) map[string]string {

@@ -43,10 +43,12 @@ func (c *Client) Run(ctx context.Context) {
 		var since time.Time
 		err := c.session(ctx, endpoint, func() {
 			log.Info("connected to the database")
-			outage, since = false, time.Now()
+			outage = false
+			since = time.Now()
 		})
 		if !since.IsZero() {
-			lost, reasons = time.Now(), nil
+			lost = time.Now()
+			reasons = nil
 			if time.Since(since) > steady {
 				rounds = 0
 			}
@@ -55,7 +57,10 @@ func (c *Client) Run(ctx context.Context) {
 		roundOver := len(reasons) == len(endpoints)
 		err = c.disconnected(errors.New(strings.Join(reasons, "; ")))
 		if state := c.State(); state.Connected || roundOver && state.Err.Error() != err.Error() {
-			c.publish(func(*Update) { c.conn, c.state = nil, State{Loaded: c.state.Loaded, Err: err} })
+			c.publish(func(*Update) {
+				c.conn = nil
+				c.state = State{Loaded: c.state.Loaded, Err: err}
+			})
 		}
 		if ctx.Err() != nil {
 			return
@@ -70,7 +75,8 @@ func (c *Client) Run(ctx context.Context) {
 		if time.Since(lost) > staleLimit {
 			c.position = position{}
 		}
-		rounds, reasons = rounds+1, nil
+		rounds++
+		reasons = nil
 		pause := c.pause(rounds)
 		if !(backoff.Policy{First: pause, Max: pause}).Sleep(ctx, 1) {
 			return

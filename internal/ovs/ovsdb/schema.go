@@ -1,14 +1,28 @@
 package ovsdb
 
-import "encoding/json"
+import (
+	"context"
+	"encoding/json"
+)
 
 // schema is what the client needs of RFC 7047's <database-schema>.
 type schema struct {
 	Tables map[string]struct {
+		// IsRoot is set if rows stay when nothing refers to them.
+		IsRoot  bool `json:"isRoot"`
 		Columns map[string]struct {
 			Type columnType `json:"type"`
 		} `json:"columns"`
 	} `json:"tables"`
+}
+
+func (c *Conn) schema(ctx context.Context) (schema, error) {
+	var found schema
+	err := c.call(ctx, "get_schema", []any{c.opts.Database}, func(in *json.Decoder) error { return in.Decode(&found) })
+	if err != nil {
+		return schema{}, err
+	}
+	return found, nil
 }
 
 func (s schema) column(table, column string) (columnType, bool) {

@@ -40,8 +40,14 @@ func Text(members ...string) Value {
 	return v
 }
 
-// Int is an integer.
-func Int(n int64) Value { return Value{atom: typeInteger, members: []string{strconv.FormatInt(n, 10)}} }
+// Int is an integer, or a set of them.
+func Int[N int | int64](members ...N) Value {
+	v := Value{atom: typeInteger}
+	for _, n := range slices.Compact(slices.Sorted(slices.Values(members))) {
+		v.members = append(v.members, strconv.FormatInt(int64(n), 10))
+	}
+	return v
+}
 
 // Bool is a boolean.
 func Bool(b bool) Value { return Value{atom: typeBoolean, members: []string{strconv.FormatBool(b)}} }
@@ -55,6 +61,31 @@ func Ref(uuids ...string) Value {
 
 // Named refers to rows that the same transaction inserts.
 func Named(names ...string) Value { return Text(names...).tagged("named-uuid") }
+
+// RefOrNamed is a set of references: a [Ref] for each id that is a UUID, and a [Named] for any other.
+func RefOrNamed(ids ...string) Value {
+	v := Value{atom: typeUUID}
+	for _, id := range slices.Compact(slices.Sorted(slices.Values(ids))) {
+		v.members = append(v.members, v.reference(id))
+	}
+	return v
+}
+
+// RefMap is a map from integers to references, which are as in [RefOrNamed].
+func RefMap(ids map[int]string) Value {
+	v := Value{atom: typeInteger, isMap: true}
+	for _, key := range slices.Sorted(maps.Keys(ids)) {
+		v.members = append(v.members, "["+strconv.Itoa(key)+","+v.reference(ids[key])+"]")
+	}
+	return v
+}
+
+func (v *Value) reference(id string) string {
+	if IsUUID(id) {
+		return `["uuid","` + id + `"]`
+	}
+	return `["named-uuid",` + v.quote(id) + `]`
+}
 
 func (v Value) tagged(tag string) Value {
 	v.atom = atomType(tag)

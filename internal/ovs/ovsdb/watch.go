@@ -23,7 +23,7 @@ type Watch struct {
 	client  *Client
 	table   string
 	columns []string
-	where   Where // guarded by client.mu
+	where   Where // under client.mu
 }
 
 // Watch adds to what the client holds, which is the union of its watches' columns and rows: a user also sees
@@ -32,7 +32,7 @@ func (c *Client) Watch(table string, where Where, columns ...string) *Watch {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.started {
-		panic("ovndb: Watch after Run")
+		panic("ovsdb: Watch after Run")
 	}
 	w := &Watch{client: c, table: table, columns: slices.Clone(columns), where: where}
 	c.watches = append(c.watches, w)
@@ -55,8 +55,8 @@ func (w *Watch) SetWhere(where Where) {
 	}
 }
 
-// layouts returns the watched tables and columns that a schema has.
-func (c *Client) layouts(s schema) map[string]*layout {
+// watchedLayouts returns the watched tables and columns that a schema has.
+func (c *Client) watchedLayouts(s schema) map[string]*layout {
 	layouts := map[string]*layout{}
 	for _, w := range c.watches {
 		if _, ok := s.Tables[w.table]; !ok {
@@ -65,14 +65,14 @@ func (c *Client) layouts(s schema) map[string]*layout {
 		}
 		l := layouts[w.table]
 		if l == nil {
-			l = &layout{columns: []string{}}
+			l = &layout{table: w.table, columns: []string{}}
 			layouts[w.table] = l
 		}
 		for _, column := range w.columns {
 			if t, ok := s.column(w.table, column); !ok {
 				c.opts.Log.WithFields(logrus.Fields{"table": w.table, "column": column}).Debug("the server's schema has no such column; it stays empty")
 			} else if column != "_uuid" && !slices.Contains(l.columns, column) {
-				l.columns, l.types = append(l.columns, column), append(l.types, t)
+				l.add(column, t)
 			}
 		}
 	}
@@ -83,7 +83,8 @@ func (c *Client) layouts(s schema) map[string]*layout {
 func (c *Client) conditions(s schema) (map[string]json.RawMessage, uint64) {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	clauses, whole := map[string][]string{}, map[string]bool{}
+	clauses := map[string][]string{}
+	whole := map[string]bool{} // by watched table, whether every row is
 	for _, w := range c.watches {
 		whole[w.table] = whole[w.table] || !w.where.some
 		for _, clause := range w.where.clauses {

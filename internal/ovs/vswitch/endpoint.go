@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/url"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -66,13 +65,7 @@ func (o Options) runDir() string {
 	return cmp.Or(o.RunDir, os.Getenv("OVS_RUNDIR"), "/var/run/openvswitch")
 }
 
-// url returns the spelling that libovsdb wants.
-func (e endpoint) url() string {
-	if e.scheme == "unix" {
-		return (&url.URL{Scheme: e.scheme, Path: e.address}).String()
-	}
-	return e.scheme + ":" + e.address
-}
+func (e endpoint) String() string { return e.scheme + ":" + e.address }
 
 // passive returns the Manager target that listens on a tcp: endpoint.
 func (e endpoint) passive() string {

@@ -5,250 +5,251 @@ import (
 	"slices"
 	"strings"
 
-	wire "github.com/ovn-org/libovsdb/ovsdb"
+	"github.com/l2agent/l2agent/internal/base/set"
+	"github.com/l2agent/l2agent/internal/ovs/ovsdb"
 )
 
-type set map[string]struct{}
-
-// dirt gathers Changes.
-type dirt struct {
-	ports                       set
+// changeSet gathers [Changes] and [QoSChanges], which have a reader each.
+type changeSet struct {
+	ports                       set.Set[string]
 	bridges, system, connection bool
-	// qos has a reader of its own.
-	qos qosDirt
+	qosPorts, qosRows           set.Set[string]
 }
 
-func (d *dirt) port(name string) {
-	d.ports.add(name)
-	d.qos.ports.add(name)
+func newChangeSet() *changeSet {
+	return &changeSet{ports: set.Of[string](), qosPorts: set.Of[string](), qosRows: set.Of[string]()}
+}
+
+func (c *changeSet) addPort(name string) {
+	c.ports.Add(name)
+	c.qosPorts.Add(name)
+}
+
+// index leads from a key to UUIDs. It keeps no empty set.
+type index map[string]set.Set[string]
+
+func (x index) add(key, uuid string) {
+	if x[key] == nil {
+		x[key] = set.Of[string]()
+	}
+	x[key].Add(uuid)
+}
+
+func (x index) remove(key, uuid string) {
+	delete(x[key], uuid)
+	if len(x[key]) == 0 {
+		delete(x, key)
+	}
 }
 
 // mirror is a copy of the database. An update costs in proportion to its own size.
 type mirror struct {
-	// Rows, by UUID.
-	root           systemRow
-	bridgeRows     map[string]bridgeRow
-	controllerRows map[string]controllerRow
-	portRows       map[string]portRow
-	interfaceRows  map[string]interfaceRow
-	qosRows        map[string]qosRow
-	queueRows      map[string]queueRow
+	rows    map[string]*ovsdb.Row // of every table, by UUID
+	root    string                // the UUID of the Open_vSwitch row
+	nextCfg int
+	// datapathIDs has an entry for each bridge's UUID. See takeOver for why the rows will not do.
+	datapathIDs map[string]string
 
 	// References, by UUID.
-	members  map[string]set // a bridge's ports
+	members  index // a bridge's ports
 	bridgeOf map[string]string
 	portOf   map[string]string
-	users    map[string]set // a QoS row's ports, and a Queue row's QoS rows
-	qosByID  map[string]set // the QoS rows with an external_ids:id
+	users    index // a QoS row's ports, and a Queue row's QoS rows
+	qosByID  index // the QoS rows with an external_ids:id
 
-	// What readers see, by name.
-	system  System
-	bridges map[string]Bridge
-	ports   map[string]Port
-	devices map[string]string // an interface's UUID
+	// What readers see, by name. The maps and slices in these are replaced and never edited.
+	system     System
+	bridges    map[string]Bridge
+	ports      map[string]Port
+	interfaces map[string]string // an Interface row's UUID
 }
 
-func newMirror() *mirror {
-	return &mirror{
-		bridgeRows: map[string]bridgeRow{}, controllerRows: map[string]controllerRow{},
-		portRows: map[string]portRow{}, interfaceRows: map[string]interfaceRow{},
-		qosRows: map[string]qosRow{}, queueRows: map[string]queueRow{}, users: map[string]set{}, qosByID: map[string]set{},
-		members: map[string]set{}, bridgeOf: map[string]string{}, portOf: map[string]string{},
-		bridges: map[string]Bridge{}, ports: map[string]Port{}, devices: map[string]string{},
+// newMirror takes a database's first contents.
+func newMirror(contents []ovsdb.Change) *mirror {
+	m := &mirror{
+		rows: map[string]*ovsdb.Row{}, datapathIDs: map[string]string{},
+		members: index{}, bridgeOf: map[string]string{}, portOf: map[string]string{}, users: index{}, qosByID: index{},
+		bridges: map[string]Bridge{}, ports: map[string]Port{}, interfaces: map[string]string{},
 	}
+	m.apply(contents, newChangeSet())
+	return m
 }
 
-// apply takes in one notification, which holds whole transactions, and notes
-// in d what readers now see differently.
-func (m *mirror) apply(updates wire.TableUpdates2, d *dirt) {
-	touched := set{} // UUIDs of ports
-	m.applySystem(updates[tableSystem], d)
-	m.applyBridges(updates[tableBridge], updates[tableController], touched, d)
-	m.applyPorts(updates[tablePort], touched, d)
-	m.applyInterfaces(updates[tableInterface], touched)
-	m.applyQoS(updates[tableQoS], updates[tableQueue], d)
-	for uuid := range touched {
-		if row, ok := m.portRows[uuid]; ok {
-			if p := m.join(row); !reflect.DeepEqual(p, m.ports[p.Name]) {
-				m.ports[p.Name] = p
-				d.port(p.Name)
-			}
+// row returns nil if the table has no such row.
+func (m *mirror) row(table, uuid string) *ovsdb.Row {
+	if row := m.rows[uuid]; row != nil && row.Table() == table {
+		return row
+	}
+	return nil
+}
+
+func (m *mirror) portsOf(bridge string) []Port {
+	var all []Port
+	for uuid := range m.members[m.bridges[bridge].UUID] {
+		if p, ok := m.ports[m.rows[uuid].Text("name")]; ok {
+			all = append(all, p.clone())
 		}
 	}
+	slices.SortFunc(all, func(a, b Port) int { return strings.Compare(a.Name, b.Name) })
+	return all
 }
 
-func (m *mirror) applySystem(updates wire.TableUpdate2, d *dirt) {
-	for uuid, u := range updates {
-		columns, ok := columnsOf(u)
-		if ok && m.root.UUID != uuid || !ok && m.root.UUID == uuid {
-			m.root = systemRow{}
-		}
-		if ok {
-			m.root = patch(m.root, uuid, columns)
-		}
-		sys := System{
-			CurCfg: m.root.CurCfg, DatapathTypes: m.root.DatapathTypes, InterfaceTypes: m.root.InterfaceTypes,
-			HardwareOffload: strings.EqualFold(m.root.OtherConfig["hw-offload"], "true"), Version: orZero(m.root.Version),
-			FlowRestoreWait: strings.EqualFold(m.root.OtherConfig["flow-restore-wait"], "true"),
-		}
-		d.system = d.system || !reflect.DeepEqual(sys, m.system)
-		m.system = sys
-	}
-}
-
-func (m *mirror) applyBridges(bridges, controllers wire.TableUpdate2, touched set, d *dirt) {
-	for uuid, u := range controllers {
-		if columns, ok := columnsOf(u); ok {
-			m.controllerRows[uuid] = patch(m.controllerRows[uuid], uuid, columns)
+// apply takes in one update, which holds whole transactions, and notes what readers now see differently.
+func (m *mirror) apply(changes []ovsdb.Change, unread *changeSet) {
+	byTable := map[string][]ovsdb.Change{}
+	for _, c := range changes {
+		byTable[c.Table] = append(byTable[c.Table], c)
+		if c.New == nil {
+			delete(m.rows, c.Old.UUID)
 		} else {
-			delete(m.controllerRows, uuid)
+			m.rows[c.New.UUID] = c.New
 		}
 	}
-	changed := len(controllers) > 0
-	for uuid, u := range bridges {
-		columns, ok := columnsOf(u)
-		if !ok {
-			for port := range m.members[uuid] {
-				m.toggleMember(uuid, port)
-			}
-			delete(m.members, uuid)
-			delete(m.bridgeRows, uuid)
-			changed = true
+	touched := set.Of[string]() // UUIDs of ports
+	m.applySystem(byTable[tableSystem], unread)
+	m.applyMembers(byTable[tableBridge], touched)
+	m.applyBridges(byTable[tableBridge], byTable[tableController], unread)
+	m.applyPorts(byTable[tablePort], touched, unread)
+	m.applyInterfaces(byTable[tableInterface], touched)
+	m.applyQoS(byTable[tableQoS], byTable[tableQueue], unread)
+	for uuid := range touched {
+		row := m.rows[uuid]
+		if row == nil {
 			continue
 		}
-		if m.members[uuid] == nil {
-			m.members[uuid] = set{}
+		if p := m.joinPort(row); !reflect.DeepEqual(p, m.ports[p.Name]) {
+			m.ports[p.Name] = p
+			unread.addPort(p.Name)
 		}
-		if ports, ok := columns["ports"]; ok {
-			for _, port := range atoms(ports) {
-				m.toggleMember(uuid, text(port))
-				touched[text(port)] = struct{}{}
+	}
+}
+
+// applySystem goes by the last change: the table has at most one row, and one that went comes first.
+func (m *mirror) applySystem(changes []ovsdb.Change, unread *changeSet) {
+	if len(changes) == 0 {
+		return
+	}
+	row := changes[len(changes)-1].New
+	m.root = ""
+	if row != nil {
+		m.root = row.UUID
+	}
+	m.nextCfg = int(row.Int("next_cfg"))
+	if system := systemOf(row); !reflect.DeepEqual(system, m.system) {
+		m.system = system
+		unread.system = true
+	}
+}
+
+// applyMembers follows Bridge.ports, which is too large to be read anew for each port.
+func (m *mirror) applyMembers(bridges []ovsdb.Change, touched set.Set[string]) {
+	for _, c := range bridges {
+		bridge := c.Row().UUID
+		if c.New == nil {
+			for port := range m.members[bridge] {
+				release(m.bridgeOf, port, bridge)
 			}
-			delete(columns, "ports")
+			delete(m.members, bridge)
 		}
-		if len(columns) > 0 {
-			m.bridgeRows[uuid] = patch(m.bridgeRows[uuid], uuid, columns)
-			changed = true
+		for _, port := range c.Toggled() {
+			touched.Add(port)
+			if m.members[bridge].Has(port) {
+				m.members.remove(bridge, port)
+				release(m.bridgeOf, port, bridge)
+			} else {
+				m.members.add(bridge, port)
+				m.bridgeOf[port] = bridge
+			}
+		}
+	}
+}
+
+// release removes an entry unless another row has taken it over: the rows of
+// one update come in no order.
+func release(holders map[string]string, key, holder string) {
+	if holders[key] == holder {
+		delete(holders, key)
+	}
+}
+
+func (m *mirror) applyBridges(bridges, controllers []ovsdb.Change, unread *changeSet) {
+	changed := len(controllers) > 0
+	for _, c := range bridges {
+		changed = changed || c.Old != c.New
+		if c.New == nil {
+			delete(m.datapathIDs, c.Old.UUID)
+		} else if c.Changed("datapath_id") {
+			m.datapathIDs[c.New.UUID] = c.New.Text("datapath_id")
 		}
 	}
 	if !changed {
 		return
 	}
-	views := make(map[string]Bridge, len(m.bridgeRows))
-	for _, row := range m.bridgeRows {
-		b := Bridge{
-			UUID: row.UUID, Name: row.Name, FailMode: orZero(row.FailMode),
-			DatapathType: row.DatapathType, DatapathID: orZero(row.DatapathID), Protocols: row.Protocols,
-			McastSnooping: row.McastSnooping, ExternalIDs: row.ExternalIDs, OtherConfig: row.OtherConfig,
-		}
-		for _, uuid := range row.Controllers {
-			b.Controllers = append(b.Controllers, m.controllerRows[uuid].Target)
-		}
-		slices.Sort(b.Controllers)
-		views[b.Name] = b
-	}
-	d.bridges = d.bridges || !reflect.DeepEqual(views, m.bridges)
-	m.bridges = views
-}
-
-func (m *mirror) toggleMember(bridge, port string) {
-	if _, ok := m.members[bridge][port]; ok {
-		delete(m.members[bridge], port)
-		release(m.bridgeOf, port, bridge)
-	} else {
-		m.members[bridge][port] = struct{}{}
-		m.bridgeOf[port] = bridge
+	if joined := m.joinBridges(); !reflect.DeepEqual(joined, m.bridges) {
+		m.bridges = joined
+		unread.bridges = true
 	}
 }
 
-// release removes an entry unless another row has taken it over: the rows of
-// one notification come in no order.
-func release(index map[string]string, key, holder string) {
-	if index[key] == holder {
-		delete(index, key)
+func (m *mirror) joinBridges() map[string]Bridge {
+	joined := make(map[string]Bridge, len(m.datapathIDs))
+	for uuid := range m.datapathIDs {
+		b := m.joinBridge(m.rows[uuid])
+		joined[b.Name] = b
 	}
+	return joined
 }
 
-func (m *mirror) applyPorts(updates wire.TableUpdate2, touched set, d *dirt) {
-	for uuid, u := range updates {
-		row := m.portRows[uuid]
-		for _, iface := range row.Interfaces {
+func (m *mirror) applyPorts(changes []ovsdb.Change, touched set.Set[string], unread *changeSet) {
+	for _, c := range changes {
+		uuid := c.Row().UUID
+		for _, iface := range c.Old.Set("interfaces") {
 			release(m.portOf, iface, uuid)
 		}
-		columns, ok := columnsOf(u)
-		if !ok {
-			// A successor of the same name is joined later, under the same lock.
-			m.refer(uuid, orZero(row.QoS), "", d)
-			delete(m.portRows, uuid)
-			delete(m.ports, row.Name)
-			d.port(row.Name)
-			continue
-		}
-		row = patch(row, uuid, columns)
-		m.refer(uuid, orZero(m.portRows[uuid].QoS), orZero(row.QoS), d)
-		m.portRows[uuid] = row
-		for _, iface := range row.Interfaces {
+		for _, iface := range c.New.Set("interfaces") {
 			m.portOf[iface] = uuid
 		}
-		touched[uuid] = struct{}{}
+		m.refer(uuid, c.Old.Text("qos"), c.New.Text("qos"), unread)
+		touched.Add(uuid)
+		if c.New == nil {
+			// A successor of the same name is joined later, under the same lock.
+			delete(m.ports, c.Old.Text("name"))
+			unread.addPort(c.Old.Text("name"))
+		}
 	}
 }
 
-func (m *mirror) applyInterfaces(updates wire.TableUpdate2, touched set) {
-	for uuid, u := range updates {
-		row := m.interfaceRows[uuid]
-		columns, ok := columnsOf(u)
-		if !ok {
-			delete(m.interfaceRows, uuid)
-			release(m.devices, row.Name, uuid)
+func (m *mirror) applyInterfaces(changes []ovsdb.Change, touched set.Set[string]) {
+	for _, c := range changes {
+		if c.New == nil {
+			release(m.interfaces, c.Old.Text("name"), c.Old.UUID)
 			continue
 		}
-		row = patch(row, uuid, columns)
-		m.interfaceRows[uuid] = row
-		m.devices[row.Name] = uuid
-		touched[m.portOf[uuid]] = struct{}{}
+		m.interfaces[c.New.Text("name")] = c.New.UUID
+		touched.Add(m.portOf[c.New.UUID])
 	}
 }
 
-// join needs no check for missing rows: the server keeps references whole, and
-// removes a Port that no bridge holds.
-func (m *mirror) join(row portRow) Port {
-	p := Port{
-		UUID: row.UUID, Name: row.Name, Bridge: m.bridgeRows[m.bridgeOf[row.UUID]].Name,
-		Tag: orZero(row.Tag), VLANMode: orZero(row.VLANMode), Trunks: row.Trunks, OtherConfig: row.OtherConfig, QoS: orZero(row.QoS),
-	}
-	if len(row.Interfaces) == 1 {
-		iface := m.interfaceRows[row.Interfaces[0]]
-		p.Interface, p.Type, p.OFPort, p.Error = iface.Name, iface.Type, orZero(iface.OFPort), orZero(iface.Error)
-		p.ExternalIDs, p.Options = iface.ExternalIDs, iface.Options
-		p.TxSteering = iface.OtherConfig[txSteeringKey]
-		p.PolicingRate, p.PolicingBurst = iface.PolicingRate, iface.PolicingBurst
-	}
-	return p
-}
-
-// succeed makes m the successor of old, and notes in d how the two differ.
-func (m *mirror) succeed(old *mirror, d *dirt) {
+// takeOver makes m the successor of old, and notes how the two differ.
+func (m *mirror) takeOver(old *mirror, unread *changeSet) {
 	// A restarted server lacks datapath_id until ovs-vswitchd writes it again.
-	for uuid, row := range m.bridgeRows {
-		if row.DatapathID == nil {
-			row.DatapathID = old.bridgeRows[uuid].DatapathID
-			b := m.bridges[row.Name]
-			b.DatapathID = orZero(row.DatapathID)
-			m.bridgeRows[uuid], m.bridges[row.Name] = row, b
+	for uuid, id := range m.datapathIDs {
+		if id == "" {
+			m.datapathIDs[uuid] = old.datapathIDs[uuid]
 		}
 	}
-	d.system = d.system || !reflect.DeepEqual(m.system, old.system)
-	d.bridges = d.bridges || !reflect.DeepEqual(m.bridges, old.bridges)
+	m.bridges = m.joinBridges()
+	unread.system = unread.system || !reflect.DeepEqual(m.system, old.system)
+	unread.bridges = unread.bridges || !reflect.DeepEqual(m.bridges, old.bridges)
 	for name, p := range m.ports {
 		if !reflect.DeepEqual(p, old.ports[name]) {
-			d.port(name)
+			unread.addPort(name)
 		}
 	}
-	m.markQoS(d)
 	for name := range old.ports {
 		if _, ok := m.ports[name]; !ok {
-			d.port(name)
+			unread.addPort(name)
 		}
 	}
+	m.markQoS(unread)
 }

@@ -2,16 +2,14 @@ package vswitch
 
 import (
 	"maps"
-	"reflect"
 	"slices"
+	"strconv"
+	"strings"
 
-	"github.com/ovn-org/libovsdb/model"
-	wire "github.com/ovn-org/libovsdb/ovsdb"
+	"github.com/l2agent/l2agent/internal/ovs/ovsdb"
 )
 
 const (
-	database = "Open_vSwitch"
-
 	tableSystem     = "Open_vSwitch"
 	tableBridge     = "Bridge"
 	tableController = "Controller"
@@ -22,217 +20,206 @@ const (
 	tableQueue      = "Queue"
 )
 
-// The models hold only the columns that we read, so that any release's schema
-// fits. Their maps and slices are replaced and never edited, so copies may share them.
-
-type systemRow struct {
-	UUID           string            `ovsdb:"_uuid"`
-	CurCfg         int               `ovsdb:"cur_cfg"`
-	NextCfg        int               `ovsdb:"next_cfg"`
-	DatapathTypes  []string          `ovsdb:"datapath_types"`
-	InterfaceTypes []string          `ovsdb:"iface_types"`
-	OtherConfig    map[string]string `ovsdb:"other_config"`
-	Version        *string           `ovsdb:"ovs_version"`
+// monitored lists only the columns that are read, so that any release's schema fits. A column that is not
+// listed reads as empty.
+var monitored = map[string]ovsdb.Table{
+	tableSystem: {Columns: []string{"cur_cfg", "next_cfg", "datapath_types", "iface_types", "other_config", "ovs_version"}},
+	tableBridge: {Large: "ports", Columns: []string{
+		"name", "fail_mode", "datapath_type", "datapath_id", "protocols", "controller", "mcast_snooping_enable", "external_ids", "other_config",
+	}},
+	tableController: {Columns: []string{"target", "inactivity_probe", "type"}},
+	tablePort:       {Columns: []string{"name", "interfaces", "tag", "vlan_mode", "trunks", "qos", "other_config"}},
+	tableInterface: {Columns: []string{
+		"name", "type", "ofport", "error", "external_ids", "options", "other_config", "ingress_policing_rate", "ingress_policing_burst",
+	}},
+	tableQoS:   {Columns: []string{"type", "queues", "other_config", "external_ids"}},
+	tableQueue: {Columns: []string{"other_config", "external_ids"}},
 }
 
-type bridgeRow struct {
-	UUID          string            `ovsdb:"_uuid"`
-	Name          string            `ovsdb:"name"`
-	FailMode      *string           `ovsdb:"fail_mode"`
-	DatapathType  string            `ovsdb:"datapath_type"`
-	DatapathID    *string           `ovsdb:"datapath_id"`
-	Protocols     []string          `ovsdb:"protocols"`
-	Controllers   []string          `ovsdb:"controller"`
-	McastSnooping bool              `ovsdb:"mcast_snooping_enable"`
-	ExternalIDs   map[string]string `ovsdb:"external_ids"`
-	OtherConfig   map[string]string `ovsdb:"other_config"`
-	// Ports stays empty: the set is large, so mirror.members holds it.
-	Ports []string `ovsdb:"ports"`
+// System describes the switch as a whole.
+type System struct {
+	// CurCfg is the last configuration that ovs-vswitchd has applied; see [Tx.Commit].
+	CurCfg          int
+	DatapathTypes   []string
+	InterfaceTypes  []string
+	HardwareOffload bool
+	// FlowRestoreWait has a switch that starts set up no datapath flow until it is unset.
+	FlowRestoreWait bool
+	Version         string
 }
 
-type controllerRow struct {
-	UUID   string `ovsdb:"_uuid"`
-	Target string `ovsdb:"target"`
-	// InactivityProbe is in milliseconds. Unset, it is the switch's default, and 0 means never.
-	InactivityProbe *int `ovsdb:"inactivity_probe"`
-	// Type, if unset, is "service" for a target that listens and "primary" for one that dials.
-	Type *string `ovsdb:"type"`
+// Bridge is a Bridge row.
+type Bridge struct {
+	UUID, Name   string
+	FailMode     string
+	DatapathType string
+	DatapathID   string
+	Protocols    []string
+	// Controllers are the targets of its Controller rows.
+	Controllers   []string
+	McastSnooping bool
+	ExternalIDs   map[string]string
+	OtherConfig   map[string]string
 }
 
-type portRow struct {
-	UUID        string            `ovsdb:"_uuid"`
-	Name        string            `ovsdb:"name"`
-	Interfaces  []string          `ovsdb:"interfaces"`
-	Tag         *int              `ovsdb:"tag"`
-	VLANMode    *string           `ovsdb:"vlan_mode"`
-	Trunks      []int             `ovsdb:"trunks"`
-	QoS         *string           `ovsdb:"qos"`
-	OtherConfig map[string]string `ovsdb:"other_config"`
+// Port is a Port row joined with its Interface row. A bond has no single
+// interface, so for a bond the fields from Interface onwards are zero.
+type Port struct {
+	// UUID is the Port row's. A port deleted and added again has a new one.
+	UUID, Name string
+	Bridge     string
+	// Tag is 0 if there is none.
+	Tag         int
+	VLANMode    string
+	Trunks      []int
+	OtherConfig map[string]string
+	// QoS is the UUID of its QoS row, if it has one.
+	QoS string
+
+	// Interface is the device's name, which is nearly always Name.
+	Interface string
+	Type      string
+	// OFPort is 0 until ovs-vswitchd has handled the port, and -1 if it failed.
+	OFPort      int
+	Error       string
+	ExternalIDs map[string]string
+	Options     map[string]string
+	// TxSteering is its other_config:tx-steering.
+	TxSteering string
+	// PolicingRate and PolicingBurst are in kilobits.
+	PolicingRate, PolicingBurst int
 }
 
-type interfaceRow struct {
-	UUID          string            `ovsdb:"_uuid"`
-	Name          string            `ovsdb:"name"`
-	Type          string            `ovsdb:"type"`
-	OFPort        *int              `ovsdb:"ofport"`
-	Error         *string           `ovsdb:"error"`
-	ExternalIDs   map[string]string `ovsdb:"external_ids"`
-	Options       map[string]string `ovsdb:"options"`
-	OtherConfig   map[string]string `ovsdb:"other_config"`
-	PolicingRate  int               `ovsdb:"ingress_policing_rate"`
-	PolicingBurst int               `ovsdb:"ingress_policing_burst"`
+// QoS is a QoS row joined with its Queue rows.
+type QoS struct {
+	UUID, Type  string
+	OtherConfig map[string]string
+	ExternalIDs map[string]string
+	Queues      map[int]Queue
 }
 
-type qosRow struct {
-	UUID        string            `ovsdb:"_uuid"`
-	Type        string            `ovsdb:"type"`
-	Queues      map[int]string    `ovsdb:"queues"`
-	OtherConfig map[string]string `ovsdb:"other_config"`
-	ExternalIDs map[string]string `ovsdb:"external_ids"`
+// Queue is a Queue row.
+type Queue struct {
+	UUID        string
+	OtherConfig map[string]string
+	ExternalIDs map[string]string
 }
 
-type queueRow struct {
-	UUID        string            `ovsdb:"_uuid"`
-	OtherConfig map[string]string `ovsdb:"other_config"`
-	ExternalIDs map[string]string `ovsdb:"external_ids"`
+func (b Bridge) clone() Bridge {
+	b.Protocols = slices.Clone(b.Protocols)
+	b.Controllers = slices.Clone(b.Controllers)
+	b.ExternalIDs = maps.Clone(b.ExternalIDs)
+	b.OtherConfig = maps.Clone(b.OtherConfig)
+	return b
 }
 
-func models() map[string]model.Model {
-	return map[string]model.Model{
-		tableSystem: &systemRow{}, tableBridge: &bridgeRow{}, tableController: &controllerRow{},
-		tablePort: &portRow{}, tableInterface: &interfaceRow{}, tableQoS: &qosRow{}, tableQueue: &queueRow{},
+func (p Port) clone() Port {
+	p.Trunks = slices.Clone(p.Trunks)
+	p.OtherConfig = maps.Clone(p.OtherConfig)
+	p.ExternalIDs = maps.Clone(p.ExternalIDs)
+	p.Options = maps.Clone(p.Options)
+	return p
+}
+
+func systemOf(row *ovsdb.Row) System {
+	return System{
+		CurCfg:          int(row.Int("cur_cfg")),
+		DatapathTypes:   row.Set("datapath_types"),
+		InterfaceTypes:  row.Set("iface_types"),
+		HardwareOffload: strings.EqualFold(row.Key("other_config", "hw-offload"), "true"),
+		FlowRestoreWait: strings.EqualFold(row.Key("other_config", "flow-restore-wait"), "true"),
+		Version:         row.Text("ovs_version"),
 	}
 }
 
-// monitorRequests subscribes to the models' columns.
-func monitorRequests() map[string]wire.MonitorRequest {
-	requests := map[string]wire.MonitorRequest{}
-	for table, m := range models() {
-		var columns []string
-		for field := range reflect.TypeOf(m).Elem().Fields() {
-			if column := field.Tag.Get("ovsdb"); column != "_uuid" {
-				columns = append(columns, column)
-			}
-		}
-		requests[table] = wire.MonitorRequest{Columns: columns}
+func (m *mirror) joinBridge(row *ovsdb.Row) Bridge {
+	b := Bridge{
+		UUID:          row.UUID,
+		Name:          row.Text("name"),
+		FailMode:      row.Text("fail_mode"),
+		DatapathType:  row.Text("datapath_type"),
+		DatapathID:    m.datapathIDs[row.UUID],
+		Protocols:     row.Set("protocols"),
+		McastSnooping: row.Bool("mcast_snooping_enable"),
+		ExternalIDs:   mapOrNil(row, "external_ids"),
+		OtherConfig:   mapOrNil(row, "other_config"),
 	}
-	return requests
+	for _, uuid := range row.Set("controller") {
+		b.Controllers = append(b.Controllers, m.rows[uuid].Text("target"))
+	}
+	slices.Sort(b.Controllers)
+	return b
 }
 
-// columnsOf returns the columns that an update carries, and false for a delete.
-func columnsOf(u *wire.RowUpdate2) (wire.Row, bool) {
-	if u != nil {
-		for _, row := range []*wire.Row{u.Modify, u.Insert, u.Initial} {
-			if row != nil {
-				return *row, true
-			}
-		}
+// joinPort needs no check for missing rows: the server keeps references whole, and
+// removes a Port that no bridge holds.
+func (m *mirror) joinPort(row *ovsdb.Row) Port {
+	var iface *ovsdb.Row
+	if all := row.Set("interfaces"); len(all) == 1 {
+		iface = m.rows[all[0]]
 	}
-	return nil, false
+	return Port{
+		UUID:        row.UUID,
+		Name:        row.Text("name"),
+		Bridge:      m.rows[m.bridgeOf[row.UUID]].Text("name"),
+		Tag:         int(row.Int("tag")),
+		VLANMode:    row.Text("vlan_mode"),
+		Trunks:      integers(row, "trunks"),
+		OtherConfig: mapOrNil(row, "other_config"),
+		QoS:         row.Text("qos"),
+
+		Interface:     iface.Text("name"),
+		Type:          iface.Text("type"),
+		OFPort:        int(iface.Int("ofport")),
+		Error:         iface.Text("error"),
+		ExternalIDs:   mapOrNil(iface, "external_ids"),
+		Options:       mapOrNil(iface, "options"),
+		TxSteering:    iface.Key("other_config", txSteeringKey),
+		PolicingRate:  int(iface.Int("ingress_policing_rate")),
+		PolicingBurst: int(iface.Int("ingress_policing_burst")),
+	}
 }
 
-// patch applies the columns of an update2 notification to a model. Single
-// values arrive whole, and sets and maps as differences; a new row is its
-// difference from the zero value.
-func patch[Row any](row Row, uuid string, columns wire.Row) Row {
-	v := reflect.ValueOf(&row).Elem()
-	v.FieldByName("UUID").SetString(uuid)
-	for i := range v.NumField() {
-		value, ok := columns[v.Type().Field(i).Tag.Get("ovsdb")]
-		if !ok {
-			continue
-		}
-		switch field := v.Field(i).Addr().Interface().(type) {
-		case *string:
-			*field = text(value)
-		case *int:
-			*field = number(value)
-		case *bool:
-			*field = value == true
-		case **string:
-			*field = optional(value, text)
-		case **int:
-			*field = optional(value, number)
-		case *[]string:
-			*field = toggle(*field, value, text)
-		case *[]int:
-			*field = toggle(*field, value, number)
-		case *map[string]string:
-			*field = patchMap(*field, value, text)
-		case *map[int]string:
-			*field = patchMap(*field, value, number)
-		}
+func (m *mirror) joinQoS(row *ovsdb.Row) QoS {
+	q := QoS{
+		UUID:        row.UUID,
+		Type:        row.Text("type"),
+		OtherConfig: mapOrNil(row, "other_config"),
+		ExternalIDs: mapOrNil(row, "external_ids"),
+		Queues:      map[int]Queue{},
 	}
-	return row
+	for number, uuid := range row.Map("queues") {
+		q.Queues[integer(number)], _ = m.queue(uuid)
+	}
+	return q
 }
 
-func text(atom any) string {
-	if uuid, ok := atom.(wire.UUID); ok {
-		return uuid.GoUUID
+func (m *mirror) queue(uuid string) (Queue, bool) {
+	row := m.row(tableQueue, uuid)
+	if row == nil {
+		return Queue{}, false
 	}
-	s, _ := atom.(string)
-	return s
+	return Queue{UUID: uuid, OtherConfig: mapOrNil(row, "other_config"), ExternalIDs: mapOrNil(row, "external_ids")}, true
 }
 
-func number(atom any) int {
-	n, _ := atom.(float64)
-	return int(n)
-}
-
-// atoms lists a set, which arrives bare when it has one member.
-func atoms(value any) []any {
-	if set, ok := value.(wire.OvsSet); ok {
-		return set.GoSet
-	}
-	return []any{value}
-}
-
-func optional[V any](value any, convert func(any) V) *V {
-	if all := atoms(value); len(all) > 0 {
-		return new(convert(all[0]))
-	}
-	return nil
-}
-
-// toggle returns the sorted members that are in only one of set and diff.
-func toggle[V int | string](set []V, diff any, convert func(any) V) []V {
-	all := slices.Clone(set)
-	for _, atom := range atoms(diff) {
-		all = append(all, convert(atom))
-	}
-	slices.Sort(all)
-	var result []V
-	for i := 0; i < len(all); i++ {
-		if i+1 < len(all) && all[i] == all[i+1] {
-			i++
-		} else {
-			result = append(result, all[i])
-		}
-	}
-	return result
-}
-
-// patchMap removes the pairs of diff that old has, and sets the others.
-func patchMap[K comparable](old map[K]string, diff any, key func(any) K) map[K]string {
-	pairs, _ := diff.(wire.OvsMap)
-	result := make(map[K]string, len(old)+len(pairs.GoMap))
-	maps.Copy(result, old)
-	for k, v := range pairs.GoMap {
-		if was, ok := old[key(k)]; ok && was == text(v) {
-			delete(result, key(k))
-		} else {
-			result[key(k)] = text(v)
-		}
-	}
-	if len(result) == 0 {
+func mapOrNil(row *ovsdb.Row, column string) map[string]string {
+	if row.Empty(column) {
 		return nil
 	}
-	return result
+	return row.Map(column)
 }
 
-func orZero[V any](p *V) (v V) {
-	if p != nil {
-		v = *p
+// integers returns a set's members in order.
+func integers(row *ovsdb.Row, column string) []int {
+	var all []int
+	for _, member := range row.Set(column) {
+		all = append(all, integer(member))
 	}
-	return v
+	slices.Sort(all)
+	return all
+}
+
+func integer(atom string) int {
+	n, _ := strconv.Atoi(atom) // The server keeps to its schema.
+	return n
 }

@@ -4,72 +4,44 @@ import (
 	"maps"
 	"slices"
 
-	wire "github.com/ovn-org/libovsdb/ovsdb"
+	"github.com/l2agent/l2agent/internal/ovs/ovsdb"
 )
 
-// byUUID is the only condition used for writes: the server scans the whole
-// table for any other.
-func byUUID(uuid string) []wire.Condition {
-	return []wire.Condition{wire.NewCondition("_uuid", wire.ConditionEqual, wire.UUID{GoUUID: uuid})}
-}
+// byUUID is the only condition used for writes: the server scans the whole table for any other. It also takes
+// the name of a row that the same transaction inserts.
+func byUUID(uuid string) ovsdb.Clause { return ovsdb.Equal("_uuid", ovsdb.RefOrNamed(uuid)) }
 
-func insert(table, name string, row wire.Row) wire.Operation {
-	return wire.Operation{Op: wire.OperationInsert, Table: table, UUIDName: name, Row: row}
-}
+// validUTF8 replaces the bytes that would fail a whole transaction, which holds the writes of many ports.
+func validUTF8(s string) string { return string([]rune(s)) }
 
-func update(table, uuid string, row wire.Row) wire.Operation {
-	return wire.Operation{Op: wire.OperationUpdate, Table: table, Where: byUUID(uuid), Row: row}
-}
-
-func mutate(table, uuid string, mutations ...wire.Mutation) wire.Operation {
-	return wire.Operation{Op: wire.OperationMutate, Table: table, Where: byUUID(uuid), Mutations: mutations}
-}
-
-func add(column string, value any) wire.Mutation {
-	return wire.Mutation{Column: column, Mutator: wire.MutateOperationInsert, Value: value}
-}
-
-func remove(column string, value wire.OvsSet) wire.Mutation {
-	return wire.Mutation{Column: column, Mutator: wire.MutateOperationDelete, Value: value}
-}
-
-func setOf[V int | string](members ...V) wire.OvsSet {
-	var s wire.OvsSet
-	for _, m := range members {
-		s.GoSet = append(s.GoSet, m)
+func text(members ...string) ovsdb.Value {
+	valid := make([]string, len(members))
+	for i, member := range members {
+		valid[i] = validUTF8(member)
 	}
-	return s
+	return ovsdb.Text(valid...)
 }
 
-// unlessZero encodes an optional column.
-func unlessZero[V int | string](v V) wire.OvsSet {
+func textMap(pairs map[string]string) ovsdb.Value {
+	valid := make(map[string]string, len(pairs))
+	for key, value := range pairs {
+		valid[validUTF8(key)] = validUTF8(value)
+	}
+	return ovsdb.Map(valid)
+}
+
+// unlessZero gives the members of an optional column.
+func unlessZero[V int | string](v V) []V {
 	var zero V
 	if v == zero {
-		return wire.OvsSet{}
+		return nil
 	}
-	return setOf(v)
-}
-
-// refs takes both real UUIDs and the names of rows inserted in the same transaction.
-func refs(uuids ...string) wire.OvsSet {
-	var s wire.OvsSet
-	for _, uuid := range uuids {
-		s.GoSet = append(s.GoSet, wire.UUID{GoUUID: uuid})
-	}
-	return s
-}
-
-func mapOf(pairs map[string]string) wire.OvsMap {
-	m := wire.OvsMap{GoMap: make(map[any]any, len(pairs))}
-	for k, v := range pairs {
-		m.GoMap[k] = v
-	}
-	return m
+	return []V{v}
 }
 
 // merge edits some keys of a map column, leaving the others to their owners.
 // It updates *have to match, and returns the mutations needed. A key both set and unset is set.
-func merge(column string, have *map[string]string, want map[string]string, unset []string) []wire.Mutation {
+func merge(column string, have *map[string]string, want map[string]string, unset []string) ovsdb.Mutation {
 	fresh := map[string]string{}
 	for k, v := range want {
 		if old, ok := (*have)[k]; !ok || old != v {
@@ -86,7 +58,6 @@ func merge(column string, have *map[string]string, want map[string]string, unset
 	if len(stale) == 0 {
 		return nil
 	}
-	stale = sortedSet(stale)
 	result := map[string]string{}
 	maps.Copy(result, *have)
 	for _, k := range stale {
@@ -94,10 +65,10 @@ func merge(column string, have *map[string]string, want map[string]string, unset
 	}
 	maps.Copy(result, fresh)
 	*have = result
-	return []wire.Mutation{remove(column, setOf(stale...)), add(column, mapOf(fresh))}
+	return append(ovsdb.Remove(column, text(stale...)), ovsdb.Add(column, textMap(fresh))...)
 }
 
-// sortedSet drops repeats, which the server refuses.
+// sortedSet drops repeats.
 func sortedSet[V int | string](members []V) []V {
 	return slices.Compact(slices.Sorted(slices.Values(members)))
 }

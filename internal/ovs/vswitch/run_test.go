@@ -123,6 +123,31 @@ func TestSecondAgentIsRefused(t *testing.T) {
 	}
 }
 
+func TestAStolenLockEndsTheRun(t *testing.T) {
+	sw, s := setUp(t)
+	thief := must(net.Dial("unix", strings.TrimPrefix(sw.DB(), "unix:")))
+	defer thief.Close()
+	must(thief.Write([]byte(`{"id":1,"method":"steal","params":["l2agent"]}`)))
+	select {
+	case <-s.done:
+	case <-patient(t).Done():
+		t.Fatal("the agent keeps running")
+	}
+	if !errors.Is(s.err, vswitch.ErrLocked) || s.Connected() {
+		t.Errorf("got %v, and connected is %v", s.err, s.Connected())
+	}
+}
+
+func TestAnEmptyDatabaseIsWaitedFor(t *testing.T) {
+	sw := testlab.StartSwitch(t)
+	sw.Vswitchd.Kill()
+	must(sw.Run("ovsdb-client", "transact", sw.DB(), `["Open_vSwitch",{"op":"delete","table":"Open_vSwitch","where":[]}]`))
+	s := launch(t, vswitch.Options{Endpoint: sw.DB()})
+	testlab.Eventually(t, "the reason", func() bool { return strings.Contains(s.Err().Error(), "ovs-vsctl init") })
+	sw.Vsctl("--no-wait", "init")
+	testlab.Eventually(t, "a connection", s.Connected)
+}
+
 func TestOpenManager(t *testing.T) {
 	for _, host := range []string{"127.0.0.1", "[::1]"} {
 		t.Run(host, func(t *testing.T) {

@@ -8,17 +8,17 @@ import (
 	"slices"
 	"strconv"
 
-	wire "github.com/ovn-org/libovsdb/ovsdb"
+	"github.com/l2agent/l2agent/internal/ovs/ovsdb"
 )
 
-// Tx gathers writes. Each method compares its wish with the mirror, as earlier
+// Tx gathers writes. Each method compares what is asked with the mirror, as earlier
 // methods of the same Tx would leave it, and adds only the operations needed.
 //
-// A wish that cannot be met, such as a port on a missing bridge, is left out so
+// A request that cannot be met, such as a port on a missing bridge, is left out so
 // that it does not stop the others, and [Tx.Commit] reports it.
 type Tx struct {
 	s       *Switch
-	ops     []wire.Operation
+	ops     []ovsdb.Op
 	refused []error
 	rows    int // inserted so far
 
@@ -49,20 +49,20 @@ func (tx *Tx) refuse(format string, args ...any) {
 }
 
 // insert adds a row and returns the name that stands for its UUID.
-func (tx *Tx) insert(table string, row wire.Row) string {
+func (tx *Tx) insert(table string, row ovsdb.Columns) string {
 	tx.rows++
 	name := "row" + strconv.Itoa(tx.rows)
-	tx.ops = append(tx.ops, insert(table, name, row))
+	tx.ops = append(tx.ops, ovsdb.Insert(table, name, row))
 	return name
 }
 
 // edit changes a row. If the row has gone by then, nothing happens.
-func (tx *Tx) edit(table, uuid string, columns wire.Row, mutations []wire.Mutation) {
+func (tx *Tx) edit(table, uuid string, columns ovsdb.Columns, mutations ovsdb.Mutation) {
 	if len(columns) > 0 {
-		tx.ops = append(tx.ops, update(table, uuid, columns))
+		tx.ops = append(tx.ops, ovsdb.Set(table, columns, byUUID(uuid)))
 	}
 	if len(mutations) > 0 {
-		tx.ops = append(tx.ops, mutate(table, uuid, mutations...))
+		tx.ops = append(tx.ops, ovsdb.Mutate(table, mutations, byUUID(uuid)))
 	}
 }
 
@@ -70,7 +70,7 @@ func (tx *Tx) edit(table, uuid string, columns wire.Row, mutations []wire.Mutati
 // ovs-vswitchd has applied it when System().CurCfg >= cfg. With nothing to
 // write, Commit does not touch the database and cfg is 0.
 //
-// An error with a cfg above 0 names the wishes that were left out of a write
+// An error with a cfg above 0 names the requests that were left out of a write
 // that otherwise succeeded. After a timeout or a lost connection the write may
 // or may not have happened: ask for the same again.
 func (tx *Tx) Commit(ctx context.Context) (cfg int, err error) {
@@ -86,10 +86,12 @@ func (tx *Tx) Commit(ctx context.Context) (cfg int, err error) {
 	return cfg, errors.Join(tx.refused...)
 }
 
-func (tx *Tx) write(ctx context.Context) (int, error) {
+func (tx *Tx) write(ctx context.Context) (cfg int, err error) {
 	s := tx.s
 	s.mu.RLock()
-	w, root, err := s.writer, s.mirror.root.UUID, s.err
+	conn := s.conn
+	root := s.mirror.root
+	err = s.err
 	s.mu.RUnlock()
 	if err != nil {
 		return 0, err
@@ -98,21 +100,21 @@ func (tx *Tx) write(ctx context.Context) (int, error) {
 	ops := slices.Clone(tx.ops)
 	joined := slices.Sorted(maps.Keys(tx.joining))
 	for _, name := range joined {
-		ops = append(ops, mutate(tableBridge, tx.bridges[name].UUID, add("ports", refs(tx.joining[name]...))))
+		ops = append(ops, ovsdb.Mutate(tableBridge, ovsdb.Add("ports", ovsdb.RefOrNamed(tx.joining[name]...)), byUUID(tx.bridges[name].UUID)))
 	}
 	for name, ports := range tx.leaving {
-		ops = append(ops, mutate(tableBridge, tx.bridges[name].UUID, remove("ports", refs(ports...))))
+		ops = append(ops, ovsdb.Mutate(tableBridge, ovsdb.Remove("ports", ovsdb.RefOrNamed(ports...)), byUUID(tx.bridges[name].UUID)))
+	}
+	if s.opts.DryRun {
+		return s.writeCopy(ops)
 	}
 	ops = append(ops,
-		mutate(tableSystem, root, wire.Mutation{Column: "next_cfg", Mutator: wire.MutateOperationAdd, Value: 1}),
-		wire.Operation{Op: wire.OperationSelect, Table: tableSystem, Where: byUUID(root), Columns: []string{"next_cfg"}})
+		ovsdb.Mutate(tableSystem, ovsdb.Increment("next_cfg", 1), byUUID(root)),
+		ovsdb.Select(tableSystem, []string{"next_cfg"}, byUUID(root)))
 
-	if s.opts.DryRun {
-		return s.writeCopy(ops), nil
-	}
-	results, err := w.transact(ctx, ops)
+	results, err := conn.Transact(ctx, ops...)
 	if err != nil {
-		return 0, err
+		return 0, explain(ctx, conn, err)
 	}
 	rows := results[len(ops)-1].Rows
 	if len(rows) != 1 {
@@ -123,17 +125,38 @@ func (tx *Tx) write(ctx context.Context) (int, error) {
 			tx.refuse("add ports to bridge %s: %w", name, ErrNoBridge)
 		}
 	}
-
-	cfg, shown := number(rows[0]["next_cfg"]), false
-	err = s.await(ctx, func() bool {
-		shown = s.mirror.root.NextCfg >= cfg
-		return shown || s.writer != w
-	})
-	switch {
-	case err != nil:
+	cfg = int(rows[0].Int("next_cfg"))
+	if err := s.awaitMirrored(ctx, conn, cfg); err != nil {
 		return 0, err
-	case !shown:
-		return 0, ErrDisconnected
 	}
 	return cfg, nil
+}
+
+// explain puts a transaction's failure in the terms of this package's callers.
+func explain(ctx context.Context, conn *ovsdb.Conn, err error) error {
+	refusal, refused := errors.AsType[*ovsdb.Error](err)
+	switch {
+	case refused && refusal.Op != "":
+		return fmt.Errorf("%s in table %s: %w", refusal.Op, refusal.Table, refusal)
+	case refused:
+		return refusal
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case conn.Lost(err):
+		return fmt.Errorf("%w: %w", ErrDisconnected, conn.Err())
+	}
+	return err
+}
+
+// awaitMirrored waits until the mirror shows the write that conn carried.
+func (s *Switch) awaitMirrored(ctx context.Context, conn *ovsdb.Conn, cfg int) error {
+	mirrored := false
+	err := s.await(ctx, func() bool {
+		mirrored = s.mirror.nextCfg >= cfg
+		return mirrored || s.conn != conn
+	})
+	if err == nil && !mirrored {
+		return ErrDisconnected
+	}
+	return err
 }

@@ -3,6 +3,7 @@ package vswitch_test
 import (
 	"errors"
 	"fmt"
+	"runtime"
 	"strings"
 	"syscall"
 	"testing"
@@ -12,7 +13,7 @@ import (
 	"github.com/l2agent/l2agent/internal/testlab"
 )
 
-// write commits, and checks that the same wishes then need no write.
+// write commits, and checks that the same requests then need no write.
 func write(t testing.TB, s *running, fill func(*vswitch.Tx)) int {
 	t.Helper()
 	tx := s.Begin()
@@ -24,7 +25,7 @@ func write(t testing.TB, s *running, fill func(*vswitch.Tx)) int {
 	again := s.Begin()
 	fill(again)
 	if !again.Empty() {
-		t.Error("the same wishes would be written again")
+		t.Error("the same requests would be written again")
 	}
 	return cfg
 }
@@ -161,7 +162,7 @@ func TestVanishedRowsStopNothing(t *testing.T) {
 	equal(t, "tag of the successor", port(t, s, "replaced").Tag, 0)
 }
 
-func TestBadWishIsNamedAndLeftOut(t *testing.T) {
+func TestBadRequestIsNamedAndLeftOut(t *testing.T) {
 	sw, s := setUp(t)
 	sw.Vsctl("add-bond", "br0", "bond", "m1", "m2")
 	catchUp(t, sw, s)
@@ -198,6 +199,15 @@ func TestRefusedTransactionSaysWhy(t *testing.T) {
 	commit(t, s, func(tx *vswitch.Tx) { tx.EnsurePort(patchPort("br0", "p", "q")) })
 }
 
+func TestBytesThatAreNotUTF8StopNothing(t *testing.T) {
+	_, s := setUp(t)
+	tx := s.Begin()
+	tx.SetBridgeExternalID("br0", "k", "a\xff")
+	must(tx.Commit(patient(t)))
+	b, _ := s.Bridge("br0")
+	equal(t, "value", b.ExternalIDs["k"], "a\uFFFD")
+}
+
 func TestCommitDoesNotWaitForTheSwitch(t *testing.T) {
 	sw, s := setUp(t)
 	sw.Vswitchd.Freeze()
@@ -211,8 +221,8 @@ func TestCommitDoesNotWaitForTheSwitch(t *testing.T) {
 	}
 }
 
-// crowd gives a bridge with n more ports, and no ovs-vswitchd to slow things down.
-func crowd(t testing.TB, n int) *running {
+// withPorts gives a bridge with n more ports, and no ovs-vswitchd to slow things down.
+func withPorts(t testing.TB, n int) *running {
 	sw := testlab.StartSwitch(t)
 	sw.AddBridge("br0")
 	sw.Vswitchd.Kill()
@@ -226,7 +236,7 @@ func crowd(t testing.TB, n int) *running {
 }
 
 func TestThousandsOfOperations(t *testing.T) {
-	s := crowd(t, 2000)
+	s := withPorts(t, 2000)
 	ports := s.Ports("br0")
 	equal(t, "ports", len(ports), 2001)
 	write(t, s, func(tx *vswitch.Tx) {
@@ -243,6 +253,24 @@ func TestThousandsOfOperations(t *testing.T) {
 	equal(t, "ports left", len(s.Ports("br0")), 1)
 }
 
+func TestOneMorePortCostsTheSameOnALargeBridge(t *testing.T) {
+	allocated := func(ports int) uint64 {
+		s := withPorts(t, ports)
+		defer s.stop()
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		for range 20 {
+			write(t, s, func(tx *vswitch.Tx) { tx.EnsurePort(vswitch.PortSpec{Bridge: "br0", Name: "extra"}) })
+			write(t, s, func(tx *vswitch.Tx) { tx.DeletePort("extra") })
+		}
+		runtime.ReadMemStats(&after)
+		return after.TotalAlloc - before.TotalAlloc
+	}
+	if small, large := allocated(10), allocated(2000); large > 2*small {
+		t.Errorf("%d bytes allocated among 10 ports, and %d among 2,000", small, large)
+	}
+}
+
 // BenchmarkOneMorePort adds, tags and removes a port. ns/op includes
 // ovsdb-server's share; own-cpu-ns/op does not.
 func BenchmarkOneMorePort(b *testing.B) {
@@ -255,7 +283,7 @@ func BenchmarkOneMorePort(b *testing.B) {
 	}
 	for _, n := range []int{10, 1000} {
 		b.Run(fmt.Sprint("ports=", n), func(b *testing.B) {
-			s := crowd(b, n)
+			s := withPorts(b, n)
 			start := cpu()
 			for b.Loop() {
 				write(b, s, func(tx *vswitch.Tx) { tx.EnsurePort(vswitch.PortSpec{Bridge: "br0", Name: "extra"}) })

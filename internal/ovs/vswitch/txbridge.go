@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	wire "github.com/ovn-org/libovsdb/ovsdb"
+	"github.com/l2agent/l2agent/internal/ovs/ovsdb"
 )
 
 var allProtocols = []string{"OpenFlow10", "OpenFlow11", "OpenFlow12", "OpenFlow13", "OpenFlow14", "OpenFlow15"}
@@ -49,27 +49,30 @@ func (tx *Tx) EnsureBridge(spec BridgeSpec) {
 	b := tx.bridge(spec.Name)
 	if b == nil {
 		b = tx.createBridge(spec)
-		if b == nil {
-			return
-		}
+	}
+	if b == nil {
+		return
 	}
 
-	columns := wire.Row{}
+	columns := ovsdb.Columns{}
 	keepsFlows := b.FailMode == "secure"
 	if !keepsFlows {
-		b.FailMode, columns["fail_mode"] = "secure", "secure"
+		b.FailMode = "secure"
+		columns["fail_mode"] = text(b.FailMode)
 	}
 	if spec.DatapathType != "" && spec.DatapathType != cmp.Or(b.DatapathType, "system") {
-		b.DatapathType, columns["datapath_type"] = spec.DatapathType, spec.DatapathType
+		b.DatapathType = spec.DatapathType
+		columns["datapath_type"] = text(b.DatapathType)
 	}
 	if on := spec.McastSnooping; on != nil && *on != b.McastSnooping {
-		b.McastSnooping, columns["mcast_snooping_enable"] = *on, *on
+		b.McastSnooping = *on
+		columns["mcast_snooping_enable"] = ovsdb.Bool(*on)
 	}
 	if slices.Contains(b.Controllers, spec.Controller) {
 		tx.editController(b.UUID, spec)
 	} else if spec.Controller != "" {
 		b.Controllers = []string{spec.Controller}
-		columns["controller"] = refs(tx.insertController(b.UUID, spec, keepsFlows))
+		columns["controller"] = ovsdb.Named(tx.insertController(b.UUID, spec, keepsFlows))
 	}
 
 	// In-band control installs hidden flows that outrank ours.
@@ -86,7 +89,7 @@ func (tx *Tx) EnsureBridge(spec BridgeSpec) {
 	}
 	if all := sortedSet(slices.Concat(b.Protocols, wanted)); len(all) > len(b.Protocols) {
 		b.Protocols = all
-		mutations = append(mutations, add("protocols", setOf(all...)))
+		mutations = append(mutations, ovsdb.Add("protocols", text(all...))...)
 	}
 	tx.edit(tableBridge, b.UUID, columns, mutations)
 }
@@ -96,18 +99,18 @@ func (tx *Tx) createBridge(spec BridgeSpec) *Bridge {
 	case !spec.Create || spec.Name == "":
 		tx.refuse("bridge %s: %w", spec.Name, ErrNoBridge)
 		return nil
-	case tx.port(spec.Name) != nil || tx.deviceTaken(spec.Name):
+	case tx.port(spec.Name) != nil || tx.interfaceTaken(spec.Name):
 		tx.refuse("bridge %s: a port already has that name; remove it or choose another", spec.Name)
 		return nil
 	}
 	b := &Bridge{Name: spec.Name, DatapathType: spec.DatapathType, Protocols: sortedSet(spec.Protocols)}
-	b.UUID = tx.insert(tableBridge, wire.Row{"name": b.Name, "datapath_type": b.DatapathType, "protocols": setOf(b.Protocols...)})
+	b.UUID = tx.insert(tableBridge, ovsdb.Columns{"name": text(b.Name), "datapath_type": text(b.DatapathType), "protocols": text(b.Protocols...)})
 	tx.bridges[b.Name] = b
 
 	tx.s.mu.RLock()
-	root := tx.s.mirror.root.UUID
+	root := tx.s.mirror.root
 	tx.s.mu.RUnlock()
-	tx.edit(tableSystem, root, nil, []wire.Mutation{add("bridges", refs(b.UUID))})
+	tx.edit(tableSystem, root, nil, ovsdb.Add("bridges", ovsdb.Named(b.UUID)))
 	tx.createPort(PortSpec{Bridge: b.Name, Name: b.Name, Type: "internal"})
 	return b
 }

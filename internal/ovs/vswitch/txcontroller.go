@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	wire "github.com/ovn-org/libovsdb/ovsdb"
+	"github.com/l2agent/l2agent/internal/ovs/ovsdb"
 )
 
 // The switch wipes a bridge's flows when the bridge gains its first primary controller or loses its last. A service
@@ -15,44 +15,47 @@ const (
 	serviceController = "service"
 )
 
-func (row controllerRow) primary() bool {
-	if row.Type != nil {
-		return *row.Type == primaryController
+// isPrimary takes a row without a type as the switch does: a target that listens is a service controller.
+func isPrimary(controller *ovsdb.Row) bool {
+	if controller.Empty("type") {
+		return !strings.HasPrefix(controller.Text("target"), "p")
 	}
-	return !strings.HasPrefix(row.Target, "p")
+	return controller.Text("type") == primaryController
 }
 
-func (tx *Tx) controllers(bridge string) (rows []controllerRow) {
+func (tx *Tx) controllers(bridge string) (rows []*ovsdb.Row) {
 	tx.s.mu.RLock()
 	defer tx.s.mu.RUnlock()
-	for _, uuid := range tx.s.mirror.bridgeRows[bridge].Controllers {
-		rows = append(rows, tx.s.mirror.controllerRows[uuid])
+	m := tx.s.mirror
+	for _, uuid := range m.rows[bridge].Set("controller") {
+		rows = append(rows, m.rows[uuid])
 	}
 	return rows
 }
 
 // insertController makes the row that is to replace a bridge's controllers.
 func (tx *Tx) insertController(bridge string, spec BridgeSpec, keepFlows bool) (uuid string) {
-	row := wire.Row{"target": spec.Controller, "connection_mode": "out-of-band", "inactivity_probe": int(spec.InactivityProbe.Milliseconds())}
-	if keepFlows && !slices.ContainsFunc(tx.controllers(bridge), controllerRow.primary) {
-		row["type"] = serviceController
+	row := ovsdb.Columns{"target": text(spec.Controller), "connection_mode": text("out-of-band"), "inactivity_probe": ovsdb.Int(spec.InactivityProbe.Milliseconds())}
+	if keepFlows && !slices.ContainsFunc(tx.controllers(bridge), isPrimary) {
+		row["type"] = text(serviceController)
 	}
 	return tx.insert(tableController, row)
 }
 
 // editController changes a bridge's Controller row in place, which wipes no flows.
 func (tx *Tx) editController(bridge string, spec BridgeSpec) {
-	probe := int(spec.InactivityProbe.Milliseconds())
+	probe := spec.InactivityProbe.Milliseconds()
 	for _, row := range tx.controllers(bridge) {
-		if row.Target != spec.Controller {
+		if row.Text("target") != spec.Controller {
 			continue
 		}
-		columns := wire.Row{}
-		if row.InactivityProbe == nil || *row.InactivityProbe != probe {
-			columns["inactivity_probe"] = probe
+		columns := ovsdb.Columns{}
+		// Unset, the column means the switch's default, and 0 means never.
+		if row.Empty("inactivity_probe") || row.Int("inactivity_probe") != probe {
+			columns["inactivity_probe"] = ovsdb.Int(probe)
 		}
-		if spec.PrimaryController && !row.primary() {
-			columns["type"] = primaryController
+		if spec.PrimaryController && !isPrimary(row) {
+			columns["type"] = text(primaryController)
 		}
 		tx.edit(tableController, row.UUID, columns, nil)
 	}

@@ -1,6 +1,6 @@
 package vswitch
 
-import wire "github.com/ovn-org/libovsdb/ovsdb"
+import "github.com/l2agent/l2agent/internal/ovs/ovsdb"
 
 const txSteeringKey = "tx-steering"
 
@@ -12,9 +12,9 @@ func (tx *Tx) SetTxSteering(port Port, mode string) {
 		return
 	}
 	p.TxSteering = mode
-	mutations := []wire.Mutation{remove("other_config", setOf(txSteeringKey))}
+	mutations := ovsdb.Remove("other_config", text(txSteeringKey))
 	if mode != "" {
-		mutations = append(mutations, add("other_config", mapOf(map[string]string{txSteeringKey: mode})))
+		mutations = append(mutations, ovsdb.Add("other_config", textMap(map[string]string{txSteeringKey: mode}))...)
 	}
 	tx.edit(tableInterface, p.iface, nil, mutations)
 }

@@ -5,7 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	wire "github.com/ovn-org/libovsdb/ovsdb"
+	"github.com/l2agent/l2agent/internal/ovs/ovsdb"
 )
 
 const maxVLAN = 4095
@@ -51,21 +51,21 @@ func (tx *Tx) port(name string) *portPlan {
 	if tx.bridges[p.Bridge] == nil { // from the same state as the port
 		tx.bridges[p.Bridge] = new(m.bridges[p.Bridge])
 	}
-	tx.ports[name] = &portPlan{Port: p, iface: m.devices[p.Interface], tagged: m.portRows[p.UUID].Tag != nil}
+	tx.ports[name] = &portPlan{Port: p, iface: m.interfaces[p.Interface], tagged: !m.rows[p.UUID].Empty("tag")}
 	return tx.ports[name]
 }
 
-// deviceTaken reports whether a port of another name, such as a bond, keeps an
+// interfaceTaken reports whether a port of another name, such as a bond, keeps an
 // interface of this name. A second one would fail the whole transaction.
-func (tx *Tx) deviceTaken(name string) bool {
+func (tx *Tx) interfaceTaken(name string) bool {
 	tx.s.mu.RLock()
 	m := tx.s.mirror
-	holder, ok := m.portRows[m.portOf[m.devices[name]]]
+	holder := m.rows[m.portOf[m.interfaces[name]]]
 	tx.s.mu.RUnlock()
-	if !ok || holder.Name == name {
+	if holder == nil || holder.Text("name") == name {
 		return false
 	}
-	p := tx.port(holder.Name)
+	p := tx.port(holder.Text("name"))
 	return p != nil && p.UUID == holder.UUID
 }
 
@@ -80,18 +80,20 @@ func (tx *Tx) EnsurePort(spec PortSpec) {
 		tx.refuse("port %s: bridge %s: %w", spec.Name, spec.Bridge, ErrNoBridge)
 	case tx.bridge(spec.Name) != nil:
 		tx.refuse("port %s: a bridge has that name; choose another", spec.Name)
-	case p != nil && p.iface == "" || tx.deviceTaken(spec.Name):
+	case p != nil && p.iface == "" || tx.interfaceTaken(spec.Name):
 		tx.refuse("port %s: a bond or another port's interface has that name; remove it or choose another", spec.Name)
 	case p == nil || p.Bridge != spec.Bridge:
 		tx.DeletePort(spec.Name)
 		tx.createPort(spec)
 	default:
-		columns := wire.Row{}
+		columns := ovsdb.Columns{}
 		if cmp.Or(p.Type, "system") != cmp.Or(spec.Type, "system") {
-			p.Type, columns["type"] = spec.Type, spec.Type
+			p.Type = spec.Type
+			columns["type"] = text(p.Type)
 		}
 		if !maps.Equal(p.Options, spec.Options) {
-			p.Options, columns["options"] = maps.Clone(spec.Options), mapOf(spec.Options)
+			p.Options = maps.Clone(spec.Options)
+			columns["options"] = textMap(p.Options)
 		}
 		tx.edit(tableInterface, p.iface, columns, nil)
 		tx.edit(tablePort, p.UUID, nil, merge("other_config", &p.OtherConfig, spec.OtherConfig, nil))
@@ -103,8 +105,8 @@ func (tx *Tx) createPort(spec PortSpec) {
 		Name: spec.Name, Bridge: spec.Bridge, Interface: spec.Name, Type: spec.Type,
 		Options: maps.Clone(spec.Options), OtherConfig: maps.Clone(spec.OtherConfig),
 	}}
-	p.iface = tx.insert(tableInterface, wire.Row{"name": p.Name, "type": p.Type, "options": mapOf(p.Options)})
-	p.UUID = tx.insert(tablePort, wire.Row{"name": p.Name, "interfaces": refs(p.iface), "other_config": mapOf(p.OtherConfig)})
+	p.iface = tx.insert(tableInterface, ovsdb.Columns{"name": text(p.Name), "type": text(p.Type), "options": textMap(p.Options)})
+	p.UUID = tx.insert(tablePort, ovsdb.Columns{"name": text(p.Name), "interfaces": ovsdb.Named(p.iface), "other_config": textMap(p.OtherConfig)})
 	tx.ports[p.Name] = p
 	tx.joining[p.Bridge] = append(tx.joining[p.Bridge], p.UUID)
 }
@@ -139,11 +141,14 @@ func (tx *Tx) SetVLAN(port Port, spec VLANSpec) {
 		return
 	}
 	// The three columns go together, so that another's write cannot leave a mixture.
-	var columns wire.Row
+	var columns ovsdb.Columns
 	trunks := sortedSet(spec.Trunks)
 	if p.Tag != spec.Tag || p.tagged != (spec.Tag != 0) || p.VLANMode != spec.Mode || !slices.Equal(p.Trunks, trunks) {
-		p.Tag, p.tagged, p.VLANMode, p.Trunks = spec.Tag, spec.Tag != 0, spec.Mode, trunks
-		columns = wire.Row{"tag": unlessZero(spec.Tag), "vlan_mode": unlessZero(spec.Mode), "trunks": setOf(trunks...)}
+		p.Tag = spec.Tag
+		p.tagged = spec.Tag != 0
+		p.VLANMode = spec.Mode
+		p.Trunks = trunks
+		columns = ovsdb.Columns{"tag": ovsdb.Int(unlessZero(spec.Tag)...), "vlan_mode": text(unlessZero(spec.Mode)...), "trunks": ovsdb.Int(trunks...)}
 	}
 	tx.edit(tablePort, p.UUID, columns, merge("other_config", &p.OtherConfig, spec.Set, spec.Unset))
 }

@@ -1,14 +1,12 @@
-// Package vswitch is the agent's view of the Open_vSwitch database (RFC 7047,
-// ovsdb-server(7), ovs-vswitchd.conf.db(5)).
+// Package vswitch is the agent's typed model of the Open_vSwitch database
+// (ovs-vswitchd.conf.db(5)), on top of package ovsdb.
 //
 // Reads come from a mirror that changes one whole database transaction at a
 // time, and that keeps its last state during an outage. Writes are gathered in
 // a [Tx], which sends only what differs from the mirror.
 //
-// There are two connections. libovsdb's client checks the schema and carries
-// the writes. The other holds the lock, which that client cannot take, and the
-// monitor: the client's cache hides where a transaction ends, and copies all of
-// Bridge.ports for each port that comes or goes.
+// One connection holds the lock, follows the database and carries the writes,
+// so no write can start once the lock is lost.
 //
 // A [Switch] is safe for concurrent use, and what it returns is the caller's
 // own copy. A Tx belongs to one goroutine.
@@ -21,13 +19,14 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/l2agent/l2agent/internal/base/set"
 	"github.com/l2agent/l2agent/internal/base/wake"
+	"github.com/l2agent/l2agent/internal/ovs/ovsdb"
 )
 
 var (
@@ -56,60 +55,6 @@ type Options struct {
 	DryRun bool
 }
 
-// System describes the switch as a whole.
-type System struct {
-	// CurCfg is the last configuration that ovs-vswitchd has applied; see [Tx.Commit].
-	CurCfg          int
-	DatapathTypes   []string
-	InterfaceTypes  []string
-	HardwareOffload bool
-	// FlowRestoreWait has a switch that starts set up no datapath flow until it is unset.
-	FlowRestoreWait bool
-	Version         string
-}
-
-// Bridge is a Bridge row.
-type Bridge struct {
-	UUID, Name   string
-	FailMode     string
-	DatapathType string
-	DatapathID   string
-	Protocols    []string
-	// Controllers are the targets of its Controller rows.
-	Controllers   []string
-	McastSnooping bool
-	ExternalIDs   map[string]string
-	OtherConfig   map[string]string
-}
-
-// Port is a Port row joined with its Interface row. A bond has no single
-// interface, so for a bond the fields from Interface onwards are zero.
-type Port struct {
-	// UUID is the Port row's. A port deleted and added again has a new one.
-	UUID, Name string
-	Bridge     string
-	// Tag is 0 if there is none.
-	Tag         int
-	VLANMode    string
-	Trunks      []int
-	OtherConfig map[string]string
-	// QoS is the UUID of its QoS row, if it has one.
-	QoS string
-
-	// Interface is the device's name, which is nearly always Name.
-	Interface string
-	Type      string
-	// OFPort is 0 until ovs-vswitchd has handled the port, and -1 if it failed.
-	OFPort      int
-	Error       string
-	ExternalIDs map[string]string
-	Options     map[string]string
-	// TxSteering is its other_config:tx-steering.
-	TxSteering string
-	// PolicingRate and PolicingBurst are in kilobits.
-	PolicingRate, PolicingBurst int
-}
-
 // Changes say what to read again.
 type Changes struct {
 	// Ports are the sorted names of ports added, changed or removed.
@@ -130,11 +75,11 @@ type Switch struct {
 
 	mu      sync.RWMutex
 	mirror  *mirror
-	dirty   dirt
-	writer  *writer       // nil unless connected
-	copy    *privateCopy  // in the writer's place, in a dry run
-	err     error         // why writer is nil
-	updated chan struct{} // closed and replaced at each change of the above
+	unread  *changeSet
+	conn    *ovsdb.Conn    // nil unless connected
+	dryRun  *dryRun        // in the connection's place
+	err     error          // why there is neither
+	updated wake.Broadcast // at each change of the above
 }
 
 // New returns a Switch that is empty until [Switch.Run] has connected.
@@ -144,7 +89,7 @@ func New(opts Options, log *logrus.Entry) *Switch {
 	}
 	return &Switch{
 		opts: opts, log: log, wake: wake.NewBell(), qosWake: wake.NewBell(),
-		mirror: newMirror(), err: ErrDisconnected, updated: make(chan struct{}),
+		mirror: newMirror(nil), unread: newChangeSet(), err: ErrDisconnected,
 	}
 }
 
@@ -163,7 +108,8 @@ func (s *Switch) System() System {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	sys := s.mirror.system
-	sys.DatapathTypes, sys.InterfaceTypes = slices.Clone(sys.DatapathTypes), slices.Clone(sys.InterfaceTypes)
+	sys.DatapathTypes = slices.Clone(sys.DatapathTypes)
+	sys.InterfaceTypes = slices.Clone(sys.InterfaceTypes)
 	return sys
 }
 
@@ -172,7 +118,7 @@ func (s *Switch) System() System {
 func (s *Switch) FlowRestoreWait() (possible bool, changed <-chan struct{}) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	return s.err != nil || s.mirror.system.FlowRestoreWait, s.updated
+	return s.err != nil || s.mirror.system.FlowRestoreWait, s.updated.Next()
 }
 
 // Bridge returns the bridge of that name.
@@ -206,26 +152,7 @@ func (s *Switch) Port(name string) (Port, bool) {
 func (s *Switch) Ports(bridge string) []Port {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	var all []Port
-	for uuid := range s.mirror.members[s.mirror.bridges[bridge].UUID] {
-		if p, ok := s.mirror.ports[s.mirror.portRows[uuid].Name]; ok {
-			all = append(all, p.clone())
-		}
-	}
-	slices.SortFunc(all, func(a, b Port) int { return strings.Compare(a.Name, b.Name) })
-	return all
-}
-
-func (b Bridge) clone() Bridge {
-	b.Protocols, b.Controllers = slices.Clone(b.Protocols), slices.Clone(b.Controllers)
-	b.ExternalIDs, b.OtherConfig = maps.Clone(b.ExternalIDs), maps.Clone(b.OtherConfig)
-	return b
-}
-
-func (p Port) clone() Port {
-	p.Trunks, p.OtherConfig = slices.Clone(p.Trunks), maps.Clone(p.OtherConfig)
-	p.ExternalIDs, p.Options = maps.Clone(p.ExternalIDs), maps.Clone(p.Options)
-	return p
+	return s.mirror.portsOf(bridge)
 }
 
 // Wake has a value ready when [Switch.TakeChanges] may have news. It serves one reader.
@@ -235,10 +162,11 @@ func (s *Switch) Wake() <-chan struct{} { return s.wake }
 // happened during an outage. The first connection reports everything.
 func (s *Switch) TakeChanges() Changes {
 	s.mu.Lock()
-	d := s.dirty
-	s.dirty = dirt{qos: d.qos}
+	taken := *s.unread
+	s.unread = newChangeSet()
+	s.unread.qosPorts, s.unread.qosRows = taken.qosPorts, taken.qosRows
 	s.mu.Unlock()
-	return Changes{Ports: slices.Sorted(maps.Keys(d.ports)), Bridges: d.bridges, System: d.system, Connection: d.connection}
+	return Changes{Ports: set.Sorted(taken.ports), Bridges: taken.bridges, System: taken.system, Connection: taken.connection}
 }
 
 // AwaitConnected waits until [Switch.Connected] is true.
@@ -262,7 +190,8 @@ func (s *Switch) AwaitApplied(ctx context.Context, cfg int) error {
 func (s *Switch) await(ctx context.Context, done func() bool) error {
 	for {
 		s.mu.RLock()
-		ok, updated := done(), s.updated
+		ok := done()
+		updated := s.updated.Next()
 		s.mu.RUnlock()
 		if ok {
 			return nil
@@ -280,12 +209,11 @@ func (s *Switch) change(edit func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	edit()
-	close(s.updated)
-	s.updated = make(chan struct{})
-	if d := s.dirty; len(d.ports) > 0 || d.bridges || d.system || d.connection {
+	s.updated.Send()
+	if u := s.unread; len(u.ports) > 0 || u.bridges || u.system || u.connection {
 		s.wake.Ring()
 	}
-	if d := s.dirty.qos; len(d.ports)+len(d.rows) > 0 {
+	if u := s.unread; len(u.qosPorts)+len(u.qosRows) > 0 {
 		s.qosWake.Ring()
 	}
 }
@@ -295,5 +223,5 @@ func (s *Switch) change(edit func()) {
 func (s *Switch) NextCfg() int {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	return s.mirror.root.NextCfg
+	return s.mirror.nextCfg
 }
