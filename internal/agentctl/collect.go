@@ -148,27 +148,36 @@ func (c *collection) addSwitch(ctx context.Context, agent *control.Client) {
 		}
 		rows := switchRows{db.System(), db.Bridges(), flowdump.Switch{DB: db}.Ports()}
 		for _, br := range rows.Bridges {
-			c.strikeValues(br.ExternalIDs, br.OtherConfig)
+			c.redactValues(br.ExternalIDs, br.OtherConfig)
 		}
 		for _, p := range rows.Ports {
-			c.strikeValues(p.ExternalIDs, p.OtherConfig, p.Options)
+			c.redactValues(p.ExternalIDs, p.OtherConfig, p.Options)
 		}
 		return printJSON(w, rows)
 	})
 	var flows []control.Flow
 	var tables graph.Builder
-	each := func(f control.Flow) { flows = append(flows, f); tables.Add(f) }
+	each := func(f control.Flow) {
+		flows = append(flows, f)
+		tables.Add(f)
+	}
+	dumpDirectly := func(ctx context.Context) error {
+		if dbErr != nil {
+			return dbErr
+		}
+		sw, err := flowdump.Direct(db, c.db.RunDir, true)
+		if err != nil {
+			return err
+		}
+		return sw.Dump(ctx, control.FlowQuery{}, each)
+	}
 	_ = c.add(ctx, "switch/flows.txt", func(ctx context.Context, w io.Writer) (err error) {
 		if agent != nil {
 			err = agent.DumpFlows(ctx, control.FlowQuery{}, each)
-		} else if err = dbErr; err == nil {
-			var sw flowdump.Switch
-			sw, err = flowdump.Direct(db, c.db.RunDir, true)
-			if err == nil {
-				err = sw.Dump(ctx, control.FlowQuery{}, each)
-			}
+		} else {
+			err = dumpDirectly(ctx)
 		}
-		return errors.Join(err, pen{}.printFlows(w, flows))
+		return errors.Join(err, printer{}.printFlows(w, flows))
 	})
 	if len(flows) > 0 {
 		_ = c.add(ctx, "switch/pipeline.svg", func(_ context.Context, w io.Writer) error { return graph.WriteSVG(w, tables.Bridges()) })
@@ -185,13 +194,13 @@ func (c *collection) addSwitch(ctx context.Context, agent *control.Client) {
 	})
 }
 
-// strikeValues strikes such values as an IPsec tunnel's psk. A tunnel's key is its id.
-func (c *collection) strikeValues(columns ...map[string]string) {
+// redactValues redacts such values as an IPsec tunnel's psk. A tunnel's key is its id.
+func (c *collection) redactValues(columns ...map[string]string) {
 	for _, column := range columns {
 		for key, value := range column {
 			if config.IsSecretName(key) && !slices.Contains([]string{"key", "in_key", "out_key"}, key) {
 				c.learn(value)
-				column[key] = struck
+				column[key] = redacted
 			}
 		}
 	}

@@ -12,6 +12,8 @@ import (
 	"github.com/l2agent/l2agent/internal/daemon/control"
 )
 
+const portSyntax = "a port's id or the start of it, its interface, or its ofport"
+
 // completionTimeout is how long a shell may hang for a stuck agent.
 const completionTimeout = 2 * time.Second
 

@@ -1,13 +1,14 @@
 package agentctl
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"io"
-	"strconv"
 	"strings"
-	"text/tabwriter"
-	"unicode"
+
+	"github.com/l2agent/l2agent/internal/base/table"
+	"github.com/l2agent/l2agent/internal/daemon/control"
 )
 
 func printJSON[T any](w io.Writer, value T) error {
@@ -15,36 +16,6 @@ func printJSON[T any](w io.Writer, value T) error {
 	encoder.SetEscapeHTML(false)
 	encoder.SetIndent("", "  ")
 	return encoder.Encode(value)
-}
-
-// table lines up rows under a heading.
-type table struct{ w *tabwriter.Writer }
-
-func newTable(w io.Writer, heading ...string) table {
-	t := table{tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)}
-	t.row(heading...)
-	return t
-}
-
-func (t table) row(cells ...string) {
-	for i, cell := range cells {
-		cells[i] = plain(cell)
-		if cell == "" {
-			cells[i] = "-"
-		}
-	}
-	_, _ = fmt.Fprintln(t.w, strings.Join(cells, "\t")) // end reports any error.
-}
-
-func (t table) end() error { return t.w.Flush() }
-
-// plain keeps ids and messages, which anyone may have written, from steering the terminal.
-func plain(text string) string {
-	text = strings.ReplaceAll(text, "\n", "; ")
-	if strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) }) {
-		return strconv.Quote(text)
-	}
-	return text
 }
 
 func number[T int | uint32 | uint64](n T) string { return fmt.Sprint(n) }
@@ -55,4 +26,32 @@ func optional[T int | uint32](n T) string {
 		return ""
 	}
 	return number(n)
+}
+
+// remark tells the user something that is not part of the answer. It does not repeat itself.
+func (s *session) remark(format string, args ...any) {
+	if line := table.Printable(fmt.Sprintf(format, args...)); line != s.lastRemark {
+		s.lastRemark = line
+		_, _ = fmt.Fprintln(s.stderr, "agentctl:", line)
+	}
+}
+
+// listFromMonitor prints the list at a route, with a warning if it may be out of date.
+func listFromMonitor[T any](ctx context.Context, s *session, c *control.Client, route string, heading []string, cells func(T) []string) error {
+	list, err := control.Get[[]T](ctx, c, route)
+	if err != nil {
+		return err
+	}
+	if status, err := control.Get[control.MonitorStatus](ctx, c, control.RouteMonitorStatus); err == nil &&
+		(!status.Northbound.Connected || !status.Southbound.Connected) {
+		_, _ = fmt.Fprintf(s.stderr, "agentctl: this may be out of date: %s\n", table.Printable(strings.Join(status.Problems, "; ")))
+	}
+	if s.json {
+		return printJSON(s.stdout, list)
+	}
+	t := table.New(s.stdout, heading...)
+	for _, item := range list {
+		t.Row(cells(item)...)
+	}
+	return t.Flush()
 }

@@ -10,13 +10,13 @@ import (
 )
 
 const (
-	struck = "(not shown)"
-	// shortestSecret keeps a value such as "1" from being struck out of every flow. One that short is
-	// still struck wherever it is named as a secret.
+	redacted = "(not shown)"
+	// shortestSecret keeps a value such as "1" from being redacted in every flow. One that short is
+	// still redacted wherever it is named as a secret.
 	shortestSecret = 5
 )
 
-// secretShapes match what looks like a secret. Their groups are the part to strike.
+// secretShapes match what looks like a secret. Their groups are the part to redact.
 var secretShapes = []*regexp.Regexp{
 	regexp.MustCompile(`(?s)(-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*PRIVATE KEY-----|$))`),
 	regexp.MustCompile(`://([^\s"]*:[^\s"]*)@`),
@@ -28,7 +28,7 @@ var secretShapes = []*regexp.Regexp{
 // secretWords spares most text the patterns, which are slow on a large dump.
 var secretWords = []string{"private key", "://", "bearer ", "basic ", "passw", "passphrase", "secret", "token", "credential", "psk", "key"}
 
-// redactor strikes secrets out of text: those that it has been told, and whatever looks like one.
+// redactor removes secrets from text: those that it has been told, and whatever looks like one.
 type redactor struct{ known []string }
 
 // learn takes each secret as it is, and as a log line and JSON would quote it.
@@ -49,14 +49,14 @@ func (r *redactor) learn(secrets ...string) {
 
 type span struct{ start, end int }
 
-// clean finds all secrets before it strikes any, since striking a part of one would hide the rest from the search.
-func (r *redactor) clean(text []byte) []byte {
+// redact finds all secrets before it redacts any, since redacting a part of one would hide the rest from the search.
+func (r *redactor) redact(text []byte) []byte {
 	spans := append(r.findKnown(text), findShapes(text)...)
 	slices.SortFunc(spans, func(a, b span) int { return cmp.Compare(a.start, b.start) })
 	cleaned, done := make([]byte, 0, len(text)), 0
 	for i, s := range spans {
 		if i == 0 || s.start > done {
-			cleaned = append(append(cleaned, text[done:s.start]...), struck...)
+			cleaned = append(append(cleaned, text[done:s.start]...), redacted...)
 		}
 		done = max(done, s.end)
 	}

@@ -17,7 +17,7 @@ func FuzzRedactor(f *testing.F) {
 	f.Fuzz(func(t *testing.T, before, secret, after string) {
 		testlab.BoundAllocations(t, len(before)+len(secret)+len(after))
 		// The mark that takes a secret's place could spell a part of another.
-		if len(secret) < shortestSecret || strings.ContainsAny(secret, "()") || strings.Contains(struck, secret) {
+		if len(secret) < shortestSecret || strings.ContainsAny(secret, "()") || strings.Contains(redacted, secret) {
 			return
 		}
 		var r redactor
@@ -25,7 +25,7 @@ func FuzzRedactor(f *testing.F) {
 		inJSON, _ := json.Marshal(secret)
 		for _, quoted := range []string{`"` + secret + `"`, strconv.Quote(secret), string(inJSON)} {
 			spelling := quoted[1 : len(quoted)-1]
-			if cleaned := r.clean([]byte(before + spelling + after)); bytes.Contains(cleaned, []byte(spelling)) {
+			if cleaned := r.redact([]byte(before + spelling + after)); bytes.Contains(cleaned, []byte(spelling)) {
 				t.Errorf("%q is left in %q", spelling, cleaned)
 			}
 		}

@@ -1,7 +1,6 @@
 // Package agentctl holds the commands of the agentctl program.
 //
-// A command is a method of session, in a file that adds it with register. Its body is made by action or
-// actionOn, which find the daemon's socket. Every command has an Example, and every read honours --json.
+// Each command has a file, cmd_NAME.go, and a line in commands.go, which says how to add one.
 package agentctl
 
 import (
@@ -9,12 +8,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/l2agent/l2agent/internal/base/table"
 	"github.com/l2agent/l2agent/internal/daemon/control"
 	"github.com/l2agent/l2agent/internal/daemon/version"
 	"github.com/l2agent/l2agent/internal/ovs/vswitch"
@@ -46,21 +45,6 @@ func answer(yes bool, printErr error) error {
 		return errNo
 	}
 	return printErr
-}
-
-// commands holds the makers of all commands.
-var commands []func(*session) *cobra.Command
-
-func register(makers ...func(*session) *cobra.Command) { commands = append(commands, makers...) }
-
-// variant is a command as one daemon answers it.
-type variant struct{ daemon, command string }
-
-var variants = map[variant]func(*session, context.Context, *control.Client, []string) error{}
-
-// registerVariant gives a command of the L2 agent, such as status, a body for another daemon.
-func registerVariant(daemon, command string, body func(*session, context.Context, *control.Client, []string) error) {
-	variants[variant{daemon, command}] = body
 }
 
 // session is one run of the program.
@@ -123,7 +107,7 @@ func Run(args []string, stdout, stderr io.Writer) int {
 	case errors.Is(err, errNo):
 		return exitNo
 	case refused:
-		_, _ = fmt.Fprintf(stderr, "agentctl: refused: %s\n", plain(err.Error()))
+		_, _ = fmt.Fprintf(stderr, "agentctl: refused: %s\n", table.Printable(err.Error()))
 		return exitRefused
 	case !s.ran:
 		_, _ = fmt.Fprintf(stderr, "agentctl: %v\nRun \"%s --help\" for usage.\n", err, cmd.CommandPath())
@@ -132,48 +116,10 @@ func Run(args []string, stdout, stderr io.Writer) int {
 		_, _ = fmt.Fprintf(stderr, "agentctl: %v; if it runs with another state_path, give --socket or --config-file\n", err)
 		return exitNoAgent
 	case errors.Is(err, context.DeadlineExceeded):
-		_, _ = fmt.Fprintf(stderr, "agentctl: %s; it waited for --timeout %s\n", plain(err.Error()), s.timeout)
+		_, _ = fmt.Fprintf(stderr, "agentctl: %s; it waited for --timeout %s\n", table.Printable(err.Error()), s.timeout)
 		return exitFailure
 	default:
-		_, _ = fmt.Fprintf(stderr, "agentctl: %s\n", plain(err.Error()))
+		_, _ = fmt.Fprintf(stderr, "agentctl: %s\n", table.Printable(err.Error()))
 		return exitFailure
-	}
-}
-
-// body is what a command does, given a client for its daemon and its arguments.
-type body func(context.Context, *control.Client, []string) error
-
-// action makes a command of the L2 agent out of f.
-func (s *session) action(f body) func(*cobra.Command, []string) error { return s.actionOn(l2agent, f) }
-
-// actionOn makes a command of the named daemon out of f. If the command has variants, it goes to the first
-// of their daemons that is running.
-func (s *session) actionOn(daemon string, f body) func(*cobra.Command, []string) error {
-	return func(cmd *cobra.Command, args []string) error {
-		able := []string{daemon}
-		for _, other := range daemons {
-			if variants[variant{other, cmd.Name()}] != nil {
-				able = append(able, other)
-			}
-		}
-		if s.daemon != "" && !slices.Contains(able, s.daemon) {
-			return fmt.Errorf("--daemon %q: %s is a command of %s", s.daemon, cmd.Name(), strings.Join(able, ", "))
-		}
-		if named := daemonOf(s.socket); s.daemon == "" && slices.Contains(daemons, named) && !slices.Contains(able, named) {
-			return fmt.Errorf("--socket is that of %s, and %s is a command of %s", named, cmd.Name(), strings.Join(able, ", "))
-		}
-		if s.timeout <= 0 {
-			return errors.New("--timeout must be above zero, such as 10s")
-		}
-		s.ran = true
-		if err := s.locate(able); err != nil {
-			return err
-		}
-		ctx, cancel := context.WithTimeout(cmd.Context(), s.timeout)
-		defer cancel()
-		if s.daemon != daemon {
-			return variants[variant{s.daemon, cmd.Name()}](s, ctx, control.NewClient(s.socket), args)
-		}
-		return f(ctx, control.NewClient(s.socket), args)
 	}
 }

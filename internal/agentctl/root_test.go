@@ -3,6 +3,7 @@ package agentctl
 import (
 	"io"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -48,5 +49,19 @@ func TestWrongUsageNamesTheRemedy(t *testing.T) {
 		if code := Run(append(strings.Fields(line), "--socket", socket), io.Discard, &errs); code != exitUsage || !strings.Contains(errs.String(), want) {
 			t.Errorf("%s: exit code %d: %s", line, code, &errs)
 		}
+	}
+}
+
+func TestEachCommandHasAFileAndIsListed(t *testing.T) {
+	var want []string
+	for _, cmd := range Command().Commands() {
+		if cmd.Name() != "completion" { // It is cobra's own.
+			want = append(want, "cmd_"+strings.ReplaceAll(cmd.Name(), "-", "_")+".go")
+		}
+	}
+	files, _ := filepath.Glob("cmd_*.go") // The pattern is well formed.
+	files = slices.DeleteFunc(files, func(name string) bool { return strings.HasSuffix(name, "_test.go") })
+	if !slices.Equal(files, want) {
+		t.Errorf("the files are %v, and the list in commands.go calls for %v", files, want)
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/l2agent/l2agent/internal/base/table"
 	"github.com/l2agent/l2agent/internal/daemon/control"
 )
 
@@ -101,33 +102,33 @@ func (s *session) showMovements(moved []movement, watched int, first bool) error
 	if first {
 		s.remark("watching %d flows", watched)
 	}
-	encoder, g := json.NewEncoder(s.stdout), s.newGrid()
+	encoder, t := json.NewEncoder(s.stdout), s.newTable()
 	encoder.SetEscapeHTML(false)
 	for _, m := range moved {
 		if m.NewPackets == 0 {
 			continue
 		}
 		if !s.json {
-			g.row(text(m.Time.Format(time.TimeOnly)), text("+"+number(m.NewPackets)), text(m.Bridge), text(tableOf(m.Flow)), ownerOf(m.Flow),
+			t.Cells(text(m.Time.Format(time.TimeOnly)), text("+"+number(m.NewPackets)), text(m.Bridge), text(tableOf(m.Flow)), ownerOf(m.Flow),
 				text(servesOf(m.Flow)), text(flowText(m.Flow)))
 		} else if err := encoder.Encode(m); err != nil {
 			return err
 		}
 	}
-	return g.end()
+	return t.Flush()
 }
 
 // redraw keeps a flow on the screen once it has moved, so that a single packet is not missed. If there is no
 // room for all, it shows those that move now.
 func (s *session) redraw(moved []movement, watched, height int) error {
 	const home, clearLine, clearBelow = "\x1b[H", "\x1b[K", "\x1b[J"
-	p := s.pen()
+	p := s.printer()
 	lines := p.movementLines(moved)
 	if moving := slices.DeleteFunc(slices.Clone(moved), func(m movement) bool { return m.NewPackets == 0 }); len(lines) > height-2 && len(moving) > 0 {
 		lines = p.movementLines(moving)
 	}
 	if room := max(height-3, 1); len(lines) > room+1 {
-		lines = append(lines[:room], p.paint(yellow, fmt.Sprintf("%d more lines; narrow with --port, --owner or --table", len(lines)-room)))
+		lines = append(lines[:room], p.Paint(table.Yellow, fmt.Sprintf("%d more lines; narrow with --port, --owner or --table", len(lines)-room)))
 	}
 	title := fmt.Sprintf("%s  %d of %d flows have moved. Ctrl-C ends.", time.Now().Format(time.TimeOnly), len(moved), watched)
 	// A line that fills the width would lose its last character to a clearing that came after it.
@@ -136,19 +137,19 @@ func (s *session) redraw(moved []movement, watched, height int) error {
 	return err
 }
 
-func (p pen) movementLines(moved []movement) []string {
+func (p printer) movementLines(moved []movement) []string {
 	if len(moved) == 0 {
 		return nil
 	}
 	var out bytes.Buffer
-	g := p.newFlowGrid(&out, "NOW", "TOTAL")
+	t := p.newFlowTable(&out, "NOW", "TOTAL")
 	for _, m := range moved {
-		now := cell{colour: faint}
+		now := coloured("", table.Faint)
 		if m.NewPackets > 0 {
-			now = cell{"+" + number(m.NewPackets), bold + ";" + yellow}
+			now = coloured("+"+number(m.NewPackets), table.Bold+";"+table.Yellow)
 		}
-		g.add(m.Flow, now, text(number(m.total)))
+		t.add(m.Flow, now, text(number(m.total)))
 	}
-	_ = g.end() // A buffer takes all.
+	_ = t.Flush() // A buffer takes all.
 	return strings.Split(strings.TrimSuffix(out.String(), "\n"), "\n")
 }

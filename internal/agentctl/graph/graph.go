@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/l2agent/l2agent/internal/base/set"
 	"github.com/l2agent/l2agent/internal/daemon/control"
 )
 
@@ -93,7 +94,9 @@ func (b *Builder) Add(f control.Flow) {
 		b.bridges = append(b.bridges, Bridge{Name: f.Bridge})
 	}
 	t := b.bridges[len(b.bridges)-1].table(f.Table)
-	t.Name, t.Flows, t.Packets = f.TableName, t.Flows+1, t.Packets+f.Packets
+	t.Name = f.TableName
+	t.Flows++
+	t.Packets += f.Packets
 	if owner := cmp.Or(f.Owner, "foreign"); !slices.Contains(t.Owners, owner) {
 		t.Owners = append(t.Owners, owner)
 	}
@@ -115,11 +118,11 @@ func (b *Builder) Add(f control.Flow) {
 }
 
 // ways reads the text of actions, as that of a foreign flow may have some that cannot be parsed.
-func ways(actions string) (links map[Link]bool, exits map[string]bool) {
-	links, exits = map[Link]bool{}, map[string]bool{}
+func ways(actions string) (links set.Set[Link], exits set.Set[string]) {
+	links, exits = set.Of[Link](), set.Of[string]()
 	link := func(kind, table string) {
 		n, _ := strconv.Atoi(table)
-		links[Link{To: n, Kind: kind}] = true
+		links.Add(Link{To: n, Kind: kind})
 	}
 	for _, m := range learnAction.FindAllStringSubmatch(actions, -1) {
 		link(Learn, cmp.Or(m[1], "1"))
@@ -133,7 +136,7 @@ func ways(actions string) (links map[Link]bool, exits map[string]bool) {
 		}
 	}
 	for _, m := range exitAction.FindAllStringSubmatch(actions, -1) {
-		exits[cmp.Or(exitKinds[m[1]], "output")] = true
+		exits.Add(cmp.Or(exitKinds[m[1]], "output"))
 	}
 	return links, exits
 }

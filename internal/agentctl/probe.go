@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/l2agent/l2agent/internal/base/backoff"
+	"github.com/l2agent/l2agent/internal/base/table"
 	"github.com/l2agent/l2agent/internal/daemon/config"
 	"github.com/l2agent/l2agent/internal/daemon/control"
 	"github.com/l2agent/l2agent/internal/ovs/ovsdb"
@@ -31,7 +32,7 @@ func (s *session) probeAgents(ctx context.Context, c *control.Client, wait time.
 		return err
 	}
 	if !status.Northbound.Connected || !status.Southbound.Connected {
-		return fmt.Errorf("the monitor would not see the answers to a probe: %s", plain(strings.Join(status.Problems, "; ")))
+		return fmt.Errorf("the monitor would not see the answers to a probe: %s", table.Printable(strings.Join(status.Problems, "; ")))
 	}
 	db := status.Northbound
 	tlsConfig, err := config.OVNDatabase{Endpoints: db.Endpoints, PrivateKey: db.PrivateKeyFile, Certificate: db.CertificateFile, CACert: db.CACertFile}.TLS()

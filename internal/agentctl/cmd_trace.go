@@ -9,11 +9,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/l2agent/l2agent/internal/base/table"
 	"github.com/l2agent/l2agent/internal/daemon/control"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
-
-func init() { register((*session).trace) }
 
 func (s *session) trace() *cobra.Command {
 	var (
@@ -68,36 +67,37 @@ func (s *session) trace() *cobra.Command {
 	flags.TextVar(&q.SourceIP, "src-ip", netip.Addr{}, "a source `address` in the place of the sender's own")
 	flags.StringVar(&q.SourceMAC, "src-mac", "", "a source MAC `address` in the place of the sender's own")
 	flags.BoolVarP(&verbose, "verbose", "v", false, "show every lookup, each with its flow")
-	_, _ = cmd.MarkFlagRequired("from"), cmd.MarkFlagRequired("to")
+	_ = cmd.MarkFlagRequired("from")
+	_ = cmd.MarkFlagRequired("to")
 	cmd.MarkFlagsMutuallyExclusive("tcp", "udp", "icmp")
 	s.completeFlags(cmd, portNames, "from", "to", "via")
 	return cmd
 }
 
 func (s *session) printTrace(t control.Trace, verbose bool) error {
-	g := s.newGrid()
-	g.row(text(t.Summary))
+	out := s.newTable()
+	out.Row(t.Summary)
 	for _, note := range t.Notes {
-		g.row(cell{"note: " + note, yellow})
+		out.Cells(coloured("note: "+note, table.Yellow))
 	}
 	if verbose {
-		g.row(cell{"packet: " + t.Packet, faint})
+		out.Cells(coloured("packet: "+t.Packet, table.Faint))
 	}
-	g.row(text(""))
-	g.row(cell{"BRIDGE", faint}, cell{"TABLE", faint}, cell{"OWNER", faint}, cell{"REASON", faint})
+	out.Row()
+	out.Cells(coloured("BRIDGE", table.Faint), coloured("TABLE", table.Faint), coloured("OWNER", table.Faint), coloured("REASON", table.Faint))
 	for _, step := range t.Steps {
 		if verbose || !step.Minor {
-			g.row(text(step.Bridge), text(tableOf(step.Flow)), ownerOf(step.Flow), text(g.shorten(step.Reason)))
+			out.Cells(text(step.Bridge), text(tableOf(step.Flow)), ownerOf(step.Flow), text(s.printer().shorten(step.Reason)))
 		}
 		if verbose && step.Cookie != "" {
-			g.row(text(" "), text(" "), text(" "), cell{flowText(step.Flow), faint})
+			out.Cells(text(" "), text(" "), text(" "), coloured(flowText(step.Flow), table.Faint))
 		}
 	}
-	g.row(text(""))
-	if err := g.end(); err != nil {
+	out.Row()
+	if err := out.Flush(); err != nil {
 		return err
 	}
-	_, err := fmt.Fprintln(s.stdout, g.paint(bold+";"+stateColours[t.Fate], plain(t.Verdict)))
+	_, err := fmt.Fprintln(s.stdout, s.printer().Paint(table.Bold+";"+stateColours[t.Fate], table.Printable(t.Verdict)))
 	return err
 }
 

@@ -9,8 +9,6 @@ import (
 	"github.com/l2agent/l2agent/internal/daemon/version"
 )
 
-func init() { register((*session).newExtension) }
-
 func (s *session) newExtension() *cobra.Command {
 	var opts scaffold.Options
 	cmd := &cobra.Command{

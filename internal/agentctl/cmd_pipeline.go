@@ -10,10 +10,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/l2agent/l2agent/internal/agentctl/graph"
+	"github.com/l2agent/l2agent/internal/base/table"
 	"github.com/l2agent/l2agent/internal/daemon/control"
 )
-
-func init() { register((*session).pipeline) }
 
 func (s *session) pipeline() *cobra.Command {
 	var format choice
@@ -42,7 +41,7 @@ func (s *session) pipeline() *cobra.Command {
 			case format.value == "svg":
 				return graph.WriteSVG(s.stdout, bridges)
 			default:
-				return s.pen().printPipeline(s.stdout, bridges)
+				return s.printer().printPipeline(s.stdout, bridges)
 			}
 		}),
 	}
@@ -50,22 +49,22 @@ func (s *session) pipeline() *cobra.Command {
 	return cmd
 }
 
-func (p pen) printPipeline(out io.Writer, bridges []graph.Bridge) error {
-	g := p.newGrid(out, "TABLE", "FLOWS", "PACKETS", "OWNERS", "LEADS TO (PACKETS)")
-	g.right = []int{1, 2}
+func (p printer) printPipeline(out io.Writer, bridges []graph.Bridge) error {
+	list := p.New(out, "TABLE", "FLOWS", "PACKETS", "OWNERS", "LEADS TO (PACKETS)")
+	list.AlignRight = []int{1, 2}
 	for _, br := range bridges {
-		g.row(cell{br.Name, bold})
+		list.Cells(coloured(br.Name, table.Bold))
 		for _, t := range br.Tables {
-			packets := cell{number(t.Packets), faint}
+			packets := coloured(number(t.Packets), table.Faint)
 			if t.Packets > 0 {
-				packets.colour = bold
+				packets.Colour = table.Bold
 			}
 			owners := t.Owners
 			if len(owners) > 2 {
 				owners = []string{owners[0], fmt.Sprintf("+%d", len(owners)-1)}
 			}
-			g.row(text(fmt.Sprintf("%3d %s", t.Number, t.Name)), text(number(t.Flows)), packets, cell{strings.Join(owners, ","), cyan}, text(t.Ways()))
+			list.Cells(text(fmt.Sprintf("%3d %s", t.Number, t.Name)), text(number(t.Flows)), packets, coloured(strings.Join(owners, ","), table.Cyan), text(t.Ways()))
 		}
 	}
-	return g.end()
+	return list.Flush()
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"sync"
 
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
@@ -14,8 +15,6 @@ import (
 	"github.com/l2agent/l2agent/internal/flowmgr/flowdump"
 	"github.com/l2agent/l2agent/internal/ovs/vswitch"
 )
-
-func init() { register((*session).purge) }
 
 func (s *session) purge() *cobra.Command {
 	var q control.PurgeQuery
@@ -38,7 +37,7 @@ func (s *session) purge() *cobra.Command {
 			if s.json {
 				return printJSON(s.stdout, purged)
 			}
-			if err := s.pen().printFlows(s.stdout, purged.Flows); err != nil {
+			if err := s.printer().printFlows(s.stdout, purged.Flows); err != nil {
 				return err
 			}
 			verb := "removed"
@@ -66,10 +65,12 @@ func (s *session) purgeDirectly(ctx context.Context, q control.PurgeQuery) (cont
 	}
 	quiet := logrus.New()
 	quiet.SetOutput(io.Discard)
-	db, ended := vswitch.New(s.db, logrus.NewEntry(quiet)), make(chan struct{})
+	db := vswitch.New(s.db, logrus.NewEntry(quiet))
+	var running sync.WaitGroup
+	defer running.Wait()
 	ctx, stop := context.WithCancelCause(ctx)
-	defer func() { stop(nil); <-ended }()
-	go func() { stop(db.Run(ctx)); close(ended) }()
+	defer stop(nil)
+	running.Go(func() { stop(db.Run(ctx)) })
 
 	if err := db.AwaitConnected(ctx); errors.Is(context.Cause(ctx), vswitch.ErrLocked) {
 		return control.Purged{}, control.Refusal("an agent is at work on this switch, though not at " + s.socket + "; give its --socket or --config-file")

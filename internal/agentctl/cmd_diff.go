@@ -7,11 +7,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/l2agent/l2agent/internal/base/table"
 	"github.com/l2agent/l2agent/internal/daemon/control"
 	"github.com/l2agent/l2agent/internal/flowmgr"
 )
-
-func init() { register((*session).diff, (*session).resync) }
 
 func (s *session) diff() *cobra.Command {
 	return &cobra.Command{
@@ -32,27 +31,27 @@ func (s *session) diff() *cobra.Command {
 			if same {
 				defer s.remark("the switch has every wanted flow, and no stale one")
 			}
-			return answer(same, s.pen().printDiff(s.stdout, diffs))
+			return answer(same, s.printer().printDiff(s.stdout, diffs))
 		}),
 	}
 }
 
-func (p pen) printDiff(out io.Writer, diffs []control.Difference) error {
+func (p printer) printDiff(out io.Writer, diffs []control.Difference) error {
 	if len(diffs) == 0 {
 		return nil
 	}
-	g := p.newGrid(out, "STATE", "BRIDGE", "TABLE", "OWNER", "SERVES", "FLOW")
-	g.highlight = p.highlightActions
+	t := p.New(out, "STATE", "BRIDGE", "TABLE", "OWNER", "SERVES", "FLOW")
+	t.Highlight = p.highlightActions
 	under := func(line string) {
-		g.row(append(slices.Repeat([]cell{text(" ")}, 5), cell{line, faint})...)
+		t.Cells(append(slices.Repeat([]table.Cell{text(" ")}, 5), coloured(line, table.Faint))...)
 	}
 	for _, d := range diffs {
-		state := cell{d.State, red}
+		state := coloured(d.State, table.Red)
 		if d.State == string(flowmgr.Foreign) {
-			state.colour = yellow
+			state.Colour = table.Yellow
 		}
 		d.State = "" // It has a column of its own.
-		g.row(state, text(d.Bridge), text(tableOf(d.Flow)), ownerOf(d.Flow), text(p.shorten(servesOf(d.Flow))), text(flowText(d.Flow)))
+		t.Cells(state, text(d.Bridge), text(tableOf(d.Flow)), ownerOf(d.Flow), text(p.shorten(servesOf(d.Flow))), text(flowText(d.Flow)))
 		if d.Installed != nil {
 			under("installed: cookie=" + d.Installed.Cookie + "," + flowText(*d.Installed))
 		}
@@ -60,28 +59,5 @@ func (p pen) printDiff(out io.Writer, diffs []control.Difference) error {
 			under(d.Reason)
 		}
 	}
-	return g.end()
-}
-
-func (s *session) resync() *cobra.Command {
-	return &cobra.Command{
-		Use: "resync", Short: "Have the agent go over everything again", Args: cobra.NoArgs,
-		Long: "Have the agent read the switch anew, make all flows again and hand every port to the extensions again.\n" +
-			"It writes only what differs, so traffic is not disturbed. It also asks Neutron for everything again, and does not wait for those answers.",
-		Example: "  agentctl resync && agentctl diff",
-		RunE: s.action(func(ctx context.Context, c *control.Client, _ []string) error {
-			written, err := c.Resync(ctx)
-			if err != nil {
-				return err
-			}
-			if s.json {
-				return printJSON(s.stdout, written)
-			}
-			t := newTable(s.stdout, "BRIDGE", "ADDED", "DELETED")
-			for _, b := range written {
-				t.row(b.Bridge, number(b.Added), number(b.Deleted))
-			}
-			return t.end()
-		}),
-	}
+	return t.Flush()
 }

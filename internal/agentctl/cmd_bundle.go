@@ -14,11 +14,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/l2agent/l2agent/internal/base/table"
 	"github.com/l2agent/l2agent/internal/daemon/control"
 	"github.com/l2agent/l2agent/internal/daemon/version"
 )
-
-func init() { register((*session).bundle) }
 
 const (
 	bundleFormat = 1
@@ -31,13 +30,13 @@ type manifest struct {
 	Version string    `json:"agentctl_version"`
 	Made    time.Time `json:"made"`
 	// Path is set only in what the command prints.
-	Path    string   `json:"path,omitempty"`
-	Files   []string `json:"files"`
-	Missing []gap    `json:"missing"`
+	Path    string        `json:"path,omitempty"`
+	Files   []string      `json:"files"`
+	Missing []missingFile `json:"missing"`
 }
 
-// gap is a part that could not be had.
-type gap struct {
+// missingFile is a part that could not be had.
+type missingFile struct {
 	File   string `json:"file"`
 	Reason string `json:"reason"`
 }
@@ -88,17 +87,17 @@ func (s *session) writeBundle(ctx context.Context, path string, logs []string) e
 	for _, g := range m.Missing {
 		s.remark("left out %s: %s", g.File, g.Reason)
 	}
-	_, err = fmt.Fprintf(s.stdout, "wrote %d files to %s\n", len(m.Files)+1, plain(path))
+	_, err = fmt.Fprintf(s.stdout, "wrote %d files to %s\n", len(m.Files)+1, table.Printable(path))
 	return err
 }
 
-// write is the one way out for what was collected, and strikes the secrets from all of it.
+// write is the one way out for what was collected, and redacts all of it.
 func (c *collection) write(w io.Writer) (manifest, error) {
-	m := manifest{Format: bundleFormat, Version: version.String(), Made: time.Now(), Files: []string{}, Missing: []gap{}}
+	m := manifest{Format: bundleFormat, Version: version.String(), Made: time.Now(), Files: []string{}, Missing: []missingFile{}}
 	zipper := gzip.NewWriter(w)
 	archive := tar.NewWriter(zipper)
 	put := func(name string, content []byte) error {
-		content = c.clean(content)
+		content = c.redact(content)
 		if err := archive.WriteHeader(&tar.Header{Name: bundleFolder + name, Mode: 0o600, Size: int64(len(content)), ModTime: m.Made.Truncate(time.Second)}); err != nil {
 			return err
 		}
@@ -107,7 +106,7 @@ func (c *collection) write(w io.Writer) (manifest, error) {
 	}
 	for _, p := range c.parts {
 		if p.err != nil {
-			m.Missing = append(m.Missing, gap{p.name, string(c.clean([]byte(p.err.Error())))})
+			m.Missing = append(m.Missing, missingFile{p.name, string(c.redact([]byte(p.err.Error())))})
 		}
 		if p.err == nil || len(p.content) > 0 {
 			m.Files = append(m.Files, p.name)
