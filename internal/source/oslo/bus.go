@@ -15,7 +15,9 @@ import (
 	"time"
 
 	"github.com/sirupsen/logrus"
+	"golang.org/x/time/rate"
 
+	"github.com/l2agent/l2agent/internal/base/set"
 	"github.com/l2agent/l2agent/internal/daemon/config"
 )
 
@@ -55,10 +57,8 @@ type Bus struct {
 	// parent is set in a Bus that Listen has made. It has no connection or reply queue of its own.
 	parent *Bus
 
-	dropMu     sync.Mutex
-	dropped    uint64
-	dropLogs   int
-	dropWindow time.Time
+	dropped  atomic.Uint64
+	dropLogs *rate.Limiter
 }
 
 // New checks the settings. It connects to nothing.
@@ -91,9 +91,10 @@ func New(cfg *config.Config, log *logrus.Entry) (*Bus, error) {
 		answering:   make(chan struct{}, maxAnswering),
 		joins:       make(chan joining),
 		meter:       newMeter(),
+		dropLogs:    rate.NewLimiter(rate.Every(time.Minute/dropLogsPerMinute), dropLogsPerMinute),
 	}
 	if cfg.DryRun {
-		b.withheld = &withheld{methods: map[string]bool{}}
+		b.withheld = &withheld{methods: set.Of[string]()}
 	}
 	b.shuffle()
 	return b, nil
@@ -151,7 +152,7 @@ func (b *Bus) tryBrokers(ctx context.Context, link func(error)) (lasted time.Dur
 			b.connectedBefore = true
 			b.meter.connections.Inc()
 			b.session.Store(s)
-			b.listeners.wake()
+			b.listeners.connected.Send()
 			link(nil)
 			err = s.wait(ctx)
 			b.session.Store(nil)
@@ -205,23 +206,13 @@ func (b *Bus) Drop(origin string, reason error) {
 		b.parent.Drop(origin, reason)
 		return
 	}
-	b.dropMu.Lock()
-	defer b.dropMu.Unlock()
-	b.dropped++
-	if now := time.Now(); now.Sub(b.dropWindow) > time.Minute {
-		b.dropWindow, b.dropLogs = now, 0
-	}
-	b.dropLogs++
-	if b.dropLogs <= dropLogsPerMinute {
+	dropped := b.dropped.Add(1)
+	if b.dropLogs.Allow() {
 		b.log.WithFields(logrus.Fields{
-			"origin": origin, "dropped": b.dropped, logrus.ErrorKey: fmt.Sprintf("%.500s", reason),
+			"origin": origin, "dropped": dropped, logrus.ErrorKey: fmt.Sprintf("%.500s", reason),
 		}).Warn("message dropped")
 	}
 }
 
 // Dropped counts the calls of Drop, the Bus's own among them.
-func (b *Bus) Dropped() uint64 {
-	b.dropMu.Lock()
-	defer b.dropMu.Unlock()
-	return b.dropped
-}
+func (b *Bus) Dropped() uint64 { return b.dropped.Load() }

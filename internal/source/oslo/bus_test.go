@@ -300,13 +300,15 @@ func TestBadMessagesAreDroppedAndRepeatsActOnce(t *testing.T) {
 		`{"method": 7}`, `{"method": "unknown"}`, `{"method": "panic"}`, `{"method": "note", "args": {"text": 1}}`,
 		strings.Repeat("[", 100_000), rawNote("big", strings.Repeat("x", maxRequestSize)), rawNote(strings.Repeat("i", 300), "long id"),
 	}
+	began := time.Now()
 	publishRaw(s.exchange, s.goTopic+".go", slices.Concat(bad, bad, []string{rawNote("1", "once"), rawNote("1", "once"), rawNote("2", "last")})...)
 	n.hears("once", "last")
 	if got := n.Dropped(); got != uint64(2*len(bad)) {
 		t.Errorf("dropped %d, want %d", got, 2*len(bad))
 	}
-	if got := strings.Count(n.logText(), "message dropped"); got != dropLogsPerMinute {
-		t.Errorf("logged %d drops, want %d", got, dropLogsPerMinute)
+	refilled := int(time.Since(began).Minutes() * dropLogsPerMinute)
+	if got := strings.Count(n.logText(), "message dropped"); got < dropLogsPerMinute || got > dropLogsPerMinute+refilled {
+		t.Errorf("logged %d drops, want %d and at most %d more", got, dropLogsPerMinute, refilled)
 	}
 	publishRaw("", n.replyQueue, "{", `{"_msg_id": "unknown", "ending": true}`)
 	n.works(s.goTopic)

@@ -2,9 +2,10 @@ package oslo
 
 import (
 	"errors"
-	"maps"
 	"slices"
 	"sync"
+
+	"github.com/l2agent/l2agent/internal/base/set"
 )
 
 // ErrWithheld is the outcome of a request that a dry run does not send.
@@ -23,7 +24,7 @@ var readOnly = map[string][]string{
 // withheld holds, by method, the requests that a dry run has not sent.
 type withheld struct {
 	mu      sync.Mutex
-	methods map[string]bool
+	methods set.Set[string]
 }
 
 // stops reports whether a request must not be sent. A nil withheld stops none.
@@ -33,7 +34,7 @@ func (w *withheld) stops(to Target, method string, call bool) bool {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.methods[method] = true
+	w.methods.Add(method)
 	return true
 }
 
@@ -44,5 +45,5 @@ func (b *Bus) Withheld() []string {
 	}
 	b.withheld.mu.Lock()
 	defer b.withheld.mu.Unlock()
-	return slices.Sorted(maps.Keys(b.withheld.methods))
+	return set.Sorted(b.withheld.methods)
 }

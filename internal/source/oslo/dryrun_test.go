@@ -4,11 +4,13 @@ import (
 	"errors"
 	"slices"
 	"testing"
+
+	"github.com/l2agent/l2agent/internal/base/set"
 )
 
 // With no connection, ErrDown shows that a request would have been sent.
 func TestDryRunSendsOnlyKnownReads(t *testing.T) {
-	b := &Bus{withheld: &withheld{methods: map[string]bool{}}, meter: newMeter()}
+	b := &Bus{withheld: &withheld{methods: set.Of[string]()}, meter: newMeter()}
 	ctx, server := t.Context(), Target{Topic: "q-plugin"}
 	if err := b.Call(ctx, server, "bulk_pull", nil, nil); !errors.Is(err, ErrDown) {
 		t.Errorf("a read: %v", err)

@@ -12,6 +12,8 @@ import (
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/l2agent/l2agent/internal/base/wake"
 )
 
 // listeners is what a Bus knows of the callers of Listen and AwaitConnection.
@@ -19,17 +21,8 @@ type listeners struct {
 	mu sync.Mutex
 	// queues holds the fanout queue of each topic that is listened on.
 	queues map[string]string
-	// connected is closed at the next connection. It is nil while no one waits.
-	connected chan struct{}
-}
-
-func (l *listeners) wake() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.connected != nil {
-		close(l.connected)
-		l.connected = nil
-	}
+	// connected is sent at each connection.
+	connected wake.Broadcast
 }
 
 func (l *listeners) fanoutQueues() []string {
@@ -64,13 +57,8 @@ func (b *Bus) AwaitConnection(ctx context.Context) error {
 }
 
 func (b *Bus) awaitSession(ctx context.Context) (*session, error) {
-	for l := &b.listeners; ; {
-		l.mu.Lock()
-		if l.connected == nil {
-			l.connected = make(chan struct{})
-		}
-		connected := l.connected
-		l.mu.Unlock()
+	for {
+		connected := b.listeners.connected.Next()
 		if s := b.session.Load(); s != nil && s.ctx.Err() == nil {
 			return s, nil
 		}
@@ -144,32 +132,32 @@ func (b *Bus) claim(e Endpoint, fanoutQueue string) error {
 // keepListening is Run for a Bus that borrows its parent's connection.
 func (b *Bus) keepListening(ctx context.Context) {
 	for round := 0; ctx.Err() == nil; {
-		lender, err := b.parent.awaitSession(ctx)
+		shared, err := b.parent.awaitSession(ctx)
 		if err != nil {
 			return
 		}
 		began := time.Now()
-		err = b.listenOn(ctx, lender)
+		err = b.listenOn(ctx, shared)
 		if time.Since(began) > stableAfter {
 			round = 0
 		}
 		// The parent reports the loss of the connection.
-		if ctx.Err() == nil && lender.ctx.Err() == nil && !lender.conn.IsClosed() && !lender.stopping.Load() {
+		if ctx.Err() == nil && shared.ctx.Err() == nil && !shared.conn.IsClosed() && !shared.stopping.Load() {
 			b.log.WithError(err).Warn("listening on a topic failed")
 			sleep(ctx, b.pause(round, false))
 			round++
 		} else {
 			select {
 			case <-ctx.Done():
-			case <-lender.ctx.Done():
+			case <-shared.ctx.Done():
 			}
 		}
 	}
 }
 
-func (b *Bus) listenOn(ctx context.Context, lender *session) error {
-	s := b.newSession(lender.conn)
-	s.ctx, s.fail = context.WithCancelCause(lender.ctx)
+func (b *Bus) listenOn(ctx context.Context, shared *session) error {
+	s := b.newSession(shared.conn)
+	s.ctx, s.fail = context.WithCancelCause(shared.ctx)
 	if err := s.setUp(); err != nil {
 		s.fail(err)
 	} else {

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/l2agent/l2agent/internal/base/set"
 )
 
 // maxMethods bounds the series of calls, as extensions name methods of their own. The rest count as otherMethod.
@@ -22,7 +24,7 @@ type meter struct {
 	failures              *prometheus.CounterVec
 
 	mu      sync.Mutex
-	methods map[string]bool
+	methods set.Set[string]
 }
 
 func newMeter() *meter {
@@ -36,7 +38,7 @@ func newMeter() *meter {
 		failures: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "bus_call_failures_total", Help: "The calls that failed or timed out.",
 		}, []string{"method"}),
-		methods: map[string]bool{},
+		methods: set.Of[string](),
 	}
 	// The metrics exist before the first call.
 	m.calls.WithLabelValues(otherMethod)
@@ -47,10 +49,10 @@ func newMeter() *meter {
 func (m *meter) called(method string, took time.Duration, err error) {
 	method = strings.ToValidUTF8(method[:min(len(method), maxNameSize)], "")
 	m.mu.Lock()
-	if !m.methods[method] && len(m.methods) >= maxMethods {
+	if !m.methods.Has(method) && len(m.methods) >= maxMethods {
 		method = otherMethod
 	}
-	m.methods[method] = true
+	m.methods.Add(method)
 	m.mu.Unlock()
 	m.calls.WithLabelValues(method).Observe(took.Seconds())
 	if failures := m.failures.WithLabelValues(method); err != nil {

@@ -299,7 +299,8 @@ func (d *declarer) subscribeStream(t *topic) error {
 			}
 		})
 	case t.since.IsZero():
-		args["x-stream-offset"], t.since = "next", time.Now()
+		args["x-stream-offset"] = "next"
+		t.since = time.Now()
 	default:
 		args["x-stream-offset"] = t.since
 	}
@@ -307,7 +308,8 @@ func (d *declarer) subscribeStream(t *topic) error {
 		if len(heard) == 0 {
 			heard <- struct{}{}
 		}
-		if offset, ok := msg.Headers["x-stream-offset"].(int64); d.dispatch(t, msg, true) && ok {
+		taken := d.dispatch(t, msg, true)
+		if offset, ok := msg.Headers["x-stream-offset"].(int64); ok && taken {
 			t.offset.Store(offset)
 		}
 	})

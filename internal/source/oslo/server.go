@@ -13,6 +13,8 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 	"golang.org/x/sync/semaphore"
+
+	"github.com/l2agent/l2agent/internal/base/set"
 )
 
 const (
@@ -70,7 +72,7 @@ type topic struct {
 	since time.Time
 
 	mu     sync.Mutex
-	seen   map[string]struct{}
+	seen   set.Set[string]
 	order  []string
 	oldest int
 }
@@ -88,7 +90,7 @@ func (b *Bus) addTopic(e Endpoint) *topic {
 		Endpoint: e,
 		casts:    make(chan *incoming, backlogCasts),
 		room:     semaphore.NewWeighted(backlogBytes),
-		seen:     map[string]struct{}{},
+		seen:     set.Of[string](),
 	}
 	t.offset.Store(-1)
 	b.listeners.mu.Lock()
@@ -140,16 +142,17 @@ func (t *topic) firstSight(id string) bool {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if _, repeat := t.seen[id]; repeat {
+	if t.seen.Has(id) {
 		return false
 	}
-	t.seen[id] = struct{}{}
+	t.seen.Add(id)
 	if len(t.order) < rememberedIDs {
 		t.order = append(t.order, id)
 		return true
 	}
 	delete(t.seen, t.order[t.oldest])
-	t.order[t.oldest], t.oldest = id, (t.oldest+1)%rememberedIDs
+	t.order[t.oldest] = id
+	t.oldest = (t.oldest + 1) % rememberedIDs
 	return true
 }
 
