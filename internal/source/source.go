@@ -1,4 +1,4 @@
-// Package source defines where the agent's intent comes from: a Source.
+// Package source defines where the agent learns the desired state of its host from: a Source.
 //
 // A Source is a cache that fills itself in the background. The agent says which ports are plugged in,
 // is told what has changed, and reads the present state. No method but Run waits for anything, so a slow
@@ -16,13 +16,13 @@ import (
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
-// Source supplies the intent for one host and takes its status.
+// Source supplies the desired state for one host and takes its status.
 type Source interface {
 	// Run keeps the cache current until ctx ends, calling notify after each change that a read can see.
 	// notify does not block and does not call the Source. Run retries whatever can be retried; an
 	// error means that the agent cannot go on.
 	Run(ctx context.Context, notify func(Change)) error
-	// Health describes the link to the intent.
+	// Health describes the link to the server, or the state of the files.
 	Health() Health
 	// Subscribe names the kinds that a Binding's Related is to hold. It is called at most once, before
 	// Run and Follow.
@@ -74,12 +74,12 @@ type Change struct {
 
 // Health is the state of a Source, for operators.
 type Health struct {
-	// Ready is true once the intent has been reached: the file was read, or the server has answered.
+	// Ready is true once the file has been read, or the server has answered.
 	// It never goes back. Until then the agent removes nothing. A Change follows when it turns true.
 	Ready bool
 	// Problem says what is wrong at present, and is empty when nothing is.
 	Problem string
-	// Disconnected is true while a change to the intent would not be heard of. Problem then says why.
+	// Disconnected is true while a change to the desired state would not be heard of. Problem then says why.
 	Disconnected bool
 	// Dropped counts the messages or files that were refused as malformed or too large.
 	Dropped uint64
@@ -161,4 +161,15 @@ type HostStatus struct {
 // ComparePairs is the order of the address pairs that a Source hands out.
 func ComparePairs(a, b resource.AddressPair) int {
 	return cmp.Or(a.Prefix.Compare(b.Prefix), slices.Compare(a.MAC[:], b.MAC[:]))
+}
+
+// PairMACs returns the MAC addresses of a port's pairs that another port could be in use with: those that are
+// unicast, and not its own.
+func PairMACs(p resource.Port) (macs []resource.MAC) {
+	for _, pair := range p.AllowedAddressPairs {
+		if mac := pair.MAC; mac != p.MAC && mac[0]&1 == 0 && !slices.Contains(macs, mac) {
+			macs = append(macs, mac)
+		}
+	}
+	return macs
 }

@@ -222,7 +222,7 @@ func (s SecurityGroup) Enforced() bool { return s.Enable && s.FirewallDriver != 
 
 // Standalone holds [standalone].
 type Standalone struct {
-	// Path is a YAML file or a folder of them. If it is empty, the intent comes from Neutron.
+	// Path is a YAML file or a folder of them. If it is empty, the desired state comes from Neutron.
 	Path string
 }
 

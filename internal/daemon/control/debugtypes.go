@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// PortDetail is a Port with its intent and its history.
+// PortDetail is a Port with its desired state and its history.
 type PortDetail struct {
 	Port
 	DeviceOwner  string        `json:"device_owner,omitempty"`

@@ -35,7 +35,7 @@ type Status struct {
 	BusySeconds float64 `json:"busy_seconds"`
 }
 
-// Source is the state of the link to the intent.
+// Source is the state of the link to the server, or of the files.
 type Source struct {
 	// Kind is "neutron" or "standalone".
 	Kind  string `json:"kind"`

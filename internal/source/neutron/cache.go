@@ -7,6 +7,9 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/l2agent/l2agent/internal/base/set"
+	"github.com/l2agent/l2agent/internal/base/wake"
+	"github.com/l2agent/l2agent/internal/base/workqueue"
 	"github.com/l2agent/l2agent/internal/source"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
@@ -81,16 +84,16 @@ type cache struct {
 	// macOwners is by stationID.
 	macOwners map[string]*macOwner
 
-	dirtyPorts, dirtyGroups set
+	dirtyPorts, dirtyGroups set.Set[string]
 	// waiting holds the plugs that are held back until a group is known.
-	waiting set
+	waiting set.Set[string]
 	// relink is set when a port's groups, or the groups that rules name, may have changed.
 	relink bool
 	// pairsChanged is set when the MAC addresses of local ports' pairs may have changed.
 	pairsChanged bool
 }
 
-func newCache(firewall bool, changes *changes, log *logrus.Entry) *cache {
+func newCache(firewall bool, changes *changes, retryDue wake.Bell, log *logrus.Entry) *cache {
 	c := &cache{
 		log: log, firewall: firewall, changes: changes,
 		plugs:         map[string]*plug{},
@@ -100,8 +103,12 @@ func newCache(firewall bool, changes *changes, log *logrus.Entry) *cache {
 		members:       map[string]*members{},
 		addressGroups: map[string]*addressGroup{},
 		macOwners:     map[string]*macOwner{},
+		related:       newRelated(),
+		dirtyPorts:    set.Of[string](),
+		dirtyGroups:   set.Of[string](),
+		waiting:       set.Of[string](),
 	}
-	c.needs = needs{clock: &c.clock, open: map[needKey]*need{}}
+	c.needs = needs{clock: &c.clock, open: map[needKey]*need{}, retries: workqueue.New[needKey](retryAfter, retryDue)}
 	return c
 }
 
@@ -110,7 +117,7 @@ func (c *cache) follow(id string) {
 		return
 	}
 	c.plugs[id] = &plug{}
-	c.dirtyPorts.add(id)
+	c.dirtyPorts.Add(id)
 	if c.local[id] == nil {
 		c.needs.add(needPort, id, true)
 	}
@@ -121,10 +128,10 @@ func (c *cache) forget(id string) {
 		return
 	}
 	// Only a plug that is held back has groups which its port lacks.
-	c.relink = c.relink || c.waiting.has(id)
+	c.relink = c.relink || c.waiting.Has(id)
 	delete(c.plugs, id)
 	delete(c.waiting, id)
-	c.dirtyPorts.add(id)
+	c.dirtyPorts.Add(id)
 	if p := c.ports[id]; p != nil {
 		c.store(*p)
 	} else {
@@ -141,28 +148,30 @@ func (c *cache) putPort(d decoded[*port], began stamp) {
 	if began == pushed {
 		c.doubtMACOwners(d.ID, d.value)
 	}
-	past, traced := c.traces.get(d.ID)
+	past, known := c.traces.get(d.ID)
 	if past.deleted {
 		c.setAbsent(d.ID, portMissing)
 		return
 	}
 	old := c.ports[d.ID]
 	if old != nil {
-		past, traced = trace{revision: old.Revision, heard: old.heard}, true
+		past = trace{revision: old.Revision, heard: old.heard}
+		known = true
 	}
 	// An older revision is refused, unless we asked after hearing of the newer and have nothing better to wire.
-	if traced && d.Revision < past.revision && (began < past.heard || c.local[d.ID] != nil) {
+	if known && d.Revision < past.revision && (began < past.heard || c.local[d.ID] != nil) {
 		return
 	}
 	p := *d.value
-	p.heard, p.placement = c.tick(), new(*p.placement)
+	p.heard = c.tick()
+	p.placement = new(*p.placement)
 	if held := c.local[p.ID]; held != nil && p.Hints == nil {
 		// This copy is in an older version, which some other agent has asked for.
 		p.Hints = held.Hints
 	}
-	doubt := c.reconcileSegment(p.placement, c.local[p.ID], began)
+	unsure := c.reconcileSegment(p.placement, c.local[p.ID], began)
 	c.store(p)
-	if doubt && c.local[p.ID] != nil {
+	if unsure && c.local[p.ID] != nil {
 		c.needs.add(needPort, p.ID, true)
 	} else {
 		c.needs.met(needPort, p.ID, began)
@@ -171,7 +180,7 @@ func (c *cache) putPort(d decoded[*port], began stamp) {
 
 // reconcileSegment carries the segment over from the old port where the new one's cannot be trusted.
 // It reports whether only a fresh pull can tell which is right.
-func (c *cache) reconcileSegment(p *placement, old *port, began stamp) (doubt bool) {
+func (c *cache) reconcileSegment(p *placement, old *port, began stamp) (unsure bool) {
 	wired := old != nil && old.unbound == ""
 	if p.rebinding && wired {
 		// Any change to a binding, such as the start of a migration, unbinds the port for a moment.
@@ -182,16 +191,16 @@ func (c *cache) reconcileSegment(p *placement, old *port, began stamp) (doubt bo
 	hint, hinted := c.segments.get(p.segmentID)
 	switch {
 	case !hinted:
-		doubt = sameSegment && old.Segment != p.Segment && began < old.heard
+		unsure = sameSegment && old.Segment != p.Segment && began < old.heard
 	case began > hint.heard:
 		c.segments.put(p.segmentID, segmentHint{p.Segment, hint.heard}, c.last)
 	default:
-		doubt = hint.segment != p.Segment
+		unsure = hint.segment != p.Segment
 	}
-	if doubt && sameSegment {
+	if unsure && sameSegment {
 		p.Segment = old.Segment
 	}
-	return doubt
+	return unsure
 }
 
 // store keeps as much of a port as is needed, which may be a trace only.
@@ -231,7 +240,7 @@ func (c *cache) replace(id string, p *port) {
 		c.local[id] = p
 	}
 	if wasLocal || isLocal {
-		c.dirtyPorts.add(id)
+		c.dirtyPorts.Add(id)
 		c.pairsChanged = c.pairsChanged || len(old.pairMACs())+len(p.pairMACs()) > 0
 		c.relink = c.relink || wasLocal != isLocal || old.unbound != p.unbound || !slices.Equal(old.groups, p.groups)
 	}
@@ -258,7 +267,7 @@ func (c *cache) portNotFound(id string, began stamp) {
 func (c *cache) setAbsent(id, reason string) {
 	if plug := c.plugs[id]; plug != nil {
 		plug.absent = reason
-		c.dirtyPorts.add(id)
+		c.dirtyPorts.Add(id)
 	}
 }
 
@@ -311,15 +320,13 @@ func (c *cache) resync() {
 }
 
 // settle brings what the agent reads up to date, and returns the local ports that have been touched.
-func (c *cache) settle() set {
-	for id := range c.dirtyGroups {
+func (c *cache) settle() set.Set[string] {
+	for id := range c.dirtyGroups.Take() {
 		c.publishGroup(id)
 	}
-	c.dirtyGroups = nil
 	c.link()
 	c.linkMACOwners()
-	touched := c.dirtyPorts
-	c.dirtyPorts = nil
+	touched := c.dirtyPorts.Take()
 	c.linkRelated(touched)
 	for id := range touched {
 		c.publishPort(id)
@@ -344,7 +351,7 @@ func (c *cache) publishPort(id string) {
 	case c.groupsKnown(p.groups, was.Port.SecurityGroups):
 		now = source.Binding{State: source.Bound, Port: p.Port, Migrating: p.target != ""}
 	default:
-		c.waiting.add(id)
+		c.waiting.Add(id)
 		now = was
 		if was.State == source.Bound {
 			// The filter changes in one step when the new groups are known. The rest need not wait.
@@ -362,7 +369,7 @@ func (c *cache) publishPort(id string) {
 	}
 	plug.binding = now
 	if !reflect.DeepEqual(was, now) {
-		c.changes.ports.add(id)
+		c.changes.ports.Add(id)
 		c.relink = c.relink || was.State == source.Bound && !slices.Equal(was.Port.SecurityGroups, now.Port.SecurityGroups)
 	}
 }

@@ -10,12 +10,13 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/sirupsen/logrus"
 	"github.com/sirupsen/logrus/hooks/test"
 	"pgregory.net/rapid"
 
+	"github.com/l2agent/l2agent/internal/base/set"
+	"github.com/l2agent/l2agent/internal/base/wake"
 	"github.com/l2agent/l2agent/internal/source"
 	"github.com/l2agent/l2agent/internal/testlab"
 	"github.com/l2agent/l2agent/rpc/resource"
@@ -30,7 +31,7 @@ type bench struct {
 
 func newBench() *bench {
 	log, logs := test.NewNullLogger()
-	return &bench{cache: newCache(true, &changes{}, logrus.NewEntry(log)), db: newModel(), logs: logs}
+	return &bench{cache: newCache(true, new(noChanges()), wake.NewBell(), logrus.NewEntry(log)), db: newModel(), logs: logs}
 }
 
 func guest(id string, number int, host string, groups ...string) modelPort {
@@ -50,7 +51,7 @@ func (b *bench) plug(p modelPort) {
 
 func (b *bench) startPull() *pull {
 	b.settle()
-	return b.needs.next(&alarm{now: time.Now()})
+	return b.needs.next()
 }
 
 func (b *bench) answer(p *pull, objects []json.RawMessage) {
@@ -327,7 +328,7 @@ func TestAnyOrderConverges(t *testing.T) {
 		}
 		b.db.addressGroups["a"] = modelAddressGroup{id: "a"}
 		var pushes, answers []func()
-		ids, deleted := []string{"p0", "p1", "p2", "p3"}, set{}
+		ids, deleted := []string{"p0", "p1", "p2", "p3"}, set.Of[string]()
 		take := func(from *[]func(), repeat bool) {
 			if len(*from) > 0 {
 				i := rapid.IntRange(0, len(*from)-1).Draw(t, "which")
@@ -342,7 +343,7 @@ func TestAnyOrderConverges(t *testing.T) {
 		actions := map[string]func(*rapid.T){
 			"update port": func(t *rapid.T) {
 				id := rapid.SampledFrom(ids).Draw(t, "port")
-				if deleted.has(id) {
+				if deleted.Has(id) {
 					return
 				}
 				serial++
@@ -357,7 +358,7 @@ func TestAnyOrderConverges(t *testing.T) {
 				id := ids[i]
 				serial++
 				ids[i] = fmt.Sprint("q", serial)
-				deleted.add(id)
+				deleted.Add(id)
 				delete(b.db.ports, id)
 				pushes = append(pushes, func() { b.deletePort(id) })
 			},

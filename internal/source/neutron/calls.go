@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/l2agent/l2agent/internal/base/set"
 	"github.com/l2agent/l2agent/internal/source/oslo"
 )
 
@@ -25,7 +26,7 @@ type calls struct {
 	greeting retry
 	answers  uint64
 	// made holds the types of which the server has returned an object.
-	made set
+	made set.Set[string]
 	// timeouts holds, by method, those that have grown beyond rpc_response_timeout.
 	timeouts map[string]time.Duration
 	// problems holds the methods whose last call failed.
@@ -93,7 +94,7 @@ func (s *Source) serverProblem() string {
 	case s.dvr.lacking():
 		return "waiting for neutron-server to give this host its DVR MAC"
 	}
-	return s.cache.needs.failure()
+	return s.cache.needs.serverError()
 }
 
 func (s *Source) setReady() {

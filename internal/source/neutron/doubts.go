@@ -21,7 +21,6 @@ type doubtKey struct {
 // comes up may be removed first and added then, for good. One that really comes back is also pushed as ACTIVE.
 type doubt struct {
 	endpoint netip.Addr
-	due      time.Time
 	// witness is the port that has since been pushed as ACTIVE with this address.
 	witness string
 }
@@ -38,7 +37,9 @@ func (l *l2pop) remove(t *table, e entry) {
 
 func (l *l2pop) doubt(key doubtKey, endpoint netip.Addr) {
 	if len(l.doubts) < maxDoubts {
-		l.doubts[key] = &doubt{endpoint: endpoint, due: time.Now().Add(l.grace)}
+		l.doubts[key] = &doubt{endpoint: endpoint}
+		l.removalsDue.Remove(key) // An earlier removal may have fallen due already.
+		l.removalsDue.AddAt(key, time.Now().Add(l.grace))
 	}
 }
 
@@ -54,12 +55,11 @@ func (l *l2pop) witness(pushed decoded[*port]) {
 }
 
 // nextDoubt asks the server about a station that is back with no witness.
-func (s *Source) nextDoubt(a *alarm) job {
+func (s *Source) nextDoubt(*alarm) job {
 	l := s.l2pop
-	for key, d := range l.doubts {
-		if !a.due(d.due) {
-			continue
-		}
+	for l.removalsDue.Len() > 0 {
+		key, _ := l.removalsDue.Pop()
+		d := l.doubts[key]
 		delete(l.doubts, key)
 		t := l.tables[key.network]
 		if past, _ := s.cache.traces.get(d.witness); d.witness != "" && !past.deleted {
@@ -74,7 +74,7 @@ func (s *Source) nextDoubt(a *alarm) job {
 			s.update(func() {
 				if err != nil {
 					l.doubt(key, d.endpoint)
-				} else if !alive[entry{MAC: key.mac}] && l.tables[key.network] == t {
+				} else if !alive.Has(entry{MAC: key.mac}) && l.tables[key.network] == t {
 					l.dropGhost(t, key.mac, d.endpoint, began)
 				}
 			})

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/sirupsen/logrus"
 
@@ -34,13 +33,13 @@ func outage(err error) bool {
 // again and again, on a server that has made others of its type. It is still asked for.
 func (s *Source) pullFailed(p *pull, typeName string, err error) {
 	s.update(func() {
-		s.cache.needs.fail(p, time.Now(), s.answers, outage(err))
+		s.cache.needs.fail(p, s.answers, outage(err))
 		first := p.needs[0]
 		remote, ok := errors.AsType[*oslo.RemoteError](err)
 		if ok {
-			first.failure = err.Error()
+			first.serverError = err.Error()
 		}
-		if !ok || !slices.Contains(dataErrors, remote.Class) || len(p.needs) > 1 || !s.made.has(typeName) {
+		if !ok || !slices.Contains(dataErrors, remote.Class) || len(p.needs) > 1 || !s.made.Has(typeName) {
 			first.strikes = 0
 			return
 		}
@@ -60,10 +59,10 @@ func (c *cache) stopWaiting(key needKey, reason error) {
 		c.setAbsent(key.id, fmt.Sprintf("the server fails to describe the port (%.200s); see its log, and correct the port", reason))
 	case needGroup:
 		c.markLoaded(&c.groups[key.id].loaded)
-		c.dirtyGroups.add(key.id)
+		c.dirtyGroups.Add(key.id)
 	case needMembers:
 		c.markLoaded(&c.members[key.id].loaded)
-		c.changes.members.add(key.id)
+		c.changes.members.Add(key.id)
 	case needAddressGroup:
 		c.markLoaded(&c.addressGroups[key.id].loaded)
 	case needMACOwner:

@@ -7,6 +7,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/l2agent/l2agent/internal/base/set"
 	"github.com/l2agent/l2agent/internal/source"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
@@ -24,7 +25,7 @@ type group struct {
 
 	// view is what the agent reads, and the sets are the groups that its rules name.
 	view                        source.SecurityGroup
-	remoteGroups, addressGroups set
+	remoteGroups, addressGroups set.Set[string]
 }
 
 type heldRule struct {
@@ -65,7 +66,7 @@ func (c *cache) markLoaded(loaded *bool) {
 
 func (c *cache) wakeWaiting() {
 	for id := range c.waiting {
-		c.dirtyPorts.add(id)
+		c.dirtyPorts.Add(id)
 	}
 }
 
@@ -78,20 +79,20 @@ func (c *cache) putGroup(d decoded[groupContent], began stamp) {
 		return
 	}
 	c.markLoaded(&g.loaded)
-	c.dirtyGroups.add(d.ID)
+	c.dirtyGroups.Add(d.ID)
 	if d.err != nil || d.Revision < g.revision || c.isDeleted(d.ID) {
 		return
 	}
 	g.revision, g.name, g.stateful = d.Revision, d.value.name, d.value.stateful
-	var listed set
+	listed := set.Of[string]()
 	for _, r := range d.value.rules {
-		listed.add(r.ID)
+		listed.Add(r.ID)
 		r.value.group = d.ID
 		c.putRule(r)
 	}
 	for id, r := range g.rules {
 		switch {
-		case listed.has(id):
+		case listed.Has(id):
 		case r.added < began:
 			delete(g.rules, id)
 		default:
@@ -105,7 +106,7 @@ func (c *cache) clearGroup(id string) {
 	if g := c.groups[id]; g != nil {
 		clear(g.rules)
 		c.markLoaded(&g.loaded)
-		c.dirtyGroups.add(id)
+		c.dirtyGroups.Add(id)
 	}
 }
 
@@ -135,7 +136,7 @@ func (c *cache) putRule(d decoded[rule]) {
 			Error("security group rule not understood; it allows nothing")
 	}
 	g.rules[d.ID] = heldRule{SecurityGroupRule: d.value.SecurityGroupRule, added: c.tick(), bad: d.err != nil}
-	c.dirtyGroups.add(d.value.group)
+	c.dirtyGroups.Add(d.value.group)
 }
 
 func (c *cache) deleteRule(id string) {
@@ -143,7 +144,7 @@ func (c *cache) deleteRule(id string) {
 	for groupID, g := range c.groups {
 		if _, held := g.rules[id]; held {
 			delete(g.rules, id)
-			c.dirtyGroups.add(groupID)
+			c.dirtyGroups.Add(groupID)
 		}
 	}
 }
@@ -154,7 +155,8 @@ func (c *cache) publishGroup(id string) {
 		return
 	}
 	view := source.SecurityGroup{ID: id, Name: g.name, Stateful: g.stateful}
-	var remoteGroups, addressGroups set
+	remoteGroups := set.Of[string]()
+	addressGroups := set.Of[string]()
 	for _, ruleID := range slices.Sorted(maps.Keys(g.rules)) {
 		r := g.rules[ruleID]
 		switch {
@@ -162,15 +164,15 @@ func (c *cache) publishGroup(id string) {
 			view.Unreadable = append(view.Unreadable, ruleID)
 			continue
 		case r.RemoteGroupID != "":
-			remoteGroups.add(r.RemoteGroupID)
+			remoteGroups.Add(r.RemoteGroupID)
 		case r.RemoteAddressGroupID != "":
-			addressGroups.add(r.RemoteAddressGroupID)
+			addressGroups.Add(r.RemoteAddressGroupID)
 		}
 		view.Rules = append(view.Rules, r.SecurityGroupRule)
 	}
 	// No Bound port has a group that is published for the first time.
 	if g.view.ID != "" && (view.Stateful != g.view.Stateful || !slices.Equal(view.Rules, g.view.Rules)) {
-		c.changes.groups.add(id)
+		c.changes.groups.Add(id)
 	}
 	if !maps.Equal(remoteGroups, g.remoteGroups) || !maps.Equal(addressGroups, g.addressGroups) {
 		c.relink = true
@@ -212,24 +214,26 @@ func (c *cache) link() {
 		return
 	}
 	c.relink = false
-	var groups, remoteGroups, addressGroups set
+	groups := set.Of[string]()
+	remoteGroups := set.Of[string]()
+	addressGroups := set.Of[string]()
 	for _, p := range c.local {
 		if p.unbound == "" || p.rebinding {
-			groups.add(p.groups...)
+			groups.Add(p.groups...)
 		}
 	}
 	for _, plug := range c.plugs {
-		groups.add(plug.binding.Port.SecurityGroups...)
+		groups.Add(plug.binding.Port.SecurityGroups...)
 	}
 	track(c, needGroup, c.groups, groups, func(string) *group {
 		return &group{stateful: true, rules: map[string]heldRule{}}
 	})
 	for _, g := range c.groups {
 		for id := range g.remoteGroups {
-			remoteGroups.add(id)
+			remoteGroups.Add(id)
 		}
 		for id := range g.addressGroups {
-			addressGroups.add(id)
+			addressGroups.Add(id)
 		}
 	}
 	track(c, needAddressGroup, c.addressGroups, addressGroups, func(string) *addressGroup { return &addressGroup{} })
@@ -243,9 +247,9 @@ func (c *cache) link() {
 }
 
 // track makes held have exactly the wanted ids, and reports whether it has let go of any.
-func track[T any](c *cache, kind needKind, held map[string]*T, wanted set, create func(id string) *T) (dropped bool) {
+func track[T any](c *cache, kind needKind, held map[string]*T, wanted set.Set[string], create func(id string) *T) (dropped bool) {
 	for id := range held {
-		if !wanted.has(id) {
+		if !wanted.Has(id) {
 			delete(held, id)
 			c.needs.remove(kind, id)
 			dropped = true
@@ -291,7 +295,7 @@ func (c *cache) countMember(p *port, step int) {
 			}
 			if m.loaded && (before == 0 || before+step == 0) {
 				m.view = nil
-				c.changes.members.add(id)
+				c.changes.members.Add(id)
 			}
 		}
 	}
@@ -305,18 +309,18 @@ func (m *members) read() []resource.AddressPair {
 }
 
 // membersPulled ends a pull of a group's ports, which returned those in listed.
-func (c *cache) membersPulled(id string, listed set) {
+func (c *cache) membersPulled(id string, listed set.Set[string]) {
 	m := c.members[id]
 	if m == nil {
 		return
 	}
 	if !m.loaded && len(m.counts) > 0 {
-		c.changes.members.add(id)
+		c.changes.members.Add(id)
 	}
 	c.markLoaded(&m.loaded)
 	// A port that is left out has left, or has just joined. Only its own revision can say which.
 	for portID, p := range c.ports {
-		if !listed.has(portID) && slices.Contains(p.groups, id) {
+		if !listed.Has(portID) && slices.Contains(p.groups, id) {
 			c.needs.add(needPort, portID, true)
 		}
 	}
@@ -342,7 +346,7 @@ func (c *cache) setPrefixes(id string, prefixes []netip.Prefix) {
 	c.markLoaded(&g.loaded)
 	if !slices.Equal(g.prefixes, prefixes) {
 		g.prefixes = prefixes
-		c.changes.addressGroups.add(id)
+		c.changes.addressGroups.Add(id)
 	}
 }
 

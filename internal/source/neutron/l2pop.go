@@ -7,6 +7,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/l2agent/l2agent/internal/base/set"
+	"github.com/l2agent/l2agent/internal/base/wake"
+	"github.com/l2agent/l2agent/internal/base/workqueue"
 	"github.com/l2agent/l2agent/internal/daemon/config"
 	"github.com/l2agent/l2agent/internal/source"
 	"github.com/l2agent/l2agent/rpc/resource"
@@ -34,15 +37,19 @@ type l2pop struct {
 	// sweeping holds those whose grace period is running.
 	sweeping map[string]*table
 	byPort   map[string]*table
-	doubts   map[doubtKey]*doubt
+
+	doubts map[doubtKey]*doubt
+	// removalsDue hands out the keys of pendingRemovals as their grace periods end.
+	removalsDue *workqueue.Queue[doubtKey]
 }
 
-func newL2pop(cfg *config.Config, c *cache) *l2pop {
+func newL2pop(cfg *config.Config, c *cache, checkDue wake.Bell) *l2pop {
 	return &l2pop{
 		enabled: cfg.Agent.L2Population && len(cfg.Agent.TunnelTypes) > 0,
 		local:   cfg.OVS.LocalIP, grace: cfg.Agent.L2PopGracePeriod, cache: c,
 		tables: map[string]*table{}, early: map[string]*table{}, wanting: map[string]*table{},
-		sweeping: map[string]*table{}, byPort: map[string]*table{}, doubts: map[doubtKey]*doubt{},
+		sweeping: map[string]*table{}, byPort: map[string]*table{},
+		doubts: map[doubtKey]*doubt{}, removalsDue: workqueue.New[doubtKey](retryAfter, checkDue),
 	}
 }
 
@@ -59,7 +66,7 @@ func (l *l2pop) note(t *table, changed bool) {
 	}
 	t.view = nil
 	if len(t.plugged) > 0 {
-		l.cache.changes.remotes.add(t.network)
+		l.cache.changes.remotes.Add(t.network)
 	}
 }
 
@@ -85,7 +92,7 @@ func (l *l2pop) portChanged(id string) {
 		return
 	}
 	l.byPort[id] = t
-	t.ports.add(id)
+	t.ports.Add(id)
 	if l.cache.plugs[id] == nil {
 		l.unplug(t, id)
 		return
@@ -93,7 +100,7 @@ func (l *l2pop) portChanged(id string) {
 	if len(t.plugged) == 0 {
 		l.want(t)
 	}
-	t.plugged.add(id)
+	t.plugged.Add(id)
 }
 
 func (l *l2pop) unplug(t *table, id string) {
@@ -251,7 +258,7 @@ func (s *Source) checkUnheard(t *table, unheard []entry) job {
 				t.sweep.fail(time.Now())
 			default:
 				delete(l.sweeping, t.network)
-				l.note(t, t.dropUnheard(refreshed, func(e entry) bool { return alive[entry{MAC: e.MAC, IP: e.IP}] }))
+				l.note(t, t.dropUnheard(refreshed, func(e entry) bool { return alive.Has(entry{MAC: e.MAC, IP: e.IP}) }))
 			}
 		})
 	}
@@ -259,13 +266,13 @@ func (s *Source) checkUnheard(t *table, unheard []entry) job {
 
 // aliveElsewhere returns the addresses, without endpoints, of the entries' ports that other hosts may have wired.
 // A wired port is DOWN until its DHCP server is ready too; but for one that was ACTIVE, DOWN means a removal that we missed.
-func (s *Source) aliveElsewhere(ctx context.Context, network string, entries []entry, wasActive map[resource.MAC]bool) (map[entry]bool, error) {
-	var macs set
+func (s *Source) aliveElsewhere(ctx context.Context, network string, entries []entry, wasActive set.Set[resource.MAC]) (set.Set[entry], error) {
+	macs := set.Of[string]()
 	for _, e := range entries {
-		macs.add(e.MAC.String())
+		macs.Add(e.MAC.String())
 	}
-	alive := map[entry]bool{}
-	for chunk := range slices.Chunk(macs.sorted(), batchSize[needPort]) {
+	alive := set.Of[entry]()
+	for chunk := range slices.Chunk(set.Sorted(macs), batchSize[needPort]) {
 		objects, err := s.bulkPull(ctx, pullArgs{
 			Type:   portType.name,
 			Filter: filter{Networks: []string{network}, MACs: chunk},
@@ -274,10 +281,10 @@ func (s *Source) aliveElsewhere(ctx context.Context, network string, entries []e
 			return nil, err
 		}
 		for _, d := range decodeAll(s, portType, objects, s.decodePort) {
-			if p := d.value; d.err == nil && p.AdminStateUp && !p.home && (p.rebinding || p.segmentID != "" && (!p.down || !wasActive[p.MAC])) {
-				alive[entry{MAC: p.MAC}] = true
+			if p := d.value; d.err == nil && p.AdminStateUp && !p.home && (p.rebinding || p.segmentID != "" && (!p.down || !wasActive.Has(p.MAC))) {
+				alive.Add(entry{MAC: p.MAC})
 				for _, ip := range p.FixedIPs {
-					alive[entry{MAC: p.MAC, IP: ip.Addr}] = true
+					alive.Add(entry{MAC: p.MAC, IP: ip.Addr})
 				}
 			}
 		}

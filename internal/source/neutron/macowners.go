@@ -4,6 +4,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/l2agent/l2agent/internal/base/set"
+	"github.com/l2agent/l2agent/internal/source"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
@@ -19,7 +21,8 @@ func stationID(network string, mac resource.MAC) string { return network + " " +
 func stationFilter(ids []string) (f filter) {
 	for _, id := range ids {
 		network, mac, _ := strings.Cut(id, " ")
-		f.Networks, f.MACs = append(f.Networks, network), append(f.MACs, mac)
+		f.Networks = append(f.Networks, network)
+		f.MACs = append(f.MACs, mac)
 	}
 	return f
 }
@@ -30,26 +33,21 @@ func (c *cache) linkMACOwners() {
 		return
 	}
 	c.pairsChanged = false
-	var wanted set
+	wanted := set.Of[string]()
 	for _, p := range c.local {
 		for _, mac := range p.pairMACs() {
-			wanted.add(stationID(p.NetworkID, mac))
+			wanted.Add(stationID(p.NetworkID, mac))
 		}
 	}
 	track(c, needMACOwner, c.macOwners, wanted, func(string) *macOwner { return &macOwner{} })
 }
 
-// pairMACs returns the MAC addresses that a port has besides its own. It may be nil, or have no placement.
-func (p *port) pairMACs() (macs []resource.MAC) {
+// pairMACs takes a port that is nil, or has no placement, for one without pairs.
+func (p *port) pairMACs() []resource.MAC {
 	if p == nil || p.placement == nil {
 		return nil
 	}
-	for _, pair := range p.AllowedAddressPairs {
-		if pair.MAC != p.MAC && !slices.Contains(macs, pair.MAC) {
-			macs = append(macs, pair.MAC)
-		}
-	}
-	return macs
+	return source.PairMACs(p.Port)
 }
 
 // takenMACs returns those of a port's pairs that are another port's, or may be while known is false.
@@ -67,12 +65,12 @@ func (c *cache) takenMACs(p *port) (taken []resource.MAC, known bool) {
 
 // doubtMACOwners asks again about the addresses that a pushed port has had, or has now. p is nil if it was deleted.
 func (c *cache) doubtMACOwners(portID string, p *port) {
-	var station string
+	var ownID string
 	if p != nil && p.inUse {
-		station = stationID(p.NetworkID, p.MAC)
+		ownID = stationID(p.NetworkID, p.MAC)
 	}
 	for id, owner := range c.macOwners {
-		has := id == station
+		has := id == ownID
 		if has != (owner.port == portID) || has && c.needs.open[needKey{needMACOwner, id}] != nil {
 			c.needs.add(needMACOwner, id, true)
 		}
@@ -97,8 +95,8 @@ func (c *cache) applyMACOwners(p *pull, ports []decoded[*port]) {
 func (c *cache) setMACOwner(id, portID string) {
 	*c.macOwners[id] = macOwner{loaded: true, port: portID}
 	for local, p := range c.local {
-		if len(p.pairMACs()) > 0 {
-			c.dirtyPorts.add(local)
+		if slices.ContainsFunc(p.pairMACs(), func(mac resource.MAC) bool { return stationID(p.NetworkID, mac) == id }) {
+			c.dirtyPorts.Add(local)
 		}
 	}
 }

@@ -3,7 +3,9 @@ package neutron
 import (
 	"testing"
 
+	"github.com/l2agent/l2agent/internal/base/set"
 	"github.com/l2agent/l2agent/internal/source"
+	"github.com/l2agent/l2agent/rpc/resource"
 )
 
 func TestAPairsMACIsTakenWhileItsPortIsBound(t *testing.T) {
@@ -36,5 +38,26 @@ func TestAPairsMACIsTakenWhileItsPortIsBound(t *testing.T) {
 
 	b.deletePort(holder.id)
 	b.drain()
+	equal(t, len(b.macOwners), 0)
+}
+
+func TestAnOwnersChangeTouchesOnlyTheHoldersOfItsMAC(t *testing.T) {
+	b := newBench()
+	holder, other := guest("holder", 1, "here"), guest("other", 2, "here")
+	holder.pairMAC, other.pairMAC = "02:00:00:00:00:01", "02:00:00:00:00:02"
+	b.plug(holder)
+	b.plug(other)
+	b.setMACOwner(stationID("net", must(resource.ParseMAC(holder.pairMAC))), "owner")
+	equal(t, b.settle(), set.Of("holder"))
+	equal(t, len(b.binding("holder").TakenMACs), 1)
+	equal(t, len(b.binding("other").TakenMACs), 0)
+}
+
+func TestAMulticastPairHasNoOwnerToWaitFor(t *testing.T) {
+	b := newBench()
+	holder := guest("holder", 1, "here")
+	holder.pairMAC = "03:bf:00:00:00:01"
+	b.plug(holder)
+	equal(t, b.binding("holder").State, source.Bound)
 	equal(t, len(b.macOwners), 0)
 }

@@ -3,9 +3,8 @@ package neutron
 import (
 	"cmp"
 	"slices"
-	"time"
 
-	"github.com/l2agent/l2agent/internal/source/oslo"
+	"github.com/l2agent/l2agent/internal/base/workqueue"
 )
 
 type needKind int
@@ -37,38 +36,7 @@ const (
 	pullers = 4
 	// backgroundPullers leaves room for a port that is plugged in during a resync.
 	backgroundPullers = 2
-
-	firstRetry = 250 * time.Millisecond
-	lastRetry  = 30 * time.Second
 )
-
-// retry spaces out the attempts at something that fails. Its zero value is due.
-type retry struct {
-	failures int
-	at       time.Time
-}
-
-func (r *retry) fail(now time.Time) {
-	r.at = now.Add(oslo.Jitter(backoff(firstRetry, r.failures)))
-	r.failures++
-}
-
-func backoff(first time.Duration, failures int) time.Duration {
-	return min(first<<min(failures, 10), lastRetry)
-}
-
-// alarm finds the earliest of the times that have not come yet. It is zero if there is none.
-type alarm struct{ now, next time.Time }
-
-func (a *alarm) due(at time.Time) bool {
-	if !at.After(a.now) {
-		return true
-	}
-	if a.next.IsZero() || at.Before(a.next) {
-		a.next = at
-	}
-	return false
-}
 
 type needKey struct {
 	kind needKind
@@ -80,21 +48,23 @@ type need struct {
 	needKey
 	opened, since    stamp
 	urgent, inFlight bool
-	retry            retry
 	// limit bounds the batches that hold this need. It shrinks to single out an object that the server fails on.
 	limit int
 	// answers is how many calls the server had answered at the last failure.
 	answers uint64
 	// strikes counts the failures in a row that were this object's own.
 	strikes int
-	// failure is the server's error for a pull of it. It stays a problem while pulls of other objects succeed.
-	failure string
+	// serverError is the server's exception for a pull of it. Unlike calls.problems, which any good pull clears,
+	// it stays a problem until this need is met.
+	serverError string
 }
 
 // needs is the list of what is to be pulled.
 type needs struct {
-	clock      *clock
-	open       map[needKey]*need
+	clock *clock
+	open  map[needKey]*need
+	// retries only times the back-off, as batches are picked by kind and urgency.
+	retries    *workqueue.Queue[needKey]
 	background int
 }
 
@@ -113,10 +83,14 @@ func (n *needs) add(kind needKind, id string, urgent bool) {
 		n.open[key] = &need{needKey: key, opened: n.clock.tick(), limit: batchSize[kind]}
 	}
 	open := n.open[key]
-	open.since, open.urgent = n.clock.tick(), open.urgent || urgent
+	open.since = n.clock.tick()
+	open.urgent = open.urgent || urgent
 }
 
-func (n *needs) remove(kind needKind, id string) { delete(n.open, needKey{kind, id}) }
+func (n *needs) remove(kind needKind, id string) {
+	delete(n.open, needKey{kind, id})
+	n.retries.Remove(needKey{kind, id})
+}
 
 // openedSince reports whether a need was opened after a pull began. Pushes in between may not have been
 // kept, so the pull's answer about it cannot be trusted.
@@ -131,11 +105,7 @@ func (n *needs) met(kind needKind, id string, began stamp) {
 	}
 }
 
-func (n *needs) hurry() {
-	for _, open := range n.open {
-		open.retry = retry{}
-	}
-}
+func (n *needs) hurry() { n.retries.Reset(n.retries.Failing()...) }
 
 func (n *needs) pulling() bool {
 	for _, open := range n.open {
@@ -146,22 +116,22 @@ func (n *needs) pulling() bool {
 	return false
 }
 
-// failure returns why one of the open needs has not been met, or "" if no pull for any has failed.
-func (n *needs) failure() (first string) {
+// serverError returns why one of the open needs has not been met, or "" if no pull for any has failed.
+func (n *needs) serverError() (first string) {
 	for _, open := range n.open {
-		if open.failure != "" && (first == "" || open.failure < first) {
-			first = open.failure
+		if open.serverError != "" && (first == "" || open.serverError < first) {
+			first = open.serverError
 		}
 	}
 	return first
 }
 
 // next starts a pull of the most pressing needs, or returns nil.
-func (n *needs) next(a *alarm) *pull {
+func (n *needs) next() *pull {
 	var urgent, other []*need
 	for _, open := range n.open {
 		switch {
-		case open.inFlight || !a.due(open.retry.at):
+		case open.inFlight || n.retries.BackingOff(open.needKey):
 		case open.urgent:
 			urgent = append(urgent, open)
 		case n.background < backgroundPullers:
@@ -181,7 +151,8 @@ func (n *needs) next(a *alarm) *pull {
 	for _, open := range due {
 		if open.kind == first.kind && open.limit == first.limit && len(p.ids) < first.limit {
 			open.inFlight = true
-			p.ids, p.needs = append(p.ids, open.id), append(p.needs, open)
+			p.ids = append(p.ids, open.id)
+			p.needs = append(p.needs, open)
 		}
 	}
 	if !p.urgent {
@@ -202,14 +173,17 @@ func (n *needs) end(p *pull) {
 
 // fail ends a pull that brought nothing. Batches shrink only while the server answers other calls, and not
 // for an outage, which would end in a storm of single pulls.
-func (n *needs) fail(p *pull, now time.Time, answers uint64, outage bool) {
+func (n *needs) fail(p *pull, answers uint64, outage bool) {
 	n.end(p)
-	next := p.needs[0].retry
-	next.fail(now)
+	var failed []needKey
 	for _, open := range p.needs {
 		if open.answers != answers && !outage {
 			open.limit = (len(p.needs) + 1) / 2
 		}
-		open.retry, open.answers = next, answers
+		open.answers = answers
+		if n.open[open.needKey] == open {
+			failed = append(failed, open.needKey)
+		}
 	}
+	n.retries.Retry(failed...)
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"net/netip"
 
+	"github.com/l2agent/l2agent/internal/base/set"
 	"github.com/l2agent/l2agent/internal/source/oslo"
 )
 
@@ -48,7 +49,7 @@ func (s *Source) bulkPull(ctx context.Context, args pullArgs) (objects []json.Ra
 	}
 	if len(objects) > 0 {
 		s.mu.Lock()
-		s.made.add(args.Type)
+		s.made.Add(args.Type)
 		s.mu.Unlock()
 	}
 	for i, raw := range objects {
@@ -82,8 +83,8 @@ type pulled struct {
 	addressGroups []decoded[[]netip.Prefix]
 }
 
-func (s *Source) nextPull(a *alarm) job {
-	p := s.cache.needs.next(a)
+func (s *Source) nextPull(*alarm) job {
+	p := s.cache.needs.next()
 	if p == nil {
 		return nil
 	}
@@ -126,25 +127,25 @@ func (c *cache) applyPull(p *pull, result pulled) {
 		c.applyMACOwners(p, result.ports)
 		return
 	}
-	var listed set
+	listed := set.Of[string]()
 	for _, d := range result.ports {
-		listed.add(d.ID)
+		listed.Add(d.ID)
 		c.putPort(d, p.began)
 	}
 	for _, d := range result.groups {
-		listed.add(d.ID)
+		listed.Add(d.ID)
 		if !c.needs.openedSince(needGroup, d.ID, p.began) {
 			c.putGroup(d, p.began)
 		}
 	}
 	for _, d := range result.addressGroups {
-		listed.add(d.ID)
+		listed.Add(d.ID)
 		if !c.needs.openedSince(needAddressGroup, d.ID, p.began) {
 			c.putAddressGroup(d, p.began)
 		}
 	}
 	// An object with no readable id may be any of those asked for.
-	unsure := listed.has("")
+	unsure := listed.Has("")
 	for _, id := range p.ids {
 		if c.needs.openedSince(p.kind, id, p.began) {
 			continue
@@ -152,7 +153,7 @@ func (c *cache) applyPull(p *pull, result pulled) {
 		switch {
 		case p.kind == needMembers:
 			c.membersPulled(id, listed)
-		case listed.has(id):
+		case listed.Has(id):
 		case p.kind == needPort && unsure:
 			c.setAbsent(id, "the server's answer about the port cannot be read; see the agent's log")
 		case p.kind == needPort:

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/l2agent/l2agent/internal/base/set"
 	"github.com/l2agent/l2agent/internal/source/scope"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
@@ -35,7 +36,7 @@ type shelf struct {
 	loaded bool
 	// asOf is when the shelf was made or last changed. A pull that began earlier is out of date.
 	asOf  stamp
-	users set
+	users set.Set[string]
 }
 
 // related is the part of the cache that holds the resources which extensions have subscribed to.
@@ -49,7 +50,14 @@ type related struct {
 	// used holds the shelves of each local port.
 	used map[string][]needKey
 	// lacking holds the types that the server does not have, until the next resync; warned holds them for good.
-	lacking, warned set
+	lacking, warned set.Set[string]
+}
+
+func newRelated(kinds ...resource.Kind) related {
+	return related{
+		kinds: kinds, shelves: map[needKey]*shelf{}, used: map[string][]needKey{},
+		lacking: set.Of[string](), warned: set.Of[string](),
+	}
 }
 
 func (r *related) follows(kind resource.Kind) bool { return slices.Contains(r.kinds, kind) }
@@ -105,7 +113,7 @@ func (r *related) wants(p *port) (keys []needKey) {
 }
 
 // linkRelated starts to track what these ports need, and lets go of what no port needs any more.
-func (c *cache) linkRelated(ports set) {
+func (c *cache) linkRelated(ports set.Set[string]) {
 	r := &c.related
 	if len(r.kinds) == 0 {
 		return
@@ -122,13 +130,13 @@ func (c *cache) linkRelated(ports set) {
 		}
 		for _, key := range r.used[id] {
 			if r.shelves[key] == nil {
-				lacking := r.lacking.has(relatedType(key.kind).name)
-				r.shelves[key] = &shelf{asOf: c.tick(), loaded: lacking}
+				lacking := r.lacking.Has(relatedType(key.kind).name)
+				r.shelves[key] = &shelf{asOf: c.tick(), loaded: lacking, users: set.Of[string]()}
 				if !lacking {
 					c.needs.add(key.kind, key.id, true)
 				}
 			}
-			r.shelves[key].users.add(id)
+			r.shelves[key].users.Add(id)
 		}
 	}
 	for _, key := range left {
@@ -181,7 +189,7 @@ func (c *cache) fill(s *shelf, items map[string]decoded[item], asOf stamp) {
 	s.items, s.loaded, s.asOf = items, true, asOf
 	if !same {
 		for id := range s.users {
-			c.dirtyPorts.add(id)
+			c.dirtyPorts.Add(id)
 		}
 	}
 }
@@ -194,19 +202,19 @@ func (c *cache) putItem(d decoded[item]) {
 		return
 	}
 	held, known := s.items[d.ID]
-	doubt := true
+	unsure := true
 	switch {
 	case d.err != nil || !known:
 	case d.Revision > held.Revision:
 		items := maps.Clone(s.items)
 		items[d.ID] = d
 		c.fill(s, items, c.tick())
-		doubt = false
+		unsure = false
 	default:
-		doubt = !reflect.DeepEqual(d.value, held.value)
+		unsure = !reflect.DeepEqual(d.value, held.value)
 	}
 	// A pull that is under way may have read something older.
-	if doubt || c.needs.open[home] != nil {
+	if unsure || c.needs.open[home] != nil {
 		c.needs.add(home.kind, home.id, true)
 	}
 }
@@ -248,12 +256,12 @@ func (c *cache) applyRelated(p *pull, answer []decoded[item]) {
 func (c *cache) lackType(p *pull, reason error) {
 	c.needs.end(p)
 	r, name := &c.related, relatedType(p.kind).name
-	if !r.warned.has(name) {
+	if !r.warned.Has(name) {
 		c.log.WithError(reason).WithField("resource", name).
 			Warn("the server lacks a resource that an extension needs; add its plugin to service_plugins, or remove the extension")
 	}
-	r.lacking.add(name)
-	r.warned.add(name)
+	r.lacking.Add(name)
+	r.warned.Add(name)
 	for key, s := range r.shelves {
 		if relatedType(key.kind).name == name {
 			c.fill(s, nil, c.tick())
@@ -263,7 +271,7 @@ func (c *cache) lackType(p *pull, reason error) {
 }
 
 func (c *cache) resyncRelated() {
-	c.related.lacking = nil
+	clear(c.related.lacking)
 	for key := range c.related.shelves {
 		c.needs.add(key.kind, key.id, false)
 	}

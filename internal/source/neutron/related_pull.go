@@ -15,7 +15,7 @@ import (
 func (s *Source) Subscribe(kinds ...resource.Kind) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.cache.related = related{kinds: slices.Clone(kinds), shelves: map[needKey]*shelf{}, used: map[string][]needKey{}}
+	s.cache.related = newRelated(slices.Clone(kinds)...)
 	for kind, need := range map[resource.Kind]needKind{
 		resource.Subnets: needSubnet, resource.QoSPolicies: needPolicy, resource.Logs: needPortLogs, resource.LocalIPs: needLocalIPs,
 	} {

@@ -167,7 +167,7 @@ func TestOnlySubscribedKindsAreAskedFor(t *testing.T) {
 func TestRelatedConverges(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		b := newBench()
-		b.related = related{kinds: []resource.Kind{resource.QoSPolicies, resource.Logs}, shelves: map[needKey]*shelf{}, used: map[string][]needKey{}}
+		b.related = newRelated(resource.QoSPolicies, resource.Logs)
 		db, revision, policy := b.db.related, 1, ""
 		db.put("Network", networkWith(revision, policy))
 		rates, logged := map[string]int{}, map[string]bool{}

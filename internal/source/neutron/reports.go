@@ -2,22 +2,25 @@ package neutron
 
 import (
 	"cmp"
-	"context"
 	"slices"
 	"time"
 
+	"github.com/l2agent/l2agent/internal/base/backoff"
+	"github.com/l2agent/l2agent/internal/base/set"
+	"github.com/l2agent/l2agent/internal/base/wake"
+	"github.com/l2agent/l2agent/internal/base/workqueue"
 	"github.com/l2agent/l2agent/internal/source"
-	"github.com/l2agent/l2agent/internal/source/oslo"
 )
 
 const (
 	// reporters is the number of status calls at once. With two, one slow call holds up no other port.
 	reporters = 2
-	// repeatPause is the time that the server gets to show a port's new status before a report is repeated.
-	repeatPause = 500 * time.Millisecond
 	// maxRefusals is how often the server may fail a port that is neither plugged in nor bound here.
 	maxRefusals = 10
 )
+
+// repeatPauses gives the server time to show a port's new status before a report is repeated.
+var repeatPauses = backoff.Policy{First: 500 * time.Millisecond, Max: 30 * time.Second}
 
 type word int
 
@@ -45,7 +48,6 @@ type portReport struct {
 
 	queued   stamp
 	inFlight bool
-	retry    retry
 	refusals int
 
 	// home is the port's placement.home as last seen.
@@ -64,8 +66,10 @@ type reports struct {
 	ports map[string]*portReport
 	// waiting holds the ports with something to send.
 	waiting map[string]*portReport
+	// retries holds the ports whose last report failed. It only times the back-off.
+	retries *workqueue.Queue[string]
 	// ancillary holds the ports that are plugged into an ancillary bridge.
-	ancillary set
+	ancillary set.Set[string]
 	// synced is true once every port that is plugged in is followed or ancillary.
 	synced bool
 	// urgent and idle count the calls in flight that someone waits for, and those that only ask for tables.
@@ -83,8 +87,11 @@ type batch struct {
 	began stamp
 }
 
-func newReports(c *cache, l *l2pop, step int) *reports {
-	return &reports{cache: c, l2pop: l, step: step, ports: map[string]*portReport{}, waiting: map[string]*portReport{}}
+func newReports(c *cache, l *l2pop, step int, retryDue wake.Bell) *reports {
+	return &reports{
+		cache: c, l2pop: l, step: step, ports: map[string]*portReport{}, waiting: map[string]*portReport{},
+		retries: workqueue.New[string](retryAfter, retryDue), ancillary: set.Of[string](),
+	}
 }
 
 func (q *reports) port(id string) *portReport {
@@ -105,7 +112,7 @@ func (q *reports) add(status source.PortStatus) {
 	r.retract = false
 	delete(q.ancillary, r.id)
 	if status.Up && status.Ancillary {
-		q.ancillary.add(r.id)
+		q.ancillary.Add(r.id)
 	}
 	if status.Up {
 		p := q.cache.local[r.id]
@@ -151,6 +158,7 @@ func (q *reports) file(r *portReport) {
 	delete(q.waiting, r.id)
 	if !r.inFlight && q.cache.plugs[r.id] == nil && !q.overstated(r.id) {
 		delete(q.ports, r.id)
+		q.retries.Remove(r.id)
 	}
 }
 
@@ -162,7 +170,7 @@ func (q *reports) overstated(id string) bool {
 	if r := q.ports[id]; q.cache.plugs[id] != nil {
 		return r != nil && (r.said == saidDown || r.noDevice)
 	}
-	return q.synced && !q.ancillary.has(id)
+	return q.synced && !q.ancillary.Has(id)
 }
 
 func (q *reports) hostSynced() {
@@ -216,10 +224,17 @@ func (q *reports) prune(r *portReport) {
 	q.file(r)
 }
 
-func (q *reports) hurry() {
-	for _, r := range q.ports {
-		r.retry = retry{}
+func (q *reports) hurry() { q.retries.Reset(q.retries.Failing()...) }
+
+// isDue reports whether a port's report is to be sent now.
+func (q *reports) isDue(r *portReport, a *alarm) bool {
+	switch {
+	case q.retries.BackingOff(r.id):
+		return false
+	case r.down || r.up:
+		return true
 	}
+	return (r.repeat || r.retract) && a.due(r.toldAt.Add(repeatPauses.After(r.repeats+1)))
 }
 
 // next starts a call, or returns nil.
@@ -230,14 +245,14 @@ func (q *reports) next(a *alarm) *batch {
 			continue
 		}
 		q.prune(r)
-		if (r.down || r.up || (r.repeat || r.retract) && a.due(r.toldAt.Add(backoff(repeatPause, r.repeats)))) && a.due(r.retry.at) {
+		if q.isDue(r, a) {
 			due = append(due, r)
 		}
 	}
 	// refresh_tunnels makes the server build a table for each port of the call, so it gets calls of its own.
-	b := q.tableBatch(a, false)
+	b := q.tableBatch(false)
 	if b == nil && q.idle == 0 && (len(due) == 0 || q.urgent > 0) {
-		b = q.tableBatch(a, true)
+		b = q.tableBatch(true)
 	}
 	if b == nil && len(due) > 0 {
 		b = &batch{}
@@ -258,7 +273,7 @@ func (q *reports) next(a *alarm) *batch {
 
 // tableBatch picks one port for each network that lacks its table: one that has to be reported up anyway
 // or, for an idle batch, one that has nothing to report.
-func (q *reports) tableBatch(a *alarm, idle bool) *batch {
+func (q *reports) tableBatch(idle bool) *batch {
 	b := &batch{idle: idle}
 	for _, t := range q.l2pop.wanting {
 		if q.stopping || len(b.up) == q.step {
@@ -271,7 +286,7 @@ func (q *reports) tableBatch(a *alarm, idle bool) *batch {
 		for id := range t.plugged {
 			r := q.ports[id]
 			if r != nil && r.said == saidUp && !r.down && !r.inFlight && r.up != idle && q.cache.local[id].bringsTable() &&
-				a.due(r.retry.at) && (best == nil || r.refusals < best.refusals) {
+				!q.retries.BackingOff(r.id) && (best == nil || r.refusals < best.refusals) {
 				best = r
 			}
 		}
@@ -322,108 +337,44 @@ func (q *reports) start(b *batch) {
 }
 
 // end takes the outcome of a call: it failed as a whole, or the server refused some ports.
-func (q *reports) end(b *batch, failed bool, refused set, now time.Time) {
+func (q *reports) end(b *batch, failed bool, refused set.Set[string], now time.Time) {
 	q.count(b, -1)
-	// Ports that failed together are tried again together.
-	var next retry
-	done := func(r *portReport) (delivered, again bool) {
-		r.inFlight, r.toldAt = false, now
-		if !failed && !refused.has(r.id) {
-			r.retry, r.refusals = retry{}, 0
-			return true, false
+	delivered := func(r *portReport) bool { return !failed && !refused.Has(r.id) }
+	var undelivered []string
+	for _, r := range slices.Concat(b.down, b.up) {
+		r.inFlight = false
+		r.toldAt = now
+		if delivered(r) {
+			r.refusals = 0
+			q.retries.Remove(r.id)
+			continue
 		}
-		if next.failures == 0 {
-			next = r.retry
-			next.fail(now)
-		}
-		r.retry = next
+		undelivered = append(undelivered, r.id)
 		if !failed {
 			r.refusals++
 		}
-		return false, r.refusals < maxRefusals || q.ancillary.has(r.id) || q.cache.plugs[r.id] != nil || q.cache.local[r.id] != nil
 	}
+	q.retries.Retry(undelivered...)
+
 	for _, r := range b.down {
-		if _, again := done(r); again {
+		if !delivered(r) && q.worthRetrying(r) {
 			r.down = true
 		}
 		q.file(r)
 	}
 	for i, r := range b.up {
-		delivered, again := done(r)
-		if again && r.stillUp() {
-			r.up, r.told, r.insist = true, -1, r.insist || !b.idle
+		if !delivered(r) && q.worthRetrying(r) && r.stillUp() {
+			r.up = true
+			r.told = -1
+			r.insist = r.insist || !b.idle
 		}
 		if len(b.tables) > 0 {
-			q.l2pop.refreshEnded(b.tables[i], b.began, delivered, now)
+			q.l2pop.refreshEnded(b.tables[i], b.began, delivered(r), now)
 		}
 		q.file(r)
 	}
 }
 
-type deviceListArgs struct {
-	Up             []string `json:"devices_up"`
-	Down           []string `json:"devices_down"`
-	AgentID        string   `json:"agent_id"`
-	Host           string   `json:"host"`
-	RefreshTunnels bool     `json:"refresh_tunnels"`
-}
-
-func portIDs(reports []*portReport) []string {
-	ids := make([]string, len(reports))
-	for i, r := range reports {
-		ids[i] = r.id
-	}
-	return ids
-}
-
-func (s *Source) nextReport(a *alarm) job {
-	// The server takes this host's tunnel address from its state report.
-	if s.l2pop.enabled && s.cfg.Agent.ReportInterval > 0 && s.state.accepted.IsZero() && !s.reports.stopping {
-		return nil
-	}
-	b := s.reports.next(a)
-	if b == nil {
-		return nil
-	}
-	args := deviceListArgs{
-		Up: portIDs(b.up), Down: portIDs(b.down),
-		AgentID: s.agentID(), Host: s.cfg.Host, RefreshTunnels: len(b.tables) > 0,
-	}
-	return func(ctx context.Context) {
-		var result struct {
-			Up   []string `json:"failed_devices_up"`
-			Down []string `json:"failed_devices_down"`
-		}
-		err := s.call(ctx, oslo.Target{Topic: pluginTopic, Version: "1.9"}, statusMethod, args, &result)
-		var refused set
-		refused.add(append(result.Up, result.Down...)...)
-		if len(refused) > 0 {
-			s.log.WithField("ports", refused.sorted()).Warn("the server failed to record the status of ports; see its log")
-		}
-		s.update(func() { s.reports.end(b, err != nil, refused, time.Now()) })
-	}
-}
-
-// flush waits until the reports are delivered, for at most quitting_rpc_timeout.
-func (s *Source) flush(ctx context.Context) {
-	s.update(func() {
-		s.reports.stopping = true
-		s.reports.hurry()
-	})
-	ctx, done := context.WithTimeout(ctx, s.cfg.Agent.QuittingRPCTimeout)
-	defer done()
-	left := 0
-	s.work(ctx, func(*alarm) job {
-		for _, r := range s.reports.waiting {
-			s.reports.prune(r)
-		}
-		left = len(s.reports.waiting) + s.reports.urgent
-		if left == 0 {
-			done()
-		}
-		return nil
-	})
-	if left > 0 {
-		s.log.Warn("stopping with port status reports undelivered")
-	}
+func (q *reports) worthRetrying(r *portReport) bool {
+	return r.refusals < maxRefusals || q.ancillary.Has(r.id) || q.cache.plugs[r.id] != nil || q.cache.local[r.id] != nil
 }

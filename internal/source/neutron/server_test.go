@@ -320,7 +320,7 @@ func TestServerL2popRestartAndMigration(t *testing.T) {
 	b.awaitRemotes(a, onA)
 	alive := must(a.aliveElsewhere(t.Context(), network.ID, []entry{{MAC: must(resource.ParseMAC(onB.MAC))}, {MAC: must(resource.ParseMAC(onA.MAC))}}, nil))
 	equal(t, len(alive), 2)
-	equal(t, alive[entry{MAC: must(resource.ParseMAC(onB.MAC)), IP: netip.MustParseAddr(onB.FixedIPs[0].IP)}], true)
+	equal(t, alive.Has(entry{MAC: must(resource.ParseMAC(onB.MAC)), IP: netip.MustParseAddr(onB.FixedIPs[0].IP)}), true)
 
 	b.stop()
 	b = driveAs(t, ctl, hostCount, withL2pop)

@@ -1,4 +1,4 @@
-// Package neutron is the Source that takes the intent from neutron-server, over the RPC interface of
+// Package neutron is the Source that takes the desired state from neutron-server, over the RPC interface of
 // Neutron's own Open vSwitch agent. It works with unmodified servers from Zed on.
 //
 // One lock guards a few plain state machines: the cache of objects, the queue of status reports, the
@@ -15,6 +15,9 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/l2agent/l2agent/internal/base/set"
+	"github.com/l2agent/l2agent/internal/base/wake"
+	"github.com/l2agent/l2agent/internal/base/workqueue"
 	"github.com/l2agent/l2agent/internal/daemon/config"
 	"github.com/l2agent/l2agent/internal/source"
 	"github.com/l2agent/l2agent/internal/source/oslo"
@@ -32,16 +35,19 @@ type messageBus interface {
 	Dropped() uint64
 }
 
-// Source is an source.Source that is fed by neutron-server.
+// Source is a source.Source that is fed by neutron-server.
 type Source struct {
 	cfg  *config.Config
 	log  *logrus.Entry
 	bus  messageBus
 	lent rpc.Bus
 
-	mu sync.Mutex
-	// wake is closed, and replaced, when a worker may have something to do.
-	wake    chan struct{}
+	// wakeup is sent when a worker may have something to do.
+	wakeup wake.Broadcast
+	// timers is the bell of all queues, which ring it when a retry or a check falls due.
+	timers wake.Bell
+
+	mu      sync.Mutex
 	changes changes
 	cache   *cache
 	reports *reports
@@ -79,15 +85,17 @@ func New(cfg *config.Config, log *logrus.Entry) (*Source, error) {
 func newSource(cfg *config.Config, log *logrus.Entry, bus messageBus) *Source {
 	s := &Source{
 		cfg: cfg, log: log, bus: bus,
-		wake:  make(chan struct{}),
-		feeds: map[string]*feed{},
-		link:  errors.New("not connected yet"),
-		calls: calls{timeouts: map[string]time.Duration{}, problems: map[string]string{}},
+		timers:  wake.NewBell(),
+		changes: noChanges(),
+		feeds:   map[string]*feed{},
+		link:    errors.New("not connected yet"),
+		calls:   calls{made: set.Of[string](), timeouts: map[string]time.Duration{}, problems: map[string]string{}},
 	}
-	s.cache = newCache(cfg.SecurityGroup.Enforced(), &s.changes, log)
-	s.l2pop = newL2pop(cfg, s.cache)
+	s.cache = newCache(cfg.SecurityGroup.Enforced(), &s.changes, s.timers, log)
+	s.l2pop = newL2pop(cfg, s.cache, s.timers)
 	s.mesh = newMesh(cfg, s.cache)
-	s.reports = newReports(s.cache, s.l2pop, max(cfg.RPC.ResourcesProcessingStep, 1))
+	s.reports = newReports(s.cache, s.l2pop, max(cfg.RPC.ResourcesProcessingStep, 1), s.timers)
+	s.trunks.retries = workqueue.New[*trunk](retryAfter, s.timers)
 	s.subscribe()
 	s.watchDVR()
 	return s
@@ -108,6 +116,7 @@ func (s *Source) Run(ctx context.Context, notify func(source.Change)) error {
 		}
 	}
 	workers.Go(func() { s.bus.Run(lasting, s.linkChanged) })
+	workers.Go(func() { s.relayTimers(lasting) })
 	start(lasting, reporters, s.nextReport)
 	start(ctx, pullers, s.nextPull)
 	start(ctx, trunkWorkers, s.nextTrunkCall)
@@ -130,41 +139,6 @@ func (s *Source) Run(ctx context.Context, notify func(source.Change)) error {
 	})
 	s.flush(lasting)
 	return nil
-}
-
-// job is work that is done without the lock.
-type job func(context.Context)
-
-// work does the jobs that next hands out under the lock. With none, it sleeps until there is news or the alarm is due.
-func (s *Source) work(ctx context.Context, next func(*alarm) job) {
-	for ctx.Err() == nil {
-		s.mu.Lock()
-		a := alarm{now: time.Now()}
-		do, wake := next(&a), s.wake
-		s.mu.Unlock()
-		if do != nil {
-			do(ctx)
-			continue
-		}
-		var rung <-chan time.Time
-		if !a.next.IsZero() {
-			rung = time.After(a.next.Sub(a.now))
-		}
-		select {
-		case <-ctx.Done():
-		case <-wake:
-		case <-rung:
-		}
-	}
-}
-
-func (s *Source) whenConnected(next func(*alarm) job) func(*alarm) job {
-	return func(a *alarm) job {
-		if s.link != nil {
-			return nil
-		}
-		return next(a)
-	}
 }
 
 // update changes the state under the lock, and wakes the workers.
@@ -195,11 +169,6 @@ func (s *Source) settle() bool {
 	}
 	s.trunks.portsChanged(s.cache, touched)
 	return len(touched) > 0
-}
-
-func (s *Source) wakeWorkers() {
-	close(s.wake)
-	s.wake = make(chan struct{})
 }
 
 func (s *Source) linkChanged(err error) {
@@ -324,7 +293,8 @@ func (s *Source) Report(status source.PortStatus) {
 
 // SetHost implements source.Source.
 func (s *Source) SetHost(host source.HostStatus) {
-	host.DatapathTypes, host.InterfaceTypes = slices.Clone(host.DatapathTypes), slices.Clone(host.InterfaceTypes)
+	host.DatapathTypes = slices.Clone(host.DatapathTypes)
+	host.InterfaceTypes = slices.Clone(host.InterfaceTypes)
 	s.update(func() {
 		if host.SwitchRestarts > s.state.host.SwitchRestarts {
 			s.l2pop.refreshAll()

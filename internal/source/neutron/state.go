@@ -161,7 +161,7 @@ func (s *Source) nextHeartbeat(a *alarm) job {
 				if err == nil {
 					s.log.Warn("the server ignored a state report as older than itself; if this repeats, check the clocks")
 				}
-				if again := now.Add(oslo.Jitter(backoff(firstRetry, state.failures))); again.Before(state.due) {
+				if again := now.Add(retryAfter(state.failures)); again.Before(state.due) {
 					state.due = again
 				}
 				state.failures++

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/l2agent/l2agent/internal/base/set"
 	"github.com/l2agent/l2agent/internal/source"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
@@ -33,13 +34,13 @@ type table struct {
 	// owners keeps an address from being answered for with two MACs.
 	owners map[netip.Addr]resource.MAC
 	// wasActive holds the stations whose ports are known to have been ACTIVE since they were last removed.
-	wasActive map[resource.MAC]bool
+	wasActive set.Set[resource.MAC]
 	complete  bool
 	// view is nil when it must be made again.
 	view *source.Remotes
 
 	// ports holds the local ports on the network, and plugged those of them that are followed.
-	ports, plugged set
+	ports, plugged set.Set[string]
 	// expires is when a table without ports is given up.
 	expires time.Time
 
@@ -59,7 +60,9 @@ func newTable(network string) *table {
 		flood:     map[netip.Addr]stamp{},
 		stations:  map[resource.MAC]*station{},
 		owners:    map[netip.Addr]resource.MAC{},
-		wasActive: map[resource.MAC]bool{},
+		wasActive: set.Of[resource.MAC](),
+		ports:     set.Of[string](),
+		plugged:   set.Of[string](),
 	}
 }
 
@@ -89,7 +92,7 @@ func (t *table) add(e entry, now stamp) (changed bool) {
 func (t *table) noteActive(mac resource.MAC) {
 	const maxAhead = 4096
 	if len(t.wasActive) < len(t.stations)+maxAhead {
-		t.wasActive[mac] = true
+		t.wasActive.Add(mac)
 	}
 }
 
@@ -150,13 +153,13 @@ func (t *table) dropUnheard(limit stamp, alive func(entry) bool) (changed bool) 
 			changed = t.remove(e) || changed
 		}
 	}
-	maps.DeleteFunc(t.wasActive, func(mac resource.MAC, _ bool) bool { return t.stations[mac] == nil })
-	inUse := map[netip.Addr]bool{}
+	maps.DeleteFunc(t.wasActive, func(mac resource.MAC, _ struct{}) bool { return t.stations[mac] == nil })
+	inUse := set.Of[netip.Addr]()
 	for _, s := range t.stations {
-		inUse[s.endpoint] = true
+		inUse.Add(s.endpoint)
 	}
 	for endpoint, heard := range t.flood {
-		if heard < limit && !inUse[endpoint] {
+		if heard < limit && !inUse.Has(endpoint) {
 			changed = t.remove(entry{Endpoint: endpoint}) || changed
 		}
 	}

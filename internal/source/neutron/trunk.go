@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"time"
 
-	retries "github.com/l2agent/l2agent/internal/base/backoff"
+	"github.com/l2agent/l2agent/internal/base/backoff"
+	"github.com/l2agent/l2agent/internal/base/set"
+	"github.com/l2agent/l2agent/internal/base/workqueue"
 	"github.com/l2agent/l2agent/internal/source"
 )
 
@@ -21,7 +23,7 @@ const (
 )
 
 // rebinds is slow because each try takes the trunk through BUILD and ERROR.
-var rebinds = retries.Policy{First: 10 * time.Second, Max: 10 * time.Minute}
+var rebinds = backoff.Policy{First: 10 * time.Second, Max: 10 * time.Minute}
 
 var _ source.TrunkSource = (*Source)(nil)
 
@@ -30,6 +32,8 @@ var _ source.TrunkSource = (*Source)(nil)
 type trunks struct {
 	notify   func(parentID string)
 	byParent map[string]*trunk
+	// retries holds the trunks whose last call failed. It only times the back-off.
+	retries *workqueue.Queue[*trunk]
 }
 
 type trunk struct {
@@ -46,7 +50,6 @@ type trunk struct {
 
 	// stale asks for a pull, and idle says that there is nothing to do until something changes.
 	stale, idle, inFlight bool
-	retry                 retry
 }
 
 // subport is how the binding of one has gone.
@@ -57,7 +60,8 @@ type subport struct {
 
 // WatchTrunks implements source.TrunkSource.
 func (s *Source) WatchTrunks(notify func(parentID string)) {
-	s.trunks = trunks{notify: notify, byParent: map[string]*trunk{}}
+	s.trunks.notify = notify
+	s.trunks.byParent = map[string]*trunk{}
 	s.servePushes(trunkType, cast(s.trunksPushed))
 	s.servePushes(subportType, cast(s.trunksPushed))
 }
@@ -74,6 +78,7 @@ func (s *Source) FollowTrunk(parentID string) {
 // ForgetTrunk implements source.TrunkSource.
 func (s *Source) ForgetTrunk(parentID string) {
 	s.update(func() {
+		s.trunks.retries.Remove(s.trunks.byParent[parentID])
 		delete(s.trunks.byParent, parentID)
 		s.clearTrunkProblems()
 	})
@@ -131,7 +136,7 @@ func (p *placement) leads(host string) bool {
 func (c *cache) awaitsPort(id string) bool { return c.needs.open[needKey{needPort, id}] != nil }
 
 // portsChanged takes note of the local ports that have been touched.
-func (ts *trunks) portsChanged(c *cache, touched set) {
+func (ts *trunks) portsChanged(c *cache, touched set.Set[string]) {
 	for id := range touched {
 		p := c.local[id]
 		for _, t := range ts.byParent {
@@ -155,7 +160,8 @@ func (ts *trunks) portsChanged(c *cache, touched set) {
 // resync has every trunk pulled again, and gives failed bindings a new try.
 func (ts *trunks) resync() {
 	for _, t := range ts.byParent {
-		t.stale, t.idle, t.retry = true, false, retry{}
+		t.stale, t.idle = true, false
+		ts.retries.Remove(t)
 		for _, sub := range t.members {
 			sub.next = time.Time{}
 		}
@@ -196,7 +202,7 @@ func (t *trunk) toBind(c *cache, a *alarm) (batch []wireSubport, later bool) {
 
 func (s *Source) nextTrunkCall(a *alarm) job {
 	for _, t := range s.trunks.byParent {
-		if t.idle || t.inFlight || !a.due(t.retry.at) {
+		if t.idle || t.inFlight || s.trunks.retries.BackingOff(t) {
 			continue
 		}
 		if do := s.trunkCall(t, a); do != nil {
@@ -223,7 +229,7 @@ func (s *Source) trunkCall(t *trunk, a *alarm) job {
 			return s.reportTrunk(t)
 		}
 	}
-	t.retry = retry{}
+	s.trunks.retries.Remove(t)
 	s.clearTrunkProblems()
 	return nil
 }
@@ -232,10 +238,10 @@ func (s *Source) trunkCall(t *trunk, a *alarm) job {
 func (s *Source) endTrunkCall(t *trunk, err error, record func()) {
 	s.update(func() {
 		t.inFlight, t.idle = false, false
-		if err != nil {
-			t.retry.fail(time.Now())
+		if err != nil && s.trunks.byParent[t.parent] == t {
+			s.trunks.retries.Retry(t)
 		} else {
-			t.retry = retry{}
+			s.trunks.retries.Remove(t)
 		}
 		record()
 		s.clearTrunkProblems()
@@ -245,10 +251,8 @@ func (s *Source) endTrunkCall(t *trunk, err error, record func()) {
 
 // clearTrunkProblems forgets failed calls once no trunk is left to make them for.
 func (s *Source) clearTrunkProblems() {
-	for _, t := range s.trunks.byParent {
-		if t.retry.failures > 0 {
-			return
-		}
+	if len(s.trunks.retries.Failing()) > 0 {
+		return
 	}
 	for _, method := range []string{trunkPullMethod, bindMethod, trunkStatusMethod} {
 		delete(s.problems, method)

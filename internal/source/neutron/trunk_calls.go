@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/l2agent/l2agent/internal/base/set"
 	"github.com/l2agent/l2agent/internal/source"
 	"github.com/l2agent/l2agent/internal/source/oslo"
 )
@@ -75,7 +76,8 @@ func decodeTrunk(raw json.RawMessage) (trunkContent, error) {
 
 // trunksPushed takes a push of trunks or of subports, whatever its event.
 func (s *Source) trunksPushed(args pushArgs, _ bool) error {
-	var trunkIDs, portIDs set
+	trunkIDs := set.Of[string]()
+	portIDs := set.Of[string]()
 	var errs []error
 	for _, raw := range args.Objects {
 		var o object[struct {
@@ -84,14 +86,14 @@ func (s *Source) trunksPushed(args pushArgs, _ bool) error {
 			PortID  string `json:"port_id"`
 		}]
 		errs = append(errs, json.Unmarshal(raw, &o))
-		trunkIDs.add(cmp.Or(o.Data.TrunkID, o.Data.ID))
-		portIDs.add(o.Data.PortID)
+		trunkIDs.Add(cmp.Or(o.Data.TrunkID, o.Data.ID))
+		portIDs.Add(o.Data.PortID)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, t := range s.trunks.byParent {
 		// An answer that is on its way may be older than this push, and name any trunk.
-		if t.id == "" && t.inFlight || trunkIDs.has(t.id) || portIDs.has(t.parent) {
+		if t.id == "" && t.inFlight || trunkIDs.Has(t.id) || portIDs.Has(t.parent) {
 			t.stale, t.idle = true, false
 			s.wakeWorkers()
 		}

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/l2agent/l2agent/internal/base/set"
 	"github.com/l2agent/l2agent/internal/base/usertext"
 	"github.com/l2agent/l2agent/internal/source"
 	"github.com/l2agent/l2agent/rpc/resource"
@@ -24,7 +25,7 @@ type model struct {
 	defined    map[symbol]place
 	references []reference
 	// derived holds the ids made up for rules, and namedRules those that were given.
-	derived    map[string]bool
+	derived    set.Set[string]
 	namedRules []string
 }
 
@@ -53,7 +54,7 @@ type reference struct {
 func newModel() *model {
 	return &model{
 		hosts: map[string]netip.Addr{}, networks: map[string]network{}, groups: map[string]source.SecurityGroup{},
-		addressGroups: map[string][]netip.Prefix{}, defined: map[symbol]place{}, derived: map[string]bool{},
+		addressGroups: map[string][]netip.Prefix{}, defined: map[symbol]place{}, derived: set.Of[string](),
 		related: newRelated(),
 	}
 }
@@ -87,15 +88,15 @@ func (m *model) link(r *reader) {
 			m.refer("host", p.host, p.hostPlace)
 		}
 	}
-	reported := map[symbol]bool{}
+	reported := set.Of[symbol]()
 	for _, ref := range m.references {
-		if _, ok := m.defined[ref.symbol]; !ok && !reported[ref.symbol] && !r.stopped() {
-			reported[ref.symbol] = true
+		if _, ok := m.defined[ref.symbol]; !ok && !reported.Has(ref.symbol) && !r.stopped() {
+			reported.Add(ref.symbol)
 			r.fail(ref.at, "there is no %s %q; %s", ref.kind, ref.name, m.remedy(ref.symbol))
 		}
 	}
 	for _, id := range m.namedRules {
-		if m.derived[id] {
+		if m.derived.Has(id) {
 			r.fail(m.defined[symbol{kind: "rule", name: id}], "rule %q has the id that was derived for another; change it", id)
 		}
 	}

@@ -236,7 +236,7 @@ func (m *model) readRule(r *reader, n *yaml.Node, groupID string) source.Securit
 	m.refer("address group", raw.RemoteAddressGroupID, o.where("remote_address_group_id"))
 	if rule.ID == "" {
 		rule.ID = derivedID(groupID, rule)
-		m.derived[rule.ID] = true
+		m.derived.Add(rule.ID)
 	} else {
 		m.define(r, "rule", rule.ID, o.where("id"))
 		m.namedRules = append(m.namedRules, rule.ID)

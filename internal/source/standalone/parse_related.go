@@ -9,6 +9,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/l2agent/l2agent/internal/base/set"
 	"github.com/l2agent/l2agent/internal/source/scope"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
@@ -99,15 +100,15 @@ func (m *model) readSubnet(r *reader, n *yaml.Node) {
 }
 
 func readDHCPOptions(port object) (options []resource.DHCPOption) {
-	seen := map[resource.DHCPOption]bool{}
+	seen := set.Of[resource.DHCPOption]()
 	port.each("extra_dhcp_opts", func(n *yaml.Node) {
 		o := port.object(n, "a DHCP option", "opt_name", "opt_value", "ip_version")
 		o.require("opt_name", "opt_value")
 		option := resource.DHCPOption{Name: o.text("opt_name"), IPv6: o.choice("ip_version", "4", "6") == "6"}
-		if seen[option] && option.Name != "" {
+		if seen.Has(option) && option.Name != "" {
 			o.fail(o.place, "DHCP option %q is given twice; keep one", option.Name)
 		}
-		seen[option] = true
+		seen.Add(option)
 		option.Value = o.label("opt_value")
 		options = append(options, option)
 	})
@@ -180,8 +181,8 @@ func readQoSRule(r *reader, n *yaml.Node, policy *resource.QoSPolicy) string {
 	case "minimum_bandwidth":
 		rules.MinKbps = amount("min_kbps")
 	default:
-		mark, set := o.number("dscp_mark", 0, 63)
-		policy.DSCP = resource.OptionalByte{Value: uint8(mark), Set: set}
+		mark, given := o.number("dscp_mark", 0, 63)
+		policy.DSCP = resource.OptionalByte{Value: uint8(mark), Set: given}
 	}
 	return direction + " " + kind
 }

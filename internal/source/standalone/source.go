@@ -17,6 +17,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/l2agent/l2agent/extensions/watchfile"
+	"github.com/l2agent/l2agent/internal/base/set"
+	"github.com/l2agent/l2agent/internal/base/wake"
 	"github.com/l2agent/l2agent/internal/source"
 	"github.com/l2agent/l2agent/rpc"
 	"github.com/l2agent/l2agent/rpc/resource"
@@ -49,7 +51,7 @@ type Source struct {
 	// view is replaced, never changed. It is empty until health is Ready.
 	view     *view
 	health   source.Health
-	followed map[string]struct{}
+	followed set.Set[string]
 	kinds    []resource.Kind
 }
 
@@ -58,7 +60,7 @@ var _ source.Source = (*Source)(nil)
 // New returns a Source that reads nothing until Run.
 func New(opts Options, log *logrus.Entry) *Source {
 	return &Source{
-		opts: opts, log: log.WithField("path", opts.Path), view: &view{}, followed: map[string]struct{}{},
+		opts: opts, log: log.WithField("path", opts.Path), view: &view{}, followed: set.Of[string](),
 		health: source.Health{Problem: opts.Path + " has not been read yet"},
 	}
 }
@@ -66,16 +68,9 @@ func New(opts Options, log *logrus.Entry) *Source {
 // Run follows the files until ctx ends, and then returns nil. Missing or invalid files do not end it.
 func (s *Source) Run(ctx context.Context, notify func(source.Change)) error {
 	group, ctx := errgroup.WithContext(ctx)
-	changed := make(chan struct{}, 1)
+	changed := wake.NewBell()
 	// The watch goes on during a reload, so that it sees each writer come and go.
-	group.Go(func() error {
-		return watchfile.Watch(ctx, s.opts.Path, func() {
-			select {
-			case changed <- struct{}{}:
-			default:
-			}
-		})
-	})
+	group.Go(func() error { return watchfile.Watch(ctx, s.opts.Path, changed.Ring) })
 	var (
 		retry        <-chan time.Time
 		inForce      []file
@@ -141,7 +136,9 @@ func (s *Source) refuse(err error) {
 func (s *Source) adopt(next *view) (change source.Change, differs bool) {
 	s.mu.Lock()
 	old, health := s.view, s.health
-	s.view, s.health.Ready, s.health.Problem = next, true, ""
+	s.view = next
+	s.health.Ready = true
+	s.health.Problem = ""
 	change = source.Change{All: true}
 	if health.Ready {
 		change = diff(old, next, s.followed)
@@ -184,9 +181,7 @@ func (*Source) Bus() rpc.Bus { return nil }
 func (s *Source) Follow(portIDs ...string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, id := range portIDs {
-		s.followed[id] = struct{}{}
-	}
+	s.followed.Add(portIDs...)
 }
 
 // Forget undoes Follow.

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/l2agent/l2agent/internal/base/set"
 	"github.com/l2agent/l2agent/internal/source"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
@@ -58,21 +59,20 @@ func newView(m *model, opts Options, kinds ...resource.Kind) *view {
 }
 
 func (v *view) addTakenMACs(m *model) {
-	type station struct {
+	type networkMAC struct {
 		network string
 		mac     resource.MAC
 	}
-	holders := map[station][]string{}
+	holders := map[networkMAC][]string{}
 	for id, p := range v.ports {
-		for _, pair := range p.AllowedAddressPairs {
-			if s := (station{p.NetworkID, pair.MAC}); pair.MAC != p.MAC && !slices.Contains(holders[s], id) {
-				holders[s] = append(holders[s], id)
-			}
+		for _, mac := range source.PairMACs(p) {
+			key := networkMAC{p.NetworkID, mac}
+			holders[key] = append(holders[key], id)
 		}
 	}
 	v.takenMACs = map[string][]resource.MAC{}
 	for _, p := range m.ports {
-		for _, id := range holders[station{p.NetworkID, p.MAC}] {
+		for _, id := range holders[networkMAC{p.NetworkID, p.MAC}] {
 			v.takenMACs[id] = append(v.takenMACs[id], p.MAC)
 		}
 	}
@@ -151,7 +151,7 @@ func (v *view) whyUnbound(id string, opts Options) string {
 }
 
 // diff names what reads differently in next. Ports of other hosts count only if they are followed.
-func diff(old, next *view, followed map[string]struct{}) source.Change {
+func diff(old, next *view, followed set.Set[string]) source.Change {
 	change := source.Change{
 		Ports:          slices.Concat(changedKeys(old.ports, next.ports), changedKeys(old.related, next.related), changedKeys(old.takenMACs, next.takenMACs)),
 		SecurityGroups: changedKeys(old.groups, next.groups),
