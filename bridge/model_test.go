@@ -10,6 +10,7 @@ import (
 
 	"github.com/l2agent/l2agent/bridge"
 	"github.com/l2agent/l2agent/bridge/flow"
+	"github.com/l2agent/l2agent/internal/base/set"
 	"github.com/l2agent/l2agent/internal/flowmgr"
 	"github.com/l2agent/l2agent/internal/testlab"
 )
@@ -18,7 +19,7 @@ import (
 type slot struct{ owner, scope, priority int }
 
 // TestAgainstAModel runs seeded edits, refusals, tampering and restarts on a few crowded keys. After each
-// step the switch must hold what a plain map of the wishes says.
+// step the switch must hold what a plain map of the wanted flows says.
 func TestAgainstAModel(t *testing.T) {
 	r := newRig(t)
 	random := rand.New(rand.NewPCG(2, 6))
@@ -28,9 +29,9 @@ func TestAgainstAModel(t *testing.T) {
 	line := func(s slot, action string) string {
 		return fmt.Sprintf("priority=%d,reg0=%[1]d,actions=%s", s.priority, action)
 	}
-	set := func(s slot, wishes map[slot]string, extra string) error {
+	setScope := func(s slot, wanted map[slot]string, extra string) error {
 		lines := []string{extra}
-		for other, action := range wishes {
+		for other, action := range wanted {
 			if other.owner == s.owner && other.scope == s.scope {
 				lines = append(lines, line(other, action))
 			}
@@ -50,10 +51,10 @@ func TestAgainstAModel(t *testing.T) {
 		switch op := random.IntN(20); {
 		case op < 9:
 			model[s] = action
-			allowConflict(set(s, model, ""))
+			allowConflict(setScope(s, model, ""))
 		case op < 12:
 			delete(model, s)
-			allowConflict(set(s, model, ""))
+			allowConflict(setScope(s, model, ""))
 		case op < 14:
 			maps.DeleteFunc(model, selected)
 			r.must(owner(s).DeleteFlows(r.ctx(), flow.Selector{Match: flow.Match{flow.Reg(0, uint32(s.priority))}}))
@@ -65,7 +66,7 @@ func TestAgainstAModel(t *testing.T) {
 			}
 			allowConflict(owner(s).ModFlow(r.ctx(), text(line(s, action))))
 		case op < 18:
-			if refused := new(bridge.FlowError); !errors.As(set(s, map[slot]string{s: action}, "priority=99,actions=group:1"), &refused) {
+			if refused := new(bridge.FlowError); !errors.As(setScope(s, map[slot]string{s: action}, "priority=99,actions=group:1"), &refused) {
 				t.Fatal("a flow with no group was accepted")
 			}
 		case op < 19:
@@ -76,7 +77,7 @@ func TestAgainstAModel(t *testing.T) {
 			// until the winning scope has spoken, the other's flow is all that the owner wants.
 			var next [2]int
 			for _, i := range random.Perm(6) {
-				allowConflict(set(slot{owner: i % 2, scope: next[i%2]}, model, ""))
+				allowConflict(setScope(slot{owner: i % 2, scope: next[i%2]}, model, ""))
 				next[i%2]++
 			}
 			r.sync(r.owners...)
@@ -84,14 +85,15 @@ func TestAgainstAModel(t *testing.T) {
 		}
 
 		var want []string
-		taken := map[int]bool{}
+		taken := set.Of[int]()
 		for _, s := range slices.SortedFunc(maps.Keys(model), func(x, y slot) int { return (x.owner-y.owner)*10 + x.scope - y.scope }) {
-			if !taken[s.priority] {
-				taken[s.priority], want = true, append(want, []string{"a: ", "b: "}[s.owner]+line(s, model[s]))
+			if !taken.Has(s.priority) {
+				taken.Add(s.priority)
+				want = append(want, []string{"a: ", "b: "}[s.owner]+line(s, model[s]))
 			}
 		}
 		r.await(want...)
-		testlab.Eventually(t, "the census to count just those flows", func() bool {
+		testlab.Eventually(t, "FlowCounts to count just those flows", func() bool {
 			c := r.manager.FlowCounts()
 			return c.Owners[1].Flows+c.Owners[2].Flows == len(want) && c.Missing+c.Stale+c.Foreign == 0
 		})

@@ -34,7 +34,7 @@ func (p Port) UplinkQueue() flow.Action { return flow.SetQueue{ID: uint32(p.OFPo
 //
 // The agent writes what differs and mends it. It removes it with the port, and after a restart if the
 // extension has synced without asking again, or is no longer enabled. It never touches the operator's rows.
-// If one of them, an earlier extension's wish or the kind of port is in the way, the extension is degraded
+// If one of them, an earlier extension's request or the kind of port is in the way, the extension is degraded
 // with the reason for as long as that lasts.
 func (a *API) SetPortQoS(p Port, q PortQoS) error {
 	if most := max(q.Policing.Kbps, q.Policing.BurstKb, q.Shaping.Kbps, q.Shaping.BurstKb, q.UplinkMinKbps); most > math.MaxUint32 {

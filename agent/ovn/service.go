@@ -49,7 +49,8 @@ func (s *service) status() control.OVNAgentStatus {
 	}
 	reached, connected, synced := true, true, true
 	for _, db := range status.Databases {
-		reached, connected = reached && db.Connections > 0, connected && db.Connected
+		reached = reached && db.Connections > 0
+		connected = connected && db.Connected
 		if db.Problem != "" {
 			status.Problems = append(status.Problems, db.Problem)
 		}

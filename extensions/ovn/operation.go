@@ -69,7 +69,8 @@ func Insert(table string, id UUID, changes ...Change) Operation {
 
 // Update edits a row. If the row is gone, the transaction fails.
 func Update(table string, id UUID, changes ...Change) Operation {
-	all, ops := merge(changes), []ovsdb.Op{ovsdb.Exists(table, is(id))}
+	all := merge(changes)
+	ops := []ovsdb.Op{ovsdb.Exists(table, is(id))}
 	if len(all.columns) > 0 {
 		ops = append(ops, ovsdb.Set(table, all.columns, is(id)))
 	}

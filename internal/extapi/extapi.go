@@ -17,9 +17,9 @@ import (
 	"github.com/l2agent/l2agent/rpc"
 )
 
-// ErrAway is HandlePort's answer for an extension whose program is not connected. The port counts as not
+// ErrNotConnected is HandlePort's answer for an extension whose program is not connected. The port counts as not
 // handled, but nothing is logged or tried again: the extension resyncs when the program returns.
-var ErrAway = errors.New("its program is not connected")
+var ErrNotConnected = errors.New("its program is not connected")
 
 // Host is what the agent lends to one extension. P is the public type of a port.
 type Host[P any] struct {
@@ -27,7 +27,7 @@ type Host[P any] struct {
 	// Tun is nil when tunnelling is off. Physical is by physical network.
 	Int, Tun *flowmgr.Bridge
 	Physical map[string]*flowmgr.Bridge
-	Grant
+	Allocation
 	Config *config.Config
 	// Bus is nil if the Source has none.
 	Bus rpc.Bus
@@ -36,8 +36,8 @@ type Host[P any] struct {
 	Services[P]
 }
 
-// Grant is what an extension has been allotted.
-type Grant struct {
+// Allocation is what an extension has been allotted.
+type Allocation struct {
 	Hooks     map[string]pipeline.Hook
 	Tables    []flow.Table
 	Registers []int

@@ -1,4 +1,4 @@
-// Package resource holds the network's intent as plain data, in the terms of Neutron's API.
+// Package resource holds Neutron's resources as plain data, in the terms of its API.
 //
 // Values that the agent hands out share their slices with its cache: read them, never change them.
 // The structs gain fields over time, so name the fields in literals.

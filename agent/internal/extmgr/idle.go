@@ -3,6 +3,7 @@ package extmgr
 import (
 	"context"
 	"fmt"
+	"sync/atomic"
 	"time"
 )
 
@@ -13,7 +14,7 @@ func (m *Manager) AwaitIdle(ctx context.Context) error {
 		if err := w.awaitIdle(ctx); err != nil {
 			return fmt.Errorf("extension %s is still busy: %w", w.Owner.Name, err)
 		}
-		if w.status().Synced {
+		if w.Synced() {
 			m.qos.Synced(ctx, w.Owner.Name) // Saying it again only waits for a pass.
 		}
 	}
@@ -30,33 +31,23 @@ func (m *Manager) AwaitIdle(ctx context.Context) error {
 // awaitIdle has to find the queue empty on two turns in a row: the last callback may be running during
 // the first, and its outcome is booked only after that.
 func (w *worker) awaitIdle(ctx context.Context) error {
-	look := time.NewTicker(10 * time.Millisecond)
-	defer look.Stop()
-	for idle := 0; idle < 2; {
-		var queued int
-		turn := call{result: make(chan error, 1), f: func(context.Context) error { queued = w.status().Queued; return nil }}
-		select {
-		case w.calls <- turn:
-			if err := <-turn.result; err != nil {
-				return err
-			}
-			idle++
-			if queued > 0 {
-				idle = 0
-			}
-		case <-look.C:
-			if w.halted() {
-				return nil
-			}
-		case <-ctx.Done():
+	var idleTurns atomic.Int32
+	look := func(context.Context) error {
+		if w.queue.Len() == 0 {
+			idleTurns.Add(1)
+		} else {
+			idleTurns.Store(0)
+		}
+		return nil
+	}
+	for idleTurns.Load() < 2 {
+		// A stalled queue would never get to the job.
+		turn, cancel := context.WithTimeout(ctx, 10*time.Millisecond)
+		err := w.OnQueue(turn, look)
+		cancel()
+		if err != nil && (ctx.Err() != nil || w.Stalled()) {
 			return ctx.Err()
 		}
 	}
 	return nil
-}
-
-func (w *worker) halted() bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.startErr != nil || w.stuck != nil
 }

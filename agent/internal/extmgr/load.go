@@ -26,17 +26,26 @@ func Load(cfg *config.Config, defs []extensions.Definition) ([]Member, error) {
 			Extension: ext, required: config.HasExtension(cfg.Agent.RequiredExtensions, name),
 			optional: config.HasExtension(cfg.Agent.OptionalExtensions, name),
 		}
-		err := extrun.Configure(cfg, ext)
-		if declarer, ok := ext.(extensions.Declarer); ok && err == nil {
-			m.Needs = declarer.Needs()
-			err = checkNeeds(m.Needs)
-			if err != nil {
-				err = fmt.Errorf("extension %s: %w", name, err)
-			}
-		}
-		loaded, errs = append(loaded, m), append(errs, err)
+		errs = append(errs, m.configure(cfg))
+		loaded = append(loaded, m)
 	}
 	return loaded, errors.Join(errs...)
+}
+
+// configure gives the extension its options, and then asks for its needs.
+func (m *Member) configure(cfg *config.Config) error {
+	if err := extrun.Configure(cfg, m.Extension); err != nil {
+		return err
+	}
+	declarer, ok := m.Extension.(extensions.Declarer)
+	if !ok {
+		return nil
+	}
+	m.Needs = declarer.Needs()
+	if err := checkNeeds(m.Needs); err != nil {
+		return fmt.Errorf("extension %s: %w", m.Extension.Name(), err)
+	}
+	return nil
 }
 
 // withExternal adds a stand-in for each extension that is a program of its own.

@@ -1,4 +1,5 @@
-// Package extmgr runs extensions, each on a queue of its own, so that none can stop the agent or another.
+// Package extmgr gives the L2 agent's extensions their ports, and serves their API objects. Package extrun runs
+// each of them on a queue of its own, so that none can stop the agent or another.
 //
 // A queue holds the latest state of each port rather than events, and so never outgrows the ports.
 // A Manager is safe for concurrent use, and only its Await methods wait.
@@ -14,7 +15,6 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/l2agent/l2agent/agent/internal/extmgr/external"
-	"github.com/l2agent/l2agent/agent/internal/extmgr/portqos"
 	"github.com/l2agent/l2agent/extensions"
 	"github.com/l2agent/l2agent/internal/base/wake"
 	"github.com/l2agent/l2agent/internal/daemon/config"
@@ -49,8 +49,9 @@ type Member struct {
 	Extension extensions.Extension
 	Owner     *flowmgr.Owner
 	Needs     extensions.Needs
-	Grant     extapi.Grant
-	// required and optional are the operator's word, which beats the extension's.
+	// allocation is filled in by Allot.
+	allocation extapi.Allocation
+	// required and optional are the operator's choice, which overrides the extension's.
 	required, optional bool
 }
 
@@ -71,7 +72,7 @@ type Manager struct {
 	// bridges is the order of a callback's writes: outer bridges first.
 	bridges  []*flowmgr.Bridge
 	workers  []*worker
-	qos      *portqos.Keeper
+	qos      qosReconciler
 	progress wake.Broadcast
 }
 
@@ -82,7 +83,7 @@ func New(opts Options, members []Member) *Manager {
 		m.bridges = append(m.bridges, opts.Tun)
 	}
 	m.bridges = append(m.bridges, opts.Int)
-	m.qos = newKeeper(opts, members)
+	m.qos = newQoSReconciler(opts, members)
 	for _, member := range members {
 		m.workers = append(m.workers, newWorker(m, member))
 	}
@@ -93,10 +94,9 @@ func New(opts Options, members []Member) *Manager {
 func (m *Manager) Run(ctx context.Context) {
 	var wg sync.WaitGroup
 	wg.Go(func() { m.qos.Run(ctx) })
-	for i, w := range m.workers {
+	for _, w := range m.workers {
 		wg.Go(func() { w.run(ctx) })
-		// Extensions start in their configured order, but one that is stuck does not hold back the next.
-		m.await(ctx, m.timeout, m.workers[i].triedToStart)
+		w.AwaitFirstTry(ctx)
 	}
 	wg.Wait()
 }
@@ -136,24 +136,6 @@ func (m *Manager) Resync() {
 	}
 }
 
-// EndFirstPass says that every port that was there at the start has been queued, and names those
-// that are as the last run left them. The flows of any other port go now, whether or not their owner ever
-// syncs, as they name port numbers and VLANs that will be used again.
-func (m *Manager) EndFirstPass(unchanged []string) {
-	keep := map[cookie.Tag]bool{}
-	for _, id := range unchanged {
-		keep[pipeline.PortScope(id).Tag()] = true
-	}
-	departed := func(t cookie.Tag) bool { return t.Kind() == cookie.Port && !keep[t] }
-	for _, owner := range m.opts.Removed {
-		m.markStale(owner, departed)
-	}
-	for _, w := range m.workers {
-		m.markStale(w.Owner, departed)
-		w.endFirstPass()
-	}
-}
-
 // WaitingFor names an extension that a new port is still waiting for, or is empty.
 // With overdue set, only a required extension counts.
 func (m *Manager) WaitingFor(portID string, overdue bool) string {
@@ -163,67 +145,4 @@ func (m *Manager) WaitingFor(portID string, overdue bool) string {
 		}
 	}
 	return ""
-}
-
-// Synced reports whether every extension has synced.
-func (m *Manager) Synced() bool { return m.backlog() == 0 }
-
-// AwaitSynced waits until every extension has synced, or none has got any further within the deadline.
-func (m *Manager) AwaitSynced(ctx context.Context) {
-	for {
-		before := m.backlog()
-		m.await(ctx, m.timeout, func() bool { return m.backlog() == 0 })
-		if left := m.backlog(); left == 0 || left >= before {
-			return
-		}
-	}
-}
-
-// backlog counts the steps that stand between the extensions and their being synced.
-func (m *Manager) backlog() int {
-	n := 0
-	for _, w := range m.workers {
-		n += w.backlog()
-	}
-	return n
-}
-
-func (m *Manager) await(ctx context.Context, limit time.Duration, done func() bool) {
-	ctx, cancel := context.WithTimeout(ctx, limit)
-	defer cancel()
-	for {
-		progress := m.progress.Next()
-		if done() {
-			return
-		}
-		select {
-		case <-progress:
-		case <-ctx.Done():
-			return
-		}
-	}
-}
-
-// Status is the state of one extension.
-type Status struct {
-	Owner    *flowmgr.Owner
-	Required bool
-	Synced   bool
-	// Problem is empty unless the extension is degraded.
-	Problem  string
-	Queued   int
-	Failures uint64
-	Metrics  []*extapi.Metric
-}
-
-// Status lists the extensions in their configured order.
-func (m *Manager) Status() []Status {
-	list := make([]Status, len(m.workers))
-	for i, w := range m.workers {
-		list[i] = w.status()
-		if list[i].Problem == "" {
-			list[i].Problem = w.conflictProblem()
-		}
-	}
-	return list
 }

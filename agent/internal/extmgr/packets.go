@@ -8,7 +8,8 @@ import (
 	"fmt"
 	"slices"
 	"sync"
-	"time"
+
+	"golang.org/x/time/rate"
 
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/extensions"
@@ -28,22 +29,20 @@ const (
 	portBytes = 4
 )
 
-// packets is an extension's packets, in a lane for each port. The lanes take turns.
+// packets is an extension's packets, in a queue for each port. The ports take turns.
 type packets struct {
 	rate, burst         int
 	delivered, overRate *extapi.Metric
 
-	mu    sync.Mutex
-	lanes map[flow.OFPort]*lane
-	ready []*lane
+	mu     sync.Mutex
+	byPort map[flow.OFPort]*portPackets
+	ready  []*portPackets
 }
 
-type lane struct {
+type portPackets struct {
 	portID  string
 	waiting []extensions.Packet
-	// tokens is how many packets the port could still send at the time filled.
-	tokens float64
-	filled time.Time
+	limiter *rate.Limiter
 }
 
 func (w *worker) newPackets() *packets {
@@ -51,7 +50,7 @@ func (w *worker) newPackets() *packets {
 		rate: cmp.Or(w.Needs.PacketRate, defaultPacketRate), burst: cmp.Or(w.Needs.PacketBurst, defaultPacketRate),
 		delivered: w.Metric("packets_handled", "Packets given to the extension.", true),
 		overRate:  w.Metric("packets_refused", "Packets that the switch let through and the agent dropped, as past their port's rate.", true),
-		lanes:     map[flow.OFPort]*lane{},
+		byPort:    map[flow.OFPort]*portPackets{},
 	}
 }
 
@@ -84,8 +83,8 @@ func (w *worker) Punt(ctx context.Context, p extensions.Port, tag string) (flow.
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if l := q.lanes[p.OFPort]; l == nil || l.portID != p.ID {
-		q.lanes[p.OFPort] = &lane{portID: p.ID, tokens: float64(q.burst), filled: time.Now()}
+	if from := q.byPort[p.OFPort]; from == nil || from.portID != p.ID {
+		q.byPort[p.OFPort] = &portPackets{portID: p.ID, limiter: rate.NewLimiter(rate.Limit(q.rate), q.burst)}
 	}
 	userData := string(binary.BigEndian.AppendUint32(nil, uint32(p.OFPort))) + tag
 	return flow.Controller{ID: flowmgr.ControllerID, MaxLen: 0xffff, UserData: userData, MeterID: meter}, nil
@@ -100,25 +99,23 @@ func (w *worker) queuePacket(in openflow.PacketIn) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	number := flow.OFPort(binary.BigEndian.Uint32(in.UserData))
-	l := q.lanes[number]
-	if l == nil {
+	from := q.byPort[number]
+	if from == nil {
 		return
 	}
-	now := time.Now()
-	l.tokens, l.filled = min(l.tokens+now.Sub(l.filled).Seconds()*float64(q.rate), float64(q.burst)), now
-	if l.tokens < 1 || len(l.waiting) == maxWaiting {
+	if len(from.waiting) == maxWaiting || !from.limiter.Allow() {
 		q.overRate.Add(1)
 		return
 	}
-	l.tokens--
 	p := extensions.Packet{Tag: string(in.UserData[portBytes:]), Frame: slices.Clone(in.Frame)}
-	p.Port.ID, p.Port.OFPort = l.portID, number
+	p.Port.ID = from.portID
+	p.Port.OFPort = number
 	_ = p.Metadata.UnmarshalBinary(in.Metadata) // The packet is of use without it.
-	l.waiting = append(l.waiting, p)
-	if len(l.waiting) == 1 {
-		q.ready = append(q.ready, l)
+	from.waiting = append(from.waiting, p)
+	if len(from.waiting) == 1 {
+		q.ready = append(q.ready, from)
 	}
-	w.bell.Ring()
+	w.Bell.Ring()
 }
 
 func (q *packets) next() (extensions.Packet, bool) {
@@ -127,27 +124,28 @@ func (q *packets) next() (extensions.Packet, bool) {
 	if len(q.ready) == 0 {
 		return extensions.Packet{}, false
 	}
-	l := q.ready[0]
-	p := l.waiting[0]
-	q.ready, l.waiting = q.ready[1:], l.waiting[1:]
-	if len(l.waiting) > 0 {
-		q.ready = append(q.ready, l)
+	from := q.ready[0]
+	p := from.waiting[0]
+	q.ready = q.ready[1:]
+	from.waiting = from.waiting[1:]
+	if len(from.waiting) > 0 {
+		q.ready = append(q.ready, from)
 	} else {
-		l.waiting = nil
+		from.waiting = nil
 	}
 	return p, true
 }
 
-func (q *packets) closeLane(p extensions.Port) {
+func (q *packets) removePort(p extensions.Port) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if l := q.lanes[p.OFPort]; l != nil && l.portID == p.ID {
-		delete(q.lanes, p.OFPort)
+	if from := q.byPort[p.OFPort]; from != nil && from.portID == p.ID {
+		delete(q.byPort, p.OFPort)
 	}
 }
 
-// stepPacket hands over one packet, and reports whether there was any.
-func (w *worker) stepPacket(ctx context.Context) bool {
+// dispatchPacket hands over one packet, and reports whether there was any.
+func (w *worker) dispatchPacket(ctx context.Context) bool {
 	if w.packets == nil {
 		return false
 	}
@@ -156,10 +154,10 @@ func (w *worker) stepPacket(ctx context.Context) bool {
 		return false
 	}
 	w.mu.Lock()
-	it := w.ports[p.Port.ID]
-	current := it != nil && it.seen != nil && !it.deleted && it.seen.OFPort == p.Port.OFPort
+	known := w.ports[p.Port.ID]
+	current := known != nil && known.seen != nil && !known.deleteDue && known.seen.OFPort == p.Port.OFPort
 	if current {
-		p.Port = *it.seen
+		p.Port = *known.seen
 	}
 	w.mu.Unlock()
 	if current {

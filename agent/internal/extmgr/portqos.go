@@ -1,12 +1,24 @@
 package extmgr
 
 import (
+	"context"
+
 	"github.com/l2agent/l2agent/agent/internal/extmgr/portqos"
 	"github.com/l2agent/l2agent/extensions"
 	"github.com/l2agent/l2agent/internal/extapi"
 )
 
-func newKeeper(opts Options, members []Member) *portqos.Keeper {
+// qosReconciler is a *portqos.Reconciler, which needs a switch.
+type qosReconciler interface {
+	Run(context.Context)
+	FollowPython()
+	Set(portqos.Request)
+	Drop(owner, portID string)
+	Synced(ctx context.Context, owner string)
+	Problems(owner string) map[string]error
+}
+
+func newQoSReconciler(opts Options, members []Member) *portqos.Reconciler {
 	var owners, bridges []string
 	for _, member := range members {
 		owners = append(owners, member.Owner.Name)
@@ -22,14 +34,14 @@ func (m *Manager) FollowPython() { m.qos.FollowPython() }
 
 // SetPortQoS implements the API's method.
 func (w *worker) SetPortQoS(p extensions.Port, q extapi.PortQoS) {
-	wish := portqos.Wish{PortQoS: q, Owner: w.Owner.Name, PortID: p.ID, Interface: p.Interface, OFPort: int(p.OFPort)}
+	request := portqos.Request{PortQoS: q, Owner: w.Owner.Name, PortID: p.ID, Interface: p.Interface, OFPort: int(p.OFPort)}
 	if br := w.m.opts.Physical[p.Segment.PhysicalNetwork]; br != nil {
-		wish.Bridge = br.Name()
+		request.Bridge = br.Name()
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	// Nothing would take back a wish for a port that has gone.
-	if it := w.ports[p.ID]; it != nil && it.port != nil {
-		w.m.qos.Set(wish)
+	// Nothing would take back a request for a port that has gone.
+	if w.isWired(p.ID) {
+		w.m.qos.Set(request)
 	}
 }

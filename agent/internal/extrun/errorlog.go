@@ -9,18 +9,17 @@ import (
 
 const errorRate, errorBurst = 1, 100
 
-// ErrorLog bounds the lines about one extension's failures, which a guest may cause with each packet or request.
+// errorLog bounds the lines about one extension's failures, which a guest may cause with each packet or request.
 // It is safe for concurrent use.
-type ErrorLog struct {
+type errorLog struct {
 	limiter *rate.Limiter
 	leftOut atomic.Uint64
 }
 
-// NewErrorLog returns one that has its whole burst.
-func NewErrorLog() *ErrorLog { return &ErrorLog{limiter: rate.NewLimiter(errorRate, errorBurst)} }
+func newErrorLog() *errorLog { return &errorLog{limiter: rate.NewLimiter(errorRate, errorBurst)} }
 
-// Write logs an error, or counts it. The next line that is written has the count.
-func (l *ErrorLog) Write(entry *logrus.Entry, message string) {
+// write logs an error, or counts it. The next line that is written has the count.
+func (l *errorLog) write(entry *logrus.Entry, message string) {
 	if !l.limiter.Allow() {
 		l.leftOut.Add(1)
 		return

@@ -1,27 +1,26 @@
 package extrun
 
 import (
+	"context"
 	"testing"
-
-	"github.com/sirupsen/logrus"
-	"github.com/sirupsen/logrus/hooks/test"
-	"golang.org/x/time/rate"
+	"time"
 )
 
 func TestPanicsAreLoggedUpToTheBurstAndThenCounted(t *testing.T) {
-	logger, logged := test.NewNullLogger()
-	g := Guard{Log: logrus.NewEntry(logger), Errors: &ErrorLog{limiter: rate.NewLimiter(0, 3)}}
-	fail := func() {
-		if err := <-g.Spawn(func() error { panic("a bad packet") }); err == nil {
-			t.Error("a panic is no error")
+	test(t, func(f *fixture) {
+		fail := func() {
+			if f.call(func(context.Context) error { panic("a bad packet") }) == nil {
+				f.t.Error("a panic is no error")
+			}
 		}
-	}
-	for range 10 {
+		for range errorBurst + 7 {
+			fail()
+		}
+		time.Sleep(time.Second)
 		fail()
-	}
-	g.Errors.limiter.SetLimit(rate.Inf)
-	fail()
-	if len(logged.Entries) != 4 || logged.LastEntry().Data["lines_left_out"] != uint64(7) {
-		t.Errorf("%d lines, the last with %v", len(logged.Entries), logged.LastEntry().Data["lines_left_out"])
-	}
+		lines, leftOut := len(f.logged.AllEntries()), f.logged.LastEntry().Data["lines_left_out"]
+		if lines != errorBurst+1 || leftOut != uint64(7) {
+			f.t.Errorf("%d lines, the last with %v", lines, leftOut)
+		}
+	})
 }

@@ -2,6 +2,7 @@ package ovnmgr
 
 import (
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -12,7 +13,7 @@ import (
 	"github.com/l2agent/l2agent/internal/ovs/ovsdb"
 )
 
-// localRetryMax is short, as a switch on the same host has no crowd to fear.
+// localRetryMax is short, as a database on the same host has few clients to overwhelm it.
 const localRetryMax = 2 * time.Second
 
 // database is a connection, and who listens to it. Views and workers do not change once it runs.
@@ -30,6 +31,13 @@ type database struct {
 	connections uint64
 }
 
+func find(databases []*database, name string) *database {
+	if i := slices.IndexFunc(databases, func(db *database) bool { return db.name == name }); i >= 0 {
+		return databases[i]
+	}
+	return nil
+}
+
 func newDatabase(name string, cfg *config.Config, log *logrus.Entry) (*database, error) {
 	db := &database{name: name, views: map[string][]*view{}, lost: time.Now()}
 	opts := ovsdb.Options{
@@ -38,7 +46,9 @@ func newDatabase(name string, cfg *config.Config, log *logrus.Entry) (*database,
 	var err error
 	switch name {
 	case ovsdb.OpenVSwitch:
-		opts.Endpoints, opts.Timeout, opts.RetryMax = []string{cfg.OVS.OVSDBConnection}, cfg.OVS.OVSDBTimeout, localRetryMax
+		opts.Endpoints = []string{cfg.OVS.OVSDBConnection}
+		opts.Timeout = cfg.OVS.OVSDBTimeout
+		opts.RetryMax = localRetryMax
 		opts.TLS, err = cfg.OVS.TLS()
 	case ovsdb.Northbound:
 		opts.Endpoints = cfg.OVN.Northbound.Endpoints
@@ -57,7 +67,7 @@ func newDatabase(name string, cfg *config.Config, log *logrus.Entry) (*database,
 func (db *database) update(u ovsdb.Update) {
 	for _, change := range u.Changes {
 		for _, v := range db.views[change.Table] {
-			v.touch(change.Row().UUID)
+			v.rowChanged(change.Row().UUID)
 		}
 	}
 	if u.Reload {
@@ -67,14 +77,15 @@ func (db *database) update(u ovsdb.Update) {
 	}
 	db.mu.Lock()
 	if u.Reload {
-		db.lost, db.loaded = time.Time{}, true
+		db.lost = time.Time{}
+		db.loaded = true
 		db.connections++
 	} else if !u.State.Connected && db.lost.IsZero() {
 		db.lost = time.Now()
 	}
 	db.mu.Unlock()
 	for _, w := range db.workers {
-		w.bell.Ring()
+		w.Bell.Ring()
 	}
 }
 

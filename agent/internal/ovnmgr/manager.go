@@ -1,5 +1,5 @@
-// Package ovnmgr runs the OVN agent's extensions, each on a queue of its own, over one connection to each
-// database that any of them needs.
+// Package ovnmgr gives the OVN agent's extensions their rows, over one connection to each database that any of
+// them needs. Package extrun runs each of them on a queue of its own.
 //
 // A queue holds the rows that have changed rather than the changes, and so never outgrows the rows.
 // A Manager is safe for concurrent use.
@@ -34,20 +34,20 @@ type Member struct {
 // Load makes the extensions that cfg enables, in its order, gives them their options and asks for their tables.
 func Load(cfg *config.Config, definitions []ovn.Definition) ([]Member, error) {
 	picked, err := extrun.Pick(cfg, definitions)
-	faults := []error{err}
+	errs := []error{err}
 	var members []Member
 	for _, ext := range picked {
 		if err := extrun.Configure(cfg, ext); err != nil {
-			faults = append(faults, err)
+			errs = append(errs, err)
 			continue
 		}
 		m, err := declare(ext)
 		if err != nil {
-			faults = append(faults, fmt.Errorf("extension %s: %w", ext.Name(), err))
+			errs = append(errs, fmt.Errorf("extension %s: %w", ext.Name(), err))
 		}
 		members = append(members, m)
 	}
-	return members, errors.Join(faults...)
+	return members, errors.Join(errs...)
 }
 
 func declare(ext ovn.Extension) (Member, error) {
@@ -109,11 +109,7 @@ func (m *Manager) Run(ctx context.Context) {
 	var workers, connections sync.WaitGroup
 	for _, w := range m.workers {
 		workers.Go(func() { w.run(ctx) })
-		// Extensions begin in their configured order, but one that is stuck does not hold back the next.
-		select {
-		case <-w.tried:
-		case <-ctx.Done():
-		}
+		w.AwaitFirstTry(ctx)
 	}
 	// The connections outlive the extensions, whose Stop may need them.
 	connected, disconnect := context.WithCancel(context.WithoutCancel(ctx))

@@ -20,14 +20,14 @@ type view struct {
 	// selecting keeps where and the watch alike.
 	selecting sync.Mutex
 	where     atomic.Pointer[[]ovnhost.Condition]
-	// told is guarded by w.mu.
-	told map[string]*ovsdb.Row
+	// delivered holds each row as the handler knows it. It is under w.mu.
+	delivered map[string]*ovsdb.Row
 }
 
 var _ ovnhost.View = (*view)(nil)
 
 func newView(w *worker, db *database, t *ovnhost.Table) *view {
-	v := &view{Table: t, w: w, db: db, told: map[string]*ovsdb.Row{}, watch: db.client.Watch(t.Name, forServer(t.Where), t.Columns...)}
+	v := &view{Table: t, w: w, db: db, delivered: map[string]*ovsdb.Row{}, watch: db.client.Watch(t.Name, forServer(t.Where), t.Columns...)}
 	v.where.Store(&t.Where)
 	db.views[t.Name] = append(db.views[t.Name], v)
 	t.Attach(v)
@@ -77,7 +77,7 @@ func (v *view) Select(conditions []ovnhost.Condition) {
 	// The server says nothing of rows that it has already sent for another.
 	if v.shared() {
 		for _, row := range v.db.client.Rows(v.Name) {
-			v.touch(row.UUID)
+			v.rowChanged(row.UUID)
 		}
 	}
 	v.watch.SetWhere(forServer(conditions))
@@ -99,24 +99,24 @@ func (v *view) Rows() []*ovsdb.Row {
 // Exists implements the table's method.
 func (v *view) Exists() bool { return v.db.client.Has(v.Name, "_uuid") }
 
-// touch queues a row, unless the handler knows it as it is.
-func (v *view) touch(uuid string) {
+// rowChanged queues a row, unless the handler knows it as it is.
+func (v *view) rowChanged(uuid string) {
 	if v.Deliver == nil {
 		return
 	}
-	w, key := v.w, rowKey{v, uuid}
+	w := v.w
+	key := rowKey{v, uuid}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if v.Row(uuid) == v.told[uuid] && w.delivering != key {
-		w.events.forget(key)
+	if v.Row(uuid) == v.delivered[uuid] && w.delivering != key {
+		w.events.Remove(key)
 		return
 	}
-	w.events.add(key)
-	w.bell.Ring()
+	w.events.Add(key)
 }
 
-// lacks names what the server's schema should have, and has not.
-func (v *view) lacks() error {
+// checkSchema names what the server's schema should have, and has not.
+func (v *view) checkSchema() error {
 	if !v.Exists() {
 		if v.Optional {
 			return nil

@@ -21,26 +21,27 @@ import (
 
 	"github.com/l2agent/l2agent/bridge"
 	"github.com/l2agent/l2agent/extensions"
+	"github.com/l2agent/l2agent/internal/base/set"
 	"github.com/l2agent/l2agent/internal/base/wake"
 	"github.com/l2agent/l2agent/internal/daemon/config"
 	"github.com/l2agent/l2agent/internal/extapi"
 )
 
-// patienceFactor, times the callbacks' deadline, is how long a program may be silent when it owes a message.
-const patienceFactor = 15
+// timeoutFactor, times the callbacks' deadline, is how long a program may be silent when it owes a message.
+const timeoutFactor = 15
 
 // Extension stands for one program.
 type Extension struct {
-	name     string
-	patience time.Duration
-	dryRun   bool
-	socket   string
-	uid      uint32
-	needs    extensions.Needs
+	name    string
+	timeout time.Duration
+	dryRun  bool
+	socket  string
+	uid     uint32
+	needs   extensions.Needs
 
-	api    *extensions.API
-	hello  helloResult
-	ledger ledger
+	api   *extensions.API
+	hello helloResult
+	quota quota
 	// progress rings when a session may have become due to sync.
 	progress wake.Bell
 	// firstPassOver is true once the agent has handed over all the ports that it started with.
@@ -48,7 +49,7 @@ type Extension struct {
 	// serviceOnly is what the last hello said.
 	serviceOnly atomic.Bool
 
-	// scopesMu guards scopes, and is held while one is written. scopes holds the program's own that have
+	// scopesMu protects scopes, and is held while one is written. scopes holds the program's own that have
 	// flows, with the session that last set each.
 	scopesMu sync.Mutex
 	scopes   map[string]*session
@@ -57,7 +58,7 @@ type Extension struct {
 	// session is nil unless a program is connected and has said hello.
 	session *session
 	// unhandled holds the ports that the session has yet to handle before it can sync.
-	unhandled map[string]bool
+	unhandled set.Set[string]
 }
 
 var (
@@ -77,9 +78,9 @@ func SocketPath(statePath, name string) string {
 // New returns the stand-in for a name.
 func New(name string, cfg *config.Config) *Extension {
 	return &Extension{
-		name: name, patience: patienceFactor * cfg.Agent.ExtensionTimeout, dryRun: cfg.DryRun,
+		name: name, timeout: timeoutFactor * cfg.Agent.ExtensionTimeout, dryRun: cfg.DryRun,
 		socket: SocketPath(cfg.StatePath, name), uid: uint32(os.Geteuid()),
-		ledger: ledger{held: map[place]amount{}}, progress: wake.NewBell(), scopes: map[string]*session{},
+		quota: quota{used: map[bridgeScope]usage{}}, progress: wake.NewBell(), scopes: map[string]*session{},
 	}
 }
 
@@ -94,7 +95,7 @@ func (x *Extension) Options() []extensions.Option {
 		{Name: "stages", Help: "The stages in which it has a hook.", Set: x.setStages},
 		{Name: "tables", Help: "How many further tables it gets.", Set: extensions.Int(&x.needs.Tables, 0, math.MaxUint8)},
 		{Name: "registers", Help: "How many registers it gets.", Set: extensions.Int(&x.needs.Registers, 0, math.MaxUint8)},
-		{Name: "max_flows", Default: "100000", Help: "How many flows it may have.", Set: extensions.Int(&x.ledger.maxFlows, 1, 1_000_000)},
+		{Name: "max_flows", Default: "100000", Help: "How many flows it may have.", Set: extensions.Int(&x.quota.maxFlows, 1, 1_000_000)},
 	}
 }
 
@@ -147,11 +148,11 @@ func (x *Extension) ConsumeAPI(api *extensions.API) {
 
 // Initialize implements extensions.Extension.
 func (x *Extension) Initialize(context.Context) error {
-	x.away()
+	x.reportNotConnected()
 	return nil
 }
 
-func (x *Extension) away() {
+func (x *Extension) reportNotConnected() {
 	x.api.SetProblem(fmt.Errorf("waiting for its program to connect to %s and sync; its flows stay as they are", x.socket))
 }
 
@@ -166,7 +167,7 @@ func (x *Extension) current() *session {
 func (x *Extension) HandlePort(ctx context.Context, p extensions.Port) error {
 	s := x.current()
 	if s == nil {
-		return extapi.ErrAway
+		return extapi.ErrNotConnected
 	}
 	answer, err := s.call("handle_port", encode(describePort(p)))
 	if err != nil {
@@ -174,7 +175,7 @@ func (x *Extension) HandlePort(ctx context.Context, p extensions.Port) error {
 	}
 	result, err := decode[handlePortResult](answer)
 	if err == nil {
-		err = x.ledger.set(ctx, p.Scope(), result.Flows)
+		err = x.quota.set(ctx, p.Scope(), result.Flows)
 	}
 	if err != nil {
 		s.notify("problem", encode(problemParams{PortID: p.ID, Message: err.Error()}))
@@ -193,18 +194,19 @@ func (x *Extension) handled(s *session, portID string) {
 	x.progress.Ring()
 }
 
-// DeletePort owes a program that is away nothing, as it starts afresh.
+// DeletePort owes a program that is not connected nothing, as it starts afresh.
 func (x *Extension) DeletePort(_ context.Context, p extensions.Port) error {
-	x.ledger.release(p.Scope())
+	x.quota.release(p.Scope())
 	s := x.current()
 	if s == nil {
 		return nil
 	}
 	x.progress.Ring()
-	if _, err := s.call("delete_port", encode(describePort(p))); !errors.Is(err, extapi.ErrAway) {
-		return err
+	_, err := s.call("delete_port", encode(describePort(p)))
+	if errors.Is(err, extapi.ErrNotConnected) {
+		return nil
 	}
-	return nil
+	return err
 }
 
 // Synced implements extensions.SyncReporter.

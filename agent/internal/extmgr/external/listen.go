@@ -48,18 +48,19 @@ func (x *Extension) Run(ctx context.Context) error {
 		}
 	}
 
-	budget, complain := rate.NewLimiter(tokensPerSecond, tokenBurst), rate.Sometimes{Interval: 10 * time.Second}
+	budget := rate.NewLimiter(tokensPerSecond, tokenBurst)
+	logRefusal := rate.Sometimes{Interval: 10 * time.Second}
 	var holder atomic.Pointer[unix.Ucred]
 	for {
 		conn, err := listener.Accept()
 		if err != nil {
 			return err
 		}
-		s := newSession(conn, x.patience, budget)
+		s := newSession(conn, x.timeout, budget)
 		peer, refusal := x.admit(conn.(*net.UnixConn), holder.Load())
 		log := x.api.Log().WithFields(logrus.Fields{"pid": peer.Pid, "uid": peer.Uid})
 		if refusal != nil {
-			complain.Do(func() { log.WithError(refusal).Warn("a program is turned away") })
+			logRefusal.Do(func() { log.WithError(refusal).Warn("a program is turned away") })
 			s.end(refusal) // A new connection has room for it, so this does not wait.
 			continue
 		}

@@ -53,11 +53,11 @@ type rpcError struct {
 func (e *rpcError) Error() string { return e.Message }
 
 func refuse(code int, format string, args ...any) *rpcError {
-	return &rpcError{code, brief(fmt.Sprintf(format, args...))}
+	return &rpcError{code, shorten(fmt.Sprintf(format, args...))}
 }
 
-// brief keeps both ends of a long text, as the remedy comes last.
-func brief(text string) string {
+// shorten keeps both ends of a long text, as the remedy comes last.
+func shorten(text string) string {
 	if len(text) <= maxText {
 		return text
 	}
@@ -115,7 +115,7 @@ func parse(line []byte) (m message, err error) {
 	return m, nil
 }
 
-// decode is strict, so that a misspelt "flows" is not taken for a wish to have none.
+// decode is strict, so that a misspelt "flows" is not taken for a request to have none.
 func decode[T any](data json.RawMessage) (value T, err error) {
 	if data != nil {
 		decoder := json.NewDecoder(bytes.NewReader(data))

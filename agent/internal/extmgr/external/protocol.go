@@ -119,7 +119,8 @@ func describePort(p extensions.Port) portParams {
 
 // describeHost returns the answer to hello, and notes the bridges that it names, outer ones first.
 func (x *Extension) describeHost() helloResult {
-	host, brInt := x.api.Host(), x.api.RequestIntBr()
+	host := x.api.Host()
+	brInt := x.api.RequestIntBr()
 	value, mask := brInt.Cookie()
 	r := helloResult{
 		Protocol: protocol, Host: host.Name, Cookie: fmt.Sprintf("%#x/%#x", uint64(value), uint64(mask)),
@@ -128,13 +129,15 @@ func (x *Extension) describeHost() helloResult {
 	}
 	for _, name := range host.PhysicalNetworks {
 		if br, err := x.api.RequestPhyBr(name); err == nil {
-			r.Bridges.Physical[name], x.ledger.bridges = br.Name(), append(x.ledger.bridges, br)
+			r.Bridges.Physical[name] = br.Name()
+			x.quota.bridges = append(x.quota.bridges, br)
 		}
 	}
 	if br, err := x.api.RequestTunBr(); err == nil {
-		r.Bridges.Tunnel, x.ledger.bridges = br.Name(), append(x.ledger.bridges, br)
+		r.Bridges.Tunnel = br.Name()
+		x.quota.bridges = append(x.quota.bridges, br)
 	}
-	x.ledger.bridges = append(x.ledger.bridges, brInt)
+	x.quota.bridges = append(x.quota.bridges, brInt)
 	for _, stage := range x.needs.Stages {
 		h := x.api.Hook(stage)
 		r.Hooks[stage] = hook{h.Table, h.NextTable, flow.Actions{h.Next()}.String()}

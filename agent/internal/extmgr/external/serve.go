@@ -11,21 +11,19 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/l2agent/l2agent/agent/internal/extrun"
 	"github.com/l2agent/l2agent/bridge"
-	"github.com/l2agent/l2agent/internal/base/backoff"
+	"github.com/l2agent/l2agent/internal/base/set"
 	"github.com/l2agent/l2agent/internal/extapi"
 )
 
 const maxScopeName = 255
 
-var (
-	syncRetries = backoff.Policy{First: 100 * time.Millisecond, Max: 30 * time.Second}
-	empty       = json.RawMessage("{}")
-)
+var empty = json.RawMessage("{}")
 
 // serve takes a program's messages in order, one at a time, and returns why it stopped.
 func (x *Extension) serve(ctx context.Context, s *session, log *logrus.Entry) error {
-	if err := x.greet(s); err != nil {
+	if err := x.awaitHello(s); err != nil {
 		return err
 	}
 	log.Info("the extension's program has connected")
@@ -43,19 +41,19 @@ func (x *Extension) serve(ctx context.Context, s *session, log *logrus.Entry) er
 	s.finish(err)
 	syncing.Wait()
 	if ctx.Err() == nil {
-		x.away()
+		x.reportNotConnected()
 	}
 	return err
 }
 
-func (x *Extension) greet(s *session) error {
+func (x *Extension) awaitHello(s *session) error {
 	if err := s.spend(resyncTokens); err != nil {
 		return err
 	}
-	_ = s.conn.SetReadDeadline(time.Now().Add(s.patience)) // If this fails, so does the read.
+	_ = s.conn.SetReadDeadline(time.Now().Add(s.timeout)) // If this fails, so does the read.
 	m, err := s.read()
 	if errors.Is(err, os.ErrDeadlineExceeded) {
-		return refuse(codeRequest, "there was no hello within %s", s.patience)
+		return refuse(codeRequest, "there was no hello within %s", s.timeout)
 	} else if err != nil {
 		return err
 	}
@@ -84,9 +82,10 @@ func (x *Extension) greet(s *session) error {
 // attach has every port handled by a new session.
 func (x *Extension) attach(s *session) {
 	x.mu.Lock()
-	x.session, x.unhandled = s, map[string]bool{}
+	x.session = s
+	x.unhandled = set.Of[string]()
 	for _, p := range x.api.Ports() {
-		x.unhandled[p.ID] = true
+		x.unhandled.Add(p.ID)
 	}
 	x.mu.Unlock()
 	x.api.Resync()
@@ -135,9 +134,9 @@ func (x *Extension) setFlows(ctx context.Context, s *session, raw json.RawMessag
 // setScope is called with scopesMu held. A scope whose new flows are refused keeps its old ones, also through a sync.
 func (x *Extension) setScope(ctx context.Context, s *session, name string, flows flowTexts) error {
 	scope := bridge.NamedScope(name)
-	err := x.ledger.set(ctx, scope, flows)
+	err := x.quota.set(ctx, scope, flows)
 	x.scopes[name] = s
-	if !x.ledger.holds(scope) {
+	if !x.quota.holds(scope) {
 		delete(x.scopes, name)
 	}
 	return err
@@ -157,16 +156,16 @@ func (x *Extension) sync(ctx context.Context, s *session, log *logrus.Entry) {
 	for failures := 1; ; failures++ {
 		_, err := s.call("sync", empty)
 		if err == nil {
-			err = x.sweep(ctx, s)
+			err = x.removeStaleScopes(ctx, s)
 		}
 		if err == nil {
 			break
 		}
-		if errors.Is(err, extapi.ErrAway) || ctx.Err() != nil {
+		if errors.Is(err, extapi.ErrNotConnected) || ctx.Err() != nil {
 			return
 		}
 		x.api.SetProblem(err)
-		if !syncRetries.Sleep(ctx, failures) {
+		if !extrun.Retries.Sleep(ctx, failures) {
 			return
 		}
 	}
@@ -190,7 +189,7 @@ func (x *Extension) allHandled() bool {
 	return x.firstPassOver.Load()
 }
 
-func (x *Extension) sweep(ctx context.Context, s *session) error {
+func (x *Extension) removeStaleScopes(ctx context.Context, s *session) error {
 	x.scopesMu.Lock()
 	defer x.scopesMu.Unlock()
 	for name, setter := range x.scopes {

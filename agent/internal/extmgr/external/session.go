@@ -17,10 +17,10 @@ import (
 
 // session is one connection. One goroutine reads, and any may send.
 type session struct {
-	conn     net.Conn
-	in       reader
-	patience time.Duration
-	budget   *rate.Limiter
+	conn    net.Conn
+	in      reader
+	timeout time.Duration
+	budget  *rate.Limiter
 	// over ends with the connection.
 	over   context.Context
 	finish context.CancelCauseFunc
@@ -33,8 +33,8 @@ type session struct {
 	waiting map[string]chan message
 }
 
-func newSession(conn net.Conn, patience time.Duration, budget *rate.Limiter) *session {
-	s := &session{conn: conn, in: newReader(conn), patience: patience, budget: budget, waiting: map[string]chan message{}}
+func newSession(conn net.Conn, timeout time.Duration, budget *rate.Limiter) *session {
+	s := &session{conn: conn, in: newReader(conn), timeout: timeout, budget: budget, waiting: map[string]chan message{}}
 	s.over, s.finish = context.WithCancelCause(context.Background())
 	return s
 }
@@ -64,7 +64,7 @@ func (s *session) send(m message) {
 	m.Version = "2.0"
 	s.writing.Lock()
 	defer s.writing.Unlock()
-	_ = s.conn.SetWriteDeadline(time.Now().Add(s.patience)) // If this fails, so does the write.
+	_ = s.conn.SetWriteDeadline(time.Now().Add(s.timeout)) // If this fails, so does the write.
 	if _, err := s.conn.Write(append(encode(m), '\n')); err != nil {
 		s.end(fmt.Errorf("it does not read: %w", err))
 	}
@@ -85,7 +85,7 @@ func (s *session) answer(request message, result json.RawMessage, err error) {
 	}
 }
 
-// call asks the program. If the session ends first, the error is extapi.ErrAway.
+// call asks the program. If the session ends first, the error is extapi.ErrNotConnected.
 func (s *session) call(method string, params json.RawMessage) (json.RawMessage, error) {
 	answer := make(chan message, 1)
 	s.mu.Lock()
@@ -98,14 +98,14 @@ func (s *session) call(method string, params json.RawMessage) (json.RawMessage, 
 	select {
 	case m := <-answer:
 		if m.Error != nil {
-			return nil, fmt.Errorf("its program answers %s with %q", method, brief(m.Error.Message))
+			return nil, fmt.Errorf("its program answers %s with %q", method, shorten(m.Error.Message))
 		}
 		return m.Result, nil
-	case <-time.After(s.patience):
-		s.end(fmt.Errorf("it has not answered %s within %s", method, s.patience))
+	case <-time.After(s.timeout):
+		s.end(fmt.Errorf("it has not answered %s within %s", method, s.timeout))
 	case <-s.over.Done():
 	}
-	return nil, extapi.ErrAway
+	return nil, extapi.ErrNotConnected
 }
 
 // deliver hands a response to its call.

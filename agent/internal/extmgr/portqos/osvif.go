@@ -21,14 +21,14 @@ func isOSVIFs(q vswitch.QoS) bool {
 }
 
 // replacedRow returns the UUID of os-vif's row for a port that now has the given one, or is empty if there is none.
-func (k *Keeper) replacedRow(port string, have vswitch.QoS) string {
+func (r *Reconciler) replacedRow(port string, have vswitch.QoS) string {
 	if isOSVIFs(have) {
 		return have.UUID
 	}
-	row, ok := k.db.QoS(have.ExternalIDs[replacesKey])
+	row, ok := r.db.QoS(have.ExternalIDs[replacesKey])
 	if !ok {
 		// The Python agent keeps no record.
-		row, _ = k.db.FindQoS(uuid.NewSHA1(osVIFNamespace, []byte(port)).String())
+		row, _ = r.db.FindQoS(uuid.NewSHA1(osVIFNamespace, []byte(port)).String())
 	}
 	if !isOSVIFs(row) {
 		return ""
@@ -40,29 +40,29 @@ func (k *Keeper) replacedRow(port string, have vswitch.QoS) string {
 //
 // That takes two writes. Given linux-noop, the switch leaves the device's qdisc as it is, and the limit would hold
 // for ever. So the row first loses its type, and is replaced once the switch has removed the qdisc.
-func (k *Keeper) endShaping(tx *vswitch.Tx, port vswitch.Port, have vswitch.QoS, owner string) {
-	original := k.replacedRow(port.Name, have)
+func (r *Reconciler) endShaping(tx *vswitch.Tx, port vswitch.Port, have vswitch.QoS, owner string) {
+	original := r.replacedRow(port.Name, have)
 	switch {
 	case original == "":
 		tx.SetPortQoS(port, "")
 	case have.Type != "":
 		// Without a _type, the Python agent does not take it for a row that can hold a limit.
 		tx.PutQoS(vswitch.QoS{UUID: have.UUID, ExternalIDs: map[string]string{"id": port.Name, ownerKey: owner, replacesKey: original}})
-	case k.qdiscRemoved(port.Name):
+	case r.qdiscRemoved(port.Name):
 		tx.SetPortQoS(port, original)
 	}
 }
 
 // qdiscRemoved reports whether the switch has applied the port's row without a type. If not, the next pass asks again.
-func (k *Keeper) qdiscRemoved(port string) bool {
+func (r *Reconciler) qdiscRemoved(port string) bool {
 	// A database that is restored counts from an earlier number.
-	cfg := k.db.NextCfg()
-	if first, asked := k.wereClearing[port]; asked {
+	cfg := r.db.NextCfg()
+	if first, asked := r.wereClearing[port]; asked {
 		cfg = min(cfg, first)
 	}
-	if k.db.System().CurCfg >= cfg {
+	if r.db.System().CurCfg >= cfg {
 		return true
 	}
-	k.clearing[port] = cfg
+	r.clearing[port] = cfg
 	return false
 }

@@ -11,169 +11,170 @@ import (
 )
 
 // plan adds to tx what the dirty things need. It and all below are called with mu held.
-func (k *Keeper) plan(tx *vswitch.Tx, work dirt) {
-	k.wereClearing, k.clearing = k.clearing, map[string]int{}
-	for name := range k.wereClearing {
-		work.ports[name] = true
+func (r *Reconciler) plan(tx *vswitch.Tx, work changes) {
+	r.wereClearing = r.clearing
+	r.clearing = map[string]int{}
+	for name := range r.wereClearing {
+		work.ports.Add(name)
 	}
 	for name := range work.ports {
-		if bridge, ok := k.uplinks[name]; ok {
-			work.bridges[bridge] = true
-			delete(k.uplinks, name)
+		if bridge, ok := r.uplinks[name]; ok {
+			work.bridges.Add(bridge)
+			delete(r.uplinks, name)
 		}
-		switch port, ok := k.db.Port(name); {
+		switch port, ok := r.db.Port(name); {
 		case !ok:
-		case k.byBridge[port.Bridge] != nil:
-			work.bridges[port.Bridge] = true
+		case r.byBridge[port.Bridge] != nil:
+			work.bridges.Add(port.Bridge)
 		default:
-			k.planPort(tx, port)
+			r.planPort(tx, port)
 		}
 	}
 	for bridge := range work.bridges {
-		k.planUplinks(tx, bridge)
+		r.planUplinks(tx, bridge)
 	}
 	// A row that nothing refers to has no effect, and is never taken up again, so it need wait for no owner.
 	for uuid := range work.rows {
-		if k.db.InUse(uuid) {
+		if r.db.InUse(uuid) {
 			continue
 		}
-		if q, ok := k.db.QoS(uuid); ok && k.qosOwner(q) != "" {
+		if q, ok := r.db.QoS(uuid); ok && r.qosOwner(q) != "" {
 			tx.DeleteQoS(uuid)
-		} else if q, ok := k.db.Queue(uuid); ok && k.queueOwner(q) != "" {
+		} else if q, ok := r.db.Queue(uuid); ok && r.queueOwner(q) != "" {
 			tx.DeleteQueue(uuid)
 		}
 	}
 }
 
 // unsynced reports whether an owner may yet ask for what it had before a restart.
-func (k *Keeper) unsynced(owner string) bool {
-	return k.owners[owner] != nil && !k.owners[owner].synced
+func (r *Reconciler) unsynced(owner string) bool {
+	return r.owners[owner] != nil && !r.owners[owner].synced
 }
 
-// portPlan is one port, the wishes for it, and what stands in their way.
+// portPlan is one port, the requests for it, and what stands in their way.
 type portPlan struct {
 	vswitch.Port
-	wishes []*wish
-	errs   map[*wish]error
+	requests []*request
+	errs     map[*request]error
 }
 
-func (p portPlan) refuse(w *wish, format string, args ...any) {
-	p.errs[w] = both(p.errs[w], fmt.Errorf(format, args...))
+func (p portPlan) refuse(req *request, format string, args ...any) {
+	p.errs[req] = joinErrors(p.errs[req], fmt.Errorf(format, args...))
 }
 
-// winner returns the first wish that asks for something, and refuses the others that do.
-func (p portPlan) winner(what string, asks func(*wish) bool) (first *wish) {
-	for _, w := range p.wishes {
+// winner returns the first request that asks for something, and refuses the others that do.
+func (p portPlan) winner(what string, asks func(*request) bool) (first *request) {
+	for _, req := range p.requests {
 		switch {
-		case !asks(w):
+		case !asks(req):
 		case first == nil:
-			first = w
+			first = req
 		default:
-			p.refuse(w, "extension %s has the port's %s", first.Owner, what)
+			p.refuse(req, "extension %s has the port's %s", first.Owner, what)
 		}
 	}
 	return first
 }
 
-// stale reports whether a setting of an owner's, which no wish asks for, may go.
-func (k *Keeper) stale(p portPlan, owner string) bool {
-	if k.unsynced(owner) && !slices.ContainsFunc(p.wishes, func(w *wish) bool { return w.Owner == owner }) {
-		k.spared.ports[p.Name] = true
+// stale reports whether a setting of an owner's, which no request asks for, may go.
+func (r *Reconciler) stale(p portPlan, owner string) bool {
+	if r.unsynced(owner) && !slices.ContainsFunc(p.requests, func(req *request) bool { return req.Owner == owner }) {
+		r.deferred.ports.Add(p.Name)
 		return false
 	}
 	return owner != ""
 }
 
-func (k *Keeper) planPort(tx *vswitch.Tx, port vswitch.Port) {
-	p := portPlan{Port: port, errs: map[*wish]error{}}
-	for _, w := range k.byInterface[port.Name] {
+func (r *Reconciler) planPort(tx *vswitch.Tx, port vswitch.Port) {
+	p := portPlan{Port: port, errs: map[*request]error{}}
+	for _, req := range r.byInterface[port.Name] {
 		// A successor of the same name may belong to another guest.
-		if w.PortID == port.ExternalIDs[pipeline.PortIDKey] {
-			p.wishes = append(p.wishes, w)
+		if req.PortID == port.ExternalIDs[pipeline.PortIDKey] {
+			p.requests = append(p.requests, req)
 		}
 	}
-	k.planPolicing(tx, p)
-	k.planShaping(tx, p)
-	for _, w := range p.wishes {
-		if w.UplinkMinKbps > 0 && k.byBridge[w.Bridge] == nil {
-			p.refuse(w, "a minimum bandwidth needs a flat or VLAN network")
+	r.planPolicing(tx, p)
+	r.planShaping(tx, p)
+	for _, req := range p.requests {
+		if req.UplinkMinKbps > 0 && r.byBridge[req.Bridge] == nil {
+			p.refuse(req, "a minimum bandwidth needs a flat or VLAN network")
 		}
-		k.judge(w, &w.portErr, p.errs[w])
+		r.record(req, &req.portErr, p.errs[req])
 	}
 }
 
 // wasPythons reports whether a port's unmarked settings are as the Python agent's qos extension left them.
-func (k *Keeper) wasPythons(p vswitch.Port) bool {
-	return k.afterPython && k.owners[neutronOwner] != nil && p.ExternalIDs[pipeline.PortIDKey] != ""
+func (r *Reconciler) wasPythons(p vswitch.Port) bool {
+	return r.afterPython && r.owners[neutronOwner] != nil && p.ExternalIDs[pipeline.PortIDKey] != ""
 }
 
-func (k *Keeper) planPolicing(tx *vswitch.Tx, p portPlan) {
+func (r *Reconciler) planPolicing(tx *vswitch.Tx, p portPlan) {
 	owner := p.ExternalIDs[policerKey]
-	if owner == "" && p.PolicingRate > 0 && k.wasPythons(p.Port) {
+	if owner == "" && p.PolicingRate > 0 && r.wasPythons(p.Port) {
 		owner = neutronOwner
 	}
-	switch w := p.winner("policing", func(w *wish) bool { return w.Policing.Kbps > 0 }); {
-	case w == nil:
-		if k.stale(p, owner) {
+	switch req := p.winner("policing", func(req *request) bool { return req.Policing.Kbps > 0 }); {
+	case req == nil:
+		if r.stale(p, owner) {
 			tx.SetPolicing(p.Port, 0, 0, policerKey, "")
 		}
 	case p.Type == "patch":
-		p.refuse(w, "a patch port cannot be policed")
-	case owner == "" && p.PolicingRate > 0 && uint64(p.PolicingRate) != w.Policing.Kbps:
-		p.refuse(w, "someone else polices %s; set its ingress_policing_rate to 0", p.Name)
+		p.refuse(req, "a patch port cannot be policed")
+	case owner == "" && p.PolicingRate > 0 && uint64(p.PolicingRate) != req.Policing.Kbps:
+		p.refuse(req, "someone else polices %s; set its ingress_policing_rate to 0", p.Name)
 	default:
-		tx.SetPolicing(p.Port, int(w.Policing.Kbps), int(w.Policing.BurstKb), policerKey, w.Owner)
+		tx.SetPolicing(p.Port, int(req.Policing.Kbps), int(req.Policing.BurstKb), policerKey, req.Owner)
 	}
 }
 
-func (k *Keeper) planShaping(tx *vswitch.Tx, p portPlan) {
-	have, _ := k.db.QoS(p.QoS)
-	owner := k.qosOwner(have)
+func (r *Reconciler) planShaping(tx *vswitch.Tx, p portPlan) {
+	have, _ := r.db.QoS(p.QoS)
+	owner := r.qosOwner(have)
 	// An uplink's row is found here if its bridge is no longer mapped. Any other row that was made for
 	// another port is here by the operator's hand.
 	if owner != sharedOwner && have.ExternalIDs["id"] != p.Name {
 		owner = ""
 	}
-	switch w := p.winner("shaping", func(w *wish) bool { return w.Shaping.Kbps > 0 }); {
-	case w == nil && p.QoS == "" && k.wasPythons(p.Port):
+	switch req := p.winner("shaping", func(req *request) bool { return req.Shaping.Kbps > 0 }); {
+	case req == nil && p.QoS == "" && r.wasPythons(p.Port):
 		// When that agent ends a limit, it does not give os-vif's row back.
-		tx.SetPortQoS(p.Port, k.replacedRow(p.Name, have))
-	case w == nil:
-		if k.stale(p, owner) {
-			k.endShaping(tx, p.Port, have, owner)
+		tx.SetPortQoS(p.Port, r.replacedRow(p.Name, have))
+	case req == nil:
+		if r.stale(p, owner) {
+			r.endShaping(tx, p.Port, have, owner)
 		}
 	case p.Type == "patch":
-		p.refuse(w, "a patch port cannot be shaped")
+		p.refuse(req, "a patch port cannot be shaped")
 	case p.QoS != "" && owner == "" && !isOSVIFs(have):
-		p.refuse(w, "%s", taken(p.Name))
+		p.refuse(req, "%w", errForeignRow(p.Name))
 	default:
-		want := shaper(w, p.Type)
-		if original := k.replacedRow(p.Name, have); original != "" {
+		want := shaper(req, p.Type)
+		if original := r.replacedRow(p.Name, have); original != "" {
 			want.ExternalIDs[replacesKey] = original
 		}
-		tx.SetPortQoS(p.Port, tx.PutQoS(k.inPlaceOf(have, want)))
+		tx.SetPortQoS(p.Port, tx.PutQoS(r.inPlaceOf(have, want)))
 	}
 }
 
-func taken(port string) error {
+func errForeignRow(port string) error {
 	return fmt.Errorf("%s has someone else's QoS row; \"ovs-vsctl clear Port %[1]s qos\" makes way", port)
 }
 
 // planUplinks gives all of a physical bridge's network cards and bonds one QoS row, while it has queues.
-func (k *Keeper) planUplinks(tx *vswitch.Tx, bridge string) {
+func (r *Reconciler) planUplinks(tx *vswitch.Tx, bridge string) {
 	var (
-		uplinks []vswitch.Port
-		have    vswitch.QoS
-		trouble error
+		uplinks   []vswitch.Port
+		have      vswitch.QoS
+		bridgeErr error
 	)
-	for _, port := range k.db.Ports(bridge) {
+	for _, port := range r.db.Ports(bridge) {
 		if port.Type != "" && port.Type != "system" && port.Type != "dummy" {
 			continue
 		}
-		k.uplinks[port.Name] = bridge
-		q, _ := k.db.QoS(port.QoS)
-		if port.QoS != "" && k.qosOwner(q) == "" {
-			trouble = taken(port.Name)
+		r.uplinks[port.Name] = bridge
+		q, _ := r.db.QoS(port.QoS)
+		if port.QoS != "" && r.qosOwner(q) == "" {
+			bridgeErr = errForeignRow(port.Name)
 			continue
 		}
 		uplinks = append(uplinks, port)
@@ -181,30 +182,31 @@ func (k *Keeper) planUplinks(tx *vswitch.Tx, bridge string) {
 			have = q
 		}
 	}
-	if len(uplinks) == 0 && trouble == nil {
-		trouble = fmt.Errorf("bridge %s has no network card with kernel queues, which a minimum bandwidth needs", bridge)
+	if len(uplinks) == 0 && bridgeErr == nil {
+		bridgeErr = fmt.Errorf("bridge %s has no network card with kernel queues, which a minimum bandwidth needs", bridge)
 	}
 
 	want := htb(bridge, minimumType, sharedOwner)
-	for _, w := range slices.SortedFunc(maps.Keys(k.byBridge[bridge]), k.byRank) {
-		err := trouble
-		if other, used := want.Queues[w.OFPort]; used {
+	for _, req := range slices.SortedFunc(maps.Keys(r.byBridge[bridge]), r.byRank) {
+		err := bridgeErr
+		if other, used := want.Queues[req.OFPort]; used {
 			err = fmt.Errorf("extension %s has the port's uplink queue", other.ExternalIDs[ownerKey])
-		} else if w.OFPort > maxQueue {
+		} else if req.OFPort > maxQueue {
 			err = errors.New("the port's ofport is too high for the number of an uplink queue")
 		} else {
-			want.Queues[w.OFPort] = uplinkQueue(w)
+			want.Queues[req.OFPort] = uplinkQueue(req)
 		}
-		k.judge(w, &w.uplinkErr, err)
+		r.record(req, &req.uplinkErr, err)
 	}
 	for number, q := range have.Queues {
-		if _, wanted := want.Queues[number]; !wanted && k.unsynced(k.queueOwner(q)) {
-			want.Queues[number], k.spared.bridges[bridge] = q, true
+		if _, wanted := want.Queues[number]; !wanted && r.unsynced(r.queueOwner(q)) {
+			want.Queues[number] = q
+			r.deferred.bridges.Add(bridge)
 		}
 	}
 	row := ""
 	if len(want.Queues) > 0 && len(uplinks) > 0 {
-		row = tx.PutQoS(k.inPlaceOf(have, want))
+		row = tx.PutQoS(r.inPlaceOf(have, want))
 	}
 	for _, port := range uplinks {
 		tx.SetPortQoS(port, row)

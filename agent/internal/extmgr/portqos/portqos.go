@@ -1,10 +1,10 @@
 // Package portqos keeps the policing columns and the QoS and Queue rows that extensions want for their ports.
 //
-// It is level-triggered: a wish or a change in the database marks a port, and a pass writes the differences
+// It is level-triggered: a request or a change in the database marks a port, and a pass writes the differences
 // for all that is marked in one transaction. A row that falls out of use marks itself, and goes in the next
-// pass, so it makes no difference whether a wish, an interface or the agent went first.
+// pass, so it makes no difference whether a request, an interface or the agent went first.
 //
-// A Keeper is safe for concurrent use.
+// A Reconciler is safe for concurrent use.
 package portqos
 
 import (
@@ -19,6 +19,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/l2agent/l2agent/internal/base/backoff"
+	"github.com/l2agent/l2agent/internal/base/set"
 	"github.com/l2agent/l2agent/internal/base/wake"
 	"github.com/l2agent/l2agent/internal/extapi"
 	"github.com/l2agent/l2agent/internal/ovs/vswitch"
@@ -26,12 +27,12 @@ import (
 
 var (
 	retries = backoff.Policy{First: 100 * time.Millisecond, Max: 10 * time.Second}
-	// pace gathers a burst of wishes into few writes, as each has ovs-vswitchd go over all of its ports.
-	pace = backoff.Policy{First: 100 * time.Millisecond, Max: 100 * time.Millisecond}
+	// writeInterval gathers a burst of requests into few writes, as each has ovs-vswitchd go over all of its ports.
+	writeInterval = backoff.Policy{First: 100 * time.Millisecond, Max: 100 * time.Millisecond}
 )
 
-// Wish is what one owner wants for one port.
-type Wish struct {
+// Request is what one owner wants for one port.
+type Request struct {
 	extapi.PortQoS
 	Owner, PortID string
 	// Interface is the port's name on the switch. OFPort is also the number of its uplink queue.
@@ -41,24 +42,22 @@ type Wish struct {
 	Bridge string
 }
 
-// wish is a Wish and what stands in its way.
-type wish struct {
-	Wish
+// request is a Request and what stands in its way.
+type request struct {
+	Request
 	portErr, uplinkErr error
 }
 
 type owner struct {
-	rank   int
-	synced bool
-	wishes map[string]*wish // by port id
-	// troubled holds the ids of the ports whose wishes have errors.
-	troubled set
+	rank     int
+	synced   bool
+	requests map[string]*request // by port id
+	// failing holds the ids of the ports whose requests have errors.
+	failing set.Set[string]
 }
 
-type set map[string]bool
-
-// Keeper holds the wishes.
-type Keeper struct {
+// Reconciler holds the requests.
+type Reconciler struct {
 	db       *vswitch.Switch
 	log      *logrus.Entry
 	bell     wake.Bell
@@ -67,14 +66,14 @@ type Keeper struct {
 	mu     sync.Mutex
 	owners map[string]*owner
 	// byInterface is in the order of the owners.
-	byInterface map[string][]*wish
-	// byBridge holds the wishes for an uplink queue. It has an entry for each physical bridge.
-	byBridge map[string]map[*wish]bool
+	byInterface map[string][]*request
+	// byBridge holds the requests for an uplink queue. It has an entry for each physical bridge.
+	byBridge map[string]set.Set[*request]
 	// uplinks finds the bridge of an uplink that has gone.
 	uplinks map[string]string
-	dirty   dirt
-	// spared holds what was left alone as its owner has not synced.
-	spared dirt
+	dirty   changes
+	// deferred holds what was left alone as its owner has not synced.
+	deferred changes
 	// clearing holds, by port, the configuration with which the switch removes its qdisc, while the port waits
 	// for that. wereClearing is the same from the pass before.
 	clearing, wereClearing map[string]int
@@ -85,107 +84,110 @@ type Keeper struct {
 	err          error
 }
 
-// dirt holds the names of ports and of physical bridges, and the UUIDs of rows.
-type dirt struct{ ports, bridges, rows set }
+// changes holds the names of ports and of physical bridges, and the UUIDs of rows.
+type changes struct{ ports, bridges, rows set.Set[string] }
 
-func clean() dirt { return dirt{set{}, set{}, set{}} }
+func newChanges() changes { return changes{set.Of[string](), set.Of[string](), set.Of[string]()} }
 
-func (d dirt) merge(other dirt) {
-	maps.Copy(d.ports, other.ports)
-	maps.Copy(d.bridges, other.bridges)
-	maps.Copy(d.rows, other.rows)
+func (c changes) merge(other changes) {
+	maps.Copy(c.ports, other.ports)
+	maps.Copy(c.bridges, other.bridges)
+	maps.Copy(c.rows, other.rows)
 }
 
-// New returns a Keeper for the enabled extensions, in their order, and the physical networks' bridges.
-func New(db *vswitch.Switch, owners, bridges []string, log *logrus.Entry) *Keeper {
-	k := &Keeper{
-		db: db, log: log, bell: wake.NewBell(), owners: map[string]*owner{}, byInterface: map[string][]*wish{},
-		byBridge: map[string]map[*wish]bool{}, uplinks: map[string]string{}, dirty: clean(), spared: clean(),
+// New returns a Reconciler for the enabled extensions, in their order, and the physical networks' bridges.
+func New(db *vswitch.Switch, owners, bridges []string, log *logrus.Entry) *Reconciler {
+	r := &Reconciler{
+		db: db, log: log, bell: wake.NewBell(), owners: map[string]*owner{}, byInterface: map[string][]*request{},
+		byBridge: map[string]set.Set[*request]{}, uplinks: map[string]string{}, dirty: newChanges(), deferred: newChanges(),
 	}
 	for rank, name := range owners {
-		k.owners[name] = &owner{rank: rank, wishes: map[string]*wish{}, troubled: set{}}
+		r.owners[name] = &owner{rank: rank, requests: map[string]*request{}, failing: set.Of[string]()}
 	}
 	for _, name := range bridges {
-		k.byBridge[name] = map[*wish]bool{}
+		r.byBridge[name] = set.Of[*request]()
 	}
-	return k
+	return r
 }
 
 // FollowPython says that the Python agent ran here last. Call it before Synced.
-func (k *Keeper) FollowPython() {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	k.afterPython = true
-	for _, bridge := range k.db.Bridges() {
-		for _, port := range k.db.Ports(bridge.Name) {
-			k.dirty.ports[port.Name] = true
+func (r *Reconciler) FollowPython() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.afterPython = true
+	for _, bridge := range r.db.Bridges() {
+		for _, port := range r.db.Ports(bridge.Name) {
+			r.dirty.ports.Add(port.Name)
 		}
 	}
-	k.bell.Ring()
+	r.bell.Ring()
 }
 
-// Set replaces an owner's wish for a port.
-func (k *Keeper) Set(w Wish) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	o := k.owners[w.Owner]
-	if old := o.wishes[w.PortID]; old != nil && old.Wish == w {
+// Set replaces an owner's request for a port.
+func (r *Reconciler) Set(req Request) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	o := r.owners[req.Owner]
+	if old := o.requests[req.PortID]; old != nil && old.Request == req {
 		return
 	}
-	k.forget(o, w.PortID)
-	fresh := &wish{Wish: w}
-	o.wishes[w.PortID] = fresh
-	k.byInterface[w.Interface] = append(k.byInterface[w.Interface], fresh)
-	slices.SortFunc(k.byInterface[w.Interface], k.byRank)
-	if w.UplinkMinKbps > 0 && k.byBridge[w.Bridge] != nil {
-		k.byBridge[w.Bridge][fresh], k.dirty.bridges[w.Bridge] = true, true
+	r.forget(o, req.PortID)
+	fresh := &request{Request: req}
+	o.requests[req.PortID] = fresh
+	r.byInterface[req.Interface] = append(r.byInterface[req.Interface], fresh)
+	slices.SortFunc(r.byInterface[req.Interface], r.byRank)
+	if req.UplinkMinKbps > 0 && r.byBridge[req.Bridge] != nil {
+		r.byBridge[req.Bridge].Add(fresh)
+		r.dirty.bridges.Add(req.Bridge)
 	}
-	k.dirty.ports[w.Interface] = true
-	k.bell.Ring()
+	r.dirty.ports.Add(req.Interface)
+	r.bell.Ring()
 }
 
-func (k *Keeper) byRank(a, b *wish) int { return k.owners[a.Owner].rank - k.owners[b.Owner].rank }
-
-// Drop takes back an owner's wish for a port.
-func (k *Keeper) Drop(owner, portID string) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	k.forget(k.owners[owner], portID)
+func (r *Reconciler) byRank(a, b *request) int {
+	return r.owners[a.Owner].rank - r.owners[b.Owner].rank
 }
 
-func (k *Keeper) forget(o *owner, portID string) {
-	w := o.wishes[portID]
-	if w == nil {
+// Drop takes back an owner's request for a port.
+func (r *Reconciler) Drop(owner, portID string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.forget(r.owners[owner], portID)
+}
+
+func (r *Reconciler) forget(o *owner, portID string) {
+	req := o.requests[portID]
+	if req == nil {
 		return
 	}
-	delete(o.wishes, portID)
-	delete(o.troubled, portID)
-	k.byInterface[w.Interface] = slices.DeleteFunc(k.byInterface[w.Interface], func(other *wish) bool { return other == w })
-	if len(k.byInterface[w.Interface]) == 0 {
-		delete(k.byInterface, w.Interface)
+	delete(o.requests, portID)
+	delete(o.failing, portID)
+	r.byInterface[req.Interface] = slices.DeleteFunc(r.byInterface[req.Interface], func(other *request) bool { return other == req })
+	if len(r.byInterface[req.Interface]) == 0 {
+		delete(r.byInterface, req.Interface)
 	}
-	if k.byBridge[w.Bridge][w] {
-		delete(k.byBridge[w.Bridge], w)
-		k.dirty.bridges[w.Bridge] = true
+	if r.byBridge[req.Bridge].Has(req) {
+		delete(r.byBridge[req.Bridge], req)
+		r.dirty.bridges.Add(req.Bridge)
 	}
-	k.dirty.ports[w.Interface] = true
-	k.bell.Ring()
+	r.dirty.ports.Add(req.Interface)
+	r.bell.Ring()
 }
 
 // Synced says that an owner has stated all that it wants, and waits for one attempt to remove the rest.
-func (k *Keeper) Synced(ctx context.Context, owner string) {
-	k.mu.Lock()
-	k.owners[owner].synced = true
-	k.dirty.merge(k.spared)
-	k.spared = clean()
-	pass := k.begun + 1
-	k.mu.Unlock()
-	k.bell.Ring()
+func (r *Reconciler) Synced(ctx context.Context, owner string) {
+	r.mu.Lock()
+	r.owners[owner].synced = true
+	r.dirty.merge(r.deferred)
+	r.deferred = newChanges()
+	pass := r.begun + 1
+	r.mu.Unlock()
+	r.bell.Ring()
 	for ctx.Err() == nil {
-		next := k.progress.Next()
-		k.mu.Lock()
-		done := k.ended >= pass || k.err != nil
-		k.mu.Unlock()
+		next := r.progress.Next()
+		r.mu.Lock()
+		done := r.ended >= pass || r.err != nil
+		r.mu.Unlock()
 		if done {
 			return
 		}
@@ -196,99 +198,98 @@ func (k *Keeper) Synced(ctx context.Context, owner string) {
 	}
 }
 
-// Problems returns why an owner's wishes are not met, by port id. The empty id stands for all ports.
-func (k *Keeper) Problems(owner string) map[string]error {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	o, problems := k.owners[owner], map[string]error{}
-	for id := range o.troubled {
-		problems[id] = both(o.wishes[id].portErr, o.wishes[id].uplinkErr)
+// Problems returns why an owner's requests are not met, by port id. The empty id stands for all ports.
+func (r *Reconciler) Problems(owner string) map[string]error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	o := r.owners[owner]
+	problems := map[string]error{}
+	for id := range o.failing {
+		problems[id] = joinErrors(o.requests[id].portErr, o.requests[id].uplinkErr)
 	}
-	if k.err != nil && len(o.wishes) > 0 {
-		problems[""] = k.err
+	if r.err != nil && len(o.requests) > 0 {
+		problems[""] = r.err
 	}
 	return problems
 }
 
-// both joins errors on one line.
-func both(a, b error) error {
+// joinErrors puts errors on one line.
+func joinErrors(a, b error) error {
 	if a == nil || b == nil {
 		return errors.Join(a, b)
 	}
 	return fmt.Errorf("%w; %w", a, b)
 }
 
-// judge records one of a wish's errors, and logs it if it is new.
-func (k *Keeper) judge(w *wish, slot *error, err error) {
+// record sets one of a request's errors, and logs it if it is new.
+func (r *Reconciler) record(req *request, slot *error, err error) {
 	if err != nil && (*slot == nil || (*slot).Error() != err.Error()) {
-		k.log.WithFields(logrus.Fields{"extension": w.Owner, "port": w.PortID}).WithError(err).Error("a port's QoS is not in force")
+		r.log.WithFields(logrus.Fields{"extension": req.Owner, "port": req.PortID}).WithError(err).Error("a port's QoS is not in force")
 	}
 	*slot = err
-	if troubled := k.owners[w.Owner].troubled; w.portErr != nil || w.uplinkErr != nil {
-		troubled[w.PortID] = true
+	if failing := r.owners[req.Owner].failing; req.portErr != nil || req.uplinkErr != nil {
+		failing.Add(req.PortID)
 	} else {
-		delete(troubled, w.PortID)
+		delete(failing, req.PortID)
 	}
 }
 
 // Run keeps the database as wanted until ctx ends.
-func (k *Keeper) Run(ctx context.Context) {
+func (r *Reconciler) Run(ctx context.Context) {
 	for failures := 0; ctx.Err() == nil; {
-		busy, err := k.pass(ctx)
+		busy, err := r.pass(ctx)
 		if err != nil {
 			failures++
 			if errors.Is(err, vswitch.ErrDisconnected) {
 				failures = 1
-				_ = k.db.AwaitConnected(ctx) // It fails only when ctx ends.
+				_ = r.db.AwaitConnected(ctx) // It fails only when ctx ends.
 			}
 			retries.Sleep(ctx, failures)
 			continue
 		}
 		failures = 0
 		if busy {
-			pace.Sleep(ctx, 1)
+			writeInterval.Sleep(ctx, 1)
 		}
 		select {
-		case <-k.bell:
-		case <-k.db.QoSWake():
+		case <-r.bell:
+		case <-r.db.QoSWake():
 		case <-ctx.Done():
 		}
 	}
 }
 
 // pass reports whether it has written, or has to look again at what the switch has applied.
-func (k *Keeper) pass(ctx context.Context) (busy bool, err error) {
-	changes, tx := k.db.TakeQoSChanges(), k.db.Begin()
-	k.mu.Lock()
-	k.begun++
-	work := k.dirty
-	k.dirty = clean()
-	for _, name := range changes.Ports {
-		work.ports[name] = true
-	}
-	for _, uuid := range changes.Rows {
-		work.rows[uuid] = true
-	}
-	k.plan(tx, work)
-	adopted := k.owners[neutronOwner] != nil && k.owners[neutronOwner].synced
-	k.mu.Unlock()
+func (r *Reconciler) pass(ctx context.Context) (busy bool, err error) {
+	changed := r.db.TakeQoSChanges()
+	tx := r.db.Begin()
+	r.mu.Lock()
+	r.begun++
+	work := r.dirty
+	r.dirty = newChanges()
+	work.ports.Add(changed.Ports...)
+	work.rows.Add(changed.Rows...)
+	r.plan(tx, work)
+	adopted := r.owners[neutronOwner] != nil && r.owners[neutronOwner].synced
+	r.mu.Unlock()
 
 	cfg, err := tx.Commit(ctx)
 
-	defer k.progress.Send()
-	k.mu.Lock()
-	defer k.mu.Unlock()
+	defer r.progress.Send()
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	if err != nil {
-		k.dirty.merge(work)
-		if k.err == nil && ctx.Err() == nil && !errors.Is(err, vswitch.ErrDisconnected) {
-			k.log.WithError(err).Error("cannot write QoS settings; retrying")
+		r.dirty.merge(work)
+		if r.err == nil && ctx.Err() == nil && !errors.Is(err, vswitch.ErrDisconnected) {
+			r.log.WithError(err).Error("cannot write QoS settings; retrying")
 		}
 	} else if adopted {
-		k.afterPython = false
+		r.afterPython = false
 	}
-	k.ended, k.err = k.begun, err
-	if len(k.clearing) > 0 {
-		k.bell.Ring()
+	r.ended = r.begun
+	r.err = err
+	if len(r.clearing) > 0 {
+		r.bell.Ring()
 	}
-	return cfg > 0 || len(k.clearing) > 0, err
+	return cfg > 0 || len(r.clearing) > 0, err
 }

@@ -16,8 +16,8 @@ import (
 	"github.com/l2agent/l2agent/internal/testlab"
 )
 
-// start runs a Keeper for the owners "first" and "second", as one life of the agent.
-func start(t *testing.T, sw *testlab.Switch) (k *portqos.Keeper, stop func()) {
+// start runs a Reconciler for the owners "first" and "second", as one life of the agent.
+func start(t *testing.T, sw *testlab.Switch) (r *portqos.Reconciler, stop func()) {
 	t.Helper()
 	log := logrus.NewEntry(&logrus.Logger{Out: io.Discard})
 	db := vswitch.New(vswitch.Options{Endpoint: sw.DB()}, log)
@@ -29,9 +29,9 @@ func start(t *testing.T, sw *testlab.Switch) (k *portqos.Keeper, stop func()) {
 	if err := db.AwaitConnected(ctx); err != nil {
 		t.Fatal(err)
 	}
-	k = portqos.New(db, []string{"first", "second"}, []string{"br-phys"}, log)
-	running.Go(func() { k.Run(ctx) })
-	return k, stop
+	r = portqos.New(db, []string{"first", "second"}, []string{"br-phys"}, log)
+	running.Go(func() { r.Run(ctx) })
+	return r, stop
 }
 
 func newSwitch(t *testing.T) *testlab.Switch {
@@ -44,15 +44,15 @@ func newSwitch(t *testing.T) *testlab.Switch {
 	return sw
 }
 
-func wish(owner string, kbps uint64) portqos.Wish {
+func request(owner string, kbps uint64) portqos.Request {
 	limit := extapi.Limit{Kbps: kbps}
-	return portqos.Wish{
+	return portqos.Request{
 		Owner: owner, PortID: "port", Interface: "tap", OFPort: 7, Bridge: "br-phys",
 		PortQoS: extapi.PortQoS{Policing: limit, Shaping: limit, UplinkMinKbps: kbps},
 	}
 }
 
-// has reports whether the rows are those of a wish, or for 0 are gone.
+// has reports whether the rows are those of a request, or for 0 are gone.
 func has(sw *testlab.Switch, kbps int) bool {
 	queues := sw.Vsctl("--bare", "--columns=other_config", "list", "Queue")
 	return sw.Vsctl("get", "Interface", "tap", "ingress_policing_rate") == fmt.Sprint(kbps) &&
@@ -66,45 +66,45 @@ func await(t *testing.T, sw *testlab.Switch, kbps int) {
 
 func TestTheEarlierOwnerWins(t *testing.T) {
 	sw := newSwitch(t)
-	k, _ := start(t, sw)
-	k.Set(wish("second", 2))
+	r, _ := start(t, sw)
+	r.Set(request("second", 2))
 	await(t, sw, 2)
-	k.Set(wish("first", 1))
+	r.Set(request("first", 1))
 	await(t, sw, 1)
-	if lost := fmt.Sprint(k.Problems("second")); strings.Count(lost, "extension first has") != 3 || len(k.Problems("first")) > 0 {
-		t.Fatalf("the problems are %s and %v", lost, k.Problems("first"))
+	if lost := fmt.Sprint(r.Problems("second")); strings.Count(lost, "extension first has") != 3 || len(r.Problems("first")) > 0 {
+		t.Fatalf("the problems are %s and %v", lost, r.Problems("first"))
 	}
-	k.Drop("first", "port")
+	r.Drop("first", "port")
 	await(t, sw, 2)
-	if problems := k.Problems("second"); len(problems) > 0 {
+	if problems := r.Problems("second"); len(problems) > 0 {
 		t.Fatalf("problems are left: %v", problems)
 	}
 }
 
 func TestRowsWaitForTheirOwnerToSync(t *testing.T) {
 	sw := newSwitch(t)
-	k, stop := start(t, sw)
-	k.Set(wish("first", 1))
+	r, stop := start(t, sw)
+	r.Set(request("first", 1))
 	await(t, sw, 1)
 	stop()
 
-	k, _ = start(t, sw)
-	k.Synced(t.Context(), "second")
+	r, _ = start(t, sw)
+	r.Synced(t.Context(), "second")
 	if !has(sw, 1) || sw.Vsctl("get", "Port", "tap", "qos") == "[]" || sw.Vsctl("get", "Port", "nic", "qos") == "[]" {
 		t.Fatal("rows went before their owner had synced")
 	}
-	k.Synced(t.Context(), "first")
+	r.Synced(t.Context(), "first")
 	await(t, sw, 0)
 }
 
 func TestAnotherGuestsInterfaceIsLeftAlone(t *testing.T) {
 	sw := newSwitch(t)
-	k, _ := start(t, sw)
-	w := wish("first", 1)
-	w.UplinkMinKbps = 0
-	k.Set(w)
+	r, _ := start(t, sw)
+	req := request("first", 1)
+	req.UplinkMinKbps = 0
+	r.Set(req)
 	testlab.Eventually(t, "shaping", func() bool { return sw.Vsctl("get", "Port", "tap", "qos") != "[]" })
-	k.Synced(t.Context(), "first")
+	r.Synced(t.Context(), "first")
 	sw.Vsctl("set", "Interface", "tap", "external_ids:iface-id=other")
 	await(t, sw, 0)
 }
@@ -112,9 +112,9 @@ func TestAnotherGuestsInterfaceIsLeftAlone(t *testing.T) {
 func TestDPDKPortsGetAPolicer(t *testing.T) {
 	sw := newSwitch(t)
 	sw.Vsctl("--no-wait", "set", "Interface", "tap", "type=dpdkvhostuserclient")
-	k, _ := start(t, sw)
-	k.Set(wish("first", 1000))
-	k.Synced(t.Context(), "first")
+	r, _ := start(t, sw)
+	r.Set(request("first", 1000))
+	r.Synced(t.Context(), "first")
 	if row := sw.Vsctl("get", "QoS", "tap", "type", "other_config"); row != "egress-policer\n"+`{cbs="100000", cir="125000"}` {
 		t.Fatalf("the row has %s", row)
 	}

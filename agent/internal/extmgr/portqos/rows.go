@@ -29,22 +29,22 @@ const (
 )
 
 // ownerOf returns the owner of a row with these external_ids, and is empty for a row of the operator's.
-func (k *Keeper) ownerOf(ids map[string]string, neutrons bool) string {
-	if ids[ownerKey] == "" && neutrons && k.owners[neutronOwner] != nil {
+func (r *Reconciler) ownerOf(ids map[string]string, neutrons bool) string {
+	if ids[ownerKey] == "" && neutrons && r.owners[neutronOwner] != nil {
 		return neutronOwner
 	}
 	return ids[ownerKey]
 }
 
-func (k *Keeper) qosOwner(q vswitch.QoS) string {
+func (r *Reconciler) qosOwner(q vswitch.QoS) string {
 	id, kind := q.ExternalIDs["id"], q.ExternalIDs["_type"]
-	return k.ownerOf(q.ExternalIDs, id != "" && (kind == limitType || kind == minimumType) ||
+	return r.ownerOf(q.ExternalIDs, id != "" && (kind == limitType || kind == minimumType) ||
 		q.Type == "egress-policer" && len(q.ExternalIDs) == 1 && strings.HasPrefix(id, "vhu"))
 }
 
-func (k *Keeper) queueOwner(q vswitch.Queue) string {
+func (r *Reconciler) queueOwner(q vswitch.Queue) string {
 	ids := q.ExternalIDs
-	return k.ownerOf(ids, ids["port"] != "" && ids["queue-num"] != "" && (ids["type"] == limitType || ids["type"] == minimumType))
+	return r.ownerOf(ids, ids["port"] != "" && ids["queue-num"] != "" && (ids["type"] == limitType || ids["type"] == minimumType))
 }
 
 func bits(kilobits uint64) string { return strconv.FormatUint(min(kilobits*1000, maxRate), 10) }
@@ -64,8 +64,8 @@ func queue(port, kind, owner string, number int, config map[string]string) vswit
 }
 
 // shaper returns the rows that limit what an interface of this type is sent.
-func shaper(w *wish, interfaceType string) vswitch.QoS {
-	limit := w.Shaping
+func shaper(req *request, interfaceType string) vswitch.QoS {
+	limit := req.Shaping
 	if strings.HasPrefix(interfaceType, "dpdk") {
 		// With no bucket, a policer passes nothing.
 		burst := limit.BurstKb
@@ -75,27 +75,27 @@ func shaper(w *wish, interfaceType string) vswitch.QoS {
 		bytes := func(kilobits uint64) string { return strconv.FormatUint(kilobits*1000/8, 10) }
 		return vswitch.QoS{
 			Type: "egress-policer", OtherConfig: map[string]string{"cir": bytes(limit.Kbps), "cbs": bytes(burst)},
-			ExternalIDs: map[string]string{"id": w.Interface, ownerKey: w.Owner},
+			ExternalIDs: map[string]string{"id": req.Interface, ownerKey: req.Owner},
 		}
 	}
-	q := htb(w.Interface, limitType, w.Owner)
-	q.Queues[0] = queue(w.Interface, limitType, w.Owner, 0, map[string]string{"max-rate": bits(limit.Kbps), "burst": bits(limit.BurstKb)})
+	q := htb(req.Interface, limitType, req.Owner)
+	q.Queues[0] = queue(req.Interface, limitType, req.Owner, 0, map[string]string{"max-rate": bits(limit.Kbps), "burst": bits(limit.BurstKb)})
 	return q
 }
 
-func uplinkQueue(w *wish) vswitch.Queue {
-	return queue(w.PortID, minimumType, w.Owner, w.OFPort,
-		map[string]string{"min-rate": bits(w.UplinkMinKbps), "max-rate": strconv.FormatUint(maxRate, 10)})
+func uplinkQueue(req *request) vswitch.Queue {
+	return queue(req.PortID, minimumType, req.Owner, req.OFPort,
+		map[string]string{"min-rate": bits(req.UplinkMinKbps), "max-rate": strconv.FormatUint(maxRate, 10)})
 }
 
 // inPlaceOf has want correct the rows of have, as far as they are ours and serve the same thing.
-func (k *Keeper) inPlaceOf(have, want vswitch.QoS) vswitch.QoS {
+func (r *Reconciler) inPlaceOf(have, want vswitch.QoS) vswitch.QoS {
 	if have.ExternalIDs["id"] != want.ExternalIDs["id"] || isOSVIFs(have) {
 		return want
 	}
 	want.UUID = have.UUID
 	for number, q := range want.Queues {
-		if old := have.Queues[number]; k.queueOwner(old) != "" && old.ExternalIDs["port"] == q.ExternalIDs["port"] {
+		if old := have.Queues[number]; r.queueOwner(old) != "" && old.ExternalIDs["port"] == q.ExternalIDs["port"] {
 			q.UUID = old.UUID
 			want.Queues[number] = q
 		}

@@ -70,7 +70,7 @@ func RecordedHooks(extension string, recorded map[string]string) map[string]pipe
 	return hooks
 }
 
-// Allot fills in each member's Grant, keeping to what is recorded in br-int's external_ids.
+// Allot gives each member its tables and registers, keeping to what is recorded in br-int's external_ids.
 // It returns the hooks in order, and the records to be written.
 func Allot(members []Member, recorded map[string]string) (stages.Chains, map[string]string, error) {
 	own := func(m Member, i int) string { return m.Extension.Name() + "/" + strconv.Itoa(i) }
@@ -99,18 +99,19 @@ func Allot(members []Member, recorded map[string]string) (stages.Chains, map[str
 
 	chains := stages.Chains{}
 	for n, m := range members {
-		grant := &members[n].Grant
-		grant.Hooks = map[string]pipeline.Hook{}
+		allocation := &members[n].allocation
+		allocation.Hooks = map[string]pipeline.Hook{}
 		for _, stage := range m.Needs.Stages {
 			table, next := hookNames(m.Extension.Name(), stage)
 			h := pipeline.Hook{Table: flow.Table(tables[table]), Next: flow.Table(tables[next])}
-			grant.Hooks[string(stage)], chains[string(stage)] = h, append(chains[string(stage)], h)
+			allocation.Hooks[string(stage)] = h
+			chains[string(stage)] = append(chains[string(stage)], h)
 		}
 		for i := range m.Needs.Tables {
-			grant.Tables = append(grant.Tables, flow.Table(tables[own(m, i)]))
+			allocation.Tables = append(allocation.Tables, flow.Table(tables[own(m, i)]))
 		}
 		for i := range m.Needs.Registers {
-			grant.Registers = append(grant.Registers, registers[own(m, i)])
+			allocation.Registers = append(allocation.Registers, registers[own(m, i)])
 		}
 	}
 	return chains, records, nil

@@ -1,0 +1,66 @@
+package extmgr
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/l2agent/l2agent/internal/extapi"
+	"github.com/l2agent/l2agent/internal/flowmgr"
+)
+
+// Status is the state of one extension.
+type Status struct {
+	Owner    *flowmgr.Owner
+	Required bool
+	Synced   bool
+	// Problem is empty unless the extension is degraded.
+	Problem  string
+	Queued   int
+	Failures uint64
+	Metrics  []*extapi.Metric
+}
+
+// Status lists the extensions in their configured order.
+func (m *Manager) Status() []Status {
+	list := make([]Status, len(m.workers))
+	for i, w := range m.workers {
+		list[i] = w.status()
+		if list[i].Problem == "" {
+			list[i].Problem = w.conflictProblem()
+		}
+	}
+	return list
+}
+
+func (w *worker) status() Status {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	run := w.Status()
+	s := Status{
+		Owner: w.Owner, Required: w.Required(), Synced: run.Synced, Queued: w.queue.Len(), Failures: run.Failures, Metrics: run.Metrics,
+	}
+	if len(run.Errors) > 0 {
+		s.Problem = run.Errors[0].Error()
+	} else {
+		s.Problem = cmp.Or(summarize(w.queue.Errors()), summarize(run.Problems), summarize(w.m.qos.Problems(w.Owner.Name)))
+	}
+	return s
+}
+
+// summarize gives the first of some errors by port id. The empty id, for the whole extension, comes first.
+func summarize(errs map[string]error) string {
+	if len(errs) == 0 {
+		return ""
+	}
+	id := slices.Min(slices.Collect(maps.Keys(errs)))
+	text := errs[id].Error()
+	if id != "" {
+		text = "port " + id + ": " + text
+	}
+	if len(errs) > 1 {
+		text += fmt.Sprintf(" (and %d more port(s); see the log)", len(errs)-1)
+	}
+	return text
+}
