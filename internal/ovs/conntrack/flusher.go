@@ -7,14 +7,18 @@ package conntrack
 
 import (
 	"context"
+	"maps"
 	"net/netip"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/sirupsen/logrus"
 
 	"github.com/l2agent/l2agent/internal/base/backoff"
+	"github.com/l2agent/l2agent/internal/base/set"
 	"github.com/l2agent/l2agent/internal/base/wake"
+	"github.com/l2agent/l2agent/internal/base/workqueue"
 )
 
 // Target picks the connections of a zone that are from or to an address. With no address it picks the whole zone.
@@ -23,16 +27,13 @@ type Target struct {
 	Addr netip.Addr
 }
 
-// Targets is a set of them.
-type Targets map[Target]bool
-
 // Failures says why each target may still have connections.
 type Failures map[Target]error
 
 // A Table holds the connections of a datapath.
 type Table interface {
 	// Flush carries on after a failure.
-	Flush(context.Context, Targets) Failures
+	Flush(context.Context, set.Set[Target]) Failures
 	// List calls each for the addresses of every connection that has a zone.
 	List(ctx context.Context, each func(Target)) error
 	// StallsSwitch reports whether ovs-vswitchd does the walking, and nothing else meanwhile.
@@ -45,37 +46,32 @@ type Flusher struct {
 	finished func(error)
 	log      *logrus.Entry
 	bell     wake.Bell
+	queue    *workqueue.Queue[Target]
 
-	mu              sync.Mutex
-	queued, running Targets
-	// failed holds the outcome of the last attempt. Those targets are queued again.
+	// mu also keeps a target from being seen between queue, running and failed.
+	mu      sync.Mutex
+	running set.Set[Target]
+	// failed holds the outcome of the last attempt. The next attempt includes those targets.
 	failed Failures
 	// used holds the addresses that may have connections which no queued flush will remove.
 	used addressFilter
 	// unlisted holds the zones in which any address may have some.
-	unlisted map[uint16]bool
+	unlisted set.Set[uint16]
 	listDue  bool
 }
 
 // NewFlusher returns a Flusher that calls finished after each attempt, with one of its failures or nil.
 // It tries the targets that failed again.
 func NewFlusher(table Table, log *logrus.Entry, finished func(error)) *Flusher {
-	return &Flusher{table: table, finished: finished, log: log, bell: wake.NewBell(), queued: Targets{}, unlisted: map[uint16]bool{}}
-}
-
-// Flush asks for a flush, and does not wait for it.
-func (f *Flusher) Flush(targets ...Target) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	for _, t := range targets {
-		f.queue(t)
+	bell := wake.NewBell()
+	return &Flusher{
+		table: table, finished: finished, log: log, bell: bell,
+		queue: workqueue.New[Target](retries.After, bell), unlisted: set.Of[uint16](),
 	}
 }
 
-func (f *Flusher) queue(t Target) {
-	f.queued[t] = true
-	f.bell.Ring()
-}
+// Flush asks for a flush, and does not wait for it.
+func (f *Flusher) Flush(targets ...Target) { f.queue.Add(targets...) }
 
 // RetryNow cuts short the wait after a failure.
 func (f *Flusher) RetryNow() { f.bell.Ring() }
@@ -85,7 +81,7 @@ func (f *Flusher) Pending(targets ...Target) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, t := range targets {
-		if f.queued[t] || f.running[t] {
+		if f.queue.IsDue(t) || f.running.Has(t) || f.failed[t] != nil {
 			return true
 		}
 	}
@@ -108,48 +104,41 @@ var retries = backoff.Policy{First: 10 * time.Millisecond, Max: 5 * time.Second}
 
 // Run flushes until ctx ends. A new request does not wait for the retry of an old one.
 func (f *Flusher) Run(ctx context.Context) {
-	var retry <-chan time.Time
-	failures := 0
 	for {
 		select {
 		case <-f.bell:
-		case <-retry:
 		case <-ctx.Done():
 			return
 		}
-		err := f.flushQueued(ctx)
-		if err == nil {
-			failures, retry = 0, nil
-		} else {
-			failures++
-			retry = time.After(retries.After(failures))
-		}
+		f.flushQueued(ctx)
 		f.listIfDue(ctx)
 	}
 }
 
-func (f *Flusher) flushQueued(ctx context.Context) error {
+func (f *Flusher) flushQueued(ctx context.Context) {
 	f.mu.Lock()
-	batch := f.queued
-	f.queued, f.running = Targets{}, batch
+	batch := set.Of(slices.AppendSeq(f.queue.Take(), maps.Keys(f.failed))...)
+	f.running = batch
 	f.mu.Unlock()
 	if len(batch) == 0 {
-		return nil
+		return
 	}
 
 	failed := f.table.Flush(ctx, batch)
 
 	f.mu.Lock()
-	f.running, f.failed = nil, failed
-	for t := range failed {
-		f.queued[t] = true
-	}
+	f.running = nil
+	f.failed = failed
 	f.mu.Unlock()
-	err := failed.first()
-	if ctx.Err() == nil {
-		f.finished(err)
+	for t := range batch {
+		if failed[t] == nil {
+			f.queue.Reset(t)
+		}
 	}
-	return err
+	f.queue.Retry(slices.Collect(maps.Keys(failed))...)
+	if ctx.Err() == nil {
+		f.finished(failed.first())
+	}
 }
 
 // first returns the error that sorts first, so that the same failures always make the same report.

@@ -10,17 +10,19 @@ import (
 	"time"
 
 	"github.com/sirupsen/logrus/hooks/test"
+
+	"github.com/l2agent/l2agent/internal/base/set"
 )
 
 // heldTable finishes a flush when the test says so.
 type heldTable struct {
-	asked   chan Targets
+	asked   chan set.Set[Target]
 	result  chan Failures
 	listed  []Target
 	listErr error
 }
 
-func (h *heldTable) Flush(_ context.Context, targets Targets) Failures {
+func (h *heldTable) Flush(_ context.Context, targets set.Set[Target]) Failures {
 	h.asked <- targets
 	return <-h.result
 }
@@ -44,7 +46,7 @@ type rig struct {
 
 func simulate(t *testing.T, table heldTable, run func(rig)) {
 	synctest.Test(t, func(t *testing.T) {
-		table.asked, table.result = make(chan Targets), make(chan Failures)
+		table.asked, table.result = make(chan set.Set[Target]), make(chan Failures)
 		log, _ := test.NewNullLogger()
 		r := rig{table: &table, t: t, outcomes: make(chan error)}
 		r.Flusher = NewFlusher(&table, log.WithContext(t.Context()), func(err error) { r.outcomes <- err })
@@ -53,7 +55,7 @@ func simulate(t *testing.T, table heldTable, run func(rig)) {
 	})
 }
 
-func (r rig) expect(want Targets) {
+func (r rig) expect(want set.Set[Target]) {
 	r.t.Helper()
 	if got := <-r.table.asked; !maps.Equal(got, want) {
 		r.t.Fatalf("flushing %v, want %v", got, want)
@@ -76,7 +78,7 @@ var (
 func TestFlusherBatches(t *testing.T) {
 	simulate(t, heldTable{}, func(r rig) {
 		r.Flush(zone, a)
-		r.expect(Targets{zone: true, a: true})
+		r.expect(set.Of(zone, a))
 		if !r.Pending(zone) || r.Pending(b) {
 			t.Error("want just what is being flushed to be pending")
 		}
@@ -87,7 +89,7 @@ func TestFlusherBatches(t *testing.T) {
 		if r.Pending(zone) || !r.Pending(a) {
 			t.Error("want just what was asked for meanwhile to be pending")
 		}
-		r.expect(Targets{a: true, b: true})
+		r.expect(set.Of(a, b))
 		r.finish(nil)
 		if r.Pending(zone, a, b) {
 			t.Error("something is still pending")
@@ -99,17 +101,17 @@ func TestAFailureHoldsUpNoOtherTarget(t *testing.T) {
 	simulate(t, heldTable{}, func(r rig) {
 		refused := Failures{a: errors.New("refused")}
 		r.Flush(a, b)
-		r.expect(Targets{a: true, b: true})
+		r.expect(set.Of(a, b))
 		r.finish(refused)
 		if !r.Pending(a) || r.Err(a) == nil || r.Pending(b) || r.Err(b) != nil {
 			t.Error("want just the target that failed to be pending, with its error")
 		}
-		r.expect(Targets{a: true})
+		r.expect(set.Of(a))
 		r.finish(refused)
 
 		asked := time.Now()
 		r.Flush(zone)
-		r.expect(Targets{a: true, zone: true})
+		r.expect(set.Of(a, zone))
 		if time.Since(asked) > 0 {
 			t.Error("a new request waited for the retry")
 		}
@@ -123,12 +125,12 @@ func TestAFailureHoldsUpNoOtherTarget(t *testing.T) {
 func TestAnInheritedZoneIsFlushedUntilItIsListed(t *testing.T) {
 	for _, c := range []struct {
 		listErr error
-		want    Targets
-	}{{nil, Targets{a: true}}, {errors.New("too many"), Targets{a: true, b: true}}} {
+		want    set.Set[Target]
+	}{{nil, set.Of(a)}, {errors.New("too many"), set.Of(a, b)}} {
 		simulate(t, heldTable{listed: []Target{a}, listErr: c.listErr}, func(r rig) {
 			r.Inherit(a.Zone)
 			r.Claim(b)
-			r.expect(Targets{b: true})
+			r.expect(set.Of(b))
 			r.finish(nil)
 			r.ListInherited()
 			synctest.Wait()

@@ -10,6 +10,8 @@ import (
 
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
+
+	"github.com/l2agent/l2agent/internal/base/set"
 )
 
 // Kernel is the table of the kernel's datapath, reached by netlink. Asked for the same, ovs-vswitchd would stop
@@ -29,29 +31,29 @@ func (Kernel) StallsSwitch() bool { return false }
 
 // Flush walks the table once. It does not ask the kernel to filter, as many kernels ignore the zone and some
 // invert the test of an IPv6 address.
-func (Kernel) Flush(ctx context.Context, targets Targets) Failures {
+func (Kernel) Flush(ctx context.Context, targets set.Set[Target]) Failures {
 	socket, err := nl.Subscribe(unix.NETLINK_NETFILTER)
 	if err != nil {
-		return targets.failAll(fmt.Errorf("opening a netlink socket: %w", err))
+		return failAll(targets, fmt.Errorf("opening a netlink socket: %w", err))
 	}
 	defer socket.Close()
 	sockets := map[int]*nl.SocketHandle{unix.NETLINK_NETFILTER: {Socket: socket}}
 
 	failed := Failures{}
 	err = walk(ctx, func(entry []byte) {
-		picking := targets.picking(entry)
-		if len(picking) == 0 {
+		matched := matching(targets, entry)
+		if len(matched) == 0 {
 			return
 		}
 		err := deleteEntry(sockets, entry)
 		if err != nil {
-			for _, t := range picking {
+			for _, t := range matched {
 				failed[t] = fmt.Errorf("deleting a connection of conntrack zone %d: %w", t.Zone, err)
 			}
 		}
 	})
 	if err != nil {
-		return targets.failAll(err)
+		return failAll(targets, err)
 	}
 	return failed
 }
@@ -79,7 +81,7 @@ func walk(ctx context.Context, each func(entry []byte)) error {
 	return ctx.Err()
 }
 
-func (targets Targets) failAll(err error) Failures {
+func failAll(targets set.Set[Target], err error) Failures {
 	failed := Failures{}
 	for t := range targets {
 		failed[t] = err
@@ -105,19 +107,19 @@ func deleteEntry(sockets map[int]*nl.SocketHandle, entry []byte) error {
 	return err
 }
 
-// picking returns the targets that an entry's connection belongs to.
-func (targets Targets) picking(entry []byte) (picking []Target) {
+// matching returns the targets that an entry's connection belongs to.
+func matching(targets set.Set[Target], entry []byte) (matched []Target) {
 	all := attributes(entry[nl.SizeofNfgenmsg:])
 	zone := zoneOf(all)
 	if zone == 0 {
 		return nil
 	}
 	for _, addr := range append(addressesOf(all), netip.Addr{}) {
-		if t := (Target{zone, addr}); targets[t] {
-			picking = append(picking, t)
+		if t := (Target{zone, addr}); targets.Has(t) {
+			matched = append(matched, t)
 		}
 	}
-	return picking
+	return matched
 }
 
 // zoneOf returns 0 for the host's own connections.

@@ -26,8 +26,8 @@ func (f *Flusher) Claim(targets ...Target) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, t := range targets {
-		if f.unlisted[t.Zone] || f.used.mayHave(t) {
-			f.queue(t)
+		if f.unlisted.Has(t.Zone) || f.used.mayHave(t) {
+			f.queue.Add(t)
 		}
 	}
 }
@@ -37,7 +37,7 @@ func (f *Flusher) Claim(targets ...Target) {
 func (f *Flusher) Inherit(zone uint16) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.unlisted[zone] = true
+	f.unlisted.Add(zone)
 }
 
 // ListInherited asks for one walk that notes which addresses have connections. It removes none, since an address
@@ -62,7 +62,7 @@ func (f *Flusher) listIfDue(ctx context.Context) {
 	err := f.table.List(ctx, func(t Target) {
 		f.mu.Lock()
 		defer f.mu.Unlock()
-		if f.unlisted[t.Zone] {
+		if f.unlisted.Has(t.Zone) {
 			f.used.add(t)
 		}
 	})
@@ -82,7 +82,7 @@ const filterBits = 1 << 21
 var filterSeed = maphash.MakeSeed()
 
 // addressFilter is a set of a fixed size, as guests decide how many addresses their connections have. It never
-// forgets a member. It may take a stranger for one, which costs a needless flush.
+// forgets a member. It may take another address for one, which costs a needless flush.
 type addressFilter [filterBits / 8]byte
 
 func (a *addressFilter) add(t Target) {

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/l2agent/l2agent/internal/base/set"
 	"github.com/l2agent/l2agent/internal/ovs/openflow"
 	"github.com/l2agent/l2agent/internal/ovs/unixctl"
 )
@@ -31,7 +32,7 @@ type Switch struct {
 func (Switch) StallsSwitch() bool { return true }
 
 // Flush asks for one target at a time, so that flows can pass between them.
-func (s Switch) Flush(ctx context.Context, targets Targets) Failures {
+func (s Switch) Flush(ctx context.Context, targets set.Set[Target]) Failures {
 	failed := Failures{}
 	for t := range targets {
 		err := s.WithConnection(ctx, func(ctx context.Context, conn *openflow.Conn) error {
