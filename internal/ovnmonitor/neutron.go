@@ -123,12 +123,13 @@ func (n *neutronSink) deliver(ctx context.Context, batch []report) (time.Duratio
 		Down []string `json:"failed_devices_down"`
 	}
 	// With no host, the server does not compare the port's binding.
-	if err := n.call(ctx, oslo.Target{Topic: "q-plugin", Version: "1.5"}, "update_device_list", struct {
+	args := struct {
 		Up      []string `json:"devices_up"`
 		Down    []string `json:"devices_down"`
 		AgentID string   `json:"agent_id"`
 		Host    string   `json:"host"`
-	}{Up: up, Down: down, AgentID: "ovnmonitor-" + n.cfg.Host}, &failed); err != nil {
+	}{Up: up, Down: down, AgentID: "ovnmonitor-" + n.cfg.Host}
+	if err := n.call(ctx, oslo.Target{Topic: "q-plugin", Version: "1.5"}, "update_device_list", args, &failed); err != nil {
 		n.recheck.Reset(n.timeout) // The server may yet carry it out, and after a newer report.
 		return 0, err
 	}
@@ -159,7 +160,7 @@ func (n *neutronSink) check(ctx context.Context, batch []report, up, down []stri
 	for _, r := range batch {
 		// The server would spend seconds on an unbound port, and then leave it as it is.
 		if _, differs := notDown[r.port]; differs || notUp[r.port] {
-			n.revise(r, func(r *report) { r.check = false })
+			n.promote(r)
 		} else {
 			n.settle(r)
 		}

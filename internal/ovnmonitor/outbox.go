@@ -1,11 +1,11 @@
 package ovnmonitor
 
 import (
-	"container/list"
 	"sync"
 	"time"
 
 	"github.com/l2agent/l2agent/internal/base/wake"
+	"github.com/l2agent/l2agent/internal/base/workqueue"
 )
 
 // report is what a sink owes for one port.
@@ -21,60 +21,61 @@ type report struct {
 	// downFirst marks an ACTIVE that overtook an own DOWN. Without the DOWN, the receiver would see no change.
 	downFirst bool
 
-	serial   uint64
-	made     time.Time
+	serial uint64
+	made   time.Time
+	// failures is filled in by take.
 	failures int
-	due      time.Time
 }
 
 // outbox holds at most one report for each port, so it is bounded by their number. A report stays until it is
 // settled. It is safe for concurrent use.
 type outbox struct {
-	added wake.Bell
+	// ready rings when a report falls due.
+	ready wake.Bell
 
 	mu     sync.Mutex
 	serial uint64
-	byPort map[string]*list.Element
+	byPort map[string]*report
 	// changes go before checks, so that a sync holds up no booting guest.
-	changes, checks list.List
+	changes, checks *workqueue.Queue[string]
 }
 
-func newOutbox() *outbox { return &outbox{added: wake.NewBell(), byPort: map[string]*list.Element{}} }
+func newOutbox() *outbox {
+	ready := wake.NewBell()
+	return &outbox{
+		ready: ready, byPort: map[string]*report{},
+		changes: workqueue.New[string](retry.After, ready), checks: workqueue.New[string](retry.After, ready),
+	}
+}
 
-func reportOf(e *list.Element) *report { return e.Value.(*report) }
+func (o *outbox) queueOf(r *report) *workqueue.Queue[string] {
+	if r.check {
+		return o.checks
+	}
+	return o.changes
+}
 
 // put replaces the port's report, unless r is only a check.
 func (o *outbox) put(r report) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if e := o.byPort[r.port]; e != nil {
+	if old := o.byPort[r.port]; old != nil {
 		if r.check {
 			return
 		}
-		old := reportOf(e)
 		r.downFirst = r.own && r.active && (old.downFirst || old.own && !old.active)
 	}
-	r.made = time.Now()
-	o.push(r)
-}
-
-func (o *outbox) push(r report) {
 	o.remove(r.port)
 	o.serial++
 	r.serial = o.serial
-	queue := &o.changes
-	if r.check {
-		queue = &o.checks
-	}
-	o.byPort[r.port] = queue.PushBack(&r)
-	o.added.Ring()
+	r.made = time.Now()
+	o.byPort[r.port] = &r
+	o.queueOf(&r).Add(r.port)
 }
 
 func (o *outbox) remove(port string) {
-	if e := o.byPort[port]; e != nil {
-		// A list passes over another's element.
-		o.changes.Remove(e)
-		o.checks.Remove(e)
+	if r := o.byPort[port]; r != nil {
+		o.queueOf(r).Remove(port)
 		delete(o.byPort, port)
 	}
 }
@@ -85,49 +86,78 @@ func (o *outbox) forget(port string) {
 	o.remove(port)
 }
 
-// peek returns the oldest changes that are due or, with none, the oldest checks. If there is nothing, next is
-// when there will be, or zero.
-func (o *outbox) peek(changes, checks int) (batch []report, next time.Time) {
+func (o *outbox) anyDue() bool { return o.changes.Len()+o.checks.Len() > 0 }
+
+// take returns the oldest changes that are due or, with none, the oldest checks. Call finish with them afterwards.
+func (o *outbox) take(maxChanges, maxChecks int) (batch []report) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	now := time.Now()
-	gather := func(queue *list.List, limit int) {
-		for e := queue.Front(); e != nil && len(batch) < limit; e = e.Next() {
-			if r := *reportOf(e); !r.due.After(now) {
-				r.active = r.active && !r.downFirst
-				batch = append(batch, r)
-			} else if next.IsZero() || r.due.Before(next) {
-				next = r.due
-			}
+	queue, limit := o.changes, maxChanges
+	if queue.Len() == 0 {
+		queue, limit = o.checks, maxChecks
+	}
+	for len(batch) < limit {
+		port, ok := queue.Pop()
+		if !ok {
+			break
 		}
+		r := *o.byPort[port]
+		r.active = r.active && !r.downFirst
+		r.failures = queue.Failures(port)
+		batch = append(batch, r)
 	}
-	gather(&o.changes, changes)
-	if batch == nil {
-		gather(&o.checks, checks)
-	}
-	return batch, next
+	return batch
 }
 
-// settle ends a peeked report. One that has replaced it meanwhile stays.
-func (o *outbox) settle(r report) {
+// finish makes due again those taken reports that were neither settled nor postponed.
+func (o *outbox) finish(batch []report) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	switch e := o.byPort[r.port]; {
-	case e == nil:
-	case reportOf(e).downFirst && !r.active && !r.check:
-		reportOf(e).downFirst = false
-	case reportOf(e).serial == r.serial:
+	for _, taken := range batch {
+		if r := o.current(taken); r != nil && !o.queueOf(r).BackingOff(r.port) {
+			o.queueOf(r).Add(r.port)
+		}
+	}
+}
+
+// current returns nil if a taken report has been replaced or removed.
+func (o *outbox) current(taken report) *report {
+	if r := o.byPort[taken.port]; r != nil && r.serial == taken.serial {
+		return r
+	}
+	return nil
+}
+
+// settle ends a taken report. One that has replaced it meanwhile stays.
+func (o *outbox) settle(taken report) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	switch r := o.byPort[taken.port]; {
+	case r == nil:
+	case r.downFirst && !taken.active && !taken.check:
+		r.downFirst = false
+	case r.serial == taken.serial:
 		o.remove(r.port)
 	}
 }
 
-// revise edits a peeked report and sends it to the back, unless it has been replaced.
-func (o *outbox) revise(r report, edit func(*report)) {
+// postpone makes a taken report wait, and lets the others pass.
+func (o *outbox) postpone(taken report) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if e := o.byPort[r.port]; e != nil && reportOf(e).serial == r.serial {
-		edit(reportOf(e))
-		o.push(*reportOf(e))
+	if r := o.current(taken); r != nil {
+		o.queueOf(r).Retry(r.port)
+	}
+}
+
+// promote turns a taken check into a change.
+func (o *outbox) promote(taken report) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if r := o.current(taken); r != nil {
+		o.checks.Remove(r.port)
+		r.check = false
+		o.changes.Add(r.port)
 	}
 }
 
@@ -135,8 +165,8 @@ func (o *outbox) revise(r report, edit func(*report)) {
 func (o *outbox) sweep(keep func(*report) bool) (removed int) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	for port, e := range o.byPort {
-		if !keep(reportOf(e)) {
+	for port, r := range o.byPort {
+		if !keep(r) {
 			o.remove(port)
 			removed++
 		}

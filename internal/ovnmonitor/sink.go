@@ -24,7 +24,7 @@ type receiver interface {
 	steppedDown()
 	// run does the background work, until ctx ends.
 	run(ctx context.Context)
-	// deliver settles or revises each report, unless it fails. It returns for how long to let others gather.
+	// deliver settles, postpones or promotes each report, unless it fails. It returns for how long to let others gather.
 	deliver(ctx context.Context, batch []report) (time.Duration, error)
 }
 
@@ -96,13 +96,13 @@ func (s *sink) drain(term context.Context, nb *ovsdb.Client, migrating func(port
 			retry.Sleep(term, 1)
 			continue
 		}
-		batch, _ := s.peek(s.maxChanges, s.maxChecks)
-		batch = s.holdBack(batch, migrating)
+		batch := s.holdBack(s.take(s.maxChanges, s.maxChecks), migrating)
 		if batch == nil {
 			continue
 		}
 		pause, err := s.deliver(term, batch)
 		if term.Err() != nil {
+			s.finish(batch)
 			return
 		}
 		s.note(err)
@@ -116,6 +116,7 @@ func (s *sink) drain(term context.Context, nb *ovsdb.Client, migrating func(port
 				s.postpone(r)
 			}
 		}
+		s.finish(batch)
 		backoff.Policy{First: pause, Max: pause}.Sleep(term, 1)
 	}
 }
@@ -133,29 +134,12 @@ func (s *sink) holdBack(batch []report, migrating func(port string) bool) (rest 
 	return rest
 }
 
-// postpone makes a report wait, and lets the others pass.
-func (s *sink) postpone(r report) {
-	s.revise(r, func(r *report) {
-		r.failures++
-		r.due = time.Now().Add(retry.After(r.failures))
-	})
-}
-
 func (s *sink) awaitWork(term context.Context) bool {
-	for term.Err() == nil {
-		batch, next := s.peek(1, 1)
-		if batch != nil {
-			return true
-		}
-		var due <-chan time.Time
-		if !next.IsZero() {
-			due = time.After(time.Until(next))
-		}
+	for term.Err() == nil && !s.anyDue() {
 		select {
 		case <-term.Done():
-		case <-s.added:
-		case <-due:
+		case <-s.ready:
 		}
 	}
-	return false
+	return term.Err() == nil
 }
