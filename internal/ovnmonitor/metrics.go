@@ -63,7 +63,8 @@ func (m *monitor) collect(out chan<- prometheus.Metric) {
 		family(gauge, "chassis", "The chassis.")(float64(len(chassis)))
 	}
 	list, _ := m.Agents() // None until loaded.
-	all, alive := map[string]float64{}, map[string]float64{}
+	all := map[string]float64{}
+	alive := map[string]float64{}
 	for _, a := range list {
 		all[a.Type]++
 		alive[a.Type] += daemon.Bit(a.Alive)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/l2agent/l2agent/internal/base/set"
 	"github.com/l2agent/l2agent/internal/base/wake"
 	"github.com/l2agent/l2agent/internal/daemon"
 	"github.com/l2agent/l2agent/internal/daemon/config"
@@ -49,7 +50,7 @@ type monitor struct {
 	ports       map[string]port
 	activePorts int
 	// moving holds the active ports that have left their chassis, or whose new one is not ready.
-	moving map[string]bool
+	moving set.Set[string]
 	// migrations is by port.
 	migrations map[string]migration
 	// raisedAt is when the Northbound nb_cfg was last seen to change.
@@ -63,9 +64,10 @@ type monitor struct {
 func newMonitor(p *daemon.Process) (daemon.Service, error) {
 	m := &monitor{
 		Process: p, started: time.Now(), needsRaise: wake.NewBell(),
-		ports: map[string]port{}, moving: map[string]bool{}, migrations: map[string]migration{},
+		ports: map[string]port{}, moving: set.Of[string](), migrations: map[string]migration{},
 	}
-	toNeutron, toNova := p.Config.RPC.HasBroker(), p.Config.Nova.Enabled()
+	toNeutron := p.Config.RPC.HasBroker()
+	toNova := p.Config.Nova.Enabled()
 	northbound := ovsdb.Options{Database: ovsdb.Northbound, OnUpdate: m.northbound}
 	if toNeutron || toNova {
 		northbound.Lock = lockName
@@ -84,17 +86,19 @@ func newMonitor(p *daemon.Process) (daemon.Service, error) {
 	m.sb.Watch(tableSBGlobal, ovsdb.Where{}, "nb_cfg")
 	m.watchPorts()
 	m.cache = agents.New(m.sb, m.agentEvent)
-	for _, s := range []struct {
-		configured bool
-		make       func(*monitor) (*sink, error)
-	}{{toNeutron, newNeutronSink}, {toNova, newNovaSink}} {
-		if s.configured {
-			made, err := s.make(m)
-			if err != nil {
-				return nil, err
-			}
-			m.sinks = append(m.sinks, made)
+	if toNeutron {
+		s, err := newNeutronSink(m)
+		if err != nil {
+			return nil, err
 		}
+		m.sinks = append(m.sinks, s)
+	}
+	if toNova {
+		s, err := newNovaSink(m)
+		if err != nil {
+			return nil, err
+		}
+		m.sinks = append(m.sinks, s)
 	}
 	m.registerMetrics()
 	p.Handle(control.MonitorRoutes(m))
@@ -103,7 +107,11 @@ func newMonitor(p *daemon.Process) (daemon.Service, error) {
 
 func (m *monitor) client(db config.OVNDatabase, opts ovsdb.Options) (_ *ovsdb.Client, err error) {
 	o := m.Config.OVN
-	opts.Endpoints, opts.Timeout, opts.Probe, opts.RetryMax, opts.Log = db.Endpoints, o.Timeout, o.ProbeInterval, min(o.RetryMaxInterval, maxRetry), m.Log
+	opts.Endpoints = db.Endpoints
+	opts.Timeout = o.Timeout
+	opts.Probe = o.ProbeInterval
+	opts.RetryMax = min(o.RetryMaxInterval, maxRetry)
+	opts.Log = m.Log
 	opts.TLS, err = db.TLS()
 	return ovsdb.New(opts), err
 }
@@ -140,12 +148,13 @@ func (m *monitor) eachTerm(ctx context.Context, work func(term context.Context))
 
 // awaitTerm returns nil once ctx has ended.
 func (m *monitor) awaitTerm(ctx context.Context) (term context.Context) {
-	if m.nb.Await(ctx, func() bool {
+	err := m.nb.Await(ctx, func() bool {
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		term = m.term
 		return term != nil
-	}) != nil || ctx.Err() != nil {
+	})
+	if err != nil || ctx.Err() != nil {
 		return nil
 	}
 	return term

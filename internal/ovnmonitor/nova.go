@@ -11,6 +11,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/l2agent/l2agent/internal/base/set"
 	"github.com/l2agent/l2agent/internal/daemon/config"
 	"github.com/l2agent/l2agent/internal/ovnmonitor/nova"
 	"github.com/l2agent/l2agent/internal/ovs/ovsdb"
@@ -25,27 +26,28 @@ const (
 )
 
 // novaSink sends external events. Nova cannot be asked what it has heard, so a standby keeps each change for
-// as long as Nova may be waiting for it, and sends those if it takes over. A ledger bridges a restart.
+// as long as Nova may be waiting for it, and sends those if it takes over. A state file bridges a restart.
 type novaSink struct {
 	*sink
 	monitor *monitor
 	cfg     config.Nova
 	client  *nova.Client
 	path    string
-	// previous is the ledger of the last run, until the ports have been compared with it.
-	previous *ledger
+	// previous is the state of the last run, until the ports have been compared with it.
+	previous *novaState
 	unsaved  atomic.Bool
 }
 
 func newNovaSink(m *monitor) (*sink, error) {
-	client, err := nova.New(m.Config.Nova)
+	tlsConfig, err := m.Config.Nova.TLS()
 	if err != nil {
 		return nil, err
 	}
 	n := &novaSink{
-		sink: newSink("nova", m.Log, maxEvents, 0), monitor: m, cfg: m.Config.Nova, client: client, path: filepath.Join(m.Config.StatePath, ledgerName),
+		sink: newSink("nova", m.Log, maxEvents, 0), monitor: m, cfg: m.Config.Nova, client: nova.New(m.Config.Nova, tlsConfig),
+		path: filepath.Join(m.Config.StatePath, novaStateFile),
 	}
-	n.previous, err = readLedger(n.path)
+	n.previous, err = readNovaState(n.path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		n.log.WithError(err).Warn("cannot read what Nova was told; it will not hear of changes made while the monitor was stopped")
 	}
@@ -63,9 +65,10 @@ func (p port) server() string {
 
 func (n *novaSink) loaded(ports map[string]port) {
 	if n.previous != nil {
-		active, owed := setOf(n.previous.Active), setOf(n.previous.Owed)
+		active := set.Of(n.previous.Active...)
+		owed := set.Of(n.previous.Owed...)
 		for id, p := range ports {
-			if p.active() != active[id] || owed[id] {
+			if p.active() != active.Has(id) || owed.Has(id) {
 				n.changed(p, false)
 			}
 		}
@@ -88,7 +91,8 @@ func (n *novaSink) tookOver(map[string]port) { n.expire(false) }
 // steppedDown leaves only the latest status owed, as the next holder may tell the rest.
 func (n *novaSink) steppedDown() {
 	n.sweep(func(r *report) bool {
-		r.own, r.downFirst = false, false
+		r.own = false
+		r.downFirst = false
 		return true
 	})
 }
@@ -123,27 +127,28 @@ func (n *novaSink) run(ctx context.Context) {
 }
 
 func (n *novaSink) save() error {
-	var l *ledger
+	var state *novaState
 	n.monitor.withPorts(func(ports map[string]port, holding bool) {
 		n.expire(holding)
-		if !n.unsaved.Swap(false) {
+		unsaved := n.unsaved.Swap(false)
+		if !unsaved {
 			return
 		}
-		l = &ledger{Version: ledgerVersion}
+		state = &novaState{Version: novaStateVersion}
 		for id, p := range ports {
 			if p.active() {
-				l.Active = append(l.Active, id)
+				state.Active = append(state.Active, id)
 			}
 		}
 		n.sweep(func(r *report) bool {
-			l.Owed = append(l.Owed, r.port)
+			state.Owed = append(state.Owed, r.port)
 			return true
 		})
 	})
-	if l == nil {
+	if state == nil {
 		return nil
 	}
-	err := l.write(n.path)
+	err := state.write(n.path)
 	if err != nil {
 		n.unsaved.Store(true)
 	}

@@ -77,10 +77,10 @@ func (m *monitor) applyBindings(changes []ovsdb.Change) {
 			continue
 		}
 		if c.Old != nil && c.Changed("chassis") {
-			m.moving[id] = true
+			m.moving.Add(id)
 		}
 		// The binding is down until the new chassis has its flows, which may be too brief for the port to show.
-		if m.moving[id] && c.New != nil && (c.New.Empty("up") || c.New.Bool("up")) {
+		if m.moving.Has(id) && c.New != nil && (c.New.Empty("up") || c.New.Bool("up")) {
 			m.announce(m.ports[id], "port moved to another chassis")
 		}
 	}

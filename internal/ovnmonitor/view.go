@@ -23,7 +23,8 @@ func (m *monitor) Health() daemon.Health {
 	for _, state := range []ovsdb.State{m.state(m.nb), m.state(m.sb)} {
 		loaded = loaded && state.Loaded
 		if !state.Connected {
-			h.Ready, h.Problems = false, append(h.Problems, state.Err.Error())
+			h.Ready = false
+			h.Problems = append(h.Problems, state.Err.Error())
 		}
 	}
 	for _, s := range m.sinks {
@@ -51,7 +52,9 @@ func (m *monitor) Status() control.MonitorStatus {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	status.HoldsLock, status.Ports, status.ActivePorts = m.term != nil, len(m.ports), m.activePorts
+	status.HoldsLock = m.term != nil
+	status.Ports = len(m.ports)
+	status.ActivePorts = m.activePorts
 	for _, s := range m.sinks {
 		status.Sinks = append(status.Sinks, s.snapshot())
 	}

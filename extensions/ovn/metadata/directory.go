@@ -28,9 +28,9 @@ type datapath struct {
 }
 
 type port struct {
-	id    ovn.UUID
-	row   *bindingRow
-	meter *meter
+	id           ovn.UUID
+	row          *bindingRow
+	requestCount *requestCount
 }
 
 // at returns a datapath, which it makes if need be. It is called with mu held.
@@ -73,11 +73,11 @@ func (d *directory) setNetwork(id ovn.UUID, network string) {
 func (d *directory) setPort(e ovn.Event[bindingRow]) (networks []string) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	requests := &meter{}
+	requests := &requestCount{}
 	if e.Old != nil {
 		dp := d.at(e.Old.Datapath)
 		if p := dp.ports[e.UUID]; p != nil {
-			requests = p.meter
+			requests = p.requestCount
 			if dp.bearsOnPlan(p) {
 				networks = append(networks, dp.network)
 			}
@@ -86,7 +86,8 @@ func (d *directory) setPort(e ovn.Event[bindingRow]) (networks []string) {
 		d.prune(e.Old.Datapath)
 	}
 	if e.New != nil {
-		dp, p := d.at(e.New.Datapath), &port{id: e.UUID, row: e.New, meter: requests}
+		dp := d.at(e.New.Datapath)
+		p := &port{id: e.UUID, row: e.New, requestCount: requests}
 		dp.add(p, d.chassis)
 		if dp.bearsOnPlan(p) {
 			networks = append(networks, dp.network)
@@ -156,7 +157,7 @@ func (d *directory) find(network string) (found *datapath, err error) {
 }
 
 // owner returns the one port of the network that has the address, if it is a guest's on this host.
-func (d *directory) owner(network string, address netip.Addr) (p *port, chassis ovn.UUID, no *refusal) {
+func (d *directory) owner(network string, address netip.Addr) (p *port, chassis ovn.UUID, refused *refusal) {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
 	dp, err := d.find(network)

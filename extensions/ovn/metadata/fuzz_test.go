@@ -46,8 +46,8 @@ func FuzzRequest(f *testing.F) {
 			unreachable: problem{report: func(error) {}}, wrongSecret: problem{report: func(error) {}},
 			identify: func(string, netip.Addr) (caller, *refusal) { return caller{identity: identity{"vm", "project"}}, nil },
 		}
-		if no := p.serve(httptest.NewRecorder(), request, origin{address: netip.MustParseAddr("192.0.2.10")}); no != nil && p.unreachable.failing {
-			t.Errorf("a guest has made Nova seem down: %v", no)
+		if refused := p.serve(httptest.NewRecorder(), request, origin{address: netip.MustParseAddr("192.0.2.10")}); refused != nil && p.unreachable.failing {
+			t.Errorf("a guest has made Nova seem down: %v", refused)
 		}
 		n.transport.CloseIdleConnections()
 		serving.Wait()

@@ -37,7 +37,8 @@ func (e *extension) globalChanged(_ context.Context, event ovn.Event[globalRow])
 	}
 	l.timer = time.AfterFunc(answerDelay(e.api.Host().AgentDownTime), func() {
 		e.api.Schedule("heartbeat", func(context.Context) error {
-			l.answer, l.timer = l.asked, nil
+			l.answer = l.asked
+			l.timer = nil
 			e.register()
 			return nil
 		})

@@ -14,7 +14,7 @@ import (
 	"path/filepath"
 	"time"
 
-	timerate "golang.org/x/time/rate"
+	"golang.org/x/time/rate"
 
 	"github.com/l2agent/l2agent/extensions"
 	"github.com/l2agent/l2agent/extensions/ovn"
@@ -52,7 +52,7 @@ type extension struct {
 	// The rest belongs to the callbacks.
 	local    ovn.OpenVSwitch
 	chassis  ovn.UUID
-	sites    map[string]*site
+	networks map[string]*networkState
 	liveness liveness
 	// chassisMissed is set when a namespace was kept for lack of a Chassis row. It is then kept until keepUntil.
 	chassisMissed bool
@@ -62,7 +62,7 @@ type extension struct {
 
 // New makes the extension.
 func New() ovn.Extension {
-	e := &extension{sites: map[string]*site{}}
+	e := &extension{networks: map[string]*networkState{}}
 	e.root = &ovn.Table[ovn.OpenVSwitch]{Database: ovn.Local, Name: "Open_vSwitch", Where: ovn.All(), OnEvent: e.rootChanged}
 	e.progress = &ovn.Table[progressRow]{Database: ovn.Local, Name: "Open_vSwitch", Where: ovn.All()}
 	e.bridges = &ovn.Table[bridgeRow]{Database: ovn.Local, Name: "Bridge", Where: ovn.All(), OnEvent: e.bridgeChanged}
@@ -97,21 +97,22 @@ func (e *extension) ConsumeAPI(api *ovn.API) {
 	e.served = api.Gauge("networks", "The networks that have a namespace.")
 	e.proxy = &proxy{
 		nova: e.nova, timeouts: e.settings.timeouts, rates: &e.settings.rates, identify: e.identify, log: api.Log(),
-		complaints:  timerate.Sometimes{First: 10, Interval: 10 * time.Second},
-		unreachable: problem{report: func(err error) { api.SetProblem("Nova at "+e.nova.address, err) }},
-		wrongSecret: problem{report: func(err error) { api.SetProblem("metadata_proxy_shared_secret", err) }},
-		requests:    api.Counter("requests", "Requests from guests."),
-		refused:     api.Counter("refused", "Requests that were malformed, or whose caller could not be told."),
-		limited:     api.Counter("rate_limited", "Requests over a rate limit."),
-		novaErrors:  api.Counter("nova_errors", "Requests that Nova did not answer."),
-		turnedAway:  api.Counter("connections_refused", "Connections over a limit."),
+		logLimit:     rate.Sometimes{First: 10, Interval: 10 * time.Second},
+		unreachable:  problem{report: func(err error) { api.SetProblem("Nova at "+e.nova.address, err) }},
+		wrongSecret:  problem{report: func(err error) { api.SetProblem("metadata_proxy_shared_secret", err) }},
+		requests:     api.Counter("requests", "Requests from guests."),
+		refused:      api.Counter("refused", "Requests that were malformed, or whose caller could not be told."),
+		limited:      api.Counter("rate_limited", "Requests over a rate limit."),
+		novaErrors:   api.Counter("nova_errors", "Requests that Nova did not answer."),
+		connsRefused: api.Counter("connections_refused", "Connections over a limit."),
 	}
 }
 
 var errNoSecret = errors.New("metadata_proxy_shared_secret is empty, so whoever reaches Nova can sign as any instance; set it here and in Nova")
 
 func (e *extension) Initialize(ctx context.Context) error {
-	s, statePath := &e.settings, e.api.Host().StatePath
+	s := &e.settings
+	statePath := e.api.Host().StatePath
 	if s.nova.secret == "" {
 		e.api.SetProblem("signatures", errNoSecret)
 	}
@@ -134,13 +135,13 @@ func (e *extension) Stop(context.Context) error {
 	if e.liveness.timer != nil {
 		e.liveness.timer.Stop()
 	}
-	var faults []error
-	for network, s := range e.sites {
-		faults = append(faults, s.leave(network))
+	var errs []error
+	for network, s := range e.networks {
+		errs = append(errs, s.stop(network))
 	}
 	e.nova.transport.CloseIdleConnections()
 	e.stopProbes()
-	return errors.Join(faults...)
+	return errors.Join(errs...)
 }
 
 func (e *extension) rootChanged(_ context.Context, event ovn.Event[ovn.OpenVSwitch]) error {
@@ -167,7 +168,8 @@ func (e *extension) chassisChanged(ctx context.Context, event ovn.Event[namedRow
 	id, _, _ := e.chassisTable.Find(func(r namedRow) bool { return r.Name == e.local.Chassis })
 	if id != e.chassis {
 		if id != "" && (e.chassisMissed || e.chassis != "") {
-			e.chassisMissed, e.keepUntil = false, time.Now().Add(claimTime)
+			e.chassisMissed = false
+			e.keepUntil = time.Now().Add(claimTime)
 		}
 		e.chassisMissed = e.chassisMissed || id == ""
 		e.chassis = id
@@ -200,7 +202,8 @@ func (e *extension) selectPorts() {
 	}
 	inUse, _ := e.directory.inUse()
 	for _, id := range inUse {
-		bindings, datapaths = append(bindings, ovn.Equal("datapath", id)), append(datapaths, ovn.Equal("_uuid", id))
+		bindings = append(bindings, ovn.Equal("datapath", id))
+		datapaths = append(datapaths, ovn.Equal("_uuid", id))
 	}
 	e.bindings.Select(bindings...)
 	e.datapaths.Select(datapaths...)
@@ -235,16 +238,16 @@ func (e *extension) identify(network string, address netip.Addr) (caller, *refus
 	if e.api.OutOfTouch(ovn.Southbound) > e.settings.staleLimit {
 		return caller{}, errStale
 	}
-	p, chassis, no := e.directory.owner(network, address)
-	if no != nil {
-		return caller{}, no
+	p, chassis, refused := e.directory.owner(network, address)
+	if refused != nil {
+		return caller{}, refused
 	}
 	row, ok := e.bindings.Get(p.id)
 	m, owns := row.addresses()[address]
 	if !ok || !owns || row.Datapath != p.row.Datapath || !row.isGuestOn(chassis) || !row.identity().valid() {
 		return caller{}, errUnknown
 	}
-	who := caller{identity: row.identity(), port: p.id, meter: p.meter}
+	who := caller{identity: row.identity(), port: p.id, requestCount: p.requestCount}
 	if e.settings.pinNeighbours {
 		who.mac = m
 	}

@@ -25,7 +25,6 @@ func TestAgentIDIsThePythonAgents(t *testing.T) {
 	}
 }
 
-// O4
 func TestHeartbeatsAreSpread(t *testing.T) {
 	for downTime, limit := range map[time.Duration]time.Duration{75 * time.Second: 10 * time.Second, 6 * time.Second: 2 * time.Second} {
 		quarters := map[time.Duration]bool{}
@@ -39,8 +38,8 @@ func TestHeartbeatsAreSpread(t *testing.T) {
 }
 
 func TestBothWindowsSlide(t *testing.T) {
-	limits := &rateSettings{base: rate{6, time.Minute}, burst: rate{3, time.Second}}
-	var m meter
+	limits := &rateSettings{base: rateLimit{6, time.Minute}, burst: rateLimit{3, time.Second}}
+	var m requestCount
 	start := time.Unix(1e9, 0)
 	for _, step := range []struct {
 		at       time.Duration
@@ -96,8 +95,8 @@ func TestOddRows(t *testing.T) {
 		t.Errorf("plan: %s", got)
 	}
 	for address, want := range map[string]ovn.UUID{"192.0.2.10": "a", "fe80::ff:fe00:a": "a", "192.0.2.11": "b", "192.0.2.12": "metal", "192.0.2.13": "", "192.0.2.1": ""} {
-		if p, _, no := d.owner("net", netip.MustParseAddr(address)); (no == nil) != (want != "") || no == nil && p.id != want {
-			t.Errorf("%s: got %v and %v, want %q", address, p, no, want)
+		if p, _, refused := d.owner("net", netip.MustParseAddr(address)); (refused == nil) != (want != "") || refused == nil && p.id != want {
+			t.Errorf("%s: got %v and %v, want %q", address, p, refused, want)
 		}
 	}
 	for _, name := range []string{"neutron-../x", "neutron-", "other"} {

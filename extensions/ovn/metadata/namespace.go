@@ -65,7 +65,7 @@ func ensureNamespace(network string) (namespace, error) {
 	if err := os.WriteFile(path, nil, 0o444); err != nil {
 		return ns, err
 	}
-	err = away(func() error {
+	err = onLockedThread(func() error {
 		if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
 			return err
 		}
@@ -105,7 +105,7 @@ func removeNamespace(network string) error {
 
 // do calls f inside the namespace. Sockets that f opens stay there.
 func (ns namespace) do(f func() error) error {
-	return away(func() error {
+	return onLockedThread(func() error {
 		if err := netns.Set(netns.NsHandle(ns.Fd())); err != nil {
 			return fmt.Errorf("entering %s: %w", ns.Name(), err)
 		}
@@ -113,9 +113,9 @@ func (ns namespace) do(f func() error) error {
 	})
 }
 
-// away calls f, which may move its thread to another namespace, and brings the thread home. If that fails
+// onLockedThread calls f, which may move its thread to another namespace, and brings the thread home. If that fails
 // the thread stays locked, and so ends with its goroutine, which is a callback's own.
-func away(f func() error) (err error) {
+func onLockedThread(f func() error) (err error) {
 	runtime.LockOSThread()
 	home, err := netns.Get()
 	if err != nil {

@@ -44,7 +44,8 @@ func (e *extension) plug(ctx context.Context, device, logicalPort string) error 
 		}
 		return e.api.Transact(ctx, ovn.Local, ovn.Update("Interface", id, ovn.SetKey("external_ids", "iface-id", logicalPort)))
 	}
-	newInterface, newPort := ovn.NewUUID("interface"), ovn.NewUUID("port")
+	newInterface := ovn.NewUUID("interface")
+	newPort := ovn.NewUUID("port")
 	ops := []ovn.Operation{
 		ovn.Insert("Interface", newInterface, ovn.Set("name", device), ovn.SetKey("external_ids", "iface-id", logicalPort)),
 		ovn.Insert("Port", newPort, ovn.Set("name", device), ovn.Set("interfaces", newInterface)),

@@ -44,5 +44,8 @@ func answerProbes(socket net.Listener) (stop func()) {
 		defer close(done)
 		_ = server.Serve(socket) // If it ends early, the probes say so.
 	}()
-	return func() { _ = server.Close(); <-done }
+	return func() {
+		_ = server.Close()
+		<-done
+	}
 }

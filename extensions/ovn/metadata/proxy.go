@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"github.com/sirupsen/logrus"
-	timerate "golang.org/x/time/rate"
+	"golang.org/x/time/rate"
 
 	"github.com/l2agent/l2agent/extensions/ovn"
 )
@@ -34,8 +34,8 @@ type caller struct {
 	identity
 	port ovn.UUID
 	// mac is where answers must go, or zero if they may go anywhere.
-	mac   mac
-	meter *meter
+	mac          mac
+	requestCount *requestCount
 }
 
 // refusal is an answer that does not come from Nova.
@@ -69,10 +69,10 @@ type proxy struct {
 	log      *logrus.Entry
 	// unreachable and wrongSecret are the troubles with Nova that the operator must hear of.
 	unreachable, wrongSecret problem
-	// complaints paces net/http's lines for all networks, as guests' connections may cause them.
-	complaints timerate.Sometimes
+	// logLimit paces net/http's lines for all networks, as guests' connections may cause them.
+	logLimit rate.Sometimes
 
-	requests, refused, limited, novaErrors, turnedAway ovn.Counter
+	requests, refused, limited, novaErrors, connsRefused ovn.Counter
 }
 
 // origin is what is known of a connection when it is accepted.
@@ -88,11 +88,11 @@ type originKey struct{}
 func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	from := r.Context().Value(originKey{}).(origin)
 	p.requests.Add(1)
-	no := p.serve(w, r, from)
-	if no == nil {
+	refused := p.serve(w, r, from)
+	if refused == nil {
 		return
 	}
-	switch no {
+	switch refused {
 	case errRate:
 		p.limited.Add(1)
 	case errNovaDown, errNovaSlow:
@@ -101,9 +101,9 @@ func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		p.refused.Add(1)
 	}
 	// Guests choose how often this happens, so it is not for the ordinary log.
-	p.log.WithFields(logrus.Fields{"network": from.network, "address": from.address, "reason": no.reason}).Debug("request refused")
+	p.log.WithFields(logrus.Fields{"network": from.network, "address": from.address, "reason": refused.reason}).Debug("request refused")
 	w.Header().Set("Connection", "close")
-	http.Error(w, no.reason, no.status)
+	http.Error(w, refused.reason, refused.status)
 }
 
 func (p *proxy) serve(w http.ResponseWriter, r *http.Request, from origin) *refusal {
@@ -120,13 +120,13 @@ func (p *proxy) serve(w http.ResponseWriter, r *http.Request, from origin) *refu
 		return errBody
 	}
 
-	who, no := p.identify(from.network, from.address)
+	who, refused := p.identify(from.network, from.address)
 	switch {
-	case no != nil:
-		return no
+	case refused != nil:
+		return refused
 	case who.mac != from.pinned:
 		return errMoved
-	case p.rates.applyTo(from.address) && !who.meter.admit(p.rates, time.Now()):
+	case p.rates.applyTo(from.address) && !who.requestCount.admit(p.rates, time.Now()):
 		return errRate
 	}
 

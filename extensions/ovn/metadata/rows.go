@@ -81,7 +81,8 @@ func (r *bindingRow) addresses() map[netip.Addr]mac {
 		for _, word := range words[1:] {
 			word, _, _ = strings.Cut(word, "/")
 			if address, err := netip.ParseAddr(word); err == nil {
-				found[address.Unmap()], found[m.linkLocal()] = m, m
+				found[address.Unmap()] = m
+				found[m.linkLocal()] = m
 			}
 		}
 	}

@@ -12,7 +12,7 @@ import (
 	"sync/atomic"
 
 	"github.com/sirupsen/logrus"
-	timerate "golang.org/x/time/rate"
+	"golang.org/x/time/rate"
 
 	"github.com/l2agent/l2agent/extensions/ovn"
 )
@@ -46,7 +46,7 @@ func newServer(p *proxy, network string) *server {
 	s.http = &http.Server{
 		Handler: p, MaxHeaderBytes: maxHeaderBytes, DisableGeneralOptionsHandler: true,
 		ReadTimeout: p.timeouts.request, WriteTimeout: p.timeouts.request + p.timeouts.client, IdleTimeout: p.timeouts.keepAlive,
-		ErrorLog: log.New(serverLog{p.log.WithField("network", network), &p.complaints}, "", 0),
+		ErrorLog: log.New(serverLog{p.log.WithField("network", network), &p.logLimit}, "", 0),
 		ConnContext: func(ctx context.Context, c net.Conn) context.Context {
 			address := peer(c)
 			return context.WithValue(ctx, originKey{}, origin{network: network, address: address, pinned: (*s.pins.Load())[address]})
@@ -133,7 +133,7 @@ func (l *listener) Accept() (net.Conn, error) {
 		if err != nil || l.server.enter(c) {
 			return c, err
 		}
-		l.server.proxy.turnedAway.Add(1)
+		l.server.proxy.connsRefused.Add(1)
 		_ = c.Close()
 	}
 }
@@ -141,7 +141,7 @@ func (l *listener) Accept() (net.Conn, error) {
 // serverLog takes net/http's complaints.
 type serverLog struct {
 	log  *logrus.Entry
-	pace *timerate.Sometimes
+	pace *rate.Sometimes
 }
 
 func (l serverLog) Write(line []byte) (int, error) {

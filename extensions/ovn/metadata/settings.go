@@ -115,7 +115,7 @@ func (s *settings) setListen4(value string) (err error) {
 }
 
 func (s *settings) setListen6(value string) (err error) {
-	s.listen6 = (netip.Addr{})
+	s.listen6 = netip.Addr{}
 	if value != "" {
 		s.listen6, err = parseListen(value, netip.Addr.Is6, "IPv6")
 	}

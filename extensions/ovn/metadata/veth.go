@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"net"
 	"net/netip"
 	"os"
@@ -52,7 +53,10 @@ func ensureVeth(ns namespace, network string, p plan, release func(string) error
 		if err != nil {
 			return err
 		}
-		return ns.do(func() (err error) { inner, err = findLink(innerName); return err })
+		return ns.do(func() (err error) {
+			inner, err = findLink(innerName)
+			return err
+		})
 	}
 	if err := find(); err != nil {
 		return 0, err
@@ -62,7 +66,10 @@ func ensureVeth(ns namespace, network string, p plan, release func(string) error
 			return 0, err
 		}
 		pair := netlink.NewVeth(netlink.NewLinkAttrs())
-		pair.Name, pair.PeerName, pair.PeerNamespace, pair.PeerHardwareAddr = outerName, innerName, netlink.NsFd(ns.Fd()), p.mac[:]
+		pair.Name = outerName
+		pair.PeerName = innerName
+		pair.PeerNamespace = netlink.NsFd(ns.Fd())
+		pair.PeerHardwareAddr = p.mac[:]
 		// By default a pair has two queues for each processor.
 		pair.NumTxQueues, pair.NumRxQueues = 1, 1
 		if err := netlink.LinkAdd(pair); err != nil {
@@ -89,7 +96,8 @@ func configureInner(link netlink.Link, p plan) error {
 			return fmt.Errorf("setting the MAC of %s: %w", name, err)
 		}
 	}
-	v4, v6 := "ipv4/conf/"+name, "ipv6/conf/"+name
+	v4 := "ipv4/conf/" + name
+	v6 := "ipv6/conf/" + name
 	return errors.Join(
 		setMTU(link, p.mtu), computeChecksums(name),
 		// Guests have no say in the routes, and every host has the same addresses.
@@ -169,7 +177,7 @@ func setAddresses(link netlink.Link, wanted []netip.Prefix) error {
 		}
 		removed = true
 	}
-	var faults []error
+	var errs []error
 	for _, prefix := range wanted {
 		// Removing an address takes the later ones of its subnet along.
 		if slices.Contains(kept, prefix) && !removed {
@@ -180,10 +188,10 @@ func setAddresses(link netlink.Link, wanted []netip.Prefix) error {
 			a.Flags = unix.IFA_F_NODAD
 		}
 		if err := netlink.AddrReplace(link, a); err != nil {
-			faults = append(faults, inFamily(prefix.Addr(), fmt.Errorf("adding the address %s: %w", prefix, err)))
+			errs = append(errs, inFamily(prefix.Addr(), fmt.Errorf("adding the address %s: %w", prefix, err)))
 		}
 	}
-	return errors.Join(faults...)
+	return errors.Join(errs...)
 }
 
 // pins says which MAC gets the packets for an address, whatever ARP and neighbour discovery claim. So a
@@ -196,23 +204,22 @@ func setPins(index int, wanted pins) error {
 	if err != nil {
 		return err
 	}
-	kept := map[netip.Addr]bool{}
+	missing := maps.Clone(wanted)
 	for _, n := range present {
 		address, _ := netip.AddrFromSlice(n.IP)
 		switch m, ok := wanted[address.Unmap()]; {
 		case n.State != netlink.NUD_PERMANENT:
 		case ok:
-			kept[address.Unmap()] = bytes.Equal(n.HardwareAddr, m[:])
+			if bytes.Equal(n.HardwareAddr, m[:]) {
+				delete(missing, address.Unmap())
+			}
 		default:
 			if err := ignore(netlink.NeighDel(&n), unix.ENOENT); err != nil {
 				return fmt.Errorf("removing the neighbour %s: %w", n.IP, err)
 			}
 		}
 	}
-	for address, m := range wanted {
-		if kept[address] {
-			continue
-		}
+	for address, m := range missing {
 		if err := netlink.NeighSet(&netlink.Neigh{LinkIndex: index, State: netlink.NUD_PERMANENT, IP: address.AsSlice(), HardwareAddr: m[:]}); err != nil {
 			return fmt.Errorf("adding the neighbour %s: %w", address, err)
 		}

@@ -132,16 +132,19 @@ func (c *Cache) privateChanged(change ovsdb.Change) {
 		h = &host{agents: map[key]*agent{}}
 		c.hosts[name] = h
 	}
-	h.private, h.chassis = row, cmp.Or(c.chassis[row.Text("chassis")], h.chassis)
+	h.private = row
+	h.chassis = cmp.Or(c.chassis[row.Text("chassis")], h.chassis)
 
-	created, attached := old == nil, !row.Empty("chassis")
+	created := old == nil
+	attached := !row.Empty("chassis")
 	if fresh := created || attached && change.Changed("chassis"); fresh || attached && change.Changed("nb_cfg") {
 		a := h.refresh(key{controller, name}, row.Int("nb_cfg"))
 		a.down = a.down && !fresh
 		c.observe(Write, name)
 	}
 	for _, k := range helpers {
-		id, counter := row.Key("external_ids", k.id), row.Key("external_ids", k.counter)
+		id := row.Key("external_ids", k.id)
+		counter := row.Key("external_ids", k.counter)
 		if id != "" && (created || attached && counter != old.Key("external_ids", k.counter)) {
 			n, _ := strconv.ParseInt(counter, 10, 64) // What is no number has answered nothing.
 			h.refresh(key{k, id}, n).down = false
@@ -159,7 +162,8 @@ func (h *host) refresh(k key, counter int64) *agent {
 		a = &agent{}
 		h.agents[k] = a
 	}
-	a.counter, a.seen = counter, time.Time{}
+	a.counter = counter
+	a.seen = time.Time{}
 	// JSON has no years beyond 9999.
 	if ms := h.private.Int("nb_cfg_timestamp"); ms > 0 && ms < 1<<47 {
 		a.seen = time.UnixMilli(ms).UTC()

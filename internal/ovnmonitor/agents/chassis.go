@@ -31,21 +31,22 @@ func describe(row *ovsdb.Row) control.Chassis {
 			zones = strings.Split(list, ":")
 		}
 	}
-	c.Physnets, c.AvailabilityZones = tidy(physnets), tidy(zones)
+	c.Physnets = sortedNames(physnets)
+	c.AvailabilityZones = sortedNames(zones)
 	return c
 }
 
-// tidy returns a sorted set, which is never nil.
-func tidy(names []string) []string {
-	set := []string{}
+// sortedNames returns a sorted set, which is never nil.
+func sortedNames(names []string) []string {
+	kept := []string{}
 	for _, name := range names {
 		name = strings.TrimSpace(name)
 		if name != "" {
-			set = append(set, name)
+			kept = append(kept, name)
 		}
 	}
-	slices.Sort(set)
-	return slices.Compact(set)
+	slices.Sort(kept)
+	return slices.Compact(kept)
 }
 
 // Chassis lists the chassis that exist, by name.

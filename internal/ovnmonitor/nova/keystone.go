@@ -68,18 +68,24 @@ func identify(n, domain config.Named) *entity {
 }
 
 func credentials(n config.Nova) (r tokenRequest) {
-	identity, scope, user := &r.Auth.Identity, &r.Auth.Scope, identify(n.User, n.UserDomain)
+	identity := &r.Auth.Identity
+	scope := &r.Auth.Scope
+	user := identify(n.User, n.UserDomain)
 	if credential := identify(n.Credential, config.Named{}); credential != nil {
 		credential.Secret = n.CredentialSecret
 		if credential.ID == "" {
 			credential.User = user
 		}
-		identity.Methods, identity.Credential = []string{"application_credential"}, credential
+		identity.Methods = []string{"application_credential"}
+		identity.Credential = credential
 		return r
 	}
 	user.Password = n.Password
-	identity.Methods, identity.Password = []string{"password"}, &entity{User: user}
-	scope.Project, scope.Domain, scope.System.All = identify(n.Project, n.ProjectDomain), identify(n.Domain, config.Named{}), n.SystemScope != ""
+	identity.Methods = []string{"password"}
+	identity.Password = &entity{User: user}
+	scope.Project = identify(n.Project, n.ProjectDomain)
+	scope.Domain = identify(n.Domain, config.Named{})
+	scope.System.All = n.SystemScope != ""
 	return r
 }
 
@@ -100,7 +106,9 @@ func (c *Client) authenticate(ctx context.Context) error {
 	for _, service := range reply.Token.Catalog {
 		for _, e := range service.Endpoints {
 			if region := c.cfg.Region; service.Type == "compute" && e.Interface == c.cfg.Interface && (region == "" || region == e.RegionID || region == e.Region) {
-				c.token, c.renew, c.endpoint = response.token, reply.Token.ExpiresAt.Add(-expiryMargin), strings.TrimRight(e.URL, "/")
+				c.token = response.token
+				c.renew = reply.Token.ExpiresAt.Add(-expiryMargin)
+				c.endpoint = strings.TrimRight(e.URL, "/")
 				return nil
 			}
 		}

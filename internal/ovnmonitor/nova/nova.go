@@ -5,6 +5,7 @@ package nova
 import (
 	"bytes"
 	"context"
+	"crypto/tls"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -47,17 +48,13 @@ type Client struct {
 }
 
 // New connects to nothing yet.
-func New(cfg config.Nova) (*Client, error) {
-	tlsConfig, err := cfg.TLS()
-	if err != nil {
-		return nil, err
-	}
+func New(cfg config.Nova, tlsConfig *tls.Config) *Client {
 	return &Client{cfg: cfg, http: &http.Client{
 		Timeout:   cfg.Timeout,
 		Transport: &http.Transport{TLSClientConfig: tlsConfig, Proxy: http.ProxyFromEnvironment, IdleConnTimeout: 4 * time.Second},
 		// A redirect would take the password or the token wherever it points.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-	}}, nil
+	}}
 }
 
 // Send makes one request, and returns the events that Nova refused for good. After an error, all are worth
@@ -133,11 +130,13 @@ func (c *Client) post(ctx context.Context, url string, in, out any) (response, e
 	}
 	defer func() { _ = answer.Body.Close() }()
 	body, err = io.ReadAll(io.LimitReader(answer.Body, maxReply))
-	if err == nil && answer.StatusCode/100 == 2 && len(body) > 0 {
-		err = json.Unmarshal(body, out)
-		if err != nil {
-			err = fmt.Errorf("the answer of %s is not the expected JSON of at most %d MiB: %w", url, maxReply>>20, err)
+	if err != nil {
+		return response{}, err
+	}
+	if answer.StatusCode/100 == 2 && len(body) > 0 {
+		if err := json.Unmarshal(body, out); err != nil {
+			return response{}, fmt.Errorf("the answer of %s is not the expected JSON of at most %d MiB: %w", url, maxReply>>20, err)
 		}
 	}
-	return response{answer.StatusCode, answer.Header.Get("X-Subject-Token")}, err
+	return response{answer.StatusCode, answer.Header.Get("X-Subject-Token")}, nil
 }

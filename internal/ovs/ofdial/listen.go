@@ -41,7 +41,8 @@ func (d *Dialer) Reserve(ctx context.Context) (*Reservation, error) {
 }
 
 func reserve(at netip.AddrPort) (*Reservation, error) {
-	ip, port := at.Addr().Unmap(), int(at.Port())
+	ip := at.Addr().Unmap()
+	port := int(at.Port())
 	family, address := unix.AF_INET6, unix.Sockaddr(&unix.SockaddrInet6{Addr: ip.As16(), Port: port})
 	if ip.Is4() {
 		family, address = unix.AF_INET, &unix.SockaddrInet4{Addr: ip.As4(), Port: port}
@@ -71,7 +72,7 @@ func (r *Reservation) share(on int) error {
 }
 
 func (r *Reservation) listen() (net.Listener, error) {
-	if err := errors.Join(r.share(1), unix.Listen(r.fd, maxCallers)); err != nil {
+	if err := errors.Join(r.share(1), unix.Listen(r.fd, maxIncoming)); err != nil {
 		return nil, err
 	}
 	return net.FileListener(r.file)
@@ -89,16 +90,17 @@ func (d *Dialer) Serve(ctx context.Context, r *Reservation) error {
 		return nil
 	}
 	defer func() { _ = r.file.Close() }()
-	if d.await(ctx, func() bool { return d.missed.Load() || d.reached.Load() }) && !d.reached.Load() {
+	tried := d.await(ctx, func() bool { return d.missed.Load() || d.reached.Load() })
+	if tried && !d.reached.Load() {
 		listener, err := r.listen()
 		if err != nil {
 			return fmt.Errorf("[ovs] of_listen_port: %s: %w", d.listen, err)
 		}
 		d.log.WithFields(logrus.Fields{"address": d.listen.String(), "run_dir": d.runDir}).
 			Info("the bridges' sockets are out of reach; waiting for the switch to connect")
-		var callers sync.WaitGroup
-		defer callers.Wait()
-		callers.Go(func() { d.accept(ctx, listener, &callers) })
+		var incoming sync.WaitGroup
+		defer incoming.Wait()
+		incoming.Go(func() { d.accept(ctx, listener, &incoming) })
 		d.await(ctx, d.reached.Load)
 		if err := errors.Join(listener.Close(), r.unlisten()); err != nil {
 			d.log.WithError(err).Warn("cannot stop listening for the switch")
@@ -112,7 +114,7 @@ func (d *Dialer) Serve(ctx context.Context, r *Reservation) error {
 func (d *Dialer) await(ctx context.Context, done func() bool) bool {
 	for !done() {
 		select {
-		case <-d.news:
+		case <-d.changed:
 		case <-ctx.Done():
 			return false
 		}
@@ -121,8 +123,8 @@ func (d *Dialer) await(ctx context.Context, done func() bool) bool {
 }
 
 // accept returns when the listener is closed.
-func (d *Dialer) accept(ctx context.Context, listener net.Listener, callers *sync.WaitGroup) {
-	slots := make(chan struct{}, maxCallers)
+func (d *Dialer) accept(ctx context.Context, listener net.Listener, incoming *sync.WaitGroup) {
+	slots := make(chan struct{}, maxIncoming)
 	for {
 		socket, err := listener.Accept()
 		if errors.Is(err, net.ErrClosed) {
@@ -133,7 +135,10 @@ func (d *Dialer) accept(ctx context.Context, listener net.Listener, callers *syn
 		}
 		select {
 		case slots <- struct{}{}:
-			callers.Go(func() { d.greet(ctx, socket); <-slots })
+			incoming.Go(func() {
+				d.handshake(ctx, socket)
+				<-slots
+			})
 		default:
 			_ = socket.Close()
 		}

@@ -24,8 +24,8 @@ import (
 
 const (
 	handshakeTimeout = 10 * time.Second
-	// maxCallers bounds the connections that have come in.
-	maxCallers = 64
+	// maxIncoming bounds the connections that have come in.
+	maxIncoming = 64
 )
 
 var retries = backoff.Policy{First: 50 * time.Millisecond, Max: 500 * time.Millisecond}
@@ -40,23 +40,23 @@ type Dialer struct {
 	// reached is true once a .mgmt socket has answered. From then on a failure means that the switch is
 	// down, and not that it is out of reach.
 	reached atomic.Bool
-	// missed is true once one has not. news rings when either changes.
-	missed atomic.Bool
-	news   wake.Bell
+	// missed is true once one has not. changed rings when either is set.
+	missed  atomic.Bool
+	changed wake.Bell
 
-	mu      sync.Mutex
-	callers map[uint64]*caller
+	mu       sync.Mutex
+	incoming map[uint64]*incomingConn
 }
 
-// caller is a connection from the switch. Its handlers are known only once it is known which bridge it is.
-type caller struct {
+// incomingConn is a connection from the switch. Its handlers are known only once it is known which bridge it is.
+type incomingConn struct {
 	conn     *openflow.Conn
 	handlers atomic.Pointer[openflow.Handlers]
 }
 
 // New returns a Dialer. With the zero address it never listens.
 func New(runDir string, listen netip.AddrPort, db *vswitch.Switch, log *logrus.Entry) *Dialer {
-	return &Dialer{runDir: runDir, listen: listen, db: db, log: log, news: wake.NewBell(), callers: map[uint64]*caller{}}
+	return &Dialer{runDir: runDir, listen: listen, db: db, log: log, changed: wake.NewBell(), incoming: map[uint64]*incomingConn{}}
 }
 
 // Controller returns the target that bridges are to dial, or "" if there is none.
@@ -70,30 +70,34 @@ func (d *Dialer) Controller() string {
 // Dial makes one attempt to reach a bridge.
 func (d *Dialer) Dial(ctx context.Context, bridge string, h openflow.Handlers) (*openflow.Conn, error) {
 	conn, err := openflow.Dial(ctx, filepath.Join(d.runDir, bridge+".mgmt"), h)
-	if err == nil && !d.reached.Swap(true) {
-		d.news.Ring()
+	if err == nil {
+		d.note(&d.reached)
+		return conn, nil
 	}
-	if err == nil || d.reached.Load() || !d.listen.IsValid() {
-		return conn, err
+	if d.reached.Load() || !d.listen.IsValid() {
+		return nil, err
 	}
-	if !d.missed.Swap(true) {
-		d.news.Ring()
-	}
+	d.note(&d.missed)
 	row, _ := d.db.Bridge(bridge)
 	id, parseErr := strconv.ParseUint(row.DatapathID, 16, 64)
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if c := d.callers[id]; parseErr == nil && c != nil {
-		delete(d.callers, id)
+	if c := d.incoming[id]; parseErr == nil && c != nil {
+		delete(d.incoming, id)
 		c.handlers.Store(&h)
 		return c.conn, nil
 	}
 	return nil, fmt.Errorf("%w; nor has the bridge dialled %s", err, d.listen)
 }
 
-// greet holds a connection for its bridge to take, and returns when it ends.
-func (d *Dialer) greet(ctx context.Context, socket net.Conn) {
-	c := &caller{}
+func (d *Dialer) note(flag *atomic.Bool) {
+	flag.Store(true)
+	d.changed.Ring()
+}
+
+// handshake holds a connection for its bridge to take, and returns when it ends.
+func (d *Dialer) handshake(ctx context.Context, socket net.Conn) {
+	c := &incomingConn{}
 	limited, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()
 	var err error
@@ -113,7 +117,7 @@ func (d *Dialer) greet(ctx context.Context, socket net.Conn) {
 	}
 	id := c.conn.DatapathID()
 	d.mu.Lock()
-	d.callers[id] = c
+	d.incoming[id] = c
 	d.mu.Unlock()
 	select {
 	case <-c.conn.Done():
@@ -122,7 +126,7 @@ func (d *Dialer) greet(ctx context.Context, socket net.Conn) {
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.callers[id] == c {
-		delete(d.callers, id)
+	if d.incoming[id] == c {
+		delete(d.incoming, id)
 	}
 }

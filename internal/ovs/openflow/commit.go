@@ -66,9 +66,11 @@ func (m *FlowMod) check() error {
 }
 
 func (m *FlowMod) appendTo(b []byte, xid uint32) []byte {
-	mask, instructions := m.CookieMask, ""
+	mask := m.CookieMask
+	instructions := ""
 	if m.Command == Add {
-		mask, instructions = 0, m.Instructions
+		mask = 0
+		instructions = m.Instructions
 	}
 	b = be.AppendUint64(be.AppendUint64(appendHeader(b, typeFlowMod, m.size(), xid), m.Cookie), mask)
 	b = append(b, m.Table, commandCodes[m.Command])
@@ -116,7 +118,7 @@ func (c *Conn) Commit(ctx context.Context, mods []FlowMod) error {
 	if err := op.outcome(c.fillBundle(ctx, op, mods, size)); err != nil {
 		discard := op.appendControl(nil, bundleDiscard)
 		if c.send(ctx, discard) != nil {
-			c.sendAside(discard)
+			c.trySend(discard)
 		}
 		return err
 	}
@@ -125,9 +127,11 @@ func (c *Conn) Commit(ctx context.Context, mods []FlowMod) error {
 
 func (c *Conn) fillBundle(ctx context.Context, op *call, mods []FlowMod, size int) ([]refusal, error) {
 	room := min(size, batchSize) + bundleSize + headerSize
-	b, spare := op.appendControl(make([]byte, 0, room), bundleOpen), []byte(nil)
+	b := op.appendControl(make([]byte, 0, room), bundleOpen)
+	var spare []byte
 	for i := range mods {
-		m, xid := &mods[i], op.first+1+uint32(i)
+		m := &mods[i]
+		xid := op.first + 1 + uint32(i)
 		if len(b)+bundleSize+m.size() > room {
 			if err := c.send(ctx, b); err != nil {
 				return nil, err

@@ -36,10 +36,10 @@ type Conn struct {
 	// Only the writer touches the socket's sending side, and it takes whole
 	// messages, so a caller that gives up never leaves half of one behind.
 	// Neither channel is ever closed.
-	requests chan []byte
-	asides   chan []byte // from senders that must not wait
-	done     chan struct{}
-	running  sync.WaitGroup
+	requests  chan []byte
+	droppable chan []byte // from senders that must not wait
+	done      chan struct{}
+	running   sync.WaitGroup
 
 	monitorTurn chan struct{} // holds a value while Monitor runs
 	monitoring  atomic.Bool
@@ -87,9 +87,9 @@ func Dial(ctx context.Context, socketPath string, h Handlers) (*Conn, error) {
 func Handshake(ctx context.Context, socket net.Conn, h Handlers) (*Conn, error) {
 	c := &Conn{
 		socket: socket, handlers: h, monitorTurn: make(chan struct{}, 1),
-		requests: make(chan []byte), asides: make(chan []byte, 16), done: make(chan struct{}),
+		requests: make(chan []byte), droppable: make(chan []byte, 16), done: make(chan struct{}),
 	}
-	c.asides <- hello()
+	c.droppable <- hello()
 	ready := make(chan struct{})
 	c.running.Go(c.write)
 	c.running.Go(func() { c.fail(c.read(ready)) })
@@ -144,7 +144,7 @@ func (c *Conn) write() {
 	for {
 		var b []byte
 		select {
-		case b = <-c.asides:
+		case b = <-c.droppable:
 		case b = <-c.requests:
 		case <-c.done:
 			return
@@ -177,12 +177,12 @@ func (c *Conn) send(ctx context.Context, b []byte) error {
 	}
 }
 
-// sendAside sends b unless the switch has stopped reading. It suits messages
+// trySend sends b unless the switch has stopped reading. It suits messages
 // whose loss the switch gets over: any traffic counts as the answer to an echo,
 // and an abandoned bundle expires.
-func (c *Conn) sendAside(b []byte) {
+func (c *Conn) trySend(b []byte) {
 	select {
-	case c.asides <- b:
+	case c.droppable <- b:
 	default:
 	}
 }
@@ -206,7 +206,8 @@ func (c *Conn) begin(n uint32, each func(Flow)) *call {
 		c.lastXID = 0
 	}
 	op := &call{first: c.lastXID + 1, last: c.lastXID + n, settled: make(chan struct{}, 1), each: each}
-	c.lastXID, c.calls = op.last, append(c.calls, op)
+	c.lastXID = op.last
+	c.calls = append(c.calls, op)
 	return op
 }
 
@@ -273,7 +274,7 @@ func (c *Conn) read(ready chan<- struct{}) error {
 	if err := checkHello(msg); err != nil {
 		return err
 	}
-	c.sendAside(appendHeader(nil, typeFeaturesRequest, headerSize, 0))
+	c.trySend(appendHeader(nil, typeFeaturesRequest, headerSize, 0))
 	for {
 		msg, err = nextMessage(in)
 		if err != nil {
@@ -291,21 +292,28 @@ func (c *Conn) read(ready chan<- struct{}) error {
 
 // nextMessage returns a message that is valid until the next call.
 func nextMessage(in *bufio.Reader) ([]byte, error) {
-	msg, err := in.Peek(headerSize)
-	if err == nil {
-		size := int(be.Uint16(msg[2:]))
-		if size < headerSize {
-			return nil, malformed("header")
-		}
-		msg, err = in.Peek(size)
+	header, err := peek(in, headerSize)
+	if err != nil {
+		return nil, err
 	}
+	size := int(be.Uint16(header[2:]))
+	if size < headerSize {
+		return nil, malformed("header")
+	}
+	msg, err := peek(in, size)
+	if err != nil {
+		return nil, err
+	}
+	_, err = in.Discard(size)
+	return msg, err
+}
+
+func peek(in *bufio.Reader, n int) ([]byte, error) {
+	b, err := in.Peek(n)
 	if errors.Is(err, io.EOF) {
 		return nil, errors.New("the switch hung up")
 	}
-	if err == nil {
-		_, err = in.Discard(len(msg))
-	}
-	return msg, err
+	return b, err
 }
 
 func (c *Conn) handle(msg []byte) error {
@@ -317,7 +325,7 @@ func (c *Conn) handle(msg []byte) error {
 	case typeEchoRequest:
 		reply := slices.Clone(msg)
 		reply[1] = typeEchoReply
-		c.sendAside(reply)
+		c.trySend(reply)
 	case typeBarrierReply:
 		if op := c.find(xid); op != nil {
 			op.settle()

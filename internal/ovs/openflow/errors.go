@@ -29,8 +29,8 @@ const (
 	errorExperimenter = 0xffff
 )
 
-// errorWords has the name of each type, and then those of its codes from 0.
-var errorWords = map[uint16]string{
+// errorNames has the name of each type, and then those of its codes from 0.
+var errorNames = map[uint16]string{
 	0: "hello failed: incompatible version, not permitted",
 	errorBadRequest: "bad request: wrong version, unknown type, unknown multipart type, unknown experimenter, " +
 		"unknown experimenter type, not permitted, wrong length, buffer already used, unknown buffer, bad table, " +
@@ -57,7 +57,7 @@ func (e *SwitchError) Error() string {
 	if e.Type == errorExperimenter {
 		return fmt.Sprintf("extension error %d of vendor %#x; ovs-vswitchd's log names it", e.Code, e.Experimenter)
 	}
-	kind, list, known := strings.Cut(errorWords[e.Type], ": ")
+	kind, list, known := strings.Cut(errorNames[e.Type], ": ")
 	if codes := strings.Split(list, ", "); known && int(e.Code) < len(codes) {
 		return kind + ": " + codes[e.Code]
 	}

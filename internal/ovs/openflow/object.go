@@ -93,7 +93,8 @@ func (c *Conn) ModObjects(ctx context.Context, mods []ObjectMod) (map[int]error,
 	var b []byte
 	for i, m := range mods {
 		// Meters have no command that adds or modifies, so they get both, and only the second counts.
-		first, xid := op.first+2*uint32(i), op.first+2*uint32(i)+1
+		first := op.first + 2*uint32(i)
+		xid := op.first + 2*uint32(i) + 1
 		switch {
 		case m.Body == "":
 			b = appendObjectMod(b, m.ObjectID, objectDelete, string(zeros[:objectHeadSize]), xid)
@@ -107,7 +108,8 @@ func (c *Conn) ModObjects(ctx context.Context, mods []ObjectMod) (map[int]error,
 	if err != nil {
 		return nil, fmt.Errorf("write groups and meters: %w", err)
 	}
-	refused, addErrs := map[int]error{}, map[int]error{}
+	refused := map[int]error{}
+	addErrs := map[int]error{}
 	for _, r := range refusals {
 		if i := int(r.xid-op.first) / 2; (r.xid-op.first)%2 == 0 {
 			addErrs[i] = r.err

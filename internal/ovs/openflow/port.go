@@ -11,8 +11,8 @@ const (
 	multipartPortDesc = 13
 	portDescSize      = 40
 	portModSize       = 32
-	// portShut is the flags NO_RECV and NO_FWD, under which the switch takes nothing from a port and sends it nothing.
-	portShut = 1<<2 | 1<<5
+	// portBlocked is the flags NO_RECV and NO_FWD, under which the switch takes nothing from a port and sends it nothing.
+	portBlocked = 1<<2 | 1<<5
 )
 
 // portDesc is as much of a port's description as we use.
@@ -32,10 +32,10 @@ func (c *Conn) OpenPorts(ctx context.Context, numbers []uint32) error {
 	var mods []byte
 	op.mu.Lock()
 	for number, p := range op.ports {
-		if p.config&portShut != 0 {
+		if p.config&portBlocked != 0 {
 			mods = append(be.AppendUint32(appendHeader(mods, typePortMod, portModSize, op.first), number), zeros[:4]...)
 			mods = append(append(mods, p.mac[:]...), zeros[:2]...)
-			mods = be.AppendUint32(be.AppendUint32(mods, 0), portShut)
+			mods = be.AppendUint32(be.AppendUint32(mods, 0), portBlocked)
 		}
 	}
 	op.mu.Unlock()

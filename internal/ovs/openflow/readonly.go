@@ -55,7 +55,8 @@ func answerAsEmpty(socket net.Conn) {
 		kind := msg[1] + 1 // A reply's type follows its request's.
 		switch msg[1] {
 		case typeHello:
-			kind, body = typeHello, msg[headerSize:]
+			kind = typeHello
+			body = msg[headerSize:]
 		case typeFeaturesRequest:
 			body = zeros[:]
 		case typeMultipartRequest:

@@ -114,7 +114,8 @@ type wireRow map[string]any
 
 // parseDatum reads RFC 7047's <value>.
 func parseDatum(value any) (datum, error) {
-	members, isMap := []any{value}, false
+	members := []any{value}
+	isMap := false
 	if pair, ok := value.([]any); ok && len(pair) == 2 && (pair[0] == "set" || pair[0] == "map") {
 		members, ok = pair[1].([]any)
 		if !ok {
@@ -124,20 +125,27 @@ func parseDatum(value any) (datum, error) {
 	}
 	entries := make([]entry, len(members))
 	for i, member := range members {
-		ok := false
-		if !isMap {
-			entries[i].key, ok = parseAtom(member)
-		} else if pair, _ := member.([]any); len(pair) == 2 {
-			entries[i].key, ok = parseAtom(pair[0])
-			if ok {
-				entries[i].value, ok = parseAtom(pair[1])
-			}
-		}
+		var ok bool
+		entries[i], ok = parseEntry(member, isMap)
 		if !ok {
 			return "", fmt.Errorf("%.80v is no OVSDB value", member)
 		}
 	}
 	return pack(entries, isMap), nil
+}
+
+func parseEntry(member any, isMap bool) (entry, bool) {
+	if !isMap {
+		key, ok := parseAtom(member)
+		return entry{key: key}, ok
+	}
+	pair, _ := member.([]any)
+	if len(pair) != 2 {
+		return entry{}, false
+	}
+	key, keyOK := parseAtom(pair[0])
+	value, valueOK := parseAtom(pair[1])
+	return entry{key, value}, keyOK && valueOK
 }
 
 func parseAtom(atom any) (string, bool) {

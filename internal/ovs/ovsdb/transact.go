@@ -58,7 +58,8 @@ func (c *Conn) Transact(ctx context.Context, ops ...Op) ([]Result, error) {
 		switch {
 		case refusal.Code == "":
 		case i < len(ops):
-			refusal.Op, refusal.Table = ops[i].wire.Op, ops[i].wire.Table
+			refusal.Op = ops[i].wire.Op
+			refusal.Table = ops[i].wire.Table
 			return nil, fmt.Errorf("%s refused %s: %w", database, strings.TrimSpace(refusal.Op+" "+refusal.Table), refusal)
 		default: // A failure of the commit itself comes after the operations' results.
 			return nil, fmt.Errorf("%s refused the transaction: %w", database, refusal)

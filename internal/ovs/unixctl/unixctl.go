@@ -2,6 +2,7 @@
 package unixctl
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -28,32 +29,38 @@ func Vswitchd(ctx context.Context, runDir, command string, args ...string) (stri
 
 // Call sends one command over a new connection to a control socket.
 func Call(ctx context.Context, socket, command string, args ...string) (string, error) {
-	conn, err := (&net.Dialer{}).DialContext(ctx, "unix", socket)
+	result, err := call(ctx, socket, request{Method: command, Params: append([]string{}, args...)})
 	if err != nil {
 		return "", fmt.Errorf("ovs-appctl %s: %w", command, err)
 	}
+	return strings.TrimSpace(result), nil
+}
+
+type request struct {
+	ID     int      `json:"id"`
+	Method string   `json:"method"`
+	Params []string `json:"params"`
+}
+
+func call(ctx context.Context, socket string, r request) (string, error) {
+	conn, err := (&net.Dialer{}).DialContext(ctx, "unix", socket)
+	if err != nil {
+		return "", err
+	}
 	defer func() { _ = conn.Close() }()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	request := struct {
-		ID     int      `json:"id"`
-		Method string   `json:"method"`
-		Params []string `json:"params"`
-	}{Method: command, Params: append([]string{}, args...)}
+	if err := json.NewEncoder(conn).Encode(r); err != nil {
+		return "", cmp.Or(context.Cause(ctx), err)
+	}
 	var reply struct {
 		Result string  `json:"result"`
 		Error  *string `json:"error"`
 	}
-	err = json.NewEncoder(conn).Encode(request)
-	if err == nil {
-		err = json.NewDecoder(io.LimitReader(conn, maxReply)).Decode(&reply)
+	if err := json.NewDecoder(io.LimitReader(conn, maxReply)).Decode(&reply); err != nil {
+		return "", cmp.Or(context.Cause(ctx), err)
 	}
-	if err != nil && ctx.Err() != nil {
-		err = context.Cause(ctx)
-	} else if err == nil && reply.Error != nil {
-		err = errors.New(strings.TrimSpace(*reply.Error))
+	if reply.Error != nil {
+		return "", errors.New(strings.TrimSpace(*reply.Error))
 	}
-	if err != nil {
-		return "", fmt.Errorf("ovs-appctl %s: %w", command, err)
-	}
-	return strings.TrimSpace(reply.Result), nil
+	return reply.Result, nil
 }

@@ -164,7 +164,8 @@ func (s *Switch) TakeChanges() Changes {
 	s.mu.Lock()
 	taken := *s.unread
 	s.unread = newChangeSet()
-	s.unread.qosPorts, s.unread.qosRows = taken.qosPorts, taken.qosRows
+	s.unread.qosPorts = taken.qosPorts
+	s.unread.qosRows = taken.qosRows
 	s.mu.Unlock()
 	return Changes{Ports: set.Sorted(taken.ports), Bridges: taken.bridges, System: taken.system, Connection: taken.connection}
 }

@@ -68,7 +68,8 @@ func (tx *Tx) SetPolicing(port Port, rate, burst int, key, value string) {
 	}
 	var columns ovsdb.Columns
 	if p.PolicingRate != rate || p.PolicingBurst != burst {
-		p.PolicingRate, p.PolicingBurst = rate, burst
+		p.PolicingRate = rate
+		p.PolicingBurst = burst
 		columns = ovsdb.Columns{"ingress_policing_rate": ovsdb.Int(rate), "ingress_policing_burst": ovsdb.Int(burst)}
 	}
 	want := map[string]string{}

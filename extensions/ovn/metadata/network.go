@@ -13,12 +13,12 @@ import (
 	"time"
 )
 
-// site is a network that is served, or is being set up. It belongs to the callbacks.
-type site struct {
+// networkState is a network that is served, or is being set up. It belongs to the callbacks.
+type networkState struct {
 	server *server
-	// applied is what the namespace holds, as long as trusted is set.
-	applied plan
-	trusted bool
+	// applied is what the namespace holds, as long as verified is set.
+	applied  plan
+	verified bool
 	// index is that of the veth's inner end, and inode that of the namespace. Listeners are tied to both.
 	index int
 	inode uint64
@@ -46,10 +46,10 @@ func (e *extension) audit() {
 	e.api.Schedule("audit", func(context.Context) error {
 		_, wanted := e.directory.inUse()
 		present, err := networksWithNamespace()
-		for _, s := range e.sites {
-			s.trusted = false
+		for _, s := range e.networks {
+			s.verified = false
 		}
-		for _, network := range slices.Concat(wanted, present, slices.Collect(maps.Keys(e.sites))) {
+		for _, network := range slices.Concat(wanted, present, slices.Collect(maps.Keys(e.networks))) {
 			e.schedule(network)
 		}
 		return err
@@ -57,7 +57,7 @@ func (e *extension) audit() {
 }
 
 func (e *extension) reconcile(ctx context.Context, network string) error {
-	defer func() { e.served.Set(float64(len(e.sites))) }()
+	defer func() { e.served.Set(float64(len(e.networks))) }()
 	p, err := e.directory.plan(network, &e.settings, hostHasIPv6())
 	switch {
 	case err == nil:
@@ -81,7 +81,7 @@ func (e *extension) reconcile(ctx context.Context, network string) error {
 // sharesVeth names another network whose veth would have the same name.
 func (e *extension) sharesVeth(network string) string {
 	name, _ := vethNames(network)
-	for other := range e.sites {
+	for other := range e.networks {
 		if its, _ := vethNames(other); its == name && other != network {
 			return other
 		}
@@ -93,26 +93,27 @@ func (e *extension) provision(ctx context.Context, network string, p plan) error
 	if other := e.sharesVeth(network); other != "" {
 		return fmt.Errorf("its id begins like that of network %s, so their devices would have the same name; move the guests of one to another host", other)
 	}
-	s := e.sites[network]
+	s := e.networks[network]
 	if s == nil {
-		s = &site{server: newServer(e.proxy, network)}
-		e.sites[network] = s
+		s = &networkState{server: newServer(e.proxy, network)}
+		e.networks[network] = s
 	}
-	if relink := !s.trusted || !s.applied.sameLink(p); relink || !maps.Equal(s.applied.pins, p.pins) {
-		s.trusted = false
+	if relink := !s.verified || !s.applied.sameLink(p); relink || !maps.Equal(s.applied.pins, p.pins) {
+		s.verified = false
 		if err := e.build(ctx, network, s, p, relink); err != nil {
 			return err
 		}
 		if s.applied.port == "" {
 			e.api.Log().WithField("network", network).Info("serving metadata")
 		}
-		s.applied, s.trusted = p, true
+		s.applied = p
+		s.verified = true
 	}
 	outer, _ := vethNames(network)
 	return e.plug(ctx, outer, p.port)
 }
 
-func (e *extension) build(ctx context.Context, network string, s *site, p plan, relink bool) error {
+func (e *extension) build(ctx context.Context, network string, s *networkState, p plan, relink bool) error {
 	ns, err := ensureNamespace(network)
 	if err != nil {
 		return fmt.Errorf("making its namespace: %w", err)
@@ -129,7 +130,9 @@ func (e *extension) build(ctx context.Context, network string, s *site, p plan, 
 		}
 		if inode := info.Sys().(*syscall.Stat_t).Ino; index != s.index || inode != s.inode {
 			s.server.close()
-			s.server, s.index, s.inode = newServer(e.proxy, network), index, inode
+			s.server = newServer(e.proxy, network)
+			s.index = index
+			s.inode = inode
 		}
 	}
 	if err := ns.do(func() error { return setPins(s.index, p.pins) }); err != nil {
@@ -168,7 +171,10 @@ func listen(ctx context.Context, ns namespace, device string, address netip.Addr
 	config.SetMultipathTCP(false) // Its further paths would come from addresses that nobody has checked.
 	// The sockets of a killed HAProxy close a moment after it has left the namespace.
 	for range 20 {
-		err = ns.do(func() (err error) { socket, err = config.Listen(ctx, "tcp", address.String()); return err })
+		err = ns.do(func() (err error) {
+			socket, err = config.Listen(ctx, "tcp", address.String())
+			return err
+		})
 		if !errors.Is(err, syscall.EADDRINUSE) {
 			return socket, err
 		}
@@ -187,7 +193,7 @@ func (e *extension) endHAProxy(ctx context.Context, network string, ns namespace
 
 // tearDown removes the namespace last, as that is how a later run finds work that was left half done.
 func (e *extension) tearDown(ctx context.Context, network string, reason error) error {
-	s := e.sites[network]
+	s := e.networks[network]
 	ns, err := openNamespace(network)
 	if err == nil {
 		defer func() { _ = ns.Close() }()
@@ -199,7 +205,8 @@ func (e *extension) tearDown(ctx context.Context, network string, reason error) 
 	}
 	if s != nil {
 		s.server.close()
-		s.server, s.trusted = newServer(e.proxy, network), false
+		s.server = newServer(e.proxy, network)
+		s.verified = false
 	}
 	if err := e.endHAProxy(ctx, network, ns); err != nil {
 		return err
@@ -215,13 +222,13 @@ func (e *extension) tearDown(ctx context.Context, network string, reason error) 
 	if err := removeNamespace(network); err != nil {
 		return err
 	}
-	delete(e.sites, network)
+	delete(e.networks, network)
 	e.api.Log().WithField("network", network).WithField("reason", reason.Error()).Info("metadata namespace removed")
 	return nil
 }
 
-// leave keeps the namespace for the next agent, without the pins, which nobody would keep up to date.
-func (s *site) leave(network string) error {
+// stop keeps the namespace for the next agent, without the pins, which nobody would keep up to date.
+func (s *networkState) stop(network string) error {
 	s.server.close()
 	ns, err := openNamespace(network)
 	if err != nil || s.index == 0 {

@@ -8,10 +8,10 @@ import (
 
 type rateSettings struct {
 	enabled, v4, v6 bool
-	base, burst     rate
+	base, burst     rateLimit
 }
 
-type rate struct {
+type rateLimit struct {
 	requests int
 	window   time.Duration
 }
@@ -20,27 +20,29 @@ func (r *rateSettings) applyTo(caller netip.Addr) bool {
 	return r.enabled && (caller.Is4() && r.v4 || caller.Is6() && r.v6)
 }
 
-// meter counts one port's requests. It is safe for concurrent use.
-type meter struct {
+// requestCount counts one port's requests. It is safe for concurrent use.
+type requestCount struct {
 	mu          sync.Mutex
 	base, burst window
 }
 
 // admit counts a request, whether or not it is within the limits.
-func (m *meter) admit(r *rateSettings, now time.Time) bool {
+func (m *requestCount) admit(r *rateSettings, now time.Time) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	base, burst := m.base.admit(r.base, now), m.burst.admit(r.burst, now)
+	base := m.base.admit(r.base, now)
+	burst := m.burst.admit(r.burst, now)
 	return base && burst
 }
 
-// window slides in constant space: the last period's count fades as the present period goes on.
+// window slides in constant space: the last period's count fades as the present period goes on. It is no token
+// bucket: the options name windows, and a request that is refused counts too.
 type window struct {
 	began         time.Time
 	last, present int
 }
 
-func (w *window) admit(r rate, now time.Time) bool {
+func (w *window) admit(r rateLimit, now time.Time) bool {
 	switch age := now.Sub(w.began); {
 	case age >= 2*r.window:
 		*w = window{began: now}

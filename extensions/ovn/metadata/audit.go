@@ -19,7 +19,8 @@ const auditInterval = time.Minute
 
 // Run watches the host's devices, as the switch does not always notice that one has gone.
 func (e *extension) Run(ctx context.Context) error {
-	updates, done := make(chan netlink.LinkUpdate), make(chan struct{})
+	updates := make(chan netlink.LinkUpdate)
+	done := make(chan struct{})
 	if err := netlink.LinkSubscribe(updates, done); err != nil {
 		return fmt.Errorf("watching devices: %w", err)
 	}
@@ -50,7 +51,10 @@ func (e *extension) Run(ctx context.Context) error {
 
 func (e *extension) deviceLost(name string) {
 	if strings.HasPrefix(name, "tap") && strings.HasSuffix(name, "0") {
-		e.api.Schedule("device "+name, func(context.Context) error { e.recheck(name, true); return nil })
+		e.api.Schedule("device "+name, func(context.Context) error {
+			e.recheck(name, true)
+			return nil
+		})
 	}
 }
 
@@ -62,9 +66,9 @@ func (e *extension) interfaceChanged(_ context.Context, event ovn.Event[interfac
 
 // recheck schedules the network that has this device, if there is one.
 func (e *extension) recheck(device string, damaged bool) {
-	for network, s := range e.sites {
+	for network, s := range e.networks {
 		if outer, _ := vethNames(network); outer == device {
-			s.trusted = s.trusted && !damaged
+			s.verified = s.verified && !damaged
 			e.schedule(network)
 		}
 	}
