@@ -175,7 +175,8 @@ func readEntry(node *yaml.Node) (e entry, line int, err error) {
 		case "bridge":
 			e.bridge = strings.TrimSpace(value.Value)
 		case "flow":
-			e.text, e.line = oneLine(value.Value), key.Line
+			e.text = oneLine(value.Value)
+			e.line = key.Line
 		case "each_port":
 			if err := extensions.Bool(&e.eachPort)(value.Value); err != nil {
 				return e, key.Line, fmt.Errorf("each_port: %w", err)

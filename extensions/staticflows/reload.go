@@ -45,7 +45,8 @@ func (s *staticFlows) reload(ctx context.Context) error {
 		entries, faults, err = parseFile(data)
 	}
 	if err != nil {
-		s.digest, s.fault = [sha256.Size]byte{}, fmt.Errorf("%s: %w", s.path, err)
+		s.digest = [sha256.Size]byte{}
+		s.fault = fmt.Errorf("%s: %w", s.path, err)
 		s.api.SetProblem(fmt.Errorf("%w; the flows stay as they are", s.fault))
 		return nil
 	}
@@ -65,12 +66,16 @@ func (s *staticFlows) reload(ctx context.Context) error {
 		}
 		line := s.lineOfError(err)
 		if line == 0 || refusals == maxRefusals {
-			s.global, s.perPort, s.lines, s.digest = oldGlobal, oldPerPort, nil, [sha256.Size]byte{}
+			s.global = oldGlobal
+			s.perPort = oldPerPort
+			s.lines = nil
+			s.digest = [sha256.Size]byte{}
 			s.fault = fmt.Errorf("%s:%d: %w; the file is not in force", s.path, max(line, 0), err)
 			return s.fault
 		}
 		blamed := func(e entry) bool { return e.line == line }
-		entries, previous = slices.DeleteFunc(entries, blamed), slices.DeleteFunc(previous, blamed)
+		entries = slices.DeleteFunc(entries, blamed)
+		previous = slices.DeleteFunc(previous, blamed)
 		if line > 0 {
 			faults = append(faults, fault{line, err})
 		}
@@ -80,7 +85,9 @@ func (s *staticFlows) reload(ctx context.Context) error {
 		s.api.Resync() // Ports may be waiting for this file.
 	}
 	s.fault = s.describe(faults)
-	s.digest, s.loaded, s.clean = digest, true, s.clean || len(faults) == 0
+	s.digest = digest
+	s.loaded = true
+	s.clean = s.clean || len(faults) == 0
 	s.api.SetProblem(s.describe(append(faults, idle...)))
 	s.api.Log().WithField("entries", len(s.global)+len(s.perPort)).Info("static flows loaded")
 	return nil
@@ -128,7 +135,9 @@ func placeAll(entries []entry, host extensions.Host) (placed []entry, idle, faul
 // install puts the good entries into force, and returns the faults of the others. If there are any, or
 // faulty is set, the previous entries stay in force too where no new one takes their place.
 func (s *staticFlows) install(ctx context.Context, entries, previous []entry, faulty bool) ([]fault, error) {
-	s.global, s.perPort, s.lines = make([]entry, 0, len(entries)), nil, nil
+	s.global = make([]entry, 0, len(entries))
+	s.perPort = nil
+	s.lines = nil
 	w := writer{s: s, taken: make(identities, len(entries)), pending: map[string]flow.List{}}
 	for _, br := range s.bridges {
 		if err := br.SetFlows(ctx, bridge.Scope{}); err != nil {

@@ -93,7 +93,8 @@ func (s *staticFlows) HandlePort(ctx context.Context, p extensions.Port) error {
 	if !s.loaded {
 		return cmp.Or(s.fault, fmt.Errorf("%s has not been read yet", s.path))
 	}
-	s.ports[p.ID], s.lines = p, nil
+	s.ports[p.ID] = p
+	s.lines = nil
 	if err := s.installPort(ctx, p); err != nil {
 		return err
 	}
@@ -117,7 +118,8 @@ func (s *staticFlows) installPort(ctx context.Context, p extensions.Port) error 
 			return err
 		}
 		s.perPort = slices.DeleteFunc(s.perPort, func(e entry) bool { return e.line == line })
-		s.lines, s.digest = nil, [sha256.Size]byte{}
+		s.lines = nil
+		s.digest = [sha256.Size]byte{}
 		s.fault = errors.Join(s.fault, s.describe([]fault{{line, err}}))
 		s.api.SetProblem(s.fault)
 	}
@@ -158,7 +160,8 @@ func (s *staticFlows) setPort(ctx context.Context, p extensions.Port) error {
 // portFlows returns a flow for each entry of perPort. Many entries are shared among the processors.
 func (s *staticFlows) portFlows(p extensions.Port) ([]flow.Flow, error) {
 	const leastShare = 256
-	fill, flows := filler(p), make([]flow.Flow, len(s.perPort))
+	fill := filler(p)
+	flows := make([]flow.Flow, len(s.perPort))
 	errs := make([]error, max(1, min(len(flows)/leastShare, runtime.GOMAXPROCS(0))))
 	share := func(n int) {
 		for i := n * len(flows) / len(errs); i < (n+1)*len(flows)/len(errs); i++ {

@@ -27,8 +27,8 @@ type write struct {
 	at   time.Time
 }
 
-// interest is a watched inode, and the names in it that matter; "" is the inode itself.
-type interest struct {
+// watchedInode is a watched inode, and the names in it that matter; "" is the inode itself.
+type watchedInode struct {
 	path  string
 	names map[string]bool
 }
@@ -38,7 +38,7 @@ type interest struct {
 type notifier struct {
 	fd            int
 	file          *os.File
-	watches, next map[int]interest
+	watches, next map[int]watchedInode
 	// writes is keyed by path without symbolic links.
 	writes map[string]write
 	buf    []byte
@@ -47,7 +47,8 @@ type notifier struct {
 func newNotifier() *notifier {
 	n := &notifier{writes: map[string]write{}, buf: make([]byte, 16<<10)}
 	if fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK); err == nil {
-		n.fd, n.file = fd, os.NewFile(uintptr(fd), "inotify")
+		n.fd = fd
+		n.file = os.NewFile(uintptr(fd), "inotify")
 	}
 	return n
 }
@@ -58,7 +59,7 @@ func (n *notifier) close() { _ = n.file.Close() }
 func (n *notifier) interrupt() { _ = n.file.SetReadDeadline(time.Unix(0, 1)) }
 
 // begin starts a new set of watches, and end drops those that were not added again.
-func (n *notifier) begin() { n.next = map[int]interest{} }
+func (n *notifier) begin() { n.next = map[int]watchedInode{} }
 
 func (n *notifier) end() {
 	for wd := range n.watches {
@@ -81,7 +82,7 @@ func (n *notifier) addEvents(path, name string, mask uint32) {
 		return
 	}
 	if _, ok := n.next[wd]; !ok {
-		n.next[wd] = interest{path, map[string]bool{}}
+		n.next[wd] = watchedInode{path, map[string]bool{}}
 	}
 	n.next[wd].names[name] = true
 }

@@ -71,7 +71,8 @@ func lease(fd int) writerState {
 		// These also answer EAGAIN when the server has delegated nothing.
 		return writerUnknown
 	}
-	switch _, err := unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_RDLCK); {
+	_, err := unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_RDLCK)
+	switch {
 	case err == nil:
 		return writerAbsent
 	case errors.Is(err, unix.EAGAIN):

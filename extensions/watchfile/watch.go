@@ -16,14 +16,14 @@ import (
 )
 
 const (
-	// settle gathers the several events of one save.
-	settle = 2 * time.Millisecond
+	// debounce gathers the several events of one save.
+	debounce = 2 * time.Millisecond
 	// recheck is the pace while a change is held back.
 	recheck = 25 * time.Millisecond
 	// removalGrace covers editors that move a file away before they write its successor.
 	removalGrace = 250 * time.Millisecond
-	// writerPatience ends the wait for a close that may never come: truncate(2) has none.
-	writerPatience = 30 * time.Second
+	// writerTimeout ends the wait for a close that may never come: truncate(2) has none.
+	writerTimeout = 30 * time.Second
 	// pollInterval is the safety net for what inotify cannot see, such as writes by another NFS client.
 	pollInterval = 2 * time.Second
 )
@@ -54,14 +54,14 @@ func watch(ctx context.Context, path string, changed func(), poll time.Duration,
 	changed()
 	for pause := poll; ctx.Err() == nil; {
 		if w.events.wait(ctx, pause) {
-			time.Sleep(settle)
+			time.Sleep(debounce)
 		}
-		fire, held := w.judge()
+		announce, held := w.check()
 		pause = poll
 		if held {
 			pause = recheck
 		}
-		if fire && ctx.Err() == nil {
+		if announce && ctx.Err() == nil {
 			changed()
 		}
 	}
@@ -117,8 +117,8 @@ func (w *watcher) scan() map[string]stamp {
 	return files
 }
 
-// judge says whether to announce a change now, and whether one is being held back.
-func (w *watcher) judge() (fire, held bool) {
+// check says whether to announce a change now, and whether one is being held back.
+func (w *watcher) check() (announce, held bool) {
 	files := w.scan()
 	// Reading the events after the scan shows every write that the scan saw a part of.
 	if w.events.drain() {
@@ -126,15 +126,15 @@ func (w *watcher) judge() (fire, held bool) {
 	}
 	for name := range w.announced {
 		if _, ok := files[name]; !ok {
-			fire = true
+			announce = true
 		}
 	}
-	if !fire {
+	if !announce {
 		w.missingSince = time.Time{}
 	} else if w.missingSince.IsZero() {
 		w.missingSince = time.Now()
 	}
-	if fire && time.Since(w.missingSince) < removalGrace {
+	if announce && time.Since(w.missingSince) < removalGrace {
 		return false, true
 	}
 
@@ -150,7 +150,7 @@ func (w *watcher) judge() (fire, held bool) {
 			state = w.probe(now.target)
 		}
 		switch {
-		case state == writerUnknown && write.open && time.Since(write.at) < writerPatience:
+		case state == writerUnknown && write.open && time.Since(write.at) < writerTimeout:
 			// Read could not tell that this file is unfinished, so its neighbours wait too.
 			return false, true
 		case state == writerPresent:
@@ -160,7 +160,7 @@ func (w *watcher) judge() (fire, held bool) {
 				delete(files, name)
 			}
 		default:
-			fire = true
+			announce = true
 			finished = append(finished, now.target)
 		}
 	}
@@ -170,6 +170,7 @@ func (w *watcher) judge() (fire, held bool) {
 	if !held {
 		clear(w.events.writes)
 	}
-	w.announced, w.missingSince = files, time.Time{}
-	return fire, held
+	w.announced = files
+	w.missingSince = time.Time{}
+	return announce, held
 }

@@ -30,7 +30,8 @@ func (p *Process) dryRun(ctx context.Context) int {
 	if !p.Config.Log.Debug {
 		p.Log.Logger.SetLevel(logrus.WarnLevel) // "port wired" would be untrue.
 	}
-	switch safe, err := p.service.(DryRunner).DryRun(ctx, os.Stdout); {
+	safe, err := p.service.(DryRunner).DryRun(ctx, os.Stdout)
+	switch {
 	case err != nil:
 		fmt.Fprintf(os.Stderr, "%s: dry run: %v\n", p.name, err)
 		return exitFailure

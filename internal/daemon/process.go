@@ -66,7 +66,7 @@ func (p *Process) run(parent context.Context, hangups <-chan os.Signal, reload f
 	group, ctx := errgroup.WithContext(parent)
 	group.Go(func() (err error) {
 		if socket == nil {
-			socket, err = control.ListenLate(ctx, path)
+			socket, err = control.ListenWhenDiskHasRoom(ctx, path)
 			if err != nil {
 				return err
 			}

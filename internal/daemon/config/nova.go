@@ -53,9 +53,11 @@ func notifierOptions(n *Nova) []*option {
 func novaOptions(n *Nova) []*option {
 	secret := func(o *option) *option { o.secret = true; return o }
 	named := func(prefix string, field *Named, what string, aliases ...string) []*option {
-		id, name := opt(prefix+"_id", text(&field.ID), "", "The id of "+what+"."), opt(prefix+"_name", text(&field.Name), "", "Or its name.")
+		id := opt(prefix+"_id", text(&field.ID), "", "The id of "+what+".")
+		name := opt(prefix+"_name", text(&field.Name), "", "Or its name.")
 		for _, alias := range aliases {
-			id.aliases, name.aliases = append(id.aliases, alias+"_id"), append(name.aliases, alias+"_name")
+			id.aliases = append(id.aliases, alias+"_id")
+			name.aliases = append(name.aliases, alias+"_name")
 		}
 		return []*option{id, name}
 	}
@@ -112,7 +114,8 @@ func (k *checker) nova() {
 		k.fail("nova", "auth_url", "write it like https://keystone.example:5000/v3")
 	}
 	var none Named
-	n.UserDomain, n.ProjectDomain = cmp.Or(n.UserDomain, n.defaultDomain), cmp.Or(n.ProjectDomain, n.defaultDomain)
+	n.UserDomain = cmp.Or(n.UserDomain, n.defaultDomain)
+	n.ProjectDomain = cmp.Or(n.ProjectDomain, n.defaultDomain)
 	switch n.authType {
 	case "password", "v3password":
 		n.Credential = none

@@ -53,7 +53,8 @@ func (o *option) aliasKeys() (keys []string) {
 	for _, alias := range o.aliases {
 		group, name, ok := strings.Cut(alias, ".")
 		if !ok {
-			group, name = o.group, alias
+			group = o.group
+			name = alias
 		}
 		keys = append(keys, key(group, name))
 	}

@@ -17,7 +17,8 @@ var OVNAgent = &Program{
 func ovnAgentTable(c *Config, m machine) []*option {
 	extensions, local := "", "tcp:127.0.0.1:6640"
 	if m.program == metadataAgent {
-		extensions, local = "metadata", "unix:/usr/local/var/run/openvswitch/db.sock"
+		extensions = "metadata"
+		local = "unix:/usr/local/var/run/openvswitch/db.sock"
 	}
 	const renamed = " If the program is started under the name `" + metadataAgent + "`, the default is "
 	o := &c.OVS

@@ -135,7 +135,8 @@ func parseRates[T any](s, form string, count int, build func([]*int64) T) (map[s
 		if len(fields) != 1 && len(fields) != count+1 {
 			return nil, fmt.Errorf("%q is not of the form %s", item, form)
 		}
-		name, rates := strings.TrimSpace(fields[0]), make([]*int64, count)
+		name := strings.TrimSpace(fields[0])
+		rates := make([]*int64, count)
 		if _, twice := out[name]; twice {
 			return nil, fmt.Errorf("%q is listed twice; keep one", name)
 		}

@@ -50,7 +50,8 @@ func (x *expansion) resolve(group, name string) (string, error) {
 	}
 	groups, short := []string{group, defaultGroup}, fold(name)
 	if g, n, ok := strings.Cut(short, "."); ok {
-		groups, short = []string{g}, n
+		groups = []string{g}
+		short = n
 	}
 	for _, g := range groups {
 		e := x.settings.inForce(key(g, short))

@@ -12,8 +12,8 @@ import (
 const maxWarnings = 100
 
 var (
-	// namesakeGroups are other services' sections that have options named like ours.
-	namesakeGroups = []string{
+	// foreignGroups are other services' sections that have options named like ours.
+	foreignGroups = []string{
 		"oslo_messaging_amqp", "oslo_messaging_kafka", "oslo_messaging_notifications", "ovn", "vxlan",
 		"linux_bridge", "sriov_nic", "macvtap", "cache", "ssl", "os_vif_ovs", "ovs_driver", "fwaas", "oslo_reports",
 		"keystone_authtoken", "placement", "designate", "ironic",
@@ -51,7 +51,8 @@ func (c *Config) review(options []*option) error {
 			continue
 		}
 		if o := s.byKey[key(e.group, e.name)]; o != nil {
-			e.owner, e.winner = o, s.lookup(o)
+			e.owner = o
+			e.winner = s.lookup(o)
 			// An extension's option may have looked like a stray one until now.
 			c.Warnings = slices.DeleteFunc(c.Warnings, func(w string) bool { return strings.HasPrefix(w, e.place+": ") })
 			if o.support == noEffect {
@@ -95,7 +96,7 @@ func nearest(e *entry, options []*option) *option {
 	if slices.Contains(lookalikes, key(e.group, e.name)) {
 		return nil
 	}
-	namesake := slices.Contains(namesakeGroups, e.group)
+	foreign := slices.Contains(foreignGroups, e.group)
 	coreGroup := slices.Contains(sharedGroups, e.group) || e.group == "securitygroup" || e.group == "standalone"
 	var names []string
 	byName := map[string]*option{}
@@ -103,9 +104,10 @@ func nearest(e *entry, options []*option) *option {
 	for _, o := range options {
 		firewall := o.name == "firewall_driver"
 		switch {
-		case o.support == noEffect || namesake && !firewall && o.group != e.group:
+		case o.support == noEffect || foreign && !firewall && o.group != e.group:
 		case o.group == e.group || firewall || usertext.Closest(e.group, []string{o.group, o.group + "s"}) != "":
-			names, byName[o.name] = append(names, o.name), o
+			names = append(names, o.name)
+			byName[o.name] = o
 		case o.name == e.name && misplaced == nil && (coreGroup || strings.Contains(o.name, "_")):
 			// A single word, such as path, may be anybody's option.
 			misplaced = o

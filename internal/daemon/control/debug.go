@@ -42,13 +42,13 @@ type Refusal string
 func (r Refusal) Error() string { return string(r) }
 
 func addDebugRoutes(mux *http.ServeMux, d Debugger) {
-	mux.Handle("GET "+routeNames, takeTurns(answer(d.Names)))
+	mux.Handle("GET "+routeNames, limitConcurrent(answer(d.Names)))
 	mux.Handle("GET "+routeSettings, answer(d.Settings))
 	mux.Handle("GET "+routePort, try(func(r *http.Request) (PortDetail, error) { return d.Port(r.URL.Query().Get("name")) }))
-	mux.Handle("GET "+routeDiff, takeTurns(try(func(r *http.Request) ([]Difference, error) { return d.Diff(r.Context()) })))
+	mux.Handle("GET "+routeDiff, limitConcurrent(try(func(r *http.Request) ([]Difference, error) { return d.Diff(r.Context()) })))
 	mux.Handle("POST "+routeResync, try(func(r *http.Request) ([]Resynced, error) { return d.Resync(r.Context()) }))
-	mux.Handle("POST "+routeTrace, takeTurns(try(withQuery(d.Trace))))
-	mux.Handle("POST "+routePurge, takeTurns(try(withQuery(d.Purge))))
+	mux.Handle("POST "+routeTrace, limitConcurrent(try(withQuery(d.Trace))))
+	mux.Handle("POST "+routePurge, limitConcurrent(try(withQuery(d.Purge))))
 }
 
 func try[T any](get func(*http.Request) (T, error)) http.HandlerFunc {

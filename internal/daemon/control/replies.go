@@ -9,18 +9,18 @@ import (
 const (
 	// maxLargeReplies bounds, for each route whose reply grows with the host, the requests that are answered at once.
 	maxLargeReplies = 2
-	// A client has replyPatience to take each replyPart of a reply.
-	replyPatience = 10 * time.Second
-	replyPart     = 64 << 10
+	// A client has replyTimeout to take each replyPart of a reply.
+	replyTimeout = 10 * time.Second
+	replyPart    = 64 << 10
 )
 
-// takeTurns lets further requests wait, which takes next to no memory.
-func takeTurns(route http.Handler) http.HandlerFunc {
-	turns := make(chan struct{}, maxLargeReplies)
+// limitConcurrent lets further requests wait, which takes next to no memory.
+func limitConcurrent(route http.Handler) http.HandlerFunc {
+	slots := make(chan struct{}, maxLargeReplies)
 	return func(w http.ResponseWriter, r *http.Request) {
 		select {
-		case turns <- struct{}{}:
-			defer func() { <-turns }()
+		case slots <- struct{}{}:
+			defer func() { <-slots }()
 			route.ServeHTTP(w, r)
 		case <-r.Context().Done():
 		}
@@ -52,5 +52,5 @@ func (w timedWriter) Write(p []byte) (written int, err error) {
 }
 
 func (w timedWriter) renew() {
-	_ = http.NewResponseController(w.ResponseWriter).SetWriteDeadline(time.Now().Add(replyPatience)) // If this fails, so does the write.
+	_ = http.NewResponseController(w.ResponseWriter).SetWriteDeadline(time.Now().Add(replyTimeout)) // If this fails, so does the write.
 }

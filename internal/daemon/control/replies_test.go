@@ -63,6 +63,6 @@ func TestStalledClientsHoldFewRepliesAndNotForLong(t *testing.T) {
 			t.Errorf("%d replies are held, want %d", host.lists.Load(), maxLargeReplies)
 		}
 		expectAnswer(listener.get(routeStatus), 0)
-		expectAnswer(listener.get(routePorts), replyPatience)
+		expectAnswer(listener.get(routePorts), replyTimeout)
 	})
 }

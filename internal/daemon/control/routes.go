@@ -31,9 +31,9 @@ type Agent interface {
 func Routes(agent Agent) *http.ServeMux {
 	mux := http.NewServeMux()
 	mux.Handle("GET "+routeStatus, answer(agent.Status))
-	mux.Handle("GET "+routePorts, takeTurns(answer(func() []Port { return append([]Port{}, agent.Ports()...) })))
+	mux.Handle("GET "+routePorts, limitConcurrent(answer(func() []Port { return append([]Port{}, agent.Ports()...) })))
 	mux.Handle("GET "+routeExtensions, answer(func() []Extension { return append([]Extension{}, agent.ExtensionStatus()...) }))
-	mux.Handle("GET "+routeFlows, takeTurns(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { serveFlows(w, r, agent) })))
+	mux.Handle("GET "+routeFlows, limitConcurrent(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { serveFlows(w, r, agent) })))
 	addDebugRoutes(mux, agent)
 	return mux
 }

@@ -48,7 +48,7 @@ func Listen(ctx context.Context, path string) (net.Listener, error) {
 func Serve(ctx context.Context, listener net.Listener, routes http.Handler) error {
 	server := &http.Server{
 		Handler: dropStalled(routes), MaxHeaderBytes: maxHeaderBytes, ReadTimeout: 10 * time.Second, IdleTimeout: time.Minute,
-		BaseContext: func(net.Listener) context.Context { return ctx }, ConnState: new(crowd).track,
+		BaseContext: func(net.Listener) context.Context { return ctx }, ConnState: new(connLimiter).track,
 	}
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
 	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {

@@ -51,7 +51,8 @@ func setup(cfg config.Log, stderr io.Writer, syslogPath, journalPath string) (*l
 		if err != nil {
 			return nil, nil, err
 		}
-		out.file, out.sinks = file, append(out.sinks, file)
+		out.file = file
+		out.sinks = append(out.sinks, file)
 	}
 	if cfg.UseSyslog {
 		out.sinks = append(out.sinks, newSyslog(syslogPath, cfg, stderr))

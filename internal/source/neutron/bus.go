@@ -17,10 +17,10 @@ import (
 const maxArgsSize = 4 << 20
 
 // Bus implements source.Source.
-func (s *Source) Bus() rpc.Bus { return s.lent }
+func (s *Source) Bus() rpc.Bus { return s.extensionBus }
 
-// lentBus is the Source's connection as extensions see it.
-type lentBus struct {
+// extensionBus is the Source's connection as extensions see it.
+type extensionBus struct {
 	rpc.Bus // It is nil, and only brings the unexported method.
 	bus     *oslo.Bus
 	// timeout bounds a request whose context has no deadline.
@@ -28,7 +28,7 @@ type lentBus struct {
 }
 
 // send checks a request, waits for the connection, and then runs do.
-func (b lentBus) send(ctx context.Context, to rpc.Target, method string, args json.RawMessage,
+func (b extensionBus) send(ctx context.Context, to rpc.Target, method string, args json.RawMessage,
 	do func(context.Context, oslo.Target, json.RawMessage) error,
 ) error {
 	args = bytes.TrimSpace(args)
@@ -61,7 +61,7 @@ func (b lentBus) send(ctx context.Context, to rpc.Target, method string, args js
 	return do(ctx, target, args)
 }
 
-func (b lentBus) Call(ctx context.Context, to rpc.Target, method string, args json.RawMessage) (result json.RawMessage, err error) {
+func (b extensionBus) Call(ctx context.Context, to rpc.Target, method string, args json.RawMessage) (result json.RawMessage, err error) {
 	if to.Fanout {
 		return nil, fmt.Errorf("%.100s on %.100s: a call has one receiver; use Cast for a fanout", method, to.Topic)
 	}
@@ -71,7 +71,7 @@ func (b lentBus) Call(ctx context.Context, to rpc.Target, method string, args js
 	return result, err
 }
 
-func (b lentBus) Cast(ctx context.Context, to rpc.Target, method string, args json.RawMessage) error {
+func (b extensionBus) Cast(ctx context.Context, to rpc.Target, method string, args json.RawMessage) error {
 	return b.send(ctx, to, method, args, func(ctx context.Context, target oslo.Target, args json.RawMessage) error {
 		if to.Fanout {
 			return b.bus.Fanout(ctx, target, method, args)
@@ -80,7 +80,7 @@ func (b lentBus) Cast(ctx context.Context, to rpc.Target, method string, args js
 	})
 }
 
-func (b lentBus) Serve(ctx context.Context, at rpc.Target, handlers map[string]rpc.Handler) error {
+func (b extensionBus) Serve(ctx context.Context, at rpc.Target, handlers map[string]rpc.Handler) error {
 	if at.Topic == pluginTopic || at.Topic == reportsTopic {
 		return fmt.Errorf("topic %s is the server's, and a listener would take its requests; choose another", at.Topic)
 	}

@@ -33,15 +33,15 @@ type port struct {
 	*placement
 }
 
-// trace is what remains of a port that is not kept. It lets us refuse older news of the port.
-type trace struct {
+// tombstone is what remains of a port that is not kept. It lets us refuse older news of the port.
+type tombstone struct {
 	revision int64
 	heard    stamp
 	deleted  bool
 }
 
-// plug is a followed port.
-type plug struct {
+// followedPort is a port that is plugged in here.
+type followedPort struct {
 	// binding is what the agent reads.
 	binding source.Binding
 	// absent says why there is no port, once the server has answered.
@@ -68,24 +68,24 @@ type cache struct {
 	// resynced is when pushes were last found to be missing.
 	resynced stamp
 
-	plugs map[string]*plug
-	ports map[string]*port
+	followed map[string]*followedPort
+	ports    map[string]*port
 	// local holds the ports that have a placement.
-	local    map[string]*port
-	traces   recent[trace]
-	segments recent[segmentHint]
+	local      map[string]*port
+	tombstones recent[tombstone]
+	segments   recent[segmentHint]
 
 	groups        map[string]*group
 	members       map[string]*members
 	addressGroups map[string]*addressGroup
 	// deleted holds groups, rules and address groups.
 	deleted recent[struct{}]
-	related related
-	// macOwners is by stationID.
+	related relatedCache
+	// macOwners is by macKey.
 	macOwners map[string]*macOwner
 
 	dirtyPorts, dirtyGroups set.Set[string]
-	// waiting holds the plugs that are held back until a group is known.
+	// waiting holds the followed ports that are held back until a group is known.
 	waiting set.Set[string]
 	// relink is set when a port's groups, or the groups that rules name, may have changed.
 	relink bool
@@ -96,14 +96,14 @@ type cache struct {
 func newCache(firewall bool, changes *changes, retryDue wake.Bell, log *logrus.Entry) *cache {
 	c := &cache{
 		log: log, firewall: firewall, changes: changes,
-		plugs:         map[string]*plug{},
+		followed:      map[string]*followedPort{},
 		ports:         map[string]*port{},
 		local:         map[string]*port{},
 		groups:        map[string]*group{},
 		members:       map[string]*members{},
 		addressGroups: map[string]*addressGroup{},
 		macOwners:     map[string]*macOwner{},
-		related:       newRelated(),
+		related:       newRelatedCache(),
 		dirtyPorts:    set.Of[string](),
 		dirtyGroups:   set.Of[string](),
 		waiting:       set.Of[string](),
@@ -113,10 +113,10 @@ func newCache(firewall bool, changes *changes, retryDue wake.Bell, log *logrus.E
 }
 
 func (c *cache) follow(id string) {
-	if c.plugs[id] != nil {
+	if c.followed[id] != nil {
 		return
 	}
-	c.plugs[id] = &plug{}
+	c.followed[id] = &followedPort{}
 	c.dirtyPorts.Add(id)
 	if c.local[id] == nil {
 		c.needs.add(needPort, id, true)
@@ -124,12 +124,12 @@ func (c *cache) follow(id string) {
 }
 
 func (c *cache) forget(id string) {
-	if c.plugs[id] == nil {
+	if c.followed[id] == nil {
 		return
 	}
-	// Only a plug that is held back has groups which its port lacks.
+	// Only a followed port that is held back has groups which its port lacks.
 	c.relink = c.relink || c.waiting.Has(id)
-	delete(c.plugs, id)
+	delete(c.followed, id)
 	delete(c.waiting, id)
 	c.dirtyPorts.Add(id)
 	if p := c.ports[id]; p != nil {
@@ -146,16 +146,16 @@ func (c *cache) putPort(d decoded[*port], began stamp) {
 		return
 	}
 	if began == pushed {
-		c.doubtMACOwners(d.ID, d.value)
+		c.recheckMACOwners(d.ID, d.value)
 	}
-	past, known := c.traces.get(d.ID)
+	past, known := c.tombstones.get(d.ID)
 	if past.deleted {
 		c.setAbsent(d.ID, portMissing)
 		return
 	}
 	old := c.ports[d.ID]
 	if old != nil {
-		past = trace{revision: old.Revision, heard: old.heard}
+		past = tombstone{revision: old.Revision, heard: old.heard}
 		known = true
 	}
 	// An older revision is refused, unless we asked after hearing of the newer and have nothing better to wire.
@@ -184,7 +184,9 @@ func (c *cache) reconcileSegment(p *placement, old *port, began stamp) (unsure b
 	wired := old != nil && old.unbound == ""
 	if p.rebinding && wired {
 		// Any change to a binding, such as the start of a migration, unbinds the port for a moment.
-		p.Segment, p.segmentID, p.unbound = old.Segment, old.segmentID, ""
+		p.Segment = old.Segment
+		p.segmentID = old.segmentID
+		p.unbound = ""
 		return false
 	}
 	sameSegment := wired && old.segmentID == p.segmentID
@@ -203,23 +205,23 @@ func (c *cache) reconcileSegment(p *placement, old *port, began stamp) (unsure b
 	return unsure
 }
 
-// store keeps as much of a port as is needed, which may be a trace only.
+// store keeps as much of a port as is needed, which may be a tombstone only.
 func (c *cache) store(p port) {
 	room := len(c.local) < maxLocalPorts || c.local[p.ID] != nil
-	if p.placement != nil && c.plugs[p.ID] == nil && (!p.expected || !room) {
+	if p.placement != nil && c.followed[p.ID] == nil && (!p.expected || !room) {
 		p.placement = nil
 	}
 	if p.placement == nil && !slices.ContainsFunc(p.groups, func(id string) bool { return c.members[id] != nil }) {
-		c.remove(p.ID, trace{revision: p.Revision, heard: p.heard})
+		c.remove(p.ID, tombstone{revision: p.Revision, heard: p.heard})
 		return
 	}
 	c.replace(p.ID, &p)
 }
 
-func (c *cache) remove(id string, t trace) {
-	c.traces.put(id, t, c.last)
+func (c *cache) remove(id string, t tombstone) {
+	c.tombstones.put(id, t, c.last)
 	c.replace(id, nil)
-	if c.plugs[id] == nil {
+	if c.followed[id] == nil {
 		c.needs.remove(needPort, id)
 	}
 }
@@ -247,8 +249,8 @@ func (c *cache) replace(id string, p *port) {
 }
 
 func (c *cache) deletePort(id string) {
-	c.doubtMACOwners(id, nil)
-	c.remove(id, trace{heard: c.tick(), deleted: true})
+	c.recheckMACOwners(id, nil)
+	c.remove(id, tombstone{heard: c.tick(), deleted: true})
 	c.setAbsent(id, portMissing)
 }
 
@@ -259,14 +261,14 @@ func (c *cache) portNotFound(id string, began stamp) {
 			c.needs.add(needPort, id, true)
 			return
 		}
-		c.remove(id, trace{revision: p.Revision + 1, heard: c.tick()})
+		c.remove(id, tombstone{revision: p.Revision + 1, heard: c.tick()})
 	}
 	c.setAbsent(id, portMissing)
 }
 
 func (c *cache) setAbsent(id, reason string) {
-	if plug := c.plugs[id]; plug != nil {
-		plug.absent = reason
+	if fp := c.followed[id]; fp != nil {
+		fp.absent = reason
 		c.dirtyPorts.Add(id)
 	}
 }
@@ -311,7 +313,7 @@ func (c *cache) resync() {
 	for id := range c.macOwners {
 		c.needs.add(needMACOwner, id, false)
 	}
-	for id := range c.plugs {
+	for id := range c.followed {
 		c.needs.add(needPort, id, false)
 	}
 	for id := range c.local {
@@ -336,16 +338,16 @@ func (c *cache) settle() set.Set[string] {
 }
 
 func (c *cache) publishPort(id string) {
-	plug := c.plugs[id]
-	if plug == nil {
+	fp := c.followed[id]
+	if fp == nil {
 		return
 	}
 	delete(c.waiting, id)
-	was, now := plug.binding, source.Binding{}
+	was, now := fp.binding, source.Binding{}
 	switch p := c.local[id]; {
-	case p == nil && plug.absent == "":
+	case p == nil && fp.absent == "":
 	case p == nil:
-		now = source.Binding{State: source.Unbound, Reason: plug.absent}
+		now = source.Binding{State: source.Unbound, Reason: fp.absent}
 	case p.unbound != "":
 		now = source.Binding{State: source.Unbound, Reason: p.unbound}
 	case c.groupsKnown(p.groups, was.Port.SecurityGroups):
@@ -356,7 +358,8 @@ func (c *cache) publishPort(id string) {
 		if was.State == source.Bound {
 			// The filter changes in one step when the new groups are known. The rest need not wait.
 			now.Port = p.Port
-			now.Port.SecurityGroups, now.Port.PortSecurity = was.Port.SecurityGroups, was.Port.PortSecurity
+			now.Port.SecurityGroups = was.Port.SecurityGroups
+			now.Port.PortSecurity = was.Port.PortSecurity
 		}
 	}
 	if now.State == source.Bound {
@@ -367,7 +370,7 @@ func (c *cache) publishPort(id string) {
 			now = was
 		}
 	}
-	plug.binding = now
+	fp.binding = now
 	if !reflect.DeepEqual(was, now) {
 		c.changes.ports.Add(id)
 		c.relink = c.relink || was.State == source.Bound && !slices.Equal(was.Port.SecurityGroups, now.Port.SecurityGroups)

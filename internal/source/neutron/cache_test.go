@@ -82,7 +82,7 @@ func (b *bench) drain() (pulls int) {
 	return pulls
 }
 
-func (b *bench) binding(id string) source.Binding { return b.plugs[id].binding }
+func (b *bench) binding(id string) source.Binding { return b.followed[id].binding }
 
 func TestPlacement(t *testing.T) {
 	here, there := boundTo("here")[0], boundTo("there")[0]
@@ -271,7 +271,7 @@ func TestMemoryDoesNotGrowWithTheCloud(t *testing.T) {
 		b.deleteRule(d.ID)
 	}
 	equal(t, len(b.ports), 0)
-	equal(t, max(len(b.traces.young)+len(b.traces.old), len(b.deleted.young)+len(b.deleted.old)) <= 2*recentSize, true)
+	equal(t, max(len(b.tombstones.young)+len(b.tombstones.old), len(b.deleted.young)+len(b.deleted.old)) <= 2*recentSize, true)
 	// Its port may have been deleted since, and the deletion forgotten.
 	b.answer(overtaken, []json.RawMessage{guest("p", 1, "here").object()})
 	equal(t, b.binding("p").State, source.Pending)
@@ -288,9 +288,9 @@ type reads struct {
 
 func (b *bench) read() reads {
 	r := reads{map[string]source.Binding{}, map[string]source.SecurityGroup{}, map[string][]resource.AddressPair{}, map[string][]netip.Prefix{}}
-	for id, plug := range b.plugs {
-		r.Ports[id] = plug.binding
-		for _, group := range plug.binding.Port.SecurityGroups {
+	for id, fp := range b.followed {
+		r.Ports[id] = fp.binding
+		for _, group := range fp.binding.Port.SecurityGroups {
 			r.Groups[group] = b.groups[group].view
 			for _, rule := range r.Groups[group].Rules {
 				if id := rule.RemoteGroupID; id != "" {
@@ -429,7 +429,7 @@ func TestAnyOrderConverges(t *testing.T) {
 
 		fresh := newBench()
 		fresh.db = b.db
-		for id := range b.plugs {
+		for id := range b.followed {
 			fresh.follow(id)
 		}
 		fresh.drain()

@@ -13,20 +13,20 @@ import (
 )
 
 const (
-	greetingMethod = "has_alive_neutron_server"
-	pullMethod     = "bulk_pull"
-	statusMethod   = "update_device_list"
+	aliveMethod  = "has_alive_neutron_server"
+	pullMethod   = "bulk_pull"
+	statusMethod = "update_device_list"
 )
 
 var errNoResult = errors.New("the server's answer is empty")
 
 // calls is what is known of the server from its answers.
 type calls struct {
-	ready    bool
-	greeting retry
-	answers  uint64
-	// made holds the types of which the server has returned an object.
-	made set.Set[string]
+	ready      bool
+	aliveCheck retry
+	answers    uint64
+	// returnedTypes holds the types of which the server has returned an object.
+	returnedTypes set.Set[string]
 	// timeouts holds, by method, those that have grown beyond rpc_response_timeout.
 	timeouts map[string]time.Duration
 	// problems holds the methods whose last call failed.
@@ -66,12 +66,12 @@ func (s *Source) callWithin(ctx context.Context, timeout time.Duration, to oslo.
 	case err == nil:
 		s.answers++
 		delete(s.problems, method)
-		if method != greetingMethod {
+		if method != aliveMethod {
 			s.setReady()
 		}
 	case ctx.Err() == nil && !errors.Is(err, oslo.ErrDown) && !lacksPlugin(args, err):
 		s.log.WithError(err).Warn("call to the server failed")
-		if method != greetingMethod || !s.ready {
+		if method != aliveMethod || !s.ready {
 			s.problems[method] = err.Error()
 		}
 	}
@@ -83,7 +83,7 @@ func (s *Source) serverProblem() string {
 	if len(s.cache.needs.open)+len(s.l2pop.sweeping) == 0 {
 		delete(s.problems, pullMethod)
 	}
-	if len(s.reports.waiting)+s.reports.urgent+len(s.l2pop.wanting) == 0 {
+	if len(s.reports.waiting)+s.reports.urgent+len(s.l2pop.needRefresh) == 0 {
 		delete(s.problems, statusMethod)
 	}
 	switch {
@@ -100,24 +100,24 @@ func (s *Source) serverProblem() string {
 func (s *Source) setReady() {
 	if !s.ready {
 		s.ready, s.changes.ready = true, true
-		delete(s.problems, greetingMethod)
+		delete(s.problems, aliveMethod)
 	}
 }
 
-// nextGreeting asks for a sign of life, so that a host with nothing else to ask becomes ready.
-func (s *Source) nextGreeting(a *alarm) job {
-	if s.ready || !a.due(s.greeting.at) {
+// nextAliveCheck asks for a sign of life, so that a host with nothing else to ask becomes ready.
+func (s *Source) nextAliveCheck(a *alarm) job {
+	if s.ready || !a.due(s.aliveCheck.at) {
 		return nil
 	}
 	return func(ctx context.Context) {
 		// A server without its database answers false.
 		var alive bool
-		err := s.call(ctx, oslo.Target{Topic: reportsTopic, Version: "1.2"}, greetingMethod, struct{}{}, &alive)
+		err := s.call(ctx, oslo.Target{Topic: reportsTopic, Version: "1.2"}, aliveMethod, struct{}{}, &alive)
 		s.update(func() {
 			if err == nil && alive {
 				s.setReady()
 			} else {
-				s.greeting.fail(time.Now())
+				s.aliveCheck.fail(time.Now())
 			}
 		})
 	}

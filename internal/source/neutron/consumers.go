@@ -59,7 +59,7 @@ func (s *Source) subscribe() {
 
 	c := s.cache
 	watch(s, portType, s.decodePort, func(d decoded[*port]) {
-		s.l2pop.witness(d)
+		s.l2pop.noteActivePort(d)
 		c.putPort(d, pushed)
 	}, c.deletePort)
 	s.watchNetworks()

@@ -10,24 +10,25 @@ import (
 	"github.com/l2agent/l2agent/internal/source/oslo"
 )
 
-// rehearse prepares the Source for a bus that sends only reads. The server names the other hosts only in
+// prepareDryRun fits the Source to a bus that sends only reads. The server names the other hosts only in
 // answer to writes, so neither the mesh nor any l2population table ever counts as complete, and the agent
 // keeps what it finds on the switch.
-func (s *Source) rehearse() {
+func (s *Source) prepareDryRun() {
 	const never = 365 * 24 * time.Hour
-	s.bus, s.l2pop.grace = rehearsal{s.bus, s.cfg.Host}, never
+	s.bus = dryRunBus{s.bus, s.cfg.Host}
+	s.l2pop.grace = never
 	for _, p := range s.mesh.types {
 		p.wanted = false
 	}
 }
 
-// rehearsal answers in the server's place to the calls that the bus withholds.
-type rehearsal struct {
+// dryRunBus answers in the server's place to the calls that the bus withholds.
+type dryRunBus struct {
 	messageBus
 	host string
 }
 
-func (r rehearsal) Call(ctx context.Context, to oslo.Target, method string, args, result any) error {
+func (r dryRunBus) Call(ctx context.Context, to oslo.Target, method string, args, result any) error {
 	if err := r.messageBus.Call(ctx, to, method, args, result); !errors.Is(err, oslo.ErrWithheld) {
 		return err
 	}
@@ -35,7 +36,7 @@ func (r rehearsal) Call(ctx context.Context, to oslo.Target, method string, args
 		return r.findDVRMAC(ctx, to, result)
 	}
 	// Any answer passes for a sign of the server's life, so there has to be one.
-	if err := r.messageBus.Call(ctx, oslo.Target{Topic: reportsTopic, Version: "1.2"}, greetingMethod, struct{}{}, nil); err != nil {
+	if err := r.messageBus.Call(ctx, oslo.Target{Topic: reportsTopic, Version: "1.2"}, aliveMethod, struct{}{}, nil); err != nil {
 		return err
 	}
 	if method == "report_state" {
@@ -45,7 +46,7 @@ func (r rehearsal) Call(ctx context.Context, to oslo.Target, method string, args
 }
 
 // findDVRMAC takes this host's entry from the list of all, since asking for it would make one.
-func (r rehearsal) findDVRMAC(ctx context.Context, to oslo.Target, result any) error {
+func (r dryRunBus) findDVRMAC(ctx context.Context, to oslo.Target, result any) error {
 	var list []json.RawMessage
 	if err := r.messageBus.Call(ctx, to, "get_dvr_mac_address_list", struct{}{}, &list); err != nil {
 		return err
@@ -60,4 +61,4 @@ func (r rehearsal) findDVRMAC(ctx context.Context, to oslo.Target, result any) e
 }
 
 // Withheld lists the methods that a dry run has not sent.
-func (b lentBus) Withheld() []string { return b.bus.Withheld() }
+func (b extensionBus) Withheld() []string { return b.bus.Withheld() }

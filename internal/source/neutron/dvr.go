@@ -72,7 +72,8 @@ func (d *dvrMACs) lacking() bool { return d.enabled && !d.known() }
 
 // resync asks again, at a time that is spread as all hosts do so together.
 func (d *dvrMACs) resync(now time.Time) {
-	d.wanted, d.retry = d.enabled, retry{at: now.Add(rand.N(time.Duration(len(d.others))*syncSpread + 1))}
+	d.wanted = d.enabled
+	d.retry = retry{at: now.Add(rand.N(time.Duration(len(d.others))*syncSpread + 1))}
 }
 
 func compareMACs(a, b resource.MAC) int { return slices.Compare(a[:], b[:]) }
@@ -112,10 +113,12 @@ func (s *Source) setDVRMACs(own resource.MAC, all []resource.MAC) {
 	others := slices.DeleteFunc(all, func(mac resource.MAC) bool { return mac == own })
 	if !d.known() {
 		s.changes.ready = true
-		s.state.hurry()
+		s.state.retryNow()
 	}
 	if own != d.own || !slices.Equal(others, d.others) {
-		d.own, d.others, s.changes.peers = own, others, true
+		d.own = own
+		d.others = others
+		s.changes.peers = true
 	}
 }
 

@@ -11,8 +11,8 @@ import (
 	"github.com/l2agent/l2agent/internal/source/oslo"
 )
 
-// maxStrikes is how often in a row the server must fail on one object before ports stop waiting for it.
-const maxStrikes = 5
+// maxOwnFailures is how often in a row the server must fail on one object before ports stop waiting for it.
+const maxOwnFailures = 5
 
 // dataErrors are the exceptions that a stored value causes when the server cannot make an object of it.
 var dataErrors = []string{"ValueError", "TypeError", "KeyError", "AttributeError", "AddrFormatError"}
@@ -39,12 +39,12 @@ func (s *Source) pullFailed(p *pull, typeName string, err error) {
 		if ok {
 			first.serverError = err.Error()
 		}
-		if !ok || !slices.Contains(dataErrors, remote.Class) || len(p.needs) > 1 || !s.made.Has(typeName) {
-			first.strikes = 0
+		if !ok || !slices.Contains(dataErrors, remote.Class) || len(p.needs) > 1 || !s.returnedTypes.Has(typeName) {
+			first.ownFailures = 0
 			return
 		}
-		first.strikes++
-		if first.strikes == maxStrikes && s.cache.needs.open[first.needKey] == first {
+		first.ownFailures++
+		if first.ownFailures == maxOwnFailures && s.cache.needs.open[first.needKey] == first {
 			s.log.WithError(remote).WithFields(logrus.Fields{"resource": typeName, "id": first.id}).
 				Error("the server keeps failing on one object, so ports no longer wait for it; see the server's log")
 			s.cache.stopWaiting(first.needKey, remote)
@@ -68,7 +68,7 @@ func (c *cache) stopWaiting(key needKey, reason error) {
 	case needMACOwner:
 		c.setMACOwner(key.id, "a port that the server cannot describe")
 	default:
-		s := c.related.shelves[key]
+		s := c.related.queries[key]
 		c.fill(s, s.items, s.asOf)
 	}
 }

@@ -27,7 +27,7 @@ type fdbUpdateArgs struct {
 }
 
 // entries reads one endpoint's pairs of MAC and address, and leaves out those that are malformed.
-func (s *Source) entries(endpoint string, pairs []json.RawMessage) (entries []entry) {
+func (s *Source) entries(endpoint string, pairs []json.RawMessage) (entries []fdbEntry) {
 	addr, err := parseEndpoint(endpoint, s.cfg.OVS.LocalIP)
 	if err != nil {
 		s.bus.Drop(l2popTopic, err)
@@ -43,7 +43,7 @@ func (s *Source) entries(endpoint string, pairs []json.RawMessage) (entries []en
 	return entries
 }
 
-func parseEntry(raw json.RawMessage, endpoint netip.Addr) (e entry, err error) {
+func parseEntry(raw json.RawMessage, endpoint netip.Addr) (e fdbEntry, err error) {
 	var pair []string
 	if json.Unmarshal(raw, &pair) != nil || len(pair) != 2 {
 		return e, errors.New("an entry is not a pair of a MAC and an IP address")
@@ -68,7 +68,7 @@ func parseEntry(raw json.RawMessage, endpoint netip.Addr) (e entry, err error) {
 
 func (s *Source) addEntries(args fdbArgs, fanout bool) error {
 	s.updateCache(func() {
-		s.eachEntry(args, !fanout, func(t *table, e entry) {
+		s.eachEntry(args, !fanout, func(t *table, e fdbEntry) {
 			// What is sent to one host is a table, which has only ACTIVE ports.
 			s.l2pop.add(t, e)
 			if !fanout && !e.floods() {
@@ -84,7 +84,7 @@ func (s *Source) removeEntries(args fdbArgs, _ bool) error {
 	return nil
 }
 
-func (s *Source) eachEntry(args fdbArgs, addressedToUs bool, apply func(*table, entry)) {
+func (s *Source) eachEntry(args fdbArgs, addressedToUs bool, apply func(*table, fdbEntry)) {
 	for id, network := range args.Networks {
 		if !network.Type.Tunneled() {
 			continue

@@ -83,7 +83,9 @@ func (c *cache) putGroup(d decoded[groupContent], began stamp) {
 	if d.err != nil || d.Revision < g.revision || c.isDeleted(d.ID) {
 		return
 	}
-	g.revision, g.name, g.stateful = d.Revision, d.value.name, d.value.stateful
+	g.revision = d.Revision
+	g.name = d.value.name
+	g.stateful = d.value.stateful
 	listed := set.Of[string]()
 	for _, r := range d.value.rules {
 		listed.Add(r.ID)
@@ -178,7 +180,9 @@ func (c *cache) publishGroup(id string) {
 		c.relink = true
 		c.wakeWaiting()
 	}
-	g.view, g.remoteGroups, g.addressGroups = view, remoteGroups, addressGroups
+	g.view = view
+	g.remoteGroups = remoteGroups
+	g.addressGroups = addressGroups
 }
 
 // groupsKnown reports whether the groups, but for those in use already, are known with all that they name.
@@ -222,8 +226,8 @@ func (c *cache) link() {
 			groups.Add(p.groups...)
 		}
 	}
-	for _, plug := range c.plugs {
-		groups.Add(plug.binding.Port.SecurityGroups...)
+	for _, fp := range c.followed {
+		groups.Add(fp.binding.Port.SecurityGroups...)
 	}
 	track(c, needGroup, c.groups, groups, func(string) *group {
 		return &group{stateful: true, rules: map[string]heldRule{}}

@@ -32,24 +32,24 @@ type l2pop struct {
 	cache   *cache
 
 	tables map[string]*table
-	// early holds the tables that have no port, and wanting those that need a refresh.
-	early, wanting map[string]*table
+	// early holds the tables that have no port, and needRefresh those that need a refresh.
+	early, needRefresh map[string]*table
 	// sweeping holds those whose grace period is running.
 	sweeping map[string]*table
 	byPort   map[string]*table
 
-	doubts map[doubtKey]*doubt
+	pendingRemovals map[removalKey]*pendingRemoval
 	// removalsDue hands out the keys of pendingRemovals as their grace periods end.
-	removalsDue *workqueue.Queue[doubtKey]
+	removalsDue *workqueue.Queue[removalKey]
 }
 
 func newL2pop(cfg *config.Config, c *cache, checkDue wake.Bell) *l2pop {
 	return &l2pop{
 		enabled: cfg.Agent.L2Population && len(cfg.Agent.TunnelTypes) > 0,
 		local:   cfg.OVS.LocalIP, grace: cfg.Agent.L2PopGracePeriod, cache: c,
-		tables: map[string]*table{}, early: map[string]*table{}, wanting: map[string]*table{},
+		tables: map[string]*table{}, early: map[string]*table{}, needRefresh: map[string]*table{},
 		sweeping: map[string]*table{}, byPort: map[string]*table{},
-		doubts: map[doubtKey]*doubt{}, removalsDue: workqueue.New[doubtKey](retryAfter, checkDue),
+		pendingRemovals: map[removalKey]*pendingRemoval{}, removalsDue: workqueue.New[removalKey](retryAfter, checkDue),
 	}
 }
 
@@ -93,7 +93,7 @@ func (l *l2pop) portChanged(id string) {
 	}
 	l.byPort[id] = t
 	t.ports.Add(id)
-	if l.cache.plugs[id] == nil {
+	if l.cache.followed[id] == nil {
 		l.unplug(t, id)
 		return
 	}
@@ -106,7 +106,7 @@ func (l *l2pop) portChanged(id string) {
 func (l *l2pop) unplug(t *table, id string) {
 	delete(t.plugged, id)
 	if len(t.plugged) == 0 {
-		delete(l.wanting, t.network)
+		delete(l.needRefresh, t.network)
 		delete(l.sweeping, t.network)
 	}
 }
@@ -137,7 +137,7 @@ func (l *l2pop) find(network string, addressedToUs bool) *table {
 	return l.early[network]
 }
 
-func (l *l2pop) add(t *table, e entry) {
+func (l *l2pop) add(t *table, e fdbEntry) {
 	if e.Endpoint == l.local {
 		l.note(t, t.claim(e))
 	} else {
@@ -154,8 +154,9 @@ func (l *l2pop) dropEndpoint(kind resource.NetworkType, endpoint netip.Addr) {
 }
 
 func (l *l2pop) want(t *table) {
-	t.wanted, t.stranded = l.cache.tick(), time.Time{}
-	l.wanting[t.network] = t
+	t.wanted = l.cache.tick()
+	t.unobtainableSince = time.Time{}
+	l.needRefresh[t.network] = t
 	delete(l.sweeping, t.network)
 }
 
@@ -169,10 +170,11 @@ func (l *l2pop) refreshAll() {
 
 func (l *l2pop) refreshEnded(t *table, began stamp, delivered bool, now time.Time) {
 	t.refreshing = false
-	if delivered && began > t.wanted && l.wanting[t.network] == t {
-		delete(l.wanting, t.network)
+	if delivered && began > t.wanted && l.needRefresh[t.network] == t {
+		delete(l.needRefresh, t.network)
 		l.sweeping[t.network] = t
-		t.refreshed, t.sweep = began, retry{at: now.Add(l.grace)}
+		t.refreshed = began
+		t.sweep = retry{at: now.Add(l.grace)}
 	}
 }
 
@@ -182,10 +184,10 @@ func (l *l2pop) finish(t *table) {
 	l.note(t, !was)
 }
 
-// finishStranded calls a table complete when no port here can bring it, as when all are administratively
+// finishUnobtainable calls a table complete when no port here can bring it, as when all are administratively
 // down or still migrating. The refresh stays wanted.
-func (l *l2pop) finishStranded(a *alarm) {
-	for _, t := range l.wanting {
+func (l *l2pop) finishUnobtainable(a *alarm) {
+	for _, t := range l.needRefresh {
 		if t.complete {
 			continue
 		}
@@ -195,13 +197,13 @@ func (l *l2pop) finishStranded(a *alarm) {
 			able = able || p.bringsTable() || p.rebinding
 		}
 		if able {
-			t.stranded = time.Time{}
+			t.unobtainableSince = time.Time{}
 			continue
 		}
-		if t.stranded.IsZero() {
-			t.stranded = a.now
+		if t.unobtainableSince.IsZero() {
+			t.unobtainableSince = a.now
 		}
-		if a.due(t.stranded.Add(l.grace)) && !l.cache.anyPending() {
+		if a.due(t.unobtainableSince.Add(l.grace)) && !l.cache.anyPending() {
 			l.finish(t)
 		}
 	}
@@ -209,8 +211,8 @@ func (l *l2pop) finishStranded(a *alarm) {
 
 // anyPending reports whether a followed port may yet turn out to be on any network.
 func (c *cache) anyPending() bool {
-	for id, plug := range c.plugs {
-		if c.local[id] == nil && plug.absent == "" {
+	for id, fp := range c.followed {
+		if c.local[id] == nil && fp.absent == "" {
 			return true
 		}
 	}
@@ -227,7 +229,7 @@ func (s *Source) nextSweep(a *alarm) job {
 		}
 	}()
 	if s.state.host.Synced {
-		l.finishStranded(a)
+		l.finishUnobtainable(a)
 	}
 	var check job
 	for _, t := range l.sweeping {
@@ -235,22 +237,22 @@ func (s *Source) nextSweep(a *alarm) job {
 			continue
 		}
 		l.finish(t)
-		if unheard := t.heardBefore(t.refreshed); len(unheard) > 0 {
-			check = s.checkUnheard(t, unheard)
+		if unconfirmed := t.heardBefore(t.refreshed); len(unconfirmed) > 0 {
+			check = s.checkUnconfirmed(t, unconfirmed)
 			continue
 		}
 		delete(l.sweeping, t.network)
-		l.note(t, t.dropUnheard(t.refreshed, nil))
+		l.note(t, t.dropUnconfirmed(t.refreshed, nil))
 	}
 	return check
 }
 
-// checkUnheard asks the server about the stations that a refresh did not bring, and drops those that
+// checkUnconfirmed asks the server about the remote ports that a refresh did not bring, and drops those that
 // are gone. A table leaves out ports that are wired but not ACTIVE, and may itself be late.
-func (s *Source) checkUnheard(t *table, unheard []entry) job {
+func (s *Source) checkUnconfirmed(t *table, unconfirmed []fdbEntry) job {
 	l, refreshed, wasActive := s.l2pop, t.refreshed, maps.Clone(t.wasActive)
 	return func(ctx context.Context) {
-		alive, err := s.aliveElsewhere(ctx, t.network, unheard, wasActive)
+		alive, err := s.aliveElsewhere(ctx, t.network, unconfirmed, wasActive)
 		s.update(func() {
 			switch {
 			case l.sweeping[t.network] != t || t.refreshed != refreshed:
@@ -258,7 +260,7 @@ func (s *Source) checkUnheard(t *table, unheard []entry) job {
 				t.sweep.fail(time.Now())
 			default:
 				delete(l.sweeping, t.network)
-				l.note(t, t.dropUnheard(refreshed, func(e entry) bool { return alive.Has(entry{MAC: e.MAC, IP: e.IP}) }))
+				l.note(t, t.dropUnconfirmed(refreshed, func(e fdbEntry) bool { return alive.Has(fdbEntry{MAC: e.MAC, IP: e.IP}) }))
 			}
 		})
 	}
@@ -266,12 +268,12 @@ func (s *Source) checkUnheard(t *table, unheard []entry) job {
 
 // aliveElsewhere returns the addresses, without endpoints, of the entries' ports that other hosts may have wired.
 // A wired port is DOWN until its DHCP server is ready too; but for one that was ACTIVE, DOWN means a removal that we missed.
-func (s *Source) aliveElsewhere(ctx context.Context, network string, entries []entry, wasActive set.Set[resource.MAC]) (set.Set[entry], error) {
+func (s *Source) aliveElsewhere(ctx context.Context, network string, entries []fdbEntry, wasActive set.Set[resource.MAC]) (set.Set[fdbEntry], error) {
 	macs := set.Of[string]()
 	for _, e := range entries {
 		macs.Add(e.MAC.String())
 	}
-	alive := set.Of[entry]()
+	alive := set.Of[fdbEntry]()
 	for chunk := range slices.Chunk(set.Sorted(macs), batchSize[needPort]) {
 		objects, err := s.bulkPull(ctx, pullArgs{
 			Type:   portType.name,
@@ -281,10 +283,10 @@ func (s *Source) aliveElsewhere(ctx context.Context, network string, entries []e
 			return nil, err
 		}
 		for _, d := range decodeAll(s, portType, objects, s.decodePort) {
-			if p := d.value; d.err == nil && p.AdminStateUp && !p.home && (p.rebinding || p.segmentID != "" && (!p.down || !wasActive.Has(p.MAC))) {
-				alive.Add(entry{MAC: p.MAC})
+			if p := d.value; d.err == nil && p.AdminStateUp && !p.boundHere && (p.rebinding || p.segmentID != "" && (!p.down || !wasActive.Has(p.MAC))) {
+				alive.Add(fdbEntry{MAC: p.MAC})
 				for _, ip := range p.FixedIPs {
-					alive.Add(entry{MAC: p.MAC, IP: ip.Addr})
+					alive.Add(fdbEntry{MAC: p.MAC, IP: ip.Addr})
 				}
 			}
 		}

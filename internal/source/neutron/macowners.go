@@ -15,10 +15,10 @@ type macOwner struct {
 	port   string
 }
 
-// stationID names a MAC address on a network.
-func stationID(network string, mac resource.MAC) string { return network + " " + mac.String() }
+// macKey names a MAC address on a network.
+func macKey(network string, mac resource.MAC) string { return network + " " + mac.String() }
 
-func stationFilter(ids []string) (f filter) {
+func macFilter(ids []string) (f filter) {
 	for _, id := range ids {
 		network, mac, _ := strings.Cut(id, " ")
 		f.Networks = append(f.Networks, network)
@@ -36,7 +36,7 @@ func (c *cache) linkMACOwners() {
 	wanted := set.Of[string]()
 	for _, p := range c.local {
 		for _, mac := range p.pairMACs() {
-			wanted.Add(stationID(p.NetworkID, mac))
+			wanted.Add(macKey(p.NetworkID, mac))
 		}
 	}
 	track(c, needMACOwner, c.macOwners, wanted, func(string) *macOwner { return &macOwner{} })
@@ -54,7 +54,7 @@ func (p *port) pairMACs() []resource.MAC {
 func (c *cache) takenMACs(p *port) (taken []resource.MAC, known bool) {
 	known = true
 	for _, mac := range p.pairMACs() {
-		owner := c.macOwners[stationID(p.NetworkID, mac)]
+		owner := c.macOwners[macKey(p.NetworkID, mac)]
 		known = known && owner.loaded
 		if !owner.loaded || owner.port != "" {
 			taken = append(taken, mac)
@@ -63,11 +63,11 @@ func (c *cache) takenMACs(p *port) (taken []resource.MAC, known bool) {
 	return taken, known
 }
 
-// doubtMACOwners asks again about the addresses that a pushed port has had, or has now. p is nil if it was deleted.
-func (c *cache) doubtMACOwners(portID string, p *port) {
+// recheckMACOwners asks again about the addresses that a pushed port has had, or has now. p is nil if it was deleted.
+func (c *cache) recheckMACOwners(portID string, p *port) {
 	var ownID string
 	if p != nil && p.inUse {
-		ownID = stationID(p.NetworkID, p.MAC)
+		ownID = macKey(p.NetworkID, p.MAC)
 	}
 	for id, owner := range c.macOwners {
 		has := id == ownID
@@ -81,7 +81,7 @@ func (c *cache) applyMACOwners(p *pull, ports []decoded[*port]) {
 	owners := map[string]string{}
 	for _, d := range ports {
 		if d.err == nil && d.value.inUse {
-			owners[stationID(d.value.NetworkID, d.value.MAC)] = d.ID
+			owners[macKey(d.value.NetworkID, d.value.MAC)] = d.ID
 		}
 	}
 	for _, id := range p.ids {
@@ -95,7 +95,7 @@ func (c *cache) applyMACOwners(p *pull, ports []decoded[*port]) {
 func (c *cache) setMACOwner(id, portID string) {
 	*c.macOwners[id] = macOwner{loaded: true, port: portID}
 	for local, p := range c.local {
-		if slices.ContainsFunc(p.pairMACs(), func(mac resource.MAC) bool { return stationID(p.NetworkID, mac) == id }) {
+		if slices.ContainsFunc(p.pairMACs(), func(mac resource.MAC) bool { return macKey(p.NetworkID, mac) == id }) {
 			c.dirtyPorts.Add(local)
 		}
 	}

@@ -47,7 +47,7 @@ func TestAnOwnersChangeTouchesOnlyTheHoldersOfItsMAC(t *testing.T) {
 	holder.pairMAC, other.pairMAC = "02:00:00:00:00:01", "02:00:00:00:00:02"
 	b.plug(holder)
 	b.plug(other)
-	b.setMACOwner(stationID("net", must(resource.ParseMAC(holder.pairMAC))), "owner")
+	b.setMACOwner(macKey("net", must(resource.ParseMAC(holder.pairMAC))), "owner")
 	equal(t, b.settle(), set.Of("holder"))
 	equal(t, len(b.binding("holder").TakenMACs), 1)
 	equal(t, len(b.binding("other").TakenMACs), 0)

@@ -98,7 +98,9 @@ func (m *mesh) replace(p *peers, all []netip.Addr) {
 	slices.SortFunc(all, netip.Addr.Compare)
 	all = slices.Compact(all)
 	if !p.complete || !slices.Equal(all, p.sorted) {
-		p.sorted, p.complete, m.cache.changes.peers = all, true, true
+		p.sorted = all
+		p.complete = true
+		m.cache.changes.peers = true
 	}
 }
 
@@ -122,7 +124,8 @@ func (s *Source) nextTunnelSync(a *alarm) job {
 		if !p.wanted || !a.due(p.retry.at) {
 			continue
 		}
-		p.wanted, p.overtaking = false, map[netip.Addr]bool{}
+		p.wanted = false
+		p.overtaking = map[netip.Addr]bool{}
 		return func(ctx context.Context) {
 			all, err := s.tunnelSync(ctx, t)
 			s.update(func() {

@@ -16,7 +16,7 @@ const (
 	needAddressGroup
 	needMACOwner
 
-	// The rest are shelves of related resources.
+	// The rest are queries for related resources.
 	needNetwork
 	needSubnet
 	needPolicy
@@ -52,8 +52,8 @@ type need struct {
 	limit int
 	// answers is how many calls the server had answered at the last failure.
 	answers uint64
-	// strikes counts the failures in a row that were this object's own.
-	strikes int
+	// ownFailures counts the failures in a row that were this object's own.
+	ownFailures int
 	// serverError is the server's exception for a pull of it. Unlike calls.problems, which any good pull clears,
 	// it stays a problem until this need is met.
 	serverError string
@@ -105,7 +105,7 @@ func (n *needs) met(kind needKind, id string, began stamp) {
 	}
 }
 
-func (n *needs) hurry() { n.retries.Reset(n.retries.Failing()...) }
+func (n *needs) retryNow() { n.retries.Reset(n.retries.Failing()...) }
 
 func (n *needs) pulling() bool {
 	for _, open := range n.open {

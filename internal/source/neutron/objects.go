@@ -248,7 +248,8 @@ func decodeGroup(raw json.RawMessage) decoded[groupContent] {
 		Rules    []json.RawMessage `json:"rules"`
 	}](raw, groupType)
 	d := decoded[groupContent]{identity: w.identity, err: err}
-	d.value.name, d.value.stateful = w.Name, w.Stateful == nil || *w.Stateful
+	d.value.name = w.Name
+	d.value.stateful = w.Stateful == nil || *w.Stateful
 	for _, r := range w.Rules {
 		d.value.rules = append(d.value.rules, decodeRule(r))
 	}
@@ -265,7 +266,8 @@ func decodeAddressGroup(raw json.RawMessage) decoded[[]netip.Prefix] {
 	d := decoded[[]netip.Prefix]{identity: w.identity, err: err}
 	for _, a := range w.Addresses {
 		prefix, err := sgrule.ParsePrefix(a.Data.Address)
-		d.value, d.err = append(d.value, prefix), cmp.Or(d.err, err)
+		d.value = append(d.value, prefix)
+		d.err = cmp.Or(d.err, err)
 	}
 	slices.SortFunc(d.value, netip.Prefix.Compare)
 	d.value = slices.Compact(d.value)

@@ -22,10 +22,10 @@ type placement struct {
 	// unbound says why the port may not be wired here, and is empty if it may.
 	unbound string
 
-	// home is true if the active binding is here. Only then does the server act on the status we report.
-	home bool
-	// switched is true if that binding is for this agent, and not for another on the host, such as SR-IOV's.
-	switched bool
+	// boundHere is true if the active binding is here. Only then does the server act on the status we report.
+	boundHere bool
+	// boundToOVS is true if that binding is for this agent, and not for another on the host, such as SR-IOV's.
+	boundToOVS bool
 	// inUse is true if the port is bound on any host, or is one of Neutron's own.
 	inUse bool
 	// expected is true if the port is bound or migrating to this host, and so likely to be plugged in.
@@ -44,7 +44,8 @@ type placement struct {
 // migrating guest is not on, only its target may wire it.
 func (w *wirePort) place(details resource.Port, host string) *placement {
 	p := &placement{Port: details, project: w.Project, policy: w.Policy, networkPolicy: w.NetworkPolicy}
-	p.active, p.down = w.Status == statusActive, w.Status == "DOWN"
+	p.active = w.Status == statusActive
+	p.down = w.Status == "DOWN"
 	var active, ours *wireBinding
 	for i := range w.Bindings {
 		b := &w.Bindings[i].Data
@@ -61,21 +62,24 @@ func (w *wirePort) place(details resource.Port, host string) *placement {
 		return p
 	}
 	level, own := w.bottomLevel(host)
-	p.home, p.target = active.Host == host, active.migratingTo()
-	p.migratingHere = p.target == host && !p.home
-	p.switched = p.home && own && level.Driver == "openvswitch" && (active.VIFType == "ovs" || active.VIFType == "vhostuser")
+	p.boundHere = active.Host == host
+	p.target = active.migratingTo()
+	p.migratingHere = p.target == host && !p.boundHere
+	p.boundToOVS = p.boundHere && own && level.Driver == "openvswitch" && (active.VIFType == "ovs" || active.VIFType == "vhostuser")
 	// Both ends of a migration have an inactive binding at some time, but the source's has been unbound.
 	incoming := p.target == host || ours != nil && own && ours.VIFType != vifUnbound
-	p.expected = p.home || incoming
+	p.expected = p.boundHere || incoming
 	if level != nil && level.Segment != nil {
-		p.Segment, p.segmentID = level.Segment.Data.segment(), level.Segment.Data.ID
+		p.Segment = level.Segment.Data.segment()
+		p.segmentID = level.Segment.Data.ID
 	}
 
 	switch {
 	case !p.expected && active.Host != "" && strings.HasPrefix(w.DeviceOwner, "compute:"):
 		p.unbound = fmt.Sprintf("the port is bound to host %.255q; unplug it here, or bind it to %q", active.Host, host)
 	case !own && active.Host != "" && active.VIFType == vifUnbound:
-		p.unbound, p.rebinding = "the server has not finished binding the port", true
+		p.unbound = "the server has not finished binding the port"
+		p.rebinding = true
 	case !own && active.VIFType == vifFailed:
 		p.unbound = "the server failed to bind the port; check bridge_mappings and tunnel_types, and that this agent is listed as alive"
 	case level == nil || level.Segment == nil:
@@ -92,7 +96,8 @@ func (w *wirePort) bottomLevel(host string) (bottom *wireLevel, own bool) {
 		level := &w.Levels[i].Data
 		ours := level.Host == host
 		if bottom == nil || ours && !own || ours == own && level.Level >= bottom.Level {
-			bottom, own = level, ours
+			bottom = level
+			own = ours
 		}
 	}
 	return bottom, own
@@ -132,5 +137,5 @@ func (p *placement) bringsTable() bool {
 		// These are on several hosts at once.
 		return p.reportable()
 	}
-	return p.reportable() && p.home
+	return p.reportable() && p.boundHere
 }

@@ -49,7 +49,7 @@ func (s *Source) bulkPull(ctx context.Context, args pullArgs) (objects []json.Ra
 	}
 	if len(objects) > 0 {
 		s.mu.Lock()
-		s.made.Add(args.Type)
+		s.returnedTypes.Add(args.Type)
 		s.mu.Unlock()
 	}
 	for i, raw := range objects {
@@ -71,7 +71,7 @@ func (p *pull) args() pullArgs {
 	case needAddressGroup:
 		t = addressGroupType
 	case needMACOwner:
-		f = stationFilter(p.ids)
+		f = macFilter(p.ids)
 	}
 	return pullArgs{Type: t.name, Filter: f}
 }
@@ -114,7 +114,7 @@ func (s *Source) decodePort(raw json.RawMessage) decoded[*port] { return decodeP
 
 // overtaken reports whether we may have missed news that is later than the answer to a pull.
 func (c *cache) overtaken(began stamp) bool {
-	return max(c.resynced, c.traces.forgotten, c.deleted.forgotten) > began
+	return max(c.resynced, c.tombstones.forgotten, c.deleted.forgotten) > began
 }
 
 // applyPull takes the answer to a pull.

@@ -12,10 +12,10 @@ import (
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
-// item is one related resource. Of its values, only the one for its home's kind is set.
+// item is one related resource. Of its values, only the one for its query's kind is set.
 type item struct {
-	// home is the shelf that the item belongs on. It never changes.
-	home needKey
+	// query is the key of the query that returns the item. It never changes.
+	query needKey
 
 	network networkFacts
 	subnet  resource.Subnet
@@ -30,56 +30,56 @@ type networkFacts struct {
 	policy string
 }
 
-// shelf holds the server's answer to one question, such as "this subnet" or "this port's local IPs".
-type shelf struct {
+// query holds the server's answer to one question, such as "this subnet" or "this port's local IPs".
+type query struct {
 	items  map[string]decoded[item]
 	loaded bool
-	// asOf is when the shelf was made or last changed. A pull that began earlier is out of date.
+	// asOf is when the query was made or last changed. A pull that began earlier is out of date.
 	asOf  stamp
 	users set.Set[string]
 }
 
-// related is the part of the cache that holds the resources which extensions have subscribed to.
+// relatedCache is the part of the cache that holds the resources which extensions have subscribed to.
 //
 // Pushes come in no certain order, some have no revision, and a policy's may lag behind its rules. So a
 // push is believed only if its revision is higher than the one held. Any other that differs from what is
-// held, and any deletion, makes its shelf be pulled again.
-type related struct {
+// held, and any deletion, makes its query be pulled again.
+type relatedCache struct {
 	kinds   []resource.Kind
-	shelves map[needKey]*shelf
-	// used holds the shelves of each local port.
+	queries map[needKey]*query
+	// used holds the queries of each local port.
 	used map[string][]needKey
 	// lacking holds the types that the server does not have, until the next resync; warned holds them for good.
 	lacking, warned set.Set[string]
 }
 
-func newRelated(kinds ...resource.Kind) related {
-	return related{
-		kinds: kinds, shelves: map[needKey]*shelf{}, used: map[string][]needKey{},
+func newRelatedCache(kinds ...resource.Kind) relatedCache {
+	return relatedCache{
+		kinds: kinds, queries: map[needKey]*query{}, used: map[string][]needKey{},
 		lacking: set.Of[string](), warned: set.Of[string](),
 	}
 }
 
-func (r *related) follows(kind resource.Kind) bool { return slices.Contains(r.kinds, kind) }
+func (r *relatedCache) follows(kind resource.Kind) bool { return slices.Contains(r.kinds, kind) }
 
-func (r *related) followsNetworks() bool {
+func (r *relatedCache) followsNetworks() bool {
 	return r.follows(resource.Subnets) || r.follows(resource.QoSPolicies)
 }
 
 // policyOf returns the id of the policy that holds for a port. The port's own word on its network's
 // policy is not kept up by pushes, and serves only to fetch the policy along with the network.
-func (r *related) policyOf(p *port) string {
+func (r *relatedCache) policyOf(p *port) string {
 	if p.policy != "" || !scope.TakesNetworkPolicy(p.DeviceOwner) {
 		return p.policy
 	}
-	if s := r.shelves[needKey{needNetwork, p.NetworkID}]; s != nil && s.loaded {
+	if s := r.queries[needKey{needNetwork, p.NetworkID}]; s != nil && s.loaded {
 		return s.items[p.NetworkID].value.network.policy
 	}
 	return p.networkPolicy
 }
 
-// wants lists the shelves that a port needs.
-func (r *related) wants(p *port) (keys []needKey) {
+// wants lists the queries that a port needs.
+func (r *relatedCache) wants(p *port) (keys []needKey) {
 	if p == nil || p.unbound != "" && !p.rebinding {
 		return nil
 	}
@@ -121,7 +121,7 @@ func (c *cache) linkRelated(ports set.Set[string]) {
 	var left []needKey
 	for id := range ports {
 		for _, key := range r.used[id] {
-			delete(r.shelves[key].users, id)
+			delete(r.queries[key].users, id)
 		}
 		left = append(left, r.used[id]...)
 		r.used[id] = r.wants(c.local[id])
@@ -129,19 +129,19 @@ func (c *cache) linkRelated(ports set.Set[string]) {
 			delete(r.used, id)
 		}
 		for _, key := range r.used[id] {
-			if r.shelves[key] == nil {
+			if r.queries[key] == nil {
 				lacking := r.lacking.Has(relatedType(key.kind).name)
-				r.shelves[key] = &shelf{asOf: c.tick(), loaded: lacking, users: set.Of[string]()}
+				r.queries[key] = &query{asOf: c.tick(), loaded: lacking, users: set.Of[string]()}
 				if !lacking {
 					c.needs.add(key.kind, key.id, true)
 				}
 			}
-			r.shelves[key].users.Add(id)
+			r.queries[key].users.Add(id)
 		}
 	}
 	for _, key := range left {
-		if s := r.shelves[key]; s != nil && len(s.users) == 0 {
-			delete(r.shelves, key)
+		if s := r.queries[key]; s != nil && len(s.users) == 0 {
+			delete(r.queries, key)
 			c.needs.remove(key.kind, key.id)
 		}
 	}
@@ -149,10 +149,11 @@ func (c *cache) linkRelated(ports set.Set[string]) {
 
 // read gathers what bears on a port, and reports whether that is all. A port that has been given
 // another policy keeps its last until the new one is known.
-func (r *related) read(p *port, last resource.Related) (rel resource.Related, complete bool) {
-	rel.Network.ID, complete = p.NetworkID, true
+func (r *relatedCache) read(p *port, last resource.Related) (rel resource.Related, complete bool) {
+	rel.Network.ID = p.NetworkID
+	complete = true
 	for _, key := range r.used[p.ID] {
-		s := r.shelves[key]
+		s := r.queries[key]
 		complete = complete && s.loaded
 		if key.kind == needPolicy && !s.loaded {
 			rel.QoSPolicy = last.QoSPolicy
@@ -183,10 +184,12 @@ func (r *related) read(p *port, last resource.Related) (rel resource.Related, co
 	return rel, complete
 }
 
-// fill is the one place where a shelf's content changes.
-func (c *cache) fill(s *shelf, items map[string]decoded[item], asOf stamp) {
+// fill is the one place where a query's content changes.
+func (c *cache) fill(s *query, items map[string]decoded[item], asOf stamp) {
 	same := s.loaded && maps.EqualFunc(s.items, items, func(a, b decoded[item]) bool { return reflect.DeepEqual(a.value, b.value) })
-	s.items, s.loaded, s.asOf = items, true, asOf
+	s.items = items
+	s.loaded = true
+	s.asOf = asOf
 	if !same {
 		for id := range s.users {
 			c.dirtyPorts.Add(id)
@@ -196,8 +199,8 @@ func (c *cache) fill(s *shelf, items map[string]decoded[item], asOf stamp) {
 
 // putItem takes a pushed resource.
 func (c *cache) putItem(d decoded[item]) {
-	home := d.value.home
-	s := c.related.shelves[home]
+	key := d.value.query
+	s := c.related.queries[key]
 	if s == nil {
 		return
 	}
@@ -214,15 +217,15 @@ func (c *cache) putItem(d decoded[item]) {
 		unsure = !reflect.DeepEqual(d.value, held.value)
 	}
 	// A pull that is under way may have read something older.
-	if unsure || c.needs.open[home] != nil {
-		c.needs.add(home.kind, home.id, true)
+	if unsure || c.needs.open[key] != nil {
+		c.needs.add(key.kind, key.id, true)
 	}
 }
 
 // deleteItem takes a pushed deletion. A network, subnet or policy comes with only its id, and the others whole.
-func (c *cache) deleteItem(home needKey) {
-	if c.related.shelves[home] != nil {
-		c.needs.add(home.kind, home.id, true)
+func (c *cache) deleteItem(key needKey) {
+	if c.related.queries[key] != nil {
+		c.needs.add(key.kind, key.id, true)
 	}
 }
 
@@ -231,8 +234,8 @@ func (c *cache) applyRelated(p *pull, answer []decoded[item]) {
 	c.needs.end(p)
 	unsure := slices.ContainsFunc(answer, func(d decoded[item]) bool { return d.ID == "" })
 	for _, id := range p.ids {
-		home := needKey{p.kind, id}
-		s := c.related.shelves[home]
+		key := needKey{p.kind, id}
+		s := c.related.queries[key]
 		if s == nil || s.asOf > p.began {
 			continue
 		}
@@ -243,7 +246,7 @@ func (c *cache) applyRelated(p *pull, answer []decoded[item]) {
 		for _, d := range answer {
 			if held, known := s.items[d.ID]; d.err != nil && known {
 				items[d.ID] = held
-			} else if d.err == nil && d.value.home == home {
+			} else if d.err == nil && d.value.query == key {
 				items[d.ID] = d
 			}
 		}
@@ -262,7 +265,7 @@ func (c *cache) lackType(p *pull, reason error) {
 	}
 	r.lacking.Add(name)
 	r.warned.Add(name)
-	for key, s := range r.shelves {
+	for key, s := range r.queries {
 		if relatedType(key.kind).name == name {
 			c.fill(s, nil, c.tick())
 			c.needs.remove(key.kind, key.id)
@@ -272,7 +275,7 @@ func (c *cache) lackType(p *pull, reason error) {
 
 func (c *cache) resyncRelated() {
 	clear(c.related.lacking)
-	for key := range c.related.shelves {
+	for key := range c.related.queries {
 		c.needs.add(key.kind, key.id, false)
 	}
 }

@@ -35,7 +35,7 @@ func relatedType(kind needKind) objectType {
 	}
 }
 
-// itemDecoder returns the decoder for a kind. Even after an error, it sets an item's home if it can.
+// itemDecoder returns the decoder for a kind. Even after an error, it sets an item's query if it can.
 func itemDecoder(kind needKind) func(json.RawMessage) decoded[item] {
 	switch kind {
 	case needNetwork:
@@ -81,7 +81,7 @@ func decodeNetworkItem(raw json.RawMessage) decoded[item] {
 		MTU    int    `json:"mtu"`
 		Policy string `json:"qos_policy_id"`
 	}](raw, networkType)
-	return decoded[item]{w.identity, item{home: needKey{needNetwork, w.ID}, network: networkFacts{w.MTU, w.Policy}}, err}
+	return decoded[item]{w.identity, item{query: needKey{needNetwork, w.ID}, network: networkFacts{w.MTU, w.Policy}}, err}
 }
 
 type wireNameserver struct {
@@ -128,7 +128,7 @@ func decodeSubnet(raw json.RawMessage) decoded[item] {
 	slices.SortFunc(s.HostRoutes, func(a, b resource.Route) int {
 		return cmp.Or(a.Destination.Compare(b.Destination), a.NextHop.Compare(b.NextHop))
 	})
-	return decoded[item]{w.identity, item{home: needKey{needSubnet, w.ID}, subnet: s}, err}
+	return decoded[item]{w.identity, item{query: needKey{needSubnet, w.ID}, subnet: s}, err}
 }
 
 // decodePolicy passes over the rules that ask nothing of a switch, such as a minimum packet rate.
@@ -165,7 +165,7 @@ func decodePolicy(raw json.RawMessage) decoded[item] {
 			policy.DSCP = resource.OptionalByte{Value: r.DSCP, Set: true}
 		}
 	}
-	return decoded[item]{w.identity, item{home: needKey{needPolicy, w.ID}, policy: policy}, err}
+	return decoded[item]{w.identity, item{query: needKey{needPolicy, w.ID}, policy: policy}, err}
 }
 
 // decodeLog files a log under the narrowest thing that it names, which is what it covers.
@@ -179,11 +179,11 @@ func decodeLog(raw json.RawMessage) decoded[item] {
 		Event   string `json:"event"`
 		Enabled bool   `json:"enabled"`
 	}](raw, logType)
-	it := item{home: needKey{needProjectLogs, w.Project}}
+	it := item{query: needKey{needProjectLogs, w.Project}}
 	if w.Port != "" {
-		it.home = needKey{needPortLogs, w.Port}
+		it.query = needKey{needPortLogs, w.Port}
 	} else if w.Group != "" {
-		it.home = needKey{needGroupLogs, w.Group}
+		it.query = needKey{needGroupLogs, w.Group}
 	}
 	if w.Enabled && w.Type == "security_group" {
 		it.log = resource.Log{ID: w.ID, ProjectID: w.Project, SecurityGroupID: w.Group}
@@ -213,6 +213,6 @@ func decodeAssociation(raw json.RawMessage) decoded[item] {
 	}
 	local, errLocal := parseAddr(w.Local.Data.Address)
 	fixed, errFixed := parseAddr(w.FixedIP)
-	it := item{home: needKey{needLocalIPs, w.Port}, localIP: resource.LocalIP{ID: w.LocalID, Addr: local, FixedIP: fixed}}
+	it := item{query: needKey{needLocalIPs, w.Port}, localIP: resource.LocalIP{ID: w.LocalID, Addr: local, FixedIP: fixed}}
 	return decoded[item]{identity{ID: w.LocalID + "_" + w.Port}, it, cmp.Or(err, errLocal, errFixed)}
 }

@@ -15,7 +15,7 @@ import (
 func (s *Source) Subscribe(kinds ...resource.Kind) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.cache.related = newRelated(slices.Clone(kinds)...)
+	s.cache.related = newRelatedCache(slices.Clone(kinds)...)
 	for kind, need := range map[resource.Kind]needKind{
 		resource.Subnets: needSubnet, resource.QoSPolicies: needPolicy, resource.Logs: needPortLogs, resource.LocalIPs: needLocalIPs,
 	} {
@@ -38,13 +38,13 @@ func (s *Source) watchRelated(kind needKind) {
 				}
 			})
 		case "deleted":
-			homes := make([]needKey, len(args.Objects))
+			keys := make([]needKey, len(args.Objects))
 			for i, raw := range args.Objects {
-				homes[i] = itemDecoder(kind)(raw).value.home
+				keys[i] = itemDecoder(kind)(raw).value.query
 			}
 			s.updateCache(func() {
-				for _, home := range homes {
-					s.cache.deleteItem(home)
+				for _, key := range keys {
+					s.cache.deleteItem(key)
 				}
 			})
 		default:

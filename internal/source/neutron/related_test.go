@@ -133,7 +133,7 @@ func TestRelatedWaitsAndKeepsTheLastGood(t *testing.T) {
 		for _, id := range []string{"p", "router", "early"} {
 			w.update(func() { w.cache.deletePort(id) })
 		}
-		equal(t, len(w.cache.related.shelves)+len(w.cache.related.used), 0)
+		equal(t, len(w.cache.related.queries)+len(w.cache.related.used), 0)
 	})
 }
 
@@ -146,11 +146,11 @@ func TestATypeThatTheServerLacks(t *testing.T) {
 		w.find(guest("q", 2, "here"))
 		equal(t, []source.BindingState{w.Port("p").State, w.Port("q").State}, []source.BindingState{source.Bound, source.Bound})
 		equal(t, w.Health(), source.Health{Ready: true})
-		var said []string
+		var reported []string
 		for _, e := range logs.AllEntries() {
-			said = append(said, e.Level.String())
+			reported = append(reported, e.Level.String())
 		}
-		equal(t, said, []string{"warning", "info"})
+		equal(t, reported, []string{"warning", "info"})
 	})
 }
 
@@ -159,7 +159,7 @@ func TestOnlySubscribedKindsAreAskedFor(t *testing.T) {
 		w.find(guest("p", 1, "here"))
 		equal(t, []string{w.pulls[0].Type, w.pulls[len(w.pulls)-1].Type}, []string{"Port", "LocalIPAssociation"})
 		equal(t, len(w.pulls), 2)
-		equal(t, slices.Sorted(maps.Keys(w.feeds)), []string{"LocalIPAssociation", "Network", "Port"})
+		equal(t, slices.Sorted(maps.Keys(w.subscriptions)), []string{"LocalIPAssociation", "Network", "Port"})
 	})
 }
 
@@ -167,7 +167,7 @@ func TestOnlySubscribedKindsAreAskedFor(t *testing.T) {
 func TestRelatedConverges(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		b := newBench()
-		b.related = newRelated(resource.QoSPolicies, resource.Logs)
+		b.related = newRelatedCache(resource.QoSPolicies, resource.Logs)
 		db, revision, policy := b.db.related, 1, ""
 		db.put("Network", networkWith(revision, policy))
 		rates, logged := map[string]int{}, map[string]bool{}

@@ -22,20 +22,20 @@ const (
 // repeatPauses gives the server time to show a port's new status before a report is repeated.
 var repeatPauses = backoff.Policy{First: 500 * time.Millisecond, Max: 30 * time.Second}
 
-type word int
+type reportedStatus int
 
 const (
-	saidNothing word = iota
-	saidDown
-	saidUp
+	notReported reportedStatus = iota
+	reportedDown
+	reportedUp
 )
 
 // portReport is what the agent has said of a port, and what of that the server has yet to hear.
 type portReport struct {
-	id   string
-	said word
-	// down is sent before up. insist sends up even for a port that is on record as ACTIVE.
-	down, up, insist bool
+	id       string
+	reported reportedStatus
+	// down is sent before up. force sends up even for a port that is on record as ACTIVE.
+	down, up, force bool
 	// repeat is set when the server has taken back the status of a port that is up.
 	repeat bool
 	// retract is set when the server has a port as ACTIVE that is down.
@@ -50,11 +50,11 @@ type portReport struct {
 	inFlight bool
 	refusals int
 
-	// home is the port's placement.home as last seen.
-	home bool
-	// told is the port's revision when its status was last sent, or -1, and a repeat waits from toldAt on.
-	told   int64
-	toldAt time.Time
+	// boundHere is the port's placement.boundHere as last seen.
+	boundHere bool
+	// sentRevision is the port's revision when its status was last sent, or -1, and a repeat waits from sentAt on.
+	sentRevision int64
+	sentAt       time.Time
 }
 
 // reports is the queue of status reports.
@@ -96,7 +96,7 @@ func newReports(c *cache, l *l2pop, step int, retryDue wake.Bell) *reports {
 
 func (q *reports) port(id string) *portReport {
 	if q.ports[id] == nil {
-		q.ports[id] = &portReport{id: id, told: -1}
+		q.ports[id] = &portReport{id: id, sentRevision: -1}
 	}
 	return q.ports[id]
 }
@@ -116,14 +116,18 @@ func (q *reports) add(status source.PortStatus) {
 	}
 	if status.Up {
 		p := q.cache.local[r.id]
-		r.insist = r.insist || status.Rewired || status.Ancillary || r.said == saidDown
-		r.said, r.up, r.home = saidUp, true, p != nil && p.home
+		r.force = r.force || status.Rewired || status.Ancillary || r.reported == reportedDown
+		r.reported = reportedUp
+		r.up = true
+		r.boundHere = p != nil && p.boundHere
 		q.announce(r)
 	} else {
-		r.down = r.down || r.said != saidDown
-		r.said, r.up, r.repeat = saidDown, false, false
+		r.down = r.down || r.reported != reportedDown
+		r.reported = reportedDown
+		r.up = false
+		r.repeat = false
 	}
-	q.file(r)
+	q.requeue(r)
 }
 
 // announce tells the server, once, that a port which is migrating here is ready. The server leaves its status alone,
@@ -133,9 +137,10 @@ func (q *reports) announce(r *portReport) {
 	switch {
 	case p == nil || !p.migratingHere || !p.reportable():
 		// From any other host than a migration's target, up would make a port without a device ACTIVE.
-		r.announced, r.up = false, r.up && !r.noDevice
-	case !r.announced && q.cache.plugs[r.id] != nil && (r.noDevice || r.said == saidUp):
-		r.announced, r.up, r.insist = true, true, true
+		r.announced = false
+		r.up = r.up && !r.noDevice
+	case !r.announced && q.cache.followed[r.id] != nil && (r.noDevice || r.reported == reportedUp):
+		r.announced, r.up, r.force = true, true, true
 	}
 }
 
@@ -144,31 +149,32 @@ func (r *portReport) stillUp() bool {
 	if r.noDevice {
 		return r.announced
 	}
-	return r.said != saidDown
+	return r.reported != reportedDown
 }
 
-// file puts a port where it now belongs: in the queue, at rest, or nowhere.
-func (q *reports) file(r *portReport) {
+// requeue puts a port where it now belongs: in the queue, at rest, or nowhere.
+func (q *reports) requeue(r *portReport) {
 	if r.down || r.up || r.repeat || r.retract {
 		if q.waiting[r.id] == nil {
-			q.waiting[r.id], r.queued = r, q.cache.tick()
+			q.waiting[r.id] = r
+			r.queued = q.cache.tick()
 		}
 		return
 	}
 	delete(q.waiting, r.id)
-	if !r.inFlight && q.cache.plugs[r.id] == nil && !q.overstated(r.id) {
+	if !r.inFlight && q.cache.followed[r.id] == nil && !q.wronglyActive(r.id) {
 		delete(q.ports, r.id)
 		q.retries.Remove(r.id)
 	}
 }
 
-// overstated reports whether the server has a port as ACTIVE here that is not.
-func (q *reports) overstated(id string) bool {
-	if p := q.cache.local[id]; p == nil || !p.switched || !p.active {
+// wronglyActive reports whether the server has a port as ACTIVE here that is not.
+func (q *reports) wronglyActive(id string) bool {
+	if p := q.cache.local[id]; p == nil || !p.boundToOVS || !p.active {
 		return false
 	}
-	if r := q.ports[id]; q.cache.plugs[id] != nil {
-		return r != nil && (r.said == saidDown || r.noDevice)
+	if r := q.ports[id]; q.cache.followed[id] != nil {
+		return r != nil && (r.reported == reportedDown || r.noDevice)
 	}
 	return q.synced && !q.ancillary.Has(id)
 }
@@ -185,9 +191,10 @@ func (q *reports) hostSynced() {
 
 // portChanged reports a port again if the server no longer has it as it is.
 func (q *reports) portChanged(id string) {
-	if q.overstated(id) && !q.port(id).retract {
+	if q.wronglyActive(id) && !q.port(id).retract {
 		// It may be the echo of an "up", with that of our "down" right behind it.
-		q.port(id).retract, q.port(id).toldAt = true, time.Now()
+		q.port(id).retract = true
+		q.port(id).sentAt = time.Now()
 	}
 	r, p := q.ports[id], q.cache.local[id]
 	if r == nil {
@@ -195,36 +202,36 @@ func (q *reports) portChanged(id string) {
 	}
 	q.announce(r)
 	switch {
-	case q.cache.plugs[id] == nil:
+	case q.cache.followed[id] == nil:
 		r.repeat, r.noDevice = false, false
-		if r.said == saidUp {
-			r.said = saidNothing
+		if r.reported == reportedUp {
+			r.reported = notReported
 		}
-	case p == nil || !p.home:
-		r.home = false
-	case r.said != saidUp || !p.reportable():
-	case !r.home:
+	case p == nil || !p.boundHere:
+		r.boundHere = false
+	case r.reported != reportedUp || !p.reportable():
+	case !r.boundHere:
 		// Its binding here has been activated. What we said before that was not heeded.
-		r.home, r.up, r.insist = true, true, true
+		r.boundHere, r.up, r.force = true, true, true
 	case p.active:
 		r.repeats = 0
 	default:
 		r.repeat = true
 	}
-	q.file(r)
+	q.requeue(r)
 }
 
 // prune cancels a report that would tell the server nothing new.
 func (q *reports) prune(r *portReport) {
 	p := q.cache.local[r.id]
-	news := p == nil || p.Revision != r.told && (!p.home || !p.active)
-	r.up = r.up && (r.insist || news)
-	r.repeat = r.repeat && !r.up && !q.stopping && news && p != nil && p.home && p.reportable()
-	r.retract = r.retract && !r.down && !q.stopping && q.overstated(r.id) && p.Revision != r.told
-	q.file(r)
+	news := p == nil || p.Revision != r.sentRevision && (!p.boundHere || !p.active)
+	r.up = r.up && (r.force || news)
+	r.repeat = r.repeat && !r.up && !q.stopping && news && p != nil && p.boundHere && p.reportable()
+	r.retract = r.retract && !r.down && !q.stopping && q.wronglyActive(r.id) && p.Revision != r.sentRevision
+	q.requeue(r)
 }
 
-func (q *reports) hurry() { q.retries.Reset(q.retries.Failing()...) }
+func (q *reports) retryNow() { q.retries.Reset(q.retries.Failing()...) }
 
 // isDue reports whether a port's report is to be sent now.
 func (q *reports) isDue(r *portReport, a *alarm) bool {
@@ -234,7 +241,7 @@ func (q *reports) isDue(r *portReport, a *alarm) bool {
 	case r.down || r.up:
 		return true
 	}
-	return (r.repeat || r.retract) && a.due(r.toldAt.Add(repeatPauses.After(r.repeats+1)))
+	return (r.repeat || r.retract) && a.due(r.sentAt.Add(repeatPauses.After(r.repeats+1)))
 }
 
 // next starts a call, or returns nil.
@@ -275,7 +282,7 @@ func (q *reports) next(a *alarm) *batch {
 // or, for an idle batch, one that has nothing to report.
 func (q *reports) tableBatch(idle bool) *batch {
 	b := &batch{idle: idle}
-	for _, t := range q.l2pop.wanting {
+	for _, t := range q.l2pop.needRefresh {
 		if q.stopping || len(b.up) == q.step {
 			break
 		}
@@ -285,13 +292,14 @@ func (q *reports) tableBatch(idle bool) *batch {
 		var best *portReport
 		for id := range t.plugged {
 			r := q.ports[id]
-			if r != nil && r.said == saidUp && !r.down && !r.inFlight && r.up != idle && q.cache.local[id].bringsTable() &&
+			if r != nil && r.reported == reportedUp && !r.down && !r.inFlight && r.up != idle && q.cache.local[id].bringsTable() &&
 				!q.retries.BackingOff(r.id) && (best == nil || r.refusals < best.refusals) {
 				best = r
 			}
 		}
 		if best != nil {
-			b.up, b.tables = append(b.up, best), append(b.tables, t)
+			b.up = append(b.up, best)
+			b.tables = append(b.tables, t)
 		}
 	}
 	if len(b.up) == 0 {
@@ -317,19 +325,19 @@ func (q *reports) start(b *batch) {
 			r.repeats++
 		}
 		if p := q.cache.local[r.id]; p != nil {
-			r.told = p.Revision
+			r.sentRevision = p.Revision
 		}
 	}
 	for _, r := range b.down {
 		if r.retract {
-			r.said = saidDown
+			r.reported = reportedDown
 		}
 		r.down, r.retract = false, false
-		q.file(r)
+		q.requeue(r)
 	}
 	for _, r := range b.up {
-		r.up, r.insist, r.repeat = false, false, false
-		q.file(r)
+		r.up, r.force, r.repeat = false, false, false
+		q.requeue(r)
 	}
 	for _, t := range b.tables {
 		t.refreshing = true
@@ -343,7 +351,7 @@ func (q *reports) end(b *batch, failed bool, refused set.Set[string], now time.T
 	var undelivered []string
 	for _, r := range slices.Concat(b.down, b.up) {
 		r.inFlight = false
-		r.toldAt = now
+		r.sentAt = now
 		if delivered(r) {
 			r.refusals = 0
 			q.retries.Remove(r.id)
@@ -360,21 +368,21 @@ func (q *reports) end(b *batch, failed bool, refused set.Set[string], now time.T
 		if !delivered(r) && q.worthRetrying(r) {
 			r.down = true
 		}
-		q.file(r)
+		q.requeue(r)
 	}
 	for i, r := range b.up {
 		if !delivered(r) && q.worthRetrying(r) && r.stillUp() {
 			r.up = true
-			r.told = -1
-			r.insist = r.insist || !b.idle
+			r.sentRevision = -1
+			r.force = r.force || !b.idle
 		}
 		if len(b.tables) > 0 {
 			q.l2pop.refreshEnded(b.tables[i], b.began, delivered(r), now)
 		}
-		q.file(r)
+		q.requeue(r)
 	}
 }
 
 func (q *reports) worthRetrying(r *portReport) bool {
-	return r.refusals < maxRefusals || q.ancillary.Has(r.id) || q.cache.plugs[r.id] != nil || q.cache.local[r.id] != nil
+	return r.refusals < maxRefusals || q.ancillary.Has(r.id) || q.cache.followed[r.id] != nil || q.cache.local[r.id] != nil
 }

@@ -56,7 +56,7 @@ func (s *Source) nextReport(a *alarm) job {
 func (s *Source) flush(ctx context.Context) {
 	s.update(func() {
 		s.reports.stopping = true
-		s.reports.hurry()
+		s.reports.retryNow()
 	})
 	ctx, done := context.WithTimeout(ctx, s.cfg.Agent.QuittingRPCTimeout)
 	defer done()

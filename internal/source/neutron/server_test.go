@@ -293,7 +293,7 @@ func TestServerSecurityGroupsAndAGap(t *testing.T) {
 	equal(t, d.awaitState("not a port", source.Unbound).Reason, portMissing)
 }
 
-func TestServerCensus(t *testing.T) {
+func TestServerPortListing(t *testing.T) {
 	ctl := cloud.Get(t).Controller
 	other, d := drive(t, ctl, ""), drive(t, ctl, "")
 	network := ctl.AddNetwork(cloudlab.Network{}, "203.0.113.0/24")
@@ -303,7 +303,7 @@ func TestServerCensus(t *testing.T) {
 	ctl.AwaitStatus(left.ID, "ACTIVE")
 
 	// A server that ignored the filter would send each host the whole cloud.
-	equal(t, len(must(d.bulkPull(t.Context(), d.censusArgs()))), 1)
+	equal(t, len(must(d.bulkPull(t.Context(), d.listingArgs()))), 1)
 
 	d.stop()
 	driveAs(t, ctl, hostCount, "")
@@ -318,9 +318,9 @@ func TestServerL2popRestartAndMigration(t *testing.T) {
 	onA, onB := a.plug(a.create(network, cloudlab.Port{})), b.plug(b.create(network, cloudlab.Port{}))
 	a.awaitRemotes(b, onB)
 	b.awaitRemotes(a, onA)
-	alive := must(a.aliveElsewhere(t.Context(), network.ID, []entry{{MAC: must(resource.ParseMAC(onB.MAC))}, {MAC: must(resource.ParseMAC(onA.MAC))}}, nil))
+	alive := must(a.aliveElsewhere(t.Context(), network.ID, []fdbEntry{{MAC: must(resource.ParseMAC(onB.MAC))}, {MAC: must(resource.ParseMAC(onA.MAC))}}, nil))
 	equal(t, len(alive), 2)
-	equal(t, alive.Has(entry{MAC: must(resource.ParseMAC(onB.MAC)), IP: netip.MustParseAddr(onB.FixedIPs[0].IP)}), true)
+	equal(t, alive.Has(fdbEntry{MAC: must(resource.ParseMAC(onB.MAC)), IP: netip.MustParseAddr(onB.FixedIPs[0].IP)}), true)
 
 	b.stop()
 	b = driveAs(t, ctl, hostCount, withL2pop)

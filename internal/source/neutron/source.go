@@ -37,28 +37,28 @@ type messageBus interface {
 
 // Source is a source.Source that is fed by neutron-server.
 type Source struct {
-	cfg  *config.Config
-	log  *logrus.Entry
-	bus  messageBus
-	lent rpc.Bus
+	cfg          *config.Config
+	log          *logrus.Entry
+	bus          messageBus
+	extensionBus rpc.Bus
 
 	// wakeup is sent when a worker may have something to do.
 	wakeup wake.Broadcast
 	// timers is the bell of all queues, which ring it when a retry or a check falls due.
 	timers wake.Bell
 
-	mu      sync.Mutex
-	changes changes
-	cache   *cache
-	reports *reports
-	census  census
-	l2pop   *l2pop
-	mesh    *mesh
-	dvr     dvrMACs
-	trunks  trunks
-	state   agentState
-	// feeds holds the types whose pushes are listened to, by name.
-	feeds map[string]*feed
+	mu          sync.Mutex
+	changes     changes
+	cache       *cache
+	reports     *reports
+	portListing portListing
+	l2pop       *l2pop
+	mesh        *mesh
+	dvr         dvrMACs
+	trunks      trunks
+	state       agentState
+	// subscriptions holds the types whose pushes are listened to, by name.
+	subscriptions map[string]*subscription
 	calls
 
 	// link is nil while the bus is up.
@@ -75,9 +75,9 @@ func New(cfg *config.Config, log *logrus.Entry) (*Source, error) {
 		return nil, err
 	}
 	s := newSource(cfg, log, bus)
-	s.lent = lentBus{bus: bus, timeout: cfg.RPC.ResponseTimeout}
+	s.extensionBus = extensionBus{bus: bus, timeout: cfg.RPC.ResponseTimeout}
 	if cfg.DryRun {
-		s.rehearse()
+		s.prepareDryRun()
 	}
 	return s, nil
 }
@@ -85,11 +85,11 @@ func New(cfg *config.Config, log *logrus.Entry) (*Source, error) {
 func newSource(cfg *config.Config, log *logrus.Entry, bus messageBus) *Source {
 	s := &Source{
 		cfg: cfg, log: log, bus: bus,
-		timers:  wake.NewBell(),
-		changes: noChanges(),
-		feeds:   map[string]*feed{},
-		link:    errors.New("not connected yet"),
-		calls:   calls{made: set.Of[string](), timeouts: map[string]time.Duration{}, problems: map[string]string{}},
+		timers:        wake.NewBell(),
+		changes:       noChanges(),
+		subscriptions: map[string]*subscription{},
+		link:          errors.New("not connected yet"),
+		calls:         calls{returnedTypes: set.Of[string](), timeouts: map[string]time.Duration{}, problems: map[string]string{}},
 	}
 	s.cache = newCache(cfg.SecurityGroup.Enforced(), &s.changes, s.timers, log)
 	s.l2pop = newL2pop(cfg, s.cache, s.timers)
@@ -120,14 +120,14 @@ func (s *Source) Run(ctx context.Context, notify func(source.Change)) error {
 	start(lasting, reporters, s.nextReport)
 	start(ctx, pullers, s.nextPull)
 	start(ctx, trunkWorkers, s.nextTrunkCall)
-	start(ctx, 1, s.nextGreeting)
+	start(ctx, 1, s.nextAliveCheck)
 	start(ctx, 1, s.nextHeartbeat)
 	start(ctx, 1, s.nextJoin)
 	start(ctx, 1, s.versionProbe())
 	start(ctx, 1, s.nextTunnelSync)
 	start(ctx, 1, s.nextSweep)
-	start(ctx, 1, s.nextDoubt)
-	start(ctx, 1, s.nextCensus)
+	start(ctx, 1, s.nextRemovalCheck)
+	start(ctx, 1, s.nextListing)
 	start(ctx, 1, s.nextDVRSync)
 	start(ctx, 1, s.timedResync())
 	s.work(ctx, func(*alarm) job {
@@ -182,16 +182,16 @@ func (s *Source) linkChanged(err error) {
 			s.resync("the message bus is back")
 		}
 		s.connectedBefore = true
-		s.cache.needs.hurry()
-		s.reports.hurry()
-		s.state.hurry()
+		s.cache.needs.retryNow()
+		s.reports.retryNow()
+		s.state.retryNow()
 	})
 }
 
 func (s *Source) resync(reason string) {
 	s.log.WithField("reason", reason).Info("resyncing with the server")
 	s.cache.resync()
-	s.census.resync()
+	s.portListing.resync()
 	s.trunks.resync()
 	s.l2pop.refreshAll()
 	s.mesh.resync(time.Now())
@@ -236,8 +236,8 @@ func (s *Source) Forget(portIDs ...string) {
 func (s *Source) Port(id string) source.Binding {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if plug := s.cache.plugs[id]; plug != nil {
-		return plug.binding
+	if fp := s.cache.followed[id]; fp != nil {
+		return fp.binding
 	}
 	return source.Binding{}
 }

@@ -116,7 +116,7 @@ func TestAPortThatBreaksTheServerIsSingledOut(t *testing.T) {
 		}
 		w.db.ports["good"] = guest("good", 1, "here")
 		w.Follow("bad", "good")
-		w.pass(3 * time.Second) // too short for maxStrikes, whatever the jitter
+		w.pass(3 * time.Second) // too short for maxOwnFailures, whatever the jitter
 		equal(t, []source.BindingState{w.Port("bad").State, w.Port("good").State}, []source.BindingState{source.Pending, source.Bound})
 		equal(t, strings.Contains(w.Health().Problem, "ValueError"), true)
 		w.Forget("bad")

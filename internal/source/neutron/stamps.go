@@ -29,8 +29,10 @@ func (r *recent[T]) put(id string, value T, now stamp) {
 	}
 	r.young[id] = value
 	if len(r.young) >= recentSize {
-		r.old, r.young = r.young, nil
-		r.forgotten, r.oldEnd = r.oldEnd, now
+		r.old = r.young
+		r.young = nil
+		r.forgotten = r.oldEnd
+		r.oldEnd = now
 	}
 }
 

@@ -31,7 +31,7 @@ type agentState struct {
 	starts, announced int
 }
 
-func (a *agentState) hurry() { a.due, a.failures = time.Time{}, 0 }
+func (a *agentState) retryNow() { a.due, a.failures = time.Time{}, 0 }
 
 func (a *agentState) setHost(host source.HostStatus, tunnels bool) {
 	old := a.host
@@ -42,7 +42,7 @@ func (a *agentState) setHost(host source.HostStatus, tunnels bool) {
 	// The server binds ports by these, so they do not wait for the timer.
 	if host.SwitchUp != old.SwitchUp || !slices.Equal(host.DatapathTypes, old.DatapathTypes) ||
 		!slices.Equal(host.InterfaceTypes, old.InterfaceTypes) {
-		a.hurry()
+		a.retryNow()
 	}
 }
 
@@ -122,7 +122,8 @@ func describe(cfg *config.Config, host source.HostStatus) configurations {
 		PacketsAnyDirection: provider.PacketProcessingWithoutDirection,
 		PacketsInventory:    provider.PacketProcessingInventoryDefaults,
 	}
-	c.Capabilities.DatapathTypes, c.Capabilities.InterfaceTypes = list(host.DatapathTypes), list(host.InterfaceTypes)
+	c.Capabilities.DatapathTypes = list(host.DatapathTypes)
+	c.Capabilities.InterfaceTypes = list(host.InterfaceTypes)
 	for _, m := range cfg.OVS.BridgeMappings {
 		c.BridgeMappings[m.PhysicalNetwork] = m.Bridge
 	}
@@ -177,15 +178,17 @@ func (s *Source) nextHeartbeat(a *alarm) job {
 
 func (s *Source) reportAccepted(answer string, now time.Time) {
 	state := &s.state
-	first, silence := state.accepted.IsZero(), now.Sub(state.accepted)
-	state.accepted, state.failures = now, 0
+	first := state.accepted.IsZero()
+	silence := now.Sub(state.accepted)
+	state.accepted = now
+	state.failures = 0
 	switch {
 	case first:
 		// All that we know was pulled just now, so even "revived" calls for nothing more.
 	case answer == "new":
 		// The agent was deleted, and its host's segments with it.
 		state.starts++
-		state.hurry()
+		state.retryNow()
 		s.resync("the server had forgotten this agent")
 	case answer == "revived", silence > max(agentDownTime, 5*s.cfg.Agent.ReportInterval/2):
 		// After such a silence, "revived" may have been the answer to a report that timed out.

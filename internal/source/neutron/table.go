@@ -12,13 +12,13 @@ import (
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
-// entry is one l2population entry. With the zero MAC it asks for broadcasts to be flooded to the endpoint.
-type entry source.FDBEntry
+// fdbEntry is one l2population entry. With the zero MAC it asks for broadcasts to be flooded to the endpoint.
+type fdbEntry source.FDBEntry
 
-func (e entry) floods() bool { return e.MAC == resource.MAC{} }
+func (e fdbEntry) floods() bool { return e.MAC == resource.MAC{} }
 
-// station is a remote port.
-type station struct {
+// remotePort is a port on another host, known by its MAC.
+type remotePort struct {
 	endpoint netip.Addr
 	// ips says when each address was last heard of.
 	ips map[netip.Addr]stamp
@@ -29,11 +29,11 @@ type table struct {
 	network string
 	kind    resource.NetworkType
 
-	flood    map[netip.Addr]stamp
-	stations map[resource.MAC]*station
+	flood       map[netip.Addr]stamp
+	remotePorts map[resource.MAC]*remotePort
 	// owners keeps an address from being answered for with two MACs.
 	owners map[netip.Addr]resource.MAC
-	// wasActive holds the stations whose ports are known to have been ACTIVE since they were last removed.
+	// wasActive holds the remote ports that are known to have been ACTIVE since they were last removed.
 	wasActive set.Set[resource.MAC]
 	complete  bool
 	// view is nil when it must be made again.
@@ -50,124 +50,125 @@ type table struct {
 	// refreshed is when the last refresh began, until the entries that it did not bring have been swept.
 	refreshed stamp
 	sweep     retry
-	// stranded is since when no port here has been able to bring the table.
-	stranded time.Time
+	// unobtainableSince is the time from which no port here has been able to bring the table.
+	unobtainableSince time.Time
 }
 
 func newTable(network string) *table {
 	return &table{
-		network:   network,
-		flood:     map[netip.Addr]stamp{},
-		stations:  map[resource.MAC]*station{},
-		owners:    map[netip.Addr]resource.MAC{},
-		wasActive: set.Of[resource.MAC](),
-		ports:     set.Of[string](),
-		plugged:   set.Of[string](),
+		network:     network,
+		flood:       map[netip.Addr]stamp{},
+		remotePorts: map[resource.MAC]*remotePort{},
+		owners:      map[netip.Addr]resource.MAC{},
+		wasActive:   set.Of[resource.MAC](),
+		ports:       set.Of[string](),
+		plugged:     set.Of[string](),
 	}
 }
 
-func (t *table) add(e entry, now stamp) (changed bool) {
+func (t *table) add(e fdbEntry, now stamp) (changed bool) {
 	if e.floods() {
 		_, known := t.flood[e.Endpoint]
 		t.flood[e.Endpoint] = now
 		return !known
 	}
 	if owner, owned := t.owners[e.IP]; owned && owner != e.MAC {
-		t.remove(entry{MAC: owner, IP: e.IP, Endpoint: t.stations[owner].endpoint})
+		t.remove(fdbEntry{MAC: owner, IP: e.IP, Endpoint: t.remotePorts[owner].endpoint})
 	}
-	s := t.stations[e.MAC]
+	s := t.remotePorts[e.MAC]
 	if s == nil {
-		s = &station{ips: map[netip.Addr]stamp{}}
-		t.stations[e.MAC] = s
+		s = &remotePort{ips: map[netip.Addr]stamp{}}
+		t.remotePorts[e.MAC] = s
 	}
 	changed = s.endpoint != e.Endpoint || s.ips[e.IP] == 0
-	s.endpoint, s.ips[e.IP] = e.Endpoint, now
+	s.endpoint = e.Endpoint
+	s.ips[e.IP] = now
 	if e.IP.IsValid() {
 		t.owners[e.IP] = e.MAC
 	}
 	return changed
 }
 
-// noteActive may come ahead of the station itself.
+// noteActive may come ahead of the remote port itself.
 func (t *table) noteActive(mac resource.MAC) {
 	const maxAhead = 4096
-	if len(t.wasActive) < len(t.stations)+maxAhead {
+	if len(t.wasActive) < len(t.remotePorts)+maxAhead {
 		t.wasActive.Add(mac)
 	}
 }
 
 // remove ignores an entry of a host that the port has already left.
-func (t *table) remove(e entry) (changed bool) {
+func (t *table) remove(e fdbEntry) (changed bool) {
 	if e.floods() {
 		_, known := t.flood[e.Endpoint]
 		delete(t.flood, e.Endpoint)
 		return known
 	}
-	s := t.stations[e.MAC]
+	s := t.remotePorts[e.MAC]
 	if s == nil || s.endpoint != e.Endpoint || s.ips[e.IP] == 0 {
 		return false
 	}
 	delete(t.owners, e.IP)
 	delete(s.ips, e.IP)
 	if len(s.ips) == 0 {
-		delete(t.stations, e.MAC)
+		delete(t.remotePorts, e.MAC)
 	}
 	return true
 }
 
 // claim removes what other hosts were thought to have of a port that is on this one.
-func (t *table) claim(e entry) (changed bool) {
+func (t *table) claim(e fdbEntry) (changed bool) {
 	if owner, owned := t.owners[e.IP]; owned {
-		changed = t.remove(entry{MAC: owner, IP: e.IP, Endpoint: t.stations[owner].endpoint})
+		changed = t.remove(fdbEntry{MAC: owner, IP: e.IP, Endpoint: t.remotePorts[owner].endpoint})
 	}
-	s := t.stations[e.MAC]
+	s := t.remotePorts[e.MAC]
 	if s == nil {
 		return changed
 	}
 	for ip := range s.ips {
 		delete(t.owners, ip)
 	}
-	delete(t.stations, e.MAC)
+	delete(t.remotePorts, e.MAC)
 	return true
 }
 
-// heardBefore lists the stations that have not been heard of since the given time.
-func (t *table) heardBefore(limit stamp) (entries []entry) {
-	for mac, s := range t.stations {
+// heardBefore lists the remote ports that have not been heard of since the given time.
+func (t *table) heardBefore(limit stamp) (entries []fdbEntry) {
+	for mac, s := range t.remotePorts {
 		for ip, heard := range s.ips {
 			if heard < limit {
-				entries = append(entries, entry{MAC: mac, IP: ip, Endpoint: s.endpoint})
+				entries = append(entries, fdbEntry{MAC: mac, IP: ip, Endpoint: s.endpoint})
 			}
 		}
 	}
 	return entries
 }
 
-func (t *table) all() []entry { return t.heardBefore(^stamp(0)) }
+func (t *table) all() []fdbEntry { return t.heardBefore(^stamp(0)) }
 
-// dropUnheard removes what has not been heard since the given time, but for the stations that are
+// dropUnconfirmed removes what has not been heard since the given time, but for the remote ports that are
 // alive and the flooding to their hosts.
-func (t *table) dropUnheard(limit stamp, alive func(entry) bool) (changed bool) {
+func (t *table) dropUnconfirmed(limit stamp, alive func(fdbEntry) bool) (changed bool) {
 	for _, e := range t.heardBefore(limit) {
 		if !alive(e) {
 			changed = t.remove(e) || changed
 		}
 	}
-	maps.DeleteFunc(t.wasActive, func(mac resource.MAC, _ struct{}) bool { return t.stations[mac] == nil })
+	maps.DeleteFunc(t.wasActive, func(mac resource.MAC, _ struct{}) bool { return t.remotePorts[mac] == nil })
 	inUse := set.Of[netip.Addr]()
-	for _, s := range t.stations {
+	for _, s := range t.remotePorts {
 		inUse.Add(s.endpoint)
 	}
 	for endpoint, heard := range t.flood {
 		if heard < limit && !inUse.Has(endpoint) {
-			changed = t.remove(entry{Endpoint: endpoint}) || changed
+			changed = t.remove(fdbEntry{Endpoint: endpoint}) || changed
 		}
 	}
 	return changed
 }
 
 func (t *table) dropEndpoint(endpoint netip.Addr) (changed bool) {
-	for _, e := range append(t.all(), entry{Endpoint: endpoint}) {
+	for _, e := range append(t.all(), fdbEntry{Endpoint: endpoint}) {
 		if e.Endpoint == endpoint {
 			changed = t.remove(e) || changed
 		}

@@ -45,7 +45,7 @@ type trunk struct {
 	members map[string]*subport
 	// parentRevision is the parent's as last seen.
 	parentRevision int64
-	// wanted is the agent's verdict on this generation.
+	// wanted is the agent's status for this generation.
 	wanted source.TrunkStatus
 
 	// stale asks for a pull, and idle says that there is nothing to do until something changes.
@@ -99,14 +99,16 @@ func (s *Source) Trunk(parentID string) (source.Trunk, bool) {
 		if p != nil {
 			sub.MAC = p.MAC
 		}
-		switch plug := s.cache.plugs[w.PortID]; {
-		case p == nil && plug != nil && plug.absent != "":
-			sub.State, sub.Reason = source.Unbound, plug.absent
+		switch fp := s.cache.followed[w.PortID]; {
+		case p == nil && fp != nil && fp.absent != "":
+			sub.State = source.Unbound
+			sub.Reason = fp.absent
 		case p == nil:
 		case p.boundAsSubport():
 			sub.State = source.Bound
 		case tries > bindTries || tries == bindTries && !s.cache.awaitsPort(w.PortID):
-			sub.State, sub.Reason = source.Unbound, cmp.Or(p.unbound, "the server does not bind the port to this host; see its log")
+			sub.State = source.Unbound
+			sub.Reason = cmp.Or(p.unbound, "the server does not bind the port to this host; see its log")
 		}
 		view.Subports = append(view.Subports, sub)
 	}
@@ -118,19 +120,20 @@ func (s *Source) ReportTrunk(read source.Trunk, status source.TrunkStatus) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if t := s.trunks.byParent[read.ParentID]; t != nil && t.generation == read.Generation && t.wanted != status {
-		t.wanted, t.idle = status, false
+		t.wanted = status
+		t.idle = false
 		s.wakeWorkers()
 	}
 }
 
 func (p *placement) boundAsSubport() bool {
-	return p.home && p.unbound == "" && !p.rebinding && p.DeviceOwner == subportOwner
+	return p.boundHere && p.unbound == "" && !p.rebinding && p.DeviceOwner == subportOwner
 }
 
-// leads reports whether the server would bind this parent's subports to the host. Only that host asks it to, and
+// bindsSubports reports whether the server would bind this parent's subports to the host. Only that host asks it to, and
 // reports the trunk's status, so the two ends of a migration do not undo each other's work.
-func (p *placement) leads(host string) bool {
-	return p.unbound == "" && !p.rebinding && (p.target == host || p.home && p.target == "")
+func (p *placement) bindsSubports(host string) bool {
+	return p.unbound == "" && !p.rebinding && (p.target == host || p.boundHere && p.target == "")
 }
 
 func (c *cache) awaitsPort(id string) bool { return c.needs.open[needKey{needPort, id}] != nil }
@@ -149,7 +152,8 @@ func (ts *trunks) portsChanged(c *cache, touched set.Set[string]) {
 				continue
 			case p != nil && p.Revision != t.parentRevision:
 				// Any change to the parent's binding sets the trunk DOWN, and nothing is pushed for that.
-				t.stale, t.parentRevision = true, p.Revision
+				t.stale = true
+				t.parentRevision = p.Revision
 			}
 			t.idle = false
 			ts.notify(t.parent)
@@ -175,9 +179,12 @@ func (t *trunk) put(content trunkContent, generation uint64) {
 		for _, w := range content.subports {
 			members[w.PortID] = cmp.Or(t.members[w.PortID], &subport{})
 		}
-		t.members, t.generation, t.wanted = members, generation, source.TrunkUnsettled
+		t.members = members
+		t.generation = generation
+		t.wanted = source.TrunkUnsettled
 	}
-	t.trunkContent, t.known = content, true
+	t.trunkContent = content
+	t.known = true
 }
 
 // toBind returns the subports for the next call, and whether any wait for their turn.
@@ -185,7 +192,7 @@ func (t *trunk) toBind(c *cache, a *alarm) (batch []wireSubport, later bool) {
 	var alone []wireSubport
 	for _, w := range t.subports {
 		switch p, sub := c.local[w.PortID], t.members[w.PortID]; {
-		case p == nil || c.plugs[w.PortID] == nil || p.boundAsSubport():
+		case p == nil || c.followed[w.PortID] == nil || p.boundAsSubport():
 		case c.awaitsPort(w.PortID) || !a.due(sub.next):
 			later = true
 		case sub.tries > 0:
@@ -219,7 +226,7 @@ func (s *Source) trunkCall(t *trunk, a *alarm) job {
 		return s.pullTrunk(t)
 	}
 	t.idle = true
-	if parent := s.cache.local[t.parent]; t.id != "" && parent != nil && parent.leads(s.cfg.Host) {
+	if parent := s.cache.local[t.parent]; t.id != "" && parent != nil && parent.bindsSubports(s.cfg.Host) {
 		batch, later := t.toBind(s.cache, a)
 		t.idle = !later
 		if batch != nil {

@@ -47,8 +47,8 @@ func minorOf(version string) (minor int, ok bool) {
 	return minor, ok && err == nil && minor >= 0 && minor <= maxMinor
 }
 
-// feed is the pushes of one type.
-type feed struct {
+// subscription is the pushes of one type.
+type subscription struct {
 	objectType
 	push oslo.Handler
 	// topics holds the minor versions that are wanted, and whether each is listened to yet.
@@ -60,7 +60,7 @@ type feed struct {
 }
 
 // want asks for the topics from a version to its headroom, and reports whether any is new.
-func (f *feed) want(minor int) (added bool) {
+func (f *subscription) want(minor int) (added bool) {
 	for m := minor; m <= min(minor+headroom, maxMinor); m++ {
 		if _, wanted := f.topics[m]; !wanted {
 			f.topics[m], added = false, true
@@ -71,15 +71,15 @@ func (f *feed) want(minor int) (added bool) {
 
 // servePushes listens to the pushes of a type. It is called before Run.
 func (s *Source) servePushes(t objectType, push oslo.Handler) {
-	f := &feed{objectType: t, push: push, topics: map[int]bool{}, pulled: -1}
-	s.feeds[t.name] = f
+	f := &subscription{objectType: t, push: push, topics: map[int]bool{}, pulled: -1}
+	s.subscriptions[t.name] = f
 	for minor := t.oldest; minor <= t.newest+headroom; minor++ {
 		f.topics[minor] = true
 		s.bus.Serve(s.pushEndpoint(f, minor))
 	}
 }
 
-func (s *Source) pushEndpoint(f *feed, minor int) oslo.Endpoint {
+func (s *Source) pushEndpoint(f *subscription, minor int) oslo.Endpoint {
 	push := func(ctx context.Context, r oslo.Request) (any, error) {
 		s.mu.Lock()
 		if f.want(minor) {
@@ -110,7 +110,7 @@ func (s *Source) noteVersions(raw json.RawMessage) {
 }
 
 func (s *Source) noteVersion(name, version string) {
-	f := s.feeds[name]
+	f := s.subscriptions[name]
 	if f == nil || version == "" {
 		return
 	}
@@ -140,7 +140,7 @@ func (s *Source) noteVersion(name, version string) {
 
 // nextJoin starts to listen to a topic that is wanted.
 func (s *Source) nextJoin(*alarm) job {
-	for _, f := range s.feeds {
+	for _, f := range s.subscriptions {
 		for minor, listening := range f.topics {
 			if !listening {
 				return func(ctx context.Context) { s.join(ctx, f, minor) }
@@ -150,7 +150,7 @@ func (s *Source) nextJoin(*alarm) job {
 	return nil
 }
 
-func (s *Source) join(ctx context.Context, f *feed, minor int) {
+func (s *Source) join(ctx context.Context, f *subscription, minor int) {
 	if s.bus.Join(ctx, s.pushEndpoint(f, minor)) != nil {
 		return // ctx has ended
 	}
@@ -159,7 +159,8 @@ func (s *Source) join(ctx context.Context, f *feed, minor int) {
 		f.topics[minor] = true
 		unheard, ok := minorOf(f.unheard)
 		if ok && unheard == minor {
-			f.unheard, f.pulled = "", max(f.pulled, minor)
+			f.unheard = ""
+			f.pulled = max(f.pulled, minor)
 			s.resync("the server pushes a version that was not listened to")
 		}
 	})
@@ -167,8 +168,8 @@ func (s *Source) join(ctx context.Context, f *feed, minor int) {
 
 // versionProblem says which of the server's pushes are not heard, if any.
 func (s *Source) versionProblem() string {
-	for _, name := range slices.Sorted(maps.Keys(s.feeds)) {
-		unheard := s.feeds[name].unheard
+	for _, name := range slices.Sorted(maps.Keys(s.subscriptions)) {
+		unheard := s.subscriptions[name].unheard
 		_, joining := minorOf(unheard)
 		switch {
 		case joining:
@@ -220,6 +221,6 @@ func (c *cache) pullSamples() {
 func (s *Source) PredatesDalmatian() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	pulled := s.feeds[portType.name].pulled
+	pulled := s.subscriptions[portType.name].pulled
 	return pulled >= 0 && pulled < 10
 }

@@ -51,7 +51,7 @@ type Bus struct {
 
 	session   atomic.Pointer[session]
 	listeners listeners
-	meter     *meter
+	metrics   *metrics
 	// withheld is nil unless this is a dry run.
 	withheld *withheld
 	// parent is set in a Bus that Listen has made. It has no connection or reply queue of its own.
@@ -90,7 +90,7 @@ func New(cfg *config.Config, log *logrus.Entry) (*Bus, error) {
 		stableNames: stableNames,
 		answering:   make(chan struct{}, maxAnswering),
 		joins:       make(chan joining),
-		meter:       newMeter(),
+		metrics:     newMetrics(),
 		dropLogs:    rate.NewLimiter(rate.Every(time.Minute/dropLogsPerMinute), dropLogsPerMinute),
 	}
 	if cfg.DryRun {
@@ -150,7 +150,7 @@ func (b *Bus) tryBrokers(ctx context.Context, link func(error)) (lasted time.Dur
 			began := time.Now()
 			log.Info("connected to the message bus")
 			b.connectedBefore = true
-			b.meter.connections.Inc()
+			b.metrics.connections.Inc()
 			b.session.Store(s)
 			b.listeners.connected.Send()
 			link(nil)

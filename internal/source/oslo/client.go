@@ -50,7 +50,8 @@ func (b *Bus) prepare(to Target, method string, args any, call bool) (*session, 
 	}
 	r := request{Method: method, Args: encoded, Version: to.Version, Namespace: to.Namespace, UniqueID: newID()}
 	if call {
-		r.MsgID, r.ReplyQueue = r.UniqueID, b.replyQueue
+		r.MsgID = r.UniqueID
+		r.ReplyQueue = b.replyQueue
 	}
 	msg, err := publishing(r.UniqueID, adminRequest{
 		request: r, IsAdmin: true, IsAdminProject: true,
@@ -64,7 +65,7 @@ func (b *Bus) prepare(to Target, method string, args any, call bool) (*session, 
 func (b *Bus) Call(ctx context.Context, to Target, method string, args, result any) error {
 	began := time.Now()
 	err := b.call(ctx, to, method, args, result)
-	b.meter.called(method, time.Since(began), err)
+	b.metrics.called(method, time.Since(began), err)
 	if err != nil {
 		return fmt.Errorf("%s on %s: %w", method, to.key(), err)
 	}
@@ -123,7 +124,8 @@ func (s *session) takeReply(msg *amqp.Delivery) {
 	if err != nil {
 		s.bus.Drop(s.bus.replyQueue, err)
 		reason := "malformed reply: " + err.Error()
-		r.Failure, r.Ending = &reason, true
+		r.Failure = &reason
+		r.Ending = true
 	}
 	if !r.Ending {
 		return

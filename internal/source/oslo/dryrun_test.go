@@ -10,7 +10,7 @@ import (
 
 // With no connection, ErrDown shows that a request would have been sent.
 func TestDryRunSendsOnlyKnownReads(t *testing.T) {
-	b := &Bus{withheld: &withheld{methods: set.Of[string]()}, meter: newMeter()}
+	b := &Bus{withheld: &withheld{methods: set.Of[string]()}, metrics: newMetrics()}
 	ctx, server := t.Context(), Target{Topic: "q-plugin"}
 	if err := b.Call(ctx, server, "bulk_pull", nil, nil); !errors.Is(err, ErrDown) {
 		t.Errorf("a read: %v", err)

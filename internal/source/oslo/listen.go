@@ -80,7 +80,7 @@ func (b *Bus) Listen(ctx context.Context, e Endpoint) error {
 		return nil
 	}
 	own := &Bus{
-		parent: b, meter: b.meter, log: b.log.WithField("topic", e.Topic), opts: b.opts, host: b.host, exchange: b.exchange, ping: b.ping,
+		parent: b, metrics: b.metrics, log: b.log.WithField("topic", e.Topic), opts: b.opts, host: b.host, exchange: b.exchange, ping: b.ping,
 		fanoutQueue: fmt.Sprintf("%s_%x", b.fanoutQueue, name[:4]), answering: make(chan struct{}, maxAnswering),
 	}
 	if err := b.claim(e, own.fanoutQueue); err != nil {

@@ -16,8 +16,8 @@ const (
 	otherMethod = "other"
 )
 
-// meter counts what a Bus does.
-type meter struct {
+// metrics counts what a Bus does.
+type metrics struct {
 	connected             prometheus.Gauge
 	connections, received prometheus.Counter
 	calls                 *prometheus.HistogramVec
@@ -27,8 +27,8 @@ type meter struct {
 	methods set.Set[string]
 }
 
-func newMeter() *meter {
-	m := &meter{
+func newMetrics() *metrics {
+	m := &metrics{
 		connected:   prometheus.NewGauge(prometheus.GaugeOpts{Name: "bus_connected", Help: "Whether there is a connection to a broker."}),
 		connections: prometheus.NewCounter(prometheus.CounterOpts{Name: "bus_connections_total", Help: "The connections made to brokers."}),
 		received:    prometheus.NewCounter(prometheus.CounterOpts{Name: "bus_received_total", Help: "The casts, fanouts and calls that have come in."}),
@@ -46,7 +46,7 @@ func newMeter() *meter {
 	return m
 }
 
-func (m *meter) called(method string, took time.Duration, err error) {
+func (m *metrics) called(method string, took time.Duration, err error) {
 	method = strings.ToValidUTF8(method[:min(len(method), maxNameSize)], "")
 	m.mu.Lock()
 	if !m.methods.Has(method) && len(m.methods) >= maxMethods {
@@ -68,7 +68,7 @@ func (b *Bus) Describe(chan<- *prometheus.Desc) {}
 
 // Collect implements prometheus.Collector.
 func (b *Bus) Collect(out chan<- prometheus.Metric) {
-	m, connected := b.meter, 0.0
+	m, connected := b.metrics, 0.0
 	if b.Connected() {
 		connected = 1
 	}

@@ -135,8 +135,8 @@ func (b *Bus) fanoutTopic(exchange string) *topic {
 	return nil
 }
 
-// firstSight remembers an id, and reports whether it is new.
-func (t *topic) firstSight(id string) bool {
+// markSeen remembers an id, and reports whether it is new.
+func (t *topic) markSeen(id string) bool {
 	if id == "" {
 		return true
 	}
@@ -159,7 +159,7 @@ func (t *topic) firstSight(id string) bool {
 // dispatch hands a message on. It returns false if the session ended first, so that it must be read again.
 func (s *session) dispatch(t *topic, msg *amqp.Delivery, fanout bool) bool {
 	b := s.bus
-	b.meter.received.Inc()
+	b.metrics.received.Inc()
 	r, err := decodeRequest(msg.Body)
 	if err != nil {
 		b.Drop(t.Topic, err)
@@ -167,7 +167,7 @@ func (s *session) dispatch(t *topic, msg *amqp.Delivery, fanout bool) bool {
 	}
 	in := &incoming{request: r, fanout: fanout}
 	if r.MsgID != "" && r.ReplyQueue != "" {
-		if t.firstSight(r.UniqueID) {
+		if t.markSeen(r.UniqueID) {
 			s.startCall(t, in)
 		}
 		return true
@@ -175,7 +175,7 @@ func (s *session) dispatch(t *topic, msg *amqp.Delivery, fanout bool) bool {
 	if t.room.Acquire(s.ctx, in.weight()) != nil {
 		return false
 	}
-	if t.firstSight(r.UniqueID) {
+	if t.markSeen(r.UniqueID) {
 		t.casts <- in
 	} else {
 		t.room.Release(in.weight())
@@ -203,7 +203,8 @@ func (b *Bus) handleCasts(ctx context.Context, t *topic) {
 func (b *Bus) invoke(ctx context.Context, t *topic, in *incoming) (result any, err error) {
 	defer func() {
 		if p := recover(); p != nil {
-			result, err = nil, fmt.Errorf("the handler panicked: %v", p)
+			result = nil
+			err = fmt.Errorf("the handler panicked: %v", p)
 		}
 	}()
 	// Health probes look for these very words.
@@ -279,7 +280,8 @@ func finalReply(result any, err error) reply {
 
 // sendReply keeps trying while the caller's queue is missing, since the caller may be reconnecting.
 func (s *session) sendReply(in *incoming, r reply) error {
-	r.MsgID, r.UniqueID = in.MsgID, newID()
+	r.MsgID = in.MsgID
+	r.UniqueID = newID()
 	msg, err := publishing(r.UniqueID, r)
 	if err != nil {
 		return err

@@ -115,7 +115,8 @@ func (s *session) setUp() (err error) {
 	if err != nil {
 		return err
 	}
-	returns, closed := s.out.NotifyReturn(make(chan amqp.Return)), s.out.NotifyClose(make(chan *amqp.Error, 1))
+	returns := s.out.NotifyReturn(make(chan amqp.Return))
+	closed := s.out.NotifyClose(make(chan *amqp.Error, 1))
 	s.workers.Go(func() { s.noteReturns(returns, closed) })
 	if err := s.out.Confirm(false); err != nil {
 		return err

@@ -30,7 +30,8 @@ func parseURL(raw string) (brokers []broker, vhost string, err error) {
 	}
 	hosts, tail := rest, ""
 	if i := strings.IndexAny(rest, "/?#"); i >= 0 {
-		hosts, tail = rest[:i], rest[i:]
+		hosts = rest[:i]
+		tail = rest[i:]
 	}
 	entries := strings.Split(hosts, ",")
 	if strings.Contains(tail, "@") && !strings.Contains(entries[len(entries)-1], "@") {
@@ -69,7 +70,9 @@ func parseBroker(entry string) (broker, bool) {
 	b := broker{user: "guest", password: "guest", port: "5672"}
 	if i := strings.LastIndex(entry, "@"); i >= 0 {
 		user, password, _ := strings.Cut(entry[:i], ":")
-		b.user, b.password, entry = unquote(user), unquote(password), entry[i+1:]
+		b.user = unquote(user)
+		b.password = unquote(password)
+		entry = entry[i+1:]
 	}
 	if strings.HasSuffix(entry, "]") || !strings.Contains(entry, ":") {
 		entry += ":" + b.port

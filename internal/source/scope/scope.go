@@ -16,6 +16,7 @@ func TakesNetworkPolicy(deviceOwner string) bool {
 
 // SetEvent sets what a log records from the name of an event, and reports whether the name is known.
 func SetEvent(log *resource.Log, event string) bool {
-	log.Accepted, log.Dropped = event == "ALL" || event == "ACCEPT", event == "ALL" || event == "DROP"
+	log.Accepted = event == "ALL" || event == "ACCEPT"
+	log.Dropped = event == "ALL" || event == "DROP"
 	return log.Accepted || log.Dropped
 }

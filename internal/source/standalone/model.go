@@ -105,7 +105,8 @@ func (m *model) link(r *reader) {
 		if !ok {
 			continue
 		}
-		p.Segment, p.AdminStateUp = n.segment, p.AdminStateUp && n.up
+		p.Segment = n.segment
+		p.AdminStateUp = p.AdminStateUp && n.up
 		if !p.portSecuritySet {
 			p.PortSecurity = n.portSecurity
 		}

@@ -131,7 +131,8 @@ func (m *model) readSegment(o object) resource.Segment {
 		if !set {
 			o.fail(o.place, "a %s network needs segmentation_id", s.Type)
 		}
-		s.ID, name = uint32(id), fmt.Sprintf("%s %d", s.Type, id)
+		s.ID = uint32(id)
+		name = fmt.Sprintf("%s %d", s.Type, id)
 	} else if o.get("segmentation_id") != nil {
 		o.fail(o.where("segmentation_id"), "a %s network has no segmentation_id; remove it", s.Type)
 	}
@@ -165,7 +166,8 @@ func (m *model) readPort(r *reader, n *yaml.Node) {
 		if n.Kind == yaml.MappingNode {
 			fixed := r.object(n, "a fixed address", "ip_address", "subnet_id")
 			fixed.require("ip_address")
-			n, ip.SubnetID = fixed.get("ip_address"), fixed.label("subnet_id")
+			n = fixed.get("ip_address")
+			ip.SubnetID = fixed.label("subnet_id")
 			if n == nil {
 				return
 			}

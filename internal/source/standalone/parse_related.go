@@ -96,7 +96,8 @@ func (m *model) readSubnet(r *reader, n *yaml.Node) {
 	s.HostRoutes = sortedSet(s.HostRoutes, func(a, b resource.Route) int {
 		return cmp.Or(a.Destination.Compare(b.Destination), a.NextHop.Compare(b.NextHop))
 	})
-	m.subnets[s.ID], m.subnetsOf[s.network] = s, append(m.subnetsOf[s.network], s)
+	m.subnets[s.ID] = s
+	m.subnetsOf[s.network] = append(m.subnetsOf[s.network], s)
 }
 
 func readDHCPOptions(port object) (options []resource.DHCPOption) {

@@ -43,7 +43,8 @@ func newView(m *model, opts Options, kinds ...resource.Kind) *view {
 			v.elsewhere[p.ID] = p.host
 			continue
 		}
-		v.ports[p.ID], v.related[p.ID] = p.Port, m.relatedTo(p, kinds)
+		v.ports[p.ID] = p.Port
+		v.related[p.ID] = m.relatedTo(p, kinds)
 		for _, id := range p.SecurityGroups {
 			v.groups[id] = m.groups[id]
 		}
@@ -105,7 +106,8 @@ func (v *view) addRemoteGroups(m *model) {
 		}
 	}
 	for id, members := range v.members {
-		v.members[id], v.groups[id] = sortedSet(members, source.ComparePairs), m.groups[id]
+		v.members[id] = sortedSet(members, source.ComparePairs)
+		v.groups[id] = m.groups[id]
 	}
 }
 
@@ -113,7 +115,8 @@ func (v *view) addTunnels(m *model, self string, local netip.Addr) {
 	endpoints := map[string]netip.Addr{}
 	for name, ip := range m.hosts {
 		if name != self && ip.IsValid() && ip != local && ip.BitLen() == local.BitLen() {
-			endpoints[name], v.peers = ip, append(v.peers, ip)
+			endpoints[name] = ip
+			v.peers = append(v.peers, ip)
 		}
 	}
 	v.peers = sortedSet(v.peers, netip.Addr.Compare)

@@ -228,7 +228,8 @@ func (o object) label(name string) string {
 }
 
 func (o object) flag(name string) (value, set bool) {
-	switch text := o.text(name); strings.ToLower(strings.TrimSpace(text)) {
+	text := o.text(name)
+	switch strings.ToLower(strings.TrimSpace(text)) {
 	case "":
 		return false, false
 	case "true", "yes", "on", "1":

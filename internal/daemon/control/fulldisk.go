@@ -13,8 +13,8 @@ func DiskIsFull(err error) bool {
 	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
 }
 
-// ListenLate is Listen, as soon as the disk has room for the socket.
-func ListenLate(ctx context.Context, path string) (net.Listener, error) {
+// ListenWhenDiskHasRoom is Listen, as soon as the disk has room for the socket.
+func ListenWhenDiskHasRoom(ctx context.Context, path string) (net.Listener, error) {
 	for {
 		select {
 		case <-ctx.Done():

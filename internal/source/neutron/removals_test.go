@@ -9,18 +9,18 @@ import (
 func TestAnEntryThatOvertakesItsRemovalGoes(t *testing.T) {
 	for _, pushedActive := range []bool{false, true} {
 		simulate(t, withL2pop, func(w *world) {
-			ghost := guest("ghost", 2, "2")
+			stale := guest("stale", 2, "2")
 			w.find(guest("p", 1, "here"))
 			w.pass(10 * time.Second)
 			w.statuses = nil
 
-			w.fdb("remove", true, 2, flood, ghost)
+			w.fdb("remove", true, 2, flood, stale)
 			if pushedActive {
-				w.push(active(ghost))
-				delete(w.db.ports, ghost.id)
+				w.push(active(stale))
+				delete(w.db.ports, stale.id)
 			}
-			w.cast("neutron-vo-Port-1.7", "push", true, fields{"event_type": "deleted", "resource_list": []json.RawMessage{primitive("Port", "1.7", fields{"id": ghost.id})}})
-			w.fdb("add", true, 2, flood, ghost)
+			w.cast("neutron-vo-Port-1.7", "push", true, fields{"event_type": "deleted", "resource_list": []json.RawMessage{primitive("Port", "1.7", fields{"id": stale.id})}})
+			w.fdb("add", true, 2, flood, stale)
 			w.remotes(true, "2 2@2")
 			w.pass(11 * time.Second)
 			w.remotes(true, "")
@@ -44,7 +44,7 @@ func TestAnEntryThatComesBackStays(t *testing.T) {
 			w.pass(11 * time.Second)
 			w.remotes(true, "2 2@2")
 			equal(t, len(w.pulls), pulls)
-			equal(t, len(w.l2pop.doubts), 0)
+			equal(t, len(w.l2pop.pendingRemovals), 0)
 		})
 	}
 }

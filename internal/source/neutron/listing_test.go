@@ -65,7 +65,7 @@ func TestAnUpThatOvertakesDownIsTakenBack(t *testing.T) {
 	}
 }
 
-func TestAFailingCensusIsGivenUpUntilAResync(t *testing.T) {
+func TestAFailingListingIsGivenUpUntilAResync(t *testing.T) {
 	simulateFrom(t, "full_sync_interval = 0\n", false, func(w *world) {
 		w.db.ports["left"] = active(guest("left", 1, "here"))
 		w.intercept = func(_ context.Context, method string, _ any) error {
@@ -76,7 +76,7 @@ func TestAFailingCensusIsGivenUpUntilAResync(t *testing.T) {
 		}
 		w.synced()
 		w.pass(time.Hour)
-		equal(t, len(w.pulls), censusTries)
+		equal(t, len(w.pulls), listingTries)
 		equal(t, w.Health().Problem, "")
 
 		w.do(func() { w.intercept = nil })

@@ -11,40 +11,40 @@ import (
 
 const maxConnections = 256
 
-// crowd bounds a server's connections. A newcomer always gets in, so that clients that are stuck cannot
+// connLimiter bounds a server's connections. A newcomer always gets in, so that clients that are stuck cannot
 // lock an operator out; the oldest that is not being answered makes room, or else the oldest of all.
-type crowd struct {
+type connLimiter struct {
 	mu      sync.Mutex
-	callers []caller // oldest first
+	clients []client // oldest first
 }
 
-type caller struct {
+type client struct {
 	conn net.Conn
 	busy bool
 }
 
 // track is an http.Server's ConnState.
-func (c *crowd) track(conn net.Conn, state http.ConnState) {
+func (c *connLimiter) track(conn net.Conn, state http.ConnState) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	switch i := slices.IndexFunc(c.callers, func(k caller) bool { return k.conn == conn }); {
+	switch i := slices.IndexFunc(c.clients, func(k client) bool { return k.conn == conn }); {
 	case state == http.StateNew:
-		if len(c.callers) == maxConnections {
+		if len(c.clients) == maxConnections {
 			c.makeRoom()
 		}
-		c.callers = append(c.callers, caller{conn: conn})
+		c.clients = append(c.clients, client{conn: conn})
 	case i < 0:
 	case state == http.StateClosed || state == http.StateHijacked:
-		c.callers = slices.Delete(c.callers, i, i+1)
+		c.clients = slices.Delete(c.clients, i, i+1)
 	default:
-		c.callers[i].busy = state == http.StateActive
+		c.clients[i].busy = state == http.StateActive
 	}
 }
 
-func (c *crowd) makeRoom() {
-	i := max(0, slices.IndexFunc(c.callers, func(k caller) bool { return !k.busy }))
-	leaving := c.callers[i]
-	c.callers = slices.Delete(c.callers, i, i+1)
+func (c *connLimiter) makeRoom() {
+	i := max(0, slices.IndexFunc(c.clients, func(k client) bool { return !k.busy }))
+	leaving := c.clients[i]
+	c.clients = slices.Delete(c.clients, i, i+1)
 	if !leaving.busy {
 		// 408 is the status that a client expects unasked. One that does not read goes without it.
 		_ = leaving.conn.SetWriteDeadline(time.Now().Add(100 * time.Millisecond))
