@@ -1,5 +1,5 @@
 # For "promtool test rules": host "well" raises nothing, and host "ill" everything.
-rule_files: [../../../etc/monitoring/alerts.yaml]
+rule_files: [../../../../etc/monitoring/alerts.yaml]
 tests:
   - interval: 1m
     input_series:
