@@ -15,38 +15,38 @@ import (
 	"github.com/l2agent/l2agent/extensions"
 )
 
-// witness notes the failures that the kit reports, in the place of failing.
-type witness struct {
+// failureRecorder notes the failures that the kit reports, in the place of failing.
+type failureRecorder struct {
 	testing.TB
 	failures []string
 }
 
-func (w *witness) Errorf(format string, args ...any) {
-	w.failures = append(w.failures, fmt.Sprintf(format, args...))
+func (r *failureRecorder) Errorf(format string, args ...any) {
+	r.failures = append(r.failures, fmt.Sprintf(format, args...))
 }
 
-func (w *witness) Fatalf(format string, args ...any) {
-	w.Errorf(format, args...)
+func (r *failureRecorder) Fatalf(format string, args ...any) {
+	r.Errorf(format, args...)
 	runtime.Goexit()
 }
 
 // expectFailures runs a test that must fail once for each of want, in a message that has all of its parts.
 func expectFailures(t *testing.T, test func(testing.TB), want ...[]string) {
 	t.Helper()
-	w := &witness{TB: t}
+	r := &failureRecorder{TB: t}
 	var running sync.WaitGroup
-	running.Go(func() { test(w) })
+	running.Go(func() { test(r) })
 	running.Wait()
 	if t.Skipped() {
 		t.SkipNow()
 	}
-	if len(w.failures) != len(want) {
-		t.Fatalf("got %d failures, want %d: %q", len(w.failures), len(want), w.failures)
+	if len(r.failures) != len(want) {
+		t.Fatalf("got %d failures, want %d: %q", len(r.failures), len(want), r.failures)
 	}
 	for i, parts := range want {
 		for _, part := range parts {
-			if !strings.Contains(w.failures[i], part) {
-				t.Errorf("this failure lacks %q:\n%s", part, w.failures[i])
+			if !strings.Contains(r.failures[i], part) {
+				t.Errorf("this failure lacks %q:\n%s", part, r.failures[i])
 			}
 		}
 	}

@@ -78,6 +78,7 @@ func (s *Switch) Inject(port string, frame []byte) {
 // last call for that port.
 func (s *Switch) Received(port string) [][]byte {
 	s.t.Helper()
+	// The file is read as it grows, which a pcapgo.Reader cannot do: it cannot go back over half a record.
 	const fileHeader, recordHeader, lengthAt = 24, 16, 8
 	s.mu.Lock()
 	defer s.mu.Unlock()

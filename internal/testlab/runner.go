@@ -10,7 +10,7 @@ import (
 	"syscall"
 )
 
-// Runner lets a plain program use what was written for tests.
+// Runner is the [T] of a plain program, which lets it use what was written for tests.
 type Runner struct {
 	mu       sync.Mutex
 	cleanups []func()
@@ -19,28 +19,28 @@ type Runner struct {
 
 // RunAsTest calls f and then its clean-ups, also after a failure or an interrupt, and reports whether all went well.
 func RunAsTest(f func(*Runner)) bool {
-	p := &Runner{}
+	r := &Runner{}
 	interrupt, done := make(chan os.Signal, 1), make(chan struct{})
 	signal.Notify(interrupt, syscall.SIGINT, syscall.SIGTERM)
 	defer signal.Stop(interrupt)
 	go func() {
 		defer close(done)
-		f(p)
+		f(r)
 	}()
 	select {
 	case <-done:
-		p.cleanUp()
+		r.cleanUp()
 	case <-interrupt:
-		p.cleanUp()
+		r.cleanUp()
 		os.Exit(1)
 	}
-	return !p.Failed()
+	return !r.Failed()
 }
 
-func (p *Runner) cleanUp() {
-	p.mu.Lock()
-	cleanups := p.cleanups
-	p.mu.Unlock()
+func (r *Runner) cleanUp() {
+	r.mu.Lock()
+	cleanups := r.cleanups
+	r.mu.Unlock()
 	for _, cleanup := range slices.Backward(cleanups) {
 		var step sync.WaitGroup // Fatalf ends the goroutine that calls it.
 		step.Go(cleanup)
@@ -55,27 +55,30 @@ func (*Runner) Helper() {}
 func (*Runner) Logf(format string, args ...any) { fmt.Fprintf(os.Stderr, format+"\n", args...) }
 
 // Fatalf ends the function given to RunAsTest.
-func (p *Runner) Fatalf(format string, args ...any) {
-	p.Logf("failed: "+format, args...)
-	p.mu.Lock()
-	p.failed = true
-	p.mu.Unlock()
+func (r *Runner) Fatalf(format string, args ...any) {
+	r.Logf("failed: "+format, args...)
+	r.mu.Lock()
+	r.failed = true
+	r.mu.Unlock()
 	runtime.Goexit()
 }
 
 // Skipf is Fatalf: a program cannot do without what it needs.
-func (p *Runner) Skipf(format string, args ...any) { p.Fatalf(format, args...) }
+func (r *Runner) Skipf(format string, args ...any) { r.Fatalf(format, args...) }
 
 // Failed reports whether Fatalf has been called.
-func (p *Runner) Failed() bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.failed
+func (r *Runner) Failed() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.failed
 }
 
 // Cleanup has f called at the end, last first.
-func (p *Runner) Cleanup(f func()) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.cleanups = append(p.cleanups, f)
+func (r *Runner) Cleanup(f func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.cleanups = append(r.cleanups, f)
 }
+
+// Check is [Check] for this program.
+func (r *Runner) Check(err error) { Check(r, err) }

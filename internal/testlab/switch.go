@@ -1,11 +1,8 @@
 package testlab
 
 import (
-	"bytes"
 	"context"
 	"fmt"
-	"net"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -61,8 +58,7 @@ func StartSwitchWith(t T, opts SwitchOptions) *Switch {
 		s.Path("conf.db"), "--remote=p" + s.DB(), "--remote=db:Open_vSwitch,Open_vSwitch,manager_options",
 	}, opts.DBArgs...)
 	s.OVSDB = NewProcess(t, s.Path("ovsdb-server.log"), s.daemon("ovsdb-server", dbArgs...), func() bool {
-		conn, err := net.Dial("unix", s.Path("db.sock"))
-		return err == nil && conn.Close() == nil
+		return Accepts("unix", s.Path("db.sock"))
 	})
 
 	args := []string{s.DB(), "--enable-dummy=override", "--disable-system", "--disable-system-route"}
@@ -101,11 +97,7 @@ func (s *Switch) daemon(name string, args ...string) func() *exec.Cmd {
 	if s.opts.Netns != "" {
 		argv = append([]string{Program("ip"), "netns", "exec", s.opts.Netns}, argv...)
 	}
-	return func() *exec.Cmd {
-		cmd := exec.Command(argv[0], argv[1:]...)
-		cmd.Env = append(os.Environ(), s.Env()...)
-		return cmd
-	}
+	return func() *exec.Cmd { return Command(context.Background(), s.Env(), argv[0], argv[1:]...) }
 }
 
 // Path returns the place of a file in the switch's folder.
@@ -114,13 +106,7 @@ func (s *Switch) Path(name string) string { return filepath.Join(s.Dir, name) }
 // Write replaces a file in the switch's folder by an atomic rename.
 func (s *Switch) Write(name, content string) {
 	s.t.Helper()
-	temporary := s.Path("." + name)
-	if err := os.WriteFile(temporary, []byte(content), 0o600); err != nil {
-		s.t.Fatalf("%v", err)
-	}
-	if err := os.Rename(temporary, s.Path(name)); err != nil {
-		s.t.Fatalf("%v", err)
-	}
+	WriteFile(s.t, s.Path(name), content)
 }
 
 // Flows returns a bridge's flows as ovs-ofctl prints them, without counters and sorted.
@@ -145,27 +131,16 @@ func (s *Switch) Env() []string {
 	return []string{"OVS_RUNDIR=" + s.Dir, "OVS_LOGDIR=" + s.Dir, "OVS_DBDIR=" + s.Dir, "OVS_SYSCONFDIR=" + s.Dir}
 }
 
-// Run runs a program with Env and returns its output, without space at the
-// ends. The error holds what it wrote to stderr.
+// Run returns the [Output] of a program that is pointed at this switch.
 func (s *Switch) Run(program string, args ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), 4*Patience)
 	defer cancel()
-	cmd := exec.CommandContext(ctx, Program(program), args...)
-	cmd.Env = append(os.Environ(), s.Env()...)
-	var stderr bytes.Buffer
-	cmd.Stderr = &stderr
-	out, err := cmd.Output()
-	if err != nil {
-		err = fmt.Errorf("%s %.500s: %w: %s", program, strings.Join(args, " "), err, bytes.TrimSpace(stderr.Bytes()))
-	}
-	return strings.TrimSpace(string(out)), err
+	return Output(Command(ctx, s.Env(), program, args...))
 }
 
 func (s *Switch) must(out string, err error) string {
 	s.t.Helper()
-	if err != nil {
-		s.t.Fatalf("%v", err)
-	}
+	Check(s.t, err)
 	return out
 }
 

@@ -8,7 +8,7 @@ import (
 	"github.com/l2agent/l2agent/internal/testlab"
 )
 
-var frame = append([]byte{2, 0, 0, 0, 0, 2, 2, 0, 0, 0, 0, 1, 0x88, 0xb5}, make([]byte, 46)...)
+var frame = testlab.TCP(testlab.NewEndpoint("a", 1), testlab.NewEndpoint("b", 2), 80)
 
 func TestSendMeetsTheCurrentFlows(t *testing.T) {
 	sw := testlab.StartSwitch(t)

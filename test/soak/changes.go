@@ -70,12 +70,12 @@ func (c *cloud) boot(h *host) {
 	}
 	p := c.createPort(h, pick(c, c.networks), c.someGroups(), pick(c, append([]*policy{nil}, c.policies...)))
 	c.tell("%s (%.8s) boots on a %s network", p.name, p.id, p.network.Type)
-	c.besiege(p)
+	c.sendForbidden(p)
 	p.plug()
 }
 
-// besiege runs forbidden traffic to and from a port, from before it is plugged in until it is gone.
-func (c *cloud) besiege(p *port) {
+// sendForbidden runs forbidden traffic to and from a port, from before it is plugged in until it is gone.
+func (c *cloud) sendForbidden(p *port) {
 	peer := c.ports[max(0, slices.IndexFunc(c.ports[:sentinels], func(s *port) bool { return s.network.ID == p.network.ID }))]
 	// Its broadcasts teach the physical network where it is, and must stay within its own.
 	c.traffic.add(streamOf(p, &port{name: "all", mac: broadcast, ip: "203.0.113.255"}, closedPort, forbidden))
@@ -98,7 +98,7 @@ func (c *cloud) removePort(p *port) {
 	}
 	c.server.Delete("ports", p.id)
 	p.unplug()
-	c.unseat(p)
+	c.releaseCable(p)
 	c.ports = slices.DeleteFunc(c.ports, func(other *port) bool { return other == p })
 }
 
@@ -112,10 +112,10 @@ func (c *cloud) move(h *host) {
 	to := c.hosts[1-slices.Index(c.hosts, p.socket.host)]
 	c.tell("%s moves to %s", p.name, to.Name)
 	p.unplug()
-	c.unseat(p)
+	c.releaseCable(p)
 	c.server.UpdatePort(p.id, cloudlab.Port{Host: to.Name})
-	c.seat(p, to)
-	c.besiege(p)
+	c.assignCable(p, to)
+	c.sendForbidden(p)
 	p.plug()
 }
 

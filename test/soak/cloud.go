@@ -20,9 +20,9 @@ const (
 	maxPorts = sentinels + 8
 )
 
-// cloud is the lab, the intent, and the state of a run.
+// cloud is the lab, the model, and the state of a run.
 type cloud struct {
-	intent
+	model
 	t      testlab.T
 	dice   *rand.Rand
 	server *cloudlab.Controller
@@ -90,7 +90,7 @@ func newCloud(l *cloudlab.Lab, seed uint64) *cloud {
 	halves := streamOf(near, neighbour, closedPort, forbidden)
 	halves.name, halves.fragment = halves.name+" in first fragments", true
 	c.traffic.add(halves)
-	c.traffic.excuse(true)
+	c.traffic.allowLoss(true)
 	for range 3 {
 		c.boot(pick(c, c.hosts))
 	}
@@ -135,23 +135,23 @@ func (c *cloud) register(p *port, h *host, request cloudlab.Port) {
 	p.id = c.server.CreatePort(request).ID
 	c.ports = append(c.ports, p)
 	if p.socket == nil {
-		c.seat(p, h)
+		c.assignCable(p, h)
 	} else {
-		c.traffic.seat(p)
+		c.traffic.attach(p)
 	}
 }
 
-// seat gives a port a cable on a host.
-func (c *cloud) seat(p *port, h *host) {
+// assignCable gives a port a cable on a host.
+func (c *cloud) assignCable(p *port, h *host) {
 	i := slices.IndexFunc(h.sockets, func(s *socket) bool {
 		return !slices.ContainsFunc(c.ports, func(other *port) bool { return other.socket == s })
 	})
 	p.socket = h.sockets[i]
-	c.traffic.seat(p)
+	c.traffic.attach(p)
 }
 
-// unseat puts a port's cable last in line, as a switch that is frozen still serves it as that port's.
-func (c *cloud) unseat(p *port) {
+// releaseCable puts a port's cable last in line, as a switch that is frozen still serves it as that port's.
+func (c *cloud) releaseCable(p *port) {
 	c.traffic.forget(p)
 	h := p.socket.host
 	h.sockets = append(slices.DeleteFunc(h.sockets, func(s *socket) bool { return s == p.socket }), p.socket)

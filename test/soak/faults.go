@@ -46,8 +46,8 @@ var faults = []fault{
 	{name: "reboot the trunk's guest", weight: 4, run: rebootTrunk, stopsTraffic: true},
 	{name: "fill the state disk", weight: 6, run: fillDisk},
 	{name: "start on a full state disk", weight: 6, run: startOnFullDisk, endsAgent: true},
-	{name: "an extension panics", weight: 10, run: func(c *cloud, h *host) { c.sulk(h, "panic") }},
-	{name: "an extension hangs", weight: 6, run: func(c *cloud, h *host) { c.sulk(h, "hang") }},
+	{name: "an extension panics", weight: 10, run: func(c *cloud, h *host) { c.breakExtension(h, "panic") }},
+	{name: "an extension hangs", weight: 6, run: func(c *cloud, h *host) { c.breakExtension(h, "hang") }},
 }
 
 // linger lets a random time pass, so that the next blow falls at another point of the work each time.
@@ -227,11 +227,11 @@ func startOnFullDisk(c *cloud, h *host) {
 	c.emptyDisk(h)
 }
 
-func (c *cloud) sulk(h *host, mood string) {
-	flag := h.WriteFile("mood", mood)
+func (c *cloud) breakExtension(h *host, failure string) {
+	flag := h.WriteFile("failure", failure)
 	c.bootAndAwait(h)
 	h.AwaitStatus("the extension to be degraded", func(s control.Status) bool {
-		return slices.ContainsFunc(s.Problems, func(problem string) bool { return testlab.CountLines(problem, "unruly") > 0 })
+		return slices.ContainsFunc(s.Problems, func(problem string) bool { return testlab.CountLines(problem, "faulty") > 0 })
 	})
 	c.maybe(c.change, h)
 	c.check(os.Remove(flag))

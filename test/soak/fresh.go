@@ -12,7 +12,7 @@ import (
 	"github.com/l2agent/l2agent/internal/testlab/agentlab"
 )
 
-// fresh is the judge of a host's switch: a new agent on an empty switch, which reads the intent from YAML and so
+// fresh is the judge of a host's switch: a new agent on an empty switch, which reads the model from YAML and so
 // shares no cache with the host's. It is given the host's rows, which carry the allocated numbers, and no flow.
 type fresh struct {
 	*agentlab.Host

@@ -17,7 +17,7 @@ import (
 const fullSyncInterval = 2 * time.Minute
 
 // sharedSettings shape the flows, and so hold for the fresh agent too.
-const sharedSettings = "[agent]\nextensions = qos,unruly\noptional_extensions = unruly\nextension_timeout = 2\n"
+const sharedSettings = "[agent]\nextensions = qos,faulty\noptional_extensions = faulty\nextension_timeout = 2\n"
 
 // ownDisk gives the agent a small state folder that no other process has mounted, full from the start if asked.
 const ownDisk = `mount -t tmpfs -o size=4m,nr_inodes=16 state "$0" || exit
@@ -42,7 +42,7 @@ func newHost(l *cloudlab.Lab) *host {
 	testlab.Check(h.T, os.Mkdir(h.path("state"), 0o700))
 	ours := h.WriteFile("ours.ini", fmt.Sprintf("%sl2pop_grace_period = 3\nfull_sync_interval = %.0f\n[DEFAULT]\nstate_path = %s\nlog_file = %[3]s/agent.log\nuse_stderr = true\n",
 		sharedSettings, fullSyncInterval.Seconds(), h.path("state")))
-	args := []string{"-c", ownDisk, h.path("state"), "env", moodVariable + "=" + h.path("mood"), agentlab.Self(h.T, agentlab.AgentName)}
+	args := []string{"-c", ownDisk, h.path("state"), "env", faultVariable + "=" + h.path("failure"), agentlab.Self(h.T, agentlab.AgentName)}
 	h.Ours = h.Prepare("l2agent", "sh", append(append(args, h.Args...), "--config-file", ours)...)
 	agentlab.CheckLog(h.T, h.Ours)
 	h.launch()

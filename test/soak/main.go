@@ -16,7 +16,7 @@ import (
 )
 
 func main() {
-	agentlab.BecomeAgent(newUnruly)
+	agentlab.BecomeAgent(newFaulty)
 	steps := flag.Int("faults", 1000, "how many faults to run")
 	seed := flag.Uint64("seed", rand.Uint64N(1e6), "the seed of the schedule, to replay one")
 	only := flag.String("only", "", "run just the faults whose name has this `text`")

@@ -1,8 +1,6 @@
 package main
 
-import (
-	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
-)
+import "github.com/l2agent/l2agent/internal/testlab/cloudlab"
 
 // addRouter gives a network a router's port that is live on one host and stands by on the other. The run sends
 // its frames, in the place of the L3 agent's namespace.
@@ -14,7 +12,7 @@ func (c *cloud) addRouter(n cloudlab.Network, live, standby *host) *port {
 
 	twin := *router
 	twin.socket = standby.takeSocket()
-	c.traffic.seat(&twin)
+	c.traffic.attach(&twin)
 	twin.plug()
 	return router
 }

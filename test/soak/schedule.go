@@ -33,7 +33,7 @@ func (c *cloud) run(schedule []fault) {
 		}
 		c.story = []string{fmt.Sprintf("%d. %s: %s", i+1, h.Name, f.name)}
 		at := time.Now()
-		c.traffic.excuse(f.stopsTraffic)
+		c.traffic.allowLoss(f.stopsTraffic)
 		f.run(c, h)
 		c.verify(f.losesNews)
 		counts[f.name]++

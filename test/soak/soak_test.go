@@ -8,7 +8,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	agentlab.BecomeAgent(newUnruly)
+	agentlab.BecomeAgent(newFaulty)
 	m.Run()
 }
 

@@ -39,7 +39,7 @@ type socket struct {
 	file *os.File
 	// vlan is the tag of a subport's frames, which share the parent's cable.
 	vlan int
-	// network and mac are those of its port. The traffic's lock guards them, and the rest.
+	// network and mac are those of its port. The traffic's lock covers them, and the rest.
 	network, mac string
 	subport      *socket
 	// since is the number of the last frame that was sent before it had that port.
@@ -76,22 +76,17 @@ func (f *stream) frame(s stamp) []byte {
 	dst, _ := net.ParseMAC(f.dstMAC)
 	ip := &layers.IPv4{Version: 4, TTL: 64, Protocol: layers.IPProtocolUDP, SrcIP: net.ParseIP(f.srcIP), DstIP: net.ParseIP(f.dstIP)}
 	udp := &layers.UDP{SrcPort: layers.UDPPort(10000 + s.Stream%50000), DstPort: layers.UDPPort(f.udpPort)}
-	payload, err := binary.Append(slices.Clone(mark), binary.BigEndian, s)
+	payload, _ := binary.Append(slices.Clone(mark), binary.BigEndian, s) // A stamp has a fixed size.
 	if f.fragment {
 		// The userspace datapath refuses a smaller one at once.
 		const size = 1272
 		ip.Flags, ip.Id, payload = layers.IPv4MoreFragments, uint16(s.Number), append(payload, make([]byte, size-len(payload))...)
 	}
-	buffer := gopacket.NewSerializeBuffer()
-	err = errors.Join(err, udp.SetNetworkLayerForChecksum(ip), gopacket.SerializeLayers(buffer, gopacket.SerializeOptions{FixLengths: true, ComputeChecksums: true},
-		&layers.Ethernet{SrcMAC: src, DstMAC: dst, EthernetType: layers.EthernetTypeIPv4}, ip, udp, gopacket.Payload(payload)))
-	if err != nil {
-		panic(err) // Only a mistake in this program can cause it.
-	}
+	frame := testlab.Serialize(&layers.Ethernet{SrcMAC: src, DstMAC: dst, EthernetType: layers.EthernetTypeIPv4}, ip, udp, gopacket.Payload(payload))
 	if f.from.vlan != 0 {
-		return testlab.Tagged(buffer.Bytes(), f.from.vlan)
+		return testlab.Tagged(frame, f.from.vlan)
 	}
-	return buffer.Bytes()
+	return frame
 }
 
 // underPython is the value of traffic.flooded for as long as the Python agent's flows may be in force.
@@ -106,8 +101,8 @@ type traffic struct {
 	last    uint64
 	// flooded is the number of the last frame that may have met the Python agent's flows, which flood unicast.
 	flooded uint64
-	// excused is true while allowed frames may be lost, and paused while none are sent at all.
-	excused, paused          bool
+	// lossAllowed is true while allowed frames may be lost, and paused while none are sent at all.
+	lossAllowed, paused      bool
 	leaks                    []error
 	delivered, sentForbidden int
 }
@@ -138,7 +133,7 @@ func (tr *traffic) locked(f func()) {
 func (tr *traffic) send() {
 	tr.mu.Lock()
 	defer tr.mu.Unlock()
-	if tr.paused || !tr.excused && slices.ContainsFunc(tr.streams, func(f *stream) bool { return len(f.onTheWay) >= window }) {
+	if tr.paused || !tr.lossAllowed && slices.ContainsFunc(tr.streams, func(f *stream) bool { return len(f.onTheWay) >= window }) {
 		return
 	}
 	// The sentinels' allowed streams were added first and are sent last, so their arrival vouches for the others.
@@ -151,7 +146,7 @@ func (tr *traffic) send() {
 			if f.to != nil {
 				tr.sentForbidden++
 			}
-		} else if !tr.excused && f.udpPort == openPort {
+		} else if !tr.lossAllowed && f.udpPort == openPort {
 			f.onTheWay = append(f.onTheWay, tr.last)
 		}
 		_, _ = f.from.file.Write(f.frame(stamp{uint64(i), tr.last})) // A frame that cannot be sent is lost.
@@ -213,7 +208,7 @@ func (tr *traffic) noteLeak(err error) {
 
 func (tr *traffic) add(f *stream) { tr.locked(func() { tr.streams = append(tr.streams, f) }) }
 
-func (tr *traffic) seat(p *port) {
+func (tr *traffic) attach(p *port) {
 	tr.locked(func() { p.socket.network, p.socket.mac, p.socket.since = p.network.ID, p.mac, tr.last })
 }
 
@@ -228,11 +223,11 @@ func (tr *traffic) forget(p *port) {
 	})
 }
 
-// excuse says whether allowed frames may be lost from now until the traffic has settled.
-func (tr *traffic) excuse(excused bool) {
+// allowLoss says whether allowed frames may be lost from now until the traffic has settled.
+func (tr *traffic) allowLoss(lossAllowed bool) {
 	tr.locked(func() {
-		tr.excused = excused
-		if excused {
+		tr.lossAllowed = lossAllowed
+		if lossAllowed {
 			for _, f := range tr.streams {
 				f.onTheWay = nil
 			}
@@ -258,7 +253,7 @@ func (tr *traffic) settle() func() error {
 				errs = append(errs, fmt.Errorf("%s: allowed traffic does not pass", f.name))
 			}
 		}
-		tr.excused = tr.excused && len(errs) > 0
+		tr.lossAllowed = tr.lossAllowed && len(errs) > 0
 		return errors.Join(errs...)
 	}
 }
@@ -266,7 +261,7 @@ func (tr *traffic) settle() func() error {
 // pause stops the sending, and returns a check that passes once the switches have dealt with what was sent.
 func (tr *traffic) pause() func() error {
 	var last uint64
-	tr.excuse(false)
+	tr.allowLoss(false)
 	tr.send()
 	tr.locked(func() { tr.paused, last = true, tr.last })
 	return func() (err error) {

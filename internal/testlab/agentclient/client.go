@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
 	"github.com/l2agent/l2agent/internal/testlab"
@@ -24,16 +25,37 @@ func New(t testlab.T, statePath string) Client {
 }
 
 // AwaitStatus waits until the agent answers with a status that ok accepts, and returns it.
-func (c Client) AwaitStatus(what string, ok func(control.Status) bool) (status control.Status) {
+func (c Client) AwaitStatus(what string, ok func(control.Status) bool) control.Status {
 	c.t.Helper()
-	testlab.Eventually(c.t, what, func() bool {
+	var err error
+	ask := func() (status control.Status) {
 		ctx, cancel := context.WithTimeout(context.Background(), testlab.Patience)
 		defer cancel()
-		var err error
 		status, err = c.Status(ctx)
-		return err == nil && ok(status)
+		return status
+	}
+	return testlab.Await(c.t, testlab.Patience, what, ask, func(s control.Status) bool { return err == nil && ok(s) })
+}
+
+// AgentStatus waits until the agent answers, and returns its status.
+func (c Client) AgentStatus() control.Status {
+	c.t.Helper()
+	return c.AwaitStatus("the agent to answer", func(control.Status) bool { return true })
+}
+
+// AwaitReady waits until the agent is ready, and so has no problem.
+func (c Client) AwaitReady() control.Status {
+	c.t.Helper()
+	return c.AwaitStatus("the agent to be ready", func(s control.Status) bool { return s.State == control.Ready })
+}
+
+// AwaitProblem waits until the agent's problems have all of these texts in them.
+func (c Client) AwaitProblem(parts ...string) {
+	c.t.Helper()
+	c.AwaitStatus(fmt.Sprintf("a problem with %q", parts), func(s control.Status) bool {
+		problems := strings.Join(s.Problems, "\n")
+		return !slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(problems, part) })
 	})
-	return status
 }
 
 // AwaitSynced waits until the agent and its extensions have synced.
@@ -67,8 +89,9 @@ func (c Client) AwaitActive(ids ...string) {
 // Written returns how many flows the agent has added and deleted since it started, on all bridges.
 func (c Client) Written() (added, deleted uint64) {
 	c.t.Helper()
-	for _, b := range c.AwaitStatus("the agent to answer", func(control.Status) bool { return true }).Bridges {
-		added, deleted = added+b.Added, deleted+b.Deleted
+	for _, b := range c.AgentStatus().Bridges {
+		added += b.Added
+		deleted += b.Deleted
 	}
 	return added, deleted
 }

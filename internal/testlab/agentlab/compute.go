@@ -42,7 +42,8 @@ func AddCompute(l *cloudlab.Lab, config cloudlab.AgentConfig) *Compute {
 	testlab.Need(h.T, cloudlab.PythonAgent)
 	h.Client = agentclient.New(h.T, h.Dir)
 	h.Reconfigure("")
-	h.Ours, h.Python = h.PrepareOurs(AgentName), h.Prepare("python", cloudlab.PythonAgent, h.Args...)
+	h.Ours = h.PrepareOurs(AgentName)
+	h.Python = h.Prepare("python", cloudlab.PythonAgent, h.Args...)
 	return h
 }
 
@@ -108,18 +109,13 @@ func (h *Compute) StopPython() {
 	h.Python.Kill()
 }
 
-// AgentStatus asks our agent how it is.
-func (h *Compute) AgentStatus() control.Status {
-	return h.AwaitStatus("the agent to answer", func(control.Status) bool { return true })
-}
-
 // Logged counts the lines of our agent's log that have all of the parts.
 func (h *Compute) Logged(parts ...string) int { return testlab.CountLines(h.Ours.Log(), parts...) }
 
 // Flows returns a bridge's flows as ovs-ofctl prints them, sorted, without the learned ones, which come and go.
 func (h *Compute) Flows(bridge string, match ...string) (flows []string) {
 	for line := range strings.Lines(h.Switch.Ofctl(append([]string{"--no-stats", "--no-names", "dump-flows", bridge}, match...)...)) {
-		if head, _, _ := strings.Cut(line, "actions="); !strings.Contains(head, "hard_timeout=") {
+		if !isLearned(line) {
 			flows = append(flows, strings.TrimSpace(line))
 		}
 	}
@@ -147,13 +143,6 @@ func (h *Compute) AwaitShut(g *cloudlab.Guest) {
 	// A write returns when the switch has applied it, and so all before it.
 	h.Switch.Vsctl("set", "Interface", g.Tap, "external_ids:seen="+rand.Text())
 	h.Settle()
-}
-
-// AwaitProblem waits until our agent has a problem with this text in it.
-func (h *Compute) AwaitProblem(text string) {
-	h.AwaitStatus("the problem "+text, func(s control.Status) bool {
-		return slices.ContainsFunc(s.Problems, func(problem string) bool { return strings.Contains(problem, text) })
-	})
 }
 
 // CookieOf returns the cookie of a flow as ovs-ofctl prints it.

@@ -29,9 +29,7 @@ func DryRun(t testlab.T, sw *testlab.Switch, cmd *exec.Cmd) DryRunResult {
 	// The file grows with each transaction that changes a stored column.
 	state := func() []string {
 		db, err := os.Stat(sw.Path("conf.db"))
-		if err != nil {
-			t.Fatalf("%v", err)
-		}
+		testlab.Check(t, err)
 		all := append(flowsOf(t, sw, true), fmt.Sprint(db.Size(), " bytes in the database"))
 		for bridge := range strings.FieldsSeq(sw.Vsctl("list-br")) {
 			all = append(all, sw.Ofctl("-O", "OpenFlow13", "dump-meters", bridge), sw.Ofctl("-O", "OpenFlow13", "dump-groups", bridge))
@@ -53,7 +51,7 @@ func DryRun(t testlab.T, sw *testlab.Switch, cmd *exec.Cmd) DryRunResult {
 		if parts[0] != "flow" || isLearned(line) {
 			continue
 		}
-		text := spell(t, parts[1], parts[3], false)
+		text := canonical(t, parts[1], parts[3], false)
 		if parts[2] == "+" || parts[2] == ">" {
 			f.flows = append(f.flows, text)
 		} else if i := slices.Index(f.flows, text); i >= 0 {
@@ -72,11 +70,11 @@ func (f DryRunResult) String() string {
 	return fmt.Sprintf("exit code %d\n%s\n%s", f.Code, strings.Join(lines, "\n"), f.Log)
 }
 
-// Compare fails the test unless the switch has just the flows that were foretold, cookies and learned flows aside.
+// Compare fails the test unless the switch has just the flows that were predicted, cookies and learned flows aside.
 func (f DryRunResult) Compare(t testlab.T, sw *testlab.Switch) {
 	t.Helper()
 	if diff := cmp.Diff(f.flows, flowsOf(t, sw, false)); diff != "" {
-		t.Fatalf("the flows are not those that the dry run foretold:\n%s", diff)
+		t.Fatalf("the flows are not those that the dry run predicted:\n%s", diff)
 	}
 }
 
@@ -89,7 +87,7 @@ func flowsOf(t testlab.T, sw *testlab.Switch, cookies bool) (flows []string) {
 	for bridge := range strings.FieldsSeq(sw.Vsctl("list-br")) {
 		for line := range strings.Lines(sw.Ofctl("-O", "OpenFlow14", "--no-stats", "--no-names", "dump-flows", bridge)) {
 			if !isLearned(line) {
-				flows = append(flows, spell(t, bridge, line, cookies))
+				flows = append(flows, canonical(t, bridge, line, cookies))
 			}
 		}
 	}
@@ -97,7 +95,7 @@ func flowsOf(t testlab.T, sw *testlab.Switch, cookies bool) (flows []string) {
 	return flows
 }
 
-func spell(t testlab.T, bridge, text string, cookie bool) string {
+func canonical(t testlab.T, bridge, text string, cookie bool) string {
 	f, err := flow.Parse(strings.TrimSpace(text))
 	if err != nil {
 		t.Fatalf("%s: %v", text, err)

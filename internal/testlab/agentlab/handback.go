@@ -6,6 +6,7 @@ import (
 	"strconv"
 
 	"github.com/l2agent/l2agent/bridge/flow"
+	"github.com/l2agent/l2agent/internal/base/set"
 	"github.com/l2agent/l2agent/internal/pipeline"
 	"github.com/l2agent/l2agent/internal/testlab"
 )
@@ -49,12 +50,12 @@ func (h *Compute) AwaitHandBack() {
 				return !testlab.CurrentRelease.Present || pipeline.SweptByNeutron(roleOf(bridge), tableOf(f))
 			})
 		})
-		left := map[flow.Table]bool{}
+		left := set.Set[flow.Table]{}
 		for _, f := range ours {
-			left[tableOf(f)] = true
+			left.Add(tableOf(f))
 		}
 		for _, f := range others {
-			if slices.ContainsFunc(tablesIn(nextTable, f), func(t flow.Table) bool { return left[t] }) {
+			if slices.ContainsFunc(tablesIn(nextTable, f), left.Has) {
 				h.T.Fatalf("on %s, this leads to flows of ours: %s", bridge, f)
 			}
 		}

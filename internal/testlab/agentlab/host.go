@@ -4,8 +4,8 @@
 package agentlab
 
 import (
+	"context"
 	"fmt"
-	"os"
 	"os/exec"
 	"strings"
 
@@ -35,9 +35,7 @@ func NewHost(t testlab.T, program string) *Host {
 
 // Command prepares a program that takes the agent's configuration.
 func (h *Host) Command(program string, args ...string) *exec.Cmd {
-	cmd := exec.Command(program, append([]string{"--config-file", h.Path(testlab.ConfigFile)}, args...)...)
-	cmd.Env = append(os.Environ(), h.Env()...)
-	return cmd
+	return testlab.Command(context.Background(), h.Env(), program, append([]string{"--config-file", h.Path(testlab.ConfigFile)}, args...)...)
 }
 
 // Configure writes the configuration for the agent's next start: the lab's own lines, and then extra.

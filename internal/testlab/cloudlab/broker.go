@@ -3,8 +3,7 @@ package cloudlab
 import (
 	"fmt"
 	"net"
-	"os"
-	"path/filepath"
+	"strconv"
 	"strings"
 	"time"
 
@@ -13,12 +12,8 @@ import (
 	"github.com/l2agent/l2agent/internal/testlab"
 )
 
-const (
-	// Debian's /usr/sbin wrapper would switch to the system's user and folders.
-	rabbitServer = "/usr/lib/rabbitmq/bin/rabbitmq-server"
-	// AMQPPort is that of the first broker; the others have those that follow.
-	AMQPPort = 5672
-)
+// AMQPPort is that of the first broker; the others have those that follow.
+const AMQPPort = 5672
 
 var (
 	// BrokerURL is the transport_url of every lab, valid on its hosts and on the controller.
@@ -55,8 +50,6 @@ hostname = ` + n.Netns + "\n"
 // prepareBroker describes one node of RabbitMQ. Any others join the first.
 func (c *Controller) prepareBroker(node int) *testlab.Process {
 	name := fmt.Sprint("rabbitmq", node)
-	dir := filepath.Join(c.Dir, name)
-	c.lab.check(os.Mkdir(dir, 0o700))
 	conf := fmt.Sprintf("default_user = lab\ndefault_pass = lab\nlisteners.tcp.default = %d\n", AMQPPort+node)
 	if node > 0 {
 		// RabbitMQ 4 does not trust a list that lacks the node itself.
@@ -64,23 +57,18 @@ func (c *Controller) prepareBroker(node int) *testlab.Process {
 			"cluster_formation.classic_config.nodes.1 = rabbitmq0@localhost\n" +
 			"cluster_formation.classic_config.nodes.2 = " + name + "@localhost\n"
 	}
-	return c.process(name, func() bool { return c.consumed(node) }, "env",
-		"HOME="+c.Dir, "RABBITMQ_NODENAME="+name+"@localhost", fmt.Sprint("RABBITMQ_DIST_PORT=", 20000+AMQPPort+node),
-		"RABBITMQ_LOGS=-", "RABBITMQ_LOG_BASE="+dir, "RABBITMQ_MNESIA_BASE="+dir+"/mnesia",
-		"RABBITMQ_ENABLED_PLUGINS_FILE="+dir+"/plugins", "RABBITMQ_CONF_ENV_FILE="+dir+"/none",
-		"RABBITMQ_CONFIG_FILE="+c.WriteFile(name+"/rabbitmq.conf", conf),
-		"RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS=+S 1:1 +sbwt none +sbwtdcpu none +sbwtdio none", // no spinning
-		rabbitServer)
+	broker := rabbitNode{name: name, home: c.Dir, config: conf, distPort: strconv.Itoa(20000 + AMQPPort + node), erlangFlags: "+S 1:1"}
+	return c.process(name, func() bool { return c.consumed(node) }, "env", append(broker.prepare(c.lab.t), rabbitServer)...)
 }
 
 // consumed reports whether a node of the broker is up and each queue has a consumer.
 func (c *Controller) consumed(node int, queues ...string) bool {
 	conn, err := amqp.DialConfig("amqp://"+brokerAddress(node)+"/", amqp.Config{Dial: func(network, address string) (net.Conn, error) {
 		socket, err := c.Dial(network, address)
-		if err == nil {
-			err = socket.SetDeadline(time.Now().Add(10 * time.Second))
+		if err != nil {
+			return nil, err
 		}
-		return socket, err
+		return socket, socket.SetDeadline(time.Now().Add(10 * time.Second))
 	}})
 	if err != nil {
 		return false

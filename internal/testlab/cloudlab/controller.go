@@ -145,7 +145,7 @@ func (l *Lab) startController(settings string) *Controller {
 // management segment.
 func (l *Lab) joinController() *Controller {
 	l.t.Helper()
-	_, err := output(exec.Command(testlab.Program("ip"), "link", "set", "eth0", "netns", l.Fabric.Netns))
+	_, err := testlab.Output(exec.Command(testlab.Program("ip"), "link", "set", "eth0", "netns", l.Fabric.Netns))
 	l.check(err)
 	l.Fabric.ip(fmt.Sprintf("link set eth0 master %s up", Management))
 	return l.newController()

@@ -30,90 +30,90 @@ const echoPort = "echo"
 // NewDatapathSwitch starts a switch with no bridge for the test's use.
 func NewDatapathSwitch(t testlab.T) *DatapathSwitch {
 	t.Helper()
-	p := &DatapathSwitch{t: t}
+	s := &DatapathSwitch{t: t}
 	if testlab.KernelDatapath.Present {
-		p.startKernel()
+		s.startKernel()
 	} else {
-		p.Switch = testlab.StartSwitch(t)
+		s.Switch = testlab.StartSwitch(t)
 	}
 	// Cached flows stay for the whole test, and are checked as often as the switch allows.
-	p.Vsctl("set", "Open_vSwitch", ".", "other_config:max-idle=3600000", "other_config:max-revalidator=100",
+	s.Vsctl("set", "Open_vSwitch", ".", "other_config:max-idle=3600000", "other_config:max-revalidator=100",
 		"other_config:min-revalidate-pps=0")
-	return p
+	return s
 }
 
-func (p *DatapathSwitch) startKernel() {
-	p.t.Helper()
-	p.node, p.taps = newLab(p.t).newNode("panel"), map[string]*os.File{}
-	p.node.sysctl("ipv6/conf/default/disable_ipv6", "1")
-	p.Switch = testlab.StartSwitchWith(p.t, testlab.SwitchOptions{Dir: p.node.Dir, Netns: p.node.Netns})
-	p.AddBridge("br-echo", p.PlugArgs("br-echo", echoPort)...)
+func (s *DatapathSwitch) startKernel() {
+	s.t.Helper()
+	s.node, s.taps = newLab(s.t).newNode("switch"), map[string]*os.File{}
+	s.node.sysctl("ipv6/conf/default/disable_ipv6", "1")
+	s.Switch = testlab.StartSwitchWith(s.t, testlab.SwitchOptions{Dir: s.node.Dir, Netns: s.node.Netns})
+	s.AddBridge("br-echo", s.PlugArgs("br-echo", echoPort)...)
 	// The kernel cannot change an ARP field, so it hands each such frame up.
-	p.Ofctl("add-flow", "br-echo", "arp,actions=set_field:2->arp_op,in_port")
+	s.Ofctl("add-flow", "br-echo", "arp,actions=set_field:2->arp_op,in_port")
 }
 
 // PlugArgs returns the arguments of ovs-vsctl that add a port. They end in "set Interface NAME ...", which more may continue.
-func (p *DatapathSwitch) PlugArgs(bridge, name string) []string {
-	p.t.Helper()
-	if p.node == nil {
-		return p.Switch.PlugArgs(bridge, name, "", "")
+func (s *DatapathSwitch) PlugArgs(bridge, name string) []string {
+	s.t.Helper()
+	if s.node == nil {
+		return s.Switch.PlugArgs(bridge, name, "", "")
 	}
-	p.taps[name] = p.node.OpenTap(name)
-	p.node.ip("link set dev " + name + " up")
+	s.taps[name] = s.node.OpenTap(name)
+	s.node.ip("link set dev " + name + " up")
 	return []string{"--", "add-port", bridge, name, "--", "set", "Interface", name, "type=system"}
 }
 
 // Revalidate waits until the switch has checked its cached flows against its tables. Call it after a change of flows.
-func (p *DatapathSwitch) Revalidate() {
-	p.t.Helper()
+func (s *DatapathSwitch) Revalidate() {
+	s.t.Helper()
 	// The first round may have begun before the change.
-	p.Appctl("revalidator/wait")
-	p.Appctl("revalidator/wait")
+	s.Appctl("revalidator/wait")
+	s.Appctl("revalidator/wait")
 }
 
 // Send makes a frame arrive on a port, and returns once the switch has finished with it.
-func (p *DatapathSwitch) Send(port string, frame []byte) {
-	p.t.Helper()
-	if p.node == nil {
-		p.Inject(port, frame)
+func (s *DatapathSwitch) Send(port string, frame []byte) {
+	s.t.Helper()
+	if s.node == nil {
+		s.Inject(port, frame)
 		return
 	}
-	p.write(port, frame)
+	s.write(port, frame)
 	// A frame goes up to ovs-vswitchd at most once, and once more after each time in conntrack.
 	// The emulator has one processor, and so one queue for that, in which an echo waits its turn.
 	const upcalls = 3
 	nobody := testlab.Endpoint{MAC: [6]byte{2}, IP: netip.MustParseAddr("192.0.2.1")}
 	for range upcalls {
-		p.write(echoPort, testlab.ARP(nobody, nobody.IP))
-		echo := p.taps[echoPort]
-		p.node.lab.check(echo.SetReadDeadline(time.Now().Add(testlab.Patience)))
+		s.write(echoPort, testlab.ARP(nobody, nobody.IP))
+		echo := s.taps[echoPort]
+		s.node.lab.check(echo.SetReadDeadline(time.Now().Add(testlab.Patience)))
 		_, err := echo.Read(make([]byte, 128))
-		p.node.lab.check(err)
+		s.node.lab.check(err)
 	}
 }
 
-func (p *DatapathSwitch) write(port string, frame []byte) {
-	p.t.Helper()
-	_, err := p.taps[port].Write(frame)
-	p.node.lab.check(err)
+func (s *DatapathSwitch) write(port string, frame []byte) {
+	s.t.Helper()
+	_, err := s.taps[port].Write(frame)
+	s.node.lab.check(err)
 }
 
 // Received returns the frames that left through a port since the last call for that port.
-func (p *DatapathSwitch) Received(port string) (frames [][]byte) {
-	p.t.Helper()
-	if p.node == nil {
-		return p.Switch.Received(port)
+func (s *DatapathSwitch) Received(port string) (frames [][]byte) {
+	s.t.Helper()
+	if s.node == nil {
+		return s.Switch.Received(port)
 	}
-	raw, err := p.taps[port].SyscallConn()
-	p.node.lab.check(err)
+	raw, err := s.taps[port].SyscallConn()
+	s.node.lab.check(err)
 	buffer := make([]byte, 1<<12)
 	for {
 		var n int
-		p.node.lab.check(raw.Control(func(fd uintptr) { n, err = unix.Read(int(fd), buffer) }))
+		s.node.lab.check(raw.Control(func(fd uintptr) { n, err = unix.Read(int(fd), buffer) }))
 		if errors.Is(err, unix.EAGAIN) {
 			return frames
 		}
-		p.node.lab.check(err)
+		s.node.lab.check(err)
 		frames = append(frames, slices.Clone(buffer[:n]))
 	}
 }

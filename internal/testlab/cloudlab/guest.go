@@ -5,10 +5,12 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"slices"
 	"strconv"
 
+	"github.com/gopacket/gopacket/layers"
+
 	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/rpc/resource"
 )
 
 // GuestSpec describes a guest's one interface.
@@ -134,15 +136,25 @@ func (g *Guest) MoveTo(h *Host) {
 	g.Plug()
 }
 
+// EthernetTypeRARP is one that gopacket has no name for.
+const EthernetTypeRARP layers.EthernetType = 0x8035
+
 // Announce broadcasts the RARP frame with which QEMU teaches switches where a
 // migrated guest is. It helps only once the port is wired, so QEMU repeats it.
 func (g *Guest) Announce() {
 	g.lab.t.Helper()
-	mac, err := net.ParseMAC(g.MAC)
-	g.lab.check(err)
-	broadcast := []byte{0xff, 0xff, 0xff, 0xff, 0xff, 0xff}
-	reverseRequest, noIP := []byte{0x80, 0x35, 0, 1, 8, 0, 6, 4, 0, 3}, make([]byte, 4)
-	g.Link().Inject(slices.Concat(broadcast, mac, reverseRequest, mac, noIP, mac, noIP, make([]byte, 18)))
+	const reverseRequest = 3
+	self, noIP := g.Endpoint(), net.IPv4zero.To4()
+	g.Link().Inject(testlab.Serialize(testlab.Ethernet(self, testlab.Everyone, EthernetTypeRARP), &layers.ARP{
+		AddrType: layers.LinkTypeEthernet, Protocol: layers.EthernetTypeIPv4, Operation: reverseRequest,
+		SourceHwAddress: self.MAC[:], SourceProtAddress: noIP, DstHwAddress: self.MAC[:], DstProtAddress: noIP,
+	}))
+}
+
+// Endpoint returns the guest's MAC and IPv4 address, to make frames with.
+func (g *Guest) Endpoint() testlab.Endpoint {
+	mac, _ := resource.ParseMAC(g.MAC) // The guest's interface has taken it.
+	return testlab.Endpoint{Name: g.Name, MAC: mac, IP: g.IP}
 }
 
 // Link returns the guest's end of its cable.

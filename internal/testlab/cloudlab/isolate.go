@@ -17,25 +17,27 @@ var private bool
 
 // IsolateProgram runs the program again with a network, processes and a /run/netns of its own, and returns only
 // there. A metadata agent removes each ovnmeta- namespace that it does not need, so it must never see the
-// machine's. Call it first thing. Without root it does nothing, and NewOVNHost then skips.
+// machine's. Call it first thing. Without root, or for unit tests, it does nothing, and [NewOVNHost] then skips.
 func IsolateProgram() {
-	if os.Geteuid() != 0 {
+	if os.Geteuid() != 0 || testlab.UnitOnly() {
 		return
 	}
-	var err error
 	if os.Getenv(privateVariable) == "" || os.Getpid() != 1 {
-		err = runPrivately()
-	} else if err = mountPrivately(); err == nil {
-		private = true
-		return
+		exitOn(runPrivately())
+		os.Exit(0)
 	}
+	exitOn(mountPrivately())
+	private = true
+}
+
+func exitOn(err error) {
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
 		os.Exit(max(exit.ExitCode(), 1))
-	} else if err != nil {
+	}
+	if err != nil {
 		fmt.Fprintln(os.Stderr, "cannot make private namespaces:", err)
 		os.Exit(1)
 	}
-	os.Exit(0)
 }
 
 func runPrivately() error {

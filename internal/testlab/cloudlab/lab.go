@@ -31,9 +31,7 @@ package cloudlab
 import (
 	"fmt"
 	"io"
-	"os"
 	"os/exec"
-	"path/filepath"
 	"sync"
 	"syscall"
 
@@ -62,7 +60,7 @@ type Lab struct {
 	Controller *Controller
 
 	t       testlab.T
-	janitor io.Writer
+	cleaner io.Writer
 	hosts   int // made so far; numbers are not reused, as Neutron remembers hosts
 
 	mu     sync.Mutex
@@ -124,7 +122,7 @@ func New(t testlab.T, opts Options) *Lab {
 func newLab(t testlab.T) *Lab {
 	t.Helper()
 	l := &Lab{t: t, Dir: testlab.TempDir(t)}
-	l.startJanitor()
+	l.startCleaner()
 	return l
 }
 
@@ -140,9 +138,9 @@ func need(t testlab.T, opts Options) {
 	}
 }
 
-// janitorScript reads namespace names until its input ends, which happens
+// cleanerScript reads namespace names until its input ends, which happens
 // however the test program ends, and then removes those that are left.
-const janitorScript = `
+const cleanerScript = `
 for ns in $(cat); do
 	[ -e "/run/netns/$ns" ] || continue
 	"$1" netns pids "$ns" | xargs -r kill -KILL
@@ -150,14 +148,14 @@ for ns in $(cat); do
 done
 rm -rf "$2" /dev/shm/"${2##*/}"-*_qmanager`
 
-func (l *Lab) startJanitor() {
+func (l *Lab) startCleaner() {
 	l.t.Helper()
-	cmd := exec.Command("sh", "-c", janitorScript, "janitor", testlab.Program("ip"), l.Dir)
+	cmd := exec.Command("sh", "-c", cleanerScript, "cleaner", testlab.Program("ip"), l.Dir)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // out of Ctrl-C's reach
 	pipe, err := cmd.StdinPipe()
 	l.check(err)
 	l.check(cmd.Start())
-	l.janitor = pipe
+	l.cleaner = pipe
 	l.t.Cleanup(func() {
 		_ = pipe.Close()
 		if err := cmd.Wait(); err != nil {
@@ -171,15 +169,4 @@ func (l *Lab) check(err error) {
 	if err != nil {
 		l.t.Fatalf("lab: %v", err)
 	}
-}
-
-// WriteFile puts a file in the node's folder by an atomic rename, and returns its path.
-func (n *Node) WriteFile(name, content string) string {
-	n.lab.t.Helper()
-	path := filepath.Join(n.Dir, name)
-	temp := filepath.Join(n.Dir, ".new-"+filepath.Base(name))
-	n.lab.check(os.MkdirAll(filepath.Dir(path), 0o700))
-	n.lab.check(os.WriteFile(temp, []byte(content), 0o600))
-	n.lab.check(os.Rename(temp, path))
-	return path
 }

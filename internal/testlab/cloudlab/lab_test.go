@@ -6,9 +6,10 @@ import (
 	"net/http"
 	"net/netip"
 	"os"
-	"slices"
 	"testing"
 	"time"
+
+	"github.com/gopacket/gopacket/layers"
 
 	"github.com/l2agent/l2agent/internal/testlab"
 	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
@@ -33,7 +34,8 @@ func TestPythonAgentsCarryPingOverVXLAN(t *testing.T) {
 	a.AwaitPing(b.IP)
 	a.AwaitPing(b.IP6)
 	underlay.Await("a VXLAN packet to "+h2.Name, func(frame []byte) bool {
-		return len(frame) > 38 && bytes.Equal(frame[30:34], h2.TunnelIP.AsSlice()) && int(frame[36])<<8|int(frame[37]) == 4789
+		ip, udp := testlab.Layer[*layers.IPv4](frame), testlab.Layer[*layers.UDP](frame)
+		return ip != nil && udp != nil && ip.DstIP.Equal(h2.TunnelIP.AsSlice()) && udp.DstPort == 4789
 	})
 
 	c.AwaitStatus(b.PortID, "ACTIVE")
@@ -136,7 +138,7 @@ func TestPacketsWithoutAController(t *testing.T) {
 		onPhys := h2.AddGuest(cloudlab.GuestSpec{Bridge: "br-phys"}).Link().Capture()
 		onPhys2 := h2.AddGuest(cloudlab.GuestSpec{Bridge: "br-phys2"}).Link().Capture()
 		sender := h1.AddGuest(cloudlab.GuestSpec{Bridge: "br-phys2"}).Link()
-		frame := slices.Concat(bytes.Repeat([]byte{0xff}, 6), []byte{2, 0, 0, 0, 0, 9, 0x81, 0, 0, 101, 0x88, 0xb5}, make([]byte, 46))
+		frame := testlab.Tagged(testlab.TCP(testlab.NewEndpoint("sender", 9), testlab.Everyone, 80), 101)
 		same := func(f []byte) bool { return bytes.Equal(f, frame) }
 		sender.Inject(frame)
 		onPhys2.Await("the frame on physnet2", same)

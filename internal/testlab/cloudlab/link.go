@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -146,4 +147,33 @@ func (c *Capture) Reset() {
 	c.lab.t.Helper()
 	c.Frames()
 	c.frames = nil
+}
+
+// Sender returns [Link.Inject] on a socket that stays open until the test ends, since closing one takes
+// milliseconds. Any goroutine may call it.
+func (k Link) Sender() (send func(frames ...[]byte)) {
+	l := k.Node.lab
+	l.t.Helper()
+	fd := k.open(0)
+	l.t.Cleanup(func() { _ = unix.Close(fd) })
+	return func(frames ...[]byte) {
+		for _, frame := range frames {
+			_, _ = unix.Write(fd, frame) // A frame that cannot be sent is simply lost.
+		}
+	}
+}
+
+// Socket is for traffic that runs beside a test. Each Write injects a frame, and each Read returns one that
+// has arrived, without its VLAN tag. It is closed when the test ends.
+func (k Link) Socket() *os.File {
+	l := k.Node.lab
+	l.t.Helper()
+	const room = 16 << 20
+	fd := k.open(unix.ETH_P_ALL)
+	l.check(unix.SetsockoptInt(fd, unix.SOL_PACKET, unix.PACKET_IGNORE_OUTGOING, 1))
+	l.check(unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, room))
+	l.check(unix.SetNonblock(fd, true))
+	socket := os.NewFile(uintptr(fd), k.Device)
+	l.t.Cleanup(func() { _ = socket.Close() })
+	return socket
 }

@@ -1,7 +1,6 @@
 package cloudlab
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -37,9 +36,9 @@ func (l *Lab) newNode(name string) *Node {
 	l.t.Helper()
 	n := &Node{Name: name, Netns: filepath.Base(l.Dir) + "-" + name, Dir: filepath.Join(l.Dir, name), lab: l}
 	l.check(os.Mkdir(n.Dir, 0o700))
-	_, err := fmt.Fprintln(l.janitor, n.Netns)
+	_, err := fmt.Fprintln(l.cleaner, n.Netns)
 	l.check(err)
-	_, err = output(exec.Command(testlab.Program("ip"), "netns", "add", n.Netns))
+	_, err = testlab.Output(exec.Command(testlab.Program("ip"), "netns", "add", n.Netns))
 	l.check(err)
 	l.t.Cleanup(n.remove)
 	n.ip("link set lo up")
@@ -49,34 +48,22 @@ func (l *Lab) newNode(name string) *Node {
 // remove also ends daemons that left their process group, as Erlang's epmd does.
 // Only this lab starts processes in its namespaces.
 func (n *Node) remove() {
-	pids, listErr := output(exec.Command(testlab.Program("ip"), "netns", "pids", n.Netns))
+	pids, listErr := testlab.Output(exec.Command(testlab.Program("ip"), "netns", "pids", n.Netns))
 	for _, field := range strings.Fields(pids) {
 		if pid, err := strconv.Atoi(field); err == nil && pid != os.Getpid() {
 			_ = syscall.Kill(pid, syscall.SIGKILL) // it may just have exited
 		}
 	}
-	_, err := output(exec.Command(testlab.Program("ip"), "netns", "delete", n.Netns))
+	_, err := testlab.Output(exec.Command(testlab.Program("ip"), "netns", "delete", n.Netns))
 	if err := errors.Join(listErr, err, os.RemoveAll(n.Dir)); err != nil {
 		n.lab.t.Logf("lab: remove %s: %v", n.Name, err)
 	}
 }
 
-func output(cmd *exec.Cmd) (string, error) {
-	var stderr bytes.Buffer
-	cmd.Stderr = &stderr
-	out, err := cmd.Output()
-	if err != nil {
-		err = fmt.Errorf("%s: %w: %s", strings.Join(cmd.Args, " "), err, bytes.TrimSpace(stderr.Bytes()))
-	}
-	return strings.TrimSpace(string(out)), err
-}
-
 // Command prepares a program to run in the namespace. On a host, its
 // environment points Open vSwitch's tools at that host's switch.
 func (n *Node) Command(ctx context.Context, program string, args ...string) *exec.Cmd {
-	cmd := exec.CommandContext(ctx, testlab.Program("ip"), append([]string{"netns", "exec", n.Netns, testlab.Program(program)}, args...)...)
-	cmd.Env = append(os.Environ(), n.env...)
-	return cmd
+	return testlab.Command(ctx, n.env, "ip", append([]string{"netns", "exec", n.Netns, testlab.Program(program)}, args...)...)
 }
 
 // Run runs a program in the namespace and returns its output, without space at the ends.
@@ -91,7 +78,7 @@ func (n *Node) Run(program string, args ...string) string {
 func (n *Node) TryRun(program string, args ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), startLimit)
 	defer cancel()
-	return output(n.Command(ctx, program, args...))
+	return testlab.Output(n.Command(ctx, program, args...))
 }
 
 // Start starts a long-running program, whose output goes to NAME.log in Dir.
@@ -188,7 +175,7 @@ func (n *Node) ip(commands ...string) {
 	n.lab.t.Helper()
 	cmd := exec.Command(testlab.Program("ip"), "-netns", n.Netns, "-batch", "-")
 	cmd.Stdin = strings.NewReader(strings.Join(commands, "\n") + "\n")
-	if _, err := output(cmd); err != nil {
+	if _, err := testlab.Output(cmd); err != nil {
 		n.lab.t.Fatalf("lab: %q: %v", commands, err)
 	}
 }
@@ -197,4 +184,10 @@ func (n *Node) ip(commands ...string) {
 func (n *Node) sysctl(key, value string) {
 	n.lab.t.Helper()
 	n.lab.check(n.Do(func() error { return os.WriteFile("/proc/sys/net/"+key, []byte(value), 0) }))
+}
+
+// WriteFile is [testlab.WriteFile] in the node's folder.
+func (n *Node) WriteFile(name, content string) string {
+	n.lab.t.Helper()
+	return testlab.WriteFile(n.lab.t, filepath.Join(n.Dir, name), content)
 }

@@ -1,14 +1,9 @@
 package cloudlab
 
 import (
-	"bytes"
 	"context"
-	"errors"
-	"fmt"
-	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
 
 	"github.com/l2agent/l2agent/internal/testlab"
 )
@@ -54,9 +49,7 @@ func (o *OVN) env() []string { return []string{"OVS_RUNDIR=" + o.Dir, "OVN_RUNDI
 
 func daemon(env []string, program string, args ...string) func() *exec.Cmd {
 	return func() *exec.Cmd {
-		cmd := exec.Command(testlab.Program(program), append(args, "-vsyslog:off", "-vconsole:info")...)
-		cmd.Env = append(os.Environ(), env...)
-		return cmd
+		return testlab.Command(context.Background(), env, program, append(args, "-vsyslog:off", "-vconsole:info")...)
 	}
 }
 
@@ -64,22 +57,14 @@ func daemon(env []string, program string, args ...string) func() *exec.Cmd {
 func (o *OVN) Try(program string, args ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), 4*testlab.Patience)
 	defer cancel()
-	cmd := exec.CommandContext(ctx, testlab.Program(program), append([]string{"-vsyslog:off"}, args...)...)
-	cmd.Env = append(os.Environ(), o.env()...)
-	out, err := cmd.Output()
-	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
-		err = fmt.Errorf("%s %.500s: %w: %s", program, strings.Join(args, " "), err, bytes.TrimSpace(exit.Stderr))
-	}
-	return strings.TrimSpace(string(out)), err
+	return testlab.Output(testlab.Command(ctx, o.env(), program, append([]string{"-vsyslog:off"}, args...)...))
 }
 
 // Run is Try for a command that must succeed.
 func (o *OVN) Run(program string, args ...string) string {
 	o.t.Helper()
 	out, err := o.Try(program, args...)
-	if err != nil {
-		o.t.Fatalf("%v", err)
-	}
+	testlab.Check(o.t, err)
 	return out
 }
 

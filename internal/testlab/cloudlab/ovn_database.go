@@ -2,7 +2,6 @@ package cloudlab
 
 import (
 	"fmt"
-	"net"
 	"os"
 	"regexp"
 	"strings"
@@ -67,8 +66,7 @@ func (o *OVN) startDatabase(short, name string, opts DatabaseOptions) *Database 
 		}
 		args := append([]string{m.File, "--remote=p" + m.Endpoint, "--unixctl=" + m.control}, opts.Args...)
 		m.Process = testlab.NewProcess(o.t, base+".log", daemon(o.env(), "ovsdb-server", args...), func() bool {
-			conn, err := net.Dial("unix", base+".sock")
-			return err == nil && conn.Close() == nil
+			return testlab.Accepts("unix", base+".sock")
 		})
 		m.Start()
 		if opts.Clustered {

@@ -1,6 +1,7 @@
 package cloudlab
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"os/exec"
@@ -69,8 +70,8 @@ func newOVNHost(t testlab.T, o *OVN, node *Node) *OVNHost {
 	h.Host = &Host{Node: node, Switch: h.Chassis.Switch}
 	t.Cleanup(func() {
 		for _, name := range h.Namespaces() {
-			if out, err := exec.Command(testlab.Program("ip"), "netns", "delete", name).CombinedOutput(); err != nil {
-				t.Logf("remove %s: %v: %s", name, err, out)
+			if _, err := testlab.Output(exec.Command(testlab.Program("ip"), "netns", "delete", name)); err != nil {
+				t.Logf("remove %s: %v", name, err)
 			}
 		}
 	})
@@ -107,9 +108,7 @@ listen_address_v6 = %s
 %s
 `, h.StatePath, h.Switch.DB(), h.OVN.SB.Remote(), h.OVN.NB.Remote(), MetadataListen4, MetadataListen6, configuration))
 	return testlab.NewProcess(h.t, filepath.Join(h.Dir, name+".log"), func() *exec.Cmd {
-		cmd := exec.Command(testlab.Program("nsenter"), "--net=/run/netns/"+h.Netns, program, "--config-file", file)
-		cmd.Env = append(os.Environ(), h.Switch.Env()...)
-		return cmd
+		return testlab.Command(context.Background(), h.Switch.Env(), "nsenter", "--net=/run/netns/"+h.Netns, program, "--config-file", file)
 	}, nil)
 }
 

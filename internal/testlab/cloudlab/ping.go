@@ -11,6 +11,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/gopacket/gopacket"
+	"github.com/gopacket/gopacket/layers"
+
+	"github.com/l2agent/l2agent/internal/base/set"
 	"github.com/l2agent/l2agent/internal/testlab"
 )
 
@@ -22,10 +26,10 @@ var echoIDs atomic.Uint32
 // echo is a raw ICMP socket that talks to one address. The number of a request
 // travels in its payload, as the header's field would wrap in minutes.
 type echo struct {
-	conn           net.PacketConn
-	to             netip.Addr
-	id             uint16
-	request, reply byte // ICMP types
+	conn  net.PacketConn
+	to    netip.Addr
+	id    uint16
+	reply uint8 // the ICMP type
 }
 
 func (n *Node) openEcho(to netip.Addr) *echo {
@@ -33,10 +37,11 @@ func (n *Node) openEcho(to netip.Addr) *echo {
 	if !to.IsValid() {
 		n.lab.t.Fatalf("lab: %s was given no address to ping", n.Name)
 	}
-	e := &echo{to: to, id: uint16(echoIDs.Add(1)), request: 8, reply: 0}
+	e := &echo{to: to, id: uint16(echoIDs.Add(1)), reply: layers.ICMPv4TypeEchoReply}
 	network, local := "ip4:1", "0.0.0.0"
 	if to.Is6() {
-		network, local, e.request, e.reply = "ip6:58", "::", 128, 129
+		network, local = "ip6:58", "::"
+		e.reply = layers.ICMPv6TypeEchoReply
 	}
 	n.lab.check(n.Do(func() (err error) {
 		e.conn, err = net.ListenPacket(network, local)
@@ -46,19 +51,9 @@ func (n *Node) openEcho(to netip.Addr) *echo {
 }
 
 func (e *echo) send(number int) {
-	packet := make([]byte, 32)
-	packet[0] = e.request
-	binary.BigEndian.PutUint16(packet[4:], e.id)
-	binary.BigEndian.PutUint16(packet[6:], uint16(number))
-	binary.BigEndian.PutUint32(packet[8:], uint32(number))
-	if e.to.Is4() { // for IPv6 the kernel does this
-		var sum uint32
-		for i := 0; i < len(packet); i += 2 {
-			sum += uint32(binary.BigEndian.Uint16(packet[i:]))
-		}
-		sum = sum>>16 + sum&0xffff
-		binary.BigEndian.PutUint16(packet[2:], ^uint16(sum+sum>>16))
-	}
+	payload := make([]byte, 24)
+	binary.BigEndian.PutUint32(payload, uint32(number))
+	packet := testlab.EchoRequest(e.to, e.id, uint16(number), payload)
 	// A request that cannot be sent is simply lost.
 	_ = e.conn.SetWriteDeadline(time.Now().Add(replyLimit))
 	_, _ = e.conn.WriteTo(packet, &net.IPAddr{IP: e.to.AsSlice(), Zone: e.to.Zone()})
@@ -73,8 +68,12 @@ func (e *echo) receive() (int, bool) {
 		if errors.Is(err, net.ErrClosed) || errors.Is(err, os.ErrDeadlineExceeded) {
 			return 0, false
 		}
-		if err == nil && n >= 12 && packet[0] == e.reply && binary.BigEndian.Uint16(packet[4:]) == e.id {
-			return int(binary.BigEndian.Uint32(packet[8:])), true
+		var icmp layers.ICMPv4 // ICMPv6's echo header is alike.
+		if err != nil || icmp.DecodeFromBytes(packet[:n], gopacket.NilDecodeFeedback) != nil {
+			continue
+		}
+		if icmp.TypeCode.Type() == e.reply && icmp.Id == e.id && len(icmp.Payload) >= 4 {
+			return int(binary.BigEndian.Uint32(icmp.Payload)), true
 		}
 	}
 }
@@ -125,14 +124,14 @@ type Pinger struct {
 
 	mu        sync.Mutex
 	stats     PingStats
-	answered  map[int]bool
+	answered  set.Set[int]
 	lastReply time.Time
 }
 
 // StartPing sends an echo request every interval, until Stop or the end of the test.
 func (n *Node) StartPing(to netip.Addr, interval time.Duration) *Pinger {
 	n.lab.t.Helper()
-	p := &Pinger{t: n.lab.t, echo: n.openEcho(to), quit: make(chan struct{}), answered: map[int]bool{}, lastReply: time.Now()}
+	p := &Pinger{t: n.lab.t, echo: n.openEcho(to), quit: make(chan struct{}), answered: set.Set[int]{}, lastReply: time.Now()}
 	p.sender.Go(func() { p.send(interval) })
 	p.reader.Go(p.read)
 	n.lab.t.Cleanup(func() { p.Stop() })
@@ -162,10 +161,10 @@ func (p *Pinger) read() {
 			return
 		}
 		p.mu.Lock()
-		if p.answered[number] {
+		if p.answered.Has(number) {
 			p.stats.Duplicates++
 		}
-		p.answered[number] = true
+		p.answered.Add(number)
 		p.stats.LongestGap = max(p.stats.LongestGap, time.Since(p.lastReply))
 		p.lastReply = time.Now()
 		p.mu.Unlock()

@@ -25,10 +25,10 @@ var (
 	web1, web2, web3 = testlab.NewEndpoint("web1", 11), testlab.NewEndpoint("web2", 12), testlab.NewEndpoint("web3", 13)
 	db1, bare        = testlab.NewEndpoint("db1", 21), testlab.NewEndpoint("bare", 22)
 	gateway, alone   = testlab.NewEndpoint("gateway", 31), testlab.NewEndpoint("alone", 41)
-	// ghost is plugged in, and not in the network file.
-	ghost = testlab.NewEndpoint("ghost", 51)
+	// stray is plugged in, and not in the network file.
+	stray = testlab.NewEndpoint("stray", 51)
 
-	guests = []testlab.Endpoint{web1, web2, db1, bare, gateway, alone, ghost}
+	guests = []testlab.Endpoint{web1, web2, db1, bare, gateway, alone, stray}
 )
 
 const (

@@ -1,7 +1,6 @@
 package agentctl_test
 
 import (
-	"bytes"
 	"encoding/json"
 	"net/netip"
 	"regexp"
@@ -9,9 +8,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/gopacket/gopacket/layers"
-
-	"github.com/l2agent/l2agent/internal/agentctl"
 	"github.com/l2agent/l2agent/internal/daemon/control"
 	"github.com/l2agent/l2agent/internal/testlab"
 	"github.com/l2agent/l2agent/internal/testlab/agentlab"
@@ -19,26 +15,7 @@ import (
 
 const tunnel = "vxlan-c6336402"
 
-func end(g testlab.Endpoint) testlab.Endpoint { return testlab.Endpoint{MAC: g.MAC, IP: g.IP} }
-
-func at(g testlab.Endpoint, ip string) testlab.Endpoint {
-	g.IP = netip.MustParseAddr(ip)
-	return g
-}
-
-func udp(from, to testlab.Endpoint, port uint16) []byte { return testlab.UDP(end(from), end(to), port) }
-
-func ping(from, to testlab.Endpoint) []byte {
-	if from.IP.Is4() {
-		return testlab.Frame(testlab.Ethernet(from, to, layers.EthernetTypeIPv4),
-			&layers.IPv4{Version: 4, TTL: 64, Protocol: layers.IPProtocolICMPv4, SrcIP: from.IP.AsSlice(), DstIP: to.IP.AsSlice()},
-			&layers.ICMPv4{TypeCode: layers.CreateICMPv4TypeCode(layers.ICMPv4TypeEchoRequest, 0), Id: 1})
-	}
-	ip := &layers.IPv6{Version: 6, HopLimit: 64, NextHeader: layers.IPProtocolICMPv6, SrcIP: from.IP.AsSlice(), DstIP: to.IP.AsSlice()}
-	icmp := &layers.ICMPv6{TypeCode: layers.CreateICMPv6TypeCode(layers.ICMPv6TypeEchoRequest, 0)}
-	_ = icmp.SetNetworkLayerForChecksum(ip) // It takes any IP layer.
-	return testlab.Frame(testlab.Ethernet(from, to, layers.EthernetTypeIPv6), ip, icmp, &layers.ICMPv6Echo{Identifier: 1})
-}
+func at(g testlab.Endpoint, ip string) testlab.Endpoint { return g.At(netip.MustParseAddr(ip)) }
 
 // traced is a trace, and the real frame that it stands for.
 type traced struct {
@@ -53,12 +30,11 @@ var tunnelSent = regexp.MustCompile(`tx pkts=\d+`)
 // check holds the verdict to its wording, and the fate to that of the frame.
 func (c traced) check(t *testing.T, h *agentlab.Host) {
 	t.Helper()
-	var out, errs bytes.Buffer
 	connections := h.Appctl("dpctl/dump-conntrack")
-	code := agentctl.Run(append(strings.Fields("trace --json --from "+c.args), "--socket", h.Socket()), &out, &errs)
+	out, errs, code := agentlab.Agentctl(h.Socket(), strings.Fields("trace --json --from "+c.args)...)
 	var trace control.Trace
-	if err := json.Unmarshal(out.Bytes(), &trace); err != nil {
-		t.Errorf("%s: exit code %d: %s", c.args, code, &errs)
+	if err := json.Unmarshal([]byte(out), &trace); err != nil {
+		t.Errorf("%s: exit code %d: %s", c.args, code, errs)
 		return
 	}
 	if !strings.HasPrefix(trace.Verdict, c.verdict) {
@@ -67,7 +43,7 @@ func (c traced) check(t *testing.T, h *agentlab.Host) {
 	if slices.ContainsFunc(trace.Steps, func(s control.TraceStep) bool {
 		return s.Reason == "" || s.State == control.Unchecked && s.Bridge != "br-guest"
 	}) {
-		t.Errorf("%s: a step has no reason, or its flow was not found:\n%s", c.args, &out)
+		t.Errorf("%s: a step has no reason, or its flow was not found:\n%s", c.args, out)
 	}
 	if now := h.Appctl("dpctl/dump-conntrack"); now != connections {
 		t.Errorf("%s: the trace has made a connection: %s", c.args, now)
@@ -97,13 +73,13 @@ func TestVerdictsAreThoseOfRealPackets(t *testing.T) {
 	forger.MAC[5] = 0x99
 	for _, c := range []traced{
 		{"web1 --to web2 --tcp 80", "delivered: to port web2 on web2; ingress rule http of group web allows tcp/80", "web1", "web2", testlab.TCP(web1, web2, 80)},
-		{"203.0.113.11 --to 203.0.113.12 --udp 53", "delivered: to port web2 on web2; ingress rule dns", "web1", "web2", udp(web1, web2, 53)},
-		{"web2 --to web1 --udp 53", "dropped: no ingress rule of group web allows udp/53 from 203.0.113.12", "web2", "web1", udp(web2, web1, 53)},
+		{"203.0.113.11 --to 203.0.113.12 --udp 53", "delivered: to port web2 on web2; ingress rule dns", "web1", "web2", testlab.UDP(web1, web2, 53)},
+		{"web2 --to web1 --udp 53", "dropped: no ingress rule of group web allows udp/53 from 203.0.113.12", "web2", "web1", testlab.UDP(web2, web1, 53)},
 		{"web1 --to web2 --tcp 22", "dropped: no ingress rule of group web allows tcp/22", "web1", "web2", testlab.TCP(web1, web2, 22)},
 		{"web1 --to db1 --tcp 5432", "delivered: to port db1 on db1; an ingress rule of group db (g-7) allows tcp/5432 for members of group web", "web1", "db1", testlab.TCP(web1, db1, 5432)},
 		{"web1 --to db1 --tcp 5433", "dropped: no ingress rule of groups admin, db (g-7) allows tcp/5433", "web1", "db1", testlab.TCP(web1, db1, 5433)},
-		{"web1 --to db1 --icmp", "delivered: to port db1 on db1; ingress rule ping of group admin", "web1", "db1", ping(web1, db1)},
-		{"web1 --to web2", "dropped: no ingress rule of group web allows icmp echo", "web1", "web2", ping(web1, web2)},
+		{"web1 --to db1 --icmp", "delivered: to port db1 on db1; ingress rule ping of group admin", "web1", "db1", testlab.Ping(web1, db1)},
+		{"web1 --to web2", "dropped: no ingress rule of group web allows icmp echo", "web1", "web2", testlab.Ping(web1, web2)},
 		{"db1 --to web1 --tcp 80", "dropped: no egress rule of groups admin, db (g-7) allows tcp/80 to 203.0.113.11", "db1", "web1", testlab.TCP(db1, web1, 80)},
 		{"web1 --to bare --tcp 80", "dropped: port bare has no security group", "web1", "bare", testlab.TCP(web1, bare, 80)},
 
@@ -111,11 +87,11 @@ func TestVerdictsAreThoseOfRealPackets(t *testing.T) {
 		{"web1 --to web2 --tcp 80 --src-mac " + forger.MAC.String(), "dropped: port security: fa:16:3e:00:00:99 is not a MAC address of port web1", "web1", "web2", testlab.TCP(forger, web2, 80)},
 
 		{"web1 --to web2 --tcp 80 -6", "delivered: to port web2 on web2; ingress rule http6", "web1", "web2", testlab.TCP(six1, six2, 80)},
-		{"web1 --to 2001:db8::c --icmp", "delivered: to port web2 on web2; ingress rule ping6", "web1", "web2", ping(six1, six2)},
-		{"web1 --to 2001:db8::c --udp 53", "dropped: no ingress rule of group web allows udp/53 from 2001:db8::b", "web1", "web2", udp(six1, six2, 53)},
+		{"web1 --to 2001:db8::c --icmp", "delivered: to port web2 on web2; ingress rule ping6", "web1", "web2", testlab.Ping(six1, six2)},
+		{"web1 --to 2001:db8::c --udp 53", "dropped: no ingress rule of group web allows udp/53 from 2001:db8::b", "web1", "web2", testlab.UDP(six1, six2, 53)},
 
-		{"ghost --to web1 --tcp 80", "dropped: port ghost is DOWN: ", "ghost", "web1", testlab.TCP(ghost, web1, 80)},
-		{"web1 --to ghost --tcp 80", "dropped: port ghost is DOWN: ", "web1", "ghost", testlab.TCP(web1, ghost, 80)},
+		{"stray --to web1 --tcp 80", "dropped: port stray is DOWN: ", "stray", "web1", testlab.TCP(stray, web1, 80)},
+		{"web1 --to stray --tcp 80", "dropped: port stray is DOWN: ", "web1", "stray", testlab.TCP(web1, stray, 80)},
 		{"alone --to 203.0.113.77 --tcp 80", "dropped: no port on this host has 203.0.113.77, and network island has no way", "alone", tunnel, testlab.TCP(alone, nobody, 80)},
 		{"web1 --to 203.0.113.77 --tcp 80", "sent: over vxlan 5001 to host 198.51.100.2, but this host knows of no port that has 203.0.113.77", "web1", tunnel, testlab.TCP(web1, nobody, 80)},
 		{"web1 --to gateway --tcp 80", "dropped: port web1 is on network app and port gateway on network lan", "web1", "gateway", testlab.TCP(web1, gateway, 80)},
@@ -128,13 +104,13 @@ func TestVerdictsAreThoseOfRealPackets(t *testing.T) {
 		{"203.0.113.99 --to gateway --tcp 22", "dropped: no ingress rule of group web allows tcp/22", "uplink", "gateway", testlab.Tagged(testlab.TCP(outsider, gateway, 22), 30)},
 
 		{"web1 --to web2 --tcp 25", "dropped: by extension static_flows, in table 0 of br-int: priority=200,tcp,", "web1", "web2", testlab.TCP(web1, web2, 25)},
-		{"web1 --to 203.0.113.13 --udp 5353", "dropped: by extension static_flows, in table 0 of br-tun", "web1", tunnel, udp(web1, web3, 5353)},
+		{"web1 --to 203.0.113.13 --udp 5353", "dropped: by extension static_flows, in table 0 of br-tun", "web1", tunnel, testlab.UDP(web1, web3, 5353)},
 		{"web2 --to web1 --tcp 80", "delivered: to port web1", "web2", "web1", testlab.TCP(web2, web1, 80)}, // through a meter
 	} {
 		c.check(t, h)
 	}
 
-	// The fate is that of the installed flows, whatever the intent says.
+	// The fate is that of the installed flows, whatever the network file says.
 	for actions, verdict := range map[string]string{
 		"drop":           "dropped: by a foreign flow with cookie 0xbeef, in table 0 of br-int",
 		"resubmit(,210)": "dropped: no flow matches in table 210, where it is sent by a foreign flow",

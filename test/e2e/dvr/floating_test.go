@@ -20,8 +20,8 @@ func (c *cloud) createFloatingIP(portID string) netip.Addr {
 	return cloudlab.Create(c.server, "floatingips", "floatingip", floatingIP{NetworkID: c.public.ID, PortID: portID}).Address
 }
 
-// floater is a guest of host a that the outside knows by a floating IP.
-type floater struct {
+// floatingGuest is a guest of host a that the outside knows by a floating IP.
+type floatingGuest struct {
 	*cloudlab.Guest
 	network         *network
 	fixed, floating netip.Addr
@@ -30,9 +30,9 @@ type floater struct {
 // edge is a cloud with a distributed router and floating IPs. The outside is on the SNAT host.
 type edge struct {
 	*cloud
-	distributed, centralised []floater
+	distributed, centralised []floatingGuest
 	// closed has a floating IP, and a group that lets nothing in.
-	closed floater
+	closed floatingGuest
 }
 
 // TestFloatingIPs has the fewest ports that show each way through a distributed router, so that it can run under emulation.
@@ -71,30 +71,30 @@ func newEdge(c *cloud) *edge {
 	for _, n := range []*network{c.vxlan, c.vlan} {
 		c.attach(c.router, n)
 		n.a, n.b = c.boot(c.a, n, cloudlab.Port{SecurityGroups: pingable}), c.boot(c.b, n, cloudlab.Port{SecurityGroups: pingable})
-		e.distributed = append(e.distributed, e.bootFloater(n, pingable))
+		e.distributed = append(e.distributed, e.bootFloatingGuest(n, pingable))
 		e.centralised = append(e.centralised, e.bootWithVirtualIP(n, pingable))
 	}
-	e.closed = e.bootFloater(c.vxlan, closed)
+	e.closed = e.bootFloatingGuest(c.vxlan, closed)
 	c.outside = c.b.Boot(c.public, cloudlab.Port{PortSecurity: new(false)})
 	c.setRouterUp(c.router, true)
 	c.await(e.routes())
 	return e
 }
 
-func (e *edge) bootFloater(n *network, groups []string) floater {
+func (e *edge) bootFloatingGuest(n *network, groups []string) floatingGuest {
 	g := e.boot(e.a, n, cloudlab.Port{SecurityGroups: groups})
-	return floater{g, n, g.IP, e.createFloatingIP(g.PortID)}
+	return floatingGuest{g, n, g.IP, e.createFloatingIP(g.PortID)}
 }
 
 // bootWithVirtualIP gives a guest the address of an unbound port, as a load balancer has. The floating IP of such a
 // port is on the SNAT host.
-func (e *edge) bootWithVirtualIP(n *network, groups []string) floater {
+func (e *edge) bootWithVirtualIP(n *network, groups []string) floatingGuest {
 	virtual := e.server.CreatePort(cloudlab.Port{NetworkID: n.ID, FixedIPs: []cloudlab.FixedIP{{SubnetID: n.subnets[0].ID}}})
 	addr := virtual.FixedIPs[0].IP
 	g := e.boot(e.a, n, cloudlab.Port{SecurityGroups: groups, AllowedAddressPairs: []cloudlab.AddressPair{{IP: addr}}})
 	g.Run("ip", "address", "add", addr+"/32", "dev", g.Link().Device)
 	g.Run("ip", "route", "replace", "default", "via", n.subnets[0].GatewayIP, "src", addr)
-	return floater{g, n, netip.MustParseAddr(addr), e.createFloatingIP(virtual.ID)}
+	return floatingGuest{g, n, netip.MustParseAddr(addr), e.createFloatingIP(virtual.ID)}
 }
 
 func (e *edge) routes() (all []route) {
@@ -138,7 +138,7 @@ func (e *edge) keepsSolicitations(t *testing.T) {
 func (e *edge) translates(t *testing.T) { e.assertSNAT(t, e.vxlan, e.vlan) }
 
 // assertFloats pings in both directions, and returns a capture of what the guest's host has sent meanwhile on a cable.
-func (e *edge) assertFloats(f floater, cable cloudlab.Segment) *cloudlab.Capture {
+func (e *edge) assertFloats(f floatingGuest, cable cloudlab.Segment) *cloudlab.Capture {
 	sent, inside, outside := e.a.Link(cable).Capture(), f.Link().Capture(), e.outside.Link().Capture()
 	f.AwaitPing(e.outside.IP)
 	outside.Await("a request from the floating IP", between(f.floating, e.outside.IP))

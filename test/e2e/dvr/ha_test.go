@@ -9,7 +9,6 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/gopacket/gopacket"
 	"github.com/gopacket/gopacket/layers"
 
 	"github.com/l2agent/l2agent/internal/testlab"
@@ -120,7 +119,7 @@ func (g *gateways) awaitStandby() {
 // advertisers returns the source of each VRRP advertisement that has been captured.
 func advertisers(cable *cloudlab.Capture) (sources []netip.Addr) {
 	for _, frame := range cable.Frames() {
-		if gopacket.NewPacket(frame, layers.LayerTypeEthernet, gopacket.Default).Layer(layers.LayerTypeVRRP) != nil {
+		if testlab.Decode(frame).Layer(layers.LayerTypeVRRP) != nil {
 			sources = append(sources, parse(frame).from)
 		}
 	}

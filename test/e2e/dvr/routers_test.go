@@ -60,11 +60,11 @@ func (c *cloud) carriesTraffic(t *testing.T) {
 
 func (c *cloud) takesOver(t *testing.T) {
 	c.handBack()
-	foretold := c.b.DryRun()
+	predicted := c.b.DryRun()
 	ping, rows := c.startPings(c.routes(), pingInterval), c.b.Rows()
 	c.takeOver()
 	ping.stop(t, 0)
-	foretold.Compare(t, c.b.Switch)
+	predicted.Compare(t, c.b.Switch)
 	if _, left := agentlab.ByAuthor(c.b.AllFlows()); len(left) > 0 {
 		t.Errorf("flows of the Python agent are left:\n%s", strings.Join(left, "\n"))
 	}
@@ -92,7 +92,7 @@ func (c *cloud) keepsARP(t *testing.T) {
 			return func(frame []byte) bool { return parse(frame).arpFor == addr }
 		}
 		cable, answers := c.a.Link(n.cable).Capture(), n.a.Link().Capture()
-		n.a.Link().Inject(testlab.ARP(c.as(n.a), gateway), testlab.ARP(c.as(n.a), nobody))
+		n.a.Link().Inject(testlab.ARP(n.a.Endpoint(), gateway), testlab.ARP(n.a.Endpoint(), nobody))
 		cable.Await("another search to leave the host", asksFor(nobody))
 		if got := parse(answers.Await("the router's answer", asksFor(n.a.IP))).src; got != c.gatewayMAC(n, gateway) {
 			t.Errorf("%s: the answer is from %s", n.Type, got)
@@ -211,7 +211,7 @@ func (c *cloud) followsHosts(t *testing.T) {
 
 	// A frame under the new host's MAC shows, by the source that it arrives with, whether host a knows it.
 	g, mac := c.flat.a, c.dvrMAC(h)
-	frame := testlab.TCP(testlab.Endpoint{MAC: mac, IP: c.vxlan.b.IP}, c.as(g), 4000)
+	frame := testlab.TCP(testlab.Endpoint{MAC: mac, IP: c.vxlan.b.IP}, g.Endpoint(), 4000)
 	arrived := g.Link().Capture()
 	awaitSource := func(what string, want [6]byte) {
 		arrived.Reset()

@@ -30,7 +30,7 @@ type seen struct {
 }
 
 func parse(frame []byte) (s seen) {
-	for _, layer := range gopacket.NewPacket(frame, layers.LayerTypeEthernet, gopacket.Default).Layers() {
+	for _, layer := range testlab.Decode(frame).Layers() {
 		switch l := layer.(type) {
 		case *layers.Ethernet:
 			s = seen{src: resource.MAC(l.SrcMAC), dst: resource.MAC(l.DstMAC)}
@@ -48,10 +48,6 @@ func parse(frame []byte) (s seen) {
 
 func between(from, to netip.Addr) func([]byte) bool {
 	return func(frame []byte) bool { s := parse(frame); return s.from == from && s.to == to }
-}
-
-func (c *cloud) as(g *cloudlab.Guest) testlab.Endpoint {
-	return testlab.Endpoint{MAC: c.mac(g.MAC), IP: g.IP}
 }
 
 // route is a guest's way to an address.

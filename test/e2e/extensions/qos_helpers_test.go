@@ -12,7 +12,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gopacket/gopacket"
 	"github.com/gopacket/gopacket/layers"
 
 	"github.com/l2agent/l2agent/internal/testlab"
@@ -86,7 +85,7 @@ func qosAwaitMark(t *testing.T, from, to *cloudlab.Guest, mark uint8) {
 		testlab.Eventually(t, fmt.Sprintf("DSCP %d on the way to %s", mark, addr), func() bool {
 			capture.Reset()
 			return from.Ping(addr) && len(capture.Matching(func(frame []byte) bool {
-				packet := gopacket.NewPacket(frame, layers.LayerTypeEthernet, gopacket.Default)
+				packet := testlab.Decode(frame)
 				switch ip := packet.NetworkLayer().(type) {
 				case *layers.IPv4:
 					return addr.Is4() && ip.TOS>>2 == mark

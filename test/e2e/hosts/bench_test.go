@@ -1,12 +1,13 @@
 package hosts_test
 
 import (
-	"encoding/binary"
 	"fmt"
 	"os"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/gopacket/gopacket/layers"
 
 	"github.com/l2agent/l2agent/internal/testlab"
 	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
@@ -44,13 +45,11 @@ func BenchmarkUnplug(b *testing.B) {
 
 // openConnections has the network's first guest send to its second from that many ports.
 func (c *cloud) openConnections(n *network, count int) {
-	const sourcePortAt, checksumAt, burst = 34, 40, 100
+	const burst = 100
 	from, to := n.guests[0], n.guests[1]
-	frame := testlab.UDP(testlab.Endpoint{MAC: from.addr.MAC, IP: from.IP}, testlab.Endpoint{MAC: to.addr.MAC, IP: to.IP}, openPort)
-	binary.BigEndian.PutUint16(frame[checksumAt:], 0)
 	send := from.Link().Sender()
 	for port := 1; port <= count; port++ {
-		binary.BigEndian.PutUint16(frame[sourcePortAt:], uint16(port))
+		frame := testlab.IPFrame(from.addr, to.addr, layers.IPProtocolUDP, &layers.UDP{SrcPort: layers.UDPPort(port), DstPort: openPort})
 		send(frame)
 		if port%burst == 0 || port == count {
 			to.heard.Await("a burst to arrive", func(got []byte) bool { return string(got) == string(frame) })
@@ -65,11 +64,8 @@ func (c *cloud) openConnections(n *network, count int) {
 // switchCPU returns the processor time of the switch's main thread, which does all but the forwarding.
 func (h *host) switchCPU(b *testing.B) (cpu time.Duration) {
 	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/schedstat", h.Switch.Vswitchd.PID()))
-	if err == nil {
-		_, err = fmt.Sscan(string(text), &cpu)
-	}
-	if err != nil {
-		b.Fatal(err)
-	}
+	testlab.Check(b, err)
+	_, err = fmt.Sscan(string(text), &cpu)
+	testlab.Check(b, err)
 	return cpu
 }

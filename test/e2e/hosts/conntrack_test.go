@@ -1,13 +1,10 @@
 package hosts_test
 
 import (
-	"encoding/binary"
 	"fmt"
-	"hash/crc32"
 	"strings"
 	"testing"
 
-	"github.com/gopacket/gopacket"
 	"github.com/gopacket/gopacket/layers"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
@@ -17,13 +14,13 @@ import (
 
 // sctpInit returns the first frame of an association.
 func sctpInit(from, to *guest) []byte {
-	packet := []byte{0, 9, 0, 9, 12: 1, 15: 20, 19: 1, 22: 0xff, 25: 1, 27: 1, 31: 1}
-	binary.LittleEndian.PutUint32(packet[8:], crc32.Checksum(packet, crc32.MakeTable(crc32.Castagnoli)))
-	buffer := gopacket.NewSerializeBuffer()
-	_ = gopacket.SerializeLayers(buffer, gopacket.SerializeOptions{FixLengths: true, ComputeChecksums: true}, // The layers are whole.
-		testlab.Ethernet(from.addr, to.addr, layers.EthernetTypeIPv4),
-		&layers.IPv4{Version: 4, TTL: 64, Protocol: layers.IPProtocolSCTP, SrcIP: from.IP.AsSlice(), DstIP: to.IP.AsSlice()}, gopacket.Payload(packet))
-	return buffer.Bytes()
+	return testlab.Serialize(testlab.Ethernet(from.addr, to.addr, layers.EthernetTypeIPv4),
+		&layers.IPv4{Version: 4, TTL: 64, Protocol: layers.IPProtocolSCTP, SrcIP: from.IP.AsSlice(), DstIP: to.IP.AsSlice()},
+		&layers.SCTP{SrcPort: 9, DstPort: 9},
+		&layers.SCTPInit{
+			SCTPChunk:   layers.SCTPChunk{Type: layers.SCTPChunkTypeInit},
+			InitiateTag: 1, AdvertisedReceiverWindowCredit: 0xff00, OutboundStreams: 1, InboundStreams: 1, InitialTSN: 1,
+		})
 }
 
 // Both networks have the same addresses, so a flush has to mind the zone.
@@ -47,7 +44,7 @@ func TestConnectionsGoWithTheirPort(t *testing.T) {
 	connect := func(from, to *guest) {
 		from.AwaitPing(to.IP)
 		from.send(sctpInit(from, to))
-		from.send(testlab.UDP(testlab.Endpoint{MAC: from.addr.MAC, IP: from.IP}, testlab.Endpoint{MAC: to.addr.MAC, IP: to.IP}, openPort))
+		from.send(testlab.UDP(from.addr, to.addr, openPort))
 	}
 	zone := func(g *guest) string { return "zone=" + h.Switch.Vsctl("get", "Port", g.Tap, "tag") }
 	redZone, blueZone := zone(peer), zone(blue.guests[0])

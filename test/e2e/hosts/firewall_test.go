@@ -9,9 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gopacket/gopacket"
-	"github.com/gopacket/gopacket/layers"
-
 	"github.com/l2agent/l2agent/internal/pipeline"
 	"github.com/l2agent/l2agent/internal/testlab"
 	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
@@ -122,16 +119,7 @@ func TestFirewallAcrossHosts(t *testing.T) {
 // advertisement returns a guest's unsolicited neighbour advertisement for an address.
 func advertisement(g *guest, target netip.Addr) []byte {
 	const overrides = 0x20
-	ip := &layers.IPv6{
-		Version: 6, HopLimit: 255, NextHeader: layers.IPProtocolICMPv6,
-		SrcIP: pipeline.LinkLocal(g.addr.MAC).AsSlice(), DstIP: net.IPv6linklocalallnodes,
-	}
-	icmp := &layers.ICMPv6{TypeCode: layers.CreateICMPv6TypeCode(layers.ICMPv6TypeNeighborAdvertisement, 0)}
-	_ = icmp.SetNetworkLayerForChecksum(ip) // It takes any IPv6 layer.
-	// The frame's mark becomes the body of an option of an experimental type.
-	const experimental, eights = 253, 4
-	return testlab.Frame(testlab.Ethernet(g.addr, testlab.Endpoint{MAC: [6]byte{0x33, 0x33, 5: 1}}, layers.EthernetTypeIPv6), ip, icmp,
-		&layers.ICMPv6NeighborAdvertisement{Flags: overrides, TargetAddress: target.AsSlice()}, gopacket.Payload{experimental, eights, 7: 0})
+	return testlab.Advertisement(g.addr.At(pipeline.LinkLocal(g.addr.MAC)), testlab.AllNodes, target, overrides)
 }
 
 // One guest begins with the truth and the other with a lie, and the datapath's cache must not carry either verdict over.

@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/gopacket/gopacket/layers"
+
 	"github.com/l2agent/l2agent/internal/testlab"
 	"github.com/l2agent/l2agent/internal/testlab/agentclient"
 	"github.com/l2agent/l2agent/internal/testlab/agentlab"
@@ -169,7 +171,9 @@ func (w way) sender(t *testing.T, size int) (send func()) {
 
 func countFrom(frames [][]byte, g *cloudlab.Guest) (n int) {
 	for _, frame := range frames {
-		if net.HardwareAddr(frame[6:12]).String() == g.MAC && bytes.HasPrefix(frame[min(udpHeaders, len(frame)):], []byte(rateFiller)) {
+		packet := testlab.Decode(frame)
+		udp, ok := packet.TransportLayer().(*layers.UDP)
+		if ok && packet.LinkLayer().LinkFlow().Src().String() == g.MAC && bytes.HasPrefix(udp.Payload, []byte(rateFiller)) {
 			n++
 		}
 	}

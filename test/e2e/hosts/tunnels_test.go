@@ -6,7 +6,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/gopacket/gopacket"
 	"github.com/gopacket/gopacket/layers"
 
 	"github.com/l2agent/l2agent/internal/testlab"
@@ -157,8 +156,8 @@ func TestL2PopulationKnowsAddresses(t *testing.T) {
 		a, b, third := n.guests[0], n.guests[1], n.guests[2]
 		unicast, known := a.sendTo(b.addr), a.send(testlab.ARP(a.addr, b.IP))
 		a.heard.Await("an answer for "+b.String(), func(frame []byte) bool {
-			arp, ok := gopacket.NewPacket(frame, layers.LayerTypeEthernet, gopacket.Default).Layer(layers.LayerTypeARP).(*layers.ARP)
-			return ok && known.is(frame) && arp.Operation == layers.ARPReply &&
+			arp := testlab.Layer[*layers.ARP](frame)
+			return arp != nil && known.is(frame) && arp.Operation == layers.ARPReply &&
 				slices.Equal(arp.SourceHwAddress, b.addr.MAC[:]) && slices.Equal(arp.SourceProtAddress, b.IP.AsSlice()) &&
 				slices.Equal(arp.DstHwAddress, a.addr.MAC[:]) && slices.Equal(arp.DstProtAddress, a.IP.AsSlice())
 		})

@@ -28,7 +28,7 @@ func envelopeOf(frame []byte, p probe) envelope {
 	if len(frame) <= len(p.frame)+tagLength {
 		return e
 	}
-	packet := gopacket.NewPacket(frame, layers.LayerTypeEthernet, gopacket.Default)
+	packet := testlab.Decode(frame)
 	var protocol layers.IPProtocol
 	var from, to, payload []byte
 	switch ip := packet.NetworkLayer().(type) {
@@ -48,15 +48,15 @@ func envelopeOf(frame []byte, p probe) envelope {
 	case protocol == layers.IPProtocolGRE && gre.DecodeFromBytes(payload, gopacket.NilDecodeFeedback) == nil:
 		e.Tunnel, e.Key, e.Sum, e.InnerVLAN = "gre", int(gre.Key), gre.ChecksumPresent, testlab.VLANOf(gre.Payload)
 	case protocol == layers.IPProtocolUDP && udp.DecodeFromBytes(payload, gopacket.NilDecodeFeedback) == nil:
-		// Both headers have eight bytes, with the key in the same place. Only VXLAN's starts with this flag.
-		const vxlanKeyFlag = 0x08
-		header := udp.Payload
-		e.Tunnel = "geneve"
-		if header[0] == vxlanKeyFlag {
-			e.Tunnel = "vxlan"
+		e.UDPPort, e.Sum = int(udp.DstPort), udp.Checksum != 0
+		// The UDP port is an option, and so tells nothing. Geneve's header never starts with VXLAN's flag.
+		var vxlan layers.VXLAN
+		var geneve layers.Geneve
+		if vxlan.DecodeFromBytes(udp.Payload, gopacket.NilDecodeFeedback) == nil && vxlan.ValidIDFlag {
+			e.Tunnel, e.Key, e.InnerVLAN = "vxlan", int(vxlan.VNI), testlab.VLANOf(vxlan.Payload)
+		} else if geneve.DecodeFromBytes(udp.Payload, gopacket.NilDecodeFeedback) == nil {
+			e.Tunnel, e.Key, e.InnerVLAN = "geneve", int(geneve.VNI), testlab.VLANOf(geneve.Payload)
 		}
-		e.Key = int(header[4])<<16 | int(header[5])<<8 | int(header[6])
-		e.UDPPort, e.Sum, e.InnerVLAN = int(udp.DstPort), udp.Checksum != 0, testlab.VLANOf(header[8:])
 	}
 	return e
 }

@@ -39,7 +39,6 @@ func push(objects string) string {
 
 // The guests are wired from a file. The agent then moves to a bus with no server on it, and so must leave them as they are.
 func TestBusMessages(t *testing.T) {
-	cloudlab.NeedBroker(t)
 	address := "127.0.0.1:" + testlab.FreePort(t)
 	awaitBroker := cloudlab.LaunchBroker(t, cloudlab.BrokerOptions{
 		Dir: testlab.TempDir(t), Address: address, Config: "listeners.tcp.1 = " + address + "\ndefault_user = lab\ndefault_pass = lab\n",

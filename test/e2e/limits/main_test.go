@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -27,9 +26,8 @@ var program string
 
 func TestMain(m *testing.M) {
 	if !testlab.RunAsTest(func(p *testlab.Runner) {
-		program = filepath.Join(testlab.TempDir(p), agentlab.AgentName)
-		if out, err := exec.Command("go", "build", "-race=false", "-o", program, "../../../cmd/l2agent").CombinedOutput(); err != nil {
-			p.Fatalf("go build: %v\n%s", err, out)
+		if !testlab.UnitOnly() {
+			program = agentlab.Build(p, agentlab.AgentName)
 		}
 		m.Run()
 	}) {
@@ -88,18 +86,10 @@ func startHost(t *testing.T, limit int, config string) host {
 	return h
 }
 
-// peak returns the most that the agent has had resident.
-func (h host) peak() (size int) {
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", h.Agent.PID()))
-	_, line, _ := strings.Cut(string(status), "VmHWM:")
-	_, _ = fmt.Sscan(line, &size)
-	return size << 10
-}
-
 // expectWell checks the peak too, as the kernel lets through the one mapping that crosses the cap.
 func (h host) expectWell(after string) {
 	h.t.Helper()
-	peak := h.peak()
+	peak := h.Agent.PeakMemory()
 	h.t.Logf("after %s the peak is %d MiB of %d", after, peak/mib, h.cap/mib)
 	if !h.Agent.Running() || peak == 0 || peak > h.cap {
 		h.t.Fatalf("after %s the agent has died, or has passed its cap with %d MiB", after, peak/mib)

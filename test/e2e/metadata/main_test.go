@@ -22,9 +22,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/l2agent/l2agent/agent/ovn"
-	"github.com/l2agent/l2agent/extensions/ovn/metadata"
-	"github.com/l2agent/l2agent/internal/agentctl"
 	"github.com/l2agent/l2agent/internal/daemon/control"
 	"github.com/l2agent/l2agent/internal/testlab"
 	"github.com/l2agent/l2agent/internal/testlab/agentlab"
@@ -38,9 +35,7 @@ const (
 )
 
 func TestMain(m *testing.M) {
-	if filepath.Base(os.Args[0]) == "ovnagent" {
-		ovn.Main(metadata.New)
-	}
+	agentlab.BecomeAgent()
 	cloudlab.IsolateProgram()
 	os.Exit(m.Run())
 }
@@ -152,9 +147,8 @@ func (w *world) awaitProblem(text string) {
 
 func (w *world) agentctl(command string) string {
 	w.t.Helper()
-	var out bytes.Buffer
-	agentctl.Run([]string{"--socket", w.socket(), command}, &out, &out)
-	return strings.Join(strings.Fields(out.String()), " ")
+	out, errs, _ := agentlab.Agentctl(w.socket(), command)
+	return strings.Join(strings.Fields(out+errs), " ")
 }
 
 func (w *world) awaitNamespaces(networks ...cloudlab.OVNNetwork) {
@@ -233,21 +227,17 @@ func (w *world) expect(g *cloudlab.Guest, server, request, want string) {
 // await asks until the answer begins as wanted.
 func (w *world) await(g *cloudlab.Guest, source, server, want string) {
 	w.t.Helper()
-	var got string
-	defer func() {
-		if !strings.HasPrefix(got, want) {
-			w.t.Logf("the last answer was %q", got)
-		}
-	}()
-	limit := 100 * time.Millisecond
-	// Less than the time after which the agent looks over everything in any case.
-	testlab.Within(w.t, 50*time.Second, "the answer "+want, func() bool {
-		got, limit = askWithin(g, source, server, get("/"), limit), limit+50*time.Millisecond
+	limit := 50 * time.Millisecond
+	ask := func() string {
+		limit += 50 * time.Millisecond
+		got := askWithin(g, source, server, get("/"), limit)
 		if strings.HasPrefix(got, "dial") {
 			g.ForgetNeighbours()
 		}
-		return strings.HasPrefix(got, want)
-	})
+		return got
+	}
+	// Less than the time after which the agent looks over everything in any case.
+	testlab.Await(w.t, 50*time.Second, "the answer "+want, ask, func(got string) bool { return strings.HasPrefix(got, want) })
 }
 
 // served waits until Nova hears of the guest as this instance, over IPv4.

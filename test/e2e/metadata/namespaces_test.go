@@ -129,9 +129,7 @@ func TestTakeover(t *testing.T) {
 	}
 	leave := func(n cloudlab.OVNNetwork, configName string) *testlab.Process {
 		inner := strings.TrimSuffix(n.Tap(), "0") + "1"
-		if out, err := exec.Command(testlab.Program("ip"), "netns", "add", n.Namespace()).CombinedOutput(); err != nil {
-			t.Fatalf("%v: %s", err, out)
-		}
+		testlab.Run(t, exec.Command(testlab.Program("ip"), "netns", "add", n.Namespace()))
 		w.Run("ip", "link", "add", n.Tap(), "up", "type", "veth", "peer", "name", inner, "address", "02:00:00:00:00:fe", "netns", n.Namespace())
 		w.ip(n, "link", "set", inner, "up")
 		w.ip(n, "address", "add", subnet4, "dev", inner)

@@ -199,7 +199,7 @@ func TestNovaInTroubleAndLimits(t *testing.T) {
 	}
 
 	// One guest's connections leave room for the others'.
-	crowd := func(status string, sources ...string) {
+	fillSlots := func(status string, sources ...string) {
 		t.Helper()
 		var open []net.Conn
 		for i := range 65 {
@@ -215,7 +215,7 @@ func TestNovaInTroubleAndLimits(t *testing.T) {
 			t.Errorf("from %q, the first connection got %q, and the 65th %q", sources, first, last)
 		}
 	}
-	crowd("200", "")
+	fillSlots("200", "")
 	w.served(a, "a")
 	// Addresses of no port share one allowance.
 	strange := []string{"203.0.113.7", "203.0.113.8"}
@@ -224,7 +224,7 @@ func TestNovaInTroubleAndLimits(t *testing.T) {
 		a.ForgetNeighbours()
 		w.await(a, address, v4, "404")
 	}
-	crowd("404", strange...)
+	fillSlots("404", strange...)
 
 	w.launch("[metadata_haproxy]\ntimeout_server = 2\ntimeout_http_request = 1\n[metadata_rate_limiting]\nrate_limit_enabled = true\nbase_window_duration = 3600\nbase_query_rate_limit = 5")
 	w.awaitReady()

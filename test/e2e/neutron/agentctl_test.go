@@ -4,7 +4,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/l2agent/l2agent/internal/agentctl"
 	"github.com/l2agent/l2agent/internal/daemon/control"
 	"github.com/l2agent/l2agent/internal/testlab"
 	"github.com/l2agent/l2agent/internal/testlab/agentlab"
@@ -23,9 +22,9 @@ func TestAgentctlSpeaksOfTheServersGroups(t *testing.T) {
 
 	run := func(code int, want string, args ...string) {
 		t.Helper()
-		var out strings.Builder
-		if got := agentctl.Run(append(args, "--socket", h.Dir+"/"+control.SocketName), &out, &out); got != code || !strings.Contains(out.String(), want) {
-			t.Errorf("agentctl %q ended with %d, want %d and %q:\n%s", args, got, code, want, &out)
+		out, errs, got := agentlab.Agentctl(h.Dir+"/"+control.SocketName, args...)
+		if got != code || !strings.Contains(out+errs, want) {
+			t.Errorf("agentctl %q ended with %d, want %d and %q:\n%s", args, got, code, want, out+errs)
 		}
 	}
 	run(0, "of group web ("+web.ID+") allows icmp echo\n", "trace", "--from", a.PortID[:8], "--to", b.PortID[:8])

@@ -163,10 +163,10 @@ type fdb struct {
 	Ports   map[netip.Addr][][2]string `json:"ports"`
 }
 
-// entries says that an endpoint wants a network's broadcasts, and has these stations.
-func entries(n cloudlab.Network, endpoint netip.Addr, stations ...testlab.Endpoint) fdb {
+// entries says that an endpoint wants a network's broadcasts, and has these guests.
+func entries(n cloudlab.Network, endpoint netip.Addr, remotes ...testlab.Endpoint) fdb {
 	pairs := [][2]string{{"00:00:00:00:00:00", "0.0.0.0"}}
-	for _, s := range stations {
+	for _, s := range remotes {
 		pairs = append(pairs, [2]string{s.MAC.String(), s.IP.String()})
 	}
 	return fdb{n.SegmentationID, n.Type, map[netip.Addr][][2]string{endpoint: pairs}}

@@ -13,7 +13,7 @@ import (
 
 // mailServer is a guest whose tcp/25 is opened and shut, to see whether its host hears changes. Its tcp/80 stays open.
 type mailServer struct {
-	*guarded
+	*firewallHost
 	group     string
 	mail, web connection
 }
@@ -25,7 +25,7 @@ func newMailServer(h, clientHost *host) *mailServer {
 	group := c.CreateSecurityGroup(cloudlab.SecurityGroup{}, allowTCP(80, cloudlab.Rule{}), cloudlab.Rule{Protocol: "icmp"}).ID
 	server := over4(h.BootActive(network, cloudlab.Port{SecurityGroups: []string{group}}))
 	client := over4(clientHost.BootActive(network, cloudlab.Port{}))
-	m := &mailServer{&guarded{host: h}, group, connection{client, server, tcpPort(25)}, connection{client, server, tcpPort(80)}}
+	m := &mailServer{&firewallHost{host: h}, group, connection{client, server, tcpPort(25)}, connection{client, server, tcpPort(80)}}
 	m.mail.serve()
 	m.web.serve()
 	return m

@@ -13,9 +13,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gopacket/gopacket"
-	"github.com/gopacket/gopacket/layers"
-
 	"github.com/l2agent/l2agent/internal/testlab"
 	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
@@ -122,16 +119,9 @@ func (c connection) attempt() (bool, error) {
 	if c.protocol != "icmp" {
 		return c.protocol == "tcp" || echoed(conn, c.size, attemptLimit), nil
 	}
-	token, kind := []byte(rand.Text()), uint8(layers.ICMPv4TypeEchoRequest)
-	if c.to.addr.Is6() {
-		kind = layers.ICMPv6TypeEchoRequest // The header is alike, and the kernel mends the checksum.
-	}
-	request := gopacket.NewSerializeBuffer()
-	header := &layers.ICMPv4{TypeCode: layers.CreateICMPv4TypeCode(kind, 0), Id: uint16(echoIDs.Add(1))}
-	if err := gopacket.SerializeLayers(request, gopacket.SerializeOptions{ComputeChecksums: true}, header, gopacket.Payload(token)); err != nil {
-		return false, err
-	}
-	return answered(conn, request.Bytes(), token, attemptLimit), nil
+	token := []byte(rand.Text())
+	request := testlab.EchoRequest(c.to.addr, uint16(echoIDs.Add(1)), 0, token)
+	return answered(conn, request, token, attemptLimit), nil
 }
 
 var echoIDs atomic.Uint32
@@ -143,10 +133,10 @@ func echoed(conn net.Conn, padding int, limit time.Duration) bool {
 }
 
 func answered(conn net.Conn, request, token []byte, limit time.Duration) bool {
-	err := conn.SetDeadline(time.Now().Add(limit))
-	if err == nil {
-		_, err = conn.Write(request)
+	if err := conn.SetDeadline(time.Now().Add(limit)); err != nil {
+		return false
 	}
+	_, err := conn.Write(request)
 	var got []byte
 	for buffer := make([]byte, 1<<16); err == nil && !bytes.Contains(got, token); {
 		var n int

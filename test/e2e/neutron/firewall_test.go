@@ -10,13 +10,14 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/l2agent/l2agent/internal/base/set"
 	"github.com/l2agent/l2agent/internal/testlab"
 	"github.com/l2agent/l2agent/internal/testlab/agentlab"
 	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
-// guarded is a host whose firewall is under test, with either agent, and peers on another host.
-type guarded struct {
+// firewallHost is a host whose firewall is under test, with either agent, and peers on another host.
+type firewallHost struct {
 	*host
 	// On the host: web has two groups, near is in clients, strict has few egress rules and an address
 	// pair, stateless has a stateless group, and open has no port security.
@@ -38,10 +39,10 @@ func allowPorts(protocol string, first, last int, r cloudlab.Rule) cloudlab.Rule
 
 func allowTCP(port int, r cloudlab.Rule) cloudlab.Rule { return allowPorts("tcp", port, port, r) }
 
-// newGuarded leaves the Python agent running on the host.
-func newGuarded(l *cloudlab.Lab) *guarded {
+// newFirewallHost leaves the Python agent running on the host.
+func newFirewallHost(l *cloudlab.Lab) *firewallHost {
 	config := cloudlab.AgentConfig{Firewall: "openvswitch", TunnelTypes: []string{"vxlan"}}
-	g, other, c := &guarded{host: addHost(l, config)}, addHost(l, config), l.Controller
+	g, other, c := &firewallHost{host: addHost(l, config)}, addHost(l, config), l.Controller
 	started := g.StartPython()
 	other.StartOurs()
 
@@ -108,7 +109,7 @@ type verdict struct {
 	differs string
 }
 
-func (g *guarded) verdicts() []verdict {
+func (g *firewallHost) verdicts() []verdict {
 	pass := func(what string, from, to endpoint, s service) verdict {
 		return verdict{what: what, connection: connection{from, to, s}, passes: true}
 	}
@@ -219,11 +220,11 @@ func judge(t *testing.T, table []verdict, python bool) {
 }
 
 func TestFirewall(t *testing.T) {
-	g := newGuarded(agentlab.Cloud(t))
-	table, served := g.verdicts(), map[string]bool{}
+	g := newFirewallHost(agentlab.Cloud(t))
+	table, served := g.verdicts(), set.Set[string]{}
 	for _, v := range table {
-		if key := v.protocol + v.target().String(); !served[key] {
-			served[key] = true
+		if key := v.protocol + v.target().String(); !served.Has(key) {
+			served.Add(key)
 			v.serve()
 		}
 	}
@@ -285,7 +286,7 @@ func TestFirewall(t *testing.T) {
 }
 
 // losslessly runs f beside a fast ping that the rules allow.
-func (g *guarded) losslessly(t *testing.T, f func()) {
+func (g *firewallHost) losslessly(t *testing.T, f func()) {
 	t.Helper()
 	g.near.AwaitPing(g.web.IP)
 	g.member.AwaitPing(g.web.IP)
@@ -296,20 +297,20 @@ func (g *guarded) losslessly(t *testing.T, f func()) {
 }
 
 // change makes a request of the server, and waits until the switch has acted on it.
-func (g *guarded) change(request func()) {
+func (g *firewallHost) change(request func()) {
 	before := g.Flows("br-int")
 	request()
 	testlab.Eventually(g.T, "the flows to change", func() bool { return !slices.Equal(before, g.Flows("br-int")) })
 	g.Settle()
 }
 
-func (g *guarded) takeOver(t *testing.T) {
+func (g *firewallHost) takeOver(t *testing.T) {
 	g.losslessly(t, func() {
-		foretold := g.DryRun()
+		predicted := g.DryRun()
 		g.StopPython()
 		g.StartOurs()
 		g.AwaitActive(g.web.PortID, g.near.PortID, g.strict.PortID, g.stateless.PortID, g.open.PortID)
-		foretold.Compare(t, g.Switch)
+		predicted.Compare(t, g.Switch)
 		g.Settle()
 	})
 	if _, left := agentlab.ByAuthor(g.Flows("br-int")); len(left) > 0 {
@@ -318,7 +319,7 @@ func (g *guarded) takeOver(t *testing.T) {
 }
 
 // handBack has the Python agent revoke a rule, and then takes over again. What ours left behind must not bring it back.
-func (g *guarded) handBack(t *testing.T) {
+func (g *firewallHost) handBack(t *testing.T) {
 	doomed, spared := connection{over4(g.stranger), over4(g.web), tcpPort(81)}, connection{over4(g.stranger), over4(g.web), tcpPort(80)}
 	rule := g.Server.CreateRule(allowTCP(81, cloudlab.Rule{GroupID: g.webGroup}))
 	doomed.establish(t)
@@ -336,7 +337,7 @@ func (g *guarded) handBack(t *testing.T) {
 	}
 }
 
-func (g *guarded) unrelatedRule(t *testing.T) {
+func (g *firewallHost) unrelatedRule(t *testing.T) {
 	before := g.Flows("br-int")
 	g.losslessly(t, func() {
 		var r cloudlab.Rule
@@ -351,7 +352,7 @@ func (g *guarded) unrelatedRule(t *testing.T) {
 }
 
 // revoke checks that a request stops one open connection and new ones like it, and spares another.
-func (g *guarded) revoke(t *testing.T, doomed, spared connection, request func()) {
+func (g *firewallHost) revoke(t *testing.T, doomed, spared connection, request func()) {
 	t.Helper()
 	ended, kept := doomed.establish(t), spared.establish(t)
 	g.change(request)
@@ -362,7 +363,7 @@ func (g *guarded) revoke(t *testing.T, doomed, spared connection, request func()
 	assertOpen(t, kept, spared.establish(t))
 }
 
-func (g *guarded) deleteRule(t *testing.T) {
+func (g *firewallHost) deleteRule(t *testing.T) {
 	doomed, spared := connection{over4(g.stranger), over4(g.web), tcpPort(81)}, connection{over4(g.member), over4(g.web), tcpPort(81)}
 	wide := g.Server.CreateRule(allowTCP(81, cloudlab.Rule{GroupID: g.webGroup}))
 	doomed.establish(t)
@@ -373,7 +374,7 @@ func (g *guarded) deleteRule(t *testing.T) {
 }
 
 // removeMember uses a group that has members only on the other host.
-func (g *guarded) removeMember(t *testing.T) {
+func (g *firewallHost) removeMember(t *testing.T) {
 	doomed, spared := connection{over4(g.member), over4(g.web), tcpPort(8000)}, connection{over4(g.member), over4(g.web), tcpPort(5432)}
 	admins := g.Server.CreateSecurityGroup(cloudlab.SecurityGroup{}).ID
 	join := func(groups ...string) { g.Server.UpdatePort(g.member.PortID, cloudlab.Port{SecurityGroups: groups}) }
@@ -388,14 +389,14 @@ func (g *guarded) removeMember(t *testing.T) {
 	g.change(func() { g.Server.Delete("security-groups", admins) })
 }
 
-func (g *guarded) removeAddress(t *testing.T) {
+func (g *firewallHost) removeAddress(t *testing.T) {
 	doomed, spared := connection{g.inPrefix, over4(g.web), tcpPort(873)}, connection{g.listed, over4(g.web), tcpPort(873)}
 	g.Server.AddAddresses(g.addressGroup, "203.0.113.100/31")
 	g.revoke(t, doomed, spared, func() { g.Server.RemoveAddresses(g.addressGroup, "203.0.113.100/31") })
 }
 
 // tradeGroups has the Source forget a group while the port's flows still use it.
-func (g *guarded) tradeGroups(t *testing.T) {
+func (g *firewallHost) tradeGroups(t *testing.T) {
 	var groups [2]string
 	for i := range groups {
 		groups[i] = g.Server.CreateSecurityGroup(cloudlab.SecurityGroup{}, cloudlab.Rule{Protocol: "icmp", RemoteGroupID: g.clients}).ID
@@ -411,7 +412,7 @@ func (g *guarded) tradeGroups(t *testing.T) {
 	ping.stop(t, 0)
 }
 
-func (g *guarded) killAgent(t *testing.T) {
+func (g *firewallHost) killAgent(t *testing.T) {
 	g.losslessly(t, func() {
 		g.Ours.Kill()
 		g.StartOurs()

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/gopacket/gopacket/layers"
+
 	"github.com/l2agent/l2agent/internal/daemon/control"
 	"github.com/l2agent/l2agent/internal/testlab"
 	"github.com/l2agent/l2agent/internal/testlab/agentlab"
@@ -75,14 +77,14 @@ func TestL2population(t *testing.T) {
 func (p *pair) checkResponder(t *testing.T) {
 	for _, kind := range tunnelTypes {
 		s := p.on(kind)
-		testlab.Eventually(t, "the responder to answer on "+kind, func() bool { return answeredLocally(s.a, as(s.b)) })
+		testlab.Eventually(t, "the responder to answer on "+kind, func() bool { return answeredLocally(s.a, s.b.Endpoint()) })
 		if answeredLocally(s.a, testlab.NewEndpoint("nobody", 1)) {
 			t.Errorf("on %s, a request for an unknown address was kept from the other hosts", kind)
 		}
 	}
 	s := p.on("vxlan")
 	g := p.b.BootActive(s.Network, cloudlab.Port{})
-	before, after := as(g), testlab.Endpoint{MAC: as(g).MAC, IP: netip.MustParseAddr("203.0.113.1")}
+	before, after := g.Endpoint(), testlab.Endpoint{MAC: g.Endpoint().MAC, IP: netip.MustParseAddr("203.0.113.1")}
 	testlab.Eventually(t, "the responder to learn of a new port", func() bool { return answeredLocally(s.a, before) })
 	p.server.UpdatePort(g.PortID, cloudlab.Port{FixedIPs: []cloudlab.FixedIP{{IP: after.IP.String()}}})
 	testlab.Eventually(t, "it to follow a change of address", func() bool { return answeredLocally(s.a, after) && !answeredLocally(s.a, before) })
@@ -105,10 +107,10 @@ func (p *pair) checkLateEntries(t *testing.T) {
 		if got := flood(); !slices.Equal(got, everyone) {
 			t.Errorf("with %d peers heard from, broadcasts go to %v", i, got)
 		}
-		station := testlab.NewEndpoint("late", byte(250+i))
-		b.tell(h, map[string]fdb{s.ID: entries(s.Network, peer, station)})
+		remote := testlab.NewEndpoint("late", byte(250+i))
+		b.tell(h, map[string]fdb{s.ID: entries(s.Network, peer, remote)})
 		testlab.Eventually(t, "unicast to go to one peer", func() bool {
-			return slices.Equal(endpointsOf(s.a, testlab.TCP(as(s.a), station, 80)), []netip.Addr{peer})
+			return slices.Equal(endpointsOf(s.a, testlab.TCP(s.a.Endpoint(), remote, 80)), []netip.Addr{peer})
 		})
 	}
 
@@ -132,9 +134,9 @@ func (p *pair) checkMixedUpdate(t *testing.T) {
 	listed := v6
 	listed.IP = netip.MustParseAddr("2001:db8:1::251")
 	openBus(h).tell(h, map[string]fdb{s.ID: entries(s.Network, peer, listed, v4), vlan.ID: entries(vlan.Network, onVLAN, tagged)})
-	for _, station := range []testlab.Endpoint{v4, v6} {
+	for _, remote := range []testlab.Endpoint{v4, v6} {
 		testlab.Eventually(t, "unicast to go to its peer alone", func() bool {
-			return slices.Equal(endpointsOf(s.a, testlab.TCP(as(s.a), station, 80)), []netip.Addr{peer})
+			return slices.Equal(endpointsOf(s.a, testlab.TCP(s.a.Endpoint(), remote, 80)), []netip.Addr{peer})
 		})
 	}
 	h.Settle()
@@ -142,7 +144,7 @@ func (p *pair) checkMixedUpdate(t *testing.T) {
 	if !answeredLocally(s.a, v4) || strings.Contains(answers, v6.MAC.String()) || strings.Contains(answers, tagged.MAC.String()) {
 		t.Errorf("want an answer for the IPv4 address on the tunnel network alone:\n%s", answers)
 	}
-	deliver(vlan.a.Link(), vlan.b.Link(), testlab.ARP(as(vlan.a), tagged.IP))
+	deliver(vlan.a.Link(), vlan.b.Link(), testlab.ARP(vlan.a.Endpoint(), tagged.IP))
 	if tunnels := h.tunnelsTo(onVLAN); len(tunnels) > 0 {
 		t.Errorf("a VLAN network got tunnels: %v", tunnels)
 	}
@@ -159,7 +161,7 @@ func (p *pair) checkFailover(t *testing.T) {
 	b.tell(h, map[string]fdb{s.ID: entries(s.Network, old, byARP, byAdvertisement, comingHere)})
 	goesTo := func(router testlab.Endpoint, endpoint netip.Addr) func() bool {
 		return func() bool {
-			return slices.Equal(endpointsOf(s.a, testlab.TCP(as(s.a), router, 80)), []netip.Addr{endpoint})
+			return slices.Equal(endpointsOf(s.a, testlab.TCP(s.a.Endpoint(), router, 80)), []netip.Addr{endpoint})
 		}
 	}
 	for router, announcement := range map[testlab.Endpoint][]byte{
@@ -168,7 +170,7 @@ func (p *pair) checkFailover(t *testing.T) {
 		testlab.Eventually(t, "unicast to go to the old host", goesTo(router, old))
 		deliver(there.Link(), s.a.Link(), announcement)
 		testlab.Eventually(t, "unicast to follow one announcement", goesTo(router, p.b.TunnelIP))
-		deliver(s.a.Link(), there.Link(), testlab.TCP(as(s.a), router, 80))
+		deliver(s.a.Link(), there.Link(), testlab.TCP(s.a.Endpoint(), router, 80))
 	}
 	// The responder knows this address, and must not swallow its announcement.
 	deliver(here.Link(), s.b.Link(), testlab.ARP(comingHere, comingHere.IP))
@@ -218,7 +220,9 @@ func (p *pair) checkMigration(t *testing.T) {
 		p.a.Settle()
 		heard := s.b.Link().Capture()
 		target.Announce()
-		heard.Await("the first RARP, on the other host", func(frame []byte) bool { return frame[12] == 0x80 && frame[13] == 0x35 })
+		heard.Await("the first RARP, on the other host", func(frame []byte) bool {
+			return testlab.Layer[*layers.Ethernet](frame).EthernetType == cloudlab.EthernetTypeRARP
+		})
 	})
 	settle(first, second)
 

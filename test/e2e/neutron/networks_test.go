@@ -101,11 +101,11 @@ func (p *pair) checkSegments(t *testing.T) {
 		if s.Physical != "" {
 			way = s.Physical
 		}
-		if kind, id, _ := outer(deliver(s.a.Link(), p.a.Link(way), testlab.TCP(as(s.a), as(s.b), 80))); kind != s.Type || id != s.SegmentationID {
+		if kind, id, _ := outer(deliver(s.a.Link(), p.a.Link(way), testlab.TCP(s.a.Endpoint(), s.b.Endpoint(), 80))); kind != s.Type || id != s.SegmentationID {
 			t.Errorf("a frame of %s %d left as %s %d", s.Type, s.SegmentationID, kind, id)
 		}
 		for from, to := range map[*cloudlab.Guest]*cloudlab.Guest{s.a: s.b, s.b: s.a} {
-			for _, frame := range [][]byte{broadcast(from), testlab.TCP(as(from), as(to), 80)} {
+			for _, frame := range [][]byte{broadcast(from), testlab.TCP(from.Endpoint(), to.Endpoint(), 80)} {
 				if got := deliver(from.Link(), to.Link(), frame); !slices.Equal(got, frame) {
 					t.Errorf("on the %s network, %x arrived as %x", s.Type, frame, got)
 				}
@@ -114,7 +114,7 @@ func (p *pair) checkSegments(t *testing.T) {
 			// Knowing another network's addresses or local VLAN must not lead into it.
 			for i, other := range p.spans {
 				if other.ID != s.ID {
-					tries := [][]byte{testlab.TCP(as(from), as(other.a), 80), testlab.TCP(as(from), as(other.b), 80), testlab.Tagged(broadcast(from), i+1)}
+					tries := [][]byte{testlab.TCP(from.Endpoint(), other.a.Endpoint(), 80), testlab.TCP(from.Endpoint(), other.b.Endpoint(), 80), testlab.Tagged(broadcast(from), i+1)}
 					from.Link().Inject(tries...)
 					sent[s.Type] = append(sent[s.Type], tries...)
 				}
@@ -134,10 +134,10 @@ func (p *pair) checkSegments(t *testing.T) {
 
 func (p *pair) checkAntiSpoofing(t *testing.T) {
 	network := p.server.AddNetwork(cloudlab.Network{Type: "vxlan"}, prefix, prefix6)
-	g, witness := p.a.BootActive(network, cloudlab.Port{}), p.b.BootActive(network, cloudlab.Port{})
-	awaitBroadcast(t, g, witness)
-	g.AwaitPing(witness.IP6)
-	self, stranger := as(g), testlab.NewEndpoint("stranger", 1)
+	g, listener := p.a.BootActive(network, cloudlab.Port{}), p.b.BootActive(network, cloudlab.Port{})
+	awaitBroadcast(t, g, listener)
+	g.AwaitPing(listener.IP6)
+	self, stranger := g.Endpoint(), testlab.NewEndpoint("stranger", 1)
 	strangersIP, strangersMAC := testlab.Endpoint{MAC: self.MAC, IP: stranger.IP}, testlab.Endpoint{MAC: stranger.MAC, IP: self.IP}
 	stranger6 := netip.MustParseAddr("2001:db8:2::1")
 	expect := func(when string, forgeries bool) {
@@ -145,20 +145,20 @@ func (p *pair) checkAntiSpoofing(t *testing.T) {
 			frame []byte
 			want  bool
 		}{
-			"own ARP":              {testlab.ARP(self, witness.IP), true},
+			"own ARP":              {testlab.ARP(self, listener.IP), true},
 			"own advertisement":    {advertisement(self, g.IP6), true},
-			"forged ARP":           {testlab.ARP(strangersIP, witness.IP), forgeries},
+			"forged ARP":           {testlab.ARP(strangersIP, listener.IP), forgeries},
 			"forged advertisement": {advertisement(self, stranger6), forgeries},
-			"forged MAC":           {testlab.TCP(strangersMAC, as(witness), 80), forgeries},
+			"forged MAC":           {testlab.TCP(strangersMAC, listener.Endpoint(), 80), forgeries},
 		} {
-			if got := passes(g, witness, c.frame); got != c.want {
+			if got := passes(g, listener, c.frame); got != c.want {
 				t.Errorf("%s, %s passes: %t", when, what, got)
 			}
 		}
 	}
 	change := func(when string, port cloudlab.Port, forgeries bool) {
 		p.server.UpdatePort(g.PortID, port)
-		testlab.Eventually(t, "the change to take effect", func() bool { return passes(g, witness, testlab.ARP(strangersIP, witness.IP)) == forgeries })
+		testlab.Eventually(t, "the change to take effect", func() bool { return passes(g, listener, testlab.ARP(strangersIP, listener.IP)) == forgeries })
 		p.a.Settle()
 		expect(when, forgeries)
 	}

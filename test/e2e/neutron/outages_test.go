@@ -104,9 +104,9 @@ func TestOutages(t *testing.T) {
 			t.Errorf("agentctl status ended with %d:\n%s", code, &out)
 		}
 		testlab.Eventually(t, "each to be logged", func() bool { return h.Logged("message dropped") == warnings+len(bodies) })
-		station := testlab.NewEndpoint("next", 250)
-		b.tell(h, map[string]fdb{s.ID: entries(s.Network, p.b.TunnelIP, station)})
-		testlab.Eventually(t, "the next message to be heeded", func() bool { return answeredLocally(s.a, station) })
+		remote := testlab.NewEndpoint("next", 250)
+		b.tell(h, map[string]fdb{s.ID: entries(s.Network, p.b.TunnelIP, remote)})
+		testlab.Eventually(t, "the next message to be heeded", func() bool { return answeredLocally(s.a, remote) })
 	})
 
 	agentlab.Step(t, "deployers' probes", func(t *testing.T) {

@@ -41,7 +41,7 @@ func TestPorts(t *testing.T) {
 
 	agentlab.Step(t, "a pair cannot pose as a port on another host", func(t *testing.T) {
 		vlan := p.on("vlan")
-		victim, virtual := as(p.b.BootActive(vlan.Network, cloudlab.Port{})), testlab.NewEndpoint("virtual", 250)
+		victim, virtual := p.b.BootActive(vlan.Network, cloudlab.Port{}).Endpoint(), testlab.NewEndpoint("virtual", 250)
 		g := h.BootActive(vlan.Network, cloudlab.Port{AllowedAddressPairs: []cloudlab.AddressPair{
 			{IP: victim.IP.String(), MAC: victim.MAC.String()}, {IP: virtual.IP.String(), MAC: virtual.MAC.String()},
 		}})
@@ -259,7 +259,7 @@ func (p *pair) checkTwoSegments(t *testing.T) {
 			if got := testlab.VLANOf(deliver(g.Link(), h.Link(segment.Physical), broadcast(g))); got != segment.SegmentationID {
 				t.Errorf("a frame left for %s with VLAN %d, want %d", segment.Physical, got, segment.SegmentationID)
 			}
-			deliver(h.Link(segment.Physical), g.Link(), testlab.Tagged(testlab.TCP(testlab.NewEndpoint("far", 1), as(g), 80), segment.SegmentationID))
+			deliver(h.Link(segment.Physical), g.Link(), testlab.Tagged(testlab.TCP(testlab.NewEndpoint("far", 1), g.Endpoint(), 80), segment.SegmentationID))
 			tags[i] = h.Switch.Vsctl("get", "Port", g.Tap, "tag")
 		}
 		return tags
@@ -298,7 +298,7 @@ func (p *pair) checkVhostUser(t *testing.T) {
 	h.Switch.Vsctl("set", "Interface", name, "type=dummy")
 	c.AwaitStatus(port.ID, "ACTIVE")
 	g := h.NewGuest(c.GuestSpec(port))
-	heard, out, in := s.b.Link().Capture(), broadcast(g), testlab.TCP(as(s.b), as(g), 80)
+	heard, out, in := s.b.Link().Capture(), broadcast(g), testlab.TCP(s.b.Endpoint(), g.Endpoint(), 80)
 	h.Switch.Send(name, out)
 	heard.Await("a frame from the interface", copyOf(out))
 	s.b.Link().Inject(in)

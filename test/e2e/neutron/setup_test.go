@@ -1,7 +1,6 @@
 package neutron_test
 
 import (
-	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -129,10 +128,5 @@ func TestCheckConfigOnDebiansFiles(t *testing.T) {
 
 func checkConfig(t *testing.T, args ...string) (output string, code int) {
 	t.Helper()
-	out, err := exec.Command(agentlab.Self(t, agentlab.AgentName), append([]string{"--check-config"}, args...)...).CombinedOutput()
-	if exit := new(exec.ExitError); errors.As(err, &exit) {
-		return string(out), exit.ExitCode()
-	}
-	testlab.Check(t, err)
-	return string(out), 0
+	return testlab.RunToExit(t, exec.Command(agentlab.Self(t, agentlab.AgentName), append([]string{"--check-config"}, args...)...))
 }

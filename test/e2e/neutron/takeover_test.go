@@ -46,9 +46,9 @@ func (p *pair) tradePlaces(t *testing.T) {
 		})
 	}
 	move("takeover, as a dry run foretells it", func(t *testing.T) {
-		foretold := p.dryRun(t)
+		predicted := p.dryRun(t)
 		p.takeOver(t)
-		foretold.Compare(t, p.b.Switch)
+		predicted.Compare(t, p.b.Switch)
 		p.b.checkListeners(t)
 	})
 	move("hand-back", p.handBack)

@@ -8,16 +8,14 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gopacket/gopacket"
 	"github.com/gopacket/gopacket/layers"
 
 	"github.com/l2agent/l2agent/internal/testlab"
 	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
-	"github.com/l2agent/l2agent/rpc/resource"
 )
 
 const (
-	// Every network has the same prefixes, so that only the agents keep them apart. Made-up stations use the
+	// Every network has the same prefixes, so that only the agents keep them apart. Made-up guests use the
 	// gateway's address, .1, or those above this prefix, which Neutron gives to no port.
 	prefix, prefix6 = "203.0.113.0/25", "2001:db8:1::/64"
 	pingInterval    = 10 * time.Millisecond
@@ -146,13 +144,9 @@ func (all pings) stop(t *testing.T, outage time.Duration) {
 	}
 }
 
-// as returns a guest's addresses, to make frames with.
-func as(g *cloudlab.Guest) testlab.Endpoint {
-	mac, _ := resource.ParseMAC(g.MAC) // The guest's interface has taken it.
-	return testlab.Endpoint{Name: g.Name, MAC: mac, IP: g.IP}
+func broadcast(from *cloudlab.Guest) []byte {
+	return testlab.TCP(from.Endpoint(), testlab.Everyone, 67)
 }
-
-func broadcast(from *cloudlab.Guest) []byte { return testlab.TCP(as(from), testlab.Everyone, 67) }
 
 func copyOf(sent []byte) func([]byte) bool {
 	return func(frame []byte) bool { return testlab.Find([][]byte{frame}, sent) != nil }
@@ -214,22 +208,13 @@ func assertShut(t *testing.T, s span, guests ...*cloudlab.Guest) {
 
 // advertisement returns an unsolicited neighbour advertisement.
 func advertisement(from testlab.Endpoint, target netip.Addr) []byte {
-	allNodes := testlab.Endpoint{MAC: resource.MAC{0x33, 0x33, 0, 0, 0, 1}}
-	ip := &layers.IPv6{
-		Version: 6, HopLimit: 255, NextHeader: layers.IPProtocolICMPv6, SrcIP: target.AsSlice(), DstIP: netip.IPv6LinkLocalAllNodes().AsSlice(),
-	}
-	icmp := &layers.ICMPv6{TypeCode: layers.CreateICMPv6TypeCode(layers.ICMPv6TypeNeighborAdvertisement, 0)}
-	_ = icmp.SetNetworkLayerForChecksum(ip) // It takes any IPv6 layer.
-	// The mark that ends each frame has to be a well-formed option: this is the head of one, of an experimental type.
-	option := gopacket.Payload{253, 4, 0, 0, 0, 0, 0, 0}
-	return testlab.Frame(testlab.Ethernet(from, allNodes, layers.EthernetTypeIPv6), ip, icmp,
-		&layers.ICMPv6NeighborAdvertisement{TargetAddress: target.AsSlice()}, option)
+	return testlab.Advertisement(from.At(target), testlab.AllNodes, target, 0)
 }
 
 // outer describes a frame on the underlay or a physical network: its kind of segment, the segment's id, and for
 // a tunnel the endpoint that it goes to.
 func outer(frame []byte) (kind string, id int, to netip.Addr) {
-	for _, layer := range gopacket.NewPacket(frame, layers.LayerTypeEthernet, gopacket.Default).Layers() {
+	for _, layer := range testlab.Decode(frame).Layers() {
 		switch l := layer.(type) {
 		case *layers.IPv4:
 			to, _ = netip.AddrFromSlice(l.DstIP)
@@ -264,21 +249,21 @@ func endpointsOf(from *cloudlab.Guest, frame []byte) (endpoints []netip.Addr) {
 	return endpoints
 }
 
-// arpReplyFrom matches an ARP reply with a station's addresses.
-func arpReplyFrom(station testlab.Endpoint) func([]byte) bool {
+// arpReplyFrom matches an ARP reply with a remote guest's addresses.
+func arpReplyFrom(remote testlab.Endpoint) func([]byte) bool {
 	return func(frame []byte) bool {
-		arp, ok := gopacket.NewPacket(frame, layers.LayerTypeEthernet, gopacket.Default).Layer(layers.LayerTypeARP).(*layers.ARP)
-		return ok && arp.Operation == layers.ARPReply &&
-			bytes.Equal(arp.SourceHwAddress, station.MAC[:]) && bytes.Equal(arp.SourceProtAddress, station.IP.AsSlice())
+		arp := testlab.Layer[*layers.ARP](frame)
+		return arp != nil && arp.Operation == layers.ARPReply &&
+			bytes.Equal(arp.SourceHwAddress, remote.MAC[:]) && bytes.Equal(arp.SourceProtAddress, remote.IP.AsSlice())
 	}
 }
 
-// answeredLocally reports whether a guest's ARP request for a station stays on its host, and then awaits the reply.
-func answeredLocally(from *cloudlab.Guest, station testlab.Endpoint) bool {
+// answeredLocally reports whether a guest's ARP request for a remote guest stays on its host, and then awaits the reply.
+func answeredLocally(from *cloudlab.Guest, remote testlab.Endpoint) bool {
 	heard := from.Link().Capture()
-	if len(endpointsOf(from, testlab.ARP(as(from), station.IP))) > 0 {
+	if len(endpointsOf(from, testlab.ARP(from.Endpoint(), remote.IP))) > 0 {
 		return false
 	}
-	heard.Await("the responder's answer for "+station.IP.String(), arpReplyFrom(station))
+	heard.Await("the responder's answer for "+remote.IP.String(), arpReplyFrom(remote))
 	return true
 }

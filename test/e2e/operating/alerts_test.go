@@ -18,12 +18,12 @@ const alerts, dashboard = "etc/monitoring/alerts.yaml", "etc/monitoring/dashboar
 func TestAlertsAndDashboard(t *testing.T) {
 	t.Parallel()
 	testlab.Need(t, "promtool")
-	run(t, exec.Command("promtool", "test", "rules", "testdata/alerts_test.yaml"))
+	testlab.Run(t, exec.Command("promtool", "test", "rules", "testdata/alerts_test.yaml"))
 
 	var board struct {
 		Panels []struct{ Targets []struct{ Expr string } }
 	}
-	must(t, json.Unmarshal([]byte(read(t, root, dashboard)), &board))
+	testlab.Check(t, json.Unmarshal([]byte(read(t, root, dashboard)), &board))
 	rules := "groups:\n- name: dashboard\n  rules:\n"
 	for i, panel := range board.Panels {
 		for j, target := range panel.Targets {
@@ -31,8 +31,8 @@ func TestAlertsAndDashboard(t *testing.T) {
 		}
 	}
 	path := filepath.Join(t.TempDir(), "rules.yaml")
-	must(t, os.WriteFile(path, []byte(rules), 0o600))
-	if out := run(t, exec.Command("promtool", "check", "rules", path)); strings.Contains(out, " 0 rules") {
+	testlab.Check(t, os.WriteFile(path, []byte(rules), 0o600))
+	if out := testlab.Run(t, exec.Command("promtool", "check", "rules", path)); strings.Contains(out, " 0 rules") {
 		t.Error(out)
 	}
 }
@@ -47,7 +47,7 @@ func checkMetrics(t *testing.T, program string, sockets ...string) {
 		_, metrics := testlab.Get(t, "unix", socket, "/metrics")
 		lint := exec.Command("promtool", "check", "metrics")
 		lint.Stdin = strings.NewReader(metrics)
-		run(t, lint)
+		testlab.Run(t, lint)
 		all += metrics
 	}
 	for _, file := range []string{alerts, dashboard, "docs/reference/metrics.md"} {

@@ -36,13 +36,13 @@ func TestDryRun(t *testing.T) {
 		"{type: packet_rate_limit, max_kpps: 5}]}]\nports:\n"+a.On("n", "qos_policy_id: q")+b.On("n"))
 	h.AddBridge("br-int")
 	h.PlugGuests(a, b)
-	foretold := dryRun(t, h, 0, "row ~ Port a *tag=1", "row + Queue*max-rate=1000000", `port "a"*ACTIVE`, "1 groups or meters", "ports: 2 of 2")
+	predicted := dryRun(t, h, 0, "row ~ Port a *tag=1", "row + Queue*max-rate=1000000", `port "a"*ACTIVE`, "1 groups or meters", "ports: 2 of 2")
 	if h.Reaches(a, b) {
 		t.Fatal("the dry run wired the guests")
 	}
 	h.Start()
 	h.Control().AwaitActive(a.Name, b.Name)
-	foretold.Compare(t, h.Switch)
+	predicted.Compare(t, h.Switch)
 
 	// Beside a running agent, whose lock and socket it leaves alone.
 	dryRun(t, h, 0, "br-int: 0 flows added, 0 removed, 0 changed, 0 given our cookie", "OVSDB: 0 rows")

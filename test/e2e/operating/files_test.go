@@ -10,16 +10,6 @@ import (
 	"github.com/l2agent/l2agent/internal/testlab/agentlab"
 )
 
-// runToEnd returns all that a program prints, and its exit code.
-func runToEnd(t *testing.T, cmd *exec.Cmd) (output string, code int) {
-	t.Helper()
-	out, err := cmd.CombinedOutput()
-	if cmd.ProcessState == nil {
-		t.Fatal(err)
-	}
-	return string(out), cmd.ProcessState.ExitCode()
-}
-
 func TestChecksReadTheFiles(t *testing.T) {
 	t.Parallel()
 	// With this timeout, a dry run that waited for a correction would never end.
@@ -37,15 +27,15 @@ func TestChecksReadTheFiles(t *testing.T) {
 	} {
 		h.Write(c.file, c.text)
 		for _, flag := range []string{"--check-config", "--dry-run"} {
-			if out, code := runToEnd(t, h.Command(agent, flag)); code != 2 || testlab.CountLines(out, strings.Split(c.want, "*")...) == 0 {
+			if out, code := testlab.RunToExit(t, h.Command(agent, flag)); code != 2 || testlab.CountLines(out, strings.Split(c.want, "*")...) == 0 {
 				t.Errorf("%s with %q: exit code %d, want 2 and %q:\n%s", flag, c.text, code, c.want, out)
 			}
 		}
 		h.Write("network.yaml", network)
 		h.Write("static-flows.yaml", good)
 	}
-	run(t, h.Command(agent, "--check-config"))
-	run(t, h.Command(agent, "--dry-run"))
+	testlab.Run(t, h.Command(agent, "--check-config"))
+	testlab.Run(t, h.Command(agent, "--dry-run"))
 }
 
 func TestDryRunTriesEveryBrokersCertificate(t *testing.T) {
@@ -53,9 +43,9 @@ func TestDryRunTriesEveryBrokersCertificate(t *testing.T) {
 	h, broker := newHost(t, ""), httptest.NewTLSServer(nil)
 	defer broker.Close()
 	testlab.Need(t, "openssl")
-	run(t, exec.Command("openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=other", "-keyout", h.Path("ca.key"), "-out", h.Path("ca.pem")))
+	testlab.Run(t, exec.Command("openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=other", "-keyout", h.Path("ca.key"), "-out", h.Path("ca.pem")))
 	down := listen(t)
-	must(t, down.Close())
+	testlab.Check(t, down.Close())
 	h.Configure(neutronConfig(t, h) + "[DEFAULT]\nrpc_response_timeout = 86400\ntransport_url = rabbit://" + down.Addr().String() + "," +
 		broker.Listener.Addr().String() + "/\n[oslo_messaging_rabbit]\nssl = true\nssl_ca_file = " + h.Path("ca.pem"))
 	dryRun(t, h, 1, broker.Listener.Addr().String()+"*certificate is refused*ssl_ca_file")

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/l2agent/l2agent/internal/daemon/config"
+	"github.com/l2agent/l2agent/internal/testlab"
 	"github.com/l2agent/l2agent/internal/testlab/agentlab"
 )
 
@@ -84,7 +85,7 @@ func TestHonouredOptionsHaveAnEffect(t *testing.T) {
 					s.value = o.Default
 				}
 				h.Configure(mode.settings + s.String())
-				report, _ := runToEnd(t, h.Command(agent, "--check-config"))
+				report, _ := testlab.RunToExit(t, h.Command(agent, "--check-config"))
 				verdict := s.verdictIn(report)
 				if strings.HasPrefix(verdict, "REFUSED") {
 					continue

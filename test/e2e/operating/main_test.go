@@ -12,11 +12,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/l2agent/l2agent/agent/ovn"
 	"github.com/l2agent/l2agent/extensions"
-	"github.com/l2agent/l2agent/extensions/ovn/metadata"
-	"github.com/l2agent/l2agent/internal/daemon"
-	"github.com/l2agent/l2agent/internal/ovnmonitor"
 	"github.com/l2agent/l2agent/internal/testlab"
 	"github.com/l2agent/l2agent/internal/testlab/agentlab"
 	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
@@ -31,14 +27,8 @@ var (
 
 func TestMain(m *testing.M) {
 	agentlab.BecomeAgent(func() extensions.Extension { return gauged{} })
-	switch filepath.Base(os.Args[0]) {
-	case "ovnagent":
-		ovn.Main(metadata.New)
-	case "ovnmonitor":
-		daemon.Main(ovnmonitor.Program())
-	}
 	cloudlab.IsolateProgram()
-	if os.Geteuid() == 0 {
+	if os.Geteuid() == 0 && !testlab.UnitOnly() {
 		_ = exec.Command(testlab.Program("ip"), "link", "set", "lo", "up").Run() // The tests that need it will say so.
 	}
 	m.Run()
@@ -53,27 +43,11 @@ func (gauged) Initialize(context.Context) error                  { return nil }
 func (gauged) HandlePort(context.Context, extensions.Port) error { return nil }
 func (gauged) DeletePort(context.Context, extensions.Port) error { return nil }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func read(t *testing.T, path ...string) string {
 	t.Helper()
 	data, err := os.ReadFile(filepath.Join(path...))
-	must(t, err)
+	testlab.Check(t, err)
 	return string(data)
-}
-
-func run(t *testing.T, cmd *exec.Cmd) string {
-	t.Helper()
-	out, err := cmd.CombinedOutput()
-	if err != nil {
-		t.Fatalf("%s: %v\n%s", cmd, err, out)
-	}
-	return strings.TrimSpace(string(out))
 }
 
 // newHost prepares an agent that is to wire a and b.
@@ -99,10 +73,7 @@ func wire(t *testing.T, h *agentlab.Host) {
 func awaitMetric(t *testing.T, h *agentlab.Host, series string, ok func(float64) bool) {
 	t.Helper()
 	testlab.Eventually(t, "another value of "+series, func() bool {
-		_, body := testlab.Get(t, "unix", h.Socket(), "/metrics")
-		_, rest, _ := strings.Cut(body, "\n"+series+" ")
-		text, _, _ := strings.Cut(rest, "\n")
-		value, err := strconv.ParseFloat(text, 64)
+		value, err := strconv.ParseFloat(testlab.Metric(t, h.Socket(), series), 64)
 		return err == nil && ok(value)
 	})
 }
@@ -115,7 +86,7 @@ func positive(v float64) bool { return v > 0 }
 func listening(t *testing.T, pid int) (addresses []string) {
 	t.Helper()
 	testlab.Need(t, "ss")
-	for line := range strings.Lines(run(t, exec.Command(testlab.Program("ss"), "-Hnltp"))) {
+	for line := range strings.Lines(testlab.Run(t, exec.Command(testlab.Program("ss"), "-Hnltp"))) {
 		if strings.Contains(line, fmt.Sprintf("pid=%d,", pid)) {
 			addresses = append(addresses, strings.Fields(line)[3])
 		}
@@ -127,7 +98,7 @@ func listening(t *testing.T, pid int) (addresses []string) {
 func listen(t *testing.T) net.Listener {
 	t.Helper()
 	l, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
+	testlab.Check(t, err)
 	t.Cleanup(func() { _ = l.Close() })
 	return l
 }
@@ -136,7 +107,7 @@ func listen(t *testing.T) net.Listener {
 func neutronConfig(t *testing.T, h *agentlab.Host) string {
 	t.Helper()
 	controller := listen(t)
-	must(t, controller.Close())
+	testlab.Check(t, controller.Close())
 	return fmt.Sprintf("[DEFAULT]\ntransport_url = rabbit://%s/\n[standalone]\npath =\n[ovs]\novsdb_connection = %s\nof_listen_port = %d\n",
 		listen(t).Addr(), h.DB(), controller.Addr().(*net.TCPAddr).Port)
 }

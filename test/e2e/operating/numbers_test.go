@@ -23,9 +23,7 @@ import (
 	"github.com/l2agent/l2agent/extensions/bundled"
 	"github.com/l2agent/l2agent/extensions/ovn/metadata"
 	"github.com/l2agent/l2agent/internal/daemon/config"
-	"github.com/l2agent/l2agent/internal/daemon/control"
 	"github.com/l2agent/l2agent/internal/testlab"
-	"github.com/l2agent/l2agent/internal/testlab/agentclient"
 	"github.com/l2agent/l2agent/internal/testlab/agentlab"
 	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
@@ -133,7 +131,7 @@ func (tr trial) try(t *testing.T, mode string, s setting) bool {
 		}
 		return true
 	}
-	must(t, err)
+	testlab.Check(t, err)
 	switch verdict := s.verdictIn(string(report)); {
 	case strings.HasPrefix(verdict, "no effect"):
 		return false
@@ -143,7 +141,7 @@ func (tr trial) try(t *testing.T, mode string, s setting) bool {
 	tr.daemon.Start()
 	tr.work(s)
 	tr.daemon.Signal(syscall.SIGTERM)
-	must(t, tr.daemon.Wait())
+	testlab.Check(t, tr.daemon.Wait())
 	return true
 }
 
@@ -157,10 +155,6 @@ func skipIfShort(t *testing.T) {
 	if testing.Short() {
 		t.Skip("this starts a daemon many times")
 	}
-}
-
-func awaitReady(c agentclient.Client) {
-	c.AwaitStatus("the agent to be ready", func(s control.Status) bool { return s.State == control.Ready })
 }
 
 const (
@@ -187,9 +181,9 @@ func TestNumbersOfTheL2Agent(t *testing.T) {
 			return h.Command(agent, "--check-config")
 		},
 		work: func(setting) {
-			awaitReady(h.Control())
+			h.Control().AwaitReady()
 			wire(t, h)
-			awaitReady(h.Control())
+			h.Control().AwaitReady()
 			h.Vsctl("del-port", a.Name, "--", "del-port", b.Name)
 		},
 	}.run(t, edges(t, l2agentOptions()))
@@ -210,7 +204,7 @@ func TestNumbersOfTheL2Agent(t *testing.T) {
 				return exec.Command(agent, append(h.Args, "--check-config")...)
 			},
 			work: func(setting) {
-				awaitReady(h.Client)
+				h.Client.AwaitReady()
 				l.Controller.UpdatePort(b.PortID, cloudlab.Port{AdminStateUp: new(false)})
 				h.AwaitShut(b)
 				l.Controller.AwaitStatus(b.PortID, "DOWN")
@@ -296,7 +290,7 @@ func TestNumbersOfTheMonitor(t *testing.T) {
 		configure: func(extra string) *exec.Cmd {
 			text := fmt.Sprintf("[DEFAULT]\nstate_path = %s\ntransport_url = %s\n[ovn]\novn_nb_connection = %s\novn_sb_connection = %s\n"+
 				"[nova]\nauth_url = http://%s/v3\nuser_id = nova\npassword = x\n", state, cloudlab.BrokerURL, o.NB.Remote(), o.SB.Remote(), openStack.Addr())
-			must(t, os.WriteFile(args[1], []byte(text+c.QueueOptions()+extra), 0o600))
+			testlab.Check(t, os.WriteFile(args[1], []byte(text+c.QueueOptions()+extra), 0o600))
 			return exec.Command(monitor, append(args, "--check-config")...)
 		},
 		work: func(setting) {

@@ -34,10 +34,10 @@ func filteredHost(t *testing.T) *agentlab.Host {
 func saveFlows(t *testing.T, h *agentlab.Host) (restore func()) {
 	t.Helper()
 	script, err := h.Run(ovsSave, "save-flows", "br-int", "br-tun")
-	must(t, err)
+	testlab.Check(t, err)
 	return func() {
 		_, err := h.Run("sh", "-c", script)
-		must(t, err)
+		testlab.Check(t, err)
 	}
 }
 
@@ -53,7 +53,7 @@ func removeRestoreWait(h *agentlab.Host) {
 func expectOnlyRealDrift(t *testing.T, h *agentlab.Host) {
 	t.Helper()
 	_, err := h.Control().Resync(t.Context())
-	must(t, err)
+	testlab.Check(t, err)
 	if strings.Contains(h.Agent.Log(), "someone changed") {
 		t.Errorf("a false alarm:\n%s", h.Agent.Tail(10))
 	}
@@ -83,7 +83,7 @@ func TestRestartWithSavedFlowsIsNoDrift(t *testing.T) {
 	h.OVSDB.Restart()
 	setRestoreWait(h)
 	h.Appctl("exit")
-	must(t, h.Vswitchd.Wait())
+	testlab.Check(t, h.Vswitchd.Wait())
 	h.Vswitchd.Start()
 	// The saved flows lack this one, so restoring them deletes it.
 	h.Write("static-flows.yaml", dropFlow)
@@ -105,7 +105,7 @@ func TestFlowRestoreWaitLeftSet(t *testing.T) {
 		t.Helper()
 		awaitAnswer(t, h, "/readyz", status, problem)
 		trace, err := h.Control().Trace(t.Context(), control.TraceQuery{From: a.Name, To: b.Name, Protocol: "tcp", Port: 80})
-		must(t, err)
+		testlab.Check(t, err)
 		if delivered := h.Reaches(a, b); trace.Fate != fate || delivered != (fate == control.Delivered) {
 			t.Errorf("want %s; the packet arrived: %t; the trace says %s", fate, delivered, trace.Verdict)
 		}

@@ -40,14 +40,14 @@ func newUnit(t *testing.T, name string) *unit {
 	testlab.NeedRoot(t)
 	testlab.Need(t, "setpriv", "systemd-analyze")
 	dir := testlab.TempDir(t)
-	must(t, os.Chmod(dir, 0o755))
+	testlab.Check(t, os.Chmod(dir, 0o755))
 	u := &unit{t: t, program: filepath.Join(dir, name+".sh"), text: read(t, root, "packaging/systemd", name+".service")}
 
 	// Another user could not follow a link to the test program.
 	daemon := filepath.Join(dir, name)
-	must(t, os.WriteFile(daemon, []byte(read(t, "/proc/self/exe")), 0o755))
-	must(t, os.WriteFile(daemon+".service", []byte(strings.ReplaceAll(u.text, "/usr/bin/"+name, daemon)), 0o644))
-	if out := run(t, exec.Command("systemd-analyze", "verify", "--man=no", "--recursive-errors=no", daemon+".service")); out != "" || u.setting("Type") != "notify" {
+	testlab.Check(t, os.WriteFile(daemon, []byte(read(t, "/proc/self/exe")), 0o755))
+	testlab.Check(t, os.WriteFile(daemon+".service", []byte(strings.ReplaceAll(u.text, "/usr/bin/"+name, daemon)), 0o644))
+	if out := testlab.Run(t, exec.Command("systemd-analyze", "verify", "--man=no", "--recursive-errors=no", daemon+".service")); out != "" || u.setting("Type") != "notify" {
 		t.Errorf("%s.service: %s", name, out)
 	}
 
@@ -59,11 +59,11 @@ func newUnit(t *testing.T, name string) *unit {
 		confine += fmt.Sprintf(" --reuid=%d --regid=%[1]d --clear-groups", stranger)
 	}
 	script := fmt.Sprintf("#!/bin/sh\nHOME=/ NOTIFY_SOCKET=%s/notify WATCHDOG_USEC=%s000000 exec setpriv %s %s \"$@\"\n", dir, u.setting("WatchdogSec"), confine, daemon)
-	must(t, os.WriteFile(u.program, []byte(script), 0o755))
+	testlab.Check(t, os.WriteFile(u.program, []byte(script), 0o755))
 
 	socket, err := net.ListenPacket("unixgram", dir+"/notify")
-	must(t, err)
-	must(t, os.Chmod(dir+"/notify", 0o666))
+	testlab.Check(t, err)
+	testlab.Check(t, os.Chmod(dir+"/notify", 0o666))
 	t.Cleanup(func() { _ = socket.Close() })
 	go func() {
 		for buf := make([]byte, 4096); ; {
@@ -109,7 +109,7 @@ func (u *unit) stop(daemon *testlab.Process) {
 	u.await("WATCHDOG=1")
 	daemon.Signal(syscall.SIGTERM)
 	u.await("STOPPING=1")
-	must(u.t, daemon.Wait())
+	testlab.Check(u.t, daemon.Wait())
 }
 
 func TestUnitOfTheL2Agent(t *testing.T) {
@@ -119,7 +119,7 @@ func TestUnitOfTheL2Agent(t *testing.T) {
 	h.Write("network.yaml", network)
 	h.AddBridge("br-int")
 	for _, name := range []string{"", "db.sock", "br-int.mgmt", "l2agent.conf"} {
-		must(t, os.Chown(h.Path(name), stranger, stranger))
+		testlab.Check(t, os.Chown(h.Path(name), stranger, stranger))
 	}
 	h.OVSDB.Freeze()
 	h.Agent.Start()
@@ -134,7 +134,7 @@ func TestUnitOfTheL2Agent(t *testing.T) {
 func TestUnitOfTheMonitor(t *testing.T) {
 	t.Parallel()
 	u, o, state := newUnit(t, "ovnmonitor"), cloudlab.StartOVN(t, cloudlab.OVNOptions{}), testlab.TempDir(t)
-	run(t, exec.Command("chown", "-R", strconv.Itoa(stranger), state, o.Dir))
+	testlab.Run(t, exec.Command("chown", "-R", strconv.Itoa(stranger), state, o.Dir))
 	monitor := testlab.NewProcess(t, state+"/log", func() *exec.Cmd {
 		cmd := exec.Command(u.program, "--state_path", state, "--config-file", os.DevNull, "--config-dir", state)
 		cmd.Env = append(os.Environ(), "OS_OVN__OVN_NB_CONNECTION="+o.NB.Remote(), "OS_OVN__OVN_SB_CONNECTION="+o.SB.Remote(),
@@ -185,7 +185,7 @@ func TestUnitOfTheOVNAgent(t *testing.T) {
 			return string(body) == want
 		})
 	}
-	must(t, os.Chown(h.StatePath, stranger, stranger))
+	testlab.Check(t, os.Chown(h.StatePath, stranger, stranger))
 	agent.Start()
 	u.await("READY=1")
 	awaitAnswer("vm")
@@ -195,8 +195,8 @@ func TestUnitOfTheOVNAgent(t *testing.T) {
 	// The namespace has outlived the agent. Put in it what the Python agent leaves: another user's HAProxy.
 	write := func(name, text string) string {
 		path := filepath.Join(h.StatePath, name)
-		must(t, os.MkdirAll(filepath.Dir(path), 0o700))
-		must(t, os.WriteFile(path, []byte(text), 0o600))
+		testlab.Check(t, os.MkdirAll(filepath.Dir(path), 0o700))
+		testlab.Check(t, os.WriteFile(path, []byte(text), 0o600))
 		return path
 	}
 	config := write("ovn-metadata-proxy/"+n.ID+".conf", fmt.Sprintf("global\n maxconn 16\n uid %d\nlisten l\n mode http\n bind %s:80\n"+

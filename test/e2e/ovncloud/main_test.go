@@ -8,15 +8,10 @@ import (
 	"io"
 	"net/http"
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
-	"github.com/l2agent/l2agent/agent/ovn"
-	"github.com/l2agent/l2agent/extensions/ovn/metadata"
-	"github.com/l2agent/l2agent/internal/daemon"
-	"github.com/l2agent/l2agent/internal/ovnmonitor"
 	"github.com/l2agent/l2agent/internal/testlab"
 	"github.com/l2agent/l2agent/internal/testlab/agentlab"
 	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
@@ -26,12 +21,7 @@ import (
 const patience = 3 * time.Minute
 
 func TestMain(m *testing.M) {
-	switch filepath.Base(os.Args[0]) {
-	case "ovnagent":
-		ovn.Main(metadata.New)
-	case "ovnmonitor":
-		daemon.Main(ovnmonitor.Program())
-	}
+	agentlab.BecomeAgent()
 	cloudlab.IsolateProgram()
 	os.Exit(m.Run())
 }
@@ -74,16 +64,7 @@ func (c *cloud) startAgent(settings string) *testlab.Process {
 // await waits for a value that contains want, and shows the last one if it gives up.
 func (c *cloud) await(what, want string, get func() string) {
 	c.t.Helper()
-	var got string
-	defer func() {
-		if !strings.Contains(got, want) {
-			c.t.Logf("%s: got %q, want %q", what, got, want)
-		}
-	}()
-	testlab.Within(c.t, patience, what, func() bool {
-		got = get()
-		return strings.Contains(got, want)
-	})
+	testlab.Await(c.t, patience, fmt.Sprintf("%s to have %q", what, want), get, func(got string) bool { return strings.Contains(got, want) })
 }
 
 // request returns "STATUS BODY", or what went wrong.

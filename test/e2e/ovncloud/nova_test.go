@@ -1,14 +1,12 @@
 package ovncloud_test
 
 import (
-	"bytes"
 	"fmt"
 	"net/http"
 	"path/filepath"
 	"strings"
 	"testing"
 
-	"github.com/l2agent/l2agent/internal/agentctl"
 	"github.com/l2agent/l2agent/internal/testlab"
 	"github.com/l2agent/l2agent/internal/testlab/agentlab"
 	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
@@ -66,9 +64,8 @@ func (c *novaCloud) startMonitor(settings string) monitor {
 }
 
 func status(socket string) string {
-	var out bytes.Buffer
-	agentctl.Run([]string{"--socket", socket, "status"}, &out, &out)
-	return out.String()
+	out, errs, _ := agentlab.Agentctl(socket, "status")
+	return out + errs
 }
 
 // awaitEvent waits until the instance's host has heard of its port for the nth time.

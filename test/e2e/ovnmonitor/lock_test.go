@@ -40,7 +40,7 @@ func TestTheNextTakesOver(t *testing.T) {
 	second.Freeze()
 	setUp(o, true, "b")
 	first.awaitIdle()
-	nova1.do(func() { nova1.events = slices.DeleteFunc(nova1.events, func(e string) bool { return e == "+a" }) }) // if its ledger was saved
+	nova1.do(func() { nova1.events = slices.DeleteFunc(nova1.events, func(e string) bool { return e == "+a" }) }) // if its state was saved
 	nova1.expect("+b")
 	setUp(o, false, "b")
 	nova1.expect("-b")

@@ -2,32 +2,21 @@
 package ovnmonitor_test
 
 import (
-	"context"
 	"encoding/json"
 	"fmt"
-	"io"
-	"net"
-	"net/http"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
-	"github.com/l2agent/l2agent/internal/agentctl"
-	"github.com/l2agent/l2agent/internal/daemon"
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/ovnmonitor"
 	"github.com/l2agent/l2agent/internal/testlab"
 	"github.com/l2agent/l2agent/internal/testlab/agentlab"
 	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
 func TestMain(m *testing.M) {
-	if filepath.Base(os.Args[0]) == "ovnmonitor" {
-		daemon.Main(ovnmonitor.Program())
-	}
+	agentlab.BecomeAgent()
 	m.Run()
 }
 
@@ -43,9 +32,7 @@ func newMonitor(t *testing.T, o *cloudlab.OVN, settings string, prefix ...string
 	m := &monitor{t: t, dir: testlab.TempDir(t)}
 	conf := filepath.Join(m.dir, "monitor.conf")
 	text := fmt.Sprintf("[DEFAULT]\nstate_path = %s\n[ovn]\novn_nb_connection = %s\novn_sb_connection = %s\n%s\n", m.dir, o.NB.Remote(), o.SB.Remote(), settings)
-	if err := os.WriteFile(conf, []byte(text), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	testlab.WriteFile(t, conf, text)
 	argv := append(prefix, agentlab.Self(t, "ovnmonitor"), "--config-file", conf, "--config-dir", testlab.TempDir(t))
 	m.Process = testlab.NewProcess(t, filepath.Join(m.dir, "log"), func() *exec.Cmd { return exec.Command(argv[0], argv[1:]...) }, func() bool {
 		status, err := control.Get[control.MonitorStatus](t.Context(), control.NewClient(m.socket()), control.RouteMonitorStatus)
@@ -69,9 +56,7 @@ func startMonitor(t *testing.T, o *cloudlab.OVN, settings string, prefix ...stri
 func (m *monitor) socket() string { return filepath.Join(m.dir, "ovnmonitor.sock") }
 
 func (m *monitor) tryCtl(args ...string) (stdout, stderr string, code int) {
-	var out, errs strings.Builder
-	code = agentctl.Run(append(args, "--socket", m.socket()), &out, &errs)
-	return out.String(), errs.String(), code
+	return agentlab.Agentctl(m.socket(), args...)
 }
 
 func (m *monitor) ctl(args ...string) string {
@@ -140,25 +125,13 @@ func (m *monitor) awaitPort(id, status string) {
 
 func (m *monitor) awaitMetric(series, want string) {
 	m.t.Helper()
-	await(m.t, series, want, func() string {
-		_, rest, _ := strings.Cut(scrape(m), "\novnmonitor_"+series+" ")
-		value, _, _ := strings.Cut(rest, "\n")
-		return value
-	})
+	await(m.t, series, want, func() string { return testlab.Metric(m.t, m.socket(), "ovnmonitor_"+series) })
 }
 
-// await is Eventually that shows what it last saw.
+// await waits for exactly this text.
 func await(t *testing.T, what, want string, get func() string) {
 	t.Helper()
-	start := time.Now()
-	testlab.Within(t, 3*testlab.Patience, what, func() bool {
-		t.Helper()
-		got := get()
-		if got != want && time.Since(start) > 2*testlab.Patience {
-			t.Fatalf("%s: got\n%s\nwant\n%s", what, got, want)
-		}
-		return got == want
-	})
+	testlab.Await(t, 2*testlab.Patience, fmt.Sprintf("%s to be %q", what, want), get, func(got string) bool { return got == want })
 }
 
 const server = "5e7fe700-0000-4000-8000-000000000001"
@@ -180,18 +153,4 @@ func setUp(o *cloudlab.OVN, up bool, names ...string) {
 		args = append(args, "--", "set", "Logical_Switch_Port", name, fmt.Sprint("up=", up))
 	}
 	o.Nbctl(args...)
-}
-
-func scrape(m *monitor) string {
-	m.t.Helper()
-	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true, DialContext: func(context.Context, string, string) (net.Conn, error) {
-		return net.Dial("unix", m.socket())
-	}}}
-	response, err := client.Get("http://ovnmonitor/metrics")
-	if err != nil {
-		m.t.Fatal(err)
-	}
-	defer response.Body.Close()
-	text, _ := io.ReadAll(response.Body) // What is missing fails the comparison.
-	return string(text)
 }

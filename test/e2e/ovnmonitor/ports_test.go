@@ -160,7 +160,7 @@ func TestASyncSendsOnlyWhatChanged(t *testing.T) {
 	m.awaitIdle()
 	nova.expect("")
 	if !strings.Contains(m.Log(), "format 99") {
-		t.Error("no warning of the unreadable ledger")
+		t.Error("no warning of the unreadable state file")
 	}
 }
 

@@ -14,6 +14,8 @@ import (
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/l2agent/l2agent/internal/base/set"
 )
 
 const (
@@ -32,7 +34,7 @@ type openStack struct {
 
 	mu     sync.Mutex
 	tokens int
-	valid  map[string]bool
+	valid  set.Set[string]
 	// outage is the status with which Nova answers everything, or 0.
 	outage int
 	// events holds "+port" for plugged and "-port" for unplugged.
@@ -41,7 +43,7 @@ type openStack struct {
 }
 
 func newOpenStack(t *testing.T) *openStack {
-	s := &openStack{t: t, valid: map[string]bool{}}
+	s := &openStack{t: t, valid: set.Set[string]{}}
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST /identity/v3/auth/tokens", s.keystone)
 	mux.HandleFunc("POST /compute/v2.1/os-server-external-events", s.nova)
@@ -71,7 +73,7 @@ func (s *openStack) keystone(w http.ResponseWriter, r *http.Request) {
 	}
 	s.tokens++
 	token := fmt.Sprint("token", s.tokens)
-	s.valid[token] = true
+	s.valid.Add(token)
 	w.Header().Set("X-Subject-Token", token)
 	w.WriteHeader(http.StatusCreated)
 	fmt.Fprintf(w, `{"token":{"expires_at":%q,"catalog":[
@@ -94,7 +96,7 @@ func (s *openStack) nova(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Location", "/elsewhere")
 		w.WriteHeader(s.outage)
 		return
-	case !s.valid[r.Header.Get("X-Auth-Token")]:
+	case !s.valid.Has(r.Header.Get("X-Auth-Token")):
 		w.WriteHeader(http.StatusUnauthorized)
 		return
 	case err != nil || len(body.Events) == 0:

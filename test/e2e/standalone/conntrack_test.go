@@ -1,11 +1,9 @@
 package standalone_test
 
 import (
-	"net"
+	"net/netip"
 	"strings"
 	"testing"
-
-	"github.com/gopacket/gopacket/layers"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
 	"github.com/l2agent/l2agent/internal/testlab"
@@ -35,10 +33,7 @@ func TestANewPortInheritsNoConnections(t *testing.T) {
 	h := newHost(t, withFirewall, twoLocal+first+a2.On("a", inWeb)+b1.On("a", inWeb)+
 		strings.Replace(webGroup, "- {direction: egress}", "- {direction: egress}\n      - {direction: egress, ethertype: IPv6}", 1)).wire(a1, a2, b1)
 	connect := func() {
-		ip := &layers.IPv6{Version: 6, HopLimit: 64, NextHeader: layers.IPProtocolICMPv6, SrcIP: net.ParseIP(own), DstIP: net.ParseIP(mapped)}
-		icmp := &layers.ICMPv6{TypeCode: layers.CreateICMPv6TypeCode(layers.ICMPv6TypeEchoRequest, 0)}
-		_ = icmp.SetNetworkLayerForChecksum(ip) // It takes any IPv6 layer.
-		h.Send(a1.Name, testlab.Frame(testlab.Ethernet(a1, outsider, layers.EthernetTypeIPv6), ip, icmp, &layers.ICMPv6Echo{Identifier: 1}))
+		h.Send(a1.Name, testlab.Ping(a1.At(netip.MustParseAddr(own)), outsider.At(netip.MustParseAddr(mapped))))
 		h.check(h.Reaches(a1, a2) && h.Reaches(b1, a1) && h.Reaches(b1, a2), "an allowed packet is dropped")
 		h.expectTracked("icmpv6", 1)
 		h.expectTracked("tcp", 3)
@@ -95,7 +90,7 @@ func TestOnlyTheSuccessorWaitsForAFlush(t *testing.T) {
 	h.unplug(a1)
 	h.PlugGuests(a1)
 	h.AwaitPort(a1.Name, control.PortError, "old connections cannot be removed", "not permitted")
-	h.awaitProblem("removing old connections", a1.IP.String())
+	h.AwaitProblem("removing old connections", a1.IP.String())
 	h.expectCut(a1, a2)
 	// One joins the same network, and the other needs a flush of a new zone.
 	h.wire(b1, b2)
@@ -103,5 +98,5 @@ func TestOnlyTheSuccessorWaitsForAFlush(t *testing.T) {
 	relay.refuse.Store(false)
 	h.AwaitActive(a1.Name)
 	h.expectTracked("tcp", 0)
-	h.awaitReady()
+	h.AwaitReady()
 }

@@ -42,7 +42,6 @@ func dhcpFrame(from, to testlab.Endpoint, kind dhcpv4.MessageType, more ...dhcpv
 	}
 	ip := &layers.IPv4{Version: 4, TTL: 64, Protocol: layers.IPProtocolUDP, SrcIP: m.ClientIPAddr.To4(), DstIP: to.IP.AsSlice()}
 	udp := &layers.UDP{SrcPort: dhcpv4.ClientPort, DstPort: dhcpv4.ServerPort}
-	_ = udp.SetNetworkLayerForChecksum(ip) // It takes any IPv4 layer.
 	return testlab.Frame(testlab.Ethernet(from, to, layers.EthernetTypeIPv4), ip, udp, gopacket.Payload(m.ToBytes())), m.TransactionID
 }
 
@@ -55,7 +54,11 @@ func (h host) dhcpAsk(from, to testlab.Endpoint, kind dhcpv4.MessageType, more .
 	h.Send(from.Name, frame)
 	testlab.Eventually(h.t, "an answer to "+kind.String(), func() bool {
 		return slices.ContainsFunc(h.Received(from.Name), func(f []byte) bool {
-			answer, _ = dhcpv4.FromBytes(f[min(len(f), 42):])
+			udp := testlab.Layer[*layers.UDP](f)
+			if udp == nil {
+				return false
+			}
+			answer, _ = dhcpv4.FromBytes(udp.Payload)
 			return answer != nil && answer.TransactionID == id
 		})
 	})
@@ -89,8 +92,12 @@ func TestDHCPGivesEachPortItsOwnLease(t *testing.T) {
 			h.Send(a1.Name, testlab.ARP(a1, server.IP))
 			testlab.Eventually(t, "the server's ARP reply", func() bool {
 				return slices.ContainsFunc(h.Received(a1.Name), func(f []byte) bool {
-					copy(server.MAC[:], f[22:])
-					return f[21] == layers.ARPReply && bytes.Equal(f[28:32], server.IP.AsSlice())
+					arp := testlab.Layer[*layers.ARP](f)
+					if arp == nil {
+						return false
+					}
+					copy(server.MAC[:], arp.SourceHwAddress)
+					return arp.Operation == layers.ARPReply && bytes.Equal(arp.SourceProtAddress, server.IP.AsSlice())
 				})
 			})
 			expect(h.dhcpAsk(a1, server, dhcpv4.MessageTypeRequest, dhcpv4.WithClientIP(a1.IP.AsSlice())), "ACK"+lease)

@@ -98,7 +98,7 @@ func TestExtensionThatCannotStartKeepsItsFlows(t *testing.T) {
 	h.check(h.drops(a1, a2, firstDrops) && h.Reaches(b1, b2), "its flows went, or ports wait for it")
 	h.Write("first.Initialize", "")
 	h.Write("second.Run", "")
-	h.awaitReady()
+	h.AwaitReady()
 	h.check(h.drops(b1, b2, firstDrops), "it did not catch up")
 	h.check(testlab.CountLines(h.Agent.Log(), "probe ConsumeAPI", "extension=first") == 2, "ConsumeAPI came more than once a run")
 }
@@ -111,7 +111,7 @@ func TestAHangingExtensionKeepsANewPortClosed(t *testing.T) {
 	h.Agent.Start()
 	h.awaitExtension("first", control.Degraded, "has not returned")
 	h.AwaitPort(b1.Name, control.PortBuild, "waiting for extension first")
-	h.awaitProblem("2 port(s), such as b1, stay closed until extension first")
+	h.AwaitProblem("2 port(s), such as b1, stay closed until extension first")
 	h.awaitDead(b2.Name)
 	h.expectCut(b1, b2)
 	h.expectReach(a1, a2)

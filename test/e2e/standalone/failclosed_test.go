@@ -87,7 +87,7 @@ func TestDisabledPortIsShutWithoutTheDatabase(t *testing.T) {
 	h.Write("network.yaml", twoLocal+fourPorts)
 	h.OVSDB.Thaw()
 	testlab.Eventually(t, "a2 to be back", func() bool { return h.Reaches(a2, a1) && h.Reaches(a1, a2) })
-	h.awaitReady()
+	h.AwaitReady()
 }
 
 func TestOperatorsTrunksAreNotGivenToNetworks(t *testing.T) {
@@ -143,7 +143,7 @@ func TestPortsSwapNumbersInARestartOfTheSwitch(t *testing.T) {
 	}
 	h.Vswitchd.Start()
 	testlab.Eventually(t, "both networks to work", func() bool { return h.Reaches(a1, a2) && h.Reaches(b1, b2) })
-	h.awaitReady()
+	h.AwaitReady()
 	h.check(h.OFPort(b2.Name) == ofports[2], "the numbers are as they were")
 	h.expectCut(a1, b2)
 	h.expectCut(b1, a2)

@@ -36,7 +36,7 @@ func TestWithNoDriverListedGroupsAreEnforced(t *testing.T) {
 
 	h.Agent.Stop()
 	h.Start()
-	h.awaitReady()
+	h.AwaitReady()
 	h.expectWritten(0, 0)
 	h.check(h.drops(a1, a2, 22) && !h.drops(a1, a2, 80), "a restart changed the verdicts")
 

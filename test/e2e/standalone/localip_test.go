@@ -7,7 +7,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/gopacket/gopacket"
 	"github.com/gopacket/gopacket/layers"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
@@ -36,8 +35,6 @@ func localIPNetwork(backend testlab.Endpoint) string {
 
 // localIPFrame returns the request or the reply of a conversation with port 80, which the client's port tells from others.
 func localIPFrame(protocol layers.IPProtocol, from, to testlab.Endpoint, client uint16, reply bool) []byte {
-	ethernet := testlab.Ethernet(from, to, layers.EthernetTypeIPv4)
-	ip := &layers.IPv4{Version: 4, TTL: 64, Protocol: protocol, SrcIP: from.IP.AsSlice(), DstIP: to.IP.AsSlice()}
 	src, dst, echo, ack := client, uint16(80), uint8(layers.ICMPv4TypeEchoRequest), uint32(0)
 	if reply {
 		src, dst, echo, ack = dst, src, layers.ICMPv4TypeEchoReply, 1
@@ -45,14 +42,12 @@ func localIPFrame(protocol layers.IPProtocol, from, to testlab.Endpoint, client 
 	switch protocol {
 	case layers.IPProtocolTCP:
 		tcp := &layers.TCP{SrcPort: layers.TCPPort(src), DstPort: layers.TCPPort(dst), SYN: true, ACK: reply, Ack: ack, Window: 1024}
-		_ = tcp.SetNetworkLayerForChecksum(ip) // It takes any IPv4 layer.
-		return testlab.Frame(ethernet, ip, tcp)
+		return testlab.IPFrame(from, to, protocol, tcp)
 	case layers.IPProtocolUDP:
 		udp := &layers.UDP{SrcPort: layers.UDPPort(src), DstPort: layers.UDPPort(dst)}
-		_ = udp.SetNetworkLayerForChecksum(ip) // It takes any IPv4 layer.
-		return testlab.Frame(ethernet, ip, udp)
+		return testlab.IPFrame(from, to, protocol, udp)
 	default:
-		return testlab.Frame(ethernet, ip, &layers.ICMPv4{TypeCode: layers.CreateICMPv4TypeCode(echo, 0), Id: client})
+		return testlab.IPFrame(from, to, protocol, &layers.ICMPv4{TypeCode: layers.CreateICMPv4TypeCode(echo, 0), Id: client})
 	}
 }
 
@@ -61,12 +56,12 @@ func (h host) expectAddressed(from, to testlab.Endpoint, frame []byte, src netip
 	h.t.Helper()
 	h.Send(from.Name, frame)
 	got := testlab.Find(h.Received(to.Name), frame)
-	packet := gopacket.NewPacket(got, layers.LayerTypeEthernet, gopacket.Default)
+	packet := testlab.Decode(got)
 	h.check(got != nil && bytes.HasPrefix(got, to.MAC[:]) && packet.NetworkLayer().NetworkFlow().String() == fmt.Sprint(src, "->", to.IP),
 		"%s should get a packet from %s, and got %v", to.Name, src, packet)
 }
 
-// expectConversation has a1 send to one station, and the backend answer in that station's name.
+// expectConversation has a1 send to one endpoint, and the backend answer in that one's name.
 func (h host) expectConversation(protocol layers.IPProtocol, dialled, backend testlab.Endpoint, client uint16) {
 	h.t.Helper()
 	h.expectAddressed(a1, backend, localIPFrame(protocol, a1, dialled, client, false), a1.IP)
@@ -78,8 +73,8 @@ func (h host) answersFor(g testlab.Endpoint) string {
 	h.t.Helper()
 	request := testlab.ARP(g, origin.IP)
 	h.Send(g.Name, request)
-	arp, ok := gopacket.NewPacket(testlab.Find(h.Received(g.Name), request), layers.LayerTypeEthernet, gopacket.Default).Layer(layers.LayerTypeARP).(*layers.ARP)
-	if !ok {
+	arp := testlab.Layer[*layers.ARP](testlab.Find(h.Received(g.Name), request))
+	if arp == nil {
 		return ""
 	}
 	h.check(arp.Operation == layers.ARPReply && bytes.Equal(arp.SourceProtAddress, origin.IP.AsSlice()) &&

@@ -9,8 +9,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/l2agent/l2agent/internal/agentctl"
-	"github.com/l2agent/l2agent/internal/daemon/control"
 	"github.com/l2agent/l2agent/internal/testlab"
 	"github.com/l2agent/l2agent/internal/testlab/agentclient"
 	"github.com/l2agent/l2agent/internal/testlab/agentlab"
@@ -158,21 +156,7 @@ func (h host) expectWritten(added, deleted uint64) {
 	h.check(a == added && d == deleted, "the agent added %d and deleted %d flows, want %d and %d", a, d, added, deleted)
 }
 
-func (h host) awaitProblem(parts ...string) {
-	h.t.Helper()
-	h.AwaitStatus(fmt.Sprintf("a problem with %q", parts), func(s control.Status) bool {
-		return testlab.CountLines(fmt.Sprintf("%q", s.Problems), parts...) > 0
-	})
-}
-
-func (h host) awaitReady() {
-	h.t.Helper()
-	h.AwaitStatus("the agent to be ready", func(s control.Status) bool { return s.State == control.Ready })
-}
-
 // agentctl runs the program's commands in this process.
 func (h host) agentctl(args ...string) (stdout, stderr string, code int) {
-	var out, errs bytes.Buffer
-	code = agentctl.Run(append(args, "--socket", h.Socket()), &out, &errs)
-	return out.String(), errs.String(), code
+	return agentlab.Agentctl(h.Socket(), args...)
 }

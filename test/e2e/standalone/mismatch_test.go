@@ -13,9 +13,9 @@ func TestWhatTheHostCannotDoOfItsDescriptionIsAProblem(t *testing.T) {
 		plain + "hosts: [{name: node1, tunnel_ip: 198.51.100.9}]\n":                                            "make them the same",
 	} {
 		h.Write("network.yaml", network)
-		h.awaitProblem(want)
+		h.AwaitProblem(want)
 		h.expectReach(a1, a2)
 		h.Write("network.yaml", plain)
-		h.awaitReady()
+		h.AwaitReady()
 	}
 }

@@ -6,9 +6,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/gopacket/gopacket"
-	"github.com/gopacket/gopacket/layers"
-
 	"github.com/l2agent/l2agent/internal/daemon/control"
 	"github.com/l2agent/l2agent/internal/testlab"
 )
@@ -150,7 +147,7 @@ func TestFailedPortIsRetriedAlone(t *testing.T) {
 	h.expectReach(a1, a2)
 	h.awaitDead(b2.Name)
 	h.expectCut(b1, b2)
-	h.awaitProblem("2 port(s) cannot be wired")
+	h.AwaitProblem("2 port(s) cannot be wired")
 	h.Write("network.yaml", twoLocal+fourPorts)
 	h.AwaitActive(b1.Name, b2.Name)
 	h.expectReach(b1, b2)
@@ -205,13 +202,8 @@ func TestAntiSpoofing(t *testing.T) {
 		a1.On("a", fmt.Sprintf("allowed_address_pairs: [{ip_address: %s, mac_address: %q}, {ip_address: \"2001:db8::/64\"}]", pair.IP, pair.MAC)))
 	h.wire(a1, a2)
 	advert := func(from testlab.Endpoint, target string) []byte {
-		addr := netip.MustParseAddr(target).AsSlice()
-		ip := &layers.IPv6{Version: 6, HopLimit: 255, NextHeader: layers.IPProtocolICMPv6, SrcIP: addr, DstIP: netip.MustParseAddr("ff02::1").AsSlice()}
-		icmp := &layers.ICMPv6{TypeCode: layers.CreateICMPv6TypeCode(layers.ICMPv6TypeNeighborAdvertisement, 0)}
-		_ = icmp.SetNetworkLayerForChecksum(ip)
-		// The mark travels as an option of an unassigned type.
-		return testlab.Frame(testlab.Ethernet(from, testlab.Everyone, layers.EthernetTypeIPv6), ip, icmp, &layers.ICMPv6NeighborAdvertisement{TargetAddress: addr},
-			gopacket.Payload{200, 4, 0, 0, 0, 0, 0, 0})
+		addr := netip.MustParseAddr(target)
+		return testlab.Advertisement(from.At(addr), testlab.Everyone.At(testlab.AllNodes.IP), addr, 0)
 	}
 	otherMAC, otherIP := a1, a1
 	otherMAC.MAC, otherIP.IP = outsider.MAC, outsider.IP

@@ -110,7 +110,7 @@ func TestQoSFollowsItsPolicy(t *testing.T) {
 			open := strings.NewReplacer("segmentation_id: 210", "segmentation_id: 210, port_security_enabled: false")
 			h := newHost(t, qosOn+"[securitygroup]\nfirewall_driver = "+firewall, open.Replace(qosNetwork(qosAll))).addUplinks().wire(a1, a2)
 			h.qosAwaitAll()
-			h.awaitReady()
+			h.AwaitReady()
 			h.check(h.qosDSCP(a1, a2) == 46 && h.qosDSCP(a2, a1) == 0, "only a1's packets should be marked")
 			h.check(h.qosMeters() == 2, "%d meters, want 2", h.qosMeters())
 			h.expectUplink(a1, "up1", 210)
@@ -147,7 +147,7 @@ func TestQoSGoes(t *testing.T) {
 			h.Configure(mappings)
 			h.Start()
 			h.qosAwait(0)
-			h.awaitProblem("add qos to [agent] extensions")
+			h.AwaitProblem("add qos to [agent] extensions")
 			h.Write("network.yaml", providers+a1.On("a")+a2.On("a"))
 		},
 	} {
@@ -158,7 +158,7 @@ func TestQoSGoes(t *testing.T) {
 			h.qosAwait(0)
 			h.awaitFlows(0, "br-int", "ip_dscp")
 			testlab.Eventually(t, "the meters to go", func() bool { return h.qosMeters() == 0 })
-			h.awaitReady()
+			h.AwaitReady()
 			h.check(testlab.CountLines(h.Agent.Log(), "ERROR") == 0, "the log has errors")
 		})
 	}
@@ -179,7 +179,7 @@ func TestQoSIsMended(t *testing.T) {
 		damage()
 	}
 	h.qosAwaitAll()
-	h.awaitReady()
+	h.AwaitReady()
 }
 
 func TestQoSLeavesTheOperatorsRows(t *testing.T) {
@@ -190,14 +190,14 @@ func TestQoSLeavesTheOperatorsRows(t *testing.T) {
 		"--", "set", "Interface", "a1", "ingress_policing_rate=5", "--", "set", "Interface", "a2", "ingress_policing_rate=6")
 	const theirs = " linux-hfsc {} 0={max-rate=9}"
 	h.Write("network.yaml", qosNetwork(qosAll))
-	h.awaitProblem("port a1", "someone else polices a1", "a1 has someone else's QoS row", "up1 has someone else's QoS row")
+	h.AwaitProblem("port a1", "someone else polices a1", "a1 has someone else's QoS row", "up1 has someone else's QoS row")
 	h.Agent.Stop()
 	h.Start()
 	h.qosAwait(4, "a1"+theirs, "a2"+theirs, "up1"+theirs, "a1 policed 5/0", "a2 policed 6/0")
 
 	h.Vsctl("clear", "Port", "a1", "qos", "--", "clear", "Port", "up1", "qos", "--", "set", "Interface", "a1", "ingress_policing_rate=0")
 	h.qosAwait(8, "a2"+theirs, "a2 policed 6/0", "a1 policed 1001/800", qosShaped, fmt.Sprintf(qosReserved, h.OFPort("a1")))
-	h.awaitReady()
+	h.AwaitReady()
 }
 
 // The rows are as the Python agent writes them on the kernel's datapath.
@@ -222,7 +222,7 @@ func TestQoSInheritsNeutronsRows(t *testing.T) {
 	h.Start()
 	h.qosAwaitAll()
 	h.check(h.Vsctl("get", "Port", "a1", "qos") == row, "a1's QoS row was not kept")
-	h.awaitReady()
+	h.AwaitReady()
 }
 
 func TestQoSMetersBandwidth(t *testing.T) {
@@ -250,25 +250,25 @@ func TestQoSMetersBandwidth(t *testing.T) {
 
 func TestQoSSaysWhatItCannotEnforce(t *testing.T) {
 	h := newHost(t, qosUserspace, qosNetwork(qosMinimum+", "+qosMark)).addUplinks().wire(a1, a2)
-	h.awaitProblem("extension qos", "port a1", "policy gold", "not enforced on the userspace datapath")
+	h.AwaitProblem("extension qos", "port a1", "policy gold", "not enforced on the userspace datapath")
 	h.check(h.qosDSCP(a1, a2) == 46, "the policy's other rule is not in force")
 	h.qosAwait(0)
 	h.Write("network.yaml", qosNetwork("{type: minimum_bandwidth, direction: ingress, min_kbps: 300}"))
-	h.awaitProblem("port a1", "towards the guest is not enforced")
+	h.AwaitProblem("port a1", "towards the guest is not enforced")
 	pair := `qos_policy_id: gold, allowed_address_pairs: [{ip_address: 203.0.113.50, mac_address: "02:00:00:00:00:01"}]`
 	h.Write("network.yaml", strings.Replace(qosNetwork(qosPackets), "qos_policy_id: gold", pair, 1))
-	h.awaitProblem("port a1", "allowed address pairs")
+	h.AwaitProblem("port a1", "allowed address pairs")
 	h.Write("network.yaml", qosNetwork(qosMark))
-	h.awaitReady()
+	h.AwaitReady()
 
 	h.Agent.Stop()
 	h.Configure(qosOn)
 	h.Write("network.yaml", qosNetwork(qosMinimum))
 	h.Unplug("up1")
 	h.Start()
-	h.awaitProblem("port a1", "br-phys1 has no network card")
+	h.AwaitProblem("port a1", "br-phys1 has no network card")
 	h.Write("network.yaml", strings.Replace(qosNetwork(qosMinimum), "vlan, physical_network: physnet1, segmentation_id: 210", "local", 1))
-	h.awaitProblem("port a1", "flat and VLAN networks only")
+	h.AwaitProblem("port a1", "flat and VLAN networks only")
 }
 
 func TestQoSExample(t *testing.T) {
@@ -312,7 +312,7 @@ func TestQoSGivesOSVIFsRowBack(t *testing.T) {
 			before := h.Vsctl("list", "QoS", row)
 			h.Write("network.yaml", qosNetwork(qosIngress))
 			h.qosAwait(3, qosShaped)
-			h.awaitReady()
+			h.AwaitReady()
 
 			h.Agent.Stop()
 			writes := h.qosWrites()
@@ -355,10 +355,10 @@ func TestQoSLeavesOSVIFsRowOnceTheOperatorHasEditedIt(t *testing.T) {
 	row := h.qosAddOSVIFRow("any")
 	h.Vsctl("set", "QoS", row, "other_config:max-rate=9")
 	h.Write("network.yaml", qosNetwork(qosIngress))
-	h.awaitProblem("port a1", "a1 has someone else's QoS row")
+	h.AwaitProblem("port a1", "a1 has someone else's QoS row")
 	h.qosAwait(1, "a1 linux-noop {max-rate=9}")
 
 	h.Vsctl("clear", "QoS", row, "other_config")
 	h.qosAwait(3, qosShaped)
-	h.awaitReady()
+	h.AwaitReady()
 }

@@ -41,7 +41,7 @@ func TestARenamedExtensionsFlowsWaitForItsSuccessor(t *testing.T) {
 	h.check(code == 0 && !h.drops(a1, a2, firstDrops) && h.drops(a1, a2, egressDrops), "the operator cannot remove one owner's flows sooner: %s", errs)
 
 	h.Write("second.Initialize", "")
-	h.awaitReady()
+	h.AwaitReady()
 	h.AwaitActive(b1.Name, b2.Name)
 	for _, port := range oldDrops {
 		h.check(!h.drops(a1, a2, port), "port %d is still shut by an old flow", port)

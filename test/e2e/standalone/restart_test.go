@@ -96,7 +96,7 @@ func TestNothingGoesUntilItsOwnerHasSynced(t *testing.T) {
 	h.Write("first.Synced", "no")
 
 	h.Agent.Start()
-	h.awaitProblem("network.yaml")
+	h.AwaitProblem("network.yaml")
 	h.AwaitPort(a1.Name, control.PortBuild, "not synced")
 	newcomer := testlab.NewEndpoint("newcomer", 9)
 	h.PlugGuests(newcomer)
@@ -133,16 +133,16 @@ func TestSwitchDaemonsRestart(t *testing.T) {
 	h := busyHost(t)
 	flows, pid := h.allFlows(), h.Agent.PID()
 	h.Vswitchd.Kill()
-	h.awaitProblem("no answer from ovs-vswitchd")
+	h.AwaitProblem("no answer from ovs-vswitchd")
 	h.Vswitchd.Start()
 	h.awaitAllFlows(flows)
 	h.expectTraffic()
 
 	h.OVSDB.Kill()
-	h.awaitProblem("ovsdb-server")
+	h.AwaitProblem("ovsdb-server")
 	written, _ := h.Written()
 	h.OVSDB.Start()
-	h.awaitReady()
+	h.AwaitReady()
 	h.Vsctl("set", "Open_vSwitch", ".", "external_ids:back=1") // ovs-vswitchd does nothing until it has its database again.
 	h.expectTraffic()
 	h.expectWritten(written, 0)
@@ -153,7 +153,7 @@ func TestSwitchDaemonsRestart(t *testing.T) {
 	h.AwaitLog("port removed", "port=b2")
 	h.Vswitchd.Start()
 	h.AwaitActive(a2.Name)
-	h.awaitReady()
+	h.AwaitReady()
 	h.expectTraffic()
 	h.awaitFlows(4, "br-int", "tp_dst=25")
 	h.check(h.Agent.PID() == pid, "the agent was restarted")
@@ -198,14 +198,14 @@ func TestColdStartJoinsNoUplinks(t *testing.T) {
 func TestRecreatedBridges(t *testing.T) {
 	h := busyHost(t)
 	h.Vsctl("del-br", "br-phys1")
-	h.awaitProblem("br-phys1 is gone")
+	h.AwaitProblem("br-phys1 is gone")
 	h.expectUplink(b1, "up2", 0)
 	h.expectReach(a1, a2)
 	h.Vsctl("add-br", "br-phys1")
 	h.Plug("br-phys1", "up1-new", "", "", "ofport_request=1")
 	testlab.Eventually(t, "the network to reach its uplink", func() bool { return h.Delivered(a1.Name, "up1-new", testlab.TCP(a1, outsider, 80)) })
 	h.expectUplink(a1, "up1-new", 210)
-	h.awaitReady()
+	h.AwaitReady()
 
 	count := testlab.CountLines(h.Flows("br-tun"))
 	h.Vsctl("del-br", "br-tun")
@@ -222,7 +222,7 @@ func TestRecreatedBridges(t *testing.T) {
 	h.AwaitActive(a1.Name, a2.Name)
 	h.expectReach(again1, again2)
 	h.expectUplink(again1, "up1-new", 210)
-	h.awaitReady()
+	h.AwaitReady()
 	h.check(strings.Contains(h.Vsctl("get", "Bridge", "br-int", "external_ids"), "l2agent-owner-3=static_flows"), "the owners are not recorded again")
 }
 

@@ -23,7 +23,7 @@ func TestChangesWaitForAStalledSwitch(t *testing.T) {
 	remotes := 1000
 	h := newHost(t, config, describe(remotes)).wire(a1, a2)
 	h.Vswitchd.Freeze()
-	h.awaitProblem("bridge br-tun: no answer")
+	h.AwaitProblem("bridge br-tun: no answer")
 	h.AwaitStatus("the agent to stop planning", func(s control.Status) bool {
 		remotes++
 		h.Write("network.yaml", describe(remotes))
@@ -33,6 +33,6 @@ func TestChangesWaitForAStalledSwitch(t *testing.T) {
 	h.Write("network.yaml", describe(1))
 	h.Vswitchd.Thaw()
 	h.awaitFlows(1, "br-tun", "dl_dst=fa:16:3e:01:")
-	h.awaitReady()
+	h.AwaitReady()
 	h.expectReach(a1, a2)
 }

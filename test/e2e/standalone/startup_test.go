@@ -1,9 +1,7 @@
 package standalone_test
 
 import (
-	"errors"
 	"os"
-	"os/exec"
 	"strings"
 	"testing"
 
@@ -17,10 +15,7 @@ func (h host) runToEnd(env []string, args ...string) (output string, code int) {
 	h.t.Helper()
 	cmd := h.Command(agentlab.Self(h.t, agentlab.AgentName), args...)
 	cmd.Env = append(cmd.Env, env...)
-	out, err := cmd.CombinedOutput()
-	var exit *exec.ExitError
-	h.check(err == nil || errors.As(err, &exit), "%v", err)
-	return string(out), cmd.ProcessState.ExitCode()
+	return testlab.RunToExit(h.t, cmd)
 }
 
 func TestRefusalsAtStart(t *testing.T) {
@@ -89,13 +84,13 @@ func TestBadNetworkFileKeepsTheLastGoodState(t *testing.T) {
 		{"", "empty"}, {twoLocal + a1.On("a") + "  - {id: a2, net", "network.yaml:"}, {twoLocal + a1.On("nowhere"), "network.yaml:5"},
 	} {
 		h.check(os.WriteFile(h.Path("network.yaml"), []byte(bad.content), 0o600) == nil, "cannot write the file")
-		h.awaitProblem(bad.want)
+		h.AwaitProblem(bad.want)
 		h.expectReach(a1, a2)
 	}
 	h.check(os.WriteFile(h.Path("network.yaml"), []byte(twoLocal+a1.On("a")+a2.On("b")), 0o600) == nil, "cannot write the file")
 	h.AwaitLog("port wired", "port=a2", "network=b")
 	h.expectCut(a1, a2)
-	h.awaitReady()
+	h.AwaitReady()
 }
 
 func TestAncillaryBridge(t *testing.T) {

@@ -68,7 +68,7 @@ func TestBadStaticFlowIsReportedAndTakesNothingAway(t *testing.T) {
 	h.AwaitActive(a1.Name)
 	h.check(h.drops(a1, a2, 25), "a restart with a faulty file removed a flow")
 	h.Write("static-flows.yaml", dropEntry(26))
-	h.awaitReady()
+	h.AwaitReady()
 	h.check(!h.drops(a1, a2, 25) && h.drops(a1, a2, 26), "the mended file is not in force")
 }
 

@@ -50,7 +50,7 @@ func TestUpgradeFromTheFirstReleaseWhileTheSourceIsAway(t *testing.T) {
 			works()
 
 			h.Write("network.yaml", upgradeNetwork)
-			h.awaitReady()
+			h.AwaitReady()
 			h.awaitFlows(0, "br-int", "NORMAL")
 			works()
 		})

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"net"
 	"os"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -63,7 +64,7 @@ func (p pair) connect(port string, limit time.Duration) error {
 func (p pair) expectFiltering() {
 	p.Helper()
 	p.a.AwaitPing(p.b.IP)
-	p.must(p.connect("80", testlab.Patience))
+	testlab.Check(p.T, p.connect("80", testlab.Patience))
 	if p.connect("22", time.Second) == nil {
 		p.Error("port 22 is open")
 	}
@@ -84,16 +85,10 @@ func (p pair) underTraffic(f func()) {
 	p.expectFiltering()
 }
 
-func (p pair) awaitReady() control.Status {
-	p.Helper()
-	return p.control().AwaitStatus("the agent to be ready", func(s control.Status) bool { return s.State == control.Ready })
-}
-
 func (p pair) awaitDrift(count int) {
 	p.Helper()
 	testlab.Eventually(p.T, fmt.Sprint("a drift of ", count), func() bool {
-		_, metrics := testlab.Get(p.T, "unix", statePath+"/"+control.SocketName, "/metrics")
-		return strings.Contains(metrics, fmt.Sprintf("l2agent_drift_total{bridge=\"br-int\"} %d\n", count))
+		return testlab.Metric(p.T, statePath+"/"+control.SocketName, `l2agent_drift_total{bridge="br-int"}`) == strconv.Itoa(count)
 	})
 }
 
@@ -115,11 +110,11 @@ func TestL2Agent(t *testing.T) {
 	})
 
 	m.step("an upgrade loses no packet", func() {
-		before := p.awaitReady().Version
+		before := p.control().AwaitReady().Version
 		p.underTraffic(func() {
 			m.dpkg("--install", os.Getenv("LAB_PACKAGE"))
 			m.run("systemctl", "restart", "l2agent")
-			if now := p.awaitReady().Version; now == before {
+			if now := p.control().AwaitReady().Version; now == before {
 				m.Errorf("the version is still %s", now)
 			}
 		})
@@ -143,7 +138,7 @@ func TestL2Agent(t *testing.T) {
 		p.underTraffic(func() {
 			m.run("systemctl", "kill", "--signal=STOP", "l2agent")
 			testlab.Within(m.T, 5*testlab.Patience, "a restart", func() bool { return m.property("l2agent", "NRestarts") == "1" })
-			p.awaitReady()
+			p.control().AwaitReady()
 		})
 		if journal := m.journal("l2agent"); !strings.Contains(journal, "Watchdog timeout") || !strings.Contains(journal, "goroutine ") {
 			m.Error("the journal lacks the cause, or the goroutines")
@@ -156,7 +151,7 @@ func TestL2Agent(t *testing.T) {
 		if m.property("ovs-vswitchd", "MainPID") == pid {
 			m.Fatal("the switch was not restarted")
 		}
-		p.awaitReady()
+		p.control().AwaitReady()
 		p.expectFiltering()
 		m.run("agentctl", "diff")
 		p.awaitDrift(0)

@@ -5,9 +5,7 @@ package systemd_test
 import (
 	"context"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"strings"
 	"testing"
 
 	"github.com/l2agent/l2agent/internal/testlab"
@@ -53,30 +51,18 @@ func (m *machine) step(name string, f func()) {
 	}
 }
 
-func (m *machine) must(err error) {
-	m.Helper()
-	if err != nil {
-		m.Fatal(err)
-	}
-}
-
 func (m *machine) run(program string, args ...string) string {
 	m.Helper()
 	ctx, cancel := context.WithTimeout(context.Background(), 3*testlab.Patience)
 	defer cancel()
-	cmd := exec.CommandContext(ctx, testlab.Program(program), args...)
-	out, err := cmd.CombinedOutput()
-	if err != nil {
-		m.Fatalf("%s: %v\n%s", cmd, err, out)
-	}
-	return strings.TrimSpace(string(out))
+	return testlab.Run(m.T, testlab.Command(ctx, nil, program, args...))
 }
 
 func (m *machine) write(path, text string) {
 	m.Helper()
-	m.must(os.MkdirAll(filepath.Dir(path), 0o755))
-	m.must(os.WriteFile(path+".new", []byte(text), 0o644))
-	m.must(os.Rename(path+".new", path))
+	testlab.Check(m.T, os.MkdirAll(filepath.Dir(path), 0o755))
+	testlab.Check(m.T, os.WriteFile(path+".new", []byte(text), 0o644))
+	testlab.Check(m.T, os.Rename(path+".new", path))
 }
 
 // dpkg leaves out the triggers of other packages, as indexing the manual takes minutes here.

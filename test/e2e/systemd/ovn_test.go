@@ -75,7 +75,7 @@ func TestOVNDaemons(t *testing.T) {
 		})
 		m.run("agentctl", "agents")
 		info, err := os.Stat(statePath + "/ovnagent.sock")
-		m.must(err)
+		testlab.Check(m.T, err)
 		if owner := info.Sys().(*syscall.Stat_t).Uid; owner != 0 {
 			m.Errorf("starting the monitor gave the agent's socket to user %d", owner)
 		}

@@ -45,8 +45,8 @@ func newCloud(l *cloudlab.Lab) *cloud {
 
 func (c *cloud) peer(s cloudlab.VIF) cloudlab.VIF { return c.peers[s.Port.NetworkID] }
 
-// station creates a port, in the cloud's group unless it has no port security.
-func (c *cloud) station(n cloudlab.Network, vlan int, port cloudlab.Port) cloudlab.VIF {
+// newVIF creates a port, in the cloud's group unless it has no port security.
+func (c *cloud) newVIF(n cloudlab.Network, vlan int, port cloudlab.Port) cloudlab.VIF {
 	port.NetworkID = n.ID
 	if port.PortSecurity == nil {
 		port.SecurityGroups = []string{c.group.ID}
@@ -59,42 +59,42 @@ type trunk struct {
 	cloudlab.Trunk
 	cloud *cloud
 	guest *cloudlab.Guest
-	// stations has the parent first.
-	stations []cloudlab.VIF
+	// vifs has the parent first.
+	vifs []cloudlab.VIF
 }
 
 // newTrunk makes a trunk whose guest is on host a, and not plugged in yet.
 func (c *cloud) newTrunk(parent cloudlab.VIF, subports ...cloudlab.VIF) *trunk {
 	spec := cloudlab.Trunk{ParentID: parent.Port.ID, Subports: asSubports(subports)}
-	t := &trunk{Trunk: c.server.CreateTrunk(spec), cloud: c, stations: append([]cloudlab.VIF{parent}, subports...)}
+	t := &trunk{Trunk: c.server.CreateTrunk(spec), cloud: c, vifs: append([]cloudlab.VIF{parent}, subports...)}
 	t.guest = c.a.BootTrunk(t.Trunk)
-	for i := range t.stations {
-		t.stations[i].Guest = t.guest
+	for i := range t.vifs {
+		t.vifs[i].Guest = t.guest
 	}
 	return t
 }
 
-func asSubports(stations []cloudlab.VIF) (subports []cloudlab.Subport) {
-	for _, s := range stations {
+func asSubports(vifs []cloudlab.VIF) (subports []cloudlab.Subport) {
+	for _, s := range vifs {
 		subports = append(subports, s.Subport())
 	}
 	return subports
 }
 
-// add returns the stations as the guest has them.
-func (t *trunk) add(stations ...cloudlab.VIF) []cloudlab.VIF {
-	t.cloud.server.AddSubports(t.ID, asSubports(stations)...)
-	for i := range stations {
-		stations[i].Guest = t.guest
+// add returns the VIFs as the guest has them.
+func (t *trunk) add(vifs ...cloudlab.VIF) []cloudlab.VIF {
+	t.cloud.server.AddSubports(t.ID, asSubports(vifs)...)
+	for i := range vifs {
+		vifs[i].Guest = t.guest
 	}
-	t.stations = append(t.stations, stations...)
-	return stations
+	t.vifs = append(t.vifs, vifs...)
+	return vifs
 }
 
-func (t *trunk) remove(stations ...cloudlab.VIF) {
-	t.cloud.server.RemoveSubports(t.ID, asSubports(stations)...)
-	for _, s := range stations {
-		t.stations = slices.DeleteFunc(t.stations, func(other cloudlab.VIF) bool { return other.Port.ID == s.Port.ID })
+func (t *trunk) remove(vifs ...cloudlab.VIF) {
+	t.cloud.server.RemoveSubports(t.ID, asSubports(vifs)...)
+	for _, s := range vifs {
+		t.vifs = slices.DeleteFunc(t.vifs, func(other cloudlab.VIF) bool { return other.Port.ID == s.Port.ID })
 	}
 }
 
@@ -102,7 +102,7 @@ func (t *trunk) remove(stations ...cloudlab.VIF) {
 func (t *trunk) awaitWorking() {
 	c := t.cloud
 	c.server.AwaitTrunk(t.ID, "ACTIVE")
-	for _, s := range t.stations {
+	for _, s := range t.vifs {
 		testlab.Within(c.t, 2*testlab.Patience, "port "+s.Port.ID+" to be ACTIVE on "+t.guest.Host.Name, func() bool {
 			p := c.server.Port(s.Port.ID)
 			return p.Status == "ACTIVE" && p.Host == t.guest.Host.Name && (s.VLAN == 0 || p.DeviceOwner == "trunk:subport")
@@ -111,10 +111,10 @@ func (t *trunk) awaitWorking() {
 	}
 }
 
-// awaitPatches waits until a host has both patch ports of each of these stations, and no others.
-func awaitPatches(h *agentlab.Compute, stations ...cloudlab.VIF) {
+// awaitPatches waits until a host has both patch ports of each of these VIFs, and no others.
+func awaitPatches(h *agentlab.Compute, vifs ...cloudlab.VIF) {
 	var want []string
-	for _, s := range stations {
+	for _, s := range vifs {
 		kind := "sp"
 		if s.VLAN == 0 {
 			kind = "tp"

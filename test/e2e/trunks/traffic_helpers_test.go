@@ -27,7 +27,7 @@ func (c *cloud) awaitTraffic(s cloudlab.VIF) {
 	c.deliver(c.peer(s), s, openPort)
 }
 
-// assertDropped sends frames from a guest, and then one that passes between two stations. None of the
+// assertDropped sends frames from a guest, and then one that passes between two VIFs. None of the
 // first may have come out of the links by the time that the last has arrived.
 func (c *cloud) assertDropped(t *testing.T, from, to cloudlab.VIF, frames map[string][]byte, links ...cloudlab.Link) {
 	t.Helper()
@@ -49,9 +49,9 @@ func (c *cloud) assertDropped(t *testing.T, from, to cloudlab.VIF, frames map[st
 	}
 }
 
-// startStream sends frames both ways on each station until stop, which returns the longest run of one
+// startStream sends frames both ways on each VIF until stop, which returns the longest run of one
 // direction's frames that was lost.
-func (c *cloud) startStream(t *testing.T, stations []cloudlab.VIF) (stop func() int) {
+func (c *cloud) startStream(t *testing.T, vifs []cloudlab.VIF) (stop func() int) {
 	type direction struct {
 		from, to cloudlab.VIF
 		capture  *cloudlab.Capture
@@ -59,7 +59,7 @@ func (c *cloud) startStream(t *testing.T, stations []cloudlab.VIF) (stop func() 
 		sent     [][]byte
 	}
 	var directions []*direction
-	for _, s := range stations {
+	for _, s := range vifs {
 		c.awaitTraffic(s)
 		directions = append(directions, &direction{from: s, to: c.peer(s)}, &direction{from: c.peer(s), to: s})
 	}
@@ -99,7 +99,7 @@ func (c *cloud) startStream(t *testing.T, stations []cloudlab.VIF) (stop func() 
 				longest = max(longest, run)
 			}
 		}
-		t.Logf("%d frames each way on %d ports; longest loss %d", len(directions[0].sent), len(stations), longest)
+		t.Logf("%d frames each way on %d ports; longest loss %d", len(directions[0].sent), len(vifs), longest)
 		return longest
 	}
 }

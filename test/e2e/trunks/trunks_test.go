@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
-	"github.com/gopacket/gopacket"
 	"github.com/gopacket/gopacket/layers"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
@@ -23,8 +22,8 @@ import (
 func TestTrunks(t *testing.T) {
 	c := newCloud(agentlab.Cloud(t))
 	// The parent is unfiltered, so that the firewall hides no leak. Guests often give a subport its parent's MAC.
-	parent := c.station(c.red, 0, cloudlab.Port{PortSecurity: new(false)})
-	tr := c.newTrunk(parent, c.station(c.blue, 100, cloudlab.Port{MAC: parent.Port.MAC}), c.station(c.red, 4094, cloudlab.Port{}))
+	parent := c.newVIF(c.red, 0, cloudlab.Port{PortSecurity: new(false)})
+	tr := c.newTrunk(parent, c.newVIF(c.blue, 100, cloudlab.Port{MAC: parent.Port.MAC}), c.newVIF(c.red, 4094, cloudlab.Port{}))
 	// os-vif makes the bridge, and libvirt adds the interface later.
 	c.a.Switch.Vsctl("add-br", tr.Bridge(), "--", "set", "Bridge", tr.Bridge(), "datapath_type="+testlab.Datapath())
 	c.a.Switch.Vsctl("wait-until", "Port", tr.Bridge(), "tag=4095")
@@ -57,7 +56,7 @@ func TestTrunks(t *testing.T) {
 }
 
 func (tr *trunk) strayFrames(t *testing.T) {
-	c, parent := tr.cloud, tr.stations[0]
+	c, parent := tr.cloud, tr.vifs[0]
 	tr.assertNoStrays(t)
 	flood := func() []byte { return testlab.ARP(parent.Addresses(), c.peer(parent).Addresses().IP) }
 	c.assertDropped(t, parent, c.peer(parent), map[string][]byte{
@@ -77,10 +76,10 @@ func (tr *trunk) everywhereElse() []cloudlab.Link {
 
 // assertNoStrays checks the tags that no subport has, among them those that mean something on br-int or the wire.
 func (tr *trunk) assertNoStrays(t *testing.T, more ...int) {
-	c, parent := tr.cloud, tr.stations[0]
+	c, parent := tr.cloud, tr.vifs[0]
 	frames := map[string][]byte{}
 	for _, vlan := range append(more, 1, 2, c.blue.SegmentationID, 999) {
-		if !slices.ContainsFunc(tr.stations, func(s cloudlab.VIF) bool { return s.VLAN == vlan }) {
+		if !slices.ContainsFunc(tr.vifs, func(s cloudlab.VIF) bool { return s.VLAN == vlan }) {
 			frames[fmt.Sprint("a broadcast on VLAN ", vlan)] = testlab.Tagged(testlab.ARP(parent.Addresses(), c.peer(parent).Addresses().IP), vlan)
 			frames[fmt.Sprint("a datagram on VLAN ", vlan)] = testlab.Tagged(parent.Datagram(c.peer(parent), openPort), vlan)
 		}
@@ -89,7 +88,7 @@ func (tr *trunk) assertNoStrays(t *testing.T, more ...int) {
 }
 
 func (tr *trunk) filters(t *testing.T) {
-	c, sub := tr.cloud, tr.stations[1]
+	c, sub := tr.cloud, tr.vifs[1]
 	peer := c.peer(sub)
 	c.assertDropped(t, peer, sub, map[string][]byte{"a datagram that no rule admits": peer.Datagram(sub, closedPort)})
 	forged := sub
@@ -108,32 +107,31 @@ func (tr *trunk) filters(t *testing.T) {
 	testlab.Check(t, c.server.Request(http.MethodPost, "qos/policies/"+policy.ID+"/dscp_marking_rules", rule, nil))
 	c.server.UpdatePort(sub.Port.ID, cloudlab.Port{QoSPolicyID: policy.ID})
 	markOf := func(s cloudlab.VIF) uint8 {
-		packet := gopacket.NewPacket(c.deliver(s, c.peer(s), openPort), layers.LayerTypeEthernet, gopacket.Default)
-		return packet.Layer(layers.LayerTypeIPv4).(*layers.IPv4).TOS >> 2
+		return testlab.Layer[*layers.IPv4](c.deliver(s, c.peer(s), openPort)).TOS >> 2
 	}
 	testlab.Eventually(t, "the qos extension to mark the subport's packets", func() bool { return markOf(sub) == mark })
-	if got := markOf(tr.stations[0]); got != 0 {
+	if got := markOf(tr.vifs[0]); got != 0 {
 		t.Errorf("the parent's packets have DSCP %d", got)
 	}
 }
 
 func (tr *trunk) changeSubports(t *testing.T) {
 	c := tr.cloud
-	stop := c.startStream(t, tr.stations)
-	added := tr.add(c.station(c.blue, 200, cloudlab.Port{PortSecurity: new(false)}))[0]
+	stop := c.startStream(t, tr.vifs)
+	added := tr.add(c.newVIF(c.blue, 200, cloudlab.Port{PortSecurity: new(false)}))[0]
 	tr.awaitWorking()
 	c.a.AwaitFlows(true, tr.Bridge(), "dl_vlan=200")
 
 	tr.remove(added)
 	c.server.AwaitStatus(added.Port.ID, "DOWN")
-	awaitPatches(c.a, tr.stations...)
+	awaitPatches(c.a, tr.vifs...)
 	tr.awaitWorking()
 	c.a.AwaitFlows(false, tr.Bridge(), "dl_vlan=200")
 	tr.assertNoStrays(t, added.VLAN)
 	// Its address is now unknown, and so floods the network. The guest may hear that on its other port there.
 	peer, capture := c.peer(added), tr.guest.Link().Capture()
 	peer.Guest.Link().Inject(peer.Datagram(added, openPort), testlab.ARP(peer.Addresses(), added.Addresses().IP))
-	c.deliver(peer, tr.stations[1], openPort)
+	c.deliver(peer, tr.vifs[1], openPort)
 	if len(capture.Matching(func(frame []byte) bool { return testlab.VLANOf(frame) == added.VLAN })) > 0 {
 		t.Errorf("the guest still gets frames on the removed subport's VLAN")
 	}
@@ -144,11 +142,11 @@ func (tr *trunk) changeSubports(t *testing.T) {
 
 func (tr *trunk) degrade(t *testing.T) {
 	c := tr.cloud
-	unbindable := c.station(c.server.AddNetwork(cloudlab.Network{MTU: 1400, Type: "vlan", Physical: cloudlab.Physnet2}, "203.0.113.0/24"), 300, cloudlab.Port{})
-	blocked, good := c.station(c.red, 301, cloudlab.Port{}), c.station(c.red, 302, cloudlab.Port{})
+	unbindable := c.newVIF(c.server.AddNetwork(cloudlab.Network{MTU: 1400, Type: "vlan", Physical: cloudlab.Physnet2}, "203.0.113.0/24"), 300, cloudlab.Port{})
+	blocked, good := c.newVIF(c.red, 301, cloudlab.Port{}), c.newVIF(c.red, 302, cloudlab.Port{})
 	// The server binds them in the order of their ids, and stops at the first failure.
 	for good.Port.ID < unbindable.Port.ID {
-		unbindable, good = c.station(cloudlab.Network{ID: unbindable.Port.NetworkID}, 300, cloudlab.Port{}), c.station(c.red, 302, cloudlab.Port{})
+		unbindable, good = c.newVIF(cloudlab.Network{ID: unbindable.Port.NetworkID}, 300, cloudlab.Port{}), c.newVIF(c.red, 302, cloudlab.Port{})
 	}
 	squatter := "spt-" + blocked.Port.ID[:11]
 	c.a.Switch.Vsctl("add-port", "br-phys2", squatter, "--", "set", "Interface", squatter, "type=internal")
@@ -156,7 +154,7 @@ func (tr *trunk) degrade(t *testing.T) {
 	blocked.Guest, good.Guest = tr.guest, tr.guest
 
 	c.server.AwaitTrunk(tr.ID, "DEGRADED")
-	for _, s := range append([]cloudlab.VIF{good}, tr.stations...) {
+	for _, s := range append([]cloudlab.VIF{good}, tr.vifs...) {
 		c.awaitTraffic(s)
 	}
 	for id, reason := range map[string]string{unbindable.Port.ID: "failed to bind", blocked.Port.ID: "has the name " + squatter} {
@@ -172,7 +170,7 @@ func (tr *trunk) degrade(t *testing.T) {
 	c.server.AwaitTrunk(tr.ID, "ACTIVE")
 	c.a.AwaitStatus("no problems", func(s control.Status) bool { return len(s.Problems) == 0 })
 	c.server.RemoveSubports(tr.ID, blocked.Subport(), good.Subport())
-	awaitPatches(c.a, tr.stations...)
+	awaitPatches(c.a, tr.vifs...)
 	tr.awaitWorking()
 }
 
@@ -197,7 +195,7 @@ func (tr *trunk) killAgent(t *testing.T) {
 			"revision of the trunk: "+c.server.SQL(fmt.Sprintf(
 				"select revision_number from standardattributes a, trunks t where a.id = t.standard_attr_id and t.id = '%s'", tr.ID)))
 	}
-	stop, before := c.startStream(t, tr.stations), state()
+	stop, before := c.startStream(t, tr.vifs), state()
 	c.a.Ours.Kill()
 	tr.awaitVerdict(c.a.StartOurs)
 	if lost := stop(); lost > 0 {
@@ -214,31 +212,31 @@ func (tr *trunk) killAgent(t *testing.T) {
 // changeWhileDown is D5.
 func (tr *trunk) changeWhileDown(t *testing.T) {
 	c := tr.cloud
-	other := c.newTrunk(c.station(c.red, 0, cloudlab.Port{}), c.station(c.blue, 100, cloudlab.Port{}), c.station(c.blue, 101, cloudlab.Port{}))
+	other := c.newTrunk(c.newVIF(c.red, 0, cloudlab.Port{}), c.newVIF(c.blue, 100, cloudlab.Port{}), c.newVIF(c.blue, 101, cloudlab.Port{}))
 	other.guest.Plug()
-	added := tr.add(c.station(c.red, 400, cloudlab.Port{}), c.station(c.blue, 401, cloudlab.Port{}))
+	added := tr.add(c.newVIF(c.red, 400, cloudlab.Port{}), c.newVIF(c.blue, 401, cloudlab.Port{}))
 	lost, retagged := added[0], added[1]
 	other.awaitWorking()
 	tr.awaitWorking()
 
 	c.a.Ours.Stop()
-	moved := other.stations[2]
+	moved := other.vifs[2]
 	other.remove(moved)
 	c.a.Switch.Vsctl("del-br", other.Bridge())
 	tr.remove(lost, retagged)
 	retagged.VLAN = lost.VLAN
-	gained := tr.add(retagged, moved, c.station(c.red, 402, cloudlab.Port{}))
+	gained := tr.add(retagged, moved, c.newVIF(c.red, 402, cloudlab.Port{}))
 	c.a.StartOurs()
 
-	awaitPatches(c.a, tr.stations...)
+	awaitPatches(c.a, tr.vifs...)
 	tr.awaitWorking()
-	for _, s := range []cloudlab.VIF{lost, other.stations[0], other.stations[1]} {
+	for _, s := range []cloudlab.VIF{lost, other.vifs[0], other.vifs[1]} {
 		c.server.AwaitStatus(s.Port.ID, "DOWN")
 	}
 	c.a.AwaitFlows(false, tr.Bridge(), "dl_vlan=401")
 	tr.assertNoStrays(t, 401)
 	tr.remove(gained...)
-	awaitPatches(c.a, tr.stations...)
+	awaitPatches(c.a, tr.vifs...)
 	tr.awaitWorking()
 }
 
@@ -247,7 +245,7 @@ func (tr *trunk) reboot(t *testing.T) {
 	c, sw := tr.cloud, tr.cloud.a.Switch
 	awaitGone := func() {
 		awaitPatches(c.a)
-		for _, s := range tr.stations {
+		for _, s := range tr.vifs {
 			c.server.AwaitStatus(s.Port.ID, "DOWN")
 		}
 	}
@@ -279,7 +277,7 @@ func (tr *trunk) reboot(t *testing.T) {
 		testlab.Eventually(t, "the parent to be wired again", func() bool { return wirings() > before })
 		tr.awaitWorking()
 	}
-	awaitPatches(c.a, tr.stations...)
+	awaitPatches(c.a, tr.vifs...)
 	c.a.AwaitStatus("no problems", func(s control.Status) bool { return len(s.Problems) == 0 })
 }
 
@@ -295,7 +293,7 @@ func (tr *trunk) restartSwitch(t *testing.T) {
 	// A bridge comes back with NORMAL alone. Here br-int has its flows already, which is the worst case.
 	c.a.Ours.Stop()
 	c.a.Switch.Ofctl("del-flows", tr.Bridge(), "cookie=0x4c32000000000000/0xffff000000000000")
-	for _, s := range tr.stations {
+	for _, s := range tr.vifs {
 		c.awaitTraffic(s)
 	}
 	tr.assertNoStrays(t)
@@ -305,26 +303,26 @@ func (tr *trunk) restartSwitch(t *testing.T) {
 func (tr *trunk) turnOff(t *testing.T) {
 	c := tr.cloud
 	c.a.RestartOurs("[ovs]\ntrunk_enabled = false")
-	before := slices.Clone(tr.stations)
-	added := tr.add(c.station(c.red, 500, cloudlab.Port{}))
+	before := slices.Clone(tr.vifs)
+	added := tr.add(c.newVIF(c.red, 500, cloudlab.Port{}))
 	// A port that is plugged in later shows that the agent has had its chance.
 	c.a.BootActive(c.red, cloudlab.Port{})
 	awaitPatches(c.a, before...)
 	c.server.AwaitTrunk(tr.ID, "DOWN")
-	c.awaitTraffic(tr.stations[1])
+	c.awaitTraffic(tr.vifs[1])
 
 	c.a.RestartOurs("")
 	tr.awaitWorking()
 	tr.remove(added...)
-	awaitPatches(c.a, tr.stations...)
+	awaitPatches(c.a, tr.vifs...)
 	tr.awaitWorking()
 }
 
 func (tr *trunk) tradePlaces(t *testing.T) {
 	testlab.NeedPlatform(t, testlab.UserspaceDatapath) // The Python agent takes too long under emulation.
 	c, h := tr.cloud, tr.cloud.a
-	stop := c.startStream(t, tr.stations)
-	replaced := tr.add(c.station(c.red, 600, cloudlab.Port{}))
+	stop := c.startStream(t, tr.vifs)
+	replaced := tr.add(c.newVIF(c.red, 600, cloudlab.Port{}))
 	tr.awaitWorking()
 	rows := h.Rows()
 	h.Ours.Stop()
@@ -339,14 +337,14 @@ func (tr *trunk) tradePlaces(t *testing.T) {
 
 	// Our flows stay on the trunk bridge, and must stand in the way of nothing that the Python agent does.
 	tr.remove(replaced...)
-	awaitPatches(h, tr.stations...)
-	added := tr.add(c.station(c.blue, replaced[0].VLAN, cloudlab.Port{}), c.station(c.red, 601, cloudlab.Port{}))
-	other := c.newTrunk(c.station(c.red, 0, cloudlab.Port{PortSecurity: new(false)}), c.station(c.blue, 100, cloudlab.Port{}))
+	awaitPatches(h, tr.vifs...)
+	added := tr.add(c.newVIF(c.blue, replaced[0].VLAN, cloudlab.Port{}), c.newVIF(c.red, 601, cloudlab.Port{}))
+	other := c.newTrunk(c.newVIF(c.red, 0, cloudlab.Port{PortSecurity: new(false)}), c.newVIF(c.blue, 100, cloudlab.Port{}))
 	other.guest.Plug()
 	tr.awaitWorking()
 	other.awaitWorking()
 
-	stop, rows = c.startStream(t, slices.Concat(tr.stations, other.stations)), h.Rows()
+	stop, rows = c.startStream(t, slices.Concat(tr.vifs, other.vifs)), h.Rows()
 	h.StopPython()
 	if report := h.DryRun().Report; !strings.Contains(report, "flow "+other.Bridge()+" + ") {
 		t.Errorf("the dry run leaves out the new trunk's flows:\n%s", report)
@@ -363,7 +361,7 @@ func (tr *trunk) tradePlaces(t *testing.T) {
 
 	h.Switch.Vsctl("del-br", other.Bridge())
 	tr.remove(added...)
-	awaitPatches(h, tr.stations...)
+	awaitPatches(h, tr.vifs...)
 	tr.awaitWorking()
 }
 
@@ -396,13 +394,13 @@ func (tr *trunk) migrate(t *testing.T) {
 		c.server.CreateBinding(tr.ParentID, target.Host)
 		plugIdle(target)
 		setTarget(target.Name)
-		awaitPatches(target, tr.stations...)
-		for _, s := range tr.stations[1:] {
+		awaitPatches(target, tr.vifs...)
+		for _, s := range tr.vifs[1:] {
 			testlab.Eventually(t, "a subport to be bound to the target", func() bool { return c.server.Port(s.Port.ID).Host == target.Name })
 			target.AwaitActive(s.Port.ID)
 		}
 	}
-	stop := c.startStream(t, tr.stations)
+	stop := c.startStream(t, tr.vifs)
 	prepare()
 	// The migration is called off, and the source gets its subports back.
 	target.Switch.Vsctl("del-br", tr.Bridge())
@@ -422,7 +420,7 @@ func (tr *trunk) migrate(t *testing.T) {
 	c.server.ActivateBinding(tr.ParentID, target.Host)
 	c.server.DeleteBinding(tr.ParentID, c.a.Host)
 	setTarget("")
-	awaitPatches(c.a, tr.stations[0])
+	awaitPatches(c.a, tr.vifs[0])
 	c.a.AwaitPort(tr.ParentID, control.PortDown)
 	tr.awaitWorking()
 	c.a.Switch.Vsctl("del-br", tr.Bridge())

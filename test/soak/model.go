@@ -9,8 +9,8 @@ import (
 	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
-// intent is what the server has been asked for, kept apart from the server and from any agent.
-type intent struct {
+// model is what the server has been asked for, kept apart from the server and from any agent.
+type model struct {
 	networks []cloudlab.Network
 	groups   []*group
 	policies []*policy
@@ -62,14 +62,14 @@ func (p *port) groupIDs() []string {
 }
 
 // admits is the plain meaning of the rules. A remote group is its members' addresses, on whichever network.
-func (in *intent) admits(from, to *port, udpPort int) bool {
+func (m *model) admits(from, to *port, udpPort int) bool {
 	if to.owner == routerOwner {
 		return true
 	}
 	for _, g := range to.groups {
 		for _, r := range g.rules {
 			member := func(p *port) bool { return p.ip == from.ip && slices.Contains(p.groups, r.from) }
-			if r.min <= udpPort && udpPort <= r.max && (r.from == nil || slices.ContainsFunc(in.ports, member)) {
+			if r.min <= udpPort && udpPort <= r.max && (r.from == nil || slices.ContainsFunc(m.ports, member)) {
 				return true
 			}
 		}
@@ -77,7 +77,7 @@ func (in *intent) admits(from, to *port, udpPort int) bool {
 	return false
 }
 
-// describe returns the intent as a standalone agent on one host takes it.
+// describe returns the model as a standalone agent on one host takes it.
 func (c *cloud) describe(on *host) string {
 	var b strings.Builder
 	line := func(format string, args ...any) { fmt.Fprintf(&b, format+"\n", args...) }
