@@ -36,7 +36,7 @@ func firewallDatapath(b *bench) {
 	testlab.Need(optional{b.Runner}, cloudlab.PythonAgent)
 	l := cloudlab.New(optional{b.Runner}, cloudlab.Options{Hosts: 2, Controller: true})
 	agent, err := filepath.Abs(b.agent)
-	b.check(err)
+	b.Check(err)
 	for i, program := range []string{agent, cloudlab.PythonAgent} {
 		l.Hosts[i].StartAgent(program, cloudlab.AgentConfig{Firewall: "openvswitch"})
 	}
@@ -83,9 +83,9 @@ func (b *bench) datapathFlows(client, server *cloudlab.Guest) int {
 		ctx, cancel := context.WithTimeout(context.Background(), testlab.Patience)
 		defer cancel()
 		conn, err := client.DialContext(ctx, "tcp", netip.AddrPortFrom(server.IP, 80).String())
-		b.check(err)
+		b.Check(err)
 		_, err = io.Copy(io.Discard, conn)
-		b.check(errors.Join(err, conn.Close()))
+		b.Check(errors.Join(err, conn.Close()))
 	}
 	sw := server.Host.Switch
 	client.AwaitPing(server.IP)

@@ -27,7 +27,7 @@ func (b *bench) startExtension() (h *host, request func(method string, n int) ti
 		return client != nil
 	})
 	return h, func(method string, n int) (took time.Duration) {
-		b.check(client.Call("Requests."+method, n, &took))
+		b.Check(client.Call("Requests."+method, n, &took))
 		return took
 	}
 }
@@ -65,7 +65,7 @@ func oneFlow(b *bench) {
 		}, func() {
 			for n := first; n < first+batchSize; n++ {
 				began := time.Now()
-				b.check(client.OpenFlow.AddFlow("unix:"+peer.MgmtSocket("br-int"), peerSample(n)))
+				b.Check(client.OpenFlow.AddFlow("unix:"+peer.MgmtSocket("br-int"), peerSample(n)))
 				peerTimes = append(peerTimes, time.Since(began))
 			}
 		})

@@ -2,9 +2,9 @@ package main
 
 import (
 	"bufio"
+	"context"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -17,7 +17,7 @@ import (
 	"github.com/l2agent/l2agent/internal/testlab/agentlab"
 )
 
-// host is a agentlab.Host that can be watched without disturbing its agent, and removed before the benchmark ends.
+// host is an agentlab.Host that can be watched without disturbing its agent, and removed before the benchmark ends.
 type host struct {
 	*agentlab.Host
 	b        *bench
@@ -45,7 +45,7 @@ func (b *bench) newHost(program, config string) *host {
 	h.Host = agentlab.NewHost(scope, program)
 	h.Configure(config)
 	log, err := os.OpenFile(h.Agent.LogFile, os.O_CREATE|os.O_RDONLY, 0o600)
-	b.check(err)
+	b.Check(err)
 	h.log = bufio.NewReader(log)
 	scope.Cleanup(func() { _ = log.Close(); b.stop(h.Agent) })
 	return h
@@ -89,7 +89,7 @@ func (h *host) start(texts ...string) time.Duration {
 	h.awaitLog(append(texts, "first pass done")...)
 	took := time.Since(began)
 	h.b.awaitQuiet(h.Agent)
-	if status := h.Control().AwaitStatus("the agent to answer", func(control.Status) bool { return true }); !status.Synced {
+	if status := h.Control().AgentStatus(); !status.Synced {
 		h.b.Fatalf("the agent has logged that it is in sync, but its status is %+v", status)
 	}
 	return took
@@ -104,7 +104,7 @@ func (b *bench) cpu(p *testlab.Process) (total time.Duration) {
 		var ns int64
 		if text, err := os.ReadFile(file); err == nil { // A thread may just have ended.
 			_, err = fmt.Sscan(string(text), &ns)
-			b.check(err)
+			b.Check(err)
 		}
 		total += time.Duration(ns)
 	}
@@ -135,21 +135,19 @@ func (b *bench) awaitQuiet(processes ...*testlab.Process) {
 
 // peakMB returns the most memory that the agent has had resident, in millions of bytes.
 func (h *host) peakMB() int {
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", h.Agent.PID()))
-	h.b.check(err)
-	_, after, _ := strings.Cut(string(status), "VmHWM:")
-	var kib int
-	_, err = fmt.Sscan(after, &kib)
-	h.b.check(err)
-	return (kib*1024 + 5e5) / 1e6
+	peak := h.Agent.PeakMemory()
+	if peak == 0 {
+		h.b.Fatalf("the agent has ended")
+	}
+	return (peak + 5e5) / 1e6
 }
 
 // timeOfctl runs ovs-ofctl with its output thrown away.
 func (h *host) timeOfctl(args ...string) time.Duration {
-	cmd := exec.Command(testlab.Program("ovs-ofctl"), append([]string{"-O", "OpenFlow14", "--no-names"}, args...)...)
-	cmd.Env, cmd.Stderr = append(os.Environ(), h.Env()...), os.Stderr
+	cmd := testlab.Command(context.Background(), h.Env(), "ovs-ofctl", append([]string{"-O", "OpenFlow14", "--no-names"}, args...)...)
+	cmd.Stderr = os.Stderr
 	began := time.Now()
-	h.b.check(cmd.Run())
+	h.b.Check(cmd.Run())
 	return time.Since(began)
 }
 
@@ -157,7 +155,7 @@ func (h *host) timeOfctl(args ...string) time.Duration {
 func (h *host) count(match ...string) int {
 	_, text, _ := strings.Cut(h.Ofctl(append([]string{"dump-aggregate", "br-int"}, match...)...), "flow_count=")
 	n, err := strconv.Atoi(text)
-	h.b.check(err)
+	h.b.Check(err)
 	return n
 }
 
@@ -182,7 +180,7 @@ func (h *host) written(change func()) int {
 		if _, after, isFlow := strings.Cut(line, "duration="); isFlow {
 			text, _, _ := strings.Cut(after, "s")
 			seconds, err := strconv.ParseFloat(text, 64)
-			h.b.check(err)
+			h.b.Check(err)
 			if seconds > age {
 				old++
 			} else {
@@ -208,7 +206,7 @@ func (p port) line(hostName string, groups ...string) string {
 		p.name(), hostName, p.mac(), p.ip(), strings.Join(groups, ", "))
 }
 
-// plugArgs leaves out the capture file that the rig's ports have.
+// plugArgs leaves out the capture file that the lab's ports have.
 func (p port) plugArgs() []string {
 	return []string{
 		"--", "add-port", "br-int", p.name(), "--", "set", "Interface", p.name(), "type=dummy",

@@ -10,9 +10,9 @@ import (
 	"runtime"
 	"slices"
 	"strings"
-	"text/tabwriter"
 	"time"
 
+	"github.com/l2agent/l2agent/internal/base/table"
 	"github.com/l2agent/l2agent/internal/testlab"
 	"github.com/l2agent/l2agent/internal/testlab/agentlab"
 )
@@ -114,17 +114,11 @@ func (b *bench) begin(p *testlab.Runner) {
 	b.Runner, b.self = p, agentlab.Self(p, agentlab.AgentName)
 	if b.profiles != "" {
 		b.agent = b.self
-		b.check(os.MkdirAll(b.profiles, 0o750))
-		b.check(os.Setenv(profileVariable, b.profiles))
+		b.Check(os.MkdirAll(b.profiles, 0o750))
+		b.Check(os.Setenv(profileVariable, b.profiles))
 	}
 	if _, err := os.Stat(b.agent); err != nil {
 		b.Fatalf("%v; run \"make build\" first", err)
-	}
-}
-
-func (b *bench) check(err error) {
-	if err != nil {
-		b.Fatalf("%v", err)
 	}
 }
 
@@ -134,17 +128,15 @@ func (b *bench) report(r row) { b.rows = append(b.rows, r) }
 
 // printTable prints Markdown, so that the table can go into the docs as it is.
 func (b *bench) printTable() {
-	w := tabwriter.NewWriter(os.Stdout, 0, 0, 1, ' ', 0)
-	fmt.Fprintln(w, "| Benchmark\t| l2agent\t| Compared with\t| Target\t| Result\t|")
-	fmt.Fprintln(w, "| ---\t| ---\t| ---\t| ---\t| ---\t|")
+	t := table.Markdown(os.Stdout, "Benchmark", "l2agent", "Compared with", "Target", "Result")
 	for _, r := range b.rows {
 		result := ""
 		if r.target != "" {
 			result = map[bool]string{true: "met", false: "MISSED"}[r.met]
 		}
-		fmt.Fprintf(w, "| %s\t| %s\t| %s\t| %s\t| %s\t|\n", r.what, r.ours, r.peer, r.target, result)
+		t.Row(r.what, r.ours, r.peer, r.target, result)
 	}
-	_ = w.Flush() // There is nowhere else to say so.
+	_ = t.Flush() // There is nowhere else to say so.
 }
 
 func loadAverage() string {

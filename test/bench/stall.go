@@ -1,14 +1,11 @@
 package main
 
 import (
-	"context"
 	"fmt"
-	"io"
-	"net"
-	"net/http"
 	"strings"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 // stall stops the switch, and adds remote ports to a large network one at a time.
@@ -46,18 +43,10 @@ func stall(b *bench) {
 
 // heapMB returns the agent's heap after a garbage collection, in millions of bytes.
 func (h *host) heapMB() float64 {
-	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
-		return (&net.Dialer{}).DialContext(ctx, "unix", h.Socket())
-	}
-	client := http.Client{Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}}
-	response, err := client.Get("http://agent/debug/pprof/heap?gc=1&debug=1")
-	h.b.check(err)
-	defer func() { _ = response.Body.Close() }()
-	profile, err := io.ReadAll(response.Body)
-	h.b.check(err)
-	_, after, _ := strings.Cut(string(profile), "# HeapAlloc = ")
+	_, profile := testlab.Get(h.b, "unix", h.Socket(), "/debug/pprof/heap?gc=1&debug=1")
+	_, after, _ := strings.Cut(profile, "# HeapAlloc = ")
 	var size float64
-	_, err = fmt.Sscan(after, &size)
-	h.b.check(err)
+	_, err := fmt.Sscan(after, &size)
+	h.b.Check(err)
 	return size / 1e6
 }

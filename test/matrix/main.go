@@ -42,6 +42,7 @@ func main() {
 	}
 
 	runAll(jobs, max(*workers, 1), *logs)
+	fmt.Println()
 	passed := writeTable(os.Stdout, jobs)
 	// Only the whole matrix can tell that a test has no platform.
 	if *only == "" {

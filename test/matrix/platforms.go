@@ -2,7 +2,7 @@ package main
 
 import "slices"
 
-// platform is a way to run a test program; see internal/testlab/platform.
+// platform is a way to run a test program; see testlab.Feature.
 type platform struct {
 	name string
 	// exec is for "go test -exec".

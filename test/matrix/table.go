@@ -1,40 +1,39 @@
 package main
 
 import (
-	"fmt"
 	"io"
 	"slices"
-	"text/tabwriter"
+	"strconv"
 	"time"
+
+	"github.com/l2agent/l2agent/internal/base/set"
+	"github.com/l2agent/l2agent/internal/base/table"
 )
 
 // writeTable reports whether every job has passed. The counts include subtests.
 func writeTable(out io.Writer, jobs []*job) (passed bool) {
-	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	defer w.Flush()
-	fmt.Fprintln(w, "\nPLATFORM\tSUITE\tPASSED\tFAILED\tSKIPPED\tTIME\tRESULT")
+	t := table.New(out, "PLATFORM", "SUITE", "PASSED", "FAILED", "SKIPPED", "TIME", "RESULT")
 	passed = true
 	for _, j := range jobs {
-		fmt.Fprintf(w, "%s\t%s\t%d\t%d\t%d\t%s\t%s\n", j.name, j.path, j.count(pass), j.count(failure), j.count(skip), j.took.Round(time.Second), j.verdict())
+		count := func(outcome string) string { return strconv.Itoa(j.count(outcome)) }
+		t.Row(j.name, j.path, count(pass), count(failure), count(skip), j.took.Round(time.Second).String(), j.verdict())
 		passed = passed && j.fault() == nil
 	}
+	_ = t.Flush() // The exit code still tells.
 	return passed
 }
 
 // neverRun names the tests that every job with them has skipped.
-func neverRun(jobs []*job) (tests []string) {
-	ran := map[string]bool{}
+func neverRun(jobs []*job) []string {
+	skipped, ran := set.Set[string]{}, set.Set[string]{}
 	for _, j := range jobs {
 		for test, outcome := range j.outcomes {
-			name := j.path + " " + test
-			ran[name] = ran[name] || outcome != skip
+			if outcome == skip {
+				skipped.Add(j.path + " " + test)
+			} else {
+				ran.Add(j.path + " " + test)
+			}
 		}
 	}
-	for name, once := range ran {
-		if !once {
-			tests = append(tests, name)
-		}
-	}
-	slices.Sort(tests)
-	return tests
+	return slices.DeleteFunc(set.Sorted(skipped), ran.Has)
 }

@@ -65,12 +65,6 @@ func newCloud(p *testlab.Runner, program string, size int) *cloud {
 	return c
 }
 
-func (c *cloud) check(err error) {
-	if err != nil {
-		c.Fatalf("%v", err)
-	}
-}
-
 // allow adds a rule to the group that all ports are in.
 func (c *cloud) allow(port int) {
 	c.server.CreateRule(cloudlab.Rule{

@@ -25,19 +25,19 @@ func (c *cloud) openDatabase() *database {
 		"--batch", "--unbuffered", "--skip-column-names", "neutron")
 	c.Cleanup(func() { cancel(); _ = client.Wait() }) // It was killed.
 	queries, err := client.StdinPipe()
-	c.check(err)
+	c.Check(err)
 	answers, err := client.StdoutPipe()
-	c.check(err)
-	c.check(client.Start())
+	c.Check(err)
+	c.Check(client.Start())
 	return &database{c, queries, bufio.NewReader(answers)}
 }
 
 // ask runs a query that has one row.
 func (db *database) ask(query string) string {
 	_, err := fmt.Fprintf(db.queries, "select (%s);\n", query)
-	db.c.check(err)
+	db.c.Check(err)
 	answer, err := db.answers.ReadString('\n')
-	db.c.check(err)
+	db.c.Check(err)
 	return strings.TrimSpace(answer)
 }
 

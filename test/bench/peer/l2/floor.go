@@ -31,7 +31,7 @@ func (c *cloud) measureFloor(f *figures) {
 
 	at := time.Now()
 	for batch := range slices.Chunk(c.burst, 20) {
-		c.check(b.reportUp(batch...))
+		c.Check(b.reportUp(batch...))
 	}
 	f.burstActive = c.untilActive(fine, c.burst...).Sub(at)
 	progress("%d ports: ACTIVE in %s", len(c.burst), short(f.burstActive))
@@ -69,12 +69,12 @@ func (c *cloud) measureFloor(f *figures) {
 
 func (c *cloud) connectBare() *bare {
 	cfg, err := config.Load(c.host.Configure(cloudlab.AgentConfig{}), nil)
-	c.check(err)
+	c.Check(err)
 	quiet := logrus.New()
 	quiet.SetOutput(io.Discard)
 	b := &bare{cloud: c, rules: make(chan time.Time, 1)}
 	b.bus, err = oslo.New(cfg, logrus.NewEntry(quiet))
-	c.check(err)
+	c.Check(err)
 	b.bus.Serve(oslo.Endpoint{Topic: "neutron-vo-SecurityGroupRule-1.2", Queues: oslo.Fanout, Version: "1.1", Methods: map[string]oslo.Handler{
 		"push": func(context.Context, oslo.Request) (any, error) { b.rules <- time.Now(); return nil, nil },
 	}})
@@ -83,7 +83,7 @@ func (c *cloud) connectBare() *bare {
 	// Run dials from its own goroutine, and so from the host. If it cannot get there, no connection comes.
 	running.Go(func() { _ = c.host.Do(func() error { b.bus.Run(ctx, func(error) {}); return nil }) })
 	c.Cleanup(func() { cancel(); running.Wait() })
-	c.check(b.bus.AwaitConnection(ctx))
+	c.Check(b.bus.AwaitConnection(ctx))
 	return b
 }
 
@@ -107,7 +107,7 @@ func (b *bare) activate(p cloudlab.Port) time.Duration {
 	at, returned := time.Now(), make(chan error, 1)
 	go func() { returned <- b.reportUp(p) }()
 	took := b.untilActive(2*fine, p).Sub(at)
-	b.check(<-returned)
+	b.Check(<-returned)
 	return took
 }
 
@@ -117,7 +117,7 @@ type pullFilter struct {
 }
 
 func (b *bare) pull(objectType string, filter pullFilter) {
-	b.check(b.call("1.1", "bulk_pull", struct {
+	b.Check(b.call("1.1", "bulk_pull", struct {
 		Type    string     `json:"resource_type"`
 		Version *string    `json:"version"`
 		Filter  pullFilter `json:"filter_kwargs"`

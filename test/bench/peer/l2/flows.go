@@ -24,7 +24,7 @@ func (c *cloud) flows() map[string]time.Duration {
 		for line := range strings.Lines(c.host.Switch.Ofctl("--no-names", "dump-flows", bridge)) {
 			if age := flowAge.FindStringSubmatch(line); age != nil {
 				seconds, err := strconv.ParseFloat(age[1], 64)
-				c.check(err)
+				c.Check(err)
 				ages[bridge+flowCounters.ReplaceAllString(strings.TrimSpace(line), "")] = time.Duration(seconds * float64(time.Second))
 			}
 		}
@@ -55,11 +55,11 @@ type flowWatch struct {
 
 func (c *cloud) watchFlows(every time.Duration) *flowWatch {
 	socket, err := net.Dial("unix", c.host.Switch.MgmtSocket("br-int"))
-	c.check(err)
+	c.Check(err)
 	w := &flowWatch{c: c, socket: socket, ended: make(chan error, 1)}
-	c.check(w.send(ofHello, 0, nil))
+	c.Check(w.send(ofHello, 0, nil))
 	last, err := w.count()
-	c.check(err)
+	c.Check(err)
 	go func() {
 		for {
 			time.Sleep(every)
@@ -81,9 +81,9 @@ func (c *cloud) watchFlows(every time.Duration) *flowWatch {
 func (w *flowWatch) lastChange() time.Time {
 	w.c.until("a flow to be added", 50*time.Millisecond, func() bool { return w.changed.Load() != nil })
 	w.c.settle()
-	w.c.check(w.socket.Close())
+	w.c.Check(w.socket.Close())
 	if err := <-w.ended; !errors.Is(err, net.ErrClosed) {
-		w.c.check(err)
+		w.c.Check(err)
 	}
 	return *w.changed.Load()
 }
@@ -96,20 +96,23 @@ func (w *flowWatch) send(kind byte, xid uint32, body []byte) error {
 
 func (w *flowWatch) count() (total uint32, err error) {
 	request := []byte{0, ofTableStats, 0, 0, 0, 0, 0, 0}
-	for err = w.send(ofStatsRequest, 1, request); err == nil; {
+	if err := w.send(ofStatsRequest, 1, request); err != nil {
+		return 0, err
+	}
+	for {
 		var header [ofHeaderSize]byte
-		_, err = io.ReadFull(w.socket, header[:])
-		if err != nil {
-			break
+		if _, err := io.ReadFull(w.socket, header[:]); err != nil {
+			return 0, err
 		}
 		body := make([]byte, binary.BigEndian.Uint16(header[2:])-ofHeaderSize)
-		_, err = io.ReadFull(w.socket, body)
-		if err != nil {
-			break
+		if _, err := io.ReadFull(w.socket, body); err != nil {
+			return 0, err
 		}
 		switch header[1] {
 		case ofEchoRequest:
-			err = w.send(ofEchoReply, binary.BigEndian.Uint32(header[4:]), body)
+			if err := w.send(ofEchoReply, binary.BigEndian.Uint32(header[4:]), body); err != nil {
+				return 0, err
+			}
 		case ofStatsReply:
 			for table := body[len(request):]; len(table) >= ofTableStatsSize; table = table[ofTableStatsSize:] {
 				total += binary.BigEndian.Uint32(table[4:])
@@ -117,5 +120,4 @@ func (w *flowWatch) count() (total uint32, err error) {
 			return total, nil
 		}
 	}
-	return 0, err
 }

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"fmt"
 	"os"
 	"os/exec"
 	"slices"
@@ -16,9 +15,9 @@ import (
 const clockTick = 10 * time.Millisecond
 
 func (c *cloud) pids(program string, args ...string) []string {
-	out, err := exec.Command(testlab.Program(program), args...).Output()
-	c.check(err)
-	return strings.Fields(string(out))
+	out, err := testlab.Output(exec.Command(testlab.Program(program), args...))
+	c.Check(err)
+	return strings.Fields(out)
 }
 
 // agentPIDs lists all that runs on the host but Open vSwitch: the agent, and whatever it has started.
@@ -56,13 +55,7 @@ func cpu(pids []string) (total time.Duration) {
 // agentMemory returns the proportional set size, in MiB.
 func (c *cloud) agentMemory() (total float64) {
 	for _, pid := range c.agentPIDs() {
-		rollup, _ := os.ReadFile("/proc/" + pid + "/smaps_rollup") // One that has ended uses none.
-		if _, after, found := strings.Cut(string(rollup), "\nPss:"); found {
-			var kib float64
-			_, err := fmt.Sscan(after, &kib)
-			c.check(err)
-			total += kib / 1024
-		}
+		total += float64(testlab.PSS(pid)) / (1 << 20)
 	}
 	return total
 }

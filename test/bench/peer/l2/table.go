@@ -3,9 +3,12 @@ package main
 import (
 	"fmt"
 	"maps"
+	"os"
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/l2agent/l2agent/internal/base/table"
 )
 
 // nearFloor is how close to the floor is good enough, where the floor itself misses the target.
@@ -18,14 +21,6 @@ func short(d time.Duration) string {
 	return fmt.Sprintf("%.3g ms", d.Seconds()*1000)
 }
 
-func printRow(cells ...string) { fmt.Println("| " + strings.Join(cells, " | ") + " |") }
-
-func printHeader(cells ...string) {
-	fmt.Println()
-	printRow(cells...)
-	printRow(slices.Repeat([]string{"---"}, len(cells))...)
-}
-
 func verdict(met bool) string {
 	if met {
 		return "met"
@@ -34,7 +29,8 @@ func verdict(met bool) string {
 }
 
 func printFactors(size int, ours, python, floor figures) {
-	printHeader(fmt.Sprintf("At %d ports", size), "l2agent", "Python", "Floor", "Better by", "Target", "Result")
+	fmt.Println()
+	t := table.Markdown(os.Stdout, fmt.Sprintf("At %d ports", size), "l2agent", "Python", "Floor", "Better by", "Target", "Result")
 	timed := func(what string, target float64, pick func(figures) time.Duration) {
 		o, p, f := pick(ours), pick(python), pick(floor)
 		factor := float64(p) / float64(o)
@@ -45,13 +41,13 @@ func printFactors(size int, ours, python, floor figures) {
 				result = fmt.Sprintf("beyond the floor; %.2f× the floor: %s", over, verdict(over <= nearFloor))
 			}
 		}
-		printRow(what, short(o), short(p), shown, fmt.Sprintf("%.3g×", factor), fmt.Sprint(target, "×"), result)
+		t.Row(what, short(o), short(p), shown, fmt.Sprintf("%.3g×", factor), fmt.Sprint(target, "×"), result)
 	}
 	sized := func(what, format string, target, o, p float64) {
-		printRow(what, fmt.Sprintf(format, o), fmt.Sprintf(format, p), "", fmt.Sprintf("%.3g×", p/o), fmt.Sprint(target, "×"), verdict(p/o >= target))
+		t.Row(what, fmt.Sprintf(format, o), fmt.Sprintf(format, p), "", fmt.Sprintf("%.3g×", p/o), fmt.Sprint(target, "×"), verdict(p/o >= target))
 	}
 	none := func(what string, o, p int) {
-		printRow(what, fmt.Sprint(o), fmt.Sprint(p), "", "", "0", verdict(o == 0))
+		t.Row(what, fmt.Sprint(o), fmt.Sprint(p), "", "", "0", verdict(o == 0))
 	}
 
 	timed("one port wired", 20, func(f figures) time.Duration { return f.oneWired })
@@ -68,6 +64,7 @@ func printFactors(size int, ours, python, floor figures) {
 	timed("outage after ovs-vswitchd restarts", 20, func(f figures) time.Duration { return f.outage })
 	sized("memory (PSS)", "%.0f MiB", 6, ours.memory, python.memory)
 	sized("flows", "%.0f", 3, float64(ours.flows), float64(python.flows))
+	_ = t.Flush() // There is nowhere else to say so.
 }
 
 func (t traffic) describeCalls() string {
@@ -84,16 +81,18 @@ func (t traffic) describeCalls() string {
 }
 
 func printTraffic(size int, ours, python busFigures) {
-	printHeader("One host", "l2agent calls", "and receives", "Python calls", "and receives")
+	fmt.Println()
+	t := table.Markdown(os.Stdout, "One host", "l2agent calls", "and receives", "Python calls", "and receives")
 	received := func(t traffic) string { return fmt.Sprintf("%.4g, %.0f kB", t.messages, t.bytes/1000) }
 	row := func(what string, o, p traffic) {
-		printRow(what, o.describeCalls(), received(o), p.describeCalls(), received(p))
+		t.Row(what, o.describeCalls(), received(o), p.describeCalls(), received(p))
 	}
 	row(fmt.Sprintf("at start, with %d ports", size), ours.start, python.start)
 	row("a minute at rest", ours.rest, python.rest)
 	row("a port plugged in here", ours.plug, python.plug)
 	row("a rule added to its group", ours.rule, python.rule)
 	row("a guest booted elsewhere, on another network", ours.elsewhere, python.elsewhere)
+	_ = t.Flush() // There is nowhere else to say so.
 	fmt.Printf("\nConnections and consumers: l2agent %d and %d, Python %d and %d.\n",
 		ours.start.connections, ours.start.consumers, python.start.connections, python.start.consumers)
 	fmt.Printf("The server's CPU in a minute at rest, with two hosts: %s and %s.\n", short(ours.rest.serverCPU), short(python.rest.serverCPU))

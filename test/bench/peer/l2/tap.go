@@ -47,7 +47,7 @@ type tap struct {
 
 func (c *cloud) startTap() *tap {
 	broker, err := url.Parse(cloudlab.BrokerURL)
-	c.check(err)
+	c.Check(err)
 	listener := c.server.Listen("tcp", broker.Hostname()+":0")
 	via := *broker
 	via.Host = listener.Addr().String()

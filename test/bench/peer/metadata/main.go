@@ -14,9 +14,9 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"text/tabwriter"
 	"time"
 
+	"github.com/l2agent/l2agent/internal/base/table"
 	"github.com/l2agent/l2agent/internal/testlab"
 	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
@@ -52,8 +52,8 @@ func main() {
 		os.Exit(1)
 	}
 
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	_, _ = fmt.Fprintln(table, "\tovnagent\tPython\tfactor\ttarget")
+	t := table.New(os.Stdout, "figure", "ovnagent", "Python", "factor", "target")
+	number := func(n float64) string { return fmt.Sprintf("%.1f", n) }
 	row := func(name string, target float64, of func(figures) float64) {
 		factor, verdict := of(python)/of(ours), ""
 		if target > 0 && factor >= target {
@@ -61,7 +61,7 @@ func main() {
 		} else if target > 0 {
 			verdict = fmt.Sprintf("%.0f, MISSED", target)
 		}
-		_, _ = fmt.Fprintf(table, "%s\t%.1f\t%.1f\t%.1f\t%s\n", name, of(ours), of(python), factor, verdict)
+		t.Row(name, number(of(ours)), number(of(python)), number(factor), verdict)
 	}
 	milliseconds := func(d time.Duration) float64 { return d.Seconds() * 1000 }
 	row("MiB with 1 network", 0, func(f figures) float64 { return f.oneMiB })
@@ -69,5 +69,5 @@ func main() {
 	row("processes", 0, func(f figures) float64 { return float64(f.processes) })
 	row("ms to serve a new network, median", 5, func(f figures) float64 { return milliseconds(slices.Sorted(slices.Values(f.delays))[len(f.delays)/2]) })
 	row("ms to serve a new network, longest", 0, func(f figures) float64 { return milliseconds(slices.Max(f.delays)) })
-	_ = table.Flush()
+	_ = t.Flush() // There is nowhere else to say so.
 }

@@ -3,10 +3,8 @@ package main
 import (
 	"context"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -107,13 +105,9 @@ func settledMemory(p *testlab.Runner, dirs func() []string) (mib float64, count 
 		last := mib
 		mib, count = 0, 0
 		for _, dir := range dirs() {
-			rollup, _ := os.ReadFile(dir + "/smaps_rollup") // One that has ended uses none.
-			var kib float64
-			if _, after, found := strings.Cut(string(rollup), "\nPss:"); found {
-				if _, err := fmt.Sscan(after, &kib); err != nil {
-					p.Fatalf("%s: %v", dir, err)
-				}
-				mib, count = mib+kib/1024, count+1
+			if size := testlab.PSS(filepath.Base(dir)); size > 0 {
+				mib += float64(size) / (1 << 20)
+				count++
 			}
 		}
 		return mib > 0.99*last && mib < 1.01*last

@@ -21,12 +21,6 @@ type cloud struct {
 	ports, chassis int
 }
 
-func (c *cloud) check(err error) {
-	if err != nil {
-		c.t.Fatalf("%v", err)
-	}
-}
-
 // id makes a UUID for the nth thing of a kind.
 func id(kind, n int) string { return fmt.Sprintf("%08x-0000-4000-8000-%012x", n, kind) }
 
@@ -39,10 +33,10 @@ func newCloud(t testlab.T, ports, chassis int) *cloud {
 	connect := func(db *cloudlab.Database) func(...ovsdb.Op) []ovsdb.Result {
 		client := ovsdb.New(ovsdb.Options{Database: db.Name, Endpoints: db.Endpoints()})
 		running.Go(func() { client.Run(ctx) })
-		c.check(client.Await(ctx, client.Settled))
+		testlab.Check(c.t, client.Await(ctx, client.Settled))
 		return func(ops ...ovsdb.Op) []ovsdb.Result {
 			results, err := client.Transact(ctx, ops...)
-			c.check(err)
+			testlab.Check(c.t, err)
 			return results
 		}
 	}

@@ -14,11 +14,12 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"text/tabwriter"
 	"time"
 
+	"github.com/l2agent/l2agent/internal/base/table"
 	"github.com/l2agent/l2agent/internal/daemon/control"
 	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
 	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
@@ -53,12 +54,11 @@ func main() {
 		if *whole {
 			results = append(results, c.idl("Python IDL, all columns", "all"))
 		}
-		w := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-		fmt.Fprintf(w, "%d ports, %d chassis\tload\tmemory\tpeak\n", *ports, *chassis)
+		t := table.New(os.Stdout, fmt.Sprintf("%d ports, %d chassis", *ports, *chassis), "load", "memory", "peak")
 		for _, r := range results {
-			fmt.Fprintf(w, "%s\t%.1f s\t%.0f MB\t%.0f MB\n", r.name, r.load.Seconds(), r.loaded, r.peak)
+			t.Row(r.name, fmt.Sprintf("%.1f s", r.load.Seconds()), fmt.Sprintf("%.0f MB", r.loaded), fmt.Sprintf("%.0f MB", r.peak))
 		}
-		c.check(w.Flush())
+		testlab.Check(c.t, t.Flush())
 		fmt.Println("The monitor's peak includes a full listing, and a reload of both databases. Python's is that of its first load.")
 		if peak := results[0].peak; peak >= targetMB {
 			p.Fatalf("the monitor's peak of %.0f MB misses the target of %d MB", peak, targetMB)
@@ -69,13 +69,10 @@ func main() {
 }
 
 func (c *cloud) monitor() result {
-	dir := testlab.TempDir(c.t)
-	program, conf := filepath.Join(dir, "ovnmonitor"), filepath.Join(dir, "monitor.conf")
-	if out, err := exec.Command("go", "build", "-o", program, "github.com/l2agent/l2agent/cmd/ovnmonitor").CombinedOutput(); err != nil {
-		c.t.Fatalf("%v: %s", err, out)
-	}
-	c.check(os.WriteFile(conf, fmt.Appendf(nil, "[DEFAULT]\nstate_path = %s\n[ovn]\novn_nb_connection = %s\novn_sb_connection = %s\n",
-		dir, c.NB.Remote(), c.SB.Remote()), 0o600))
+	program := agentlab.Build(c.t, "ovnmonitor")
+	dir := filepath.Dir(program)
+	conf := testlab.WriteFile(c.t, filepath.Join(dir, "monitor.conf"),
+		fmt.Sprintf("[DEFAULT]\nstate_path = %s\n[ovn]\novn_nb_connection = %s\novn_sb_connection = %s\n", dir, c.NB.Remote(), c.SB.Remote()))
 	ctx, client := context.Background(), control.NewClient(program+".sock")
 	state := func(want string) func() bool {
 		return func() bool {
@@ -90,9 +87,9 @@ func (c *cloud) monitor() result {
 	r := c.load("ovnmonitor", p)
 
 	ports, err := control.Get[[]control.LogicalPort](ctx, client, control.RouteMonitorPorts)
-	c.check(err)
+	testlab.Check(c.t, err)
 	agents, err := control.Get[[]control.NetworkAgent](ctx, client, control.RouteMonitorAgents)
-	c.check(err)
+	testlab.Check(c.t, err)
 	if len(ports) != c.ports || ports[0].Host == "" || len(agents) != 2*c.chassis {
 		c.t.Fatalf("the monitor lists %d ports and %d agents", len(ports), len(agents))
 	}
@@ -104,7 +101,7 @@ func (c *cloud) monitor() result {
 		db.Members[0].Launch()
 	}
 	p.AwaitReady(patience)
-	r.peak = c.memory(p, "VmHWM")
+	r.peak = c.megabytes(p.PeakMemory())
 	return r
 }
 
@@ -125,14 +122,12 @@ func (c *cloud) load(name string, p *testlab.Process) result {
 	began := time.Now()
 	p.Launch()
 	p.AwaitReady(patience)
-	return result{name: name, load: time.Since(began), loaded: c.memory(p, "VmRSS"), peak: c.memory(p, "VmHWM")}
+	return result{name: name, load: time.Since(began), loaded: c.megabytes(p.Memory()), peak: c.megabytes(p.PeakMemory())}
 }
 
-func (c *cloud) memory(p *testlab.Process, field string) (megabytes float64) {
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.PID()))
-	c.check(err)
-	_, after, _ := strings.Cut(string(status), field+":")
-	_, err = fmt.Sscan(after, &megabytes)
-	c.check(err)
-	return megabytes * 1024 / 1e6
+func (c *cloud) megabytes(size int) float64 {
+	if size == 0 {
+		c.t.Fatalf("the program has ended")
+	}
+	return float64(size) / 1e6
 }

@@ -4,6 +4,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/l2agent/l2agent/internal/base/set"
 )
 
 // clock times a host, apart from the time in which it waits for the server. For that time it also stops the
@@ -13,7 +15,7 @@ type clock struct {
 	// pids is nil unless the clock has been started.
 	pids []int
 	// open holds the ids of the calls that have no answer yet.
-	open  map[string]bool
+	open  set.Set[string]
 	since time.Time
 	reading
 }
@@ -60,7 +62,7 @@ func (c *clock) called(id string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.book()
-	c.open[id] = true
+	c.open.Add(id)
 	c.calls++
 	c.signal(syscall.SIGSTOP)
 }

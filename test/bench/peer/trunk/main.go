@@ -21,9 +21,11 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"text/tabwriter"
+	"strconv"
 	"time"
 
+	"github.com/l2agent/l2agent/internal/base/set"
+	"github.com/l2agent/l2agent/internal/base/table"
 	"github.com/l2agent/l2agent/internal/testlab"
 	"github.com/l2agent/l2agent/internal/testlab/agentlab"
 	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
@@ -72,15 +74,14 @@ func compare(p *testlab.Runner, subports int) {
 	p.Logf("measuring the Python agent")
 	python := measure(l, subports, func(h *agentlab.Compute) *testlab.Process { h.StartPython()(); return h.Python })
 
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	fmt.Fprintf(table, "A trunk with %d subports\tl2agent\tPython agent\tPython / l2agent\n", subports)
+	t := table.New(os.Stdout, fmt.Sprintf("A trunk with %d subports", subports), "l2agent", "Python agent", "Python / l2agent")
 	row := func(what string, a, b time.Duration) {
-		fmt.Fprintf(table, "%s\t%.2f s\t%.2f s\t%.1f\n", what, a.Seconds(), b.Seconds(), b.Seconds()/a.Seconds())
+		t.Row(what, fmt.Sprintf("%.2f s", a.Seconds()), fmt.Sprintf("%.2f s", b.Seconds()), fmt.Sprintf("%.1f", b.Seconds()/a.Seconds()))
 	}
 	row("wired, the server's time aside (target: 5)", ours.own, python.own)
 	row("ACTIVE on the server, its time included", ours.whole, python.whole)
-	fmt.Fprintf(table, "calls to the server\t%d\t%d\n", ours.calls, python.calls)
-	testlab.Check(p, table.Flush())
+	t.Row("calls to the server", strconv.Itoa(ours.calls), strconv.Itoa(python.calls), "")
+	p.Check(t.Flush())
 }
 
 type result struct {
@@ -89,7 +90,7 @@ type result struct {
 }
 
 func measure(l *cloudlab.Lab, subports int, start func(*agentlab.Compute) *testlab.Process) result {
-	server, c := l.Controller, &clock{open: map[string]bool{}}
+	server, c := l.Controller, &clock{open: set.Set[string]{}}
 	h := agentlab.AddCompute(l, cloudlab.AgentConfig{
 		TunnelTypes: []string{"vxlan"}, Firewall: "openvswitch", Extra: fmt.Sprintf(patient, startRelay(l, c)),
 	})
@@ -103,20 +104,20 @@ func measure(l *cloudlab.Lab, subports int, start func(*agentlab.Compute) *testl
 	peer := cloudlab.VIF{Guest: h.BootActive(network, port)}
 	peer.Port = server.Port(peer.Guest.PortID)
 
-	var stations []cloudlab.VIF
+	var vifs []cloudlab.VIF
 	var trunk cloudlab.Trunk
 	for vlan, made := range server.CreatePorts(slices.Repeat([]cloudlab.Port{port}, subports+1)) {
-		stations = append(stations, cloudlab.VIF{Port: made, VLAN: vlan})
+		vifs = append(vifs, cloudlab.VIF{Port: made, VLAN: vlan})
 		if vlan == 0 {
 			trunk.ParentID = made.ID
 		} else {
-			trunk.Subports = append(trunk.Subports, stations[vlan].Subport())
+			trunk.Subports = append(trunk.Subports, vifs[vlan].Subport())
 		}
 	}
 	trunk = server.CreateTrunk(trunk)
 	guest := h.BootTrunk(trunk)
 	out, in := newProbe(guest, peer.Guest), newProbe(peer.Guest, guest)
-	for _, s := range stations {
+	for _, s := range vifs {
 		out.missing, in.missing = append(out.missing, s.Datagram(peer, udpPort)), append(in.missing, peer.Datagram(s, udpPort))
 	}
 
@@ -131,7 +132,7 @@ func measure(l *cloudlab.Lab, subports int, start func(*agentlab.Compute) *testl
 	}
 	c.stop()
 	server.AwaitTrunk(trunk.ID, "ACTIVE")
-	for _, s := range stations {
+	for _, s := range vifs {
 		server.AwaitStatus(s.Port.ID, "ACTIVE")
 	}
 	r := result{c.read(), time.Since(began)}
