@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/gopacket/gopacket/layers"
 	"github.com/insomniacslk/dhcp/dhcpv4"
 	"github.com/insomniacslk/dhcp/dhcpv6"
 	"github.com/insomniacslk/dhcp/iana"
@@ -193,7 +194,7 @@ func FuzzAnswer(f *testing.F) {
 	f.Fuzz(func(t *testing.T, frame []byte) {
 		testlab.BoundAllocations(t, len(frame))
 		answer := s.answer(p, frame)
-		if answer == nil || be.Uint16(answer[12:]) == typeARP {
+		if answer == nil || layers.EthernetType(be.Uint16(answer[12:])) == layers.EthernetTypeARP {
 			return
 		}
 		source, payload, _ := readUDP(answer)

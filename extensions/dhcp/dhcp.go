@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/gopacket/gopacket/layers"
 	"github.com/insomniacslk/dhcp/dhcpv4"
 	"github.com/insomniacslk/dhcp/dhcpv6"
 
@@ -75,7 +76,7 @@ func (e *extension) HandlePort(ctx context.Context, p extensions.Port) error {
 	if len(leases4) > 0 {
 		wanted = append(wanted,
 			flow.Match{flow.IPv4(), flow.UDP(), flow.UDPSrc(dhcpv4.ClientPort), flow.UDPDst(dhcpv4.ServerPort)},
-			flow.Match{flow.ARP(), flow.ARPOp(arpRequest), flow.ARPTPA(e.serverFor(p))})
+			flow.Match{flow.ARP(), flow.ARPOp(layers.ARPRequest), flow.ARPTPA(e.serverFor(p))})
 	}
 	if lease6 != nil {
 		wanted = append(wanted, flow.Match{flow.IPv6(), flow.UDP(), flow.UDPSrc(dhcpv6.DefaultClientPort), flow.UDPDst(dhcpv6.DefaultServerPort)})
@@ -148,7 +149,8 @@ func summary(faults []error) error {
 	seen := map[string]bool{}
 	for _, err := range faults {
 		if text := err.Error(); !seen[text] {
-			seen[text], texts = true, append(texts, text)
+			seen[text] = true
+			texts = append(texts, text)
 		}
 	}
 	if len(texts) == 0 {

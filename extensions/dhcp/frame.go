@@ -2,21 +2,18 @@ package dhcp
 
 import (
 	"bytes"
-	"encoding/binary"
 	"net/netip"
-	"slices"
+
+	"github.com/gopacket/gopacket"
+	"github.com/gopacket/gopacket/layers"
 
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
 const (
-	ethernetSize, ipv4Size, ipv6Size, udpSize, arpSize = 14, 20, 40, 8, 28
+	ipv4Size, udpSize = 20, 8
 
-	typeIPv4, typeIPv6, typeARP = 0x0800, 0x86dd, 0x0806
-
-	protoUDP             = 17
-	arpRequest, arpReply = 1, 2
-	hopLimit             = 64
+	hopLimit = 64
 	// maxPacket is the size of the largest IP packet that is read or sent.
 	maxPacket = 1500
 )
@@ -28,86 +25,92 @@ var (
 
 	broadcastMAC = resource.MAC{0xff, 0xff, 0xff, 0xff, 0xff, 0xff}
 	broadcastIP  = netip.AddrFrom4([4]byte{255, 255, 255, 255})
-
-	be = binary.BigEndian
 )
+
+// truncation hears of a length field that promises more than there is, which to gopacket is no error.
+type truncation bool
+
+func (t *truncation) SetTruncated() { *t = true }
+
+// decode reads one whole layer. Layers are decoded one by one, so that a guest reaches no other decoder of gopacket's.
+func decode(layer gopacket.DecodingLayer, data []byte) bool {
+	var truncated truncation
+	err := layer.DecodeFromBytes(data, &truncated)
+	return err == nil && !bool(truncated)
+}
 
 // readUDP returns the source and payload of a whole datagram. It passes over checksums, which a guest may
 // have left for hardware to fill in.
 func readUDP(frame []byte) (source netip.Addr, payload []byte, ok bool) {
-	if len(frame) < ethernetSize+ipv4Size {
+	var (
+		eth layers.Ethernet
+		v4  layers.IPv4
+		v6  layers.IPv6
+		udp layers.UDP
+	)
+	if !decode(&eth, frame) {
 		return source, nil, false
 	}
-	var start, end int
-	ip := frame[ethernetSize:]
-	const fragmentBits = 0x3fff
-	switch kind := be.Uint16(frame[12:]); {
-	case kind == typeIPv4 && ip[9] == protoUDP && be.Uint16(ip[6:])&fragmentBits == 0:
-		source, start, end = netip.AddrFrom4([4]byte(ip[12:])), int(ip[0]&0xf)*4, int(be.Uint16(ip[2:]))
-	case kind == typeIPv6 && len(ip) >= ipv6Size && ip[6] == protoUDP:
-		source, start, end = netip.AddrFrom16([16]byte(ip[8:])), ipv6Size, ipv6Size+int(be.Uint16(ip[4:]))
-	}
-	if start < ipv4Size || start+udpSize > end || end > min(len(ip), maxPacket) {
+	var ip gopacket.NetworkLayer
+	switch {
+	case eth.EthernetType == layers.EthernetTypeIPv4 && decode(&v4, eth.Payload) && isWholeUDP(&v4):
+		ip = &v4
+	case eth.EthernetType == layers.EthernetTypeIPv6 && decode(&v6, eth.Payload) && v6.NextHeader == layers.IPProtocolUDP:
+		ip = &v6
+	default:
 		return source, nil, false
 	}
-	udp := ip[start:end]
-	length := int(be.Uint16(udp[4:]))
-	if length < udpSize || length > len(udp) {
+	if len(ip.LayerContents())+len(ip.LayerPayload()) > maxPacket || !decode(&udp, ip.LayerPayload()) || udp.Length == 0 {
 		return source, nil, false
 	}
-	return source, udp[udpSize:length], true
+	source, ok = netip.AddrFromSlice(ip.NetworkFlow().Src().Raw())
+	return source, udp.Payload, ok
 }
 
-func ethernet(to resource.MAC, kind uint16) []byte {
-	return be.AppendUint16(slices.Concat(to[:], serverMAC[:]), kind)
+func isWholeUDP(ip *layers.IPv4) bool {
+	// gopacket puts the size of the data in the place of a length of zero.
+	statesLength := be.Uint16(ip.Contents[2:]) != 0
+	return ip.Protocol == layers.IPProtocolUDP && ip.Flags&layers.IPv4MoreFragments == 0 && ip.FragOffset == 0 && statesLength
+}
+
+// newFrame returns a frame from the server, or nil if the layers cannot make one.
+func newFrame(to resource.MAC, kind layers.EthernetType, inner ...gopacket.SerializableLayer) []byte {
+	all := append([]gopacket.SerializableLayer{&layers.Ethernet{SrcMAC: serverMAC[:], DstMAC: to[:], EthernetType: kind}}, inner...)
+	buffer := gopacket.NewSerializeBuffer()
+	if gopacket.SerializeLayers(buffer, gopacket.SerializeOptions{FixLengths: true, ComputeChecksums: true}, all...) != nil {
+		return nil
+	}
+	return buffer.Bytes()
 }
 
 func udpFrame(mac resource.MAC, from, to netip.AddrPort, payload []byte) []byte {
-	addrs := slices.Concat(from.Addr().AsSlice(), to.Addr().AsSlice())
-	length := uint16(udpSize + len(payload))
-	udp := slices.Concat(words(from.Port(), to.Port(), length, 0), payload)
-	sum := checksum(slices.Concat(addrs, words(protoUDP, length), udp))
-	if sum == 0 {
-		sum = 0xffff // Zero means that there is none.
-	}
-	be.PutUint16(udp[6:], sum)
+	src, dst := from.Addr().AsSlice(), to.Addr().AsSlice()
+	udp := &layers.UDP{SrcPort: layers.UDPPort(from.Port()), DstPort: layers.UDPPort(to.Port())}
 	if from.Addr().Is6() {
-		return slices.Concat(ethernet(mac, typeIPv6), words(0x6000, 0, length, protoUDP<<8|hopLimit), addrs, udp)
+		ip := &layers.IPv6{Version: 6, NextHeader: layers.IPProtocolUDP, HopLimit: hopLimit, SrcIP: src, DstIP: dst}
+		_ = udp.SetNetworkLayerForChecksum(ip) // It takes either version of IP.
+		return newFrame(mac, layers.EthernetTypeIPv6, ip, udp, gopacket.Payload(payload))
 	}
-	ip := append(words(0x4500, ipv4Size+length, 0, 0, hopLimit<<8|protoUDP, 0), addrs...)
-	be.PutUint16(ip[10:], checksum(ip))
-	return slices.Concat(ethernet(mac, typeIPv4), ip, udp)
+	ip := &layers.IPv4{Version: 4, Protocol: layers.IPProtocolUDP, TTL: hopLimit, SrcIP: src, DstIP: dst}
+	_ = udp.SetNetworkLayerForChecksum(ip)
+	return newFrame(mac, layers.EthernetTypeIPv4, ip, udp, gopacket.Payload(payload))
 }
 
 // answerARP returns the reply if frame asks for server's MAC address, and otherwise nil.
 func answerARP(frame []byte, guest resource.MAC, server netip.Addr) []byte {
-	head := func(op uint16) []byte { return words(1, typeIPv4, 6<<8|4, op) }
-	if len(frame) < ethernetSize+arpSize || be.Uint16(frame[12:]) != typeARP {
+	var eth layers.Ethernet
+	var arp layers.ARP
+	if !decode(&eth, frame) || eth.EthernetType != layers.EthernetTypeARP || !decode(&arp, eth.Payload) {
 		return nil
 	}
-	arp := frame[ethernetSize:]
-	if !bytes.HasPrefix(arp, head(arpRequest)) || netip.AddrFrom4([4]byte(arp[24:])) != server {
+	ipOverEthernet := arp.AddrType == layers.LinkTypeEthernet && arp.HwAddressSize == 6 &&
+		arp.Protocol == layers.EthernetTypeIPv4 && arp.ProtAddressSize == 4
+	if !ipOverEthernet || arp.Operation != layers.ARPRequest || !bytes.Equal(arp.DstProtAddress, server.AsSlice()) {
 		return nil
 	}
-	return slices.Concat(ethernet(guest, typeARP), head(arpReply), serverMAC[:], server.AsSlice(), guest[:], arp[14:18])
-}
-
-func words(values ...uint16) []byte {
-	var b []byte
-	for _, v := range values {
-		b = be.AppendUint16(b, v)
-	}
-	return b
-}
-
-// checksum is that of RFC 1071.
-func checksum(data []byte) uint16 {
-	var sum uint32
-	for i, b := range data {
-		sum += uint32(b) << (8 * (1 - i%2))
-	}
-	for sum > 0xffff {
-		sum = sum>>16 + sum&0xffff
-	}
-	return ^uint16(sum)
+	return newFrame(guest, layers.EthernetTypeARP, &layers.ARP{
+		AddrType: arp.AddrType, Protocol: arp.Protocol, Operation: layers.ARPReply,
+		SourceHwAddress: serverMAC[:], SourceProtAddress: server.AsSlice(),
+		DstHwAddress: guest[:], DstProtAddress: arp.SourceProtAddress,
+	})
 }

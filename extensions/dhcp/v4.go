@@ -46,7 +46,8 @@ func (s *settings) leases4(p extensions.Port) (leases []lease4, faults []error) 
 	extra, faults := readOptions(p.DHCPOptions, false)
 	for _, a := range addresses {
 		o := s.options4(p, a, extra)
-		leases, faults = append(leases, lease4{a.addr, o}), append(faults, o.faults...)
+		leases = append(leases, lease4{a.addr, o})
+		faults = append(faults, o.faults...)
 	}
 	return leases, faults
 }
@@ -68,7 +69,8 @@ func (s *settings) options4(p extensions.Port, a address, extra []option) *optio
 	}
 
 	// A client that takes classless routes ignores the router option, so the two must agree.
-	gateway, routes := a.subnet.Gateway, []resource.Route(nil)
+	gateway := a.subnet.Gateway
+	var routes []resource.Route
 	for _, r := range a.subnet.HostRoutes {
 		switch {
 		case !r.Destination.Addr().Is4() || !r.NextHop.Is4():

@@ -54,7 +54,8 @@ func (s *settings) lease6(p extensions.Port) (*lease6, []error) {
 		}
 	}
 	if len(addrs) > maxAddresses6 {
-		addrs, faults = addrs[:maxAddresses6], append(faults, fmt.Errorf("only its first %d IPv6 addresses are leased", maxAddresses6))
+		addrs = addrs[:maxAddresses6]
+		faults = append(faults, fmt.Errorf("only its first %d IPv6 addresses are leased", maxAddresses6))
 	}
 	size := max(min(cmp.Or(p.Related.Network.MTU, maxPacket), maxPacket), minPacket6)
 	o := newOptionSet(size - overhead6 - addressSize6*len(addrs))

@@ -1,6 +1,7 @@
 package dhcp
 
 import (
+	"encoding/binary"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -190,4 +191,14 @@ func guess(addresses encoder) encoder {
 		}
 		return numbers(4)(items)
 	}
+}
+
+var be = binary.BigEndian
+
+func words(values ...uint16) []byte {
+	var b []byte
+	for _, v := range values {
+		b = be.AppendUint16(b, v)
+	}
+	return b
 }

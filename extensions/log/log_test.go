@@ -40,6 +40,12 @@ var frames = []struct {
 		"payload_length=11,src='2001:db8::1',traffic_class=0,version=6), icmpv6(code=0,csum=24543,data=echo(data=None,id=1,seq=2),type_=128)", false},
 	{macs + "86dd6000000000103cff" + addrs6 + "1100010400000000" + "0fa014b400080001", "udp(csum=1,dst_port=5300,src_port=4000,total_length=8)", false},
 	{macs + "86dd6000000000102cff" + addrs6 + "1100000800000001" + "0fa014b400080001", "version=6)", true},
+	// Neither a bad option nor a wrong length hides the ports.
+	{macs + "08004604002000074000ff1103bc" + addrs4 + "07ff0000" + "0fa014b400080001", "udp(csum=1,dst_port=5300,src_port=4000,total_length=8)", false},
+	{macs + "08004504000100074000ff1103bc" + addrs4 + "0fa014b400010001", "udp(csum=1,dst_port=5300,src_port=4000,total_length=1)", false},
+	{macs + "86dd60000000001000ff" + addrs6 + "1100c2ff00000000" + "0fa014b400080001", "udp(csum=1,dst_port=5300,src_port=4000,total_length=8)", false},
+	{macs + "08004504002800074000ff0603ac" + addrs4 + "9c4000160000000500000000f00204002fcf0000",
+		"tcp(ack=0,bits=2,csum=12239,dst_port=22,offset=15,option=None,seq=5,src_port=40000,urgent=0,window_size=1024)", false},
 	{macs + "8100200508060001080006040001fa163e000001cb007101ffffffffffffcb007102", "vlan(cfi=0,ethertype=2054,pcp=1,vid=5), arp(dst_ip='203.0.113.2'," +
 		"dst_mac='ff:ff:ff:ff:ff:ff',hlen=6,hwtype=1,opcode=1,plen=4,proto=2048,src_ip='203.0.113.1',src_mac='fa:16:3e:00:00:01')", false},
 }
