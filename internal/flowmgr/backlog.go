@@ -1,7 +1,5 @@
 package flowmgr
 
-import "slices"
-
 // maxBacklog is how many flows and other edits may wait for a switch that does not answer.
 const maxBacklog = 10_000
 
@@ -23,21 +21,4 @@ func (b *Bridge) takeChanges() []*Change {
 		b.opts.OnState()
 	}
 	return changes
-}
-
-// forgetUnwritten drops the entries of flows that were wanted and given up again with no write in between.
-func (t *table) forgetUnwritten(txs []*transaction) {
-	forgot := false
-	for _, tx := range txs {
-		for _, old := range tx.oldClaims {
-			if e := old.entry; len(e.claims) == 0 && e.body == "" {
-				delete(t.entries, e.key)
-				delete(t.refused, e)
-				e.dirty, forgot = false, true
-			}
-		}
-	}
-	if forgot {
-		t.dirty = slices.DeleteFunc(t.dirty, func(e *entry) bool { return !e.dirty })
-	}
 }

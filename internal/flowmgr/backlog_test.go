@@ -21,7 +21,7 @@ func TestFlowsThatComeAndGoWhileTheSwitchIsAwayLeaveNothing(t *testing.T) {
 		b.Submit(c)
 		_ = b.flush(t.Context(), nil) // With no connection there is nothing to fail.
 	}
-	if len(b.table.entries) != 1 || len(b.table.dirty) != 1 || b.FlowCounts().Missing != 1 {
-		t.Errorf("%d entries are kept and %d are dirty, want only the last flow's", len(b.table.entries), len(b.table.dirty))
+	if len(b.tracker.entries) != 1 || len(b.tracker.dirty) != 1 || b.FlowCounts().Missing != 1 {
+		t.Errorf("%d entries are kept and %d are dirty, want only the last flow's", len(b.tracker.entries), len(b.tracker.dirty))
 	}
 }

@@ -108,9 +108,9 @@ func (b *Batch) Flush(bridges ...*Bridge) error {
 		if c == nil {
 			continue
 		}
-		b.clock(time.Now())
+		b.setWaitStart(time.Now())
 		err := b.send(c)
-		b.clock(time.Time{})
+		b.setWaitStart(time.Time{})
 		if err != nil {
 			return err
 		}
@@ -124,14 +124,14 @@ func (b *Batch) Post(ctx context.Context, bridges ...*Bridge) (wait func() error
 	last := bridges[len(bridges)-1]
 	err := b.Flush(bridges[:len(bridges)-1]...)
 	c := b.take(last)
-	if err == nil && c != nil {
-		err = c.awaitSwitch(ctx)
-		if err == nil {
-			last.Submit(c)
-			return func() error { return c.Wait(ctx) }
-		}
+	if err != nil || c == nil {
+		return func() error { return err }
 	}
-	return func() error { return err }
+	if err := c.awaitSwitch(ctx); err != nil {
+		return func() error { return err }
+	}
+	last.Submit(c)
+	return func() error { return c.Wait(ctx) }
 }
 
 func (b *Batch) take(bridge *Bridge) *Change {
@@ -142,8 +142,8 @@ func (b *Batch) take(bridge *Bridge) *Change {
 	return c
 }
 
-// clock books the wait so far, and starts another at the given time unless that is zero.
-func (b *Batch) clock(start time.Time) {
+// setWaitStart adds up the wait so far, and starts another at the given time unless that is zero.
+func (b *Batch) setWaitStart(start time.Time) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if !b.sending.IsZero() {

@@ -18,7 +18,7 @@ import (
 
 // Options configures a Bridge.
 type Options struct {
-	// Gate, if set, holds back the edits of Handles until it is closed. Before a bridge is released, the
+	// Gate, if set, holds back the edits of Handles until it is closed. Before Change.EnableWrites, the
 	// switch could not judge them.
 	Gate <-chan struct{}
 	Name string
@@ -59,7 +59,7 @@ type Bridge struct {
 	// stopped is closed by Run as it returns.
 	stopped chan struct{}
 
-	// inbox guards what other goroutines hand to Run, and is never held for long.
+	// inbox holds what other goroutines hand to Run, and is never locked for long.
 	inbox struct {
 		sync.Mutex
 		changes []*Change
@@ -75,12 +75,12 @@ type Bridge struct {
 	held      held
 	restoring atomic.Bool
 
-	// mu guards the rest. Only Run writes, and it does not hold mu while it waits for the switch.
+	// mu covers the rest. Only Run writes, and it does not hold mu while it waits for the switch.
 	mu       sync.RWMutex
-	table    *table
-	released bool
+	tracker  *tracker
+	writable bool
 	// evict, if set, picks the flows whose cookies the next write removes.
-	evict    CookieFilter
+	remove   CookieFilter
 	counters Counters
 }
 
@@ -102,7 +102,7 @@ func New(opts Options) *Bridge {
 	return &Bridge{
 		name: opts.Name, opts: opts, log: opts.Log.WithField("bridge", opts.Name),
 		work: wake.NewBell(), events: wake.NewBell(), audits: make(chan chan struct{}), stopped: make(chan struct{}),
-		table: newTable(opts.Owners, opts.DeleteForeign), held: held{ports: map[flow.OFPort][]heldFrame{}},
+		tracker: newTracker(opts.Owners, opts.DeleteForeign), held: held{ports: map[flow.OFPort][]heldFrame{}},
 	}
 }
 

@@ -55,10 +55,10 @@ func (c *Change) Add(o *Owner, s cookie.Scope, flows []flow.Flow) error {
 
 // Drop ends a scope, with its groups and meters.
 func (c *Change) Drop(o *Owner, s cookie.Scope) {
-	c.edit(func(t *transaction) {
-		t.set(t.scope(o, s), nil)
-		t.setObjects(objectScope{o.ID, s, openflow.Group}, nil)
-		t.setObjects(objectScope{o.ID, s, openflow.Meter}, nil)
+	c.edit(func(tx *transaction) {
+		tx.set(tx.scope(o, s), nil)
+		tx.setObjects(objectScope{o.ID, s, openflow.Group}, nil)
+		tx.setObjects(objectScope{o.ID, s, openflow.Meter}, nil)
 	})
 }
 
@@ -68,9 +68,9 @@ func (c *Change) put(o *Owner, s cookie.Scope, flows []flow.Flow, apply func(*tr
 		return err
 	}
 	c.flows += len(list)
-	c.edit(func(t *transaction) {
-		t.reserve(len(list))
-		apply(t, t.scope(o, s), list)
+	c.edit(func(tx *transaction) {
+		tx.reserve(len(list))
+		apply(tx, tx.scope(o, s), list)
 	})
 	return nil
 }
@@ -101,13 +101,13 @@ func (b *Bridge) encodeAll(flows []flow.Flow, stamp flow.Cookie) ([]encoded, err
 
 // Delete removes the owner's flows that sel selects, from one scope or, if s is nil, from all.
 func (c *Change) Delete(o *Owner, s *cookie.Scope, sel flow.Selector) error {
-	picker, err := c.bridge.newPicker(o, sel)
+	matcher, err := c.bridge.newMatcher(o, sel)
 	if err != nil {
 		return err
 	}
-	c.edit(func(t *transaction) {
-		for _, sc := range t.scopes(o, s) {
-			t.removeIf(sc, func(e *entry) bool { return picker.picks(sc, e) })
+	c.edit(func(tx *transaction) {
+		for _, sc := range tx.scopes(o, s) {
+			tx.removeIf(sc, func(e *entry) bool { return matcher.picks(sc, e) })
 		}
 	})
 	return nil
@@ -121,11 +121,11 @@ func (c *Change) Modify(o *Owner, s *cookie.Scope, patterns []flow.Flow) error {
 		if err != nil {
 			return &FlowError{Bridge: c.bridge.name, Flow: f, Err: err}
 		}
-		picker, err := c.bridge.newPicker(o, flow.Selector{Tables: []flow.Table{f.Table}, Match: f.Match})
+		matcher, err := c.bridge.newMatcher(o, flow.Selector{Tables: []flow.Table{f.Table}, Match: f.Match})
 		if err != nil {
 			return err
 		}
-		edits = append(edits, func(t *transaction) error { return t.modify(t.scopes(o, s), picker, pattern.body) })
+		edits = append(edits, func(tx *transaction) error { return tx.modify(tx.scopes(o, s), matcher, pattern.body) })
 	}
 	c.edits = append(c.edits, edits...)
 	return nil
@@ -139,22 +139,22 @@ func (c *Change) Unlearn(o *Owner, s cookie.Scope, table flow.Table, match flow.
 	}
 	mod := deleteCookie(cookie.Learned(cookie.For(o.ID, s)))
 	mod.Table, mod.Match = uint8(table), string(wire)
-	c.edit(func(t *transaction) { t.unlearn = append(t.unlearn, mod) })
+	c.edit(func(tx *transaction) { tx.unlearn = append(tx.unlearn, mod) })
 	return nil
 }
 
 // MarkStale makes stale at once those of an owner's flows from the last run whose tag is picked, even though
 // the owner has not synced. It is for flows of ports that are gone, whose numbers others will get.
 func (c *Change) MarkStale(o *Owner, picks func(cookie.Tag) bool) {
-	c.edit(func(t *transaction) {
-		state := t.table.owners[o.ID]
+	c.edit(func(tx *transaction) {
+		state := tx.tracker.owners[o.ID]
 		if state.synced {
 			return
 		}
-		for _, e := range t.table.entries {
-			if t.table.installer(e) == state && picks(cookie.TagOf(e.cookie)) {
+		for _, e := range tx.tracker.entries {
+			if tx.tracker.installer(e) == state && picks(cookie.TagOf(e.cookie)) {
 				e.confirmed = true
-				t.table.touch(e)
+				tx.tracker.touch(e)
 			}
 		}
 	})
@@ -162,26 +162,27 @@ func (c *Change) MarkStale(o *Owner, picks func(cookie.Tag) bool) {
 
 // Synced says that all that the owner wants is now known, so its other installed flows are stale.
 func (c *Change) Synced(o *Owner) {
-	c.edit(func(t *transaction) { t.raise(&t.table.owners[o.ID].synced) })
+	c.edit(func(tx *transaction) { tx.markSynced(&tx.tracker.owners[o.ID].synced) })
 }
 
 // CoreSynced says that the flows of owners that are no longer configured may go.
 func (c *Change) CoreSynced() {
-	c.edit(func(t *transaction) { t.raise(&t.table.coreSynced) })
+	c.edit(func(tx *transaction) { tx.markSynced(&tx.tracker.coreSynced) })
 }
 
 // EnableWrites lets the bridge be written to. In the same bundle as all that is wanted so far, it removes the
-// flows that evict picks, if that is not nil. It cannot be undone, so it takes a change of its own.
-func (c *Change) EnableWrites(evict CookieFilter) {
+// flows that remove picks, if that is not nil. It cannot be undone, so it takes a change of its own.
+func (c *Change) EnableWrites(remove CookieFilter) {
 	c.edit(func(*transaction) {
-		if b := c.bridge; !b.released {
-			b.released, b.evict = true, evict
+		if b := c.bridge; !b.writable {
+			b.writable = true
+			b.remove = remove
 		}
 	})
 }
 
 func (c *Change) edit(f func(*transaction)) {
-	c.edits = append(c.edits, func(t *transaction) error { f(t); return nil })
+	c.edits = append(c.edits, func(tx *transaction) error { f(tx); return nil })
 }
 
 // Wait returns once the switch has acknowledged a submitted change, or the change has failed.
@@ -230,28 +231,28 @@ func deleteCookie(c flow.Cookie) openflow.FlowMod {
 	return openflow.FlowMod{Command: openflow.Delete, Table: openflow.AllTables, Cookie: uint64(c), CookieMask: ^uint64(0)}
 }
 
-// picker tests flows against a selector that has been checked and copied.
-type picker struct {
+// matcher tests flows against a selector that has been checked and copied.
+type matcher struct {
 	sel   flow.Selector
 	match key
 }
 
-func (b *Bridge) newPicker(o *Owner, sel flow.Selector) (picker, error) {
+func (b *Bridge) newMatcher(o *Owner, sel flow.Selector) (matcher, error) {
 	own := cookie.For(o.ID, cookie.Scope{})
 	if (sel.Cookie^own)&sel.CookieMask&cookie.OwnerMask != 0 {
-		return picker{}, fmt.Errorf("%s: %w: %#x/%#x; leave the cookie out to select among your own flows",
+		return matcher{}, fmt.Errorf("%s: %w: %#x/%#x; leave the cookie out to select among your own flows",
 			b.name, ErrForeignCookie, uint64(sel.Cookie), uint64(sel.CookieMask))
 	}
 	sel.Match = sel.Match.Complete()
 	wire, err := sel.Match.AppendBinary(nil)
 	if err != nil {
-		return picker{}, fmt.Errorf("%s: match %s: %w", b.name, sel.Match, err)
+		return matcher{}, fmt.Errorf("%s: match %s: %w", b.name, sel.Match, err)
 	}
 	sel.Match, sel.Tables = slices.Clone(sel.Match), slices.Clone(sel.Tables)
-	return picker{sel, key(wire)}, nil
+	return matcher{sel, key(wire)}, nil
 }
 
-func (p picker) picks(sc *scope, e *entry) bool {
+func (p matcher) picks(sc *scope, e *entry) bool {
 	// Most flows can be ruled out without decoding them.
 	if len(p.sel.Tables) > 0 && !slices.Contains(p.sel.Tables, e.key.table()) || p.sel.Strict && e.key[keyHeader:] != p.match {
 		return false

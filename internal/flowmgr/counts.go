@@ -21,7 +21,7 @@ type OwnerCounts struct{ Flows, Waiting int }
 // Foreign counts the foreign flows. It costs nothing on a bridge that never had any.
 func (b *Bridge) Foreign() int {
 	b.mu.RLock()
-	some := b.table.sawForeign
+	some := b.tracker.sawForeign
 	b.mu.RUnlock()
 	if !some {
 		return 0
@@ -33,13 +33,13 @@ func (b *Bridge) Foreign() int {
 func (b *Bridge) FlowCounts() FlowCounts {
 	b.mu.RLock()
 	defer b.mu.RUnlock()
-	t := b.table
+	t := b.tracker
 	counts := map[*owner]*OwnerCounts{}
 	for _, o := range t.owners {
-		counts[o] = &OwnerCounts{Flows: o.tally}
+		counts[o] = &OwnerCounts{Flows: o.counted}
 	}
 	c := FlowCounts{Owners: map[cookie.Owner]OwnerCounts{}, Refused: len(t.refused)}
-	for e := range t.untallied {
+	for e := range t.uncounted {
 		_, ours := cookie.OwnerOf(e.cookie)
 		switch {
 		case len(e.claims) > 0:
@@ -66,35 +66,42 @@ func (b *Bridge) FlowCounts() FlowCounts {
 	return c
 }
 
-// count files an entry that has ceased to be dirty. Nothing but touch can undo what is tested here.
-func (t *table) count(e *entry) {
+// count sorts an entry that has ceased to be dirty. Nothing but touch can undo what is tested here.
+func (t *tracker) count(e *entry) {
 	o := t.installer(e)
 	if len(e.claims) == 0 || o != e.claims[0].scope.owner || slices.ContainsFunc(e.claims, func(c claim) bool { return t.waits(e, c) }) {
-		t.odd[e] = struct{}{}
+		t.irregular.Add(e)
 		return
 	}
-	e.tallied = o.ID
-	o.tally++
+	e.countedBy = o.ID
+	o.counted++
 }
 
-func (t *table) uncount(e *entry) {
-	if e.tallied == 0 {
-		delete(t.odd, e)
+func (t *tracker) uncount(e *entry) {
+	if e.countedBy == 0 {
+		delete(t.irregular, e)
 		return
 	}
-	t.owners[e.tallied].tally--
-	e.tallied = 0
+	t.owners[e.countedBy].counted--
+	e.countedBy = 0
 }
 
-func (t *table) untallied(yield func(*entry) bool) {
+func (t *tracker) uncounted(yield func(*entry) bool) {
 	for _, e := range t.dirty {
 		if !yield(e) {
 			return
 		}
 	}
-	for e := range t.odd {
+	for e := range t.irregular {
 		if !yield(e) {
 			return
 		}
 	}
+}
+
+// Refused counts the wanted flows that the switch will not take. Unlike FlowCounts, it visits none.
+func (b *Bridge) Refused() int {
+	b.mu.RLock()
+	defer b.mu.RUnlock()
+	return len(b.tracker.refused)
 }

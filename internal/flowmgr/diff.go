@@ -2,8 +2,6 @@ package flowmgr
 
 import (
 	"context"
-	"fmt"
-	"slices"
 
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/flowmgr/cookie"
@@ -27,7 +25,7 @@ type Difference struct {
 	Reason    string
 }
 
-// Diff compares the wanted flows with a fresh dump, so that it also finds what the mirror has missed.
+// Diff compares the wanted flows with a fresh dump, so that it also finds what the cache has missed.
 // Learned flows are left out.
 func (b *Bridge) Diff(ctx context.Context) ([]Difference, error) {
 	flows, err := b.fetch(ctx, openflow.Filter{})
@@ -36,7 +34,8 @@ func (b *Bridge) Diff(ctx context.Context) ([]Difference, error) {
 	}
 	b.mu.RLock()
 	defer b.mu.RUnlock()
-	t, o := b.table, observer{table: b.table}
+	t := b.tracker
+	o := observer{tracker: t}
 	var diffs []Difference
 	installed := make(map[*entry]openflow.Flow, len(flows))
 	for _, f := range flows {
@@ -80,7 +79,7 @@ func (e *entry) isMetBy(f openflow.Flow) bool {
 	want, err := e.wanted()
 	id, ours := cookie.OwnerOf(flow.Cookie(f.Cookie))
 	return err == nil && ours && id == e.claims[0].scope.owner.ID &&
-		sameBody(body(append(appendBodyHeader(nil, f.IdleTimeout, f.HardTimeout), f.Instructions...)), want)
+		sameBody(bodyOf(f), want)
 }
 
 func wantedBy(e *entry, c claim, state State, reason string) Difference {
@@ -90,55 +89,25 @@ func wantedBy(e *entry, c claim, state State, reason string) Difference {
 	return Difference{Record: Record{Flow: decode(e.key, c.scope.cookie, c.body), State: state, Scopes: []cookie.Scope{c.scope.name}}, Reason: reason}
 }
 
-const notReleased = "the agent writes nothing to this bridge until it has synced"
+const notWritable = "the agent writes nothing to this bridge until it has synced"
 
 func (b *Bridge) whyAbsent(e *entry) string {
-	if err := b.table.refused[e]; err != nil {
+	if err := b.tracker.refused[e]; err != nil {
 		return err.Error()
 	}
-	if !b.released {
-		return notReleased
+	if !b.writable {
+		return notWritable
 	}
 	return ""
 }
 
 func (b *Bridge) whyKept(c flow.Cookie) string {
 	id, _ := cookie.OwnerOf(c)
-	switch o := b.table.owners[id]; {
-	case o == nil && !b.table.coreSynced:
+	switch o := b.tracker.owners[id]; {
+	case o == nil && !b.tracker.coreSynced:
 		return "kept until the agent has synced"
 	case o != nil && !o.synced:
 		return "kept until " + o.Name + " has synced"
 	}
 	return ""
-}
-
-// fetch returns the switch's flows, all in hand.
-func (b *Bridge) fetch(ctx context.Context, filter openflow.Filter) (flows []openflow.Flow, err error) {
-	err = b.WithConnection(ctx, func(ctx context.Context, conn *openflow.Conn) error {
-		return conn.Dump(ctx, filter, func(f openflow.Flow) {
-			f.Match, f.Instructions = slices.Clone(f.Match), slices.Clone(f.Instructions)
-			flows = append(flows, f)
-		})
-	})
-	return flows, err
-}
-
-// Audit reads the switch's flows, groups and meters anew, and returns once what differed has been written.
-func (b *Bridge) Audit(ctx context.Context) error {
-	changed, done := b.StateChanged(), make(chan struct{})
-	if !b.Connected() {
-		return b.disconnected()
-	}
-	select {
-	case b.audits <- done:
-		<-done
-	case <-changed:
-		return b.disconnected()
-	case <-ctx.Done():
-		return fmt.Errorf("%s: waiting for the switch: %w", b.name, context.Cause(ctx))
-	}
-	c := b.NewChange()
-	b.Submit(c)
-	return c.Wait(ctx)
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/l2agent/l2agent/bridge/flow"
+	"github.com/l2agent/l2agent/internal/base/set"
 	"github.com/l2agent/l2agent/internal/flowmgr/cookie"
 	"github.com/l2agent/l2agent/internal/ovs/openflow"
 )
@@ -20,7 +21,7 @@ func (b *Bridge) flush(ctx context.Context, conn *openflow.Conn) error {
 	changes := b.takeChanges()
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	t := b.table
+	t := b.tracker
 	all := changes
 	defer func() {
 		for _, c := range all {
@@ -31,17 +32,17 @@ func (b *Bridge) flush(ctx context.Context, conn *openflow.Conn) error {
 	skip := map[*entry]error{}
 	for {
 		txs := b.applyAll(changes)
-		if conn == nil || !b.released {
-			b.keep(txs, conn == nil)
+		if conn == nil || !b.writable {
+			b.keepUnwritten(txs, conn == nil)
 			return nil
 		}
 		blame, err := b.attempt(ctx, conn, txs, skip)
 		if err != nil {
-			b.keep(txs, true)
+			b.keepUnwritten(txs, true)
 			return err
 		}
 		if blame == nil {
-			b.settle(txs, skip)
+			b.finish(txs, skip)
 			return b.deleteObjects(ctx, conn)
 		}
 
@@ -66,8 +67,8 @@ func (b *Bridge) flush(ctx context.Context, conn *openflow.Conn) error {
 // attempt writes what is dirty. If the switch refuses anything, blame is not nil and holds the transactions
 // that brought it. What none of them brought is set aside, so that the next attempt gets further.
 func (b *Bridge) attempt(ctx context.Context, conn *openflow.Conn, txs []*transaction, skip map[*entry]error) (map[*transaction]error, error) {
-	if b.table.sweepStale {
-		b.table.touchUnsettled()
+	if b.tracker.sweepStale {
+		b.tracker.touchDiffering()
 	}
 	blame := map[*transaction]error{}
 	objects, err := b.putObjects(ctx, conn)
@@ -116,7 +117,7 @@ func (b *Bridge) unlocked(ctx context.Context, exchange func(context.Context) er
 func (b *Bridge) applyAll(changes []*Change) []*transaction {
 	var txs []*transaction
 	for _, c := range changes {
-		if tx, err := b.table.apply(c); err != nil {
+		if tx, err := b.tracker.apply(c); err != nil {
 			c.err = err
 		} else {
 			txs = append(txs, tx)
@@ -131,23 +132,23 @@ func (b *Bridge) flowError(e *entry, err error) error {
 
 // write sends one bundle, and returns the flows that kept it from being applied. It is called with mu held.
 func (b *Bridge) write(ctx context.Context, conn *openflow.Conn, txs []*transaction, skip map[*entry]error) (map[*entry]error, error) {
-	evicted := b.evictions()
-	restore := b.table.hide(evicted)
-	p := b.table.plan(txs, skip)
-	for c := range evicted {
+	cookies := b.cookiesToRemove()
+	restore := b.tracker.hide(cookies)
+	p := b.tracker.plan(txs, skip)
+	for c := range cookies {
 		p.deletes = append(p.deletes, deleteCookie(c))
 	}
-	if len(p.unfit) > 0 {
+	if len(p.invalid) > 0 {
 		restore()
-		return p.unfit, nil
+		return p.invalid, nil
 	}
 	refused, err := b.commit(ctx, conn, p)
 	if err != nil || len(refused) > 0 {
 		restore()
 		return refused, err
 	}
-	b.table.record(p)
-	b.evict = nil
+	b.tracker.record(p)
+	b.remove = nil
 	return nil, nil
 }
 
@@ -179,47 +180,28 @@ func (b *Bridge) commit(ctx context.Context, conn *openflow.Conn, p *plan) (map[
 	return nil, nil
 }
 
-// evictions returns the cookies that EnableWrites asked to have removed.
-func (b *Bridge) evictions() map[flow.Cookie]struct{} {
-	if b.evict == nil {
+// cookiesToRemove returns the cookies that EnableWrites asked to have removed.
+func (b *Bridge) cookiesToRemove() set.Set[flow.Cookie] {
+	if b.remove == nil {
 		return nil
 	}
-	evicted := map[flow.Cookie]struct{}{}
-	for _, e := range b.table.entries {
-		if e.body != "" && b.evict(e.key.table(), e.cookie) {
-			evicted[e.cookie] = struct{}{}
+	cookies := set.Of[flow.Cookie]()
+	for _, e := range b.tracker.entries {
+		if e.body != "" && b.remove(e.key.table(), e.cookie) {
+			cookies.Add(e.cookie)
 		}
 	}
-	for c := range b.table.learned {
-		if b.evict(0, c) {
-			evicted[c] = struct{}{}
+	for c := range b.tracker.learned {
+		if b.remove(0, c) {
+			cookies.Add(c)
 		}
 	}
-	return evicted
+	return cookies
 }
 
-// hide takes the flows with these cookies out of the mirror, and returns the way to put them back.
-func (t *table) hide(cookies map[flow.Cookie]struct{}) (restore func()) {
-	var hidden []write
-	if len(cookies) > 0 {
-		for _, e := range t.entries {
-			if _, gone := cookies[e.cookie]; gone && e.body != "" {
-				hidden = append(hidden, write{e, e.cookie, e.body})
-				e.body, e.cookie, e.confirmed = "", 0, false
-				t.touch(e)
-			}
-		}
-	}
-	return func() {
-		for _, w := range hidden {
-			w.entry.body, w.entry.cookie = w.body, w.cookie
-		}
-	}
-}
-
-// keep leaves changes in the wanted set that could not be written. Their entries stay dirty.
-func (b *Bridge) keep(txs []*transaction, disconnected bool) {
-	t := b.table
+// keepUnwritten leaves changes in the wanted set that could not be written. Their entries stay dirty.
+func (b *Bridge) keepUnwritten(txs []*transaction, disconnected bool) {
+	t := b.tracker
 	for _, tx := range txs {
 		if disconnected {
 			tx.change.err = b.disconnected()
@@ -241,9 +223,9 @@ func (b *Bridge) keep(txs []*transaction, disconnected bool) {
 	t.forgetUnwritten(txs)
 }
 
-// settle closes the books on a write that the switch has taken.
-func (b *Bridge) settle(txs []*transaction, skipped map[*entry]error) {
-	t := b.table
+// finish reports the conflicts and refusals of a write that the switch has taken, and leaves no entry dirty.
+func (b *Bridge) finish(txs []*transaction, skipped map[*entry]error) {
+	t := b.tracker
 	for _, tx := range txs {
 		for _, made := range tx.contested {
 			if i, still := made.entry.find(made.claim.scope); still && t.waits(made.entry, made.entry.claims[i]) {
@@ -270,42 +252,42 @@ func (b *Bridge) settle(txs []*transaction, skipped map[*entry]error) {
 
 func (b *Bridge) noteRefusal(e *entry, err error) {
 	if err == nil || len(e.claims) == 0 {
-		delete(b.table.refused, e)
+		delete(b.tracker.refused, e)
 		return
 	}
-	if b.table.refused[e] == nil {
+	if b.tracker.refused[e] == nil {
 		b.log.WithField("owner", e.claims[0].scope.owner.Name).WithError(b.flowError(e, err)).
 			Error("a wanted flow cannot be installed; retrying")
 	}
-	b.table.refused[e] = err
+	b.tracker.refused[e] = err
 }
 
 // retryRefused tries each refused flow alone, as a bundle would reveal only one refusal at a time.
 func (b *Bridge) retryRefused(ctx context.Context, conn *openflow.Conn) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	for _, e := range slices.Collect(maps.Keys(b.table.refused)) {
-		p := &plan{unfit: map[*entry]error{}}
-		b.table.planWanted(p, e)
+	for _, e := range slices.Collect(maps.Keys(b.tracker.refused)) {
+		p := &plan{invalid: map[*entry]error{}}
+		b.tracker.planWanted(p, e)
 		refused, err := b.commit(ctx, conn, p)
 		if err != nil {
 			return err
 		}
-		if len(refused)+len(p.unfit) == 0 {
-			b.table.record(p)
-			delete(b.table.refused, e)
+		if len(refused)+len(p.invalid) == 0 {
+			b.tracker.record(p)
+			delete(b.tracker.refused, e)
 		}
 	}
 	return nil
 }
 
 func (b *Bridge) conflict(e *entry, c claim) *Conflict {
-	return &Conflict{Bridge: b.name, Flow: decode(e.key, 0, c.body), Loser: c.scope.owner.Name, Winner: b.table.holder(e).Name}
+	return &Conflict{Bridge: b.name, Flow: decode(e.key, 0, c.body), Loser: c.scope.owner.Name, Winner: b.tracker.holder(e).Name}
 }
 
 func (b *Bridge) tellLosers(e *entry) {
 	for i, c := range e.claims {
-		waits := b.table.waits(e, c)
+		waits := b.tracker.waits(e, c)
 		e.claims[i].told = waits
 		if !waits || c.told {
 			continue

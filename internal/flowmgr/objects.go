@@ -9,6 +9,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/l2agent/l2agent/internal/base/set"
 	"github.com/l2agent/l2agent/internal/flowmgr/cookie"
 	"github.com/l2agent/l2agent/internal/ovs/openflow"
 )
@@ -41,46 +42,49 @@ func (c *Change) SetObjects(o *Owner, s cookie.Scope, kind openflow.ObjectKind, 
 			return fmt.Errorf("%s: %s %d: %w", c.bridge.name, kind, id, ErrForeignID)
 		}
 	}
-	c.edit(func(t *transaction) { t.setObjects(objectScope{o.ID, s, kind}, bodies) })
+	c.edit(func(tx *transaction) { tx.setObjects(objectScope{o.ID, s, kind}, bodies) })
 	return nil
 }
 
-func (t *transaction) setObjects(where objectScope, bodies map[uint32]string) {
-	table := t.table
-	before := table.objectScopes[where]
+func (tx *transaction) setObjects(where objectScope, bodies map[uint32]string) {
+	t := tx.tracker
+	before := t.objectScopes[where]
 	if len(before)+len(bodies) == 0 {
 		return
 	}
 	for id, body := range bodies {
-		t.want(table.object(openflow.ObjectID{Kind: where.kind, ID: id}), +1, body)
+		tx.want(t.object(openflow.ObjectID{Kind: where.kind, ID: id}), +1, body)
 	}
 	for _, id := range before {
-		obj := table.object(openflow.ObjectID{Kind: where.kind, ID: id})
-		t.want(obj, -1, obj.wanted)
+		obj := t.object(openflow.ObjectID{Kind: where.kind, ID: id})
+		tx.want(obj, -1, obj.wanted)
 	}
 	list := func(ids []uint32) {
-		table.objectScopes[where] = ids
+		t.objectScopes[where] = ids
 		if len(ids) == 0 {
-			delete(table.objectScopes, where)
+			delete(t.objectScopes, where)
 		}
 	}
 	list(slices.Collect(maps.Keys(bodies)))
-	t.undos = append(t.undos, func() { list(before) })
+	tx.undos = append(tx.undos, func() { list(before) })
 }
 
-func (t *transaction) want(obj *object, holders int, body string) {
+func (tx *transaction) want(obj *object, holders int, body string) {
 	oldHolders, oldBody := obj.holders, obj.wanted
 	obj.holders += holders
 	if obj.holders == 0 {
 		body = ""
 	}
 	obj.wanted, obj.refused = body, false
-	t.table.dirtyObjects[obj] = struct{}{}
-	t.objects = append(t.objects, obj)
-	t.undos = append(t.undos, func() { obj.holders, obj.wanted, t.table.dirtyObjects[obj] = oldHolders, oldBody, struct{}{} })
+	tx.tracker.dirtyObjects.Add(obj)
+	tx.objects = append(tx.objects, obj)
+	tx.undos = append(tx.undos, func() {
+		obj.holders, obj.wanted = oldHolders, oldBody
+		tx.tracker.dirtyObjects.Add(obj)
+	})
 }
 
-func (t *table) object(id openflow.ObjectID) *object {
+func (t *tracker) object(id openflow.ObjectID) *object {
 	if t.objects[id] == nil {
 		t.objects[id] = &object{id: id}
 	}
@@ -99,12 +103,11 @@ func (b *Bridge) putObjects(ctx context.Context, conn *openflow.Conn) (map[*obje
 
 // deleteObjects removes the objects that are not wanted, by the rules for flows. It is called with mu held.
 func (b *Bridge) deleteObjects(ctx context.Context, conn *openflow.Conn) error {
-	t := b.table
+	t := b.tracker
 	// One that the switch will not delete is tried again after the next dump.
 	_, written, err := b.writeObjects(ctx, conn, func(obj *object) bool {
 		id, _ := cookie.ObjectOwner(obj.id.ID)
-		o := t.owners[id]
-		return obj.wanted == "" && obj.installed != "" && (obj.confirmed || o == nil && t.coreSynced || o != nil && o.synced)
+		return obj.wanted == "" && obj.installed != "" && (obj.confirmed || t.hasSynced(id))
 	})
 	b.counters.Deleted += written
 	if err != nil || len(t.dirtyObjects) == 0 {
@@ -115,13 +118,13 @@ func (b *Bridge) deleteObjects(ctx context.Context, conn *openflow.Conn) error {
 			delete(t.objects, obj.id)
 		}
 	}
-	t.dirtyObjects = map[*object]struct{}{}
+	t.dirtyObjects = set.Of[*object]()
 	return nil
 }
 
 // writeObjects makes the dirty objects that are due as they are wanted.
 func (b *Bridge) writeObjects(ctx context.Context, conn *openflow.Conn, due func(*object) bool) (refused map[*object]error, written uint64, err error) {
-	objects := slices.DeleteFunc(slices.Collect(maps.Keys(b.table.dirtyObjects)), func(obj *object) bool { return !due(obj) })
+	objects := slices.DeleteFunc(slices.Collect(maps.Keys(b.tracker.dirtyObjects)), func(obj *object) bool { return !due(obj) })
 	if len(objects) == 0 {
 		return nil, 0, nil
 	}
@@ -150,7 +153,7 @@ func (b *Bridge) writeObjects(ctx context.Context, conn *openflow.Conn, due func
 	return refused, written, nil
 }
 
-// dumpObjects reads the groups and meters into the mirror, as the switch announces no change to them.
+// dumpObjects reads the groups and meters into the cache, as the switch announces no change to them.
 // With drift set, a difference from how we left one counts as such.
 func (b *Bridge) dumpObjects(ctx context.Context, conn *openflow.Conn, drift bool) error {
 	ctx, cancel := context.WithTimeout(ctx, b.opts.RequestTimeout)
@@ -161,7 +164,7 @@ func (b *Bridge) dumpObjects(ctx context.Context, conn *openflow.Conn, drift boo
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	t := b.table
+	t := b.tracker
 	for id := range found {
 		if _, ours := cookie.ObjectOwner(id.ID); ours {
 			t.object(id)
@@ -176,7 +179,8 @@ func (b *Bridge) dumpObjects(ctx context.Context, conn *openflow.Conn, drift boo
 			obj.installed, obj.confirmed = found[id], false
 		}
 		if obj.installed != obj.wanted {
-			t.dirtyObjects[obj], obj.refused = struct{}{}, false
+			t.dirtyObjects.Add(obj)
+			obj.refused = false
 		}
 	}
 	if drifted > 0 && !b.Restoring() {

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/l2agent/l2agent/bridge/flow"
+	"github.com/l2agent/l2agent/internal/base/set"
 	"github.com/l2agent/l2agent/internal/flowmgr/cookie"
 	"github.com/l2agent/l2agent/internal/ovs/openflow"
 )
@@ -14,8 +15,8 @@ type plan struct {
 	deletes []openflow.FlowMod
 	adds    []write
 	removed []*entry
-	// unfit holds flows that were found wanting before they were sent.
-	unfit map[*entry]error
+	// invalid holds flows that failed a check before they were sent.
+	invalid map[*entry]error
 }
 
 type write struct {
@@ -25,8 +26,8 @@ type write struct {
 }
 
 // plan works out the writes for the dirty entries, leaving out the wanted flows of those in skip.
-func (t *table) plan(txs []*transaction, skip map[*entry]error) *plan {
-	p := &plan{unfit: map[*entry]error{}}
+func (t *tracker) plan(txs []*transaction, skip map[*entry]error) *plan {
+	p := &plan{invalid: map[*entry]error{}}
 	t.planLearned(p, txs)
 	for _, e := range t.dirty {
 		if len(e.claims) > 0 && skip[e] == nil {
@@ -38,7 +39,7 @@ func (t *table) plan(txs []*transaction, skip map[*entry]error) *plan {
 	return p
 }
 
-func (t *table) planWanted(p *plan, e *entry) {
+func (t *tracker) planWanted(p *plan, e *entry) {
 	first := e.claims[0]
 	winner := first.scope.owner
 	if t.holder(e) != winner {
@@ -46,7 +47,7 @@ func (t *table) planWanted(p *plan, e *entry) {
 	}
 	want, err := e.wanted()
 	if err != nil {
-		p.unfit[e] = err
+		p.invalid[e] = err
 		return
 	}
 	if t.installer(e) == winner {
@@ -72,7 +73,7 @@ func (t *table) planWanted(p *plan, e *entry) {
 }
 
 // removable reports whether the flow installed at e is to go, given that none will take its place.
-func (t *table) removable(e *entry) bool {
+func (t *tracker) removable(e *entry) bool {
 	if e.body == "" || cookie.IsLearned(e.cookie) {
 		return false
 	}
@@ -102,27 +103,27 @@ func (p *plan) remove(e *entry) {
 	p.removed = append(p.removed, e)
 }
 
-func (t *table) planLearned(p *plan, txs []*transaction) {
-	doomed := slices.Clone(t.ended)
+func (t *tracker) planLearned(p *plan, txs []*transaction) {
+	obsolete := slices.Clone(t.ended)
 	for _, tx := range txs {
 		p.deletes = append(p.deletes, tx.unlearn...)
 		for _, s := range tx.endedScopes() {
 			if s.learns {
-				doomed = append(doomed, cookie.Learned(s.cookie))
+				obsolete = append(obsolete, cookie.Learned(s.cookie))
 			}
 		}
 	}
 	if t.sweepLearned {
-		doomed = append(doomed, t.orphanedLearned()...)
+		obsolete = append(obsolete, t.orphanedLearned()...)
 	}
-	slices.Sort(doomed)
-	for _, c := range slices.Compact(doomed) {
+	slices.Sort(obsolete)
+	for _, c := range slices.Compact(obsolete) {
 		p.deletes = append(p.deletes, deleteCookie(c))
 	}
 }
 
 // orphanedLearned returns the cookies of learned flows that have outlived their scope.
-func (t *table) orphanedLearned() []flow.Cookie {
+func (t *tracker) orphanedLearned() []flow.Cookie {
 	if len(t.learned) == 0 {
 		return nil
 	}
@@ -130,7 +131,7 @@ func (t *table) orphanedLearned() []flow.Cookie {
 	var orphans []flow.Cookie
 	for c := range t.learned {
 		id, _ := cookie.OwnerOf(c)
-		if o := t.owners[id]; live[c] == nil && (o == nil && t.coreSynced || o != nil && o.synced) {
+		if live[c] == nil && t.hasSynced(id) {
 			orphans = append(orphans, c)
 		}
 	}
@@ -138,7 +139,7 @@ func (t *table) orphanedLearned() []flow.Cookie {
 }
 
 // liveLearned maps the cookies that learned flows may rightly have to their scopes.
-func (t *table) liveLearned() map[flow.Cookie]*scope {
+func (t *tracker) liveLearned() map[flow.Cookie]*scope {
 	live := map[flow.Cookie]*scope{}
 	for _, o := range t.owners {
 		for _, s := range o.scopes {
@@ -158,8 +159,8 @@ func (p *plan) mods() []openflow.FlowMod {
 	return mods
 }
 
-// record updates the mirror after the switch has taken p.
-func (t *table) record(p *plan) {
+// record updates the cache after the switch has taken p.
+func (t *tracker) record(p *plan) {
 	for _, e := range p.removed {
 		e.body, e.cookie, e.confirmed = "", 0, false
 	}
@@ -175,4 +176,23 @@ func (t *table) record(p *plan) {
 		}
 	}
 	t.ended, t.sweepLearned = nil, false
+}
+
+// hide takes the flows with these cookies out of the cache, and returns the way to put them back.
+func (t *tracker) hide(cookies set.Set[flow.Cookie]) (restore func()) {
+	var hidden []write
+	if len(cookies) > 0 {
+		for _, e := range t.entries {
+			if cookies.Has(e.cookie) && e.body != "" {
+				hidden = append(hidden, write{e, e.cookie, e.body})
+				e.body, e.cookie, e.confirmed = "", 0, false
+				t.touch(e)
+			}
+		}
+	}
+	return func() {
+		for _, w := range hidden {
+			w.entry.body, w.entry.cookie = w.body, w.cookie
+		}
+	}
 }

@@ -6,11 +6,12 @@ import (
 	"slices"
 
 	"github.com/l2agent/l2agent/bridge/flow"
+	"github.com/l2agent/l2agent/internal/base/set"
 	"github.com/l2agent/l2agent/internal/flowmgr/cookie"
 	"github.com/l2agent/l2agent/internal/ovs/openflow"
 )
 
-// Preview is what the writes to a muted connection would have done to the bridge.
+// Preview is what the writes to a read-only connection would have done to the bridge.
 type Preview struct {
 	// Changes is sorted by table, priority and match.
 	Changes []FlowChange
@@ -26,37 +27,35 @@ type FlowChange struct {
 	key      key
 }
 
-// Preview compares the switch with the mirror, which holds whatever seemed to be written.
+// Preview compares the switch with the cache, which holds whatever seemed to be written.
 func (b *Bridge) Preview(ctx context.Context) (p Preview, err error) {
-	var flows []openflow.Flow
 	var objects map[openflow.ObjectID]string
 	err = b.WithConnection(ctx, func(ctx context.Context, conn *openflow.Conn) (err error) {
 		objects, err = conn.Objects(ctx)
-		if err != nil {
-			return err
-		}
-		return conn.Dump(ctx, openflow.Filter{}, func(f openflow.Flow) {
-			f.Match, f.Instructions = slices.Clone(f.Match), slices.Clone(f.Instructions)
-			flows = append(flows, f)
-		})
+		return err
 	})
+	if err != nil {
+		return p, err
+	}
+	flows, err := b.fetch(ctx, openflow.Filter{})
 	if err != nil {
 		return p, err
 	}
 	b.mu.RLock()
 	defer b.mu.RUnlock()
-	o, seen := observer{table: b.table}, map[*entry]bool{}
+	o := observer{tracker: b.tracker}
+	seen := set.Of[*entry]()
 	for _, f := range flows {
 		e, _ := o.lookup(f)
-		seen[e] = true
-		c, installed := flow.Cookie(f.Cookie), body(append(appendBodyHeader(nil, f.IdleTimeout, f.HardTimeout), f.Instructions...))
-		_, learned := b.table.learned[c]
+		seen.Add(e)
+		c := flow.Cookie(f.Cookie)
+		learned := b.tracker.learned.Has(c)
 		switch gone := e == nil || e.body == ""; {
 		case gone && learned && cookie.IsLearned(c):
 			p.Kept++
 		case gone:
 			p.Changes = append(p.Changes, FlowChange{Old: new(newRecord(f).Flow), key: key(canonicalKey(nil, f))})
-		case !sameBody(installed, e.body):
+		case !sameBody(bodyOf(f), e.body):
 			p.Changes = append(p.Changes, FlowChange{new(newRecord(f).Flow), new(decode(e.key, e.cookie, e.body)), e.key})
 		case c != e.cookie:
 			p.Adopted++
@@ -64,28 +63,21 @@ func (b *Bridge) Preview(ctx context.Context) (p Preview, err error) {
 			p.Kept++
 		}
 	}
-	for _, e := range b.table.entries {
-		if !seen[e] && e.body != "" && len(e.claims) > 0 {
+	for _, e := range b.tracker.entries {
+		if !seen.Has(e) && e.body != "" && len(e.claims) > 0 {
 			p.Changes = append(p.Changes, FlowChange{New: new(decode(e.key, e.cookie, e.body)), key: e.key})
 		}
 	}
 	slices.SortFunc(p.Changes, func(x, y FlowChange) int { return cmp.Compare(x.key, y.key) })
 	for id := range objects {
-		if _, ours := cookie.ObjectOwner(id.ID); ours && b.table.objects[id] == nil {
+		if _, ours := cookie.ObjectOwner(id.ID); ours && b.tracker.objects[id] == nil {
 			p.Objects++
 		}
 	}
-	for id, obj := range b.table.objects {
+	for id, obj := range b.tracker.objects {
 		if obj.installed != objects[id] {
 			p.Objects++
 		}
 	}
 	return p, nil
-}
-
-// Refused counts the wanted flows that the switch will not take. Unlike FlowCounts, it visits none.
-func (b *Bridge) Refused() int {
-	b.mu.RLock()
-	defer b.mu.RUnlock()
-	return len(b.table.refused)
 }

@@ -40,8 +40,7 @@ func Read(ctx context.Context, conn *openflow.Conn, filter openflow.Filter, each
 
 func newRecord(f openflow.Flow) Record {
 	k := append(appendKeyHeader(nil, flow.Table(f.Table), f.Priority), f.Match...)
-	b := append(appendBodyHeader(nil, f.IdleTimeout, f.HardTimeout), f.Instructions...)
-	return Record{Flow: decode(key(k), flow.Cookie(f.Cookie), body(b)), Packets: f.Packets, Bytes: f.Bytes, Duration: f.Duration}
+	return Record{Flow: decode(key(k), flow.Cookie(f.Cookie), bodyOf(f)), Packets: f.Packets, Bytes: f.Bytes, Duration: f.Duration}
 }
 
 // Dump reads the switch's flows, and says how each stands. It has all of them in hand before it calls
@@ -54,15 +53,15 @@ func (b *Bridge) Dump(ctx context.Context, filter openflow.Filter, each func(Rec
 	var live map[flow.Cookie]*scope
 	if slices.ContainsFunc(flows, func(f openflow.Flow) bool { return cookie.IsLearned(flow.Cookie(f.Cookie)) }) {
 		b.mu.RLock()
-		live = b.table.liveLearned()
+		live = b.tracker.liveLearned()
 		b.mu.RUnlock()
 	}
-	o := observer{table: b.table}
+	o := observer{tracker: b.tracker}
 	for _, f := range flows {
 		r := newRecord(f)
 		b.mu.RLock()
 		e, _ := o.lookup(f)
-		r.State, r.Scopes = b.table.standing(e, r.Flow.Cookie, live)
+		r.State, r.Scopes = b.tracker.stateOf(e, r.Flow.Cookie, live)
 		b.mu.RUnlock()
 		each(r)
 	}
@@ -72,7 +71,7 @@ func (b *Bridge) Dump(ctx context.Context, filter openflow.Filter, each func(Rec
 // DumpOwn reads an owner's flows that sel selects.
 func (b *Bridge) DumpOwn(ctx context.Context, o *Owner, sel flow.Selector, each func(Record)) error {
 	sel.Match = sel.Match.Complete()
-	if _, err := b.newPicker(o, sel); err != nil {
+	if _, err := b.newMatcher(o, sel); err != nil {
 		return err
 	}
 	if err := b.AwaitConnected(ctx); err != nil {
@@ -89,7 +88,7 @@ func (b *Bridge) DumpOwn(ctx context.Context, o *Owner, sel flow.Selector, each 
 	})
 }
 
-func (t *table) standing(e *entry, c flow.Cookie, live map[flow.Cookie]*scope) (State, []cookie.Scope) {
+func (t *tracker) stateOf(e *entry, c flow.Cookie, live map[flow.Cookie]*scope) (State, []cookie.Scope) {
 	id, ours := cookie.OwnerOf(c)
 	if !ours {
 		return Foreign, nil
@@ -111,16 +110,16 @@ func (t *table) standing(e *entry, c flow.Cookie, live map[flow.Cookie]*scope) (
 	return Wanted, scopes
 }
 
-// Installed returns the mirror's flows in the given tables, in a fixed order: the core's and foreign ones,
+// Installed returns the cache's flows in the given tables, in a fixed order: the core's and foreign ones,
 // but not those of extensions, which may be very many, nor learned ones.
 // It visits every flow, and is meant for start-up.
 func (b *Bridge) Installed(tables ...flow.Table) []flow.Flow {
 	b.mu.RLock()
 	defer b.mu.RUnlock()
 	var found []*entry
-	for k, e := range b.table.entries {
+	for k, e := range b.tracker.entries {
 		_, ours := cookie.OwnerOf(e.cookie)
-		if o := b.table.installer(e); e.body != "" && (!ours || o != nil && !o.Extension) && slices.Contains(tables, k.table()) {
+		if o := b.tracker.installer(e); e.body != "" && (!ours || o != nil && !o.Extension) && slices.Contains(tables, k.table()) {
 			found = append(found, e)
 		}
 	}
@@ -137,4 +136,15 @@ func (b *Bridge) Counters() Counters {
 	b.mu.RLock()
 	defer b.mu.RUnlock()
 	return b.counters
+}
+
+// fetch returns the switch's flows, all in hand.
+func (b *Bridge) fetch(ctx context.Context, filter openflow.Filter) (flows []openflow.Flow, err error) {
+	err = b.WithConnection(ctx, func(ctx context.Context, conn *openflow.Conn) error {
+		return conn.Dump(ctx, filter, func(f openflow.Flow) {
+			f.Match, f.Instructions = slices.Clone(f.Match), slices.Clone(f.Instructions)
+			flows = append(flows, f)
+		})
+	})
+	return flows, err
 }

@@ -37,10 +37,7 @@ func (b *Bridge) handlesPackets(ctx context.Context) bool {
 
 // endRestore takes in the last of the restored flows, whose events may be slower than the database's news.
 func (b *Bridge) endRestore(ctx context.Context, conn *openflow.Conn) error {
-	if _, err := b.dump(ctx, conn); err != nil {
-		return err
-	}
-	if err := b.dumpObjects(ctx, conn, false); err != nil {
+	if _, err := b.dumpAll(ctx, conn, false); err != nil {
 		return err
 	}
 	b.restoring.Store(false)

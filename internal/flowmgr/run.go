@@ -3,6 +3,7 @@ package flowmgr
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"time"
 
@@ -18,8 +19,8 @@ const (
 	// pollInterval takes its place on a switch without a flow monitor. Refused flows are retried as often,
 	// and groups and meters checked if there are any.
 	pollInterval = time.Second
-	// mendPause keeps a fight over a flow from taking a whole core.
-	mendPause = 100 * time.Millisecond
+	// repairPause keeps a fight over a flow from taking a whole core.
+	repairPause = 100 * time.Millisecond
 	// driftLines bounds the flows named in the log for one incident.
 	driftLines = 5
 	// dialTimeout bounds one attempt to reach the bridge.
@@ -40,7 +41,8 @@ func (b *Bridge) Run(ctx context.Context) {
 		}
 		failures++
 		if reached {
-			failures, lastErr = 1, err.Error()
+			failures = 1
+			lastErr = err.Error()
 			b.log.WithError(err).Warn("lost the bridge; reconnecting")
 		} else if failures > 100 && err.Error() != lastErr {
 			lastErr = err.Error()
@@ -66,11 +68,11 @@ func (b *Bridge) connect(ctx context.Context) (reached bool, err error) {
 		b.setConnection(nil, false)
 	}()
 
-	restoreNews := b.pendingRestore()
-	if restoreNews != nil && b.handlesPackets(ctx) {
-		restoreNews = nil
+	restoreChanged := b.pendingRestore()
+	if restoreChanged != nil && b.handlesPackets(ctx) {
+		restoreChanged = nil
 	}
-	b.restoring.Store(restoreNews != nil)
+	b.restoring.Store(restoreChanged != nil)
 
 	// The monitor starts before the dump, so that no change falls between them.
 	interval := auditInterval
@@ -87,10 +89,7 @@ func (b *Bridge) connect(ctx context.Context) (reached bool, err error) {
 	} else if err != nil {
 		return false, err
 	}
-	lost, err := b.dump(ctx, conn)
-	if err == nil {
-		err = b.dumpObjects(ctx, conn, false)
-	}
+	lost, err := b.dumpAll(ctx, conn, false)
 	if err != nil {
 		return false, err
 	}
@@ -105,10 +104,10 @@ func (b *Bridge) connect(ctx context.Context) (reached bool, err error) {
 	if b.opts.ProbeInterval > 0 {
 		prober.Go(func() { b.probe(ctx, conn) })
 	}
-	return true, b.serve(ctx, conn, interval, restoreNews)
+	return true, b.serve(ctx, conn, interval, restoreChanged)
 }
 
-func (b *Bridge) serve(ctx context.Context, conn *openflow.Conn, auditEvery time.Duration, restoreNews <-chan struct{}) error {
+func (b *Bridge) serve(ctx context.Context, conn *openflow.Conn, auditEvery time.Duration, restoreChanged <-chan struct{}) error {
 	audit := time.NewTicker(auditEvery)
 	defer audit.Stop()
 	var retry, resume <-chan time.Time
@@ -117,7 +116,7 @@ func (b *Bridge) serve(ctx context.Context, conn *openflow.Conn, auditEvery time
 		if err := b.flush(ctx, conn); err != nil {
 			return err
 		}
-		if retry == nil && len(b.table.refused)+len(b.table.objects) > 0 && !conn.ReadOnly() {
+		if retry == nil && len(b.tracker.refused)+len(b.tracker.objects) > 0 && !conn.ReadOnly() {
 			retry = time.After(pollInterval)
 		}
 		var drifted []*entry
@@ -128,28 +127,26 @@ func (b *Bridge) serve(ctx context.Context, conn *openflow.Conn, auditEvery time
 			drifted, err = b.catchUp(ctx, conn)
 		case <-resume:
 			events = b.events
-		case <-restoreNews:
-			restoreNews = b.pendingRestore()
-			if restoreNews == nil {
+		case <-restoreChanged:
+			restoreChanged = b.pendingRestore()
+			if restoreChanged == nil {
 				err = b.endRestore(ctx, conn)
 			}
 		case <-audit.C:
 			drifted, err = b.dump(ctx, conn)
 		case done := <-b.audits:
-			drifted, err = b.dump(ctx, conn)
-			if err == nil {
-				err = b.dumpObjects(ctx, conn, true)
-			}
+			drifted, err = b.dumpAll(ctx, conn, true)
 			close(done)
 		case <-retry:
-			retry, err = nil, errors.Join(b.retryRefused(ctx, conn), b.dumpObjects(ctx, conn, true))
+			retry = nil
+			err = errors.Join(b.retryRefused(ctx, conn), b.dumpObjects(ctx, conn, true))
 		case <-conn.Done():
 			err = conn.Err()
 		case <-ctx.Done():
 			err = ctx.Err()
 		}
 		// Flows vanish with the meter or group that they use.
-		if err == nil && len(drifted) > 0 && len(b.table.objects) > 0 {
+		if err == nil && len(drifted) > 0 && len(b.tracker.objects) > 0 {
 			err = b.dumpObjects(ctx, conn, true)
 		}
 		if err != nil {
@@ -157,7 +154,8 @@ func (b *Bridge) serve(ctx context.Context, conn *openflow.Conn, auditEvery time
 		}
 		if len(drifted) > 0 {
 			b.reportDrift(drifted)
-			events, resume = nil, time.After(mendPause)
+			events = nil
+			resume = time.After(repairPause)
 		}
 	}
 }
@@ -197,16 +195,16 @@ func ping(ctx context.Context, conn *openflow.Conn, timeout time.Duration) error
 	return conn.Ping(ctx)
 }
 
-// dump reads all flows into the mirror, and returns the wanted ones that are no longer as we left them.
+// dump reads all flows into the cache, and returns the wanted ones that are no longer as we left them.
 func (b *Bridge) dump(ctx context.Context, conn *openflow.Conn) ([]*entry, error) {
 	ctx, cancel := context.WithTimeout(ctx, b.opts.RequestTimeout)
 	defer cancel()
 	b.takeEvents() // The dump is newer than they are.
 	b.mu.Lock()
-	clear(b.table.learned)
+	clear(b.tracker.learned)
 	b.mu.Unlock()
 
-	o := observer{table: b.table}
+	o := observer{tracker: b.tracker}
 	err := conn.Dump(ctx, openflow.Filter{}, func(f openflow.Flow) {
 		b.mu.Lock()
 		o.dumped(f)
@@ -218,11 +216,20 @@ func (b *Bridge) dump(ctx context.Context, conn *openflow.Conn) ([]*entry, error
 	return o.drifted(), err
 }
 
-// catchUp applies the monitor's events to the mirror, and returns the wanted flows that are no longer as we left them.
+// dumpAll is dump and then dumpObjects.
+func (b *Bridge) dumpAll(ctx context.Context, conn *openflow.Conn, drift bool) ([]*entry, error) {
+	drifted, err := b.dump(ctx, conn)
+	if err != nil {
+		return nil, err
+	}
+	return drifted, b.dumpObjects(ctx, conn, drift)
+}
+
+// catchUp applies the monitor's events to the cache, and returns the wanted flows that are no longer as we left them.
 func (b *Bridge) catchUp(ctx context.Context, conn *openflow.Conn) ([]*entry, error) {
-	o := observer{table: b.table}
+	o := observer{tracker: b.tracker}
 	complete := b.applyEvents(&o)
-	if complete && len(o.disturbed) > 0 {
+	if complete && len(o.changed) > 0 {
 		// The rest of the bundle may put the flows back. Its events come before the answer to an echo.
 		if err := ping(ctx, conn, b.opts.RequestTimeout); err != nil {
 			return nil, err
@@ -269,4 +276,24 @@ func (b *Bridge) reportDrift(drifted []*entry) {
 		}
 		b.log.WithFields(fields).Warn("someone changed a flow of ours; restoring it")
 	}
+}
+
+// Audit reads the switch's flows, groups and meters anew, and returns once what differed has been written.
+func (b *Bridge) Audit(ctx context.Context) error {
+	changed := b.StateChanged()
+	done := make(chan struct{})
+	if !b.Connected() {
+		return b.disconnected()
+	}
+	select {
+	case b.audits <- done:
+		<-done
+	case <-changed:
+		return b.disconnected()
+	case <-ctx.Done():
+		return fmt.Errorf("%s: waiting for the switch: %w", b.name, context.Cause(ctx))
+	}
+	c := b.NewChange()
+	b.Submit(c)
+	return c.Wait(ctx)
 }

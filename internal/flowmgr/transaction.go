@@ -8,10 +8,10 @@ import (
 	"github.com/l2agent/l2agent/internal/ovs/openflow"
 )
 
-// transaction is one Change applied to the table, with what it takes to undo it if the switch refuses.
+// transaction is one Change applied to the tracker, with what it takes to undo it if the switch refuses.
 type transaction struct {
-	table  *table
-	change *Change
+	tracker *tracker
+	change  *Change
 
 	oldClaims []entryClaim
 	oldScopes map[*scope][]*entry
@@ -29,9 +29,9 @@ type entryClaim struct {
 	claim claim
 }
 
-// apply makes the edits of c. If one fails, it leaves the table as it was.
-func (t *table) apply(c *Change) (*transaction, error) {
-	tx := &transaction{table: t, change: c, oldScopes: map[*scope][]*entry{}}
+// apply makes the edits of c. If one fails, it leaves the tracker as it was.
+func (t *tracker) apply(c *Change) (*transaction, error) {
+	tx := &transaction{tracker: t, change: c, oldScopes: map[*scope][]*entry{}}
 	for _, edit := range c.edits {
 		if err := edit(tx); err != nil {
 			tx.undo()
@@ -42,63 +42,63 @@ func (t *table) apply(c *Change) (*transaction, error) {
 }
 
 // scope returns the named scope, creating it if need be, and notes its present members for undo.
-func (t *transaction) scope(o *Owner, name cookie.Scope) *scope {
-	state := t.table.owners[o.ID]
+func (tx *transaction) scope(o *Owner, name cookie.Scope) *scope {
+	state := tx.tracker.owners[o.ID]
 	s := state.scopes[name]
 	if s == nil {
 		s = &scope{owner: state, name: name, cookie: cookie.For(o.ID, name)}
 		state.scopes[name] = s
 	}
-	if _, noted := t.oldScopes[s]; !noted {
-		t.oldScopes[s] = s.entries
+	if _, noted := tx.oldScopes[s]; !noted {
+		tx.oldScopes[s] = s.entries
 	}
 	return s
 }
 
 // scopes returns the named scope or, for nil, all of the owner's.
-func (t *transaction) scopes(o *Owner, name *cookie.Scope) []*scope {
+func (tx *transaction) scopes(o *Owner, name *cookie.Scope) []*scope {
 	if name != nil {
-		return []*scope{t.scope(o, *name)}
+		return []*scope{tx.scope(o, *name)}
 	}
 	var all []*scope
-	for name := range maps.Keys(t.table.owners[o.ID].scopes) {
-		all = append(all, t.scope(o, name))
+	for name := range maps.Keys(tx.tracker.owners[o.ID].scopes) {
+		all = append(all, tx.scope(o, name))
 	}
 	return all
 }
 
-// reserve makes room for n claims. Growing step by step would copy a large table several times over.
-func (t *transaction) reserve(n int) {
-	t.oldClaims = slices.Grow(t.oldClaims, n)
-	t.table.dirty = slices.Grow(t.table.dirty, n)
-	if old := t.table.entries; n > 2*len(old) {
-		t.table.entries = make(map[key]*entry, len(old)+n)
-		maps.Copy(t.table.entries, old)
+// reserve makes room for n claims. Growing step by step would copy a large map several times over.
+func (tx *transaction) reserve(n int) {
+	tx.oldClaims = slices.Grow(tx.oldClaims, n)
+	tx.tracker.dirty = slices.Grow(tx.tracker.dirty, n)
+	if old := tx.tracker.entries; n > 2*len(old) {
+		tx.tracker.entries = make(map[key]*entry, len(old)+n)
+		maps.Copy(tx.tracker.entries, old)
 	}
 }
 
-func (t *transaction) add(s *scope, flows []encoded) {
+func (tx *transaction) add(s *scope, flows []encoded) {
 	s.entries = slices.Grow(s.entries, len(flows))
 	for _, f := range flows {
-		t.claim(s, f)
+		tx.claim(s, f)
 	}
 }
 
-func (t *transaction) set(s *scope, flows []encoded) {
+func (tx *transaction) set(s *scope, flows []encoded) {
 	if len(s.entries) == 0 {
 		s.entries = make([]*entry, 0, len(flows))
 	}
 	for _, f := range flows {
-		t.claim(s, f).marked = true
+		tx.claim(s, f).marked = true
 	}
-	t.removeIf(s, func(e *entry) bool { return !e.marked })
+	tx.removeIf(s, func(e *entry) bool { return !e.marked })
 	for _, e := range s.entries {
 		e.marked = false
 	}
 }
 
 // modify gives the picked flows the instructions of pattern. They keep their timeouts.
-func (t *transaction) modify(scopes []*scope, p picker, pattern body) error {
+func (tx *transaction) modify(scopes []*scope, p matcher, pattern body) error {
 	for _, s := range scopes {
 		for _, e := range s.entries {
 			if !p.picks(s, e) {
@@ -108,16 +108,16 @@ func (t *transaction) modify(scopes []*scope, p picker, pattern body) error {
 			f := decode(e.key, 0, e.claims[i].body[:bodyHeader]+pattern[bodyHeader:])
 			modified, err := encode(f, s.cookie)
 			if err != nil {
-				return &FlowError{Bridge: t.change.bridge.name, Flow: f, Err: err}
+				return &FlowError{Bridge: tx.change.bridge.name, Flow: f, Err: err}
 			}
-			t.claim(s, modified)
+			tx.claim(s, modified)
 		}
 	}
 	return nil
 }
 
-func (t *transaction) claim(s *scope, f encoded) *entry {
-	e := t.table.entry(f.key)
+func (tx *transaction) claim(s *scope, f encoded) *entry {
+	e := tx.tracker.entry(f.key)
 	s.learns = s.learns || f.learns
 	c := claim{scope: s, body: f.body, conjunctive: f.conjunctive}
 
@@ -126,22 +126,22 @@ func (t *transaction) claim(s *scope, f encoded) *entry {
 		s.entries = append(s.entries, e)
 	}
 	// A refused flow is tried again, so that the caller hears of it.
-	if !had || e.claims[i].body != f.body || t.table.refused[e] != nil {
-		t.replace(e, c)
+	if !had || e.claims[i].body != f.body || tx.tracker.refused[e] != nil {
+		tx.replace(e, c)
 	}
-	if len(e.claims) > 1 || t.table.holder(e) != s.owner {
-		t.contested = append(t.contested, entryClaim{e, c})
+	if len(e.claims) > 1 || tx.tracker.holder(e) != s.owner {
+		tx.contested = append(tx.contested, entryClaim{e, c})
 	}
 	return e
 }
 
-func (t *transaction) replace(e *entry, c claim) {
-	t.oldClaims = append(t.oldClaims, entryClaim{e, e.setClaim(c)})
-	t.table.touch(e)
+func (tx *transaction) replace(e *entry, c claim) {
+	tx.oldClaims = append(tx.oldClaims, entryClaim{e, e.setClaim(c)})
+	tx.tracker.touch(e)
 }
 
 // removeIf withdraws some of a scope's claims. It never writes over the old list of members, which undo needs.
-func (t *transaction) removeIf(s *scope, gone func(*entry) bool) {
+func (tx *transaction) removeIf(s *scope, gone func(*entry) bool) {
 	first := slices.IndexFunc(s.entries, gone)
 	if first < 0 {
 		return
@@ -149,7 +149,7 @@ func (t *transaction) removeIf(s *scope, gone func(*entry) bool) {
 	kept := slices.Clone(s.entries[:first])
 	for _, e := range s.entries[first:] {
 		if gone(e) {
-			t.replace(e, claim{scope: s})
+			tx.replace(e, claim{scope: s})
 		} else {
 			kept = append(kept, e)
 		}
@@ -157,36 +157,36 @@ func (t *transaction) removeIf(s *scope, gone func(*entry) bool) {
 	s.entries = kept
 }
 
-// raise sets a flag that makes more flows stale.
-func (t *transaction) raise(flag *bool) {
+// markSynced sets one of the flags that make more flows stale.
+func (tx *transaction) markSynced(flag *bool) {
 	if !*flag {
 		*flag = true
-		t.undos = append(t.undos, func() { *flag = false })
-		t.table.sweepStale, t.table.sweepLearned = true, true
+		tx.undos = append(tx.undos, func() { *flag = false })
+		tx.tracker.sweepStale, tx.tracker.sweepLearned = true, true
 	}
 }
 
 // undo reverses the transaction. Later ones must have been undone first.
-func (t *transaction) undo() {
-	for _, old := range slices.Backward(t.oldClaims) {
+func (tx *transaction) undo() {
+	for _, old := range slices.Backward(tx.oldClaims) {
 		old.entry.setClaim(old.claim)
 	}
-	for s, entries := range t.oldScopes {
+	for s, entries := range tx.oldScopes {
 		s.entries = entries
 	}
-	for _, undo := range slices.Backward(t.undos) {
+	for _, undo := range slices.Backward(tx.undos) {
 		undo()
 	}
 }
 
 // culprit returns an entry among the refused ones whose wanted flow this transaction had a hand in.
-func (t *transaction) culprit(refused map[*entry]error) *entry {
-	for _, old := range t.oldClaims {
+func (tx *transaction) culprit(refused map[*entry]error) *entry {
+	for _, old := range tx.oldClaims {
 		e, s := old.entry, old.claim.scope
 		if refused[e] == nil {
 			continue
 		}
-		if i, claims := e.find(s); claims && !t.table.waits(e, e.claims[i]) {
+		if i, claims := e.find(s); claims && !tx.tracker.waits(e, e.claims[i]) {
 			return e
 		}
 	}
@@ -194,9 +194,9 @@ func (t *transaction) culprit(refused map[*entry]error) *entry {
 }
 
 // endedScopes returns the scopes that the transaction named and that are now empty.
-func (t *transaction) endedScopes() []*scope {
+func (tx *transaction) endedScopes() []*scope {
 	var ended []*scope
-	for s := range t.oldScopes {
+	for s := range tx.oldScopes {
 		if len(s.entries) == 0 {
 			ended = append(ended, s)
 		}

@@ -73,6 +73,11 @@ func canonicalKey(buf []byte, f openflow.Flow) []byte {
 	return append(buf, f.Match...)
 }
 
+// bodyOf returns the body of a flow that the switch reported.
+func bodyOf(f openflow.Flow) body {
+	return body(append(appendBodyHeader(nil, f.IdleTimeout, f.HardTimeout), f.Instructions...))
+}
+
 // sameBody compares an installed body with a wanted one. Equal bytes are the rule, and need no decoding.
 func sameBody(installed, wanted body) bool {
 	if installed == wanted {
@@ -105,7 +110,7 @@ func encode(f flow.Flow, c flow.Cookie) (encoded, error) {
 		return e, err
 	}
 	var err error
-	f.Actions, e.learns, err = harden(f.Actions, c)
+	f.Actions, e.learns, err = stampActions(f.Actions, c)
 	if err != nil {
 		return e, err
 	}
@@ -126,7 +131,8 @@ func encode(f flow.Flow, c flow.Cookie) (encoded, error) {
 		return e, err
 	}
 	both := string(buf) // One allocation a flow.
-	*scratch, e.key, e.body = buf, key(both[:keySize]), body(both[keySize:])
+	e.key, e.body = key(both[:keySize]), body(both[keySize:])
+	*scratch = buf
 	return e, nil
 }
 

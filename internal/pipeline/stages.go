@@ -30,7 +30,7 @@ const (
 // Next holds only a jump, so that the extension's flows do not depend on who follows it.
 type Hook struct{ Table, Next flow.Table }
 
-// What extensions can be allotted on the integration bridge. The tables from 200 on are left to operators.
+// What extensions can be allocated on the integration bridge. The tables from 200 on are left to operators.
 var (
 	ExtensionTables    = cookie.Pool{Kind: "table", Numbers: numbers(130, 199)}
 	ExtensionRegisters = cookie.Pool{Kind: "register", Numbers: []int{13, 14, 15, 0, 1, 2, 3, 4}}

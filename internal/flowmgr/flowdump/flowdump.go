@@ -58,7 +58,7 @@ func (sw Switch) Ports() []vswitch.Port {
 	return rows
 }
 
-// TableName is empty for a table that is neither the core's nor allotted to an extension.
+// TableName is empty for a table that is neither the core's nor allocated to an extension.
 func (br Bridge) TableName(t flow.Table) string {
 	return cmp.Or(pipeline.TableName(br.Role, t), pipeline.ExtensionTables.Name(br.externalIDs, int(t)))
 }

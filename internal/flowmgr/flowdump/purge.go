@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/l2agent/l2agent/bridge/flow"
+	"github.com/l2agent/l2agent/internal/base/set"
 	"github.com/l2agent/l2agent/internal/daemon/control"
 	"github.com/l2agent/l2agent/internal/flowmgr"
 	"github.com/l2agent/l2agent/internal/flowmgr/cookie"
@@ -65,11 +66,12 @@ type removal struct {
 }
 
 func (sw Switch) findOwned(ctx context.Context, br Bridge, owner string, purged *control.Purged) (r removal, err error) {
-	cookies, first := map[flow.Cookie]struct{}{}, len(purged.Flows)
+	cookies := set.Of[flow.Cookie]()
+	first := len(purged.Flows)
 	selected := selection{owner: owner, owners: sw.Owners}
 	err = br.Dump(ctx, openflow.Filter{}, func(record flowmgr.Record) {
 		if selected.selects(br, record) {
-			cookies[record.Flow.Cookie] = struct{}{}
+			cookies.Add(record.Flow.Cookie)
 			purged.Flows = append(purged.Flows, sw.Explain(br, record))
 		}
 	})

@@ -3,12 +3,17 @@ package flowmgr
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"sync"
 
 	"github.com/l2agent/l2agent/bridge/flow"
+	"github.com/l2agent/l2agent/internal/flowmgr/cookie"
 	"github.com/l2agent/l2agent/internal/ovs/openflow"
 )
+
+// ControllerID is the id under which the agent takes packets from controller actions.
+const ControllerID = 0x4c32
 
 // maxHeld is how many frames wait for one port. The oldest gives way: a refusal could fail the very
 // callback that the port waits for.
@@ -78,4 +83,29 @@ func (h *held) keep(frame []byte, actions flow.Actions, wire []byte) bool {
 		h.ports[outputs[0]] = append(queue[max(0, len(queue)+1-maxHeld):], heldFrame{slices.Clone(frame), wire})
 	}
 	return holding
+}
+
+// SendPacket applies actions to a frame at once, unless [Bridge.HoldFrames] makes it wait.
+func (h Handle) SendPacket(ctx context.Context, frame []byte, actions flow.Actions) error {
+	wire, err := PlainActions(h.Owner, actions)
+	if err != nil {
+		return fmt.Errorf("%s: %w", h.Bridge.name, err)
+	}
+	if err := openflow.CheckPacket(frame, wire); err != nil {
+		return fmt.Errorf("%s: %w", h.Bridge.name, err)
+	}
+	if h.Bridge.held.keep(frame, actions, wire) {
+		return nil
+	}
+	return h.Bridge.WithConnection(ctx, func(ctx context.Context, conn *openflow.Conn) error { return conn.SendPacket(ctx, frame, wire) })
+}
+
+// routePacket runs on the connection's reader. The cookie, which no owner can forge, says whose the packet is.
+func (b *Bridge) routePacket(p openflow.PacketIn) {
+	id, ours := cookie.OwnerOf(flow.Cookie(p.Cookie))
+	for _, o := range b.opts.Owners {
+		if ours && o.ID == id && o.OnPacket != nil {
+			o.OnPacket(p)
+		}
+	}
 }

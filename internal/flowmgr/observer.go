@@ -8,18 +8,18 @@ import (
 	"github.com/l2agent/l2agent/internal/ovs/openflow"
 )
 
-// observer brings the mirror in line with what the switch reports, and notes the drift.
+// observer brings the cache in line with what the switch reports, and notes the drift.
 type observer struct {
-	table *table
-	// disturbed holds the wanted flows that have changed, as they were before.
-	disturbed []write
-	buf       []byte
+	tracker *tracker
+	// changed holds the wanted flows that have changed, as they were before.
+	changed []write
+	buf     []byte
 }
 
 // drifted returns the wanted flows that are not as we left them. One that was deleted and added again is:
 // "ovs-ofctl replace-flows" does that to each flow that matches nw_frag, whose mask it reads back otherwise.
 func (o *observer) drifted() (entries []*entry) {
-	for _, was := range o.disturbed {
+	for _, was := range o.changed {
 		if e := was.entry; e.body == "" || e.cookie != was.cookie || !sameBody(e.body, was.body) {
 			entries = append(entries, e)
 		}
@@ -30,11 +30,11 @@ func (o *observer) drifted() (entries []*entry) {
 // lookup finds the entry of a reported flow, or returns the key that it would have.
 func (o *observer) lookup(f openflow.Flow) (*entry, []byte) {
 	o.buf = append(appendKeyHeader(o.buf[:0], flow.Table(f.Table), f.Priority), f.Match...)
-	if e := o.table.entries[key(o.buf)]; e != nil {
+	if e := o.tracker.entries[key(o.buf)]; e != nil {
 		return e, nil
 	}
 	o.buf = canonicalKey(o.buf[:0], f)
-	return o.table.entries[key(o.buf)], o.buf
+	return o.tracker.entries[key(o.buf)], o.buf
 }
 
 // present records that the switch has f, and returns its entry. Learned flows get none of their own.
@@ -42,17 +42,17 @@ func (o *observer) present(f openflow.Flow) *entry {
 	c := flow.Cookie(f.Cookie)
 	e, k := o.lookup(f)
 	if cookie.IsLearned(c) {
-		o.table.learned[c] = struct{}{}
+		o.tracker.learned.Add(c)
 		if e == nil {
 			return nil
 		}
 	}
 	if e == nil {
 		e = &entry{key: key(k)}
-		o.table.entries[e.key] = e
+		o.tracker.entries[e.key] = e
 	}
 	if _, ours := cookie.OwnerOf(c); !ours {
-		o.table.sawForeign = true
+		o.tracker.sawForeign = true
 	}
 	// Two flows can dump alike (vlan_tci=0 and vlan_vid=0). Ours is the one to follow.
 	if _, ours := cookie.OwnerOf(e.cookie); e.marked && ours {
@@ -67,10 +67,10 @@ func (o *observer) present(f openflow.Flow) *entry {
 
 func (o *observer) set(e *entry, c flow.Cookie, b body) {
 	if e.confirmed && len(e.claims) > 0 {
-		o.disturbed = append(o.disturbed, write{e, e.cookie, e.body})
+		o.changed = append(o.changed, write{e, e.cookie, e.body})
 	}
 	e.body, e.cookie, e.confirmed = b, c, false
-	o.table.touch(e)
+	o.tracker.touch(e)
 }
 
 func (o *observer) event(ev openflow.FlowEvent) {
@@ -83,25 +83,19 @@ func (o *observer) event(ev openflow.FlowEvent) {
 		return
 	}
 	if ev.Kind == openflow.Expired && e.cookie == flow.Cookie(ev.Flow.Cookie) {
-		o.table.expire(e)
+		o.tracker.expire(e)
 	}
 	o.set(e, 0, "")
 }
 
 // expire withdraws the claims on a flow that has timed out, as its owner asked.
-func (t *table) expire(e *entry) {
+func (t *tracker) expire(e *entry) {
 	for _, c := range slices.Clone(e.claims) {
 		if s := c.scope; s.owner == t.installer(e) && c.body[:bodyHeader] == e.body[:bodyHeader] {
 			e.setClaim(claim{scope: s})
 			s.entries = slices.DeleteFunc(s.entries, func(other *entry) bool { return other == e })
 			t.forgetIfEmpty(s)
 		}
-	}
-}
-
-func (t *table) forgetIfEmpty(s *scope) {
-	if len(s.entries) == 0 {
-		delete(s.owner.scopes, s.name)
 	}
 }
 
@@ -114,11 +108,11 @@ func (o *observer) dumped(f openflow.Flow) {
 
 // endDump records the absence of what a complete dump did not list.
 func (o *observer) endDump(complete bool) {
-	for _, e := range o.table.entries {
+	for _, e := range o.tracker.entries {
 		if complete && !e.marked && e.body != "" {
 			o.set(e, 0, "")
 		}
 		e.marked = false
 	}
-	o.table.sweepLearned = true
+	o.tracker.sweepLearned = true
 }

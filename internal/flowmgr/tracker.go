@@ -5,21 +5,22 @@ import (
 	"slices"
 
 	"github.com/l2agent/l2agent/bridge/flow"
+	"github.com/l2agent/l2agent/internal/base/set"
 	"github.com/l2agent/l2agent/internal/flowmgr/cookie"
 	"github.com/l2agent/l2agent/internal/ovs/openflow"
 )
 
-// table is all that is known about one bridge's flows. It does no I/O.
-type table struct {
+// tracker is all that is known about one bridge's flows. It does no I/O.
+type tracker struct {
 	entries map[key]*entry
 	owners  map[cookie.Owner]*owner
 	// dirty holds the entries whose two sides may differ.
 	dirty []*entry
-	// odd holds the entries that are neither dirty nor simply as wanted. The rest are tallied by their owner.
-	odd map[*entry]struct{}
+	// irregular holds the entries that are neither dirty nor simply as wanted. The rest are only counted, by their owner.
+	irregular set.Set[*entry]
 	// learned holds the cookies of learned flows found by the last dump. The flows themselves are the
 	// switch's business.
-	learned map[flow.Cookie]struct{}
+	learned set.Set[flow.Cookie]
 	// refused holds wanted flows that the switch will not take although no change is to blame, such as
 	// one whose group has been deleted.
 	refused map[*entry]error
@@ -28,7 +29,7 @@ type table struct {
 
 	objects      map[openflow.ObjectID]*object
 	objectScopes map[objectScope][]uint32
-	dirtyObjects map[*object]struct{}
+	dirtyObjects set.Set[*object]
 
 	coreSynced    bool
 	deleteForeign bool
@@ -43,8 +44,8 @@ type owner struct {
 	*Owner
 	scopes map[cookie.Scope]*scope
 	synced bool
-	// tally counts the entries that are tallied to this owner.
-	tally int
+	// counted is the number of its entries that are simply as wanted.
+	counted int
 }
 
 type scope struct {
@@ -72,8 +73,8 @@ type entry struct {
 	dirty     bool
 	// marked is scratch space for one walk over entries, and false between walks.
 	marked bool
-	// tallied is the owner whose tally counts the entry, or 0.
-	tallied cookie.Owner
+	// countedBy is the owner that has counted the entry, or 0.
+	countedBy cookie.Owner
 }
 
 type claim struct {
@@ -84,16 +85,16 @@ type claim struct {
 	told bool
 }
 
-func newTable(owners []*Owner, deleteForeign bool) *table {
-	t := &table{
+func newTracker(owners []*Owner, deleteForeign bool) *tracker {
+	t := &tracker{
 		entries:       map[key]*entry{},
-		odd:           map[*entry]struct{}{},
+		irregular:     set.Of[*entry](),
 		owners:        map[cookie.Owner]*owner{},
-		learned:       map[flow.Cookie]struct{}{},
+		learned:       set.Of[flow.Cookie](),
 		refused:       map[*entry]error{},
 		objects:       map[openflow.ObjectID]*object{},
 		objectScopes:  map[objectScope][]uint32{},
-		dirtyObjects:  map[*object]struct{}{},
+		dirtyObjects:  set.Of[*object](),
 		deleteForeign: deleteForeign,
 	}
 	for _, o := range owners {
@@ -102,7 +103,7 @@ func newTable(owners []*Owner, deleteForeign bool) *table {
 	return t
 }
 
-func (t *table) entry(k key) *entry {
+func (t *tracker) entry(k key) *entry {
 	e := t.entries[k]
 	if e == nil {
 		e = &entry{key: k}
@@ -111,7 +112,7 @@ func (t *table) entry(k key) *entry {
 	return e
 }
 
-func (t *table) touch(e *entry) {
+func (t *tracker) touch(e *entry) {
 	if !e.dirty {
 		e.dirty = true
 		t.dirty = append(t.dirty, e)
@@ -119,11 +120,11 @@ func (t *table) touch(e *entry) {
 	}
 }
 
-// touchUnsettled marks every entry and object that an owner's sync may have freed to be written.
-func (t *table) touchUnsettled() {
+// touchDiffering marks every entry and object that an owner's sync may have freed to be written.
+func (t *tracker) touchDiffering() {
 	for _, obj := range t.objects {
 		if obj.wanted != obj.installed {
-			t.dirtyObjects[obj] = struct{}{}
+			t.dirtyObjects.Add(obj)
 		}
 	}
 	for _, e := range t.entries {
@@ -136,8 +137,16 @@ func (t *table) touchUnsettled() {
 	}
 }
 
+// hasSynced reports whether all that an owner wants is known. For one that is no longer configured, the core decides.
+func (t *tracker) hasSynced(id cookie.Owner) bool {
+	if o := t.owners[id]; o != nil {
+		return o.synced
+	}
+	return t.coreSynced
+}
+
 // installer returns the configured owner whose flow is installed at e, if any.
-func (t *table) installer(e *entry) *owner {
+func (t *tracker) installer(e *entry) *owner {
 	id, ours := cookie.OwnerOf(e.cookie)
 	if e.body == "" || !ours || cookie.IsLearned(e.cookie) {
 		return nil
@@ -147,7 +156,7 @@ func (t *table) installer(e *entry) *owner {
 
 // holder returns the owner that has the right to a claimed key. That is the winner of the claims, unless
 // an owner of higher rank had it before the restart and has yet to say whether it still wants it.
-func (t *table) holder(e *entry) *owner {
+func (t *tracker) holder(e *entry) *owner {
 	winner := e.claims[0].scope.owner
 	if o := t.installer(e); o != nil && !o.synced && !e.confirmed && o.Rank < winner.Rank {
 		return o
@@ -156,7 +165,7 @@ func (t *table) holder(e *entry) *owner {
 }
 
 // waits reports whether a claim on e is kept off the switch by another.
-func (t *table) waits(e *entry, c claim) bool {
+func (t *tracker) waits(e *entry, c claim) bool {
 	first := e.claims[0]
 	return c.scope.owner != t.holder(e) || c.body != first.body && (!c.conjunctive || !first.conjunctive)
 }
@@ -205,4 +214,28 @@ func (e *entry) wanted() (body, error) {
 		}
 	}
 	return mergeConjunctions(e.key, bodies)
+}
+
+// forgetUnwritten drops the entries of flows that were wanted and given up again with no write in between.
+func (t *tracker) forgetUnwritten(txs []*transaction) {
+	forgot := false
+	for _, tx := range txs {
+		for _, old := range tx.oldClaims {
+			if e := old.entry; len(e.claims) == 0 && e.body == "" {
+				delete(t.entries, e.key)
+				delete(t.refused, e)
+				e.dirty = false
+				forgot = true
+			}
+		}
+	}
+	if forgot {
+		t.dirty = slices.DeleteFunc(t.dirty, func(e *entry) bool { return !e.dirty })
+	}
+}
+
+func (t *tracker) forgetIfEmpty(s *scope) {
+	if len(s.entries) == 0 {
+		delete(s.owner.scopes, s.name)
+	}
 }
