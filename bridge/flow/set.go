@@ -313,12 +313,14 @@ func (a Move) format(b []byte, _ int) []byte {
 func parseMove(arg string, _ scope) (Action, error) {
 	var a Move
 	src, dst, err := cutArrow(arg)
-	if err == nil {
-		a.Src, err = parseSubfield(src)
+	if err != nil {
+		return a, err
 	}
-	if err == nil {
-		a.Dst, err = parseSubfield(dst)
+	a.Src, err = parseSubfield(src)
+	if err != nil {
+		return a, err
 	}
+	a.Dst, err = parseSubfield(dst)
 	return a, err
 }
 

@@ -1,6 +1,7 @@
 package flow
 
 import (
+	"cmp"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -149,9 +150,12 @@ func parseWide(s string) (v Value, err error) {
 		if err == nil {
 			v.Lo, err = strconv.ParseUint(digits, 16, 64)
 		}
-	} else if v.Lo, err = strconv.ParseUint(s, 10, 64); err == nil && s[0] == '0' && v.Lo > 7 {
-		// ovs-ofctl reads these as octal in some places and as decimal in others.
-		return v, fmt.Errorf("%q could be octal or decimal; drop the leading zero", clip(s))
+	} else {
+		v.Lo, err = strconv.ParseUint(s, 10, 64)
+		if err == nil && s[0] == '0' && v.Lo > 7 {
+			// ovs-ofctl reads these as octal in some places and as decimal in others.
+			return v, fmt.Errorf("%q could be octal or decimal; drop the leading zero", clip(s))
+		}
 	}
 	if err != nil {
 		return v, fmt.Errorf("%q is not a number; write it in decimal, or in hexadecimal after 0x", clip(s))
@@ -303,8 +307,5 @@ func parseField(f Field, s string) (Condition, error) {
 			}
 		}
 	}
-	if err == nil {
-		err = maskErr
-	}
-	return Is(f, v).MaskedBy(mask), err
+	return Is(f, v).MaskedBy(mask), cmp.Or(err, maskErr)
 }

@@ -55,7 +55,8 @@ func (e *extension) Needs() extensions.Needs {
 func (e *extension) ConsumeAPI(api *extensions.API) { e.api = api }
 
 func (e *extension) Initialize(context.Context) error {
-	e.egress, e.ingress, e.register = e.api.Hook(extensions.Egress), e.api.Hook(extensions.Ingress), e.api.Registers()[0]
+	e.egress, e.ingress = e.api.Hook(extensions.Egress), e.api.Hook(extensions.Ingress)
+	e.register = e.api.Registers()[0]
 	e.table = e.api.Tables()[0]
 	return nil
 }

@@ -74,7 +74,8 @@ func (e *extension) Needs() extensions.Needs {
 }
 
 func (e *extension) ConsumeAPI(api *extensions.API) {
-	e.api, e.br, e.events = api, api.RequestIntBr(), newBacklog(e.burst)
+	e.api, e.br = api, api.RequestIntBr()
+	e.events = newBacklog(e.burst)
 	e.matched = api.Counter("matched_packets", "Packets that the logs ask for, as the switch counts them before any limit.")
 	e.ingress = api.Counter("ingress_events", "Events about packets on their way to a guest.")
 	e.egress = api.Counter("egress_events", "Events about packets from a guest.")
@@ -161,7 +162,7 @@ func (e *extension) acceptFlows(ctx context.Context, p extensions.Port, in inter
 	if err != nil {
 		return nil, err
 	}
-	hook, sieve, verdicts := e.api.Hook(extensions.Accepted), e.api.Tables()[0], e.api.Registers()[0]
+	hook, filterTable, verdicts := e.api.Hook(extensions.Accepted), e.api.Tables()[0], e.api.Registers()[0]
 	direct := portFlow(p, hook.Table, punt, hook.Next())
 	switch {
 	case len(in.groups) == 0:
@@ -170,9 +171,9 @@ func (e *extension) acceptFlows(ctx context.Context, p extensions.Port, in inter
 		return extensions.WithVerdicts(direct, verdicts, in.groups...)
 	}
 	// What no log wants must not use up the port's rate.
-	flows, err := extensions.WithVerdicts(portFlow(p, hook.Table, flow.Resubmit{Table: sieve}, hook.Next()), verdicts, in.groups...)
-	unwanted := flow.Flow{Table: sieve, Priority: priority + 1, Match: flow.Match{p.Filter(), flow.Reg(verdicts, 0)}}
-	return append(flows, unwanted, portFlow(p, sieve, punt)), err
+	flows, err := extensions.WithVerdicts(portFlow(p, hook.Table, flow.Resubmit{Table: filterTable}, hook.Next()), verdicts, in.groups...)
+	unwanted := flow.Flow{Table: filterTable, Priority: priority + 1, Match: flow.Match{p.Filter(), flow.Reg(verdicts, 0)}}
+	return append(flows, unwanted, portFlow(p, filterTable, punt)), err
 }
 
 func (e *extension) HandlePacket(_ context.Context, p extensions.Packet) {
@@ -183,7 +184,8 @@ func (e *extension) HandlePacket(_ context.Context, p extensions.Packet) {
 		if p.Tag != in.acceptTag() {
 			verdicts = 0
 		}
-		ev.action, wants = accept, func(l resource.Log) bool {
+		ev.action = accept
+		wants = func(l resource.Log) bool {
 			bit := slices.Index(in.groups, l.SecurityGroupID)
 			return l.Accepted && (l.SecurityGroupID == "" || bit >= 0 && verdicts>>bit&1 != 0)
 		}

@@ -64,10 +64,11 @@ func (o *fileOutput) open() error {
 	}
 	o.close()
 	file, err := os.OpenFile(o.path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o640)
-	if err == nil {
-		o.file = file
-		o.opened, err = file.Stat()
+	if err != nil {
+		return fileFault(err)
 	}
+	o.file = file
+	o.opened, err = file.Stat()
 	return fileFault(err)
 }
 

@@ -45,8 +45,8 @@ type plan struct {
 	flows  flow.List
 	meters []bridge.Meter
 	rows   extensions.PortQoS
-	// gaps describes the rules that are not enforced.
-	gaps []string
+	// unenforced describes the rules that are not enforced.
+	unenforced []string
 }
 
 func (p *plan) add(table flow.Table, priority uint16, match flow.Match, actions ...flow.Action) {
@@ -74,7 +74,8 @@ func (pl planner) plan(p extensions.Port, policy resource.QoSPolicy) plan {
 
 // withoutMeters is the plan for a datapath that has none.
 func (pl planner) withoutMeters(p extensions.Port, policy resource.QoSPolicy) plan {
-	pl.meterBandwidth, policy.Ingress.MaxKpps, policy.Egress.MaxKpps = new(false), 0, 0
+	pl.meterBandwidth = new(false)
+	policy.Ingress.MaxKpps, policy.Egress.MaxKpps = 0, 0
 	return pl.plan(p, policy)
 }
 
@@ -89,11 +90,12 @@ func (pl planner) planEgress(want *plan, p extensions.Port, policy resource.QoSP
 	switch {
 	case rules.MinKbps == 0:
 	case pl.userspace:
-		want.gaps = append(want.gaps, "a minimum bandwidth is not enforced on the userspace datapath, which cannot choose a queue; only Placement heeds it")
+		want.unenforced = append(want.unenforced, "a minimum bandwidth is not enforced on the userspace datapath, which cannot choose a queue; only Placement heeds it")
 	case p.Segment.PhysicalNetwork == "":
-		want.gaps = append(want.gaps, "a minimum bandwidth is enforced on flat and VLAN networks only")
+		want.unenforced = append(want.unenforced, "a minimum bandwidth is enforced on flat and VLAN networks only")
 	default:
-		want.rows.UplinkMinKbps, actions = capped(rules.MinKbps), append(actions, p.UplinkQueue())
+		want.rows.UplinkMinKbps = capped(rules.MinKbps)
+		actions = append(actions, p.UplinkQueue())
 	}
 
 	table, from := pl.egress.Table, flow.Match{p.From()}
@@ -132,10 +134,10 @@ func (pl planner) planIngress(want *plan, p extensions.Port, rules resource.QoSR
 
 	// Several ports may hold such an address, and flows cannot tell which of them a packet will go to.
 	if len(meters) > 0 && slices.ContainsFunc(p.AllowedAddressPairs, func(pair resource.AddressPair) bool { return pair.MAC != p.MAC }) {
-		want.gaps = append(want.gaps, "ingress meters do not count the packets for the other MAC addresses of allowed address pairs")
+		want.unenforced = append(want.unenforced, "ingress meters do not count the packets for the other MAC addresses of allowed address pairs")
 	}
 	if rules.MinKbps > 0 {
-		want.gaps = append(want.gaps, "a minimum bandwidth towards the guest is not enforced; only Placement heeds it")
+		want.unenforced = append(want.unenforced, "a minimum bandwidth towards the guest is not enforced; only Placement heeds it")
 	}
 }
 

@@ -55,8 +55,10 @@ func (e *extension) ConsumeAPI(api *extensions.API) { e.api, e.br = api, api.Req
 
 func (e *extension) Initialize(context.Context) error {
 	pl, tables := &e.planner, e.api.Tables()
-	pl.egress, pl.ingress = stage{e.api.Hook(extensions.Egress), tables[0]}, stage{e.api.Hook(extensions.Ingress), tables[1]}
-	pl.id, pl.userspace = e.br.ID, e.api.Host().DatapathType == "netdev"
+	pl.egress = stage{e.api.Hook(extensions.Egress), tables[0]}
+	pl.ingress = stage{e.api.Hook(extensions.Ingress), tables[1]}
+	pl.id = e.br.ID
+	pl.userspace = e.api.Host().DatapathType == "netdev"
 	return nil
 }
 
@@ -75,11 +77,11 @@ func (e *extension) HandlePort(ctx context.Context, p extensions.Port) error {
 		if e.install(ctx, p, want) != nil || e.br.Flush(ctx) != nil {
 			return refusal
 		}
-		want.gaps = append(want.gaps, fmt.Sprintf("packet-rate limits are not enforced, and bandwidth is limited without meters (%v)", refusal))
+		want.unenforced = append(want.unenforced, fmt.Sprintf("packet-rate limits are not enforced, and bandwidth is limited without meters (%v)", refusal))
 	}
 	var problem error
-	if len(want.gaps) > 0 {
-		problem = fmt.Errorf("QoS policy %s: %s", policy.ID, strings.Join(want.gaps, "; "))
+	if len(want.unenforced) > 0 {
+		problem = fmt.Errorf("QoS policy %s: %s", policy.ID, strings.Join(want.unenforced, "; "))
 	}
 	e.api.SetPortProblem(p, problem)
 	return e.api.SetPortQoS(p, want.rows)

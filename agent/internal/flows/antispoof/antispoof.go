@@ -45,7 +45,8 @@ func Flows(p pipeline.Port) []flow.Flow {
 		prefixes = append(prefixes, netip.PrefixFrom(ip.Addr, ip.Addr.BitLen()))
 	}
 	for _, pair := range p.AllowedAddressPairs {
-		macs, prefixes = append(macs, pair.MAC), append(prefixes, pair.Prefix)
+		macs = append(macs, pair.MAC)
+		prefixes = append(prefixes, pair.Prefix)
 	}
 	for _, mac := range macs {
 		flows = append(flows, pass(pipeline.MACSpoof, priorityAllow, flow.Match{from, flow.EthSrc(mac)}, pipeline.Transient))

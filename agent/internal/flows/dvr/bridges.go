@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	// priorityDetour leads all that leaves br-int past the guards. It is above the Python agent's entry
+	// priorityDetour leads all that leaves br-int through pipeline.DVRProcess. It is above the Python agent's entry
 	// flows, as that agent starts by writing one that goes round them.
 	priorityDetour = 3
 
@@ -90,7 +90,7 @@ func OuterBase(near Link) []flow.Flow {
 	return flows
 }
 
-// OuterPeer passes what another host has routed to br-int. Nothing is learned from it, as its source is no station.
+// OuterPeer passes what another host has routed to br-int. Nothing is learned from it, as its source is a host's DVR MAC, and no port's.
 func OuterPeer(peer resource.MAC, near Link) []flow.Flow {
 	from, out := flow.Match{flow.EthSrc(peer)}, flow.Output{Port: near.Port}
 	switch {

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/l2agent/l2agent/bridge/flow"
+	"github.com/l2agent/l2agent/internal/base/set"
 	"github.com/l2agent/l2agent/internal/pipeline"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
@@ -34,23 +35,21 @@ type Planner struct {
 	opts     Options
 	ports    map[string]pipeline.Port
 	networks map[flow.VLAN]*network
-	dirty    ids
+	dirty    set.Set[string]
 	// written holds the ports that may have flows.
-	written ids
+	written set.Set[string]
 }
-
-type ids map[string]struct{}
 
 // network indexes the routers and the served ports of one local VLAN.
 type network struct {
-	routers, served ids
+	routers, served set.Set[string]
 	// holders finds the served ports that receive for a MAC address.
-	holders map[resource.MAC]ids
+	holders map[resource.MAC]set.Set[string]
 }
 
 // New returns a Planner with no ports.
 func New(opts Options) *Planner {
-	return &Planner{opts: opts, ports: map[string]pipeline.Port{}, networks: map[flow.VLAN]*network{}, dirty: ids{}, written: ids{}}
+	return &Planner{opts: opts, ports: map[string]pipeline.Port{}, networks: map[flow.VLAN]*network{}, dirty: set.Of[string](), written: set.Of[string]()}
 }
 
 func macsOf(p resource.Port) []resource.MAC { return append(pipeline.PairMACs(p), p.MAC) }
@@ -63,19 +62,19 @@ func (pl *Planner) SetPort(p pipeline.Port) {
 	}
 	n := pl.networks[p.LocalVLAN]
 	if n == nil {
-		n = &network{routers: ids{}, served: ids{}, holders: map[resource.MAC]ids{}}
+		n = &network{routers: set.Of[string](), served: set.Of[string](), holders: map[resource.MAC]set.Set[string]{}}
 		pl.networks[p.LocalVLAN] = n
 	}
 	pl.ports[p.ID] = p
 	if IsRouter(p.Port) {
-		n.routers[p.ID] = struct{}{}
+		n.routers.Add(p.ID)
 	} else {
-		n.served[p.ID] = struct{}{}
+		n.served.Add(p.ID)
 		for _, mac := range macsOf(p.Port) {
 			if n.holders[mac] == nil {
-				n.holders[mac] = ids{}
+				n.holders[mac] = set.Of[string]()
 			}
-			n.holders[mac][p.ID] = struct{}{}
+			n.holders[mac].Add(p.ID)
 		}
 	}
 	pl.touch(n, p)
@@ -121,7 +120,8 @@ func (pl *Planner) Invalidate(ports ...string) {
 		ports = slices.Collect(maps.Keys(pl.ports))
 	}
 	for _, id := range ports {
-		pl.dirty[id], pl.written[id] = struct{}{}, struct{}{}
+		pl.dirty.Add(id)
+		pl.written.Add(id)
 	}
 }
 
@@ -129,17 +129,16 @@ func (pl *Planner) Invalidate(ports ...string) {
 // in one bundle with the same ports' filters.
 func (pl *Planner) Updates(host resource.MAC) []pipeline.Update {
 	var updates []pipeline.Update
-	for _, id := range slices.Sorted(maps.Keys(pl.dirty)) {
+	for _, id := range set.Sorted(pl.dirty.Take()) {
 		flows := pl.flows(id, host)
-		if _, had := pl.written[id]; had || len(flows) > 0 {
+		if pl.written.Has(id) || len(flows) > 0 {
 			updates = append(updates, pipeline.Update{Scope: pipeline.PortScope(id), Flows: flows})
 		}
 		delete(pl.written, id)
 		if len(flows) > 0 {
-			pl.written[id] = struct{}{}
+			pl.written.Add(id)
 		}
 	}
-	pl.dirty = ids{}
 	return updates
 }
 
@@ -152,7 +151,8 @@ func (pl *Planner) flows(id string, host resource.MAC) []flow.Flow {
 	if patch == 0 {
 		return nil
 	}
-	n, in := pl.networks[p.LocalVLAN], arrivalOf(p, patch)
+	n := pl.networks[p.LocalVLAN]
+	in := arrivalOf(p, patch)
 	if IsRouter(p.Port) {
 		first := func(ipv6 bool) bool {
 			return pl.router(n, func(ip resource.FixedIP) bool { return ip.Addr.Is6() == ipv6 }).ID == id
@@ -166,7 +166,7 @@ func (pl *Planner) flows(id string, host resource.MAC) []flow.Flow {
 		if len(holders) == 0 || holders[0].ID != id {
 			continue
 		}
-		s := station{arrival: in, mac: mac, routerless: p.DeviceOwner == centralisedSNAT}
+		s := receiver{arrival: in, mac: mac, routerless: p.DeviceOwner == centralisedSNAT}
 		s.gateway4, s.gateway6 = pl.gateways(n, p.Port)
 		flows = append(flows, s.flows()...)
 	}
@@ -177,7 +177,7 @@ func (pl *Planner) flows(id string, host resource.MAC) []flow.Flow {
 // shares it with none. The SNAT port needs no router beside it: it answers straight to the guests.
 func (pl *Planner) holders(n *network, mac resource.MAC) []pipeline.Port {
 	var holders []pipeline.Port
-	for _, id := range slices.Sorted(maps.Keys(n.holders[mac])) {
+	for _, id := range set.Sorted(n.holders[mac]) {
 		p := pl.ports[id]
 		v4, v6 := pl.gateways(n, p.Port)
 		switch {

@@ -71,8 +71,8 @@ func (r routerPlan) flows() []flow.Flow {
 	return flows
 }
 
-// station is a MAC address on this host that other hosts' routers send to.
-type station struct {
+// receiver is a MAC address on this host that other hosts' routers send to.
+type receiver struct {
 	arrival
 	mac resource.MAC
 	// gateway4 and gateway6 become the source. Each is zero if that router is not on this host.
@@ -81,7 +81,7 @@ type station struct {
 	routerless bool
 }
 
-func (s station) flows() []flow.Flow {
+func (s receiver) flows() []flow.Flow {
 	var flows []flow.Flow
 	to := with(s.match, flow.EthDst(s.mac))
 	// A family waits for its own router: the guest's answer would otherwise leave for another host's.

@@ -18,8 +18,8 @@ func TestRepliesAndRelated(t *testing.T) {
 	h.setGroup("client", anyOut, anyOut6)
 	h.wire(guest(1, "client"), guest(2, "client"))
 	var open []packet
-	for _, station := range []func(int) end{station4, station6} {
-		a, b, far, router := station(1), station(2), station(20), station(21)
+	for _, addressed := range []func(int) end{end4, end6} {
+		a, b, far, router := addressed(1), addressed(2), addressed(20), addressed(21)
 		h.blocked("a reply with no request", h.open(a, far, protoUDP, 53).reply())
 		h.blocked("an error about nothing", unreachable(router, h.open(a, far, protoUDP, 53)))
 		p := h.connect(a, far, 80)
@@ -51,29 +51,29 @@ func TestFragments(t *testing.T) {
 	h.setGroup("out", anyOut, anyOut6)
 	h.setGroup("stateless", anyOut, anyOut6, rule{Direction: resource.Ingress, Protocol: protoUDP, PortMax: 10})
 	h.wire(guest(1, "dns"), guest(2, "out"), guest(3, "stateless"))
-	for i, station := range []func(int) end{station4, station6} {
-		for _, client := range []end{station(20), station(2), station(3)} {
-			p := h.open(client, station(1), protoUDP, 53)
+	for i, addressed := range []func(int) end{end4, end6} {
+		for _, client := range []end{addressed(20), addressed(2), addressed(3)} {
+			p := h.open(client, addressed(1), protoUDP, 53)
 			h.expectFrames("an allowed port", client.port, p.fragments(), "p1")
-			if client != station(3) {
+			if client != addressed(3) {
 				h.expectFrames("the reply", "p1", p.reply().fragments(), client.port)
 			}
-			h.expectFrames("another port", client.port, h.open(client, station(1), protoUDP, 54).fragments())
+			h.expectFrames("another port", client.port, h.open(client, addressed(1), protoUDP, 54).fragments())
 		}
-		for _, rogue := range []end{station(2), station(3)} {
-			offer := packet{src: rogue, dst: station(20), protocol: protoUDP, sport: dhcpVersions[i].server, dport: dhcpVersions[i].client}
+		for _, rogue := range []end{addressed(2), addressed(3)} {
+			offer := packet{src: rogue, dst: addressed(20), protocol: protoUDP, sport: dhcpVersions[i].server, dport: dhcpVersions[i].client}
 			h.expectFrames("a DHCP server's answer", rogue.port, offer.fragments())
 		}
 	}
-	p := h.open(station4(20), station4(1), protoUDP, 53)
+	p := h.open(end4(20), end4(1), protoUDP, 53)
 	h.passes("a request", p)
 	h.passes("its reply", p.reply())
 	h.expectFrames("an established connection", uplink, p.fragments(), "p1")
 	h.apply(h.setGroup("dns"))
 	h.expectFrames("an ended connection", uplink, p.fragments())
 	h.expectFrames("its reply", "p1", p.reply().fragments())
-	h.passes("a stateless range from port 0", h.open(station4(20), station4(3), protoUDP, 5))
-	h.expectFrames("fragments, whose ports read as 0", uplink, h.open(station4(20), station4(3), protoUDP, 54).fragments())
+	h.passes("a stateless range from port 0", h.open(end4(20), end4(3), protoUDP, 5))
+	h.expectFrames("fragments, whose ports read as 0", uplink, h.open(end4(20), end4(3), protoUDP, 54).fragments())
 }
 
 func TestZonesKeepNetworksApart(t *testing.T) {
@@ -84,7 +84,7 @@ func TestZonesKeepNetworksApart(t *testing.T) {
 	twin.ID, twin.NetworkID, twin.OFPort, twin.LocalVLAN = "twin", "net2", 2, 2
 	h.wire(guest(1, "client"), twin)
 
-	p := h.open(station4(1), station4(20), protoUDP, 53)
+	p := h.open(end4(1), end4(20), protoUDP, 53)
 	h.passes("the request", p)
 	q := p
 	q.src.port, q.dst.vlan = "p2", 2
@@ -99,7 +99,7 @@ func TestStatelessGroups(t *testing.T) {
 	h := newHost(t, Options{})
 	h.setGroup("stateless", tcpIn(80))
 	h.wire(guest(1, "stateless"))
-	p := h.open(station4(20), station4(1), protoTCP, 80)
+	p := h.open(end4(20), end4(1), protoTCP, 80)
 	h.passes("the request", p)
 	h.blocked("a reply with no rule of its own", p.reply())
 	h.apply(h.setGroup("stateless", tcpIn(80), anyOut))
@@ -113,7 +113,7 @@ func TestStatelessGroups(t *testing.T) {
 func TestRemovalEndsOnlyWhatItAllowed(t *testing.T) {
 	t.Parallel()
 	h := newHost(t, Options{})
-	server, both, onlyRed, onlyBlue, local := station4(1), station4(20), station4(21), station4(22), station4(2)
+	server, both, onlyRed, onlyBlue, local := end4(1), end4(20), end4(21), end4(22), end4(2)
 	h.setMembers("red", both, onlyRed, local)
 	h.setMembers("blue", both, onlyBlue)
 	h.setGroup("one", from("red", tcpIn(80)), tcpIn(22), anyOut)
@@ -122,7 +122,7 @@ func TestRemovalEndsOnlyWhatItAllowed(t *testing.T) {
 	h.wire(guest(1, "one", "two"), guest(2, "client"))
 	viaBoth, viaRed, viaBlue := h.connect(both, server, 80), h.connect(onlyRed, server, 80), h.connect(onlyBlue, server, 80)
 	viaLocal, ssh := h.connect(local, server, 80), h.connect(both, server, 22)
-	h.blocked("a stranger", h.open(station4(23), server, protoTCP, 80))
+	h.blocked("a stranger", h.open(end4(23), server, protoTCP, 80))
 
 	bundles := h.bridge.Counters().Bundles
 	h.apply(h.setGroup("one", from("red", tcpIn(80)), tcpIn(22), anyOut, tcpIn(443)))
@@ -156,8 +156,8 @@ func TestNewPortInheritsNoConnection(t *testing.T) {
 	old := guest(1, "client")
 	old.AllowedAddressPairs = []resource.AddressPair{{MAC: old.MAC, Prefix: netip.MustParsePrefix("198.51.100.0/24")}}
 	h.wire(old, unfiltered(2))
-	src := station4(1).at("198.51.100.7")
-	far, near := h.connect(src, station4(20), 80), h.connect(src, station4(2), 80)
+	src := end4(1).at("198.51.100.7")
+	far, near := h.connect(src, end4(20), 80), h.connect(src, end4(2), 80)
 
 	h.unwire(old.ID)
 	old.ID = "successor"
@@ -177,9 +177,9 @@ func TestGuestRoutesForItsNeighbour(t *testing.T) {
 	router.AllowedAddressPairs = []resource.AddressPair{{MAC: router.MAC, Prefix: netip.MustParsePrefix("0.0.0.0/0")}}
 	h.wire(guest(1, "client"), router)
 
-	first := h.open(station4(1), station4(2).at("203.0.113.1"), protoUDP, 53)
+	first := h.open(end4(1), end4(2).at("203.0.113.1"), protoUDP, 53)
 	second := first
-	second.src, second.dst = station4(2).at("192.0.2.1"), station4(20).at("203.0.113.1")
+	second.src, second.dst = end4(2).at("192.0.2.1"), end4(20).at("203.0.113.1")
 	for range 2 {
 		h.passes("to the router", first)
 		h.passes("from the router", second)

@@ -23,8 +23,8 @@ func trackFlows() []flow.Flow {
 	try := func(slot uint8) flow.Actions {
 		return flow.Actions{flow.Move{Src: labelSlot(slot), Dst: scratch().All()}, to(pipeline.FirewallOpener)}
 	}
-	search := slices.Concat(flow.Actions{raise(stranger)}, try(answerSlot),
-		flow.Actions{flow.Move{Src: stranger.bit(), Dst: silent.bit()}, assign(opener|stranger, stranger)})
+	search := slices.Concat(flow.Actions{setFlag(notOpener)}, try(answerSlot),
+		flow.Actions{flow.Move{Src: notOpener.bit(), Dst: unanswered.bit()}, assign(opener|notOpener, notOpener)})
 	for slot := range uint8(senderSlots) {
 		search = append(search, try(slot)...)
 	}
@@ -37,14 +37,14 @@ func trackFlows() []flow.Flow {
 		openerFlow(labelSeveral),
 	}
 	for _, ip := range match(flow.IPv4(), flow.IPv6()) {
-		lookUp := flow.Actions{raise(tracked), flow.CT{ZoneField: zone(), Table: origin}}
+		lookUp := flow.Actions{setFlag(tracked), flow.CT{ZoneField: zone(), Table: origin}}
 		flows = append(flows, entry(track, 15, match(ip, when(copied, 0)), onCopy(lookUp...)), entry(track, 10, match(ip), lookUp...))
 	}
 	return flows
 }
 
 func openerFlow(label uint32, port ...flow.Condition) flow.Flow {
-	return entry(pipeline.FirewallOpener, 10, with(port, flow.Is(scratch(), flow.Uint(uint64(label)))), assign(opener|stranger, opener))
+	return entry(pipeline.FirewallOpener, 10, with(port, flow.Is(scratch(), flow.Uint(uint64(label)))), assign(opener|notOpener, opener))
 }
 
 // stateFlows picks the rules that a packet must meet. A reply must meet those that its connection's first
@@ -57,11 +57,11 @@ func stateFlows() []flow.Flow {
 	}
 	related := flow.CTState(flow.StateRelated, flow.StateNew|flow.StateEstablished|flow.StateInvalid)
 	flows := []flow.Flow{
-		entry(table, 90, match(when(toGuest|stranger, stateless), flow.CTState(reply, 0)), drop()),
+		entry(table, 90, match(when(toGuest|notOpener, stateless), flow.CTState(reply, 0)), drop()),
 		try(80, ingressRules, when(stateless|toGuest, 0)),
 		try(80, 0, when(stateless, toGuest)),
 		// An error in this direction is about a reply.
-		entry(table, 62, match(when(toGuest|silent, 0), flow.CTState(flow.StateRelated, reply)), drop()),
+		entry(table, 62, match(when(toGuest|unanswered, 0), flow.CTState(flow.StateRelated, reply)), drop()),
 		entry(table, 61, match(related, flow.CTMark(markLive)), to(pipeline.FirewallPass)),
 		entry(table, 60, match(related), drop()),
 		try(50, ingressRules, when(toGuest, 0), flow.CTState(valid, reply|flow.StateInvalid)),
@@ -102,11 +102,11 @@ func verdictFlows() []flow.Flow {
 		entry(pipeline.FirewallRemoteRules, priorityDecided, match(when(allowed, 0))),
 
 		entry(table, 70, match(when(allowed|stateless, 0)), observe, to(pass)),
-		entry(table, 61, match(unlabelled, isNew), raise(label), observe, to(pass)),
-		entry(table, 60, match(unlabelled, flow.CTState(0, flow.StateReply)), raise(label), to(pass)),
-		entry(table, 60, match(when(allowed|silent, toGuest), flow.CTState(flow.StateReply, 0)), raise(answer), to(pass)),
-		entry(table, 50, match(when(allowed, 0), isNew), raise(commit), observe, to(pass)),
-		entry(table, 40, match(when(allowed, 0), flow.CTMark(markEnded)), raise(commit), to(pass)),
+		entry(table, 61, match(unlabelled, isNew), setFlag(label), observe, to(pass)),
+		entry(table, 60, match(unlabelled, flow.CTState(0, flow.StateReply)), setFlag(label), to(pass)),
+		entry(table, 60, match(when(allowed|unanswered, toGuest), flow.CTState(flow.StateReply, 0)), setFlag(answer), to(pass)),
+		entry(table, 50, match(when(allowed, 0), isNew), setFlag(commit), observe, to(pass)),
+		entry(table, 40, match(when(allowed, 0), flow.CTMark(markEnded)), setFlag(commit), to(pass)),
 		entry(table, 30, match(when(allowed, 0)), to(pass)),
 		entry(table, 0, nil, drop()),
 

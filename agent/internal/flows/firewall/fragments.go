@@ -8,12 +8,12 @@ import (
 )
 
 // Conntrack reassembles fragments. The kernel's datapath then goes on with the whole packet. The userspace one
-// hands back the pieces, of which only the first shows ports, and it hands those that it has held to whichever
+// hands back the fragments, of which only the first shows ports, and it hands those that it has held to whichever
 // packet comes through conntrack next, on any network. So:
 //
-//   - A piece bears, in its packet mark, the filter that it is in and the step that it has reached. One that turns
+//   - A fragment bears, in its packet mark, the filter that it is in and the step that it has reached. One that turns
 //     up anywhere else is dropped.
-//   - After a filter's verdict, the pieces are reassembled once more. The later ones get past that only together
+//   - After a filter's verdict, the fragments are reassembled once more. The later ones get past that only together
 //     with their first.
 //   - No action follows conntrack, unless that runs on a copy.
 
@@ -29,7 +29,7 @@ const (
 // themselves, and not in a table that they lead to.
 func onCopy(actions ...flow.Action) flow.Action { return flow.Clone{Actions: actions} }
 
-// markedBits lists the bits of the registers that a piece's packet mark repeats.
+// markedBits lists the bits of the registers that a fragment's packet mark repeats.
 func markedBits() []flow.Subfield {
 	return []flow.Subfield{
 		flow.RegField(pipeline.RegPort).Bits(0, 15),
@@ -46,7 +46,7 @@ func reassemble(step flags, zone flow.Subfield) flow.Actions {
 		actions = append(actions, flow.Move{Src: bits, Dst: flow.Subfield{Field: flow.FieldPacketMark, Offset: at, Width: bits.Width}})
 		at += bits.Width
 	}
-	// A piece that conntrack gives up on comes back with the state that it went in with.
+	// A fragment that conntrack gives up on comes back with the state that it went in with.
 	return append(actions, flow.CTClear{}, flow.CT{ZoneField: zone, Table: pipeline.FirewallReassembled})
 }
 
@@ -54,34 +54,34 @@ func fragmentFlows() []flow.Flow {
 	const table = pipeline.FirewallReassembled
 	valid := flow.CTState(flow.StateTracked, flow.StateInvalid)
 	unmark := flow.Pop{Dst: flow.FieldPacketMark.All()}
-	flows := append(strayFlows(),
+	flows := append(wrongMarkFlows(),
 		entry(table, 10, match(when(separated, stepBits), flow.CTState(flow.StateTracked, 0)), unmark, to(pipeline.FirewallTrack)),
 		entry(table, 10, match(when(lookedUp, stepBits), flow.CTState(flow.StateTracked, 0)), unmark, to(pipeline.FirewallOrigin)),
 		entry(table, 10, match(when(passed, stepBits), valid), unmark, to(pipeline.FirewallPass)),
 		entry(table, 0, nil))
 
-	// A port's own zone is above those of the networks, and only keeps its pieces apart.
+	// A port's own zone is above those of the networks, and only keeps its fragments apart.
 	ownZone := scratch().Bits(0, 15)
 	apart := flow.Actions{
 		assign(copied, 0), flow.Move{Src: flow.RegField(pipeline.RegPort).All(), Dst: scratch().All()}, flow.Load(1, scratch().Bits(15, 15)),
 	}
 	for _, ip := range match(flow.IPv4(), flow.IPv6()) {
-		piece := match(ip, flow.IPFrag(flow.FragmentYes))
+		fragment := match(ip, flow.IPFrag(flow.FragmentYes))
 		flows = append(flows,
-			entry(pipeline.FirewallTrack, 50, with(piece, when(copied, 0)), onCopy(slices.Concat(apart, reassemble(separated, ownZone))...)),
+			entry(pipeline.FirewallTrack, 50, with(fragment, when(copied, 0)), onCopy(slices.Concat(apart, reassemble(separated, ownZone))...)),
 			// Even a stateless port's fragments are reassembled, as nothing else shows their ports.
-			entry(pipeline.FirewallTrack, 30, piece, append(flow.Actions{raise(tracked)}, reassemble(lookedUp, zone())...)...),
-			entry(pipeline.FirewallOrigin, 50, with(piece, when(0, fragmented))),
-			entry(pipeline.FirewallState, 85, match(ip, flow.IPFrag(flow.FragmentLater), valid), raise(allowed), to(pipeline.FirewallVerdict)))
+			entry(pipeline.FirewallTrack, 30, fragment, append(flow.Actions{setFlag(tracked)}, reassemble(lookedUp, zone())...)...),
+			entry(pipeline.FirewallOrigin, 50, with(fragment, when(0, fragmented))),
+			entry(pipeline.FirewallState, 85, match(ip, flow.IPFrag(flow.FragmentLater), valid), setFlag(allowed), to(pipeline.FirewallVerdict)))
 		for _, step := range []flags{0, lookedUp} {
-			flows = append(flows, entry(pipeline.FirewallPass, 20, with(piece, when(step, stepBits), valid), reassemble(passed, zone())...))
+			flows = append(flows, entry(pipeline.FirewallPass, 20, with(fragment, when(step, stepBits), valid), reassemble(passed, zone())...))
 		}
 	}
 	return flows
 }
 
-// strayFlows drops a piece whose mark differs from the registers. The switch can only compare them bit by bit.
-func strayFlows() []flow.Flow {
+// wrongMarkFlows drops a fragment whose mark differs from the registers. The switch can only compare them bit by bit.
+func wrongMarkFlows() []flow.Flow {
 	var flows []flow.Flow
 	mark := uint64(1)
 	for _, bits := range markedBits() {

@@ -29,7 +29,7 @@ import (
 
 type rule = source.SecurityGroupRule
 
-// cloud is the intent that a test edits.
+// cloud is the groups that a test edits.
 type cloud struct {
 	groups    map[string]source.SecurityGroup
 	members   map[string][]resource.AddressPair
@@ -96,8 +96,8 @@ const (
 
 func macOf(n int) resource.MAC { return resource.MAC{0xfa, 0x16, 0x3e, 0, byte(n >> 8), byte(n)} }
 
-// station4 and station6 return guest n, which is local if n is at most guestPorts.
-func station4(n int) end {
+// end4 and station6 return guest n, which is local if n is at most guestPorts.
+func end4(n int) end {
 	e := end{port: uplink, vlan: 1, mac: macOf(n), ip: netip.AddrFrom4([4]byte{192, 0, byte(2 + n>>8), byte(n)})}
 	if n <= guestPorts {
 		e.port, e.vlan = fmt.Sprint("p", n), 0
@@ -105,8 +105,8 @@ func station4(n int) end {
 	return e
 }
 
-func station6(n int) end {
-	e := station4(n)
+func end6(n int) end {
+	e := end4(n)
 	e.ip = netip.AddrFrom16([16]byte{0x20, 1, 0xd, 0xb8, 14: byte(n >> 8), byte(n)})
 	return e
 }
@@ -114,7 +114,7 @@ func station6(n int) end {
 func guest(n int, groups ...string) pipeline.Port {
 	return pipeline.Port{OFPort: flow.OFPort(n), LocalVLAN: 1, Port: resource.Port{
 		ID: fmt.Sprint("port", n), NetworkID: "net1", MAC: macOf(n), PortSecurity: true, DeviceOwner: "compute:nova", SecurityGroups: groups,
-		FixedIPs: []resource.FixedIP{{Addr: station4(n).ip}, {Addr: station6(n).ip}},
+		FixedIPs: []resource.FixedIP{{Addr: end4(n).ip}, {Addr: end6(n).ip}},
 	}}
 }
 

@@ -1,9 +1,30 @@
 package firewall
 
 import (
+	"crypto/sha256"
+	"encoding/binary"
+	"strings"
+
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/pipeline"
 )
+
+// name stands for a group or a port in the flows. It is derived, so it is the same in every run and on
+// every host, and it is too long for two to meet.
+type name uint64
+
+func nameOf(parts ...string) name {
+	sum := sha256.Sum256([]byte(strings.Join(parts, "\x00")))
+	return name(binary.BigEndian.Uint64(sum[:]))
+}
+
+func (n name) match() flow.Match {
+	return match(flow.Reg(pipeline.RegGroup, uint32(n>>32)), flow.Reg(pipeline.RegGroup+1, uint32(n)))
+}
+
+func (n name) load() flow.Actions {
+	return flow.Actions{flow.SetReg(pipeline.RegGroup, uint32(n>>32)), flow.SetReg(pipeline.RegGroup+1, uint32(n))}
+}
 
 // conjunctions hands out ids. An id is the low half of its remote's name unless that is taken, so only
 // after a collision does it depend on history, and the anchors record it for the next run.

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/l2agent/l2agent/internal/base/set"
 	"github.com/l2agent/l2agent/internal/pipeline"
 	"github.com/l2agent/l2agent/internal/testlab"
 	"github.com/l2agent/l2agent/rpc/resource"
@@ -17,14 +18,14 @@ import (
 var (
 	virtualMAC = resource.MAC{0, 0, 0x5e, 0, 1, 1}
 	// gateway is on another host.
-	gateway = station4(18)
+	gateway = end4(18)
 )
 
 // world is a host, and what its model has to remember.
 type world struct {
 	*host
 	// claimed holds the MAC addresses that may have been learned at a local port.
-	claimed map[resource.MAC]bool
+	claimed set.Set[resource.MAC]
 }
 
 func (w *world) portAt(name string) (pipeline.Port, bool) {
@@ -76,7 +77,7 @@ func (w *world) hearers(p packet, partial bool) (must, may []string) {
 	local := slices.ContainsFunc(ports, func(port pipeline.Port) bool { return port.MAC == p.dst.mac })
 	isTarget := func(mac resource.MAC) bool { return multicast || mac == p.dst.mac }
 	for _, port := range ports {
-		name := station4(int(port.OFPort)).port
+		name := end4(int(port.OFPort)).port
 		addressed := port.MAC == p.dst.mac || !local && hasAddress(port, p.dst.ip, isTarget)
 		switch {
 		case name == p.src.port:
@@ -93,7 +94,7 @@ func (w *world) hearers(p packet, partial bool) (must, may []string) {
 	posing := pipeline.Filtered(from.Port) && p.src.mac == gateway.mac
 	switch {
 	case local || p.src.port == uplink || posing:
-	case multicast || !w.claimed[p.dst.mac]:
+	case multicast || !w.claimed.Has(p.dst.mac):
 		must = append(must, uplink)
 	default:
 		may = append(may, uplink)
@@ -106,7 +107,7 @@ func (w *world) check(p packet, frames [][]byte, partial bool) (got []string) {
 	w.t.Helper()
 	must, may := w.hearers(p, partial)
 	if from, wired := w.portAt(p.src.port); wired && !from.PortSecurity {
-		w.claimed[p.src.mac] = true
+		w.claimed.Add(p.src.mac)
 	}
 	tag := be.AppendUint16([]byte{0x81, 0}, w.enters(p, partial))
 	for name, out := range w.exchange(p.src.port, frames...) {
@@ -138,7 +139,7 @@ func (w *world) rewire(d *dice, n int) {
 	default:
 		for range d.IntN(3) {
 			mac := pick(d, p.MAC, virtualMAC, virtualMAC, gateway.mac, macOf(1+n%guestPorts))
-			p.AllowedAddressPairs = append(p.AllowedAddressPairs, pair(mac, station4(100).ip), pair(mac, station6(100).ip))
+			p.AllowedAddressPairs = append(p.AllowedAddressPairs, pair(mac, end4(100).ip), pair(mac, end6(100).ip))
 		}
 		if d.IntN(6) == 0 {
 			p.AllowedAddressPairs = append(p.AllowedAddressPairs, resource.AddressPair{MAC: p.MAC, Prefix: netip.MustParsePrefix("0.0.0.0/0")})
@@ -151,24 +152,24 @@ func (w *world) rewire(d *dice, n int) {
 
 // packet returns the first of a new connection, with honest addresses or not.
 func (w *world) packet(d *dice) packet {
-	station := pick(d, station4, station4, station6)
-	src, dst := station(pick(d, 1, 2, 3, 4, 5, 17, 18)), station(pick(d, 1, 2, 3, 4, 5, 17, 18, 100, 100))
+	addressed := pick(d, end4, end4, end6)
+	src, dst := addressed(pick(d, 1, 2, 3, 4, 5, 17, 18)), addressed(pick(d, 1, 2, 3, 4, 5, 17, 18, 100, 100))
 	if src.port == uplink {
 		src.vlan = pick[uint16](d, 1, 1, 2, 3)
 	}
 	switch d.IntN(12) {
 	case 0:
-		src.ip = station(pick(d, 1, 2, 3, 17)).ip
+		src.ip = addressed(pick(d, 1, 2, 3, 17)).ip
 	case 1:
 		src.mac = macOf(pick(d, 1, 2, 3, 17))
 	case 2, 3:
-		src.mac, src.ip = pick(d, virtualMAC, gateway.mac), station(100).ip
+		src.mac, src.ip = pick(d, virtualMAC, gateway.mac), addressed(100).ip
 	case 4:
 		src.vlan = pick[uint16](d, 1, 2)
 	case 5:
 		src.port = "bare"
 	}
-	if dst.ip == station(100).ip || d.IntN(4) == 0 {
+	if dst.ip == addressed(100).ip || d.IntN(4) == 0 {
 		dst.mac = pick(d, virtualMAC, virtualMAC, gateway.mac, broadcast, macOf(1))
 	}
 	if src.ip == dst.ip || src.mac == dst.mac {
@@ -188,7 +189,7 @@ func TestNoInterfaceHearsWhatTheModelDoesNotSendThere(t *testing.T) {
 	for seed := range uint64(4) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
-			w := &world{host: newHostWith(t, hostOptions{noop: seed == 3, direct: seed == 2}), claimed: map[resource.MAC]bool{}}
+			w := &world{host: newHostWith(t, hostOptions{noop: seed == 3, direct: seed == 2}), claimed: set.Of[resource.MAC]()}
 			d := newDice(seed)
 			d.cloud(w.cloud)
 			w.setGroup("open", anyIn, anyOut, anyIn6, anyOut6)
@@ -246,14 +247,14 @@ func TestHeldFragmentsReachNoOtherNetwork(t *testing.T) {
 
 	for _, next := range []func() (string, [][]byte){
 		func() (string, [][]byte) {
-			return "p4", [][]byte{h.open(station4(3), station4(4), protoTCP, 80).frame()}
+			return "p4", [][]byte{h.open(end4(3), end4(4), protoTCP, 80).frame()}
 		},
-		func() (string, [][]byte) { return "p4", h.open(station4(3), station4(4), protoUDP, 53).fragments() },
-		func() (string, [][]byte) { return "p5", h.open(station4(3), station4(5), protoUDP, 53).fragments() },
+		func() (string, [][]byte) { return "p4", h.open(end4(3), end4(4), protoUDP, 53).fragments() },
+		func() (string, [][]byte) { return "p5", h.open(end4(3), end4(5), protoUDP, 53).fragments() },
 	} {
 		for range 3 {
-			h.expectFrames("a refused datagram", "p1", h.open(station4(1), station4(2), protoUDP, 53).fragments())
-			h.expectFrames("a first fragment", "p1", h.open(station4(1), station4(2), protoUDP, 53).fragments()[:1])
+			h.expectFrames("a refused datagram", "p1", h.open(end4(1), end4(2), protoUDP, 53).fragments())
+			h.expectFrames("a first fragment", "p1", h.open(end4(1), end4(2), protoUDP, 53).fragments()[:1])
 		}
 		h.passTime()
 		receiver, frames := next()
@@ -266,7 +267,7 @@ func TestForgedConnectionOpensNoPort(t *testing.T) {
 	h := newHost(t, Options{})
 	h.setGroup("client", anyOut, tcpIn(80))
 	h.setGroup("open", anyIn, anyOut)
-	victim, accomplice := station4(1), station4(2)
+	victim, accomplice := end4(1), end4(2)
 	forgers := []pipeline.Port{guest(4, "open"), guest(5, "open")}
 	for i, p := range forgers {
 		forgers[i].AllowedAddressPairs = []resource.AddressPair{pair(p.MAC, victim.ip)}
@@ -277,7 +278,7 @@ func TestForgedConnectionOpensNoPort(t *testing.T) {
 		honest := h.open(victim, accomplice, protoUDP, 4444)
 		for _, n := range senders {
 			forged := honest
-			forged.src = station4(n).at(victim.ip.String())
+			forged.src = end4(n).at(victim.ip.String())
 			h.passes("a request in the victim's name", forged)
 		}
 		h.blocked(fmt.Sprint("the reply to ", senders), honest.reply())
@@ -290,8 +291,8 @@ func TestForgedConnectionOpensNoPort(t *testing.T) {
 	h.expect("a packet for the victim's address that goes elsewhere", detour, uplink)
 	detour.dst = victim
 	h.blocked("an error about it", unreachable(accomplice, detour.reply()))
-	served := h.connect(station4(20), victim, 80)
-	h.expect("an error about a connection that the victim serves", unreachable(station4(21), served.reply()), "p1")
+	served := h.connect(end4(20), victim, 80)
+	h.expect("an error about a connection that the victim serves", unreachable(end4(21), served.reply()), "p1")
 }
 
 func TestPairTakesNothingFromTheRealHolder(t *testing.T) {
@@ -303,11 +304,11 @@ func TestPairTakesNothingFromTheRealHolder(t *testing.T) {
 		thief := guest(2, "open")
 		thief.AllowedAddressPairs = []resource.AddressPair{pair(gateway.mac, vip.ip)}
 		h.wire(guest(1, "open"), thief)
-		h.expect("a packet for the gateway", h.open(station4(1), gateway.at("203.0.113.1"), protoUDP, 53), uplink)
-		h.expect("one for the pair's address", h.open(station4(1), vip, protoUDP, 53), "p2", uplink)
+		h.expect("a packet for the gateway", h.open(end4(1), gateway.at("203.0.113.1"), protoUDP, 53), uplink)
+		h.expect("one for the pair's address", h.open(end4(1), vip, protoUDP, 53), "p2", uplink)
 		vip.port, vip.vlan = "p2", 0
 		h.expectFrames("the pair's announcement", "p2", [][]byte{arp(vip, broadcast, 0x0806)}, "p1")
-		h.expect("the gateway's next packet", h.open(station4(1), gateway, protoUDP, 53), uplink)
+		h.expect("the gateway's next packet", h.open(end4(1), gateway, protoUDP, 53), uplink)
 	}
 }
 
@@ -319,16 +320,16 @@ func TestFramesFollowAMigratingGuest(t *testing.T) {
 		moving := guest(2, "web")
 		moving.Migrating = true
 		h.wire(guest(1, "web"), moving)
-		here, there := station4(2), station4(20).as(moving.MAC)
-		h.expect("before it has been heard of", h.open(station4(1), here, protoTCP, 80), "p2", uplink)
+		here, there := end4(2), end4(20).as(moving.MAC)
+		h.expect("before it has been heard of", h.open(end4(1), here, protoTCP, 80), "p2", uplink)
 		h.receivers(uplink, arp(there, broadcast, 0x0806))
 		h.changed = true
-		h.expect("while it is on the other host", h.open(station4(1), here, protoTCP, 80), uplink)
+		h.expect("while it is on the other host", h.open(end4(1), here, protoTCP, 80), uplink)
 		h.receivers("p2", arp(here, broadcast, etherTypeRARP))
 		h.changed = true
-		h.expect("once it is here", h.open(station4(1), here, protoTCP, 80), "p2")
+		h.expect("once it is here", h.open(end4(1), here, protoTCP, 80), "p2")
 		if !noop {
-			h.blocked("a closed port", h.open(station4(1), here, protoTCP, 22))
+			h.blocked("a closed port", h.open(end4(1), here, protoTCP, 22))
 		}
 	}
 }

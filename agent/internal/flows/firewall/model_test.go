@@ -10,6 +10,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/l2agent/l2agent/internal/base/set"
 	"github.com/l2agent/l2agent/internal/flowmgr/cookie"
 	"github.com/l2agent/l2agent/internal/pipeline"
 	"github.com/l2agent/l2agent/internal/source"
@@ -64,13 +65,13 @@ func (h *host) verdict(first packet, reply bool) bool {
 	return side(first.src, resource.Egress, resource.Ingress) && side(first.dst, resource.Ingress, resource.Egress)
 }
 
-// dice makes random intent and packets from few enough values that they often meet.
+// dice makes random ports, groups and packets from few enough values that they often meet.
 type dice struct {
 	*rand.Rand
 	rules int
 	// last is the latest packet.
 	last     packet
-	portless map[portless]bool
+	portless set.Set[portless]
 }
 
 // portless is a connection that only its addresses tell from others.
@@ -82,7 +83,7 @@ type portless struct {
 const protoGRE = 47
 
 func newDice(seed uint64) *dice {
-	return &dice{Rand: rand.New(rand.NewPCG(seed, 1)), portless: map[portless]bool{}}
+	return &dice{Rand: rand.New(rand.NewPCG(seed, 1)), portless: set.Of[portless]()}
 }
 
 func pick[T any](d *dice, from ...T) T { return from[d.IntN(len(from))] }
@@ -95,9 +96,9 @@ var (
 func (d *dice) end(ipv6 bool) end {
 	n := pick(d, 1, 2, 3, 4, 5, 17, 18, 130)
 	if ipv6 {
-		return station6(n)
+		return end6(n)
 	}
-	return station4(n)
+	return end4(n)
 }
 
 func (d *dice) prefix(ipv6 bool) netip.Prefix {
@@ -241,22 +242,22 @@ func (d *dice) isNew(p packet) bool {
 		return true
 	}
 	forth, back := portless{p.src.ip, p.dst.ip, p.protocol}, portless{p.dst.ip, p.src.ip, p.protocol}
-	seen := d.portless[forth] || d.portless[back]
-	d.portless[forth] = true
+	seen := d.portless.Has(forth) || d.portless.Has(back)
+	d.portless.Add(forth)
 	return !seen
 }
 
 // claim returns a frame in which a guest speaks for an address, and whether that and the MAC are its own.
 func (d *dice) claim(n int) (frame []byte, honest bool) {
 	owner, sender := pick(d, n, n, 1+n%guestPorts, 99), pick(d, n, n, n, 99)
-	mac, target := macOf(sender), station6(owner).ip
+	mac, target := macOf(sender), end6(owner).ip
 	switch d.IntN(4) {
 	case 0:
-		frame = arp(station4(owner).tagged(0).as(mac), broadcast, 0x0806)
+		frame = arp(end4(owner).tagged(0).as(mac), broadcast, 0x0806)
 	case 1:
-		frame = discovery(station6(n).as(mac).at("::"), allNodes, neighbourSolicitation, target).frame()
+		frame = discovery(end6(n).as(mac).at("::"), allNodes, neighbourSolicitation, target).frame()
 	default:
-		frame = discovery(station6(n).as(mac), allNodes, neighbourAdvertisement, target).frame()
+		frame = discovery(end6(n).as(mac), allNodes, neighbourAdvertisement, target).frame()
 	}
 	return frame, owner == n && sender == n
 }
@@ -286,7 +287,7 @@ func TestSwitchAgreesWithEvaluator(t *testing.T) {
 			checkClaim := func(n int) {
 				frame, honest := d.claim(n)
 				want := honest || !h.ports[guest(n).ID].PortSecurity
-				if got := slices.Contains(h.receivers(station4(n).port, frame), uplink); got != want {
+				if got := slices.Contains(h.receivers(end4(n).port, frame), uplink); got != want {
 					t.Fatalf("frame %x of guest %d: delivered %v, want %v", frame, n, got, want)
 				}
 				counts[fmt.Sprint("claim ", want)]++

@@ -2,9 +2,10 @@ package firewall
 
 import (
 	"encoding/binary"
-	"hash/crc32"
 	"net/netip"
-	"slices"
+
+	"github.com/gopacket/gopacket"
+	"github.com/gopacket/gopacket/layers"
 
 	"github.com/l2agent/l2agent/rpc/resource"
 )
@@ -60,16 +61,30 @@ func (p packet) reply() packet {
 	return p
 }
 
-func ethernet(src end, dst resource.MAC, etherType uint16, payload []byte) []byte {
-	b := slices.Concat(dst[:], src.mac[:])
-	if src.vlan != 0 {
-		b = be.AppendUint16(be.AppendUint16(b, 0x8100), src.vlan)
+// serialize fills in lengths and checksums.
+func serialize(parts ...gopacket.SerializableLayer) []byte {
+	buffer := gopacket.NewSerializeBuffer()
+	if err := gopacket.SerializeLayers(buffer, gopacket.SerializeOptions{FixLengths: true, ComputeChecksums: true}, parts...); err != nil {
+		panic(err)
 	}
-	return append(be.AppendUint16(b, etherType), payload...)
+	return buffer.Bytes()
+}
+
+func ethernet(src end, dst resource.MAC, etherType uint16, payload []byte) []byte {
+	header := &layers.Ethernet{SrcMAC: src.mac[:], DstMAC: dst[:], EthernetType: layers.EthernetType(etherType)}
+	if src.vlan == 0 {
+		return serialize(header, gopacket.Payload(payload))
+	}
+	tag := &layers.Dot1Q{Priority: uint8(src.vlan >> 13), VLANIdentifier: src.vlan & 0xfff, Type: header.EthernetType}
+	header.EthernetType = layers.EthernetTypeDot1Q
+	return serialize(header, tag, gopacket.Payload(payload))
 }
 
 func arp(src end, dst resource.MAC, etherType uint16) []byte {
-	return ethernet(src, dst, etherType, slices.Concat([]byte{0, 1, 8, 0, 6, 4, 0, 1}, src.mac[:], src.ip.AsSlice(), make([]byte, 10)))
+	return ethernet(src, dst, etherType, serialize(&layers.ARP{
+		AddrType: layers.LinkTypeEthernet, Protocol: layers.EthernetTypeIPv4, Operation: layers.ARPRequest,
+		SourceHwAddress: src.mac[:], SourceProtAddress: src.ip.AsSlice(), DstHwAddress: make([]byte, 6), DstProtAddress: make([]byte, 4),
+	}))
 }
 
 // discovery returns an ICMPv6 message of the layout of neighbour discovery.
@@ -86,74 +101,73 @@ func unreachable(src end, p packet) packet {
 	return e
 }
 
-func checksum(parts ...[]byte) uint16 {
-	var sum uint32
-	for i, b := range slices.Concat(parts...) {
-		sum += uint32(b) << (8 * (1 - i%2))
-	}
-	for sum > 0xffff {
-		sum = sum>>16 + sum&0xffff
-	}
-	return ^uint16(sum)
+func (p packet) ipv4() *layers.IPv4 {
+	return &layers.IPv4{Version: 4, Id: p.sport, TTL: 64, Protocol: layers.IPProtocol(p.protocol), SrcIP: p.src.ip.AsSlice(), DstIP: p.dst.ip.AsSlice()}
+}
+
+func (p packet) ipv6() *layers.IPv6 {
+	return &layers.IPv6{Version: 6, HopLimit: 255, NextHeader: layers.IPProtocol(p.protocol), SrcIP: p.src.ip.AsSlice(), DstIP: p.dst.ip.AsSlice()}
 }
 
 func (p packet) transport() []byte {
-	var sumAt int
-	b := be.AppendUint16(be.AppendUint16(nil, p.sport), p.dport)
+	var network gopacket.NetworkLayer = p.ipv4()
+	if p.src.ip.Is6() {
+		network = p.ipv6()
+	}
+	payload := gopacket.Payload(p.payload)
 	switch p.protocol {
 	case protoTCP:
-		var seq, acked, bits byte = 1, 0, 0
-		if p.syn {
-			seq, bits = 0, 0x02
+		tcp := &layers.TCP{SrcPort: layers.TCPPort(p.sport), DstPort: layers.TCPPort(p.dport), SYN: p.syn, ACK: p.ack, Seq: 256, Ack: 256, Window: 0xffff}
+		if !p.syn {
+			tcp.Seq++
 		}
 		if p.ack {
-			acked, bits = 1, bits|0x10
+			tcp.Ack++
 		}
-		b, sumAt = append(b, 0, 0, 1, seq, 0, 0, 1, acked, 5<<4, bits, 0xff, 0xff, 0, 0, 0, 0), 16
+		_ = tcp.SetNetworkLayerForChecksum(network) // It takes either version of IP.
+		return serialize(tcp, payload)
 	case protoUDP:
-		b, sumAt = append(be.AppendUint16(b, uint16(8+len(p.payload))), 0, 0), 6
-	case protoICMP, protoICMPv6:
-		b, sumAt = append(be.AppendUint16([]byte{p.kind, p.code, 0, 0}, p.sport), 0, 0), 2
+		udp := &layers.UDP{SrcPort: layers.UDPPort(p.sport), DstPort: layers.UDPPort(p.dport)}
+		_ = udp.SetNetworkLayerForChecksum(network)
+		return serialize(udp, payload)
+	case protoICMP:
+		return serialize(&layers.ICMPv4{TypeCode: layers.CreateICMPv4TypeCode(p.kind, p.code), Id: p.sport}, payload)
+	case protoICMPv6:
+		icmp := &layers.ICMPv6{TypeCode: layers.CreateICMPv6TypeCode(p.kind, p.code)}
+		_ = icmp.SetNetworkLayerForChecksum(network)
+		return serialize(icmp, &layers.ICMPv6Echo{Identifier: p.sport}, payload)
 	case protoSCTP:
 		// An INIT, or its acknowledgement under the tag that the INIT chose.
-		var tag, chunk byte = 0, 1
+		sctp := &layers.SCTP{SrcPort: layers.SCTPPort(p.sport), DstPort: layers.SCTPPort(p.dport)}
+		chunk := &layers.SCTPInit{InitiateTag: 1, AdvertisedReceiverWindowCredit: 0xffff, OutboundStreams: 1, InboundStreams: 1, InitialTSN: 1}
+		chunk.Type = layers.SCTPChunkTypeInit
 		if p.ack {
-			tag, chunk = 1, 2
+			sctp.VerificationTag = chunk.InitiateTag
+			chunk.Type = layers.SCTPChunkTypeInitAck
 		}
-		b = append(b, 0, 0, 0, tag, 0, 0, 0, 0, chunk, 0, 0, 20, 0, 0, 0, 1, 0, 0, 0xff, 0xff, 0, 1, 0, 1, 0, 0, 0, 1)
-		binary.LittleEndian.PutUint32(b[8:], crc32.Checksum(b, crc32.MakeTable(crc32.Castagnoli)))
-		return b
+		return serialize(sctp, chunk)
 	default:
 		return make([]byte, 8)
 	}
-	b = append(b, p.payload...)
-	var pseudo []byte
-	if p.protocol != protoICMP {
-		pseudo = be.AppendUint16(slices.Concat(p.src.ip.AsSlice(), p.dst.ip.AsSlice(), []byte{0, p.protocol}), uint16(len(b)))
-	}
-	be.PutUint16(b[sumAt:], checksum(pseudo, b))
-	return b
 }
 
 // ip puts a header on the part of the transport's bytes that begins at offset.
 func (p packet) ip(data []byte, offset int, more bool) []byte {
-	addrs := slices.Concat(p.src.ip.AsSlice(), p.dst.ip.AsSlice())
-	var moreBit uint16
-	if more {
-		moreBit = 1
-	}
-	if p.src.ip.Is6() {
-		next := p.protocol
-		if more || offset > 0 {
-			header := be.AppendUint32(be.AppendUint16([]byte{next, 0}, uint16(offset)|moreBit), uint32(p.sport))
-			next, data = 44, append(header, data...)
+	if p.src.ip.Is4() {
+		ip := p.ipv4()
+		ip.FragOffset = uint16(offset / 8)
+		if more {
+			ip.Flags = layers.IPv4MoreFragments
 		}
-		return slices.Concat(be.AppendUint16([]byte{0x60, 0, 0, 0}, uint16(len(data))), []byte{next, 255}, addrs, data)
+		return serialize(ip, gopacket.Payload(data))
 	}
-	b := be.AppendUint16(be.AppendUint16([]byte{0x45, 0}, uint16(20+len(data))), p.sport)
-	b = slices.Concat(be.AppendUint16(b, uint16(offset/8)|moreBit<<13), []byte{64, p.protocol, 0, 0}, addrs)
-	be.PutUint16(b[10:], checksum(b))
-	return append(b, data...)
+	ip := p.ipv6()
+	if offset == 0 && !more {
+		return serialize(ip, gopacket.Payload(data))
+	}
+	fragment := &layers.IPv6Fragment{NextHeader: ip.NextHeader, FragmentOffset: uint16(offset / 8), MoreFragments: more, Identification: uint32(p.sport)}
+	ip.NextHeader = layers.IPProtocolIPv6Fragment
+	return serialize(ip, fragment, gopacket.Payload(data))
 }
 
 func (p packet) wrap(ip []byte) []byte {

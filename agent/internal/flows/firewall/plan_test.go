@@ -28,10 +28,10 @@ func TestGolden(t *testing.T) {
 	ssh.ID, ping.ID, high.ID = "ssh", "ping", "high"
 	c.setGroup("web", ssh, ping, high, anyOut)
 	c.setGroup("stateless-dns", udpIn(53, true))
-	c.setMembers("admin", station4(20), station6(20))
+	c.setMembers("admin", end4(20), end6(20))
 	c.addresses["office"] = []netip.Prefix{netip.MustParsePrefix("203.0.113.0/24")}
 	web := guest(1, "web")
-	web.AllowedAddressPairs = []resource.AddressPair{pair(macOf(100), station4(100).ip)}
+	web.AllowedAddressPairs = []resource.AddressPair{pair(macOf(100), end4(100).ip)}
 
 	d := New(Options{PermittedEthertypes: []uint16{0x4008}}, c)
 	w := wanted{}
@@ -83,7 +83,7 @@ func TestFlowCounts(t *testing.T) {
 	for n := 1; n <= 2001; n++ {
 		p := guest(n, "default")
 		p.FixedIPs = p.FixedIPs[:1]
-		ports, members = append(ports, p), append(members, station4(n))
+		ports, members = append(ports, p), append(members, end4(n))
 	}
 	defaults := []rule{anyOut, anyOut6, from("default", anyIn), from("default", anyIn6)}
 	base := h.written()
@@ -128,22 +128,22 @@ func TestRestart(t *testing.T) {
 	t.Parallel()
 	h := newHost(t, Options{})
 	red, blue := colliding()
-	h.setMembers(red, station4(20))
-	h.setMembers(blue, station4(21))
+	h.setMembers(red, end4(20))
+	h.setMembers(blue, end4(21))
 	h.setGroup("one", from(red, tcpIn(80)))
 	h.setGroup("two", from(blue, tcpIn(80)))
 	h.setGroup("three", from(blue, tcpIn(22)), from(red, tcpIn(22)))
 	ports := []pipeline.Port{guest(1, "one"), guest(2, "two"), guest(3, "three")}
 	for _, p := range ports {
-		p.AllowedAddressPairs = []resource.AddressPair{pair(macOf(100), station4(100).ip)}
+		p.AllowedAddressPairs = []resource.AddressPair{pair(macOf(100), end4(100).ip)}
 		h.wire(p)
 	}
-	open := h.connect(station4(20), station4(1), 80)
+	open := h.connect(end4(20), end4(1), 80)
 	check := func(when string) {
 		h.alive(when, open)
-		h.passes(when+": blue to its port", h.open(station4(21), station4(2), protoTCP, 80))
-		h.blocked(when+": blue to red's port", h.open(station4(21), station4(1), protoTCP, 80))
-		h.blocked(when+": red to blue's port", h.open(station4(20), station4(2), protoTCP, 80))
+		h.passes(when+": blue to its port", h.open(end4(21), end4(2), protoTCP, 80))
+		h.blocked(when+": blue to red's port", h.open(end4(21), end4(1), protoTCP, 80))
+		h.blocked(when+": red to blue's port", h.open(end4(20), end4(2), protoTCP, 80))
 	}
 
 	h.stop()
@@ -170,7 +170,7 @@ func TestRestart(t *testing.T) {
 func TestHandBack(t *testing.T) {
 	t.Parallel()
 	h := newHost(t, Options{})
-	h.setMembers("peers", station4(2), station4(20))
+	h.setMembers("peers", end4(2), end4(20))
 	h.setGroup("web", from("peers", tcpIn(80)))
 	h.setGroup("client", anyOut)
 	h.wire(guest(1, "web"), guest(2, "client"), unfiltered(3))
@@ -200,12 +200,12 @@ func TestHandBack(t *testing.T) {
 	} {
 		h.sw.Ofctl("add-flow", "br-int", "cookie=0x99,"+text)
 	}
-	h.connect(station4(2), station4(1), 80)
+	h.connect(end4(2), end4(1), 80)
 	port1 := fmt.Sprintf("cookie=%#x/-1", uint64(cookie.For(owner.ID, pipeline.PortScope("port1"))))
 	delete(cookies, port1)
 	for _, key := range slices.Backward(slices.Sorted(maps.Keys(cookies))) {
-		for _, src := range []end{station4(2), station4(20)} {
-			h.blocked("a closed port, before "+key+" goes", h.open(src, station4(1), protoTCP, 22))
+		for _, src := range []end{end4(2), end4(20)} {
+			h.blocked("a closed port, before "+key+" goes", h.open(src, end4(1), protoTCP, 22))
 		}
 		h.sw.Ofctl("del-flows", "br-int", key)
 	}
@@ -217,7 +217,7 @@ func TestHandBackOfHalfWrittenPort(t *testing.T) {
 	h := newHost(t, Options{})
 	h.setGroup("web", tcpIn(80), rule{Direction: resource.Egress, Protocol: protoTCP, PortMin: 443, PortMax: 443})
 	h.wire(guest(1, "web"))
-	in, out := h.connect(station4(20), station4(1), 80), h.connect(station4(1), station4(20), 443)
+	in, out := h.connect(end4(20), end4(1), 80), h.connect(end4(1), end4(20), 443)
 	h.stop()
 	const end = "ct_state=+est,ip,reg5=1,actions=ct(commit,zone=1,exec(set_field:1->ct_mark))"
 	for _, text := range []string{
@@ -231,8 +231,8 @@ func TestHandBackOfHalfWrittenPort(t *testing.T) {
 		h.sw.Ofctl("add-flow", "br-int", "cookie=0x99,"+text)
 		h.alive("inbound, after "+text, in)
 		h.alive("outbound, after "+text, out)
-		h.blocked("a closed port, after "+text, h.open(station4(20), station4(1), protoTCP, 22))
-		h.blocked("a closed destination, after "+text, h.open(station4(1), station4(20), protoTCP, 22))
+		h.blocked("a closed port, after "+text, h.open(end4(20), end4(1), protoTCP, 22))
+		h.blocked("a closed destination, after "+text, h.open(end4(1), end4(20), protoTCP, 22))
 	}
 }
 
@@ -271,8 +271,8 @@ func TestLimits(t *testing.T) {
 	}
 	h.wire(guest(1, groups...))
 	h.apply(change)
-	h.passes("the good rule", h.open(station4(20), station4(1), protoTCP, 80))
-	h.blocked("what only bad rules allow", h.open(station4(20), station4(1), protoTCP, 22))
+	h.passes("the good rule", h.open(end4(20), end4(1), protoTCP, 80))
+	h.blocked("what only bad rules allow", h.open(end4(20), end4(1), protoTCP, 22))
 	reported("allows nothing, as", len(bad))
 	reported("has 10001 rules", 1)
 	reported("has 100001 addresses", 1)
@@ -285,7 +285,7 @@ func TestLimits(t *testing.T) {
 
 	for n := range 17 {
 		p := guest(100 + n)
-		p.AllowedAddressPairs = []resource.AddressPair{pair(macOf(99), station4(99).ip)}
+		p.AllowedAddressPairs = []resource.AddressPair{pair(macOf(99), end4(99).ip)}
 		h.wire(p)
 	}
 	reported("only 16 can receive", 1)
@@ -301,7 +301,7 @@ func TestTheLargestNetworkFloods(t *testing.T) {
 		ports = append(ports, guest(n+1))
 	}
 	h.wire(ports...)
-	h.expectFrames("a broadcast", "p1", [][]byte{arp(station4(1), broadcast, 0x0806)}, flooded...)
+	h.expectFrames("a broadcast", "p1", [][]byte{arp(end4(1), broadcast, 0x0806)}, flooded...)
 }
 
 func TestPortBlocks(t *testing.T) {

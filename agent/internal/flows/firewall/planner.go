@@ -17,6 +17,7 @@ import (
 	"slices"
 
 	"github.com/l2agent/l2agent/bridge/flow"
+	"github.com/l2agent/l2agent/internal/base/set"
 	"github.com/l2agent/l2agent/internal/flowmgr/cookie"
 	"github.com/l2agent/l2agent/internal/pipeline"
 	"github.com/l2agent/l2agent/internal/source"
@@ -46,9 +47,9 @@ type Planner struct {
 	opts   Options
 	source Groups
 
-	// described holds each group in use as the source last gave it, and missing those that it no longer gives.
-	described map[string]source.SecurityGroup
-	missing   map[string]struct{}
+	// lastKnown holds each group in use as the source last gave it, and missing those that it no longer gives.
+	lastKnown map[string]source.SecurityGroup
+	missing   set.Set[string]
 
 	ports   map[string]portPlan
 	usage   map[string]*usage
@@ -58,8 +59,8 @@ type Planner struct {
 	// problems says what is not enforced, by the port, group, rule or remote that it is about.
 	problems map[cookie.Scope]string
 
-	dirtyGroups  map[groupKey]struct{}
-	dirtyRemotes map[remoteKey]struct{}
+	dirtyGroups  set.Set[groupKey]
+	dirtyRemotes set.Set[remoteKey]
 	// pending holds the next result of Shared, and ended the scopes that the last one ended.
 	pending map[cookie.Scope][]flow.Flow
 	ended   []cookie.Scope
@@ -69,7 +70,7 @@ type Planner struct {
 
 // usage is what the ports' own flows know of a group.
 type usage struct {
-	ports     map[string]struct{}
+	ports     set.Set[string]
 	stateless bool
 }
 
@@ -83,12 +84,12 @@ func New(opts Options, groups Groups) *Planner {
 	opts.PermittedEthertypes = slices.DeleteFunc(slices.Clone(opts.PermittedEthertypes), func(t uint16) bool { return !CanPermit(t) })
 	return &Planner{
 		opts: opts, source: groups,
-		described: map[string]source.SecurityGroup{}, missing: map[string]struct{}{},
+		lastKnown: map[string]source.SecurityGroup{}, missing: set.Of[string](),
 		ports: map[string]portPlan{}, usage: map[string]*usage{},
 		groups: map[groupKey]*group{}, remotes: map[remoteKey]*remote{},
 		ids:         conjunctions{owner: map[conjunction]name{}, adopted: map[name]conjunction{}},
 		problems:    map[cookie.Scope]string{},
-		dirtyGroups: map[groupKey]struct{}{}, dirtyRemotes: map[remoteKey]struct{}{},
+		dirtyGroups: set.Of[groupKey](), dirtyRemotes: set.Of[remoteKey](),
 		pending: map[cookie.Scope][]flow.Flow{},
 	}
 }
@@ -152,15 +153,16 @@ func (d *Planner) joinGroups(p *portPlan) {
 	p.stateless = len(p.groups) > 0
 	for _, id := range p.groups {
 		if d.usage[id] == nil {
-			d.usage[id] = &usage{ports: map[string]struct{}{}, stateless: d.isStateless(id)}
+			d.usage[id] = &usage{ports: set.Of[string](), stateless: d.isStateless(id)}
 		}
-		d.usage[id].ports[p.ID] = struct{}{}
+		d.usage[id].ports.Add(p.ID)
 		p.stateless = p.stateless && d.usage[id].stateless
 	}
 	for _, id := range p.groups {
 		key := groupKey{id, p.stateless}
 		if d.groups[key] == nil {
-			d.groups[key], d.dirtyGroups[key] = &group{}, struct{}{}
+			d.groups[key] = &group{}
+			d.dirtyGroups.Add(key)
 		}
 		d.groups[key].ports++
 	}
@@ -175,27 +177,27 @@ func (d *Planner) leaveGroups(p portPlan) {
 		key := groupKey{id, p.stateless}
 		d.groups[key].ports--
 		if d.groups[key].ports == 0 {
-			d.dirtyGroups[key] = struct{}{}
+			d.dirtyGroups.Add(key)
 		}
 	}
 }
 
 func (d *Planner) isStateless(id string) bool {
-	g, known := d.describe(id)
+	g, known := d.readGroup(id)
 	return known && !g.Stateful
 }
 
-// describe reads a group. The source forgets one as soon as no port of its own has it, while the ports' changes
+// readGroup reads a group. The source forgets one as soon as no port of its own has it, while the ports' changes
 // may still be on their way here. Until they arrive, the group stays as it was.
-func (d *Planner) describe(id string) (source.SecurityGroup, bool) {
+func (d *Planner) readGroup(id string) (source.SecurityGroup, bool) {
 	g, known := d.source.SecurityGroup(id)
 	if known {
-		d.described[id] = g
+		d.lastKnown[id] = g
 		delete(d.missing, id)
 		return g, true
 	}
-	d.missing[id] = struct{}{}
-	g, known = d.described[id]
+	d.missing.Add(id)
+	g, known = d.lastKnown[id]
 	return g, known
 }
 
@@ -208,7 +210,7 @@ func (d *Planner) Invalidate(c source.Change) []string {
 		d.resend = true
 		c.SecurityGroups = slices.Collect(maps.Keys(d.usage))
 		for key := range d.remotes {
-			d.dirtyRemotes[key] = struct{}{}
+			d.dirtyRemotes.Add(key)
 		}
 	}
 	var ports []string
@@ -220,7 +222,7 @@ func (d *Planner) Invalidate(c source.Change) []string {
 		}
 		for _, key := range []groupKey{{id, false}, {id, true}} {
 			if d.groups[key] != nil {
-				d.dirtyGroups[key] = struct{}{}
+				d.dirtyGroups.Add(key)
 			}
 		}
 		if now := d.isStateless(id); now != u.stateless {
@@ -238,7 +240,7 @@ func (d *Planner) touchRemotes(ids []string, addressGroup bool) {
 	for _, id := range ids {
 		for _, key := range []remoteKey{{id, addressGroup, false}, {id, addressGroup, true}} {
 			if d.remotes[key] != nil {
-				d.dirtyRemotes[key] = struct{}{}
+				d.dirtyRemotes.Add(key)
 			}
 		}
 	}

@@ -15,8 +15,8 @@ const (
 	priorityToPort      = 90
 	priorityToPortLocal = 100
 
-	// priorityScreen is above the flows that output a frame to a wired port.
-	priorityScreen = 50
+	// priorityReceive is above the flows that output a frame to a wired port.
+	priorityReceive = 50
 )
 
 // portPlan is all that a port's flows are made from.
@@ -32,7 +32,7 @@ func (p portPlan) flows() []flow.Flow {
 		// It may send anything, though only through the filter of a local port that has one.
 		return append(flows, entry(pipeline.FirewallSource, 10, match(p.isPort()), forward()))
 	}
-	return slices.Concat(flows, p.sourceFlows(), p.deliveryFlows(), p.screenFlows(), p.filterFlows())
+	return slices.Concat(flows, p.sourceFlows(), p.deliveryFlows(), p.receiveFlows(), p.filterFlows())
 }
 
 func (p portPlan) isPort() flow.Condition { return flow.Reg(pipeline.RegPort, uint32(p.OFPort)) }
@@ -111,21 +111,21 @@ func (p portPlan) deliveryFlows() []flow.Flow {
 	return flows
 }
 
-// screenFlows filters what is switched to the port by other ways: unicast for an allowed address pair, and
+// receiveFlows filters what is switched to the port by other ways: unicast for an allowed address pair, and
 // packets for its addresses in broadcast frames, which guests take too.
-func (p portPlan) screenFlows() []flow.Flow {
+func (p portPlan) receiveFlows() []flow.Flow {
 	// The connection has been recorded by now. Each copy looks it up anew, and so has its own budget of lookups.
-	screen := flow.Clone{Actions: append(flow.Actions{assign(tracked|commit|label|answer, 0)}, p.filter(copied)...)}
+	filterCopy := flow.Clone{Actions: append(flow.Actions{assign(tracked|commit|label|answer, 0)}, p.filter(copied)...)}
 	var flows []flow.Flow
 	if p.MayBeRemote() || len(pipeline.PairMACs(p.Port.Port)) > 0 {
-		flows = append(flows, entry(pipeline.Receive, priorityScreen, match(p.isPort(), flow.Unicast()), screen))
+		flows = append(flows, entry(pipeline.Receive, priorityReceive, match(p.isPort(), flow.Unicast()), filterCopy))
 	}
 	for _, pair := range p.addresses() {
 		prefix := pair.Prefix.Masked()
-		flows = append(flows, entry(pipeline.Receive, priorityScreen, match(p.isPort(), flow.Multicast(), family(prefix.Addr().Is6()), flow.IPDstNet(prefix)), screen))
+		flows = append(flows, entry(pipeline.Receive, priorityReceive, match(p.isPort(), flow.Multicast(), family(prefix.Addr().Is6()), flow.IPDstNet(prefix)), filterCopy))
 		for _, group := range groupAddresses {
 			if prefix.Overlaps(group) {
-				flows = append(flows, entry(pipeline.Receive, priorityScreen+1,
+				flows = append(flows, entry(pipeline.Receive, priorityReceive+1,
 					match(p.isPort(), flow.Multicast(), family(group.Addr().Is6()), flow.IPDstNet(group)), flow.Output{Port: p.OFPort}))
 			}
 		}

@@ -1,11 +1,7 @@
 package firewall
 
 import (
-	"crypto/sha256"
-	"encoding/binary"
 	"math/bits"
-	"slices"
-	"strings"
 
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/pipeline"
@@ -37,12 +33,12 @@ const (
 	commit
 	label
 
-	// stranger is set if the connection's label names who opened it, and that is not this port.
-	stranger
+	// notOpener is set if the connection's label names who opened it, and that is not this port.
+	notOpener
 	// copied is set in the filter of a port that is offered a frame which others may get too.
 	copied
-	// silent is set if the connection's label says that this port has not answered it.
-	silent
+	// unanswered is set if the connection's label says that this port has not answered it.
+	unanswered
 	// answer asks for the connection to be recorded as answered by the sender.
 	answer
 
@@ -51,7 +47,7 @@ const (
 	stepBits  flags = 3 << stepShift
 
 	// perPort are the flags that start afresh in each port's filter.
-	perPort = toGuest | stateless | opener | allowed | ingressRules | stranger | copied | silent | stepBits
+	perPort = toGuest | stateless | opener | allowed | ingressRules | notOpener | copied | unanswered | stepBits
 )
 
 // Neutron's values of ct_mark.
@@ -104,40 +100,6 @@ func (f flags) bit() flow.Subfield {
 	return flow.RegField(pipeline.RegFirewallFlags).Bits(n, n)
 }
 
-func raise(f flags) flow.Action { return assign(f, f) }
-
-func to(t flow.Table) flow.Action { return flow.Resubmit{Table: t} }
-
-func entry(t flow.Table, priority uint16, m flow.Match, actions ...flow.Action) flow.Flow {
-	return flow.Flow{Table: t, Priority: priority, Match: m, Actions: actions}
-}
-
-func match(conditions ...flow.Condition) flow.Match { return conditions }
-
-func with(m flow.Match, more ...flow.Condition) flow.Match { return slices.Concat(m, more) }
-
-func family(ipv6 bool) flow.Condition {
-	if ipv6 {
-		return flow.IPv6()
-	}
-	return flow.IPv4()
-}
+func setFlag(f flags) flow.Action { return assign(f, f) }
 
 func labelled(n uint32) flow.Condition { return flow.CTLabel(flow.Uint(uint64(n))).Masked(0xffffffff) }
-
-// name stands for a group or a port in the flows. It is derived, so it is the same in every run and on
-// every host, and it is too long for two to meet.
-type name uint64
-
-func nameOf(parts ...string) name {
-	sum := sha256.Sum256([]byte(strings.Join(parts, "\x00")))
-	return name(binary.BigEndian.Uint64(sum[:]))
-}
-
-func (n name) match() flow.Match {
-	return match(flow.Reg(pipeline.RegGroup, uint32(n>>32)), flow.Reg(pipeline.RegGroup+1, uint32(n)))
-}
-
-func (n name) load() flow.Actions {
-	return flow.Actions{flow.SetReg(pipeline.RegGroup, uint32(n>>32)), flow.SetReg(pipeline.RegGroup+1, uint32(n))}
-}

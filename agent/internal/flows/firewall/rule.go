@@ -40,7 +40,7 @@ func (c conjunction) flow() flow.Flow {
 }
 
 func allow() flow.Actions {
-	return flow.Actions{raise(allowed), flow.Move{Src: flow.RegField(pipeline.RegGroup + 1).All(), Dst: flow.RegField(pipeline.RegAllowedBy).All()}}
+	return flow.Actions{setFlag(allowed), flow.Move{Src: flow.RegField(pipeline.RegGroup + 1).All(), Dst: flow.RegField(pipeline.RegAllowedBy).All()}}
 }
 
 // anchor returns a flow that lets the Python agent find, and so remove, the cookie of its scope.

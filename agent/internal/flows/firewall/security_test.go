@@ -20,7 +20,7 @@ func TestPortSecurity(t *testing.T) {
 	h.setGroup("closed")
 	h.setGroup("open", anyIn, anyOut, anyIn6, anyOut6)
 	h.setGroup("stateless", anyIn, anyOut, anyIn6, anyOut6)
-	me, me6, far, far6 := station4(1), station6(1), station4(20), station6(20)
+	me, me6, far, far6 := end4(1), end6(1), end4(20), end6(20)
 	everyone := end{mac: broadcast}.at("255.255.255.255")
 	linkLocal, nobody6 := me6.at(pipeline.LinkLocal(me.mac).String()), me6.at("::")
 	udp := func(src, dst end, sport, dport uint16) []byte {
@@ -109,7 +109,7 @@ func TestAllowedAddressPairs(t *testing.T) {
 	h.setGroup("web", tcpIn(80), anyOut)
 	h.setGroup("mail", tcpIn(25), tcpIn(80))
 	virtual := resource.MAC{0, 0, 0x5e, 0, 1, 1}
-	vip, far := station4(1).as(virtual).at("192.0.2.100"), station4(20)
+	vip, far := end4(1).as(virtual).at("192.0.2.100"), end4(20)
 	a, b := guest(1, "web"), guest(2, "mail")
 	a.AllowedAddressPairs = []resource.AddressPair{pair(virtual, vip.ip)}
 	h.wire(a, guest(3, "web"))
@@ -120,7 +120,7 @@ func TestAllowedAddressPairs(t *testing.T) {
 
 	b.AllowedAddressPairs = []resource.AddressPair{pair(virtual, vip.ip), pair(a.MAC, vip.ip), pair(broadcast, vip.ip)}
 	h.wire(b)
-	for _, client := range []end{far, station4(3)} {
+	for _, client := range []end{far, end4(3)} {
 		// The address may be live on another host.
 		var out []string
 		if client != far {
@@ -130,7 +130,7 @@ func TestAllowedAddressPairs(t *testing.T) {
 		h.expect("what one allows", h.open(client, vip, protoTCP, 25), append([]string{"p2"}, out...)...)
 		h.expect("what neither allows", h.open(client, vip, protoTCP, 22), out...)
 		h.expect("another address at the pair's MAC", h.open(client, vip.at("192.0.2.101"), protoTCP, 80), out...)
-		h.expect("a port's own MAC in another's pair", h.open(client, station4(1), protoTCP, 80), "p1")
+		h.expect("a port's own MAC in another's pair", h.open(client, end4(1), protoTCP, 80), "p1")
 	}
 	h.expectFrames("broadcast in a pair", uplink, [][]byte{arp(far, broadcast, 0x0806)}, "p1", "p2", "p3", "p4", "p5")
 	h.expect("a closed port in a broadcast frame", h.open(far, vip.as(broadcast), protoTCP, 25), "p2", "p3", "p4", "p5")
@@ -139,7 +139,7 @@ func TestAllowedAddressPairs(t *testing.T) {
 	h.alive("a connection that the other holder refuses", p)
 	vip.port = "p2"
 	served := h.connect(far, vip, 25)
-	h.expect("an error about a connection that one holder refuses", unreachable(station4(21), served.reply()), "p2")
+	h.expect("an error about a connection that one holder refuses", unreachable(end4(21), served.reply()), "p2")
 
 	h.unwire(a.ID)
 	h.expect("the holder that stays", h.open(far, vip, protoTCP, 80), "p2")
@@ -152,16 +152,16 @@ func TestPairCannotCaptureAnUnfilteredPort(t *testing.T) {
 		h.setGroup("open", anyIn, anyOut)
 		thief, router := guest(1, "open"), guest(3)
 		router.DeviceOwner = "network:router_interface"
-		thief.AllowedAddressPairs = []resource.AddressPair{pair(macOf(2), station4(100).ip), pair(macOf(3), station4(100).ip)}
+		thief.AllowedAddressPairs = []resource.AddressPair{pair(macOf(2), end4(100).ip), pair(macOf(3), end4(100).ip)}
 		h.wire(thief, unfiltered(2), router, guest(4, "open"))
-		h.receivers("p3", arp(station4(3), broadcast, 0x0806))
-		for _, owner := range []end{station4(2), station4(3)} {
-			for _, client := range []end{station4(4), station4(20)} {
+		h.receivers("p3", arp(end4(3), broadcast, 0x0806))
+		for _, owner := range []end{end4(2), end4(3)} {
+			for _, client := range []end{end4(4), end4(20)} {
 				h.expect("a frame for the MAC's owner", h.open(client, owner.at("192.0.2.100"), protoTCP, 80), owner.port)
 			}
 		}
 		h.unwire(router.ID)
-		h.expect("a MAC that no local port owns", h.open(station4(20), station4(3).at("192.0.2.100"), protoTCP, 80), "p1", "p2")
+		h.expect("a MAC that no local port owns", h.open(end4(20), end4(3).at("192.0.2.100"), protoTCP, 80), "p1", "p2")
 	}
 }
 
@@ -174,10 +174,10 @@ func TestDiscoveryInFragments(t *testing.T) {
 	for i, group := range []string{"open", "stateless"} {
 		h.wire(guest(1, group))
 		for _, kind := range []uint8{routerAdvertisement, neighbourAdvertisement, redirect} {
-			forged := packet{src: station6(1), dst: allNodes, protocol: protoICMPv6, kind: kind, sport: uint16(i<<8) | uint16(kind)}
+			forged := packet{src: end6(1), dst: allNodes, protocol: protoICMPv6, kind: kind, sport: uint16(i<<8) | uint16(kind)}
 			h.expectFrames(group+": forged discovery", "p1", forged.fragments())
 		}
-		ping := packet{src: station6(1), dst: allNodes, protocol: protoICMPv6, kind: 128, sport: uint16(i + 1)}
+		ping := packet{src: end6(1), dst: allNodes, protocol: protoICMPv6, kind: 128, sport: uint16(i + 1)}
 		h.expectFrames(group+": a large ping", "p1", ping.fragments(), flooded...)
 	}
 }
@@ -187,10 +187,10 @@ func TestNoWayRoundTheIngressFilter(t *testing.T) {
 	h := newHost(t, Options{})
 	h.setGroup("web", tcpIn(80), rule{Direction: resource.Ingress, IPv6: true, Protocol: protoTCP, PortMin: 80, PortMax: 80})
 	h.wire(guest(1, "web"), unfiltered(2))
-	for _, station := range []func(int) end{station4, station6} {
-		victim, neighbour := station(1), station(2)
-		h.receivers("p2", arp(station4(2).as(victim.mac), broadcast, 0x0806))
-		for _, src := range []end{neighbour, station(20)} {
+	for _, addressed := range []func(int) end{end4, end6} {
+		victim, neighbour := addressed(1), addressed(2)
+		h.receivers("p2", arp(end4(2).as(victim.mac), broadcast, 0x0806))
+		for _, src := range []end{neighbour, addressed(20)} {
 			for _, dst := range []end{victim, victim.as(broadcast), victim.as(allNodes.mac)} {
 				h.passes("an allowed port, after the neighbour claimed the MAC", h.open(src, dst, protoTCP, 80))
 				if h.arrives(h.open(src, dst, protoUDP, 53)) {
@@ -201,15 +201,15 @@ func TestNoWayRoundTheIngressFilter(t *testing.T) {
 		h.blocked("a guest's own tag", h.open(neighbour.tagged(1), victim, protoTCP, 80))
 		h.blocked("a closed port behind a priority tag", h.open(neighbour.tagged(0xa000), victim, protoTCP, 22))
 		inner := h.open(neighbour.tagged(1), victim, protoTCP, 80).frame()
-		h.expectFrames("a second tag", uplink, [][]byte{ethernet(station(20), victim.mac, 0x8100, inner[14:])})
+		h.expectFrames("a second tag", uplink, [][]byte{ethernet(addressed(20), victim.mac, 0x8100, inner[14:])})
 		inner = h.open(neighbour.tagged(0xa000), victim, protoUDP, 53).frame()
-		h.expectFrames("a second tag in a broadcast", uplink, [][]byte{ethernet(station(20), broadcast, 0x8100, inner[14:])})
+		h.expectFrames("a second tag in a broadcast", uplink, [][]byte{ethernet(addressed(20), broadcast, 0x8100, inner[14:])})
 		h.expectFrames("two priority tags", "p2", [][]byte{ethernet(neighbour.tagged(0xa000), broadcast, 0x8100, inner[14:])})
 	}
 	group := end{mac: resource.MAC{1, 0, 0x5e, 0, 0, 18}, ip: netip.MustParseAddr("224.0.0.18")}
 	h.wireListeners(3)
-	h.expect("true multicast", h.open(station4(20), group, 112, 0), "p1", "p2", "p3", "p4", "p5")
-	h.blocked("multicast with no egress rule", h.open(station4(1), group, 112, 0))
+	h.expect("true multicast", h.open(end4(20), group, 112, 0), "p1", "p2", "p3", "p4", "p5")
+	h.blocked("multicast with no egress rule", h.open(end4(1), group, 112, 0))
 }
 
 // S7.
@@ -222,12 +222,12 @@ func TestUnicastIsNotFlooded(t *testing.T) {
 		router.DeviceOwner = "network:ha_router_replicated_interface"
 		h.wire(guest(1, "open"), guest(2, "open"), unfiltered(3), unfiltered(4), router)
 		// Until then these two could be behind any port without port security.
-		h.receivers("p5", arp(station4(5), broadcast, 0x0806))
-		h.receivers(uplink, arp(station4(20), broadcast, 0x0806))
+		h.receivers("p5", arp(end4(5), broadcast, 0x0806))
+		h.receivers(uplink, arp(end4(20), broadcast, 0x0806))
 		peers := []int{1, 2, 3, 4, 5, 20}
 		for _, a := range peers {
 			for _, b := range slices.DeleteFunc(slices.Clone(peers), func(n int) bool { return n == a }) {
-				p := h.open(station4(a), station4(b), protoUDP, 53)
+				p := h.open(end4(a), end4(b), protoUDP, 53)
 				h.expect("a request", p, p.dst.port)
 				h.expect("its reply", p.reply(), p.src.port)
 			}
@@ -236,12 +236,12 @@ func TestUnicastIsNotFlooded(t *testing.T) {
 		if direct {
 			unknown = []string{uplink}
 		}
-		hidden := station4(3).as(macOf(30))
-		h.expect("an address that has not been seen", h.open(station4(1), hidden, protoUDP, 53), unknown...)
+		hidden := end4(3).as(macOf(30))
+		h.expect("an address that has not been seen", h.open(end4(1), hidden, protoUDP, 53), unknown...)
 		h.receivers("p3", arp(hidden, macOf(1), 0x0806))
 		h.changed = true
-		h.expect("an address behind a port", h.open(station4(1), hidden, protoUDP, 53), "p3")
-		h.expect("that address, from another host", h.open(station4(20), hidden, protoUDP, 53), "p3")
+		h.expect("an address behind a port", h.open(end4(1), hidden, protoUDP, 53), "p3")
+		h.expect("that address, from another host", h.open(end4(20), hidden, protoUDP, 53), "p3")
 	}
 }
 
@@ -252,9 +252,9 @@ func TestFramesFollowARouterThatFailsOver(t *testing.T) {
 	router := guest(5)
 	router.DeviceOwner = "network:ha_router_replicated_interface"
 	h.wire(guest(1, "open"), guest(2, "open"), router)
-	for _, live := range []end{station4(20).as(router.MAC), station4(5)} {
+	for _, live := range []end{end4(20).as(router.MAC), end4(5)} {
 		h.receivers(live.port, arp(live, broadcast, 0x0806))
 		h.changed = true
-		h.expect("a packet for the router", h.open(station4(1), live, protoUDP, 53), live.port)
+		h.expect("a packet for the router", h.open(end4(1), live, protoUDP, 53), live.port)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/l2agent/l2agent/bridge/flow"
+	"github.com/l2agent/l2agent/internal/base/set"
 	"github.com/l2agent/l2agent/internal/flowmgr/cookie"
 	"github.com/l2agent/l2agent/internal/pipeline"
 	"github.com/l2agent/l2agent/internal/source"
@@ -82,7 +83,7 @@ type remote struct {
 	id    conjunction
 	rules int
 	// members holds what has been planned, and is nil until then. Only a prefix of length 0 has a MAC.
-	members map[resource.AddressPair]struct{}
+	members set.Set[resource.AddressPair]
 }
 
 // Shared returns, in a fixed order, the scopes of groups, rules and members that have changed since the
@@ -93,17 +94,15 @@ func (d *Planner) Shared() []pipeline.Update {
 			d.pending[s] = nil
 		}
 	}
-	for key := range d.dirtyGroups {
+	for key := range d.dirtyGroups.Take() {
 		d.planGroup(key)
 	}
-	unsettled := map[remoteKey]struct{}{}
-	for key := range d.dirtyRemotes {
+	for key := range d.dirtyRemotes.Take() {
 		if !d.planRemote(key) {
-			unsettled[key] = struct{}{}
+			d.dirtyRemotes.Add(key)
 		}
 	}
-	// New maps, as walking a cleared one costs as much as its largest size.
-	d.dirtyGroups, d.dirtyRemotes, d.resend = map[groupKey]struct{}{}, unsettled, false
+	d.resend = false
 	if len(d.pending) == 0 {
 		return nil
 	}
@@ -129,7 +128,7 @@ func (d *Planner) planGroup(key groupKey) {
 	if g.ports == 0 {
 		delete(d.groups, key)
 		if d.usage[key.id] == nil {
-			delete(d.described, key.id)
+			delete(d.lastKnown, key.id)
 			delete(d.missing, key.id)
 		}
 		d.pending[key.scope("rules")] = nil
@@ -173,7 +172,7 @@ func (d *Planner) planGroup(key groupKey) {
 }
 
 func (d *Planner) readRules(key groupKey) []source.SecurityGroupRule {
-	sg, _ := d.describe(key.id)
+	sg, _ := d.readGroup(key.id)
 	var problem string
 	if len(sg.Rules) > maxRules {
 		problem = fmt.Sprintf("group %s has %d rules, and those after %s allow nothing; give it at most %d",
@@ -199,15 +198,16 @@ func (d *Planner) countRule(r source.SecurityGroupRule, n int) conjunction {
 	}
 	rem.rules += n
 	if rem.rules == 0 || rem.members == nil {
-		d.dirtyRemotes[key] = struct{}{}
+		d.dirtyRemotes.Add(key)
 	}
 	return rem.id
 }
 
 // planRemote reports false if the source has forgotten the remote, whose members then stay as they were.
 func (d *Planner) planRemote(key remoteKey) (settled bool) {
-	rem, settled := d.remotes[key], true
-	var members map[resource.AddressPair]struct{}
+	rem := d.remotes[key]
+	settled = true
+	var members set.Set[resource.AddressPair]
 	if rem.rules == 0 {
 		delete(d.remotes, key)
 		d.ids.release(rem.id)
@@ -215,7 +215,7 @@ func (d *Planner) planRemote(key remoteKey) (settled bool) {
 		d.setProblem(key.head(), "")
 	} else {
 		members = d.readMembers(key)
-		if len(members) == 0 && len(rem.members) > 0 && !d.followed(key) {
+		if len(members) == 0 && len(rem.members) > 0 && !d.isReferenced(key) {
 			members, settled = rem.members, false
 		}
 		if rem.members == nil || d.resend {
@@ -223,12 +223,12 @@ func (d *Planner) planRemote(key remoteKey) (settled bool) {
 		}
 	}
 	for m := range rem.members {
-		if _, kept := members[m]; !kept {
+		if !members.Has(m) {
 			d.pending[key.member(m)] = nil
 		}
 	}
 	for m := range members {
-		if _, had := rem.members[m]; !had || d.resend {
+		if !rem.members.Has(m) || d.resend {
 			d.pending[key.member(m)] = memberFlows(rem.id, m)
 		}
 	}
@@ -236,9 +236,9 @@ func (d *Planner) planRemote(key remoteKey) (settled bool) {
 	return settled
 }
 
-// followed tells a remote that is empty from one that the source has forgotten, ahead of the change that
+// isReferenced tells a remote that is empty from one that the source has forgotten, ahead of the change that
 // takes away the last rule to name it.
-func (d *Planner) followed(key remoteKey) bool {
+func (d *Planner) isReferenced(key remoteKey) bool {
 	for id := range d.usage {
 		g, _ := d.source.SecurityGroup(id)
 		if slices.ContainsFunc(g.Rules, func(r source.SecurityGroupRule) bool {
@@ -251,15 +251,15 @@ func (d *Planner) followed(key remoteKey) bool {
 	return false
 }
 
-func (d *Planner) readMembers(key remoteKey) map[resource.AddressPair]struct{} {
-	members := make(map[resource.AddressPair]struct{}, len(d.remotes[key].members))
+func (d *Planner) readMembers(key remoteKey) set.Set[resource.AddressPair] {
+	members := make(set.Set[resource.AddressPair], len(d.remotes[key].members))
 	add := func(m resource.AddressPair) {
 		if m.Prefix.Bits() != 0 {
 			m.MAC = resource.MAC{}
 		}
 		m.Prefix = m.Prefix.Masked()
 		if m.Prefix.IsValid() && m.Prefix.Addr().Is6() == key.ipv6 {
-			members[m] = struct{}{}
+			members.Add(m)
 		}
 	}
 	if key.addressGroup {
@@ -274,7 +274,7 @@ func (d *Planner) readMembers(key remoteKey) map[resource.AddressPair]struct{} {
 	if len(members) > maxMembers {
 		d.setProblem(key.head(), fmt.Sprintf("the rules that name group %s allow nothing, as it has %d addresses of one family; give it at most %d",
 			key.id, len(members), maxMembers))
-		return map[resource.AddressPair]struct{}{}
+		return set.Of[resource.AddressPair]()
 	}
 	d.setProblem(key.head(), "")
 	return members

@@ -12,13 +12,13 @@ func TestSourceAheadOfItsChanges(t *testing.T) {
 	for _, group := range []string{"web", "stateless-web"} {
 		h := newHost(t, Options{})
 		h.setGroup(group, from("admin", tcpIn(22)))
-		h.setMembers("admin", station4(20))
+		h.setMembers("admin", end4(20))
 		port := guest(1, group)
 		h.wire(port)
 		expect := func(when string, open, shut uint16) {
 			t.Helper()
-			h.passes(when, h.open(station4(20), station4(1), protoTCP, open))
-			h.blocked(when, h.open(station4(20), station4(1), protoTCP, shut))
+			h.passes(when, h.open(end4(20), end4(1), protoTCP, open))
+			h.blocked(when, h.open(end4(20), end4(1), protoTCP, shut))
 		}
 		expect("at first", 22, 23)
 
@@ -40,8 +40,8 @@ func TestSourceAheadOfItsChanges(t *testing.T) {
 		h.setGroup("next", tcpIn(24))
 		h.wire(guest(1, "next"))
 		expect("after the port's change", 24, 23)
-		if d := h.driver; len(d.described) != 1 || len(d.missing)+len(d.remotes)+len(d.dirtyRemotes) > 0 {
-			t.Errorf("the driver still has %v, %v and %v", d.described, d.missing, d.remotes)
+		if d := h.driver; len(d.lastKnown) != 1 || len(d.missing)+len(d.remotes)+len(d.dirtyRemotes) > 0 {
+			t.Errorf("the driver still has %v, %v and %v", d.lastKnown, d.missing, d.remotes)
 		}
 	}
 }
@@ -50,15 +50,15 @@ func TestForgottenRemoteIsNotAnEmptyOne(t *testing.T) {
 	t.Parallel()
 	h := newHost(t, Options{})
 	h.setGroup("web", from("old", tcpIn(22)))
-	h.setMembers("old", station4(20))
-	h.setMembers("new", station4(20))
+	h.setMembers("old", end4(20))
+	h.setMembers("new", end4(20))
 	h.wire(guest(1, "web"))
 
 	change := h.setGroup("web", from("new", tcpIn(22)))
 	h.apply(h.setMembers("old"))
-	h.passes("before the rule's change", h.open(station4(20), station4(1), protoTCP, 22))
+	h.passes("before the rule's change", h.open(end4(20), end4(1), protoTCP, 22))
 	h.apply(change)
-	h.passes("after it", h.open(station4(20), station4(1), protoTCP, 22))
+	h.passes("after it", h.open(end4(20), end4(1), protoTCP, 22))
 	h.apply(h.setMembers("new"))
-	h.blocked("after the last member has left", h.open(station4(20), station4(1), protoTCP, 22))
+	h.blocked("after the last member has left", h.open(end4(20), end4(1), protoTCP, 22))
 }

@@ -16,13 +16,13 @@ import (
 )
 
 var (
-	vlan    = forwarding.Network{Segment: resource.Segment{Type: resource.VLAN, ID: 210}, LocalVLAN: 1}
-	flat    = forwarding.Network{Segment: resource.Segment{Type: resource.Flat}, LocalVLAN: 2}
-	vxlan   = forwarding.Network{Segment: resource.Segment{Type: resource.VXLAN, ID: 100}, LocalVLAN: 3}
-	station = resource.MAC{0xfa, 0x16, 0x3e, 0, 0, 2}
-	remotes = &forwarding.Remotes{
-		Flood: []flow.OFPort{2, 3}, Unicast: map[resource.MAC]flow.OFPort{station: 3},
-		ARP: map[netip.Addr]resource.MAC{netip.MustParseAddr("203.0.113.2"): station},
+	vlan      = forwarding.Network{Segment: resource.Segment{Type: resource.VLAN, ID: 210}, LocalVLAN: 1}
+	flat      = forwarding.Network{Segment: resource.Segment{Type: resource.Flat}, LocalVLAN: 2}
+	vxlan     = forwarding.Network{Segment: resource.Segment{Type: resource.VXLAN, ID: 100}, LocalVLAN: 3}
+	remoteMAC = resource.MAC{0xfa, 0x16, 0x3e, 0, 0, 2}
+	remotes   = &forwarding.Remotes{
+		Flood: []flow.OFPort{2, 3}, Unicast: map[resource.MAC]flow.OFPort{remoteMAC: 3},
+		ARP: map[netip.Addr]resource.MAC{netip.MustParseAddr("203.0.113.2"): remoteMAC},
 	}
 )
 

@@ -34,7 +34,7 @@ func ToTunnels(n Network, r *Remotes) []flow.Flow {
 	}
 	for mac, port := range r.Unicast {
 		flows = append(flows, flow.Flow{
-			Table: pipeline.Unicast, Priority: priorityStation, Match: flow.Match{vlan, flow.EthDst(mac)}, Actions: encapsulate(n, port),
+			Table: pipeline.Unicast, Priority: priorityFDB, Match: flow.Match{vlan, flow.EthDst(mac)}, Actions: encapsulate(n, port),
 		})
 	}
 	for ip, mac := range r.ARP {
@@ -94,7 +94,7 @@ func RecoverRemotes(installed []flow.Flow) map[flow.VLAN]*Remotes {
 			case flow.Output:
 				if f.Table == pipeline.Flood {
 					r.Flood = append(r.Flood, a.Port)
-				} else if f.Table == pipeline.Unicast && f.Priority == priorityStation && hasDst {
+				} else if f.Table == pipeline.Unicast && f.Priority == priorityFDB && hasDst {
 					r.Unicast[dst.MAC()] = a.Port
 				}
 			case flow.SetField:

@@ -11,8 +11,8 @@ const (
 	// priorityLearnNetwork is above Neutron's single learn flow. Ours is one for each network, so that
 	// what a network learned goes with it and cannot meet the next user of its VLAN.
 	priorityLearnNetwork = 2
-	priorityStation      = 2
-	// priorityLearned is above priorityStation: when an address moves, as a router's does on failover,
+	priorityFDB          = 2
+	// priorityLearned is above priorityFDB: when an address moves, as a router's does on failover,
 	// its first frame from the new host beats the server's word, which may be long in coming.
 	priorityLearned = 3
 	// priorityAnnouncement keeps gratuitous ARP from the responder, which would swallow it.

@@ -21,9 +21,9 @@ const (
 	priorityEntry = 200
 )
 
-// lastChances are the points that a packet has left all filters behind at, each just above the flows that
+// ingressPoints are the points that a packet has left all filters behind at, each just above the flows that
 // switch or output it.
-var lastChances = []struct {
+var ingressPoints = []struct {
 	table    flow.Table
 	priority uint16
 }{{pipeline.Transient, 5}, {pipeline.FirewallOutput, 25}, {pipeline.Delivery, 10}}
@@ -59,7 +59,7 @@ func (c Chains) Flows() []flow.Flow {
 		link(pipeline.StageEgress, to(pipeline.Transient))
 	}
 	if hooks := c[pipeline.StageIngress]; len(hooks) > 0 {
-		for _, point := range lastChances {
+		for _, point := range ingressPoints {
 			back := uint32(point.table) << returnShift
 			add(point.table, point.priority, state(0, ingressDone), set(back|ingressDone, returnBits|ingressDone), to(hooks[0].Table))
 			add(pipeline.StageReturn, 1, state(back, returnBits), to(point.table))

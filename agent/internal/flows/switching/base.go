@@ -4,8 +4,8 @@
 // action, whose flood reaches every interface that carries the VLAN. An interface hears nothing until a flow here names it.
 //
 //	unicast for a local port's MAC address    that port
-//	other unicast                             where its address was last seen, or else the way out and the ports that may hide it
-//	broadcast and multicast                   the network's ports, and the way out
+//	other unicast                             where its address was last seen, or else the uplink and the ports that may have unknown addresses
+//	broadcast and multicast                   the network's ports, and the uplink
 //
 // An allowed address pair gets a copy of the packets for its own addresses, and changes nothing else.
 //
@@ -30,8 +30,8 @@ const (
 	priorityOperator = 95
 
 	priorityDefault = 0
-	// priorityRefused drops what a port's flows, just above, do not take.
-	priorityRefused = 5
+	// priorityDrop drops what a port's flows, just above, do not take.
+	priorityDrop    = 5
 	priorityNetwork = 10
 	priorityPort    = 20
 	priorityAddress = 30
@@ -75,8 +75,8 @@ func arrivedTagged() flow.Condition {
 	return flow.Reg(pipeline.RegStages, pipeline.ArrivedTagged).Masked(pipeline.ArrivedTagged)
 }
 
-// offer looks the frame up in a table once for each of the ports.
-func offer(table flow.Table, ports ...flow.OFPort) flow.Actions {
+// forEachPort looks the frame up in a table once for each of the ports.
+func forEachPort(table flow.Table, ports ...flow.OFPort) flow.Actions {
 	actions := make(flow.Actions, 0, 2*len(ports))
 	for _, port := range ports {
 		actions = append(actions, flow.SetReg(pipeline.RegPort, uint32(port)), to(table))

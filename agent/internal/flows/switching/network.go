@@ -49,12 +49,12 @@ func (n *network) numbers(which func(*pipeline.Port) bool) []flow.OFPort {
 	return numbers
 }
 
-// networkFlows returns the flows that name several of a network's ports, or its way out.
+// networkFlows returns the flows that name several of a network's ports, or its uplink.
 func (pl *Planner) networkFlows(n *network, uplink flow.OFPort) []flow.Flow {
 	here := match(inNetwork(n.vlan))
-	everyone := offer(pipeline.Receive, n.numbers(func(*pipeline.Port) bool { return true })...)
+	everyone := forEachPort(pipeline.Receive, n.numbers(func(*pipeline.Port) bool { return true })...)
 	flows := []flow.Flow{
-		wayOutFlow(n, uplink),
+		uplinkFlow(n, uplink),
 		entry(pipeline.Members, priorityNetwork, here, append(everyone, onward()...)...),
 		// A second tag would hide a packet from the filters, and on a flat network be the only tag on the wire.
 		entry(pipeline.Switch, priorityFirst, with(here, flow.AnyVLAN())),
@@ -66,16 +66,16 @@ func (pl *Planner) networkFlows(n *network, uplink flow.OFPort) []flow.Flow {
 	unlocated := here
 	if pl.opts.EgressDirect && uplink != 0 {
 		unlocated = with(here, arrivedTagged())
-		flows = append(flows, entry(pipeline.Located, priorityRefused, here, to(pipeline.Uplink)))
+		flows = append(flows, entry(pipeline.Located, priorityDrop, here, to(pipeline.Uplink)))
 	}
-	hiding := offer(pipeline.Receive, n.numbers((*pipeline.Port).HasUnknownMACs)...)
-	if len(hiding) > 0 || len(unlocated) > len(here) {
-		flows = append(flows, entry(pipeline.Located, priorityNetwork, unlocated, append(hiding, onward()...)...))
+	unknownMACPorts := forEachPort(pipeline.Receive, n.numbers((*pipeline.Port).HasUnknownMACs)...)
+	if len(unknownMACPorts) > 0 || len(unlocated) > len(here) {
+		flows = append(flows, entry(pipeline.Located, priorityNetwork, unlocated, append(unknownMACPorts, onward()...)...))
 	}
 	return flows
 }
 
-func wayOutFlow(n *network, uplink flow.OFPort) flow.Flow {
+func uplinkFlow(n *network, uplink flow.OFPort) flow.Flow {
 	f := entry(pipeline.Uplink, priorityNetwork, match(inNetwork(n.vlan)))
 	if uplink != 0 {
 		f.Actions = flow.Actions{flow.PushVLAN{}, flow.SetVLAN(n.vlan), flow.Output{Port: uplink}, flow.PopVLAN{}}
@@ -119,7 +119,7 @@ func (pl *Planner) holderFlows(n *network) (flows []flow.Flow, problems []string
 				len(numbers), n.id, mac, maxHolders))
 			numbers = numbers[:maxHolders]
 		}
-		flows = append(flows, entry(pipeline.Switch, priorityPort, match(inNetwork(n.vlan), flow.EthDst(mac)), append(offer(pipeline.Pairs, numbers...), locate()...)...))
+		flows = append(flows, entry(pipeline.Switch, priorityPort, match(inNetwork(n.vlan), flow.EthDst(mac)), append(forEachPort(pipeline.Pairs, numbers...), locate()...)...))
 	}
 	return flows, problems
 }

@@ -49,10 +49,10 @@ func (o OperatorPort) flows(firewall flow.Actions) []flow.Flow {
 	from, isIt, native := flow.InPort(o.OFPort), isPort(o.OFPort), o.native()
 	out := flow.Output{Port: o.OFPort}
 	flows := []flow.Flow{
-		refuseOthers(o.OFPort),
-		notBack(o.OFPort),
+		dropOthers(o.OFPort),
+		dropHairpin(o.OFPort),
 		entry(pipeline.Located, priorityPort, match(isIt), to(pipeline.Receive)),
-		entry(pipeline.Receive, priorityRefused, match(isIt)),
+		entry(pipeline.Receive, priorityDrop, match(isIt)),
 	}
 	next := flow.Actions{to(pipeline.Switch)}
 	if firewall != nil {

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/l2agent/l2agent/bridge/flow"
+	"github.com/l2agent/l2agent/internal/base/set"
 	"github.com/l2agent/l2agent/internal/flowmgr/cookie"
 	"github.com/l2agent/l2agent/internal/pipeline"
 	"github.com/l2agent/l2agent/rpc/resource"
@@ -18,11 +19,11 @@ type Options struct {
 	Firewall flow.Actions
 	// Filters picks the ports to which the firewall itself delivers.
 	Filters func(pipeline.Port) bool
-	// EgressDirect sends local ports' unicast for an unknown address to the way out alone.
+	// EgressDirect sends local ports' unicast for an unknown address to the uplink alone.
 	EgressDirect bool
 	// Snooping is true if the bridge snoops IGMP.
 	Snooping bool
-	// MACLimit is how many addresses a port, or a network's way out, may teach the switch. It is at most maxLearned.
+	// MACLimit is how many addresses a port, or a network's uplink, may teach the switch. It is at most maxLearned.
 	MACLimit uint32
 	// Uplink returns the patch port towards a segment, or 0. Invalidate must follow a change of its answer.
 	Uplink func(resource.Segment) flow.OFPort
@@ -37,8 +38,8 @@ type Planner struct {
 	operator map[string]OperatorPort
 	problems map[flow.VLAN][]string
 
-	dirty         map[*network]struct{}
-	dirtyOperator map[string]struct{}
+	dirty         set.Set[*network]
+	dirtyOperator set.Set[string]
 }
 
 // New returns a Planner with no ports.
@@ -46,7 +47,7 @@ func New(opts Options) *Planner {
 	opts.MACLimit = min(opts.MACLimit, maxLearned)
 	return &Planner{
 		opts: opts, ports: map[string]*pipeline.Port{}, networks: map[flow.VLAN]*network{}, operator: map[string]OperatorPort{},
-		problems: map[flow.VLAN][]string{}, dirty: map[*network]struct{}{}, dirtyOperator: map[string]struct{}{},
+		problems: map[flow.VLAN][]string{}, dirty: set.Of[*network](), dirtyOperator: set.Of[string](),
 	}
 }
 
@@ -63,7 +64,8 @@ func (pl *Planner) SetPort(p pipeline.Port) []flow.Flow {
 	}
 	i, _ := n.find(p.OFPort)
 	n.ports = slices.Insert(n.ports, i, &p)
-	pl.ports[p.ID], pl.dirty[n] = &p, struct{}{}
+	pl.ports[p.ID] = &p
+	pl.dirty.Add(n)
 	return pl.portFlows(p)
 }
 
@@ -76,12 +78,13 @@ func (pl *Planner) RemovePort(id string) {
 	n := pl.networks[p.LocalVLAN]
 	n.ports = slices.DeleteFunc(n.ports, func(other *pipeline.Port) bool { return other == p })
 	delete(pl.ports, id)
-	pl.dirty[n] = struct{}{}
+	pl.dirty.Add(n)
 }
 
 // SetOperatorPort notes an interface of the operator's own.
 func (pl *Planner) SetOperatorPort(name string, o OperatorPort) {
-	pl.operator[name], pl.dirtyOperator[name] = o, struct{}{}
+	pl.operator[name] = o
+	pl.dirtyOperator.Add(name)
 	pl.invalidateNetworks()
 }
 
@@ -89,7 +92,7 @@ func (pl *Planner) SetOperatorPort(name string, o OperatorPort) {
 func (pl *Planner) RemoveOperatorPort(name string) {
 	if _, known := pl.operator[name]; known {
 		delete(pl.operator, name)
-		pl.dirtyOperator[name] = struct{}{}
+		pl.dirtyOperator.Add(name)
 		pl.invalidateNetworks()
 	}
 }
@@ -107,13 +110,13 @@ func (pl *Planner) operatorCarries(vlan flow.VLAN) bool {
 func (pl *Planner) Invalidate() {
 	pl.invalidateNetworks()
 	for name := range pl.operator {
-		pl.dirtyOperator[name] = struct{}{}
+		pl.dirtyOperator.Add(name)
 	}
 }
 
 func (pl *Planner) invalidateNetworks() {
 	for _, n := range pl.networks {
-		pl.dirty[n] = struct{}{}
+		pl.dirty.Add(n)
 	}
 }
 
@@ -121,7 +124,7 @@ func (pl *Planner) invalidateNetworks() {
 // A scope with no flows has ended, and comes before any other of its name.
 func (pl *Planner) Updates() []pipeline.Update {
 	var ended, updates []pipeline.Update
-	for n := range pl.dirty {
+	for n := range pl.dirty.Take() {
 		if len(n.ports) == 0 {
 			ended = append(ended, n.updates(nil, nil)...)
 			pl.forget(n)
@@ -135,7 +138,6 @@ func (pl *Planner) Updates() []pipeline.Update {
 		}
 		updates = append(updates, n.updates(append(pl.networkFlows(n, uplink), holders...), pl.learningFlows(n, uplink))...)
 	}
-	pl.dirty = map[*network]struct{}{}
 	return slices.Concat(ended, updates, pl.operatorUpdates())
 }
 
@@ -160,16 +162,16 @@ func (pl *Planner) operatorUpdates() []pipeline.Update {
 		return nil
 	}
 	var updates []pipeline.Update
-	for name := range pl.dirtyOperator {
+	for name := range pl.dirtyOperator.Take() {
 		id := "interface " + name
-		switched, admitted := pipeline.Update{Scope: scope(cookie.Named, id, "switching")}, pipeline.Update{Scope: cookie.Scope{Kind: cookie.Named, ID: id}}
+		switched := pipeline.Update{Scope: scope(cookie.Named, id, "switching")}
+		admitted := pipeline.Update{Scope: cookie.Scope{Kind: cookie.Named, ID: id}}
 		if o, known := pl.operator[name]; known {
 			switched.Flows = o.flows(pl.opts.Firewall)
 			admitted.Flows = append(o.learningFlows(pl.opts.MACLimit), pipeline.AdmitLink(o.OFPort))
 		}
 		updates = append(updates, switched, admitted)
 	}
-	pl.dirtyOperator = map[string]struct{}{}
 
 	var numbers []flow.OFPort
 	for _, o := range pl.operator {
@@ -178,7 +180,7 @@ func (pl *Planner) operatorUpdates() []pipeline.Update {
 	slices.Sort(numbers)
 	list := pipeline.Update{Scope: cookie.Scope{Part: "the operator's ports"}}
 	if len(numbers) > 0 {
-		list.Flows = []flow.Flow{entry(pipeline.OperatorPorts, priorityDefault, nil, offer(pipeline.Receive, numbers...)...)}
+		list.Flows = []flow.Flow{entry(pipeline.OperatorPorts, priorityDefault, nil, forEachPort(pipeline.Receive, numbers...)...)}
 	}
 	return append(updates, list)
 }

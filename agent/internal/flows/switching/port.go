@@ -19,22 +19,22 @@ func access(port flow.OFPort, vlan flow.VLAN, then ...flow.Action) flow.Flow {
 	return entry(pipeline.Arrival, priorityPort, match(flow.InPort(port), flow.NoVLAN()), actions...)
 }
 
-func refuseOthers(port flow.OFPort) flow.Flow {
-	return entry(pipeline.Arrival, priorityRefused, match(flow.InPort(port)))
+func dropOthers(port flow.OFPort) flow.Flow {
+	return entry(pipeline.Arrival, priorityDrop, match(flow.InPort(port)))
 }
 
-// notBack leaves a sender out of its own flood. The switch would too, but it logs that.
-func notBack(port flow.OFPort) flow.Flow {
+// dropHairpin leaves a sender out of its own flood. The switch would too, but it logs that.
+func dropHairpin(port flow.OFPort) flow.Flow {
 	return entry(pipeline.Receive, priorityFirst-1, match(flow.InPort(port), isPort(port)))
 }
 
 // portFlows returns the flows that depend on no other port.
 func (pl *Planner) portFlows(p pipeline.Port) []flow.Flow {
-	flows := []flow.Flow{notBack(p.OFPort)}
+	flows := []flow.Flow{dropHairpin(p.OFPort)}
 	if pl.opts.Firewall == nil {
-		flows = append(flows, access(p.OFPort, p.LocalVLAN, to(pipeline.Switch)), refuseOthers(p.OFPort))
+		flows = append(flows, access(p.OFPort, p.LocalVLAN, to(pipeline.Switch)), dropOthers(p.OFPort))
 	}
-	own, receive := match(inNetwork(p.LocalVLAN), flow.EthDst(p.MAC)), offer(pipeline.Receive, p.OFPort)
+	own, receive := match(inNetwork(p.LocalVLAN), flow.EthDst(p.MAC)), forEachPort(pipeline.Receive, p.OFPort)
 	switch {
 	case p.MayBeRemote():
 		flows = append(flows,
@@ -75,7 +75,7 @@ func pairFlows(p pipeline.Port) []flow.Flow {
 	return flows
 }
 
-// LearningFlows notes the addresses behind a port that may hide some. The limit on those goes by their cookie,
+// LearningFlows notes the addresses behind a port that may have unknown ones. The limit on those goes by their cookie,
 // so these flows belong in a scope that has the port's own.
 func (pl *Planner) LearningFlows(p pipeline.Port) []flow.Flow {
 	if !p.HasUnknownMACs() {

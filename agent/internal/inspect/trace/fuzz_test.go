@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/l2agent/l2agent/internal/base/set"
 	"github.com/l2agent/l2agent/internal/testlab"
 )
 
@@ -43,12 +44,12 @@ func FuzzTraceOutput(f *testing.F) {
 			return
 		}
 		// Whoever follows the parents must come to an end.
-		earlier := map[*lookup]bool{nil: true}
+		earlier := set.Of[*lookup](nil)
 		for _, l := range p.lookups {
-			if !earlier[l.parent] {
+			if !earlier.Has(l.parent) {
 				t.Fatalf("table %d comes before its parent", l.table)
 			}
-			earlier[l] = true
+			earlier.Add(l)
 		}
 		for _, fork := range p.forks {
 			if resumed := fork.resumed(packet{}); fork.from == nil || !strings.Contains(resumed, "ct_state=new|trk") {

@@ -26,10 +26,10 @@ var (
 	someIPv4, someIPv6       = netip.MustParseAddr("192.0.2.0"), netip.MustParseAddr("2001:db8::")
 )
 
-// localPort is a port that is plugged in. Its intent is zero unless it is bound.
+// localPort is a port that is plugged in. Its binding is zero unless it is bound.
 type localPort struct {
 	control.Port
-	intent resource.Port
+	binding resource.Port
 }
 
 // end is a sender, a receiver or a next hop, with as much as is known of it.
@@ -55,7 +55,7 @@ func (e end) network() string {
 	if e.port == nil {
 		return ""
 	}
-	return e.port.intent.NetworkID
+	return e.port.binding.NetworkID
 }
 
 // packet is the first of a connection.
@@ -203,7 +203,7 @@ func (t *tracer) readEnd(name string) (end, error) {
 			return end{}, fmt.Errorf("interface %s is no port of this agent; for what arrives by it, give the sender's IP address", row.Name)
 		}
 	}
-	return end{port: t.ports[id], mac: t.ports[id].intent.MAC}, nil
+	return end{port: t.ports[id], mac: t.ports[id].binding.MAC}, nil
 }
 
 func (t *tracer) findNextHop(via string, from end) (end, error) {
@@ -216,7 +216,7 @@ func (t *tracer) findNextHop(via string, from end) (end, error) {
 		return t.locate(next, from.network()), err
 	}
 	for _, p := range t.Ports {
-		if port := t.ports[p.ID]; port.intent.MAC == mac && port.intent.NetworkID == from.network() {
+		if port := t.ports[p.ID]; port.binding.MAC == mac && port.binding.NetworkID == from.network() {
 			return end{port: port, mac: mac}, nil
 		}
 	}
@@ -229,13 +229,13 @@ func (t *tracer) holders(ip netip.Addr, network string) []end {
 	var fixed, paired []end
 	for _, p := range t.Ports {
 		port := t.ports[p.ID]
-		if port.intent.ID == "" || network != "" && port.intent.NetworkID != network {
+		if port.binding.ID == "" || network != "" && port.binding.NetworkID != network {
 			continue
 		}
-		if ip == pipeline.LinkLocal(port.intent.MAC) || slices.ContainsFunc(port.intent.FixedIPs, func(f resource.FixedIP) bool { return f.Addr == ip }) {
-			fixed = append(fixed, end{port: port, ip: ip, mac: port.intent.MAC})
+		if ip == pipeline.LinkLocal(port.binding.MAC) || slices.ContainsFunc(port.binding.FixedIPs, func(f resource.FixedIP) bool { return f.Addr == ip }) {
+			fixed = append(fixed, end{port: port, ip: ip, mac: port.binding.MAC})
 		}
-		for _, pair := range port.intent.AllowedAddressPairs {
+		for _, pair := range port.binding.AllowedAddressPairs {
 			if pair.Prefix.IsSingleIP() && pair.Prefix.Addr() == ip {
 				paired = append(paired, end{port: port, ip: ip, mac: pair.MAC})
 			}
@@ -272,15 +272,15 @@ func (e end) address(ipv6 bool) netip.Addr {
 	if e.ip.IsValid() {
 		return e.ip
 	}
-	for _, f := range e.port.intent.FixedIPs {
+	for _, f := range e.port.binding.FixedIPs {
 		if f.Addr.Is6() == ipv6 {
 			return f.Addr
 		}
 	}
 	switch {
-	case e.port.intent.ID == "" && ipv6:
+	case e.port.binding.ID == "" && ipv6:
 		return someIPv6
-	case e.port.intent.ID == "":
+	case e.port.binding.ID == "":
 		return someIPv4
 	case ipv6:
 		return pipeline.LinkLocal(e.mac)
@@ -315,10 +315,10 @@ func (p *packet) address(q control.TraceQuery) (err error) {
 
 // arrive finds the way in for a packet from another host.
 func (t *tracer) arrive(p *packet) error {
-	segment := p.to.port.intent.Segment
+	segment := p.to.port.binding.Segment
 	var ways []vswitch.Port
 	switch {
-	case p.to.port.intent.ID == "":
+	case p.to.port.binding.ID == "":
 		return fmt.Errorf("%s is on no network: %s", p.to, p.to.port.Reason)
 	case segment.Type.Tunneled():
 		p.outer = fmt.Sprintf("tun_id=%d,", segment.ID)

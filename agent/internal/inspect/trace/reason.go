@@ -77,8 +77,8 @@ func (l *lookup) isDeadEnd() bool {
 	return !l.toController() && !l.has("resubmit", "goto_table", "output", "NORMAL", "LOCAL", "IN_PORT", "FLOOD", "ALL", "group", "-> A clone")
 }
 
-// isAside reports whether a lookup is made on the side, so that the packet goes on whatever comes of it.
-func (t *tracer) isAside(l *lookup) bool {
+// isSideLookup reports whether a lookup is made on the side, so that the packet goes on whatever comes of it.
+func (t *tracer) isSideLookup(l *lookup) bool {
 	for ; l != nil; l = l.parent {
 		if l.bridge == t.brInt && slices.Contains([]flow.Table{
 			pipeline.FirewallGroups, pipeline.FirewallCommit, pipeline.FirewallOpener, pipeline.FirewallAccepted, pipeline.FirewallDropped,
@@ -90,13 +90,13 @@ func (t *tracer) isAside(l *lookup) bool {
 	return false
 }
 
-// isGuest reports whether the lookup hit a flow that is not the core's.
-func (l *lookup) isGuest() bool { return !l.missed && !pipeline.IsCoreOwner(l.Owner) }
+// isOutsideCore reports whether the lookup hit a flow that is not the core's.
+func (l *lookup) isOutsideCore() bool { return !l.missed && !pipeline.IsCoreOwner(l.Owner) }
 
 // reason says why a lookup went as it did, and whether it only passes the packet on.
 func (t *tracer) reason(l *lookup) (text string, minor bool) {
 	switch {
-	case l.isGuest():
+	case l.isOutsideCore():
 		text = t.effect(l)
 		if len(l.Serves) > 0 {
 			text += ", for " + l.Serves[0]
@@ -109,7 +109,8 @@ func (t *tracer) reason(l *lookup) (text string, minor bool) {
 		text = t.outerReason(l)
 	}
 	if text == "" {
-		text, minor = t.effect(l), t.isAside(l) || !l.isDeadEnd() && !l.has("output", "NORMAL", "IN_PORT") &&
+		text = t.effect(l)
+		minor = t.isSideLookup(l) || !l.isDeadEnd() && !l.has("output", "NORMAL", "IN_PORT") &&
 			pipeline.IsCoreOwner(l.Owner)
 	}
 	if l.State == string(flowmgr.Stale) {
@@ -144,7 +145,7 @@ func (t *tracer) effect(l *lookup) string {
 		parts = append(parts, "output to "+list(outputs))
 	}
 	for _, line := range l.lines {
-		if isObjection(line) && !strings.Contains(line, "side effects") || l.has("NORMAL") && strings.Contains(line, "learned") && isRemark(line) {
+		if isWarning(line) && !strings.Contains(line, "side effects") || l.has("NORMAL") && strings.Contains(line, "learned") && isRemark(line) {
 			parts = append(parts, strings.TrimLeft(line, "-> "))
 		}
 	}
@@ -163,7 +164,7 @@ func (t *tracer) effect(l *lookup) string {
 func (t *tracer) integrationReason(l *lookup) string {
 	p, f := t.packet, l.filter
 	if l.leadsTo(pipeline.FirewallDropped) || l.isDeadEnd() && (l.table == pipeline.ARPSpoof || l.table == pipeline.MACSpoof) {
-		return t.refusal(l)
+		return t.dropReason(l)
 	}
 	switch l.table {
 	case pipeline.Entry:
@@ -202,7 +203,7 @@ func (t *tracer) integrationReason(l *lookup) string {
 			return "looked up in conntrack, and taken as a new connection"
 		}
 	case pipeline.FirewallRules, pipeline.FirewallRemoteRules:
-		return t.allowance(l)
+		return t.allowReason(l)
 	case pipeline.FirewallCommit:
 		if l.has("ct(") {
 			return "recorded in conntrack, so that replies are let back"
@@ -211,8 +212,8 @@ func (t *tracer) integrationReason(l *lookup) string {
 	return ""
 }
 
-// allowance names the rule that a lookup found.
-func (t *tracer) allowance(l *lookup) string {
+// allowReason names the rule that a lookup found.
+func (t *tracer) allowReason(l *lookup) string {
 	f := l.filter
 	if len(l.scopes) == 0 || l.scopes[0].Kind == cookie.Global {
 		return ""
@@ -227,15 +228,15 @@ func (t *tracer) allowance(l *lookup) string {
 	if s.Kind == cookie.SecurityGroup {
 		remote = "group " + t.groupName(s.ID)
 	}
-	if f.port != nil && len(f.port.intent.SecurityGroups) > 0 && f.tried > 0 {
-		groups := f.port.intent.SecurityGroups
+	if f.port != nil && len(f.port.binding.SecurityGroups) > 0 && f.tried > 0 {
+		groups := f.port.binding.SecurityGroups
 		group = "group " + t.groupName(groups[(f.tried-1)%len(groups)])
 	}
 	return fmt.Sprintf("an %s rule of %s allows %s for members of %s", f.direction, group, t.packet.service(), remote)
 }
 
-// refusal says why port security or the firewall drops the packet at l.
-func (t *tracer) refusal(l *lookup) string {
+// dropReason says why port security or the firewall drops the packet at l.
+func (t *tracer) dropReason(l *lookup) string {
 	p, f := t.packet, l.filter
 	switch l.table {
 	case pipeline.FirewallSource, pipeline.MACSpoof:
@@ -249,7 +250,7 @@ func (t *tracer) refusal(l *lookup) string {
 			break
 		}
 		var groups []string
-		for _, id := range f.port.intent.SecurityGroups {
+		for _, id := range f.port.binding.SecurityGroups {
 			groups = append(groups, t.groupName(id))
 		}
 		peer := "from " + p.src.String()

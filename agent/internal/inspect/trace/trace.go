@@ -1,7 +1,7 @@
 // Package trace follows the first packet of a connection through the switch, and explains its fate.
 //
 // The switch does the tracing (ofproto/trace in ovs-vswitchd(8)), so the fate is that of the installed flows,
-// whoever wrote them. No packet is sent, and nothing is learned or committed to conntrack. The intent serves
+// whoever wrote them. No packet is sent, and nothing is learned or committed to conntrack. The Source serves
 // only to make the packet and to word the reasons.
 package trace
 
@@ -53,8 +53,8 @@ type tracer struct {
 	lookups []*lookup
 	// outputs names the interfaces that the packet leaves by.
 	outputs []string
-	// lost is true if the switch would go on with the packet in a way that it does not trace.
-	lost bool
+	// untraceable is true if the switch would go on with the packet in a way that it does not trace.
+	untraceable bool
 }
 
 // Trace finds what would become of a packet.
@@ -112,7 +112,7 @@ func (t *tracer) follow(ctx context.Context) error {
 		}
 		queue = append(queue[1:], p.forks...)
 		t.lookups = append(t.lookups, p.lookups...)
-		t.lost = t.lost || strings.Count(p.datapath, "recirc(") > len(p.forks)
+		t.untraceable = t.untraceable || strings.Count(p.datapath, "recirc(") > len(p.forks)
 		for _, number := range datapathOutputs(p.datapath) {
 			// All tunnels of a type share a datapath port.
 			if row, known := t.rows[names[number]]; names[number] != "" && (!known || !isTunnel(row)) {
@@ -148,7 +148,7 @@ func (t *tracer) run(ctx context.Context, f fork) (pass, error) {
 
 func isTunnel(row vswitch.Port) bool { return resource.NetworkType(row.Type).Tunneled() }
 
-// outputsOf returns the ports that a lookup's flow names for output, less those that the switch objects to.
+// outputsOf returns the ports that a lookup's flow names for output, less those that the switch warns of.
 func (t *tracer) outputsOf(l *lookup) (rows []vswitch.Port) {
 	for i, line := range l.lines {
 		number, err := strconv.Atoi(strings.TrimPrefix(strings.TrimPrefix(line, "output:"), "-> output port is "))
@@ -159,15 +159,15 @@ func (t *tracer) outputsOf(l *lookup) (rows []vswitch.Port) {
 		if end := slices.IndexFunc(after, func(line string) bool { return !isRemark(line) }); end >= 0 {
 			after = after[:end]
 		}
-		if row, ok := t.rowAt(l.bridge, number); ok && !slices.ContainsFunc(after, isObjection) {
+		if row, ok := t.rowAt(l.bridge, number); ok && !slices.ContainsFunc(after, isWarning) {
 			rows = append(rows, row)
 		}
 	}
 	return rows
 }
 
-func isObjection(line string) bool { return strings.HasPrefix(line, ">>") }
-func isRemark(line string) bool    { return strings.HasPrefix(line, "->") || isObjection(line) }
+func isWarning(line string) bool { return strings.HasPrefix(line, ">>") }
+func isRemark(line string) bool  { return strings.HasPrefix(line, "->") || isWarning(line) }
 
 func (t *tracer) rowAt(bridge string, ofport int) (vswitch.Port, bool) {
 	for _, row := range t.rows {

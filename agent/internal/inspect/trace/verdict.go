@@ -20,18 +20,18 @@ func (t *tracer) verdict() (fate, why string) {
 	if port := p.next.port; port != nil && t.reaches(port) {
 		return control.Delivered, fmt.Sprintf("to %s on %s", p.next, port.Interface) + t.allowedBy()
 	}
-	if ways := t.waysOut(); p.next.port == nil && ways != "" {
+	if ways := t.exits(); p.next.port == nil && ways != "" {
 		if p.dstMAC == someReceiver {
 			return control.Sent, ways + ", but this host knows of no port that has " + p.next.String()
 		}
 		return control.Sent, ways + t.allowedBy()
 	}
-	if t.lost {
+	if t.untraceable {
 		return control.Unknown, "the switch cannot trace it to the end, as at a select group"
 	}
-	way := t.ownWay()
+	way := t.mainPath()
 	if i := slices.IndexFunc(way, (*lookup).toController); i >= 0 {
-		return control.Diverted, "handed to " + culprit(way[i])
+		return control.Diverted, "handed to " + describeFlow(way[i])
 	}
 	guests := slices.DeleteFunc(slices.Clone(t.outputs), func(name string) bool { return t.rows[name].ExternalIDs[pipeline.PortIDKey] == "" })
 	switched := slices.ContainsFunc(way, func(l *lookup) bool { return l.bridge == t.brInt && (l.table == pipeline.Switch || l.has("NORMAL")) })
@@ -57,7 +57,7 @@ func (t *tracer) reaches(port *localPort) bool {
 			return false
 		}
 		if l.parent.has("NORMAL") {
-			return t.packet.from.port == nil || t.packet.from.network() == port.intent.NetworkID && port.State == control.PortActive
+			return t.packet.from.port == nil || t.packet.from.network() == port.binding.NetworkID && port.State == control.PortActive
 		}
 		return slices.ContainsFunc(t.outputsOf(l.parent), func(out vswitch.Port) bool { return out.Name == row.Name })
 	}
@@ -74,7 +74,7 @@ func (t *tracer) allowedBy() string {
 	return ""
 }
 
-func (t *tracer) waysOut() string {
+func (t *tracer) exits() string {
 	var hosts, uplinks []string
 	for _, name := range t.outputs {
 		switch row := t.rows[name]; {
@@ -88,7 +88,7 @@ func (t *tracer) waysOut() string {
 	}
 	var segment resource.Segment
 	if port := t.packet.from.port; port != nil {
-		segment = port.intent.Segment
+		segment = port.binding.Segment
 	}
 	switch {
 	case len(hosts) > 0 && (!t.packet.next.host.IsValid() || slices.Contains(hosts, t.packet.next.host.String())):
@@ -101,28 +101,28 @@ func (t *tracer) waysOut() string {
 	return ""
 }
 
-// ownWay returns the lookups that bear on the packet's fate: not those on the side, nor those of the copies
+// mainPath returns the lookups that bear on the packet's fate: not those on the side, nor those of the copies
 // that are flooded to bridges where its next hop cannot be.
-func (t *tracer) ownWay() []*lookup {
+func (t *tracer) mainPath() []*lookup {
 	p := t.packet
 	return slices.DeleteFunc(slices.Clone(t.lookups), func(l *lookup) bool {
 		if l.bridge == t.brInt || l.bridge == p.in.Bridge {
-			return t.isAside(l)
+			return t.isSideLookup(l)
 		}
 		if p.next.port != nil || p.from.port == nil {
 			return true
 		}
-		segment := p.from.port.intent.Segment
+		segment := p.from.port.binding.Segment
 		return l.bridge != t.Physical[segment.PhysicalNetwork] && (!segment.Type.Tunneled() || t.roles[l.bridge] != pipeline.Tunnel)
 	})
 }
 
-func culprit(l *lookup) string {
+func describeFlow(l *lookup) string {
 	who := "extension " + l.Owner
 	switch {
 	case l.Owner == "":
 		who = "a foreign flow with cookie " + l.Cookie
-	case !l.isGuest():
+	case !l.isOutsideCore():
 		who = l.Owner
 	}
 	return fmt.Sprintf("%s, in table %d of %s: %s", who, l.table, l.bridge, strings.TrimSuffix(fmt.Sprintf("priority=%d,%s", l.priority, l.Match), ","))
@@ -137,8 +137,8 @@ func (t *tracer) whyDropped(way []*lookup) string {
 	}
 	for _, l := range way {
 		switch {
-		case l.isGuest() && l.isDeadEnd():
-			return "by " + culprit(l)
+		case l.isOutsideCore() && l.isDeadEnd():
+			return "by " + describeFlow(l)
 		case l.bridge == t.brInt && l.leadsTo(pipeline.FirewallDropped):
 			return l.Reason
 		}
@@ -148,8 +148,8 @@ func (t *tracer) whyDropped(way []*lookup) string {
 	}
 	last := way[len(way)-1]
 	switch {
-	case last.missed && last.parent != nil && last.parent.isGuest():
-		return fmt.Sprintf("no flow matches in table %d, where it is sent by %s", last.table, culprit(last.parent))
+	case last.missed && last.parent != nil && last.parent.isOutsideCore():
+		return fmt.Sprintf("no flow matches in table %d, where it is sent by %s", last.table, describeFlow(last.parent))
 	case last.bridge == t.brInt && last.isDeadEnd() && (last.table == pipeline.MACSpoof || last.table == pipeline.ARPSpoof):
 		return last.Reason
 	case p.from.port != nil && p.from.port == p.next.port:
@@ -157,7 +157,7 @@ func (t *tracer) whyDropped(way []*lookup) string {
 	case p.from.port != nil && p.next.port != nil && p.from.network() != p.next.network():
 		return fmt.Sprintf("%s is on network %s and %s on network %s; if a router joins them, name it with --via",
 			p.from, p.from.network(), p.next, p.next.network())
-	case p.next.port == nil && !slices.ContainsFunc(last.lines, isObjection) && (last.has("NORMAL") || last.table == pipeline.Flood || last.table == pipeline.Uplink):
+	case p.next.port == nil && !slices.ContainsFunc(last.lines, isWarning) && (last.has("NORMAL") || last.table == pipeline.Flood || last.table == pipeline.Uplink):
 		return fmt.Sprintf("no port on this host has %s, and network %s has no way to a host that might", p.next, p.from.network())
 	}
 	return fmt.Sprintf("in table %d of %s: %s", last.table, last.bridge, last.Reason)
