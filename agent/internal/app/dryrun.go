@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/l2agent/l2agent/agent/internal/rpcloop"
+	"github.com/l2agent/l2agent/agent/internal/inspect"
 	"github.com/l2agent/l2agent/internal/daemon"
 	"github.com/l2agent/l2agent/internal/daemon/control"
 	"github.com/l2agent/l2agent/internal/ovs/vswitch"
@@ -29,7 +29,7 @@ const (
 var _ daemon.DryRunner = (*Service)(nil)
 
 // DryRun runs the whole agent until it comes to rest. It changes nothing because of what lies beneath
-// it: OVSDB is a private copy, the OpenFlow connections are muted, and the bus sends only reads.
+// it: OVSDB is a private copy, the OpenFlow connections are read-only, and the bus sends only reads.
 func (s *Service) DryRun(ctx context.Context, out io.Writer) (safe bool, err error) {
 	s.Config.Agent.QuittingRPCTimeout = 0
 	if !isStandalone(s.Config) {
@@ -41,11 +41,11 @@ func (s *Service) DryRun(ctx context.Context, out io.Writer) (safe bool, err err
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return s.Run(ctx) })
 	group.Go(func() error {
-		loop, err := s.awaitRest(ctx)
+		inspector, err := s.awaitRest(ctx)
 		if err != nil {
 			return err
 		}
-		r, err := s.gather(ctx, loop)
+		r, err := s.gather(ctx, inspector)
 		if err != nil {
 			return err
 		}
@@ -65,7 +65,7 @@ func (s *Service) DryRun(ctx context.Context, out io.Writer) (safe bool, err err
 
 // awaitRest waits until the agent has synced and does no more. With anything still under way, that takes
 // rpc_response_timeout without progress.
-func (s *Service) awaitRest(ctx context.Context) (*rpcloop.Loop, error) {
+func (s *Service) awaitRest(ctx context.Context) (*inspect.Inspector, error) {
 	var last string
 	since := time.Now()
 	for tick := time.Tick(restPoll); ; {
@@ -74,29 +74,29 @@ func (s *Service) awaitRest(ctx context.Context) (*rpcloop.Loop, error) {
 		case <-ctx.Done():
 			return nil, context.Cause(ctx)
 		}
-		loop := s.loop.Load()
-		if loop == nil {
+		inspector := s.inspector.Load()
+		if inspector == nil {
 			continue
 		}
-		status := health{loop, s.started}.status(loop.Brief)
-		building := slices.ContainsFunc(loop.Ports(), func(p control.Port) bool { return p.State == control.PortBuild && p.OFPort >= 0 })
+		status := health{inspector, s.started}.status(inspector.Brief)
+		building := slices.ContainsFunc(inspector.Ports(), func(p control.Port) bool { return p.State == control.PortBuild && p.OFPort >= 0 })
 		if now := fmt.Sprint(status.Bridges, status.ActivePorts, status.Synced, s.db.NextCfg()); now != last {
 			last, since = now, time.Now()
 		}
-		building = building || slices.ContainsFunc(loop.ExtensionStatus(), func(e control.Extension) bool { return e.State == control.Syncing })
+		building = building || slices.ContainsFunc(inspector.ExtensionStatus(), func(e control.Extension) bool { return e.State == control.Syncing })
 		begun := status.State == control.Ready || status.State == control.Degraded
 		switch idle, limit := time.Since(since), s.Config.RPC.ResponseTimeout; {
 		case begun && (idle > restTime && !building || idle > max(limit, restTime)):
-			return loop, nil
+			return inspector, nil
 		case idle > max(limit, restTime):
 			return nil, fmt.Errorf("no progress for rpc_response_timeout (%s): %s", limit, s.Health())
 		}
 	}
 }
 
-// rehearsal is the outcome of a dry run.
-type rehearsal struct {
-	bridges []rpcloop.BridgePreview
+// dryRunReport is the outcome of a dry run.
+type dryRunReport struct {
+	bridges []inspect.BridgePreview
 	rows    []string
 	ports   []control.Port
 	// shut names the interfaces that are in service, and would go to the dead VLAN.
@@ -108,12 +108,12 @@ type rehearsal struct {
 	keptRemotes bool
 }
 
-func (s *Service) gather(ctx context.Context, loop *rpcloop.Loop) (r rehearsal, err error) {
-	r.bridges, err = loop.Preview(ctx)
+func (s *Service) gather(ctx context.Context, inspector *inspect.Inspector) (r dryRunReport, err error) {
+	r.bridges, err = inspector.Preview(ctx)
 	if err != nil {
 		return r, err
 	}
-	r.rows, r.ports, r.problems = s.db.Preview(), loop.Ports(), s.Health().Problems
+	r.rows, r.ports, r.problems = s.db.Preview(), inspector.Ports(), s.Health().Problems
 	// Their programs are not there to be asked, and their flows stay.
 	r.unasked = s.Config.Agent.ExternalExtensions
 	for _, name := range r.unasked {
@@ -133,10 +133,10 @@ func (s *Service) gather(ctx context.Context, loop *rpcloop.Loop) (r rehearsal, 
 	return r, nil
 }
 
-func (r rehearsal) safe() bool { return len(r.shut)+len(r.problems) == 0 }
+func (r dryRunReport) safe() bool { return len(r.shut)+len(r.problems) == 0 }
 
 // write puts the summary last, where a terminal leaves it in view.
-func (r rehearsal) write(w io.Writer) {
+func (r dryRunReport) write(w io.Writer) {
 	var summary []string
 	for _, br := range r.bridges {
 		var added, removed, changed int

@@ -4,7 +4,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/l2agent/l2agent/agent/internal/rpcloop"
+	"github.com/l2agent/l2agent/agent/internal/inspect"
 	"github.com/l2agent/l2agent/internal/daemon"
 	"github.com/l2agent/l2agent/internal/daemon/control"
 	"github.com/l2agent/l2agent/internal/daemon/version"
@@ -13,11 +13,11 @@ import (
 
 // health is the agent as the control socket sees it.
 type health struct {
-	*rpcloop.Loop
+	*inspect.Inspector
 	started time.Time
 }
 
-func (h health) Status() control.Status { return h.status(h.Loop.Status) }
+func (h health) Status() control.Status { return h.status(h.Inspector.Status) }
 
 func (h health) status(fromLoop func(*control.Status)) control.Status {
 	source := h.Source.Health()
@@ -40,17 +40,17 @@ func (h health) status(fromLoop func(*control.Status)) control.Status {
 
 // Health is ready while the agent could wire a new port: it has synced, and reaches its Source and the switch.
 func (s *Service) Health() daemon.Health {
-	loop := s.loop.Load()
-	if loop == nil {
+	inspector := s.inspector.Load()
+	if inspector == nil {
 		h := daemon.Health{State: control.Starting}
 		if err := s.db.Err(); err != nil {
 			h.Problems = []string{err.Error()}
 		}
 		return h
 	}
-	status := health{loop, s.started}.status(loop.Brief)
+	status := health{inspector, s.started}.status(inspector.Brief)
 	ready := (status.State == control.Ready || status.State == control.Degraded) && status.Source.Ready && s.db.Connected()
-	ready = ready && !loop.SwitchPaused()
+	ready = ready && !inspector.SwitchPaused()
 	ready = ready && !s.source.Health().Disconnected
 	for _, b := range status.Bridges {
 		ready = ready && (b.Connected || b.Role != string(pipeline.Integration))

@@ -25,8 +25,8 @@ func (s *Service) registerMetrics() error {
 		out <- restoreWait.Of(daemon.Bit(s.db.System().FlowRestoreWait))
 		out <- sourceHealthy.Of(daemon.Bit(source.Ready && source.Problem == ""))
 		out <- sourceDropped.Of(float64(source.Dropped))
-		if loop := s.loop.Load(); loop != nil {
-			loop.Collect(out)
+		if inspector := s.inspector.Load(); inspector != nil {
+			inspector.Collect(out)
 		}
 	}))
 }

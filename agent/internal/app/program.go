@@ -25,9 +25,9 @@ func Program(definitions []extensions.Definition) daemon.Program {
 }
 
 // ResyncExtensions has every extension handle every port again. Call it only once the control socket answers.
-func (s *Service) ResyncExtensions() { s.loop.Load().Manager().Resync() }
+func (s *Service) ResyncExtensions() { s.inspector.Load().Extensions.Resync() }
 
 // AwaitExtensions waits until the switch has all that the extensions make of what they have been told.
 func (s *Service) AwaitExtensions(ctx context.Context) error {
-	return s.loop.Load().Manager().AwaitIdle(ctx)
+	return s.inspector.Load().Extensions.AwaitIdle(ctx)
 }

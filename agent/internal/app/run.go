@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/l2agent/l2agent/agent/internal/extmgr"
+	"github.com/l2agent/l2agent/agent/internal/inspect"
 	"github.com/l2agent/l2agent/agent/internal/rpcloop"
 	"github.com/l2agent/l2agent/internal/daemon"
 	"github.com/l2agent/l2agent/internal/daemon/config"
@@ -43,15 +44,15 @@ type Service struct {
 	source  source.Source
 	enabled []extmgr.Member
 	db      *vswitch.Switch
-	// loop is nil until ovsdb-server has answered.
-	loop    atomic.Pointer[rpcloop.Loop]
-	started time.Time
+	// inspector is nil until ovsdb-server has answered.
+	inspector atomic.Pointer[inspect.Inspector]
+	started   time.Time
 }
 
 // newService connects to nothing yet. The Source checks its own settings.
 func newService(p *daemon.Process, enabled []extmgr.Member) (*Service, error) {
 	cfg := p.Config
-	source, err := newSource(cfg, p.Log)
+	src, err := newSource(cfg, p.Log)
 	if err != nil {
 		return nil, err
 	}
@@ -63,7 +64,7 @@ func newService(p *daemon.Process, enabled []extmgr.Member) (*Service, error) {
 		Endpoint: cfg.OVS.OVSDBConnection, TLS: tlsConfig, Timeout: cfg.OVS.OVSDBTimeout, RunDir: cfg.OVS.RunDir, OpenManager: true,
 		DryRun: cfg.DryRun,
 	}, p.Log)
-	s := &Service{Process: p, source: source, enabled: enabled, db: db, started: time.Now()}
+	s := &Service{Process: p, source: src, enabled: enabled, db: db, started: time.Now()}
 	return s, s.registerMetrics()
 }
 
@@ -109,8 +110,9 @@ func (s *Service) Run(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		s.loop.Store(loop)
-		s.Handle(control.Routes(health{loop, s.started}))
+		inspector := loop.Inspector()
+		s.inspector.Store(inspector)
+		s.Handle(control.Routes(health{inspector, s.started}))
 		return loop.Run(ctx)
 	})
 	return group.Wait()

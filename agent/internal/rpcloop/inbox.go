@@ -3,66 +3,54 @@ package rpcloop
 import (
 	"sync"
 
+	"github.com/l2agent/l2agent/internal/base/set"
 	"github.com/l2agent/l2agent/internal/base/wake"
 	"github.com/l2agent/l2agent/internal/source"
 )
 
-type set[T comparable] map[T]struct{}
-
-func (s set[T]) add(items ...T) {
-	for _, item := range items {
-		s[item] = struct{}{}
-	}
-}
-
-func (s set[T]) has(item T) bool {
-	_, ok := s[item]
-	return ok
-}
-
-// take returns the set and leaves an empty one. Clearing it instead would leave later, smaller rounds
-// to walk over all the room that a large one needed.
-func take[T comparable](s *set[T]) set[T] {
-	taken := *s
-	*s = set[T]{}
-	return taken
-}
-
-// news is what other goroutines have marked since the last pass. Being sets, it never outgrows the host.
-type news struct {
-	all, peers                                     bool
-	ports, groups, members, addressGroups, remotes set[string]
-}
-
-func noNews() news {
-	return news{ports: set[string]{}, groups: set[string]{}, members: set[string]{}, addressGroups: set[string]{}, remotes: set[string]{}}
-}
-
+// inbox merges the Source's changes between two passes. Being sets, it never outgrows the host.
 type inbox struct {
+	// bell asks for a pass, for any reason.
 	bell wake.Bell
-	mu   sync.Mutex
-	news news
+
+	mu                                             sync.Mutex
+	all, peers                                     bool
+	ports, groups, members, addressGroups, remotes set.Set[string]
+}
+
+func newInbox() *inbox {
+	return &inbox{
+		bell: wake.NewBell(), ports: set.Of[string](), groups: set.Of[string](), members: set.Of[string](),
+		addressGroups: set.Of[string](), remotes: set.Of[string](),
+	}
 }
 
 func (in *inbox) notify(c source.Change) {
 	in.mu.Lock()
-	n := &in.news
-	n.all, n.peers = n.all || c.All, n.peers || c.Peers
-	n.ports.add(c.Ports...)
-	n.groups.add(c.SecurityGroups...)
-	n.members.add(c.Members...)
-	n.addressGroups.add(c.AddressGroups...)
-	n.remotes.add(c.Remotes...)
-	in.mu.Unlock()
+	defer in.mu.Unlock()
+	in.all = in.all || c.All
+	in.peers = in.peers || c.Peers
+	in.ports.Add(c.Ports...)
+	in.groups.Add(c.SecurityGroups...)
+	in.members.Add(c.Members...)
+	in.addressGroups.Add(c.AddressGroups...)
+	in.remotes.Add(c.Remotes...)
 	in.bell.Ring()
 }
 
-func (in *inbox) port(id string) { in.notify(source.Change{Ports: []string{id}}) }
-
-func (in *inbox) take() news {
+func (in *inbox) take() source.Change {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	taken := in.news
-	in.news = noNews()
-	return taken
+	c := source.Change{
+		All:            in.all,
+		Peers:          in.peers,
+		Ports:          set.Sorted(in.ports.Take()),
+		SecurityGroups: set.Sorted(in.groups.Take()),
+		Members:        set.Sorted(in.members.Take()),
+		AddressGroups:  set.Sorted(in.addressGroups.Take()),
+		Remotes:        set.Sorted(in.remotes.Take()),
+	}
+	in.all = false
+	in.peers = false
+	return c
 }

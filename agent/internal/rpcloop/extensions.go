@@ -1,0 +1,119 @@
+package rpcloop
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/l2agent/l2agent/agent/internal/extmgr"
+	"github.com/l2agent/l2agent/agent/internal/flows/stages"
+	"github.com/l2agent/l2agent/agent/internal/port"
+	"github.com/l2agent/l2agent/bridge/flow"
+	"github.com/l2agent/l2agent/internal/flowmgr"
+	"github.com/l2agent/l2agent/internal/flowmgr/cookie"
+)
+
+// exchangeTimeout is for how long an exchange with br-int that is not about flows may hold the loop up.
+const exchangeTimeout = 10 * time.Second
+
+// hooks is the tables of extensions that packets are led through.
+//
+// Any configured extension may be a removed one under a new name, so the flows and hooks of those that were
+// removed stay in force until all have synced.
+type hooks struct {
+	// chains is in force, and configured is what it will be without the removed extensions.
+	chains, configured stages.Chains
+	keepingRemoved     bool
+	// records holds br-int's external_ids that say who has which tables and registers.
+	records map[string]string
+}
+
+func (l *Loop) addExtensions() (err error) {
+	owners := &l.bridges.Owners
+	for i := range l.Extensions {
+		l.Extensions[i].Owner = owners.Extensions[i]
+	}
+	row, _ := l.DB.Bridge(l.bridges.Int.Name())
+	l.hooks.configured, l.hooks.records, err = extmgr.Allot(l.Extensions, row.ExternalIDs)
+	if err != nil {
+		return err
+	}
+	l.hooks.keepingRemoved = len(owners.Removed) > 0
+	l.state.SetRemovedInForce(l.hooks.keepingRemoved)
+	l.Source.Subscribe(extmgr.Resources(l.Extensions)...)
+
+	opts := extmgr.Options{
+		Int: l.bridges.Int.Bridge, Physical: map[string]*flowmgr.Bridge{}, DB: l.DB, Config: l.Config, Bus: l.Source.Bus(), Log: l.Log,
+		OnPort: func(id string) { l.due.Add(id) }, OnSynced: l.inbox.bell.Ring, Removed: owners.Removed,
+	}
+	for name, br := range l.bridges.Physical {
+		opts.Physical[name] = br.Bridge
+	}
+	if l.bridges.Tun != nil {
+		opts.Tun = l.bridges.Tun.Bridge
+	}
+	l.extensions = extmgr.New(opts, l.Extensions)
+	return nil
+}
+
+// setStageFlows adds the flows that lead from hook to hook to a change of br-int.
+func (l *Loop) setStageFlows(c *flowmgr.Change) error {
+	return c.Set(l.bridges.Owners.Forwarding, cookie.Scope{Kind: cookie.Named, ID: "stages"}, l.hooks.chains.Flows())
+}
+
+// chainHooks puts the removed extensions' hooks, if the last run led packets through them, behind the configured ones.
+func (l *Loop) chainHooks() {
+	l.hooks.chains = maps.Clone(l.hooks.configured)
+	row, _ := l.DB.Bridge(l.bridges.Int.Name())
+	for _, owner := range l.bridges.Owners.Removed {
+		for stage, hook := range extmgr.RecordedHooks(owner.Name, row.ExternalIDs) {
+			if len(l.bridges.Int.Installed(hook.Next)) > 0 {
+				l.hooks.chains[stage] = append(slices.Clip(l.hooks.chains[stage]), hook)
+			}
+		}
+	}
+}
+
+// dropRemovedExtensions takes their flows and hooks away, once that is due.
+func (l *Loop) dropRemovedExtensions(w *pass) {
+	if !l.synced || !l.hooks.keepingRemoved || !l.extensions.Synced() {
+		return
+	}
+	for _, br := range l.bridges.All {
+		w.Remove(br.Bridge, func(c *flowmgr.Change) {
+			for _, owner := range l.bridges.Owners.Removed {
+				c.Synced(owner)
+			}
+		})
+	}
+	if !maps.EqualFunc(l.hooks.chains, l.hooks.configured, slices.Equal) {
+		l.hooks.chains = l.hooks.configured
+		l.invalidateFlows(l.portIDs()...)
+	}
+	w.Flows(l.bridges.Int.Bridge, l.setStageFlows, func(err error) {
+		l.hooks.keepingRemoved = false
+		l.state.SetRemovedInForce(false)
+		l.tasks.FlowsDone("hooks of extensions", err, l.bridges.Invalidate)
+	})
+}
+
+// releaseFrames sends the frames that extensions had for ports before those were wired.
+func (l *Loop) releaseFrames(ctx context.Context, open []*localPort) {
+	var wired []flow.OFPort
+	for _, p := range open {
+		if p.at.flows == port.FlowsInstalled {
+			wired = append(wired, p.at.OFPort)
+		}
+	}
+	if len(wired) == 0 {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, exchangeTimeout)
+	defer cancel()
+	resume := l.clock.Pause()
+	defer resume()
+	if err := l.bridges.Int.ReleaseFrames(ctx, wired); err != nil {
+		l.Log.WithError(err).Warn("a frame that an extension sent to a new port is lost")
+	}
+}

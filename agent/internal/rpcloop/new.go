@@ -1,0 +1,150 @@
+package rpcloop
+
+import (
+	"errors"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/l2agent/l2agent/agent/internal/ancillary"
+	"github.com/l2agent/l2agent/agent/internal/extmgr"
+	"github.com/l2agent/l2agent/agent/internal/flows/antispoof"
+	"github.com/l2agent/l2agent/agent/internal/flows/firewall"
+	"github.com/l2agent/l2agent/agent/internal/flows/switching"
+	"github.com/l2agent/l2agent/agent/internal/inspect"
+	"github.com/l2agent/l2agent/agent/internal/network"
+	"github.com/l2agent/l2agent/agent/internal/reconcile"
+	"github.com/l2agent/l2agent/agent/internal/routers"
+	"github.com/l2agent/l2agent/agent/internal/topology"
+	"github.com/l2agent/l2agent/bridge/flow"
+	"github.com/l2agent/l2agent/internal/base/backoff"
+	"github.com/l2agent/l2agent/internal/base/set"
+	"github.com/l2agent/l2agent/internal/base/workqueue"
+	"github.com/l2agent/l2agent/internal/daemon"
+	"github.com/l2agent/l2agent/internal/daemon/config"
+	"github.com/l2agent/l2agent/internal/flowmgr"
+	"github.com/l2agent/l2agent/internal/ovs/conntrack"
+	"github.com/l2agent/l2agent/internal/ovs/vswitch"
+	"github.com/l2agent/l2agent/internal/source"
+)
+
+var portRetries = backoff.Policy{First: 100 * time.Millisecond, Max: 30 * time.Second}
+
+// Options holds what a Loop works with.
+type Options struct {
+	Config *config.Config
+	// DB is connected, and kept running by the caller.
+	DB         *vswitch.Switch
+	Source     source.Source
+	Extensions []extmgr.Member
+	Dial       topology.Dialer
+	// Controller is the target of the Controller row that each bridge is to have, if any.
+	Controller string
+	// OnSynced is called once, at the end of the first full pass.
+	OnSynced func()
+	// Watchdog, if set, is kicked while a pass is at work.
+	Watchdog *daemon.Watchdog
+	Log      *logrus.Entry
+}
+
+// New checks the switch against the configuration, and returns a Loop that does nothing until Run.
+func New(opts Options) (*Loop, error) {
+	l := &Loop{
+		Options: opts, inbox: newInbox(), state: inspect.NewState(),
+		tasks: reconcile.NewTasks(opts.Log), clock: reconcile.Stopwatch{Watchdog: opts.Watchdog},
+		interfaces: map[string]*iface{}, ports: map[string]*localPort{}, byOFPort: map[int]*localPort{},
+		dirtyInterfaces: set.Of[string](), dirtyPorts: set.Of[string](), awaitingSwitch: set.Of[string](),
+	}
+	l.due = workqueue.New[string](portRetries.After, l.inbox.bell)
+	l.firewall = newFirewall(opts)
+	for _, add := range []func() error{l.addBridges, l.addRouters, l.addTrunks, l.addExtensions} {
+		if err := add(); err != nil {
+			return nil, err
+		}
+	}
+	l.switching = newSwitching(opts.Config, l.firewall, l.bridges)
+	l.ancillary = ancillary.New(ancillary.Options{
+		DB: l.DB, Source: l.Source, Managed: l.bridges.All, State: l.state, Log: l.Log,
+		OnBrInt: func(id string) bool { return l.ports[id] != nil },
+	})
+	return l, nil
+}
+
+// Inspector returns the view of the loop that other goroutines may use.
+func (l *Loop) Inspector() *inspect.Inspector {
+	return &inspect.Inspector{
+		Config: l.Config, DB: l.DB, Source: l.Source, Bridges: l.bridges, Extensions: l.extensions, Tasks: l.tasks, State: l.state,
+		TrunkBridges: l.trunks.Bridges, Bell: l.inbox.bell, Log: l.Log,
+		Invalidate: func() { l.inbox.notify(source.Change{All: true}) },
+	}
+}
+
+func (l *Loop) addBridges() (err error) {
+	opts := topology.Options{
+		Config: l.Config, DB: l.DB, Dial: l.Dial, Controller: l.Controller, Tasks: l.tasks, Bell: l.inbox.bell, Log: l.Log,
+		BaseFlows: func(c *flowmgr.Change, br *topology.Bridge) error {
+			if br != l.bridges.Int {
+				return l.routers.SetBaseFlows(c, br)
+			}
+			return errors.Join(l.setStageFlows(c), l.routers.SetBaseFlows(c, br))
+		},
+		OnLink: func(br *topology.Bridge) {
+			l.switching.Invalidate()
+			l.networks.InvalidateUplink(br)
+		},
+	}
+	for _, member := range l.Extensions {
+		opts.Extensions = append(opts.Extensions, member.Extension.Name())
+	}
+	l.bridges, err = topology.New(opts)
+	return err
+}
+
+func (l *Loop) addRouters() (err error) {
+	l.routers, err = routers.New(routers.Options{
+		Source: l.Source, Bridges: l.bridges, Tasks: l.tasks, Bell: l.inbox.bell, Log: l.Log,
+		OnConfined: func(id string) { l.due.Add(id) },
+	})
+	return err
+}
+
+// addNetworks has to wait until the bridges exist, as only then does it show where their connections are tracked.
+func (l *Loop) addNetworks() {
+	table := network.ConntrackTable(l.Config, l.bridges.Int.Bridge, l.Log)
+	l.flusher = conntrack.NewFlusher(table, l.Log, func(err error) {
+		l.tasks.Report("removing old connections", err)
+		l.inbox.bell.Ring()
+	})
+	l.networks = network.New(network.Options{
+		Config: l.Config, Source: l.Source, Bridges: l.bridges, Flusher: l.flusher, Tasks: l.tasks, Bell: l.inbox.bell,
+		Stateful: l.firewall.Stateful(), ProviderTable: l.routers.ProviderTable(), OnMended: l.retryPorts,
+	})
+}
+
+func newFirewall(opts Options) firewall.Driver {
+	sg := opts.Config.SecurityGroup
+	if !sg.Enforced() {
+		return antispoof.Driver{}
+	}
+	for _, t := range sg.PermittedEthertypes {
+		if !firewall.CanPermit(t) {
+			opts.Log.WithField("ethertype", flow.EthType(t).String()).Warn("permitted_ethertypes cannot exempt IP, ARP or tagged frames; remove the entry")
+		}
+	}
+	full := firewall.New(firewall.Options{PermittedEthertypes: sg.PermittedEthertypes}, opts.Source)
+	if sg.FirewallDriver == "" {
+		return firewall.ListedGroups{Driver: full}
+	}
+	return full
+}
+
+func newSwitching(cfg *config.Config, driver firewall.Driver, bridges *topology.Topology) *switching.Planner {
+	opts := switching.Options{
+		Filters: driver.Filters, EgressDirect: cfg.Agent.ExplicitlyEgressDirect,
+		Snooping: cfg.OVS.IGMPSnooping, MACLimit: uint32(cfg.OVS.BridgeMACTableSize), Uplink: bridges.UplinkPort,
+	}
+	if driver.Stateful() {
+		opts.Firewall = firewall.FromOperator()
+	}
+	return switching.New(opts)
+}

@@ -1,0 +1,69 @@
+package rpcloop
+
+import (
+	"github.com/sirupsen/logrus"
+
+	"github.com/l2agent/l2agent/agent/internal/port"
+	"github.com/l2agent/l2agent/internal/daemon/control"
+	"github.com/l2agent/l2agent/internal/source"
+)
+
+// report tells the Source that a port is up or down, unless that is what it last heard.
+func (l *Loop) report(p *localPort, op port.Op) {
+	if p.reported == op {
+		return
+	}
+	p.reported = op
+	p.withoutDevice = nil
+	up := op == port.ReportUp
+	l.Source.Report(source.PortStatus{ID: p.id, Up: up, Rewired: up && !p.at.adopted})
+}
+
+// reportNoDevice does so once for each interface, as each plug may be that of another migration.
+func (l *Loop) reportNoDevice(p *localPort) {
+	if p.withoutDevice != p.iface() {
+		p.withoutDevice = p.iface()
+		l.Source.Report(source.PortStatus{ID: p.id, NoDevice: true})
+	}
+}
+
+// show publishes a port's status, and logs it when it is new.
+func (l *Loop) show(p *localPort, status, reason string) {
+	shown := p.describe(status, reason)
+	changed := l.state.SetPort(shown)
+	l.trunks.PortChanged(shown.Interface)
+	if !changed || status == control.PortBuild && !l.Log.Logger.IsLevelEnabled(logrus.DebugLevel) {
+		return
+	}
+	log := l.Log.WithFields(logrus.Fields{"port": p.id, "interface": shown.Interface})
+	switch status {
+	case control.PortActive:
+		log.WithFields(logrus.Fields{"network": shown.Network, "vlan": shown.LocalVLAN, "ofport": shown.OFPort}).Info("port wired")
+	case control.PortDown:
+		log.WithField("reason", reason).Info("port is down")
+	case control.PortError:
+		log.WithField("error", reason).Error("port failed; retrying")
+	default:
+		log.WithField("reason", reason).Debug("port waits")
+	}
+}
+
+func (p *localPort) describe(status, reason string) control.Port {
+	shown := control.Port{ID: p.id, State: status, Reason: reason}
+	if i := p.iface(); i != nil {
+		shown.Interface = i.row.Name
+		shown.OFPort = i.row.OFPort
+	}
+	details := p.binding.Port
+	if p.at != nil {
+		details = p.at.Port.Port
+		shown.LocalVLAN = int(p.at.LocalVLAN)
+	} else if p.binding.State != source.Bound {
+		return shown
+	}
+	shown.MAC = details.MAC.String()
+	shown.Network = details.NetworkID
+	shown.NetworkType = string(details.Segment.Type)
+	shown.SegmentationID = details.Segment.ID
+	return shown
+}

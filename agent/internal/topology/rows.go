@@ -1,0 +1,86 @@
+package topology
+
+import (
+	"errors"
+	"fmt"
+	"hash/fnv"
+	"slices"
+	"strconv"
+
+	"github.com/l2agent/l2agent/internal/base/set"
+	"github.com/l2agent/l2agent/internal/ovs/vswitch"
+	"github.com/l2agent/l2agent/internal/pipeline"
+)
+
+// ensureRows plans the rows of the bridges and their links. Its error names the bridges that are missing.
+func (t *Topology) ensureRows(tx *vswitch.Tx) error {
+	var errs []error
+	datapathIDs := set.Of[string]()
+	for _, br := range slices.Backward(t.All) {
+		row, exists := t.opts.DB.Bridge(br.name)
+		if !exists && br.Role == pipeline.Physical {
+			errs = append(errs, fmt.Errorf("physical bridge %s is gone; create it again", br.name))
+			continue
+		}
+		spec := t.bridgeSpec(br)
+		// A bridge that dials its controller is known only by this id, and bridges on one NIC get the same.
+		if t.opts.Controller != "" && row.DatapathID != "" && datapathIDs.Has(row.DatapathID) {
+			h := fnv.New64a()
+			_, _ = h.Write([]byte(br.name + row.DatapathID)) // A hash never fails to write.
+			spec.OtherConfig["datapath-id"] = fmt.Sprintf("%016x", h.Sum64())
+		}
+		datapathIDs.Add(row.DatapathID)
+		tx.EnsureBridge(spec)
+		tx.SetBridgeExternalID(br.name, pipeline.RoleKey, string(br.Role))
+		for key, value := range t.Owners.Records.ExternalIDs() {
+			tx.SetBridgeExternalID(br.name, key, value)
+		}
+		if br != t.Int {
+			t.ensureLink(tx, br)
+			continue
+		}
+		for key, value := range t.intExternalIDs {
+			tx.SetBridgeExternalID(br.name, key, value)
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (t *Topology) bridgeSpec(br *Bridge) vswitch.BridgeSpec {
+	ovs := t.opts.Config.OVS
+	spec := vswitch.BridgeSpec{
+		Name: br.name, Create: br.Role != pipeline.Physical, DatapathType: ovs.DatapathType,
+		// 1.0 is what ovs-ofctl speaks unless told otherwise, and 1.3 is the Python agent's.
+		Protocols:  []string{"OpenFlow10", "OpenFlow13", "OpenFlow14"},
+		Controller: t.opts.Controller, InactivityProbe: ovs.OFInactivityProbe,
+		OtherConfig: map[string]string{"mac-table-size": strconv.Itoa(ovs.BridgeMACTableSize)},
+	}
+	if br == t.Int {
+		// After a hand-back, the Python agent gets its extensions' packets only as a primary controller.
+		spec.PrimaryController = t.writable
+		spec.McastSnooping = &ovs.IGMPSnooping
+		spec.OtherConfig["mcast-snooping-disable-flood-unregistered"] = strconv.FormatBool(!ovs.IGMPFloodUnregistered)
+	}
+	return spec
+}
+
+func (t *Topology) ensureLink(tx *vswitch.Tx, br *Bridge) {
+	ovs := t.opts.Config.OVS
+	tx.EnsurePort(t.patchSpec(br.name, br.near, br.far, br.covered))
+	far := t.patchSpec(t.Int.name, br.far, br.near, br.covered)
+	far.OtherConfig = map[string]string{
+		"mcast-snooping-flood":         strconv.FormatBool(ovs.IGMPFlood),
+		"mcast-snooping-flood-reports": strconv.FormatBool(ovs.IGMPFloodReports),
+	}
+	tx.EnsurePort(far)
+}
+
+// patchSpec connects an end to its peer once that is safe, and never disconnects one.
+func (t *Topology) patchSpec(bridge string, end, peer patch, covered bool) vswitch.PortSpec {
+	row, exists := t.opts.DB.Port(end.name)
+	target := noPeer
+	if exists && row.Bridge == bridge && (covered || row.Options["peer"] == peer.name) {
+		target = peer.name
+	}
+	return vswitch.PortSpec{Bridge: bridge, Name: end.name, Type: "patch", Options: map[string]string{"peer": target}}
+}

@@ -1,0 +1,259 @@
+// Package topology owns the agent's bridges: their rows, the patch ports between them, their flow managers and base
+// flows, the owners of flows, and the takeover from the Python agent.
+//
+// A Topology belongs to the loop's goroutine. Its exported fields do not change after New, and anyone may read them.
+package topology
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/l2agent/l2agent/agent/internal/reconcile"
+	"github.com/l2agent/l2agent/bridge/flow"
+	"github.com/l2agent/l2agent/internal/base/backoff"
+	"github.com/l2agent/l2agent/internal/base/wake"
+	"github.com/l2agent/l2agent/internal/daemon/config"
+	"github.com/l2agent/l2agent/internal/flowmgr"
+	"github.com/l2agent/l2agent/internal/ovs/openflow"
+	"github.com/l2agent/l2agent/internal/ovs/vswitch"
+	"github.com/l2agent/l2agent/internal/pipeline"
+	"github.com/l2agent/l2agent/rpc/resource"
+)
+
+var setUpRetries = backoff.Policy{First: 100 * time.Millisecond, Max: 30 * time.Second}
+
+// Dialer makes one attempt to reach a bridge.
+type Dialer func(ctx context.Context, bridge string, h openflow.Handlers) (*openflow.Conn, error)
+
+// Options holds what a Topology works with.
+type Options struct {
+	Config *config.Config
+	DB     *vswitch.Switch
+	Dial   Dialer
+	// Controller is the target of the Controller row that each bridge is to have, if any.
+	Controller string
+	// Extensions names the configured extensions, in order.
+	Extensions []string
+	// BaseFlows adds others' base flows to the change that has a bridge's own, so that neither is ever there alone.
+	BaseFlows func(*flowmgr.Change, *Bridge) error
+	// OnLink is called when an outer bridge's link has other ofports, or has become safe to connect.
+	OnLink func(*Bridge)
+	Tasks  *reconcile.Tasks
+	// Bell asks for a pass.
+	Bell wake.Bell
+	Log  *logrus.Entry
+}
+
+// Topology is the agent's bridges.
+type Topology struct {
+	// Tun is nil when tunnelling is off.
+	Int, Tun *Bridge
+	// Physical is by physical network.
+	Physical map[string]*Bridge
+	// All has the outer bridges first and br-int last, which is the order of writing.
+	All    []*Bridge
+	Owners Owners
+
+	opts Options
+	// intExternalIDs holds others' records, to be kept on br-int.
+	intExternalIDs map[string]string
+	ofports        *ofports
+	dirty          bool
+	// writable is true once the bridges that are not the Python agent's have been opened for writing.
+	writable        bool
+	admitExtensions func()
+}
+
+// Bridge is a bridge whose flows we manage.
+type Bridge struct {
+	*flowmgr.Bridge
+	Role pipeline.Role
+
+	name string
+	// near is the end of the link to br-int that is on this bridge, and far the one on br-int.
+	near, far patch
+	// covered is true once the base flows of both bridges cover the link's present ofports.
+	covered bool
+	// python is true while the flows of the Python agent are left in charge.
+	python bool
+	// cfg is the OVSDB configuration with our last write to its link or its tunnel ports.
+	cfg int
+
+	wasConnected bool
+	connections  uint64
+}
+
+// Wrote notes a write to OVSDB that the bridge's networks need.
+func (br *Bridge) Wrote(cfg int) { br.cfg = max(br.cfg, cfg) }
+
+// Applied reports whether a switch that has applied cfg has all such writes.
+func (br *Bridge) Applied(cfg int) bool { return cfg >= br.cfg }
+
+// Poll reports whether the bridge has been reached, or lost, since the last call. It may be both.
+// A restart is a new connection that is not the first.
+func (br *Bridge) Poll() (reached, lost, restarted bool) {
+	connected := br.Connected()
+	connections := br.Counters().Connections
+	isNew := connections != br.connections
+	reached = connected && (isNew || !br.wasConnected)
+	lost = br.wasConnected && (isNew || !connected)
+	restarted = isNew && br.connections > 0
+	br.wasConnected = connected
+	br.connections = connections
+	return reached, lost, restarted
+}
+
+// New checks the switch against the configuration. It writes nothing.
+func New(opts Options) (*Topology, error) {
+	t := &Topology{opts: opts, Physical: map[string]*Bridge{}, ofports: newOFPorts(), dirty: true}
+	if err := t.listBridges(); err != nil {
+		return nil, err
+	}
+	if err := t.allocateOwners(); err != nil {
+		return nil, err
+	}
+	gate := make(chan struct{})
+	t.admitExtensions = sync.OnceFunc(func() { close(gate) })
+	cfg := opts.Config
+	for _, br := range t.All {
+		br.Bridge = flowmgr.New(flowmgr.Options{
+			Name:            br.name,
+			Owners:          slices.Concat(t.Owners.Configured, t.Owners.Removed),
+			DeleteForeign:   cfg.Agent.DeleteForeignFlows,
+			Packets:         br == t.Int && len(opts.Extensions) > 0,
+			RequestTimeout:  cfg.OVS.OFRequestTimeout,
+			ProbeInterval:   cfg.OVS.OFInactivityProbe,
+			FlowRestoreWait: opts.DB.FlowRestoreWait,
+			OnState:         opts.Bell.Ring,
+			Gate:            gate,
+			RunDir:          cfg.OVS.RunDir,
+			Log:             opts.Log,
+			Dial: func(ctx context.Context, h openflow.Handlers) (*openflow.Conn, error) {
+				return t.dial(ctx, br.name, h)
+			},
+		})
+	}
+	return t, nil
+}
+
+// listBridges works out the bridges from the configuration. We create no physical bridge, since only the
+// operator knows its uplink.
+func (t *Topology) listBridges() error {
+	ovs := t.opts.Config.OVS
+	var errs []error
+	for _, m := range ovs.BridgeMappings {
+		if _, exists := t.opts.DB.Bridge(m.Bridge); !exists {
+			errs = append(errs, fmt.Errorf("[ovs] bridge_mappings: bridge %s of physical network %s does not exist; "+
+				"create it with \"ovs-vsctl add-br %s\", or correct the mapping", m.Bridge, m.PhysicalNetwork, m.Bridge))
+		}
+		br := &Bridge{
+			name: m.Bridge, Role: pipeline.Physical,
+			near: patch{name: patchName("phy-", m.Bridge)}, far: patch{name: patchName("int-", m.Bridge)},
+		}
+		t.All = append(t.All, br)
+		t.Physical[m.PhysicalNetwork] = br
+	}
+	if len(t.opts.Config.Agent.TunnelTypes) > 0 {
+		t.Tun = &Bridge{
+			name: ovs.TunnelBridge, Role: pipeline.Tunnel,
+			near: patch{name: ovs.TunPeerPatchPort}, far: patch{name: ovs.IntPeerPatchPort},
+		}
+		t.All = append(t.All, t.Tun)
+	}
+	t.Int = &Bridge{name: ovs.IntegrationBridge, Role: pipeline.Integration}
+	t.All = append(t.All, t.Int)
+	return errors.Join(errs...)
+}
+
+// Outer lists all bridges but br-int.
+func (t *Topology) Outer() []*Bridge { return t.All[:len(t.All)-1] }
+
+// Uplink returns the bridge by which a segment leaves the host, which is nil for a local network.
+func (t *Topology) Uplink(s resource.Segment) (*Bridge, error) {
+	switch {
+	case s.Type == resource.Local:
+		return nil, nil
+	case s.Type.Tunneled() && !slices.Contains(t.opts.Config.Agent.TunnelTypes, s.Type):
+		return nil, fmt.Errorf("this host has no %s tunnels; add %[1]s to [agent] tunnel_types", s.Type)
+	case s.Type.Tunneled():
+		return t.Tun, nil
+	case s.Type != resource.Flat && s.Type != resource.VLAN:
+		return nil, fmt.Errorf("network type %q is not supported", s.Type)
+	case t.Physical[s.PhysicalNetwork] == nil:
+		return nil, fmt.Errorf("physical network %q has no bridge; add it to [ovs] bridge_mappings", s.PhysicalNetwork)
+	default:
+		return t.Physical[s.PhysicalNetwork], nil
+	}
+}
+
+// UplinkPort returns br-int's patch port towards a segment, or 0 if there is none.
+func (t *Topology) UplinkPort(s resource.Segment) flow.OFPort {
+	br, err := t.Uplink(s)
+	if err != nil || br == nil {
+		return 0
+	}
+	return br.Far()
+}
+
+// Create makes the bridges, with these keys among br-int's external_ids, and waits until the switch has them.
+// Some settings wipe a bridge, so this comes before its flows are read.
+func (t *Topology) Create(ctx context.Context, intExternalIDs map[string]string) error {
+	t.intExternalIDs = intExternalIDs
+	for failures := 1; ; failures++ {
+		tx := t.opts.DB.Begin()
+		if err := t.ensureRows(tx); err != nil {
+			return err
+		}
+		cfg, err := tx.Commit(ctx)
+		if err == nil {
+			err = t.opts.DB.AwaitApplied(ctx, cfg)
+		}
+		if err == nil {
+			return nil
+		}
+		alive := setUpRetries.Sleep(ctx, failures)
+		if !alive {
+			return fmt.Errorf("setting up the bridges: %w; are ovsdb-server and ovs-vswitchd running?", err)
+		}
+	}
+}
+
+// AwaitConnected waits until each bridge's flow manager, which the caller runs, has read the bridge's flows.
+func (t *Topology) AwaitConnected(ctx context.Context) error {
+	ovs := t.opts.Config.OVS
+	for _, br := range t.All {
+		if err := br.AwaitConnected(ctx); err != nil {
+			return fmt.Errorf("no OpenFlow connection to %s within [ovs] of_connect_timeout (%s); check that ovs-vswitchd runs, "+
+				"and that its sockets are in %s (OVS_RUNDIR)", br.name, ovs.OFConnectTimeout, ovs.RunDir)
+		}
+	}
+	return nil
+}
+
+// Backlogged reports whether passes have to wait for a switch that does not answer.
+func (t *Topology) Backlogged() bool {
+	return slices.ContainsFunc(t.All, func(br *Bridge) bool { return br.Backlogged() })
+}
+
+// SendFlows sends the flows of a pass, and waits for each bridge before turning to the next.
+func (t *Topology) SendFlows(ctx context.Context, w *reconcile.Writes) {
+	for _, br := range t.All {
+		w.SendFlows(ctx, br.Bridge)
+	}
+	t.ofports.publish()
+	// By now the switch can judge the extensions' edits, on each bridge that is not the Python agent's.
+	t.admitExtensions()
+}
+
+// ForgetLostWrites is for a database that was restored or made anew, and whose last configuration is this.
+func (t *Topology) ForgetLostWrites(last int) {
+	for _, br := range t.All {
+		br.cfg = min(br.cfg, last)
+	}
+}
