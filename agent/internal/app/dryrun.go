@@ -51,7 +51,8 @@ func (s *Service) DryRun(ctx context.Context, out io.Writer) (safe bool, err err
 		}
 		w := bufio.NewWriter(out)
 		r.write(w)
-		safe, err = r.safe(), w.Flush()
+		safe = r.safe()
+		err = w.Flush()
 		if err != nil {
 			return err
 		}
@@ -113,14 +114,17 @@ func (s *Service) gather(ctx context.Context, inspector *inspect.Inspector) (r d
 	if err != nil {
 		return r, err
 	}
-	r.rows, r.ports, r.problems = s.db.Preview(), inspector.Ports(), s.Health().Problems
+	r.rows = s.db.Preview()
+	r.ports = inspector.Ports()
+	r.problems = s.Health().Problems
 	// Their programs are not there to be asked, and their flows stay.
 	r.unasked = s.Config.Agent.ExternalExtensions
 	for _, name := range r.unasked {
 		r.problems = slices.DeleteFunc(r.problems, func(p string) bool { return strings.HasPrefix(p, "extension "+name+": ") })
 	}
 	if bus, ok := s.source.Bus().(interface{ Withheld() []string }); ok {
-		r.withheld, r.keptRemotes = bus.Withheld(), len(s.Config.Agent.TunnelTypes) > 0
+		r.withheld = bus.Withheld()
+		r.keptRemotes = len(s.Config.Agent.TunnelTypes) > 0
 	}
 	dead := func(p vswitch.Port) bool { return p.Tag == int(pipeline.DeadVLAN) }
 	for _, found := range s.db.PortsAsFound(s.Config.OVS.IntegrationBridge) {

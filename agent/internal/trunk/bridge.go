@@ -8,6 +8,7 @@ import (
 	"reflect"
 
 	"github.com/l2agent/l2agent/bridge/flow"
+	"github.com/l2agent/l2agent/internal/base/set"
 	"github.com/l2agent/l2agent/internal/flowmgr"
 	"github.com/l2agent/l2agent/internal/flowmgr/cookie"
 	"github.com/l2agent/l2agent/internal/ovs/openflow"
@@ -24,8 +25,8 @@ type bridge struct {
 	// guest is the guest's interface, and parent the id of its port. Both are zero if there is none.
 	guest  vswitch.Port
 	parent string
-	// outworn is the UUID of the parent's patch port as it was when the guest's interface was last replaced.
-	outworn string
+	// replacedPatch is the UUID of the parent's patch port as it was when the guest's interface was last replaced.
+	replacedPatch string
 
 	// settled is false while the server has yet to say which subports there are to be.
 	settled bool
@@ -54,24 +55,28 @@ func (b *bridge) findGuest(ports []vswitch.Port) (guest vswitch.Port) {
 	return guest
 }
 
-// clear works out the links that a bridge is to have, and removes the others.
-func (m *Manager) clear(r rows, b *bridge) {
+// removeLinks works out the links that a bridge is to have, and removes the others.
+func (m *Manager) removeLinks(r rows, b *bridge) {
 	ports := m.DB.Ports(b.name)
 	guest := b.findGuest(ports)
 	// Whoever plugs a guest in again waits to hear its port come up, which takes a new interface on br-int.
 	if b.guest.UUID != "" && b.guest.UUID != guest.UUID {
 		old, _ := r.Port(newLink(parentPrefix, b.parent, "", 0).near)
-		b.outworn = old.UUID
+		b.replacedPatch = old.UUID
 	}
 	m.setParent(b, guest.ExternalIDs[pipeline.PortIDKey])
-	b.guest, b.settled, b.trunk, b.links, b.faults = guest, true, source.Trunk{}, nil, faults{}
+	b.guest = guest
+	b.settled = true
+	b.trunk = source.Trunk{}
+	b.links = nil
+	b.faults = faults{}
 	if b.parent != "" {
 		m.readTrunk(b)
 	}
 
-	wanted := map[string]bool{}
+	wanted := set.Of[string]()
 	for _, l := range b.links {
-		wanted[l.near+l.portID] = true
+		wanted.Add(l.near + l.portID)
 	}
 	// Subports that are not known yet stay, unless they were another parent's.
 	parentLink, _ := r.Port(newLink(parentPrefix, b.parent, "", 0).near)
@@ -80,8 +85,8 @@ func (m *Manager) clear(r rows, b *bridge) {
 		if !isPatch(row) {
 			continue
 		}
-		ok := wanted[row.Name+row.ExternalIDs[pipeline.PortIDKey]]
-		if row.UUID == b.outworn || !ok && (!keep || row.Name[:2] == parentPrefix) {
+		ok := wanted.Has(row.Name + row.ExternalIDs[pipeline.PortIDKey])
+		if row.UUID == b.replacedPatch || !ok && (!keep || row.Name[:2] == parentPrefix) {
 			r.unplug(row.Name)
 		}
 	}
@@ -102,12 +107,14 @@ func (m *Manager) readTrunk(b *bridge) {
 		b.faults[b.parent] = "the port is the parent of no trunk, but is plugged into a trunk bridge; plug the guest in again"
 	default:
 		links, refused := subportLinks(trunk.Subports)
-		b.trunk, b.links, b.faults = trunk, append(b.links, links...), refused
+		b.trunk = trunk
+		b.links = append(b.links, links...)
+		b.faults = refused
 	}
 }
 
-// fill makes the links that clear has worked out.
-func (m *Manager) fill(r rows, b *bridge) {
+// addLinks makes the links that removeLinks has worked out.
+func (m *Manager) addLinks(r rows, b *bridge) {
 	r.prepare(b.name)
 	if b.parent == "" {
 		return
@@ -129,8 +136,13 @@ func (m *Manager) fill(r rows, b *bridge) {
 
 // writeFlows does not wait for the switch: no link depends on these flows.
 func (m *Manager) writeFlows(ctx context.Context, b *bridge) error {
-	if b.manager == nil && !m.connect(ctx, b) {
+	if b.manager == nil && !m.hasSocket(b) {
+		// With the switch's sockets out of reach the bridge goes without flows: given a controller, it would
+		// stop switching whenever it lost that.
 		return nil
+	}
+	if b.manager == nil {
+		m.connect(ctx, b)
 	}
 	want := flows(b.links)
 	c := b.manager.NewChange()
@@ -163,26 +175,21 @@ func (m *Manager) hasSocket(b *bridge) bool {
 	return err == nil
 }
 
-// connect starts a bridge's flow manager, if its socket is there. Where the switch's sockets are out of reach the
-// bridge goes without flows: given a controller, it would stop switching whenever it lost that.
-func (m *Manager) connect(ctx context.Context, b *bridge) bool {
-	if !m.hasSocket(b) {
-		return false
-	}
+// connect starts a bridge's flow manager.
+func (m *Manager) connect(ctx context.Context, b *bridge) {
 	ovs := m.Config.OVS
 	manager := flowmgr.New(flowmgr.Options{
 		Name: b.name, Owners: []*flowmgr.Owner{m.Owner},
 		RequestTimeout: ovs.OFRequestTimeout, ProbeInterval: ovs.OFInactivityProbe, FlowRestoreWait: m.DB.FlowRestoreWait, Log: m.Log,
 		Dial: func(ctx context.Context, h openflow.Handlers) (*openflow.Conn, error) { return m.Dial(ctx, b.name, h) },
 	})
-	release := manager.NewChange()
-	release.EnableWrites(nil)
-	manager.Submit(release)
+	enable := manager.NewChange()
+	enable.EnableWrites(nil)
+	manager.Submit(enable)
 	ctx, b.stop = context.WithCancel(ctx)
 	m.children.Go(func() { manager.Run(ctx) })
 	b.manager = manager
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.managers[b.name] = manager
-	return true
 }

@@ -18,6 +18,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/l2agent/l2agent/internal/base/set"
 	"github.com/l2agent/l2agent/internal/base/wake"
 	"github.com/l2agent/l2agent/internal/daemon/config"
 	"github.com/l2agent/l2agent/internal/daemon/control"
@@ -39,7 +40,7 @@ type Options struct {
 	Dial func(ctx context.Context, bridge string, h openflow.Handlers) (*openflow.Conn, error)
 	// Port returns the state of a port on br-int, which is zero if there is none.
 	Port func(id string) control.Port
-	// OnProblem hears what is wrong with something, or nil, and reports whether that is news.
+	// OnProblem hears what is wrong with something, or nil, and reports whether that is new.
 	OnProblem func(what string, err error) bool
 	Log       *logrus.Entry
 }
@@ -50,44 +51,42 @@ type Manager struct {
 	bell     wake.Bell
 	children sync.WaitGroup
 
-	// mu guards what others hand to Run or read from it.
+	// mu protects what others hand to Run or read from it.
 	mu       sync.Mutex
-	news     news
+	pending  changes
 	managers map[string]*flowmgr.Bridge
 
 	bridges map[string]*bridge
 	// brInt is the Bridge as last seen.
 	brInt vswitch.Bridge
-	// homes holds the trunk bridge on which each port was last seen.
-	homes map[string]string
-	// failed is the news of a pass whose write has to be tried again.
-	failed news
+	// bridgeOf holds the trunk bridge on which each port was last seen.
+	bridgeOf map[string]string
+	// failed holds the changes of a pass whose write has to be tried again.
+	failed changes
 }
 
-type set = map[string]struct{}
-
-// news is what has changed since the last pass.
-type news struct {
+// changes is what has changed since the last pass.
+type changes struct {
 	bridges, everything bool
 	// interfaces holds names, and parents port ids.
-	interfaces, parents set
+	interfaces, parents set.Set[string]
 }
 
-func noNews() news { return news{interfaces: set{}, parents: set{}} }
+func noChanges() changes { return changes{interfaces: set.Of[string](), parents: set.Of[string]()} }
 
 // New subscribes to trunks, so the Source must not be running yet.
 func New(opts Options) *Manager {
 	m := &Manager{
-		Options: opts, bell: wake.NewBell(), news: noNews(),
-		managers: map[string]*flowmgr.Bridge{}, bridges: map[string]*bridge{}, homes: map[string]string{},
+		Options: opts, bell: wake.NewBell(), pending: noChanges(),
+		managers: map[string]*flowmgr.Bridge{}, bridges: map[string]*bridge{}, bridgeOf: map[string]string{},
 	}
-	m.Source.WatchTrunks(func(parentID string) { m.note(func(n *news) { n.parents[parentID] = struct{}{} }) })
+	m.Source.WatchTrunks(func(parentID string) { m.note(func(n *changes) { n.parents.Add(parentID) }) })
 	return m
 }
 
-func (m *Manager) note(edit func(*news)) {
+func (m *Manager) note(edit func(*changes)) {
 	m.mu.Lock()
-	edit(&m.news)
+	edit(&m.pending)
 	m.mu.Unlock()
 	m.bell.Ring()
 }
@@ -97,18 +96,17 @@ func (m *Manager) SwitchChanged(c vswitch.Changes) {
 	if len(c.Ports) == 0 && !c.Bridges && !c.Connection {
 		return
 	}
-	m.note(func(n *news) {
-		n.bridges, n.everything = n.bridges || c.Bridges, n.everything || c.Connection
-		for _, name := range c.Ports {
-			n.interfaces[name] = struct{}{}
-		}
+	m.note(func(n *changes) {
+		n.bridges = n.bridges || c.Bridges
+		n.everything = n.everything || c.Connection
+		n.interfaces.Add(c.Ports...)
 	})
 }
 
 // PortChanged says that the loop has looked at the port on an interface.
 func (m *Manager) PortChanged(name string) {
 	if _, _, ok := ends(name); ok {
-		m.note(func(n *news) { n.interfaces[name] = struct{}{} })
+		m.note(func(n *changes) { n.interfaces.Add(name) })
 	}
 }
 
@@ -143,17 +141,17 @@ func (m *Manager) Run(ctx context.Context) {
 // pass brings all that is dirty up to date, in one transaction.
 func (m *Manager) pass(ctx context.Context, polled bool) {
 	if !m.DB.Connected() {
-		return // The news keeps until the connection rings.
+		return // The changes keep until the connection rings.
 	}
 	m.mu.Lock()
-	n := m.news
-	m.news = noNews()
+	n := m.pending
+	m.pending = noChanges()
 	m.mu.Unlock()
 	// A write fails if one of its bridges has just gone, and the others should not wait for a poll.
 	if polled || n.everything || n.bridges {
 		n.everything = n.everything || m.failed.everything
 		maps.Copy(n.interfaces, m.failed.interfaces)
-		m.failed = news{}
+		m.failed = changes{}
 	}
 
 	r := rows{Tx: m.DB.Begin(), brInt: m.Config.OVS.IntegrationBridge, dead: m.Dead}
@@ -165,11 +163,11 @@ func (m *Manager) pass(ctx context.Context, polled bool) {
 	}
 	// All that leave go first, as a subport may be moving from one trunk to another.
 	for _, b := range dirty {
-		m.clear(r, b)
+		m.removeLinks(r, b)
 	}
 	var errs []error
 	for _, b := range dirty {
-		m.fill(r, b)
+		m.addLinks(r, b)
 		errs = append(errs, m.writeFlows(ctx, b))
 	}
 	_, err := r.Commit(ctx)
@@ -179,9 +177,13 @@ func (m *Manager) pass(ctx context.Context, polled bool) {
 	err = errors.Join(append(errs, err)...)
 	if err != nil {
 		maps.Copy(n.interfaces, m.failed.interfaces)
-		m.failed = news{everything: true, interfaces: n.interfaces}
+		m.failed = changes{everything: true, interfaces: n.interfaces}
 		// It is no fault that os-vif has removed a bridge meanwhile.
-		if !errors.Is(err, vswitch.ErrNoBridge) && m.OnProblem("trunks", err) {
+		if errors.Is(err, vswitch.ErrNoBridge) {
+			return
+		}
+		isNew := m.OnProblem("trunks", err)
+		if isNew {
 			m.Log.WithError(err).Error("wiring trunks failed; retrying")
 		}
 		return
@@ -194,29 +196,30 @@ func (m *Manager) pass(ctx context.Context, polled bool) {
 	}
 }
 
-// findDirty follows the bridges that come and go, and returns those that the news concerns.
-func (m *Manager) findDirty(n news, polled bool) (dirty []*bridge) {
-	marked, freed := set{}, false
+// findDirty follows the bridges that come and go, and returns those that the changes concern.
+func (m *Manager) findDirty(n changes, polled bool) (dirty []*bridge) {
+	marked := set.Of[string]()
+	freed := false
 	if n.bridges || n.everything {
 		marked = m.findBridges()
 	}
 	for name := range n.interfaces {
 		near, _, isEnd := ends(name)
-		marked[m.homes[name]], marked[m.homes[near]] = struct{}{}, struct{}{}
+		marked.Add(m.bridgeOf[name], m.bridgeOf[near])
 		row, exists := m.DB.Port(name)
-		delete(m.homes, name)
+		delete(m.bridgeOf, name)
 		if isBridge(row.Bridge) {
-			m.homes[name], marked[row.Bridge] = row.Bridge, struct{}{}
+			m.bridgeOf[name] = row.Bridge
+			marked.Add(row.Bridge)
 		}
 		freed = freed || isEnd && !exists
 	}
 	for _, name := range slices.Sorted(maps.Keys(m.bridges)) {
 		b := m.bridges[name]
-		_, changed := marked[name]
-		_, updated := n.parents[b.parent]
+		changed := marked.Has(name) || n.parents.Has(b.parent)
 		// What stands in a port's way may be on any bridge.
 		blocked := len(b.faults) > 0 && (freed || polled)
-		if changed || updated || blocked || n.everything || polled && b.manager == nil && m.hasSocket(b) {
+		if changed || blocked || n.everything || polled && b.manager == nil && m.hasSocket(b) {
 			dirty = append(dirty, b)
 		}
 	}
@@ -224,8 +227,8 @@ func (m *Manager) findDirty(n news, polled bool) (dirty []*bridge) {
 }
 
 // findBridges returns the names of those that are new or changed, which is all of them if br-int is.
-func (m *Manager) findBridges() set {
-	found, changed := set{}, set{}
+func (m *Manager) findBridges() set.Set[string] {
+	found, changed := set.Of[string](), set.Of[string]()
 	brInt, _ := m.DB.Bridge(m.Config.OVS.IntegrationBridge)
 	all := brInt.UUID != m.brInt.UUID || brInt.DatapathType != m.brInt.DatapathType
 	m.brInt = brInt
@@ -233,16 +236,17 @@ func (m *Manager) findBridges() set {
 		if !isBridge(row.Name) || m.isConfigured(row.Name) {
 			continue
 		}
-		found[row.Name] = struct{}{}
+		found.Add(row.Name)
 		if m.bridges[row.Name] == nil {
 			m.bridges[row.Name] = &bridge{name: row.Name}
 		}
 		if b := m.bridges[row.Name]; all || !reflect.DeepEqual(row, b.row) {
-			b.row, changed[row.Name] = row, struct{}{}
+			b.row = row
+			changed.Add(row.Name)
 		}
 	}
 	for name, b := range m.bridges {
-		if _, ok := found[name]; ok {
+		if found.Has(name) {
 			continue
 		}
 		m.setParent(b, "")
@@ -271,7 +275,8 @@ func (m *Manager) setParent(b *bridge, id string) {
 	if old == id {
 		return
 	}
-	b.parent, b.status = id, source.TrunkUnsettled
+	b.parent = id
+	b.status = source.TrunkUnsettled
 	if id != "" {
 		m.Source.FollowTrunk(id)
 	}

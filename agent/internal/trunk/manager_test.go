@@ -106,7 +106,7 @@ func TestRebootOutlastsFailedWrite(t *testing.T) {
 	b.sw.Plug("tbr-a", "tap-a", "a", "")
 	b.hear()
 	// What the first pass to see the new interface has planned is never written.
-	b.clear(rows{Tx: b.DB.Begin(), brInt: "br-int"}, b.bridges["tbr-a"])
+	b.removeLinks(rows{Tx: b.DB.Begin(), brInt: "br-int"}, b.bridges["tbr-a"])
 	b.settle()
 	after := patch()
 	if after == before {
@@ -125,7 +125,7 @@ func TestBridgeMadeAnewBeforeTheNewsOfItsOldPorts(t *testing.T) {
 	before := patch()
 	passWithNoNewsOfPorts := func() {
 		b.hear()
-		clear(b.news.interfaces)
+		clear(b.pending.interfaces)
 		b.pass(t.Context(), true)
 	}
 	b.sw.Vsctl("del-br", "tbr-a")

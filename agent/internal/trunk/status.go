@@ -12,9 +12,9 @@ import (
 	"github.com/l2agent/l2agent/internal/source"
 )
 
-// judge adds to a bridge's faults those of its plugged ports, and returns the trunk's status. There is none while
+// status adds to a bridge's faults those of its plugged ports, and returns the trunk's status. There is none while
 // a port is still on its way, so that DEGRADED says that all the others work.
-func (m *Manager) judge(b *bridge) source.TrunkStatus {
+func (m *Manager) status(b *bridge) source.TrunkStatus {
 	if b.trunk.ID == "" {
 		return source.TrunkUnsettled
 	}
@@ -72,7 +72,7 @@ func (m *Manager) progress(l link) (done bool, fault string) {
 
 // report tells the server, the log and the agent's status how a trunk is.
 func (m *Manager) report(b *bridge) {
-	status := m.judge(b)
+	status := m.status(b)
 	m.Source.ReportTrunk(b.trunk, status)
 
 	log := m.Log.WithFields(logrus.Fields{"bridge": b.name, "trunk": b.trunk.ID})
