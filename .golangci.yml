@@ -11,6 +11,7 @@ linters:
     - depguard
     - durationcheck
     - errorlint
+    - exhaustive
     - misspell
     - nilerr
     - nolintlint
@@ -20,6 +21,67 @@ linters:
   settings:
     depguard:
       rules:
+        leaves:
+          list-mode: lax
+          files: ["${base-path}/bridge/flow/*.go", "${base-path}/rpc/resource/*.go", "!$test"]
+          allow:
+            - github.com/l2agent/l2agent/internal/base/
+          deny:
+            - { pkg: github.com/l2agent/l2agent, desc: anyone may import a leaf }
+        internal:
+          list-mode: lax
+          files: ["${base-path}/internal/**", "!${base-path}/internal/testlab/**", "!$test"]
+          allow:
+            - github.com/l2agent/l2agent/bridge/flow
+            - github.com/l2agent/l2agent/extensions/watchfile
+          deny:
+            - { pkg: github.com/l2agent/l2agent/agent, desc: internal/ serves the agent and the public API }
+            - { pkg: github.com/l2agent/l2agent/extensions, desc: internal/ serves the agent and the public API }
+            - { pkg: github.com/l2agent/l2agent/bridge, desc: internal/ serves the agent and the public API }
+        source:
+          files: ["${base-path}/internal/source/**"]
+          deny:
+            - { pkg: github.com/l2agent/l2agent/internal/flowmgr, desc: only the agent joins what is wanted to flows }
+            - { pkg: github.com/l2agent/l2agent/internal/pipeline, desc: only the agent joins what is wanted to flows }
+        flowmgr:
+          files: ["${base-path}/internal/flowmgr/**"]
+          deny:
+            - { pkg: github.com/l2agent/l2agent/internal/source, desc: only the agent joins what is wanted to flows }
+        pure: # The state machine and the planners do no I/O.
+          list-mode: strict
+          files: ["${base-path}/agent/internal/port/**", "${base-path}/agent/internal/flows/**", "${base-path}/internal/pipeline/**", "!$test"]
+          allow:
+            - bytes$
+            - cmp$
+            - encoding/binary$
+            - errors$
+            - fmt$
+            - hash/fnv$
+            - iter$
+            - maps$
+            - math$
+            - math/bits$
+            - net/netip$
+            - slices$
+            - strconv$
+            - strings$
+            - github.com/l2agent/l2agent/agent/internal/flows/
+            - github.com/l2agent/l2agent/bridge/flow$
+            - github.com/l2agent/l2agent/internal/base/set$
+            - github.com/l2agent/l2agent/internal/flowmgr/cookie$
+            - github.com/l2agent/l2agent/internal/pipeline$
+            - github.com/l2agent/l2agent/internal/source$
+            - github.com/l2agent/l2agent/rpc/resource$
+        assembly:
+          files: ["$all", "!${base-path}/agent/internal/app/*.go", "!$test"]
+          deny:
+            - { pkg: github.com/l2agent/l2agent/agent/internal/rpcloop, desc: only app assembles the agent }
+            - { pkg: github.com/l2agent/l2agent/internal/source/neutron, desc: only app assembles the agent }
+            - { pkg: github.com/l2agent/l2agent/internal/source/standalone, desc: only app assembles the agent }
+        testlab:
+          files: ["$all", "!${base-path}/internal/testlab/**", "!${base-path}/test/**", "!${base-path}/agent/agenttest/**", "!$test"]
+          deny:
+            - { pkg: github.com/l2agent/l2agent/internal/testlab, desc: the lab is for tests }
         bundled-extensions:
           files: ["**/extensions/*/*.go", "**/extensions/*/**/*.go", "!**/extensions/internal/**", "!**/extensions/ovn/*.go", "!$test"]
           deny:
@@ -37,6 +99,8 @@ linters:
           deny:
             - pkg: github.com/l2agent/l2agent/bridge
               desc: bridge and rpc know nothing of each other
+    exhaustive:
+      explicit-exhaustive-switch: true
     nolintlint:
       require-explanation: true
       require-specific: true

@@ -17,6 +17,7 @@ import (
 
 // carryOut does one action of a port's state machine. Package port says what each is for.
 func (l *Loop) carryOut(w *pass, p *localPort, a port.Action, f port.Facts) {
+	//exhaustive:enforce
 	switch a.Op {
 	case port.Attach:
 		l.attach(p, false)
