@@ -1,7 +1,7 @@
 // Package fakeswitch is the OpenFlow side of a bridge, in memory. It holds flows, groups and meters, and can refuse
 // them, stall and hang up. It forwards no packets, so it learns nothing, and no flow expires by itself.
 //
-// It uses no socket and no clock, so it works inside a testing/synctest bubble. A Bridge is safe for concurrent use.
+// A Bridge uses no socket and no clock, so it works inside a testing/synctest bubble. It is safe for concurrent use.
 package fakeswitch
 
 import (
