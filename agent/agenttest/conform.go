@@ -75,7 +75,8 @@ func (h *Host) checkHealthy() (healthy bool) {
 func (h *Host) checkQuiet(fault string, step func()) (quiet bool) {
 	h.t.Helper()
 	state := func() []string { return append(h.holdings(), h.qosRows()...) }
-	before, life := state(), h.agent
+	before := state()
+	life := h.agent
 	added, deleted := h.control.Written()
 	step()
 	if h.agent != life {

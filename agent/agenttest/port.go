@@ -101,7 +101,8 @@ func (h *Host) addUplink(physicalNetwork string, n int) (bridge string) {
 	p := Port{ID: fmt.Sprint("uplink", n), MAC: resource.MAC{2, 0, 0, 0, 0, byte(n)}, IP: netip.AddrFrom4([4]byte{203, 0, 113, maxPorts + 1})}
 	h.sw.AddBridge(bridge)
 	h.sw.Plug(bridge, p.ID, "", "")
-	h.uplinks[physicalNetwork], h.plugged = p, append(h.plugged, p.ID)
+	h.uplinks[physicalNetwork] = p
+	h.plugged = append(h.plugged, p.ID)
 	return bridge
 }
 
@@ -117,7 +118,8 @@ func (h *Host) declare(p Port) Port {
 	}
 	i := h.find(p.ID)
 	if i < 0 {
-		i, h.ports = len(h.ports), append(h.ports, p)
+		i = len(h.ports)
+		h.ports = append(h.ports, p)
 		if i == maxPorts {
 			h.t.Fatalf("a host takes %d ports at most", maxPorts)
 		}

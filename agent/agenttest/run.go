@@ -30,7 +30,8 @@ func (h *Host) start() {
 
 	// The program prints its refusals. They are caught on the way, to reach the test that caused them.
 	var refusal error
-	plain, made := app.Program(h.defs), make(chan *app.Service, 1)
+	plain := app.Program(h.defs)
+	made := make(chan *app.Service, 1)
 	program := plain
 	program.Load = func(args, environ []string) (cfg *config.Config, err error) {
 		cfg, refusal = plain.Load(args, environ)

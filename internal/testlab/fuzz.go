@@ -26,7 +26,8 @@ var factor = func() uint64 {
 // It counts for the whole process, so the test must not be parallel. Every fuzz target calls it;
 // the fuzzing engine itself fails an input that panics, or takes over ten seconds.
 func BoundAllocations(t testing.TB, size int) {
-	before, limit := allocated(), factor*(baseBytes+bytesPerByte*uint64(size))
+	before := allocated()
+	limit := factor * (baseBytes + bytesPerByte*uint64(size))
 	t.Cleanup(func() {
 		if used := allocated() - before; used > limit {
 			t.Errorf("an input of %d bytes had %d allocated, over the allowance of %d", size, used, limit)

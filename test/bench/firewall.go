@@ -25,7 +25,8 @@ func mixedRules(n int) string {
 	}
 	for i := 0; len(rules) < n; i++ {
 		direction, protocol, low := "ingress", []string{"tcp", "tcp", "udp"}[i%3], 1024+i*41
-		high, remote := low, fmt.Sprintf(", remote_ip_prefix: 198.19.%d.%d/28", i/8, i%8*32)
+		high := low
+		remote := fmt.Sprintf(", remote_ip_prefix: 198.19.%d.%d/28", i/8, i%8*32)
 		switch kind := i % 20; {
 		case kind < 9:
 		case kind < 12:

@@ -44,7 +44,8 @@ var cookies = regexp.MustCompile(`cookie=\w+, `)
 // checkSame makes sure that both sides did the same work.
 func (b *bench) checkSame(ours, peer *host, n int) {
 	// All of ours have one cookie, so the order holds without it.
-	got, want := cookies.ReplaceAllString(ours.Flows("br-int", inBenchTable), ""), peer.Flows("br-int", inBenchTable)
+	got := cookies.ReplaceAllString(ours.Flows("br-int", inBenchTable), "")
+	want := peer.Flows("br-int", inBenchTable)
 	if ours.count(inBenchTable) != n || got != want {
 		b.Fatalf("the switches should have the same %d flows; ours has:\n%.500s\nand the peer's:\n%.500s", n, got, want)
 	}

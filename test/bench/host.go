@@ -175,7 +175,9 @@ func (h *host) written(change func()) int {
 		dump = h.Ofctl("--no-names", "dump-flows", "br-int")
 		return time.Since(asked) < lead
 	})
-	age, old, young := time.Since(began).Seconds(), 0, 0
+	age := time.Since(began).Seconds()
+	old := 0
+	young := 0
 	for line := range strings.Lines(dump) {
 		if _, after, isFlow := strings.Cut(line, "duration="); isFlow {
 			text, _, _ := strings.Cut(after, "s")

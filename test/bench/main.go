@@ -74,7 +74,8 @@ func main() {
 		os.Exit(2)
 	}
 
-	load, broken := loadAverage(), false
+	load := loadAverage()
+	broken := false
 	for _, one := range chosen {
 		fmt.Printf("== %s: %s\n", one.name, one.about)
 		began := time.Now()
@@ -111,7 +112,8 @@ func choose(names []string) ([]benchmark, error) {
 }
 
 func (b *bench) begin(p *testlab.Runner) {
-	b.Runner, b.self = p, agentlab.Self(p, agentlab.AgentName)
+	b.Runner = p
+	b.self = agentlab.Self(p, agentlab.AgentName)
 	if b.profiles != "" {
 		b.agent = b.self
 		b.Check(os.MkdirAll(b.profiles, 0o750))

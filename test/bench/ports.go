@@ -53,10 +53,13 @@ func (b *bench) newPortHost(size int, config, network string) *portHost {
 
 // addPort measures the wiring of a port, and then takes it away again.
 func (h *portHost) addPort(n int) {
-	b, p := h.b, port(h.size+n)
+	b := h.b
+	p := port(h.size + n)
 	daemons := func() time.Duration { return b.cpu(h.Vswitchd) + b.cpu(h.OVSDB) }
 	b.awaitQuiet(h.Agent)
-	agentBefore, daemonsBefore, began := b.cpu(h.Agent), daemons(), time.Now()
+	agentBefore := b.cpu(h.Agent)
+	daemonsBefore := daemons()
+	began := time.Now()
 	h.Vsctl(append([]string{"--no-wait"}, p.plugArgs()...)...)
 	h.awaitLog("port wired interface=" + p.name())
 	h.wall, h.daemons = append(h.wall, time.Since(began)), append(h.daemons, daemons()-daemonsBefore)

@@ -124,7 +124,8 @@ func (r removable) measure(b *bench) (adding, removing time.Duration) {
 
 // change gives the host n of them, and returns the CPU time of ovs-vswitchd until all is quiet again.
 func (r removable) change(h *host, n int) time.Duration {
-	b, description := h.b, r.describe(n)
+	b := h.b
+	description := r.describe(n)
 	written := h.writtenSoFar()
 	if r.whileStopped {
 		b.stop(h.Agent)

@@ -46,7 +46,8 @@ func (b *bench) restart(h *host, source string, ports int) {
 		b.Fatalf("the switch has %d of the %d flows", n, manyFlows)
 	}
 	b.awaitQuiet(h.Agent, h.Vswitchd)
-	installPeak, restartPeak := h.peakMB(), 0
+	installPeak := h.peakMB()
+	restartPeak := 0
 	progress("first start %s, %d MB", short(first), installPeak)
 
 	var ourTimes, peerTimes []time.Duration
@@ -62,7 +63,8 @@ func (b *bench) restart(h *host, source string, ports int) {
 				b.awaitQuiet(h.Vswitchd)
 			})
 			added, deleted := h.Control().Written()
-			counted, restartPeak = counted+added+deleted, max(restartPeak, h.peakMB())
+			counted = counted + added + deleted
+			restartPeak = max(restartPeak, h.peakMB())
 			progress("restart %s (CPU %s), %d MB; ovs-ofctl %s", short(ourTimes[round]), short(b.cpu(h.Agent)), h.peakMB(), short(peerTimes[round]))
 		}
 	})

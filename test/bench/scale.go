@@ -60,7 +60,8 @@ func scale(b *bench) {
 	compare := func(what, ours, peer string, times float64, judged bool) {
 		r := row{what: "2,000 ports, 500 networks, 1,000 hosts: " + what, ours: fmt.Sprintf("%s, %.1f×", ours, times), peer: "a tenth of each: " + peer}
 		if judged {
-			r.target, r.met = fmt.Sprintf("at most %d×", growth), times <= growth
+			r.target = fmt.Sprintf("at most %d×", growth)
+			r.met = times <= growth
 		}
 		b.report(r)
 	}
@@ -103,7 +104,8 @@ func (s *scaleHost) measure(b *bench) {
 	cold := wired()
 	s.cold, s.coldSwitch = append(s.cold, cold), append(s.coldSwitch, switchCPU()-before)
 	b.awaitQuiet(h.Agent)
-	s.coldCPU, s.peakMB = append(s.coldCPU, b.cpu(h.Agent)), max(s.peakMB, h.peakMB())
+	s.coldCPU = append(s.coldCPU, b.cpu(h.Agent))
+	s.peakMB = max(s.peakMB, h.peakMB())
 	if got := testlab.CountLines(h.Flows("br-tun", "table=20"), "dl_dst="); got != s.networks*remotePorts {
 		b.Fatalf("br-tun knows %d of the %d remote ports", got, s.networks*remotePorts)
 	}
@@ -112,7 +114,9 @@ func (s *scaleHost) measure(b *bench) {
 	b.stop(h.Agent)
 	restart := wired()
 	b.awaitQuiet(h.Agent)
-	s.restart, s.restartCPU, s.peakMB = append(s.restart, restart), append(s.restartCPU, b.cpu(h.Agent)), max(s.peakMB, h.peakMB())
+	s.restart = append(s.restart, restart)
+	s.restartCPU = append(s.restartCPU, b.cpu(h.Agent))
+	s.peakMB = max(s.peakMB, h.peakMB())
 	if added, deleted := h.Control().Written(); added+deleted > 0 {
 		b.Fatalf("a restart added %d flows and deleted %d", added, deleted)
 	}

@@ -73,7 +73,8 @@ func (j *job) execute(ctx context.Context, report func(test, outcome string)) er
 	defer log.Close()
 	cmd := exec.CommandContext(ctx, "go", append(j.args(), "-json")...)
 	// With CI=true, a missing program is a failure and not a skip.
-	cmd.Env, cmd.Stderr = slices.Concat(os.Environ(), []string{"CI=true"}, j.env), log
+	cmd.Env = slices.Concat(os.Environ(), []string{"CI=true"}, j.env)
+	cmd.Stderr = log
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGTERM) }
 	events, err := cmd.StdoutPipe()

@@ -28,7 +28,8 @@ func (c *cloud) checkAgainstFresh(h *host) error {
 	} else if status.State != control.Ready {
 		return fmt.Errorf("%s: the agent is %s with the problems %q", h.Name, status.State, status.Problems)
 	}
-	rows, network := readRows(h.T, h.Switch), c.describe(h)
+	rows := readRows(h.T, h.Switch)
+	network := c.describe(h)
 	if input := fmt.Sprint(rows, network); input != h.fresh.input {
 		h.fresh.input = input
 		h.fresh.start(h, rows, network)

@@ -25,7 +25,8 @@ func (c *cloud) draw(from []fault, count int) (schedule []fault) {
 }
 
 func (c *cloud) run(schedule []fault) {
-	began, counts := time.Now(), map[string]int{}
+	began := time.Now()
+	counts := map[string]int{}
 	for i, f := range schedule {
 		h := c.hosts[0]
 		if !f.endsAgent {

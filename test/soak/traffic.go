@@ -80,7 +80,9 @@ func (f *stream) frame(s stamp) []byte {
 	if f.fragment {
 		// The userspace datapath refuses a smaller one at once.
 		const size = 1272
-		ip.Flags, ip.Id, payload = layers.IPv4MoreFragments, uint16(s.Number), append(payload, make([]byte, size-len(payload))...)
+		ip.Flags = layers.IPv4MoreFragments
+		ip.Id = uint16(s.Number)
+		payload = append(payload, make([]byte, size-len(payload))...)
 	}
 	frame := testlab.Serialize(&layers.Ethernet{SrcMAC: src, DstMAC: dst, EthernetType: layers.EthernetTypeIPv4}, ip, udp, gopacket.Payload(payload))
 	if f.from.vlan != 0 {
@@ -109,7 +111,8 @@ type traffic struct {
 
 func newTraffic(t testlab.T) *traffic {
 	tr := &traffic{t: t}
-	ticker, stop := time.NewTicker(tick), make(chan struct{})
+	ticker := time.NewTicker(tick)
+	stop := make(chan struct{})
 	t.Cleanup(func() { close(stop); ticker.Stop() })
 	go func() {
 		for {

@@ -17,7 +17,9 @@ func (c *cloud) addTrunk(h *host, untagged, tagged cloudlab.Network, g *group) (
 
 	trunk := c.server.CreateTrunk(cloudlab.Trunk{ParentID: parent.id, Subports: []cloudlab.Subport{{PortID: subport.id, Type: "vlan", VLAN: subportVLAN}}})
 	c.server.UpdatePort(parent.id, cloudlab.Port{Host: h.Name, DeviceOwner: parent.owner})
-	parent.bridge, subport.plugged, c.trunkParent = trunk.Bridge(), true, parent
+	parent.bridge = trunk.Bridge()
+	subport.plugged = true
+	c.trunkParent = parent
 	h.Switch.Vsctl("add-br", parent.bridge, "--", "set", "Bridge", parent.bridge, "datapath_type=netdev", "other_config:hwaddr=02:00:00:00:00:02")
 	parent.plug()
 	return parent, subport

@@ -43,7 +43,8 @@ func (c *cloud) usage(h *host) (u usage) {
 	c.check(err)
 	open, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", h.Ours.PID()))
 	c.check(err)
-	u.descriptors, u.heapKB = len(open), u.heapKB/1000
+	u.descriptors = len(open)
+	u.heapKB = u.heapKB / 1000
 	return u
 }
 

@@ -44,7 +44,8 @@ func NewDatapathSwitch(t testlab.T) *DatapathSwitch {
 
 func (s *DatapathSwitch) startKernel() {
 	s.t.Helper()
-	s.node, s.taps = newLab(s.t).newNode("switch"), map[string]*os.File{}
+	s.node = newLab(s.t).newNode("switch")
+	s.taps = map[string]*os.File{}
 	s.node.sysctl("ipv6/conf/default/disable_ipv6", "1")
 	s.Switch = testlab.StartSwitchWith(s.t, testlab.SwitchOptions{Dir: s.node.Dir, Netns: s.node.Netns})
 	s.AddBridge("br-echo", s.PlugArgs("br-echo", echoPort)...)

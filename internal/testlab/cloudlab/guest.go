@@ -144,7 +144,8 @@ const EthernetTypeRARP layers.EthernetType = 0x8035
 func (g *Guest) Announce() {
 	g.lab.t.Helper()
 	const reverseRequest = 3
-	self, noIP := g.Endpoint(), net.IPv4zero.To4()
+	self := g.Endpoint()
+	noIP := net.IPv4zero.To4()
 	g.Link().Inject(testlab.Serialize(testlab.Ethernet(self, testlab.Everyone, EthernetTypeRARP), &layers.ARP{
 		AddrType: layers.LinkTypeEthernet, Protocol: layers.EthernetTypeIPv4, Operation: reverseRequest,
 		SourceHwAddress: self.MAC[:], SourceProtAddress: noIP, DstHwAddress: self.MAC[:], DstProtAddress: noIP,

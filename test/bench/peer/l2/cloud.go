@@ -42,7 +42,8 @@ type cloud struct {
 func newCloud(p *testlab.Runner, program string, size int) *cloud {
 	l := cloudlab.New(p, cloudlab.Options{Hosts: 2, Controller: true})
 	c := &cloud{Runner: p, server: l.Controller, host: l.Hosts[0], otherHost: l.Hosts[1]}
-	c.db, c.tap = c.openDatabase(), c.startTap()
+	c.db = c.openDatabase()
+	c.tap = c.startTap()
 	config := cloudlab.AgentConfig{L2Population: true, Firewall: "openvswitch", Extensions: []string{"qos"}}
 	c.otherHost.StartAgent(cloudlab.PythonAgent, config)
 	config.Extra = "[DEFAULT]\ntransport_url = " + c.tap.url
@@ -55,7 +56,8 @@ func newCloud(p *testlab.Runner, program string, size int) *cloud {
 	for port := 8000; port < 8010; port++ {
 		c.allow(port)
 	}
-	c.near, c.far = c.host.Boot(c.networks[0], cloudlab.Port{}), c.otherHost.Boot(c.networks[0], cloudlab.Port{}).IP
+	c.near = c.host.Boot(c.networks[0], cloudlab.Port{})
+	c.far = c.otherHost.Boot(c.networks[0], cloudlab.Port{}).IP
 	c.near.AwaitPing(c.far)
 	progress("the lab is up; making %d ports", size)
 	c.burst = c.createPorts(c.networks, size)

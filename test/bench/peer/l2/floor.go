@@ -104,7 +104,8 @@ func (b *bare) reportUp(ports ...cloudlab.Port) error {
 
 // activate returns the time until the port is ACTIVE, which is before the call returns.
 func (b *bare) activate(p cloudlab.Port) time.Duration {
-	at, returned := time.Now(), make(chan error, 1)
+	at := time.Now()
+	returned := make(chan error, 1)
 	go func() { returned <- b.reportUp(p) }()
 	took := b.untilActive(2*fine, p).Sub(at)
 	b.Check(<-returned)

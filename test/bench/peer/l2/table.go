@@ -34,7 +34,8 @@ func printFactors(size int, ours, python, floor figures) {
 	timed := func(what string, target float64, pick func(figures) time.Duration) {
 		o, p, f := pick(ours), pick(python), pick(floor)
 		factor := float64(p) / float64(o)
-		result, shown := verdict(factor >= target), ""
+		result := verdict(factor >= target)
+		shown := ""
 		if f > 0 {
 			shown = short(f)
 			if over := float64(o) / float64(f); factor < target && float64(p)/float64(f) < target {

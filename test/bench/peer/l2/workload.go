@@ -38,11 +38,13 @@ func (c *cloud) measureAgent(f *figures) {
 }
 
 func (c *cloud) measureBurst(f *figures) {
-	before, watch := c.agentCPU(), c.watchFlows(coarse)
+	before := c.agentCPU()
+	watch := c.watchFlows(coarse)
 	at := c.plug(c.burst...)
 	f.burstActive = c.untilActive(2*coarse, c.burst...).Sub(at)
 	f.burstWired = watch.lastChange().Sub(at)
-	f.burstCPU, f.flows = c.agentCPU()-before, len(c.flows())
+	f.burstCPU = c.agentCPU() - before
+	f.flows = len(c.flows())
 	progress("%d ports: wired in %s, ACTIVE in %s, agent CPU %s, %d flows", len(c.burst), short(f.burstWired), short(f.burstActive), short(f.burstCPU), f.flows)
 }
 
@@ -65,7 +67,8 @@ func (c *cloud) measureSingles(f *figures) {
 
 func (c *cloud) measureRule(f *figures) {
 	f.bus.rule = c.traffic(func() {
-		watch, at := c.watchFlows(fine), time.Now()
+		watch := c.watchFlows(fine)
+		at := time.Now()
 		c.allow(4242)
 		f.rule = watch.lastChange().Sub(at)
 	}).changes(1)
@@ -98,7 +101,9 @@ func (c *cloud) measureRestart(f *figures) {
 		f.restart = c.untilActive(coarse, slices.Concat(c.burst, c.single, []cloudlab.Port{c.late})...).Sub(at)
 		c.settle()
 	})
-	f.restartAgentCPU, f.restartServerCPU, f.pingsLost = c.agentCPU(), f.bus.start.serverCPU, ping.Stop().Lost
+	f.restartAgentCPU = c.agentCPU()
+	f.restartServerCPU = f.bus.start.serverCPU
+	f.pingsLost = ping.Stop().Lost
 	elapsed := time.Since(at)
 	for flow, age := range c.flows() {
 		if _, wasThere := before[flow]; wasThere && age < elapsed && !isLearned(flow) {

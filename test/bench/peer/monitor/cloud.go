@@ -82,7 +82,8 @@ func chassisRows(n int) []ovsdb.Op {
 }
 
 func portRows(n int, chassis string) (port, binding ovsdb.Columns) {
-	network, ip := n/portsPerNetwork, fmt.Sprint("203.0.113.", n%portsPerNetwork+2)
+	network := n / portsPerNetwork
+	ip := fmt.Sprint("203.0.113.", n%portsPerNetwork+2)
 	address := ovsdb.Text(fmt.Sprintf("fa:16:3e:%02x:%02x:%02x %s", byte(n>>16), byte(n>>8), byte(n), ip))
 	port = ovsdb.Columns{
 		"up": ovsdb.Bool(true), "port_security": address,
@@ -94,8 +95,13 @@ func portRows(n int, chassis string) (port, binding ovsdb.Columns) {
 		}),
 	}
 	binding = maps.Clone(port)
-	port["name"], port["addresses"], port["enabled"] = ovsdb.Text(id(6, n)), address, ovsdb.Bool(true)
-	binding["logical_port"], binding["mac"], binding["chassis"] = port["name"], address, ovsdb.Ref(chassis)
-	binding["datapath"], binding["tunnel_key"] = ovsdb.Named("datapath"), ovsdb.Int(int64(n%portsPerNetwork+1))
+	port["name"] = ovsdb.Text(id(6, n))
+	port["addresses"] = address
+	port["enabled"] = ovsdb.Bool(true)
+	binding["logical_port"] = port["name"]
+	binding["mac"] = address
+	binding["chassis"] = ovsdb.Ref(chassis)
+	binding["datapath"] = ovsdb.Named("datapath")
+	binding["tunnel_key"] = ovsdb.Int(int64(n%portsPerNetwork + 1))
 	return port, binding
 }

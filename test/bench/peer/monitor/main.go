@@ -73,7 +73,8 @@ func (c *cloud) monitor() result {
 	dir := filepath.Dir(program)
 	conf := testlab.WriteFile(c.t, filepath.Join(dir, "monitor.conf"),
 		fmt.Sprintf("[DEFAULT]\nstate_path = %s\n[ovn]\novn_nb_connection = %s\novn_sb_connection = %s\n", dir, c.NB.Remote(), c.SB.Remote()))
-	ctx, client := context.Background(), control.NewClient(program+".sock")
+	ctx := context.Background()
+	client := control.NewClient(program + ".sock")
 	state := func(want string) func() bool {
 		return func() bool {
 			status, err := control.Get[control.MonitorStatus](ctx, client, control.RouteMonitorStatus)

@@ -33,7 +33,9 @@ func (c *clock) start(pids ...int) bool {
 	if len(c.open) > 0 {
 		return false
 	}
-	c.pids, c.since, c.reading = pids, time.Now(), reading{}
+	c.pids = pids
+	c.since = time.Now()
+	c.reading = reading{}
 	return true
 }
 

@@ -154,7 +154,8 @@ func newProbe(from, to *cloudlab.Guest) *probe {
 
 // done sends one missing frame, or all of them if some have just arrived, so that waiting costs the host little.
 func (p *probe) done(c *clock) bool {
-	before, arrived := len(p.missing), p.capture.Frames()
+	before := len(p.missing)
+	arrived := p.capture.Frames()
 	p.capture.Reset()
 	p.missing = slices.DeleteFunc(p.missing, func(frame []byte) bool { return testlab.Find(arrived, frame) != nil })
 	switch {
