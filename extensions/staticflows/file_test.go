@@ -75,7 +75,7 @@ func TestLongFileMayEndWithItsVersion(t *testing.T) {
 
 func TestSlipInAFileTooLongToParseWholeHasItsLine(t *testing.T) {
 	const count = 2000
-	good := strings.Repeat("- bridge: br-int\n  flow: actions=drop #"+strings.Repeat(",", 600)+"\n", count)
+	good := strings.Repeat("- bridge: br-int\n  flow: actions=drop # ["+strings.Repeat(",", 600)+"\n", count)
 	if entries, _, err := parseFile([]byte(good)); err != nil || len(entries) != count {
 		t.Fatalf("%d entries, %v", len(entries), err)
 	}

@@ -64,9 +64,18 @@ func (p *Parser) Parse(text string) ([]*yaml.Node, error) {
 // countItems counts the punctuation that can begin a field, a list item or a document. The library makes at
 // most about two nodes for each, so the count bounds its memory before it runs.
 func countItems(text string) (items int) {
+	// A comma parts items only within brackets or braces, so before the first it is text.
+	opened := false
 	for i := range len(text) {
 		switch text[i] {
-		case ',', '[', '{', '?':
+		case '[', '{':
+			opened = true
+			items++
+		case ',':
+			if opened {
+				items++
+			}
+		case '?':
 			items++
 		case '-', ':':
 			// A tab ends these as a space does, and so do the line breaks beyond ASCII.

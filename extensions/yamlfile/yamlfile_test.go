@@ -56,11 +56,18 @@ func TestSyntaxErrorsHaveALineAndARemedy(t *testing.T) {
 }
 
 func TestTextsOfOneParserShareTheLimit(t *testing.T) {
-	half := "# " + strings.Repeat(",", yamlfile.MaxItems/2)
+	half := "# [" + strings.Repeat(",", yamlfile.MaxItems/2-1)
 	var parser yamlfile.Parser
 	for _, want := range []error{nil, nil, yamlfile.ErrTooLarge} {
 		if _, err := parser.Parse(half); !errors.Is(err, want) {
 			t.Errorf("got %v, want %v", err, want)
 		}
+	}
+}
+
+func TestCommasOutsideBracketsAreText(t *testing.T) {
+	roots, err := new(yamlfile.Parser).Parse("a" + strings.Repeat(",", 2*yamlfile.MaxItems))
+	if err != nil || len(roots) != 1 || len(roots[0].Content) != 0 {
+		t.Errorf("got %d documents and %v, want one value", len(roots), err)
 	}
 }
