@@ -48,10 +48,9 @@ func (w *worker) releaseOpening() {
 	}
 }
 
-// releaseAll is for a queue that has stalled. The ports before the stall get their outcomes, and the agent hears
+// releaseAll is for a queue that has stalled. The ports before the stall may open, and the agent hears
 // that no queued port need wait for this extension, unless it is required.
-func (w *worker) releaseAll(ctx context.Context) {
-	w.awaitAcks(ctx)
+func (w *worker) releaseAll(context.Context) {
 	w.releaseOpening()
 	var queued []string
 	w.mu.Lock()

@@ -40,7 +40,7 @@ type worker struct {
 func newWorker(m *Manager, member Member) *worker {
 	w := &worker{Member: member, m: m, ports: map[string]*port{}, opening: set.Of[string]()}
 	w.Runner = extrun.New(member.Extension, extrun.Options{
-		Timeout: m.timeout, Log: m.opts.Log, OnStall: w.releaseAll,
+		Timeout: m.timeout, Log: m.opts.Log, OnLate: w.awaitAcks, OnStall: w.releaseAll,
 		FailureMessage: "extension failed; its flows stay as they are", SubjectField: "port",
 	})
 	w.queue = extrun.NewQueue(w.Runner, func(portID string) string { return portID })

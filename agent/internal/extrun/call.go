@@ -34,6 +34,9 @@ func (r *Runner) Call(ctx context.Context, c Callback) error {
 	case err = <-result:
 	case <-callCtx.Done():
 		if ctx.Err() == nil {
+			if r.opts.OnLate != nil {
+				r.opts.OnLate(ctx)
+			}
 			r.setStuck(fmt.Errorf("%s has not returned within %s", c.Name, r.opts.Timeout))
 			defer r.setStuck(nil)
 			r.onStall(ctx)

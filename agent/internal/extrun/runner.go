@@ -29,8 +29,8 @@ type Options struct {
 	FailureMessage string
 	// SubjectField is the log field for what a failure or a problem is about.
 	SubjectField string
-	// CountLate makes a missed deadline count as a failure, whatever the callback returns in the end.
-	CountLate bool
+	// OnLate, if set, is called on the queue's goroutine when a callback misses its deadline, before that shows.
+	OnLate func(context.Context)
 	// OnStall, if set, is called on the queue's goroutine each time that [Runner.Stalled] becomes true.
 	OnStall func(context.Context)
 }

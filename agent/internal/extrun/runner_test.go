@@ -92,31 +92,28 @@ func TestEveryEndOfACallbackIsAnOutcome(t *testing.T) {
 }
 
 func TestAStuckCallbackStallsTheQueueAndItsWorkCounts(t *testing.T) {
-	for countLate, failures := range map[bool]int{false: 0, true: 1} {
-		test(t, func(f *fixture) {
-			f.opts.CountLate = countLate
-			result := make(chan error)
-			go func() {
-				result <- f.call(func(ctx context.Context) error {
-					<-ctx.Done()
-					f.expect("the context's end", f.now(), timeout)
-					time.Sleep(time.Minute)
-					return nil
-				})
-			}()
-			pass(timeout - ms)
-			f.expect("stalled in time", f.Stalled(), false)
-			pass(ms)
-			f.expect("stalled", f.Stalled(), true)
-			f.expect("errors", f.Status().Errors, "[Code has not returned within 2s]")
-			f.expect("the result", <-result, nil)
-			f.expect("the return", f.now(), timeout+time.Minute)
-			f.expect("stalled afterwards", f.Stalled(), false)
-			f.expect("stalls", f.stalls.Load(), 1)
-			f.expect("failures", f.Status().Failures, failures)
-			f.expect("the log", f.messages(), "[extension missed its deadline]")
-		})
-	}
+	test(t, func(f *fixture) {
+		result := make(chan error)
+		go func() {
+			result <- f.call(func(ctx context.Context) error {
+				<-ctx.Done()
+				f.expect("the context's end", f.now(), timeout)
+				time.Sleep(time.Minute)
+				return nil
+			})
+		}()
+		pass(timeout - ms)
+		f.expect("stalled in time", f.Stalled(), false)
+		pass(ms)
+		f.expect("stalled", f.Stalled(), true)
+		f.expect("errors", f.Status().Errors, "[Code has not returned within 2s]")
+		f.expect("the result", <-result, nil)
+		f.expect("the return", f.now(), timeout+time.Minute)
+		f.expect("stalled afterwards", f.Stalled(), false)
+		f.expect("stalls", f.stalls.Load(), 1)
+		f.expect("failures", f.Status().Failures, 1)
+		f.expect("the log", f.messages(), "[extension missed its deadline]")
+	})
 }
 
 func TestPausesDoNotCountTowardsTheDeadline(t *testing.T) {

@@ -113,9 +113,7 @@ func (r *Runner) setStuck(err error) {
 	if err == nil {
 		return
 	}
-	if r.opts.CountLate {
-		r.failures++
-	}
+	r.failures++
 	r.errors.write(r.Log.WithError(err), "extension missed its deadline")
 }
 

@@ -35,7 +35,7 @@ type rowKey struct {
 
 func newWorker(m *Manager, member Member) *worker {
 	runner := extrun.New(member.Extension, extrun.Options{
-		Timeout: m.cfg.Agent.ExtensionTimeout, Log: m.log, FailureMessage: "extension failed", SubjectField: "subject", CountLate: true,
+		Timeout: m.cfg.Agent.ExtensionTimeout, Log: m.log, FailureMessage: "extension failed", SubjectField: "subject",
 	})
 	w := &worker{
 		Runner: runner, m: m, ext: member.Extension,
