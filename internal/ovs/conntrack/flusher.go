@@ -18,7 +18,6 @@ import (
 	"github.com/l2agent/l2agent/internal/base/backoff"
 	"github.com/l2agent/l2agent/internal/base/set"
 	"github.com/l2agent/l2agent/internal/base/wake"
-	"github.com/l2agent/l2agent/internal/base/workqueue"
 )
 
 // Target picks the connections of a zone that are from or to an address. With no address it picks the whole zone.
@@ -46,12 +45,11 @@ type Flusher struct {
 	finished func(error)
 	log      *logrus.Entry
 	bell     wake.Bell
-	queue    *workqueue.Queue[Target]
 
-	// mu also keeps a target from being seen between queue, running and failed.
-	mu      sync.Mutex
-	running set.Set[Target]
-	// failed holds the outcome of the last attempt. The next attempt includes those targets.
+	mu sync.Mutex
+	// One walk serves all targets, so a retry is the walk's and not a target's. Those that fail are queued again.
+	queued, running set.Set[Target]
+	// failed holds the outcome of the last attempt.
 	failed Failures
 	// used holds the addresses that may have connections which no queued flush will remove.
 	used addressFilter
@@ -63,15 +61,23 @@ type Flusher struct {
 // NewFlusher returns a Flusher that calls finished after each attempt, with one of its failures or nil.
 // It tries the targets that failed again.
 func NewFlusher(table Table, log *logrus.Entry, finished func(error)) *Flusher {
-	bell := wake.NewBell()
-	return &Flusher{
-		table: table, finished: finished, log: log, bell: bell,
-		queue: workqueue.New[Target](retries.After, bell), unlisted: set.Of[uint16](),
-	}
+	return &Flusher{table: table, finished: finished, log: log, bell: wake.NewBell(), queued: set.Of[Target](), unlisted: set.Of[uint16]()}
 }
 
 // Flush asks for a flush, and does not wait for it.
-func (f *Flusher) Flush(targets ...Target) { f.queue.Add(targets...) }
+func (f *Flusher) Flush(targets ...Target) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, t := range targets {
+		f.queue(t)
+	}
+}
+
+// queue is called with mu held.
+func (f *Flusher) queue(t Target) {
+	f.queued.Add(t)
+	f.bell.Ring()
+}
 
 // RetryNow cuts short the wait after a failure.
 func (f *Flusher) RetryNow() { f.bell.Ring() }
@@ -81,7 +87,7 @@ func (f *Flusher) Pending(targets ...Target) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, t := range targets {
-		if f.queue.IsDue(t) || f.running.Has(t) || f.failed[t] != nil {
+		if f.queued.Has(t) || f.running.Has(t) {
 			return true
 		}
 	}
@@ -104,24 +110,32 @@ var retries = backoff.Policy{First: 10 * time.Millisecond, Max: 5 * time.Second}
 
 // Run flushes until ctx ends. A new request does not wait for the retry of an old one.
 func (f *Flusher) Run(ctx context.Context) {
-	for {
+	var retry <-chan time.Time
+	for failures := 0; ; {
 		select {
 		case <-f.bell:
+		case <-retry:
 		case <-ctx.Done():
 			return
 		}
-		f.flushQueued(ctx)
+		if err := f.flushQueued(ctx); err != nil {
+			failures++
+			retry = time.After(retries.After(failures))
+		} else {
+			failures = 0
+			retry = nil
+		}
 		f.listIfDue(ctx)
 	}
 }
 
-func (f *Flusher) flushQueued(ctx context.Context) {
+func (f *Flusher) flushQueued(ctx context.Context) error {
 	f.mu.Lock()
-	batch := set.Of(slices.AppendSeq(f.queue.Take(), maps.Keys(f.failed))...)
+	batch := f.queued.Take()
 	f.running = batch
 	f.mu.Unlock()
 	if len(batch) == 0 {
-		return
+		return nil
 	}
 
 	failed := f.table.Flush(ctx, batch)
@@ -129,16 +143,13 @@ func (f *Flusher) flushQueued(ctx context.Context) {
 	f.mu.Lock()
 	f.running = nil
 	f.failed = failed
+	f.queued.Add(slices.Collect(maps.Keys(failed))...)
 	f.mu.Unlock()
-	for t := range batch {
-		if failed[t] == nil {
-			f.queue.Reset(t)
-		}
-	}
-	f.queue.Retry(slices.Collect(maps.Keys(failed))...)
+	err := failed.first()
 	if ctx.Err() == nil {
-		f.finished(failed.first())
+		f.finished(err)
 	}
+	return err
 }
 
 // first returns the error that sorts first, so that the same failures always make the same report.

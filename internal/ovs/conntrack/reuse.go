@@ -27,7 +27,7 @@ func (f *Flusher) Claim(targets ...Target) {
 	defer f.mu.Unlock()
 	for _, t := range targets {
 		if f.unlisted.Has(t.Zone) || f.used.mayHave(t) {
-			f.queue.Add(t)
+			f.queue(t)
 		}
 	}
 }
