@@ -1,6 +1,7 @@
 package ovnmonitor
 
 import (
+	"slices"
 	"sync"
 	"time"
 
@@ -109,13 +110,13 @@ func (o *outbox) take(maxChanges, maxChecks int) (batch []report) {
 	return batch
 }
 
-// finish makes due again those taken reports that were neither settled nor postponed.
+// finish gives their places back to those taken reports that were neither settled nor postponed.
 func (o *outbox) finish(batch []report) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	for _, taken := range batch {
+	for _, taken := range slices.Backward(batch) {
 		if r := o.current(taken); r != nil && !o.queueOf(r).BackingOff(r.port) {
-			o.queueOf(r).Add(r.port)
+			o.queueOf(r).PutBack(r.port)
 		}
 	}
 }

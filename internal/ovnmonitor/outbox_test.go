@@ -66,6 +66,20 @@ func TestAnOvertakenDownIsSentFirst(t *testing.T) {
 	})
 }
 
+func TestAnUnfinishedReportKeepsItsPlace(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		o := newOutbox()
+		o.put(report{port: "a", own: true})
+		o.put(report{port: "a", own: true, active: true})
+		o.put(report{port: "b"})
+		batch := expectBatch(t, o, "-a -b")
+		o.put(report{port: "later"})
+		o.settle(batch[0])
+		o.finish(batch)
+		expectBatch(t, o, "+a -b -later")
+	})
+}
+
 func TestAPostponedReportLetsOthersPass(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		o := newOutbox()

@@ -20,13 +20,32 @@ type Queue[K comparable] struct {
 	backoff func(failures int) time.Duration
 	bell    wake.Bell
 
-	mu    sync.Mutex
-	order list.List
-	due   map[K]*list.Element
-	// addAt and retryAt hold the times at which keys fall due. Timers are never stopped: one that finds
-	// another time here, or none, does nothing.
-	addAt, retryAt map[K]time.Time
+	mu             sync.Mutex
+	order          list.List
+	due            map[K]*list.Element
+	addAt, retryAt timers[K]
 	failures       map[K]int
+}
+
+// timers holds, by key, the timer that makes it due. Keys may share one.
+type timers[K comparable] map[K]*timer
+
+type timer struct {
+	*time.Timer
+	keys int
+}
+
+// cancel takes a key off its timer, which stops if that was its last.
+func (ts timers[K]) cancel(key K) {
+	t := ts[key]
+	if t == nil {
+		return
+	}
+	delete(ts, key)
+	t.keys--
+	if t.keys == 0 {
+		t.Stop()
+	}
 }
 
 // New returns an empty queue that rings bell whenever a key falls due. Several queues may share a bell.
@@ -34,7 +53,7 @@ type Queue[K comparable] struct {
 func New[K comparable](backoff func(failures int) time.Duration, bell wake.Bell) *Queue[K] {
 	return &Queue[K]{
 		backoff: backoff, bell: bell, due: map[K]*list.Element{},
-		addAt: map[K]time.Time{}, retryAt: map[K]time.Time{}, failures: map[K]int{},
+		addAt: timers[K]{}, retryAt: timers[K]{}, failures: map[K]int{},
 	}
 }
 
@@ -58,21 +77,31 @@ func (q *Queue[K]) add(key K) {
 func (q *Queue[K]) AddAt(key K, when time.Time) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if old, ok := q.addAt[key]; !ok || !old.Equal(when) {
-		q.schedule(q.addAt, when, []K{key})
-	}
+	q.schedule(q.addAt, time.Until(when), []K{key})
 }
 
-func (q *Queue[K]) schedule(times map[K]time.Time, when time.Time, keys []K) {
+// PutBack makes a key that was taken due again, ahead of all others.
+func (q *Queue[K]) PutBack(key K) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.add(key)
+	q.order.MoveToFront(q.due[key])
+}
+
+func (q *Queue[K]) schedule(ts timers[K], wait time.Duration, keys []K) {
 	for _, key := range keys {
-		times[key] = when
+		ts.cancel(key)
 	}
-	time.AfterFunc(time.Until(when), func() {
+	t := &timer{keys: len(keys)}
+	for _, key := range keys {
+		ts[key] = t
+	}
+	t.Timer = time.AfterFunc(wait, func() {
 		q.mu.Lock()
 		defer q.mu.Unlock()
 		for _, key := range keys {
-			if at, ok := times[key]; ok && at.Equal(when) {
-				delete(times, key)
+			if ts[key] == t {
+				delete(ts, key)
 				q.add(key)
 			}
 		}
@@ -90,7 +119,7 @@ func (q *Queue[K]) Retry(keys ...K) {
 		most = max(most, q.failures[key])
 	}
 	if most > 0 {
-		q.schedule(q.retryAt, time.Now().Add(q.backoff(most)), slices.Clone(keys))
+		q.schedule(q.retryAt, q.backoff(most), slices.Clone(keys))
 	}
 }
 
@@ -100,7 +129,7 @@ func (q *Queue[K]) RetryNow(keys ...K) {
 	defer q.mu.Unlock()
 	for _, key := range keys {
 		if _, ok := q.retryAt[key]; ok {
-			delete(q.retryAt, key)
+			q.retryAt.cancel(key)
 			q.add(key)
 		}
 	}
@@ -112,7 +141,7 @@ func (q *Queue[K]) Reset(keys ...K) {
 	defer q.mu.Unlock()
 	for _, key := range keys {
 		delete(q.failures, key)
-		delete(q.retryAt, key)
+		q.retryAt.cancel(key)
 	}
 }
 
@@ -124,8 +153,8 @@ func (q *Queue[K]) Remove(key K) {
 		q.order.Remove(element)
 	}
 	delete(q.due, key)
-	delete(q.addAt, key)
-	delete(q.retryAt, key)
+	q.addAt.cancel(key)
+	q.retryAt.cancel(key)
 	delete(q.failures, key)
 }
 

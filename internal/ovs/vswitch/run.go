@@ -91,7 +91,11 @@ func unreachable(err error) bool {
 
 // openManager makes sure of a Manager row, through the server's local socket.
 func (s *Switch) openManager(ctx context.Context, target string) (added bool, err error) {
-	conn, err := s.dial(ctx, endpoint{"unix", filepath.Join(s.opts.runDir(), "db.sock")})
+	socket, err := filepath.Abs(filepath.Join(s.opts.runDir(), "db.sock"))
+	if err != nil {
+		return false, err
+	}
+	conn, err := s.dial(ctx, endpoint{"unix", socket})
 	if err != nil {
 		return false, err
 	}
