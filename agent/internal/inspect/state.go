@@ -167,6 +167,17 @@ func (s *State) portDetail(id string) (detail control.PortDetail, found bool) {
 	return control.PortDetail{Port: r.Port, Steps: r.history.steps()}, true
 }
 
+func (s *State) portsWithReason(reason string) (ids []string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for id, r := range s.ports {
+		if r.Reason == reason {
+			ids = append(ids, id)
+		}
+	}
+	return ids
+}
+
 // sortedPorts lists the ports by id.
 func (s *State) sortedPorts() (ports []control.Port) {
 	s.mu.Lock()

@@ -12,17 +12,12 @@ import (
 
 // closedBy returns a problem if ports wait for an extension.
 func (in *Inspector) closedBy(extension string) []string {
-	var ids []string
-	for _, p := range in.Ports() {
-		if p.Reason == port.WaitingForExtension+extension {
-			ids = append(ids, p.ID)
-		}
-	}
+	ids := in.State.portsWithReason(port.WaitingForExtension + extension)
 	if len(ids) == 0 {
 		return nil
 	}
 	return []string{fmt.Sprintf("%d port(s), such as %s, stay closed until extension %s has handled them; mend it, or add it to [agent] optional_extensions",
-		len(ids), ids[0], extension)}
+		len(ids), slices.Min(ids), extension)}
 }
 
 // Status fills in what the loop has published of the agent's health.

@@ -249,10 +249,10 @@ func (m *Manager) write(w *reconcile.Writes, n *Network) {
 	switch {
 	case !br.HasPatchPorts():
 	case tunneled:
-		outer = forwarding.FromTunnels(n.model(), br.Near(), uint32(m.opts.Config.OVS.BridgeMACTableSize))
+		outer = forwarding.FromTunnels(n.model(), br.OuterPatch(), uint32(m.opts.Config.OVS.BridgeMACTableSize))
 	default:
-		outer = []flow.Flow{forwarding.ToPhysical(n.model(), br.Near(), m.opts.ProviderTable)}
-		inner = []flow.Flow{forwarding.FromPhysical(n.model(), br.Far())}
+		outer = []flow.Flow{forwarding.ToPhysical(n.model(), br.OuterPatch(), m.opts.ProviderTable)}
+		inner = []flow.Flow{forwarding.FromPhysical(n.model(), br.IntPatch())}
 	}
 	if tunneled {
 		m.dirtyRemotes.Add(n)
@@ -289,7 +289,7 @@ func (m *Manager) written(n *Network, err error) {
 func (m *Manager) remove(w *reconcile.Writes, n *Network) {
 	if n.Uplink != nil {
 		for _, br := range []*topology.Bridge{n.Uplink, m.opts.Bridges.Int} {
-			w.Remove(br.Bridge, func(c *flowmgr.Change) {
+			w.Always(br.Bridge, func(c *flowmgr.Change) {
 				c.Drop(m.owner, n.scope())
 				c.Drop(m.owner, n.remoteScope())
 			})

@@ -241,7 +241,7 @@ func (ts *tunnels) writeEntry(w *reconcile.Writes, t *tunnel) {
 		w.Flows(ts.brTun.Bridge, edit, func(err error) { ts.opts.Tasks.FlowsDone(task, err, retry) })
 		return
 	}
-	w.Remove(ts.brTun.Bridge, func(c *flowmgr.Change) { c.Drop(owner, scope) })
+	w.Always(ts.brTun.Bridge, func(c *flowmgr.Change) { c.Drop(owner, scope) })
 	var fault error
 	if !t.removing && t.fault != "" {
 		fault = errors.New(t.fault)

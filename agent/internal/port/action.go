@@ -39,6 +39,8 @@ const (
 	InstallFlows Op = "install flows"
 	// RemoveFlows closes it both ways.
 	RemoveFlows Op = "remove flows"
+	// InvalidateFlows makes its flows stale, so that they are written again.
+	InvalidateFlows Op = "invalidate flows"
 	// LeaveFloodList takes it off the list of those who hear its network's broadcasts.
 	LeaveFloodList Op = "leave flood list"
 	// ConfineRouter asks for the flows that keep a router's MAC address on this host.
@@ -71,7 +73,7 @@ const (
 const (
 	// Again asks at once, with fresh facts. It is the last action.
 	Again Op = "again"
-	// Fail shows an error, makes failed flows stale, and asks after a back-off.
+	// Fail shows an error, and asks after a back-off.
 	Fail Op = "fail"
 	// SetTimer asks when the grace time ends, or the wait for optional extensions.
 	SetTimer Op = "set timer"

@@ -36,7 +36,8 @@ type Interface struct {
 	Inherited bool
 	// InGrace is true for a moment after it was plugged in.
 	InGrace bool
-	// Tag is what its row says, and TagApplied is true once the switch has applied our last write to that.
+	// Tag is what its row says; OwnTag is only looked for AfterWrite.
+	// TagApplied is true once the switch has applied our last write to that.
 	Tag        Tag
 	TagApplied bool
 	// HintsChanged is true if the port's hints differ from the row's.

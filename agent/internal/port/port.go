@@ -4,11 +4,14 @@
 // filter and its way in and out together, and only the last line of awaitPrerequisites or an [Adopt] leads there.
 //
 //	Detached ──► Awaiting ──► Installing ──► Tagging ◄──► Active
-//	 │ ▲ └───────── adopted ──────▲
-//	 │ └── from any state, when the port is unplugged, unbound, disabled or moved
-//	 └──► Removed
+//	   └──► Removed
 //
-// [Next] does no I/O and reads no clock. The loop gathers the [Facts] and carries out the actions.
+// There are three short cuts. A port that the last run is serving is adopted, and skips Awaiting. An open port goes
+// back to Awaiting if the switch may have lost a required extension's flows. And any port goes back to Detached
+// when it is unplugged, unbound, disabled or moved.
+//
+// [Next] does no I/O and reads no clock. The loop gathers the [Facts] and carries out the actions. In each pass it
+// asks about a port before it writes flows, and about one that may be open once more [Facts.AfterWrite].
 package port
 
 // State is how far a port has come.
@@ -130,10 +133,11 @@ func awaitPrerequisites(f Facts) (State, []Action) {
 // install brings a port's flows up to date. If that fails, those that it had stay in force.
 func install(s State, f Facts) (State, []Action) {
 	switch {
-	case f.Flows == FlowsFailed:
+	case f.Flows == FlowsFailed && s == Installing:
 		// A port without a filter must not hear its network. If the switch is away, it gets both or neither.
-		unfiltered := s == Installing && !f.SwitchAway
-		return min(s, Tagging), join(when(unfiltered, LeaveFloodList), show(Fail, f.FlowsErr.Error()))
+		return Installing, join(when(!f.SwitchAway, LeaveFloodList), do(InvalidateFlows), show(Fail, f.FlowsErr.Error()))
+	case f.Flows == FlowsFailed:
+		return Tagging, join(do(InvalidateFlows), show(Fail, f.FlowsErr.Error()))
 	case f.BackingOff || f.AfterWrite || f.Flows == FlowsSent:
 		return s, nil
 	case f.Flows == FlowsStale:
@@ -149,8 +153,8 @@ func activate(s State, f Facts) (State, []Action) {
 	// An active port is not taken down for a fault of its network's way out, as the old flows may still serve it.
 	needsNetwork := s != Active
 	switch {
-	case f.NetworkErr != nil && f.BackingOff:
-		return max(s, Tagging), nil
+	case needsNetwork && f.NetworkErr != nil && f.BackingOff:
+		return Tagging, nil
 	case needsNetwork && f.NetworkErr != nil && f.LinkPending:
 		return Tagging, join(hints, show(ShowWaiting, f.NetworkErr.Error()))
 	case needsNetwork && f.NetworkErr != nil:

@@ -89,7 +89,7 @@ func (w *world) step() (again bool) {
 }
 
 func (w *world) carryOut(from State, op Op) {
-	needsAttachment := []Op{Update, Detach, InstallFlows, RemoveFlows, ConfineRouter, RetryNetwork, WriteTag, WriteHints, ReportUp}
+	needsAttachment := []Op{Update, Detach, InstallFlows, RemoveFlows, InvalidateFlows, ConfineRouter, RetryNetwork, WriteTag, WriteHints, ReportUp}
 	w.require(w.attached || !slices.Contains(needsAttachment, op), string(op)+" for a port that is not attached")
 	switch op {
 	case Attach, Adopt:
@@ -127,9 +127,8 @@ func (w *world) carryOut(from State, op Op) {
 		w.ReportedUp = false
 	case Fail:
 		w.BackingOff = true
-		if w.Flows == FlowsFailed {
-			w.Flows = FlowsStale
-		}
+	case InvalidateFlows:
+		w.Flows = FlowsStale
 	case ShowActive, ShowDown:
 		w.BackingOff = false
 	}

@@ -46,9 +46,9 @@ func (w *Writes) Flows(br *flowmgr.Bridge, edit func(*flowmgr.Change) error, don
 	w.changes[br] = append(w.changes[br], change{c, done})
 }
 
-// Remove plans a change that only takes flows away. The switch refuses no such change, and if it is
-// away, the flows are not there when it returns.
-func (w *Writes) Remove(br *flowmgr.Bridge, edit func(*flowmgr.Change)) {
+// Always plans a change that cannot fail, such as one that only takes flows away. If the switch is away, the change
+// is in force when it returns.
+func (w *Writes) Always(br *flowmgr.Bridge, edit func(*flowmgr.Change)) {
 	c := br.NewChange()
 	edit(c)
 	w.changes[br] = append(w.changes[br], change{c, func(error) {}})

@@ -26,8 +26,8 @@ func (r *Routers) Confined(p pipeline.Port) bool {
 	return i != nil && i.confined
 }
 
-// Confine has the next Sync make the outer bridge's flows fit a port, which may or may not be a router's.
-func (r *Routers) Confine(p pipeline.Port, uplink *topology.Bridge) {
+// Track has the next Sync confine a port if it is a router's, and stop doing so if it no longer is.
+func (r *Routers) Track(p pipeline.Port, uplink *topology.Bridge) {
 	if r == nil {
 		return
 	}
@@ -50,16 +50,20 @@ func (r *Routers) SetPort(p pipeline.Port, uplink *topology.Bridge) {
 		return
 	}
 	r.planner.SetPort(p)
-	r.Confine(p, uplink)
+	r.Track(p, uplink)
 }
 
-// RemovePort is called when they are removed. A router's address stays confined until br-int has stopped admitting it.
-func (r *Routers) RemovePort(w *reconcile.Writes, id string) {
-	if r == nil {
-		return
+// RemovePort is called when they are removed.
+func (r *Routers) RemovePort(id string) {
+	if r != nil {
+		r.planner.RemovePort(id)
 	}
-	r.planner.RemovePort(id)
-	if r.interfaces[id] == nil {
+}
+
+// Detach is called after that, if the port is leaving. A router's address stays confined until br-int has stopped
+// admitting it.
+func (r *Routers) Detach(w *reconcile.Writes, id string) {
+	if r == nil || r.interfaces[id] == nil {
 		return
 	}
 	delete(r.interfaces, id)
@@ -75,7 +79,7 @@ func (r *Routers) confine(w *reconcile.Writes, id string) {
 	task := "flows of router port " + id
 	i := r.interfaces[id]
 	if old := r.confinedOn[id]; old != nil && (i == nil || i.uplink != old) {
-		w.Remove(old.Bridge, func(c *flowmgr.Change) { c.Drop(r.owner, scope) })
+		w.Always(old.Bridge, func(c *flowmgr.Change) { c.Drop(r.owner, scope) })
 	}
 	if i == nil {
 		delete(r.confinedOn, id)

@@ -96,7 +96,7 @@ func (r *Routers) SetBaseFlows(c *flowmgr.Change, br *topology.Bridge) error {
 	case br.Role == pipeline.Integration:
 		return c.Set(r.owner, cookie.Scope{}, dvr.IntegrationBase())
 	default:
-		return c.Set(r.owner, cookie.Scope{}, dvr.OuterBase(dvr.Link{Role: br.Role, Port: br.Near()}))
+		return c.Set(r.owner, cookie.Scope{}, dvr.OuterBase(dvr.Link{Role: br.Role, Port: br.OuterPatch()}))
 	}
 }
 
@@ -152,7 +152,7 @@ func (r *Routers) readMACs() {
 func (r *Routers) readLinks() {
 	var links []flow.OFPort
 	for _, br := range r.opts.Bridges.Outer() {
-		links = append(links, br.Near(), br.Far())
+		links = append(links, br.OuterPatch(), br.IntPatch())
 	}
 	if !slices.Equal(links, r.links) {
 		r.links = links
@@ -168,9 +168,9 @@ func (r *Routers) writePeers(w *reconcile.Writes) {
 	dirty := r.dirtyPeers.Take()
 	var links []dvr.Link
 	for _, br := range r.opts.Bridges.Outer() {
-		links = append(links, dvr.Link{Role: br.Role, Port: br.Far()})
+		links = append(links, dvr.Link{Role: br.Role, Port: br.IntPatch()})
 		r.writePeersOn(w, br, dirty, func(mac resource.MAC) []flow.Flow {
-			return dvr.OuterPeer(mac, dvr.Link{Role: br.Role, Port: br.Near()})
+			return dvr.OuterPeer(mac, dvr.Link{Role: br.Role, Port: br.OuterPatch()})
 		})
 	}
 	r.writePeersOn(w, r.opts.Bridges.Int, dirty, func(mac resource.MAC) []flow.Flow { return dvr.IntegrationPeer(mac, links) })

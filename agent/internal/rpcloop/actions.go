@@ -34,11 +34,13 @@ func (l *Loop) carryOut(w *pass, p *localPort, a port.Action, f port.Facts) {
 		l.installFlows(w, p)
 	case port.RemoveFlows:
 		l.removeFlows(w, p)
+	case port.InvalidateFlows:
+		p.at.flows = port.FlowsStale
 	case port.LeaveFloodList:
 		l.switching.RemovePort(p.id)
 		l.inbox.bell.Ring()
 	case port.ConfineRouter:
-		l.routers.Confine(p.at.Port, p.at.network.Uplink)
+		l.routers.Track(p.at.Port, p.at.network.Uplink)
 	case port.RetryNetwork:
 		l.networks.Invalidate(p.at.network)
 	case port.Isolate:
@@ -66,9 +68,6 @@ func (l *Loop) carryOut(w *pass, p *localPort, a port.Action, f port.Facts) {
 		l.show(p, control.PortActive, "")
 
 	case port.Fail:
-		if f.Flows == port.FlowsFailed {
-			p.at.flows = port.FlowsStale
-		}
 		l.due.Retry(p.id)
 		l.show(p, control.PortError, a.Reason)
 	case port.SetTimer:
@@ -112,12 +111,12 @@ func (l *Loop) removeFlows(w *pass, p *localPort) {
 	p.at.flows = port.FlowsStale
 	l.firewall.RemovePort(p.id)
 	l.switching.RemovePort(p.id)
-	w.Remove(l.bridges.Int.Bridge, func(c *flowmgr.Change) {
+	w.Always(l.bridges.Int.Bridge, func(c *flowmgr.Change) {
 		c.Drop(owners.Firewall, pipeline.PortScope(p.id))
 		c.Drop(owners.Forwarding, switching.PortScope(p.id))
 		c.Drop(owners.Forwarding, pipeline.PortScope(p.id))
 	})
-	l.routers.RemovePort(w.Writes, p.id)
+	l.routers.RemovePort(p.id)
 }
 
 func (l *Loop) attach(p *localPort, adopted bool) {
@@ -164,6 +163,7 @@ func (l *Loop) detach(w *pass, p *localPort) {
 	delete(l.byOFPort, int(at.OFPort))
 	l.bridges.Int.DiscardFrames(at.OFPort)
 	l.extensions.DeletePort(p.id)
+	l.routers.Detach(w.Writes, p.id)
 	l.networks.Leave(w.Writes, at.network, p.id)
 	for _, i := range p.interfaces {
 		l.dirtyInterfaces.Add(i.row.Name)
@@ -191,7 +191,7 @@ func (l *Loop) writeHints(w *pass, at *attachment) {
 		if cfg > 0 {
 			err = nil // Whatever was left out of the write, it was not this.
 		}
-		l.tasks.Done("port hints", err, l.invalidateInterfaces)
+		l.tasks.Done("port hints", err, func() { l.dirtyPorts.Add(l.portIDs()...) })
 	})
 }
 

@@ -81,7 +81,7 @@ func (l *Loop) dropRemovedExtensions(w *pass) {
 		return
 	}
 	for _, br := range l.bridges.All {
-		w.Remove(br.Bridge, func(c *flowmgr.Change) {
+		w.Always(br.Bridge, func(c *flowmgr.Change) {
 			for _, owner := range l.bridges.Owners.Removed {
 				c.Synced(owner)
 			}

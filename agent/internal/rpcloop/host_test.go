@@ -69,6 +69,7 @@ func onHost(t *testing.T, settings string, test func(*testing.T, *host)) {
 		t.Fatal(err)
 	}
 	endpoint := fakeswitch.EmptyDatabase(t)
+	cfg.Agent.DistributedRouting = true // A standalone host's settings may not say so.
 	synctest.Test(t, func(t *testing.T) {
 		logger := logrus.New()
 		logger.SetOutput(t.Output())
@@ -269,6 +270,10 @@ func (s *fakeSource) Report(p source.PortStatus) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.reports = append(s.reports, fmt.Sprint(p.ID, " ", word))
+}
+
+func (*fakeSource) DVRMACs() (resource.MAC, []resource.MAC) {
+	return resource.MAC{0xfa, 0x16, 0x3f, 0, 0, 1}, nil
 }
 
 func (*fakeSource) Health() source.Health      { return source.Health{Ready: true} }

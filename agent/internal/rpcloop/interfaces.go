@@ -112,7 +112,11 @@ func (l *Loop) syncInterface(w *pass, i *iface) {
 			warn("interface has no iface-id and goes to the dead VLAN; if it is your own, add it anew with a tag")
 		}
 		l.isolate(w, i)
-	case !l.synced && !i.inherited, l.synced && l.ports[i.portID].chosen() != i:
+	case !l.synced && !i.inherited:
+		// No flow of the last run filters it.
+		l.isolate(w, i)
+	case l.synced && l.ports[i.portID].chosen() != i:
+		// Another interface has the same port.
 		l.isolate(w, i)
 	}
 }

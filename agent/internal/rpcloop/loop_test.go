@@ -14,6 +14,7 @@ import (
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/extensions"
 	"github.com/l2agent/l2agent/internal/daemon/control"
+	"github.com/l2agent/l2agent/internal/pipeline"
 	"github.com/l2agent/l2agent/internal/source"
 )
 
@@ -203,6 +204,43 @@ func TestAnAdoptedPortClosesIfTheSwitchLosesAnExtensionsFlows(t *testing.T) {
 		mended.Store(true)
 		elapse(time.Minute)
 		h.expect("a", control.PortActive, "")
+	})
+}
+
+func TestARoutersMACIsConfinedForAsLongAsItsPortMayBeOpen(t *testing.T) {
+	onHost(t, "extensions = picky\n", func(t *testing.T, h *host) {
+		router := guest("r", "red", 100, 1)
+		router.DeviceOwner = pipeline.DistributedRouter
+		confined := func() bool {
+			return slices.ContainsFunc(h.brTun.Flows(), func(f flow.Flow) bool { return strings.Contains(f.String(), router.MAC.String()) })
+		}
+		h.brInt.AfterWrite(func(flows []flow.Flow) {
+			if slices.ContainsFunc(flows, admits(h.row("r").OFPort)) && !confined() {
+				t.Error("the router's port is open, and its MAC address can leave the host")
+			}
+		})
+		mended := h.addFailingExtension()
+		mended.Store(true)
+		h.start()
+		h.source.bind(router)
+		h.plug("r")
+		h.expect("r", control.PortActive, "")
+		h.stop()
+		mended.Store(false)
+		h.start()
+
+		// The agent wants the port closed, but br-int cannot be told.
+		h.brInt.Stop()
+		elapse(time.Minute)
+		if !confined() {
+			t.Fatal("no longer confined while br-int is away")
+		}
+		h.brInt.Start()
+		elapse(time.Second)
+		h.unplug("r")
+		if confined() {
+			t.Error("still confined after the port has gone")
+		}
 	})
 }
 

@@ -88,7 +88,8 @@ func (l *Loop) addBridges() (err error) {
 			}
 			return errors.Join(l.setStageFlows(c), l.routers.SetBaseFlows(c, br))
 		},
-		OnLink: func(br *topology.Bridge) {
+		OnLinked: func(br *topology.Bridge) { l.networks.InvalidateUplink(br) },
+		OnRenumbered: func(br *topology.Bridge) {
 			l.switching.Invalidate()
 			l.networks.InvalidateUplink(br)
 		},

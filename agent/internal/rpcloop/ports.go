@@ -156,7 +156,7 @@ func (l *Loop) interfaceFacts(w *pass, p *localPort) port.Interface {
 	switch {
 	case i.onDeadVLAN():
 		f.Tag = port.DeadTag
-	case w.afterWrite && i.hasVLAN(p.at.network.VLANSpec()):
+	case w.afterWrite && p.at != nil && i.hasVLAN(p.at.network.VLANSpec()):
 		f.Tag = port.OwnTag
 	}
 	// Where ports cannot have hints, that setting is the operator's.

@@ -55,8 +55,8 @@ func (l *Loop) writeSwitching(w *pass) {
 func (l *Loop) writeSwitchingBase(w *pass) {
 	var links []flow.OFPort
 	for _, br := range l.bridges.Outer() {
-		if br.Far() != 0 {
-			links = append(links, br.Far())
+		if br.IntPatch() != 0 {
+			links = append(links, br.IntPatch())
 		}
 	}
 	edit := func(c *flowmgr.Change) error {

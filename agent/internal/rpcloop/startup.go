@@ -167,7 +167,7 @@ func (l *Loop) beginFirstPass() {
 func (l *Loop) removeStaleFlows(w *pass) {
 	owners := &l.bridges.Owners
 	for _, br := range l.bridges.All {
-		w.Remove(br.Bridge, func(c *flowmgr.Change) {
+		w.Always(br.Bridge, func(c *flowmgr.Change) {
 			for _, scope := range l.lastRun.drops {
 				c.Drop(owners.Forwarding, scope)
 			}

@@ -39,17 +39,19 @@ func patchName(prefix, bridge string) string {
 	return prefix + bridge[:MaxNameLength-len(prefix)-hashDigits] + hex.EncodeToString(sum[:])[:hashDigits]
 }
 
-// Near returns an outer bridge's patch port towards br-int, or 0 if there is none.
-func (br *Bridge) Near() flow.OFPort { return br.near.ofport }
+// OuterPatch returns an outer bridge's patch port towards br-int, or 0 if there is none.
+func (br *Bridge) OuterPatch() flow.OFPort { return br.outerEnd.ofport }
 
-// Far returns br-int's patch port towards an outer bridge, or 0 if there is none.
-func (br *Bridge) Far() flow.OFPort { return br.far.ofport }
+// IntPatch returns br-int's patch port towards an outer bridge, or 0 if there is none.
+func (br *Bridge) IntPatch() flow.OFPort { return br.intEnd.ofport }
 
 // HasPatchPorts reports whether both ends of the link exist. They may not be connected yet.
-func (br *Bridge) HasPatchPorts() bool { return br.Near() != 0 && br.Far() != 0 }
+func (br *Bridge) HasPatchPorts() bool { return br.OuterPatch() != 0 && br.IntPatch() != 0 }
 
 // Linked reports whether a link may carry traffic. During a takeover, the Python agent's flows cover it.
-func (t *Topology) Linked(br *Bridge) bool { return br.covered || br.HasPatchPorts() && t.Int.python }
+func (t *Topology) Linked(br *Bridge) bool {
+	return br.mayConnect || br.HasPatchPorts() && t.Int.python
+}
 
 // Invalidate has the rows and base flows of all bridges checked in the next Sync.
 func (t *Topology) Invalidate() { t.dirty = true }
@@ -57,7 +59,7 @@ func (t *Topology) Invalidate() { t.dirty = true }
 // Scan takes note of any row that has changed, and reports whether it is one of our patch ports.
 func (t *Topology) Scan(name string, row vswitch.Port) (ours bool) {
 	t.ofports.scan(name, row)
-	ours = slices.ContainsFunc(t.Outer(), func(br *Bridge) bool { return br.near.name == name || br.far.name == name })
+	ours = slices.ContainsFunc(t.Outer(), func(br *Bridge) bool { return br.outerEnd.name == name || br.intEnd.name == name })
 	if ours {
 		t.Invalidate()
 	}
@@ -98,15 +100,15 @@ func (t *Topology) Sync(w *reconcile.Writes) (checked bool) {
 }
 
 func (t *Topology) readLink(br *Bridge) {
-	near := t.ofport(br.name, br.near.name)
-	far := t.ofport(t.Int.name, br.far.name)
-	if near == br.Near() && far == br.Far() {
+	outerEnd := t.ofport(br.name, br.outerEnd.name)
+	intEnd := t.ofport(t.Int.name, br.intEnd.name)
+	if outerEnd == br.OuterPatch() && intEnd == br.IntPatch() {
 		return
 	}
-	br.near.ofport = near
-	br.far.ofport = far
-	br.covered = false
-	t.opts.OnLink(br)
+	br.outerEnd.ofport = outerEnd
+	br.intEnd.ofport = intEnd
+	br.mayConnect = false
+	t.opts.OnRenumbered(br)
 }
 
 func (t *Topology) ofport(bridge, name string) flow.OFPort {
@@ -134,29 +136,29 @@ func (t *Topology) writeBaseFlows(w *reconcile.Writes) {
 	var toPhysical []flow.OFPort
 	var written []*Bridge
 	for _, br := range t.Outer() {
-		base := forwarding.PhysicalBase(br.Near())
+		base := forwarding.PhysicalBase(br.OuterPatch())
 		if br == t.Tun {
-			base = forwarding.TunnelBase(br.Near(), t.opts.Config.Agent.ARPResponder)
-			toTunnel = br.Far()
-		} else if br.Far() != 0 {
-			toPhysical = append(toPhysical, br.Far())
+			base = forwarding.TunnelBase(br.OuterPatch(), t.opts.Config.Agent.ARPResponder)
+			toTunnel = br.IntPatch()
+		} else if br.IntPatch() != 0 {
+			toPhysical = append(toPhysical, br.IntPatch())
 		}
 		write(br, base, func() { written = append(written, br) })
 	}
 	write(t.Int, forwarding.IntegrationBase(toTunnel, toPhysical), func() {
 		for _, br := range written {
-			t.cover(br)
+			t.connect(br)
 		}
 	})
 }
 
-// cover has the next pass connect a link.
-func (t *Topology) cover(br *Bridge) {
-	if br.covered || !br.HasPatchPorts() || br.python || t.Int.python {
+// connect has the next pass connect a link.
+func (t *Topology) connect(br *Bridge) {
+	if br.mayConnect || !br.HasPatchPorts() || br.python || t.Int.python {
 		return
 	}
-	br.covered = true
-	t.opts.OnLink(br)
+	br.mayConnect = true
+	t.opts.OnLinked(br)
 	t.Invalidate()
 	t.opts.Bell.Ring()
 }

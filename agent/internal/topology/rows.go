@@ -66,20 +66,20 @@ func (t *Topology) bridgeSpec(br *Bridge) vswitch.BridgeSpec {
 
 func (t *Topology) ensureLink(tx *vswitch.Tx, br *Bridge) {
 	ovs := t.opts.Config.OVS
-	tx.EnsurePort(t.patchSpec(br.name, br.near, br.far, br.covered))
-	far := t.patchSpec(t.Int.name, br.far, br.near, br.covered)
-	far.OtherConfig = map[string]string{
+	tx.EnsurePort(t.patchSpec(br.name, br.outerEnd, br.intEnd, br.mayConnect))
+	intEnd := t.patchSpec(t.Int.name, br.intEnd, br.outerEnd, br.mayConnect)
+	intEnd.OtherConfig = map[string]string{
 		"mcast-snooping-flood":         strconv.FormatBool(ovs.IGMPFlood),
 		"mcast-snooping-flood-reports": strconv.FormatBool(ovs.IGMPFloodReports),
 	}
-	tx.EnsurePort(far)
+	tx.EnsurePort(intEnd)
 }
 
 // patchSpec connects an end to its peer once that is safe, and never disconnects one.
-func (t *Topology) patchSpec(bridge string, end, peer patch, covered bool) vswitch.PortSpec {
+func (t *Topology) patchSpec(bridge string, end, peer patch, mayConnect bool) vswitch.PortSpec {
 	row, exists := t.opts.DB.Port(end.name)
 	target := noPeer
-	if exists && row.Bridge == bridge && (covered || row.Options["peer"] == peer.name) {
+	if exists && row.Bridge == bridge && (mayConnect || row.Options["peer"] == peer.name) {
 		target = peer.name
 	}
 	return vswitch.PortSpec{Bridge: bridge, Name: end.name, Type: "patch", Options: map[string]string{"peer": target}}

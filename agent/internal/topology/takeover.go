@@ -81,7 +81,7 @@ func (t *Topology) enableWrites(w *reconcile.Writes) {
 	}
 	for _, br := range t.All {
 		if !br.python {
-			w.Remove(br.Bridge, func(c *flowmgr.Change) { c.EnableWrites(evict) })
+			w.Always(br.Bridge, func(c *flowmgr.Change) { c.EnableWrites(evict) })
 		}
 	}
 }

@@ -42,9 +42,9 @@ type Options struct {
 	Extensions []string
 	// BaseFlows adds others' base flows to the change that has a bridge's own, so that neither is ever there alone.
 	BaseFlows func(*flowmgr.Change, *Bridge) error
-	// OnLink is called when an outer bridge's link has other ofports, or has become safe to connect.
-	OnLink func(*Bridge)
-	Tasks  *reconcile.Tasks
+	// OnRenumbered is called when an outer bridge's patch ports have other ofports, and OnLinked when it has become Linked.
+	OnRenumbered, OnLinked func(*Bridge)
+	Tasks                  *reconcile.Tasks
 	// Bell asks for a pass.
 	Bell wake.Bell
 	Log  *logrus.Entry
@@ -76,10 +76,10 @@ type Bridge struct {
 	Role pipeline.Role
 
 	name string
-	// near is the end of the link to br-int that is on this bridge, and far the one on br-int.
-	near, far patch
-	// covered is true once the base flows of both bridges cover the link's present ofports.
-	covered bool
+	// outerEnd is the end of the link to br-int that is on this bridge, and intEnd the one on br-int.
+	outerEnd, intEnd patch
+	// mayConnect is true once the base flows of both bridges cover the link's present ofports.
+	mayConnect bool
 	// python is true while the flows of the Python agent are left in charge.
 	python bool
 	// cfg is the OVSDB configuration with our last write to its link or its tunnel ports.
@@ -154,7 +154,7 @@ func (t *Topology) listBridges() error {
 		}
 		br := &Bridge{
 			name: m.Bridge, Role: pipeline.Physical,
-			near: patch{name: patchName("phy-", m.Bridge)}, far: patch{name: patchName("int-", m.Bridge)},
+			outerEnd: patch{name: patchName("phy-", m.Bridge)}, intEnd: patch{name: patchName("int-", m.Bridge)},
 		}
 		t.All = append(t.All, br)
 		t.Physical[m.PhysicalNetwork] = br
@@ -162,7 +162,7 @@ func (t *Topology) listBridges() error {
 	if len(t.opts.Config.Agent.TunnelTypes) > 0 {
 		t.Tun = &Bridge{
 			name: ovs.TunnelBridge, Role: pipeline.Tunnel,
-			near: patch{name: ovs.TunPeerPatchPort}, far: patch{name: ovs.IntPeerPatchPort},
+			outerEnd: patch{name: ovs.TunPeerPatchPort}, intEnd: patch{name: ovs.IntPeerPatchPort},
 		}
 		t.All = append(t.All, t.Tun)
 	}
@@ -198,7 +198,7 @@ func (t *Topology) UplinkPort(s resource.Segment) flow.OFPort {
 	if err != nil || br == nil {
 		return 0
 	}
-	return br.Far()
+	return br.IntPatch()
 }
 
 // Create makes the bridges, with these keys among br-int's external_ids, and waits until the switch has them.
