@@ -15,12 +15,15 @@ const (
 	formatVersion = "1"
 	maxFileSize   = 32 << 20
 	maxEntries    = 1_000_000
-	// chunkSize is how much of a long file is parsed at a time. A YAML tree takes some twenty times the
+	// chunkSize is how much of a list with over yamlfile.MaxItems is parsed at a time. A YAML tree takes some twenty times the
 	// room of its text.
 	chunkSize = 128 << 10
 )
 
-var errTooMany = fmt.Errorf("the file is over the limit of %d entries", maxEntries)
+var (
+	errTooMany  = fmt.Errorf("the file is over the limit of %d entries", maxEntries)
+	errNotPlain = fmt.Errorf("the file is %w; a plain list with no aliases, and each dash in the first column, may have more", yamlfile.ErrTooLarge)
+)
 
 // fault is something wrong at a line of the file.
 type fault struct {
@@ -35,19 +38,10 @@ func parseFile(data []byte) (entries []entry, faults []fault, err error) {
 		return nil, nil, errTooMany
 	}
 	var r reader
-	err = r.readInChunks(text)
-	chunkErr, linesBefore := err, r.offset
-	if err != nil && len(text) > chunkSize {
-		// A chunk may fail only for having been cut off from an anchor, or from the mapping around it.
-		r = reader{}
+	if yamlfile.Fits(text) {
 		err = r.read(text)
-	}
-	if errors.Is(err, yamlfile.ErrTooLarge) {
-		err = fmt.Errorf("the file is %w; a plain list with no aliases, and each dash in the first column, may have more", err)
-		if syntax, ok := errors.AsType[*yamlfile.SyntaxError](chunkErr); ok {
-			syntax.Line += linesBefore
-			err = fmt.Errorf("%w (read as such a list, it fails at %w)", err, syntax)
-		}
+	} else {
+		err = r.readLongList(text)
 	}
 	if err == nil && !r.sawList {
 		err = errors.New("the file is empty; write [] to have no flows")
@@ -76,14 +70,23 @@ func (r *reader) count(node *yaml.Node) error {
 	return nil
 }
 
-// readInChunks cuts the text before a dash in the first column, since the library can only return whole trees.
-func (r *reader) readInChunks(text string) error {
+// readLongList reads a file whose tree would not fit in memory, which the format allows for a plain list. It cuts
+// the text before a dash in the first column, since the library can only return whole trees.
+func (r *reader) readLongList(text string) error {
 	for text != "" {
 		end := len(text)
 		if i := strings.Index(text[min(chunkSize, end):], "\n- "); i >= 0 {
 			end = chunkSize + i + 1
 		}
-		if err := r.read(text[:end]); err != nil {
+		err := r.read(text[:end])
+		if syntax, ok := errors.AsType[*yamlfile.SyntaxError](err); ok {
+			syntax.Line += r.offset
+			return fmt.Errorf("%w (read as such a list, it fails at %w)", errNotPlain, syntax)
+		}
+		if errors.Is(err, yamlfile.ErrTooLarge) {
+			return errNotPlain
+		}
+		if err != nil {
 			return err
 		}
 		r.offset += strings.Count(text[:end], "\n")

@@ -32,6 +32,9 @@ func Text(data []byte) string {
 	return strings.ReplaceAll(text, "\r", "\n")
 }
 
+// Fits reports whether a text is within MaxItems.
+func Fits(text string) bool { return countItems(text) <= MaxItems }
+
 // Parser parses texts whose trees are kept together, and so share MaxItems. Its zero value is ready for use.
 type Parser struct{ items int }
 
