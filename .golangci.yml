@@ -34,6 +34,7 @@ linters:
           allow:
             - github.com/l2agent/l2agent/bridge/flow
             - github.com/l2agent/l2agent/extensions/watchfile
+            - github.com/l2agent/l2agent/extensions/yamlfile
           deny:
             - { pkg: github.com/l2agent/l2agent/agent, desc: internal/ serves the agent and the public API }
             - { pkg: github.com/l2agent/l2agent/extensions, desc: internal/ serves the agent and the public API }
@@ -100,7 +101,7 @@ linters:
             - pkg: github.com/l2agent/l2agent/bridge
               desc: bridge and rpc know nothing of each other
     exhaustive:
-      explicit-exhaustive-switch: true
+      explicit-exhaustive: true
     nolintlint:
       require-explanation: true
       require-specific: true
