@@ -3,7 +3,6 @@ package pipeline
 import (
 	"fmt"
 	"net/netip"
-	"slices"
 	"strings"
 
 	"github.com/l2agent/l2agent/bridge/flow"
@@ -84,15 +83,4 @@ func DescribeSegment(s resource.Segment) string {
 // LinkLocal returns the IPv6 link-local address that a guest derives from its MAC (RFC 4291, appendix A).
 func LinkLocal(m resource.MAC) netip.Addr {
 	return netip.AddrFrom16([16]byte{0: 0xfe, 0x80, 8: m[0] ^ 2, m[1], m[2], 0xff, 0xfe, m[3], m[4], m[5]})
-}
-
-// PairMACs returns the unicast MAC addresses that a port has besides its own. Multicast frames are the whole network's.
-func PairMACs(p resource.Port) []resource.MAC {
-	var macs []resource.MAC
-	for _, pair := range p.AllowedAddressPairs {
-		if mac := pair.MAC; mac != p.MAC && mac[0]&1 == 0 && !slices.Contains(macs, mac) {
-			macs = append(macs, mac)
-		}
-	}
-	return macs
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/base/set"
 	"github.com/l2agent/l2agent/internal/pipeline"
+	"github.com/l2agent/l2agent/internal/source"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
@@ -52,7 +53,7 @@ func New(opts Options) *Planner {
 	return &Planner{opts: opts, ports: map[string]pipeline.Port{}, networks: map[flow.VLAN]*network{}, dirty: set.Of[string](), written: set.Of[string]()}
 }
 
-func macsOf(p resource.Port) []resource.MAC { return append(pipeline.PairMACs(p), p.MAC) }
+func macsOf(p resource.Port) []resource.MAC { return append(source.PairMACs(p), p.MAC) }
 
 // SetPort notes a wired port of any kind.
 func (pl *Planner) SetPort(p pipeline.Port) {

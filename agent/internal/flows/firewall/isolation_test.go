@@ -9,6 +9,7 @@ import (
 
 	"github.com/l2agent/l2agent/internal/base/set"
 	"github.com/l2agent/l2agent/internal/pipeline"
+	"github.com/l2agent/l2agent/internal/source"
 	"github.com/l2agent/l2agent/internal/testlab"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
@@ -53,7 +54,7 @@ func (w *world) enters(p packet, partial bool) uint16 {
 	case !wired || p.src.vlan != 0:
 		return 0
 	case !pipeline.Filtered(from.Port):
-	case w.noop && p.src.mac != from.MAC && !slices.Contains(pipeline.PairMACs(from.Port), p.src.mac):
+	case w.noop && p.src.mac != from.MAC && !slices.Contains(source.PairMACs(from.Port), p.src.mac):
 		return 0
 	case !w.noop && (partial || !hasAddress(from, p.src.ip, isSource) || !w.allows(from, resource.Egress, p)):
 		return 0

@@ -6,6 +6,7 @@ import (
 
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/pipeline"
+	"github.com/l2agent/l2agent/internal/source"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
@@ -117,7 +118,7 @@ func (p portPlan) receiveFlows() []flow.Flow {
 	// The connection has been recorded by now. Each copy looks it up anew, and so has its own budget of lookups.
 	filterCopy := flow.Clone{Actions: append(flow.Actions{assign(tracked|commit|label|answer, 0)}, p.filter(copied)...)}
 	var flows []flow.Flow
-	if p.MayBeRemote() || len(pipeline.PairMACs(p.Port.Port)) > 0 {
+	if p.MayBeRemote() || len(source.PairMACs(p.Port.Port)) > 0 {
 		flows = append(flows, entry(pipeline.Receive, priorityReceive, match(p.isPort(), flow.Unicast()), filterCopy))
 	}
 	for _, pair := range p.addresses() {

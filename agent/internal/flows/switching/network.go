@@ -9,6 +9,7 @@ import (
 
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/pipeline"
+	"github.com/l2agent/l2agent/internal/source"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
@@ -87,7 +88,7 @@ func uplinkFlow(n *network, uplink flow.OFPort) flow.Flow {
 func (pl *Planner) holderFlows(n *network) (flows []flow.Flow, problems []string) {
 	holders := map[resource.MAC][]*pipeline.Port{}
 	for _, p := range n.ports {
-		for _, mac := range pipeline.PairMACs(p.Port) {
+		for _, mac := range source.PairMACs(p.Port) {
 			if !p.HasUnknownMACs() {
 				holders[mac] = append(holders[mac], p)
 			}

@@ -7,6 +7,7 @@ import (
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/flowmgr/cookie"
 	"github.com/l2agent/l2agent/internal/pipeline"
+	"github.com/l2agent/l2agent/internal/source"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
@@ -54,7 +55,7 @@ func (pl *Planner) portFlows(p pipeline.Port) []flow.Flow {
 // pairFlows picks, of the frames for an allowed address pair's MAC address, those for the pair's own addresses.
 func pairFlows(p pipeline.Port) []flow.Flow {
 	var flows []flow.Flow
-	macs := pipeline.PairMACs(p.Port)
+	macs := source.PairMACs(p.Port)
 	pairs := slices.Clone(p.AllowedAddressPairs)
 	for _, mac := range macs {
 		pairs = append(pairs, resource.AddressPair{MAC: mac, Prefix: netip.PrefixFrom(pipeline.LinkLocal(mac), 128)})
