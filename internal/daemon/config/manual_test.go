@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	texttable "github.com/l2agent/l2agent/internal/base/table"
 )
 
 const tableMarker = "<!-- The rest is generated: UPDATE=1 go test ./internal/daemon/config -run TestManual -->\n"
@@ -21,7 +23,7 @@ func checkManual(t *testing.T, p *Program, page string) {
 	data, err := os.ReadFile("../../../" + page)
 	must(t, err)
 	head, _, _ := strings.Cut(string(data), tableMarker)
-	want := head + tableMarker + optionTables(p)
+	want := head + tableMarker + optionTables(t, p)
 	if os.Getenv("UPDATE") != "" {
 		must(t, os.WriteFile("../../../"+page, []byte(want), 0o600))
 	} else if string(data) != want {
@@ -30,8 +32,10 @@ func checkManual(t *testing.T, p *Program, page string) {
 }
 
 // optionTables leaves the options that all programs share to the L2 agent's page.
-func optionTables(p *Program) string {
+func optionTables(t *testing.T, p *Program) string {
+	t.Helper()
 	var b strings.Builder
+	var rows *texttable.Table
 	options, group := p.table(&Config{}, machine{}), ""
 	if p != L2Agent {
 		shared := slices.Concat(generalOptions(&Config{}, machine{}), logOptions(&Log{}), busOptions(&RPC{}))
@@ -45,7 +49,8 @@ func optionTables(p *Program) string {
 		o := options[i]
 		if o.group != group {
 			group = o.group
-			fmt.Fprintf(&b, "\n### %s\n\n| Option | Type | Default | Meaning |\n|---|---|---|---|\n", strings.TrimSpace(label(group, "")))
+			fmt.Fprintf(&b, "\n### %s\n\n", strings.TrimSpace(label(group, "")))
+			rows = texttable.Markdown(&b, "Option", "Type", "Default", "Meaning")
 		}
 		names, def, help := "`"+o.name+"`", o.defText, o.help
 		if def == "" && o.def != "" {
@@ -74,7 +79,8 @@ func optionTables(p *Program) string {
 		for _, alias := range o.aliases {
 			help += " Also read as `" + strings.Replace(alias, "default.", "[DEFAULT] ", 1) + "`."
 		}
-		fmt.Fprintf(&b, "| %s | %s | %s | %s |\n", names, o.value.kind, def, help)
+		rows.Row(names, o.value.kind, def, help)
+		must(t, rows.Flush())
 	}
 	return b.String()
 }
