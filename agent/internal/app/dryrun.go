@@ -95,20 +95,6 @@ func (s *Service) awaitRest(ctx context.Context) (*inspect.Inspector, error) {
 	}
 }
 
-// dryRunReport is the outcome of a dry run.
-type dryRunReport struct {
-	bridges []inspect.BridgePreview
-	rows    []string
-	ports   []control.Port
-	// shut names the interfaces that are in service, and would go to the dead VLAN.
-	shut     []string
-	problems []string
-	withheld []string
-	unasked  []string
-	// keptRemotes is true if the tunnels are those that were found, for want of the server's word.
-	keptRemotes bool
-}
-
 func (s *Service) gather(ctx context.Context, inspector *inspect.Inspector) (r dryRunReport, err error) {
 	r.bridges, err = inspector.Preview(ctx)
 	if err != nil {
@@ -116,85 +102,48 @@ func (s *Service) gather(ctx context.Context, inspector *inspect.Inspector) (r d
 	}
 	r.rows = s.db.Preview()
 	r.ports = inspector.Ports()
-	r.problems = s.Health().Problems
-	// Their programs are not there to be asked, and their flows stay.
-	r.unasked = s.Config.Agent.ExternalExtensions
-	for _, name := range r.unasked {
-		r.problems = slices.DeleteFunc(r.problems, func(p string) bool { return strings.HasPrefix(p, "extension "+name+": ") })
-	}
-	if bus, ok := s.source.Bus().(interface{ Withheld() []string }); ok {
-		r.withheld = bus.Withheld()
-		r.keptRemotes = len(s.Config.Agent.TunnelTypes) > 0
-	}
+	s.findShutInterfaces(&r)
+	s.findProblems(&r)
+	s.noteUnasked(&r)
+	return r, nil
+}
+
+// findShutInterfaces reports the interfaces that are in service, and would go to the dead VLAN.
+func (s *Service) findShutInterfaces(r *dryRunReport) {
 	dead := func(p vswitch.Port) bool { return p.Tag == int(pipeline.DeadVLAN) }
 	for _, found := range s.db.PortsAsFound(s.Config.OVS.IntegrationBridge) {
 		// A guest's port that has no tag is not wired yet.
 		serving := !dead(found) && (found.Tag != 0 || found.ExternalIDs[pipeline.PortIDKey] == "")
 		if now, _ := s.db.Port(found.Name); serving && dead(now) {
-			r.shut = append(r.shut, found.Name)
+			r.needsAttention(kindWouldShut, fmt.Sprintf("%q, which is in service now", found.Name))
 		}
 	}
-	return r, nil
 }
 
-func (r dryRunReport) safe() bool { return len(r.shut)+len(r.problems) == 0 }
+// findProblems reports what would keep the agent from being ready.
+func (s *Service) findProblems(r *dryRunReport) {
+	for _, problem := range s.Health().Problems {
+		// Their programs are not there to be asked, and their flows stay.
+		external := slices.ContainsFunc(s.Config.Agent.ExternalExtensions, func(name string) bool {
+			return strings.HasPrefix(problem, "extension "+name+": ")
+		})
+		if !external {
+			r.needsAttention(kindProblem, problem)
+		}
+	}
+}
 
-// write puts the summary last, where a terminal leaves it in view.
-func (r dryRunReport) write(w io.Writer) {
-	var summary []string
-	for _, br := range r.bridges {
-		var added, removed, changed int
-		for _, c := range br.Changes {
-			switch {
-			case c.Old == nil:
-				added++
-				fmt.Fprintf(w, "flow %s + %s\n", br.Name, c.New)
-			case c.New == nil:
-				removed++
-				fmt.Fprintf(w, "flow %s - %s\n", br.Name, c.Old)
-			default:
-				changed++
-				fmt.Fprintf(w, "flow %s < %s\nflow %[1]s > %[3]s\n", br.Name, c.Old, c.New)
-			}
+// noteUnasked says what the dry run has kept from the server and from external extensions.
+func (s *Service) noteUnasked(r *dryRunReport) {
+	if bus, ok := s.source.Bus().(interface{ Withheld() []string }); ok {
+		if methods := bus.Withheld(); len(methods) > 0 {
+			r.note("sent to the server: " + strings.Join(methods, ", "))
 		}
-		line := fmt.Sprintf("%s: %d flows added, %d removed, %d changed, %d given our cookie, %d untouched", br.Name, added, removed, changed, br.Adopted, br.Kept)
-		if br.Objects > 0 {
-			line += fmt.Sprintf("; %d groups or meters written", br.Objects)
+		if len(s.Config.Agent.TunnelTypes) > 0 {
+			r.note("tunnels and l2population entries: taken as found, since the server tells them only in answer to a write")
 		}
-		summary = append(summary, line)
 	}
-	for _, row := range r.rows {
-		fmt.Fprintln(w, "row", row)
-	}
-	wired := 0
-	for _, p := range r.ports {
-		fmt.Fprintf(w, "port %q on %q: %s", p.ID, p.Interface, p.State)
-		if p.State == control.PortActive {
-			wired++
-		}
-		if p.LocalVLAN != 0 {
-			fmt.Fprintf(w, ", local VLAN %d", p.LocalVLAN)
-		}
-		fmt.Fprintln(w, strings.TrimSuffix(", "+p.Reason, ", "))
-	}
-	summary = append(summary, fmt.Sprintf("OVSDB: %d rows written", len(r.rows)), fmt.Sprintf("ports: %d of %d wired", wired, len(r.ports)))
-	if len(r.withheld) > 0 {
-		summary = append(summary, "sent to the server: "+strings.Join(r.withheld, ", "))
-	}
-	if len(r.unasked) > 0 {
-		summary = append(summary, "external extensions, not asked: "+strings.Join(r.unasked, ", "))
-	}
-	if r.keptRemotes {
-		summary = append(summary, "tunnels and l2population entries: taken as found, since the server tells them only in answer to a write")
-	}
-	fmt.Fprintf(w, "\nDry run: nothing was changed. After a start:\n  %s\n", strings.Join(summary, "\n  "))
-	for _, name := range r.shut {
-		fmt.Fprintf(w, "WOULD SHUT %q, which is in service now\n", name)
-	}
-	for _, problem := range r.problems {
-		fmt.Fprintln(w, "PROBLEM", problem)
-	}
-	if r.safe() {
-		fmt.Fprintln(w, "No interface would be shut, and there is no problem.")
+	if names := s.Config.Agent.ExternalExtensions; len(names) > 0 {
+		r.note("external extensions, not asked: " + strings.Join(names, ", "))
 	}
 }
