@@ -54,6 +54,7 @@ linters:
           allow:
             - bytes$
             - cmp$
+            - crypto/sha256$
             - encoding/binary$
             - errors$
             - fmt$
@@ -63,6 +64,7 @@ linters:
             - math$
             - math/bits$
             - net/netip$
+            - reflect$
             - slices$
             - strconv$
             - strings$

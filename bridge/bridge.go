@@ -34,7 +34,7 @@ type Bridge struct{ sealedHandle }
 
 type sealedHandle = sealed.Field[flowmgr.Handle]
 
-func (b *Bridge) handle() *flowmgr.Handle { return sealed.Open(b) }
+func (b *Bridge) handle() *flowmgr.Handle { return sealed.Open(&b.sealedHandle) }
 
 func (b *Bridge) edit(ctx context.Context, edit func(*flowmgr.Change, *cookie.Scope) error) error {
 	return public(b.handle().Edit(ctx, edit))

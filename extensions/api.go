@@ -29,7 +29,7 @@ type API struct{ sealedHost }
 
 type sealedHost = sealed.Field[extapi.Host[Port]]
 
-func (a *API) host() *extapi.Host[Port] { return sealed.Open(a) }
+func (a *API) host() *extapi.Host[Port] { return sealed.Open(&a.sealedHost) }
 
 func (a *API) wrap(br *flowmgr.Bridge) *bridge.Bridge {
 	return sealed.New[bridge.Bridge](flowmgr.Handle{Bridge: br, Owner: a.host().Owner})

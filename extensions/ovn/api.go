@@ -18,7 +18,7 @@ type API struct{ sealedHost }
 
 type sealedHost = sealed.Field[ovnhost.Host]
 
-func (a *API) host() *ovnhost.Host { return sealed.Open(a) }
+func (a *API) host() *ovnhost.Host { return sealed.Open(&a.sealedHost) }
 
 // Host describes this host's configuration.
 type Host struct {

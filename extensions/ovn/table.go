@@ -88,7 +88,7 @@ func (t *Table[R]) Declare() Declaration {
 			return t.OnEvent(ctx, Event[R]{UUID: UUID(uuid), Old: t.decode(before), New: t.decode(after)})
 		}
 	}
-	return *sealed.New[Declaration](d)
+	return Declaration{sealedTable: *sealed.New[sealedTable](d)}
 }
 
 func (t *Table[R]) decode(row *ovsdb.Row) *R {

@@ -87,7 +87,7 @@ func TestTheLoserOfAConflictWaitsForTheKey(t *testing.T) {
 		r.expectWrites(add(flowA2), add(flowA))
 
 		// The rest of a change is in force.
-		conflict := expectError[*flowmgr.Conflict](r, r.wait(r.change(ext, port1, flowA2, flowB)))
+		conflict := errorOfType[*flowmgr.Conflict](r, r.wait(r.change(ext, port1, flowA2, flowB)))
 		expect(r, "the conflict", conflict.Winner+">"+conflict.Loser, "core>ext")
 		r.expectFlows(flowA, flowB)
 		expect(r, "the loser was told of", told, []string{"core"})
@@ -137,7 +137,7 @@ func TestARefusedChangeIsUndoneWholeAndAlone(t *testing.T) {
 		r.sw.Refuse(inTable(1))
 
 		errs := r.submit(r.change(ext, port1, flowA2, flowC), r.change(core, port2, flowD))
-		refusal := expectError[*flowmgr.FlowError](r, errs[0])
+		refusal := errorOfType[*flowmgr.FlowError](r, errs[0])
 		expect(r, "the refused flow", refusal.Flow.String(), flowC)
 		r.must(errs[1])
 		r.expectWrites(add(flowD))

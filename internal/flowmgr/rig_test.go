@@ -174,7 +174,12 @@ func expect[T any](r *rig, what string, got, want T) {
 	}
 }
 
-func expectError[E error](r *rig, err error) E {
+func expectError[E error](r *rig, err error) {
+	r.Helper()
+	_ = errorOfType[E](r, err) // It fails the test.
+}
+
+func errorOfType[E error](r *rig, err error) E {
 	r.Helper()
 	found, ok := errors.AsType[E](err)
 	if !ok {

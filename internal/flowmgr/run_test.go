@@ -72,8 +72,8 @@ func TestRedialsBackOff(t *testing.T) {
 	test(t, func(r *rig) {
 		r.start()
 		r.stopSwitch()
-		for i, ms := range []time.Duration{5, 10, 20, 25, 25} {
-			r.sleep(ms*time.Millisecond - 1)
+		for i, ms := range []int{5, 10, 20, 25, 25} {
+			r.sleep(time.Duration(ms)*time.Millisecond - 1)
 			expect(r, "the dials just before the next", r.sw.Dials(), i+1)
 			r.sleep(1)
 			expect(r, "the dials", r.sw.Dials(), i+2)

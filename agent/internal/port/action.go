@@ -5,7 +5,7 @@ import "slices"
 const (
 	waitingForSwitch   = "waiting for ovs-vswitchd"
 	waitingForDatabase = "waiting for ovsdb-server"
-	// WaitingForExtension, followed by a name, is the reason of a port that waits for that extension.
+	// WaitingForExtension begins the reason of a port that waits for an extension. The name follows.
 	WaitingForExtension = "waiting for extension "
 )
 

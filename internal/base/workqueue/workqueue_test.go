@@ -79,9 +79,9 @@ func TestTheLastAddAtCounts(t *testing.T) {
 
 func TestRetriesBackOffUntilAReset(t *testing.T) {
 	test(t, func(q fixture) {
-		for _, seconds := range []time.Duration{1, 2, 4, 4} {
+		for _, seconds := range []int{1, 2, 4, 4} {
 			q.Retry("a")
-			q.expect(seconds*time.Second, "a")
+			q.expect(time.Duration(seconds)*time.Second, "a")
 		}
 		if q.Failures("a") != 4 || q.BackingOff("a") {
 			q.t.Errorf("%d failures, backing off: %t", q.Failures("a"), q.BackingOff("a"))
