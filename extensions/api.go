@@ -111,6 +111,10 @@ type Host struct {
 	PhysicalNetworks []string
 	// IntegrationBridge and TunnelBridge are those bridges' names. TunnelBridge is empty when tunnelling is off.
 	IntegrationBridge, TunnelBridge string
+	// StatePath is the agent's folder, in which an extension may keep a file that is named after it.
+	StatePath string
+	// DryRun is true under --dry-run. The API then changes nothing, and neither should the extension.
+	DryRun bool
 }
 
 // Host describes this host.
@@ -118,7 +122,7 @@ func (a *API) Host() Host {
 	cfg := a.host().Config
 	h := Host{
 		Name: cfg.Host, DatapathType: cfg.OVS.DatapathType, IntegrationBridge: cfg.OVS.IntegrationBridge,
-		SecurityGroups: cfg.SecurityGroup.Enforced(),
+		SecurityGroups: cfg.SecurityGroup.Enforced(), StatePath: cfg.StatePath, DryRun: cfg.DryRun,
 	}
 	if len(cfg.Agent.TunnelTypes) > 0 {
 		h.TunnelBridge = cfg.OVS.TunnelBridge

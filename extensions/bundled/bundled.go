@@ -4,6 +4,7 @@ package bundled
 import (
 	"github.com/l2agent/l2agent/extensions"
 	"github.com/l2agent/l2agent/extensions/dhcp"
+	"github.com/l2agent/l2agent/extensions/fdb"
 	"github.com/l2agent/l2agent/extensions/localip"
 	"github.com/l2agent/l2agent/extensions/log"
 	"github.com/l2agent/l2agent/extensions/qos"
@@ -19,5 +20,6 @@ func Definitions() []extensions.Definition {
 		qos.New,
 		staticflows.New,
 		localip.New,
+		fdb.New,
 	}
 }
