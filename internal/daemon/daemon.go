@@ -6,10 +6,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/signal"
 	"runtime/debug"
+	"slices"
+	"strings"
 	"syscall"
 
 	"github.com/sirupsen/logrus"
@@ -85,44 +86,35 @@ func (program Program) Command(ctx context.Context, args, environ []string) int 
 		fmt.Println(program.Name, version.String())
 		return 0
 	case cfg == nil:
-		return program.refuse(err)
-	}
-	if cfg.DryRun {
-		release, err := isolate(cfg)
-		if err != nil {
-			return program.refuse(err)
+		if bad, ok := errors.AsType[*config.ArgumentError](err); ok && bad.Asked.Checking() {
+			return program.conclude(program.newReport(bad.Asked), bad.Asked, err)
 		}
-		defer release()
+		return program.refuse(err)
+	case cfg.Checking():
+		return program.check(ctx, cfg, err)
 	}
-	p := newProcess(program.Name, cfg)
-	if err := program.check(p, err); err != nil {
+	if err := program.readSections(cfg, err); err != nil {
+		for _, warning := range cfg.Warnings {
+			fmt.Fprintf(os.Stderr, "%s: warning: %s\n", program.Name, warning)
+		}
 		return program.refuse(err)
 	}
 
-	logger := logrus.New()
-	var logs io.Closer
-	if !cfg.CheckConfig {
-		logger, logs, err = logging.Setup(cfg.Log)
-		if err != nil {
-			return program.refuse(err)
-		}
-		defer func() { _ = logs.Close() }()
+	logger, logs, err := logging.Setup(cfg.Log)
+	if err != nil {
+		return program.refuse(err)
 	}
+	defer func() { _ = logs.Close() }()
+	p := newProcess(program.Name, cfg)
 	p.Log = logrus.NewEntry(logger)
 	p.service, err = program.New(p)
 	if err != nil {
 		return program.refuse(err)
 	}
-	if cfg.CheckConfig {
-		return 0
-	}
 	for _, warning := range cfg.Warnings {
 		p.Log.WithField("problem", warning).Warn("check the configuration")
 	}
 
-	if cfg.DryRun {
-		return p.dryRun(ctx)
-	}
 	p.Log.WithFields(logrus.Fields{"version": version.String(), "host": cfg.Host}).Info("starting")
 	if err := p.run(ctx, hangups, func() { program.reload(args, environ, logs, p.Log) }); err != nil {
 		p.Log.WithError(err).Error("cannot go on")
@@ -138,23 +130,12 @@ func (program Program) Command(ctx context.Context, args, environ []string) int 
 	return 0
 }
 
-// check reads the rest of the options, and returns their faults along with those of Load.
-func (program Program) check(p *Process, err error) error {
-	if program.Sections != nil {
-		err = errors.Join(err, program.Sections(p.Config))
+// readSections reads the rest of the options, and returns their faults along with those of Load.
+func (program Program) readSections(cfg *config.Config, faults error) error {
+	if program.Sections == nil {
+		return faults
 	}
-	if p.Config.CheckConfig {
-		p.Config.Report(os.Stdout)
-	}
-	if p.Config.CheckConfig || err != nil {
-		for _, warning := range p.Config.Warnings {
-			fmt.Fprintf(os.Stderr, "%s: warning: %s\n", program.Name, warning)
-		}
-	}
-	if err == nil && program.Files != nil && (p.Config.CheckConfig || p.Config.DryRun) {
-		return program.Files(p.Config)
-	}
-	return err
+	return errors.Join(faults, program.Sections(cfg))
 }
 
 func (program Program) refuse(err error) int {
@@ -162,9 +143,9 @@ func (program Program) refuse(err error) int {
 	return exitConfig
 }
 
-// reload serves logrotate, and takes the log's level from the configuration as it is now.
-func (program Program) reload(args, environ []string, logs io.Closer, log *logrus.Entry) {
-	if err := logging.Reopen(logs); err != nil {
+// reload serves logrotate, and takes the log's level and log_config_append from the configuration as it is now.
+func (program Program) reload(args, environ []string, logs *logging.Outputs, log *logrus.Entry) {
+	if err := logs.Reopen(); err != nil {
 		log.WithError(err).Error("cannot reopen the log file")
 	}
 	cfg, err := program.Load(args, environ)
@@ -172,13 +153,29 @@ func (program Program) reload(args, environ []string, logs io.Closer, log *logru
 		log.WithError(err).Error("the configuration has faults; the log level stays as it is")
 		return
 	}
+	changed, err := logs.Reconfigure(cfg.Log)
+	if err != nil {
+		log.WithError(err).Error("cannot follow log_config_append; the log stays as it is")
+		return
+	}
 	if level := logging.Level(cfg.Log); level != log.Logger.GetLevel() {
 		log.Logger.SetLevel(level)
-		log.WithField("debug", cfg.Log.Debug).Info("log level changed")
+		log.WithField("debug", level == logrus.DebugLevel).Info("log level changed")
+	}
+	if !changed {
+		return
+	}
+	log.Info("log handlers changed")
+	for _, warning := range cfg.Warnings {
+		if strings.HasPrefix(warning, cfg.Log.ConfigFile+":") {
+			log.WithField("problem", warning).Warn("check the configuration")
+		}
 	}
 }
 
-// logsElsewhere reports whether whoever started the program would not see its log.
+// logsElsewhere reports whether whoever started the program would not see an error in its log.
 func logsElsewhere(l config.Log) bool {
-	return !l.UseStderr && (l.File != "" || l.Dir != "" || l.UseSyslog || l.UseJournal)
+	return !slices.ContainsFunc(l.Destinations(), func(h config.LogHandler) bool {
+		return h.Kind == config.LogToStderr && h.Level <= config.LevelError
+	})
 }

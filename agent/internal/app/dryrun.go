@@ -1,11 +1,9 @@
 package app
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 	"time"
@@ -14,6 +12,7 @@ import (
 
 	"github.com/l2agent/l2agent/agent/internal/inspect"
 	"github.com/l2agent/l2agent/internal/daemon"
+	"github.com/l2agent/l2agent/internal/daemon/audit"
 	"github.com/l2agent/l2agent/internal/daemon/control"
 	"github.com/l2agent/l2agent/internal/ovs/vswitch"
 	"github.com/l2agent/l2agent/internal/pipeline"
@@ -30,11 +29,11 @@ var _ daemon.DryRunner = (*Service)(nil)
 
 // DryRun runs the whole agent until it comes to rest. It changes nothing because of what lies beneath
 // it: OVSDB is a private copy, the OpenFlow connections are read-only, and the bus sends only reads.
-func (s *Service) DryRun(ctx context.Context, out io.Writer) (safe bool, err error) {
+func (s *Service) DryRun(ctx context.Context, report *audit.Report) error {
 	s.Config.Agent.QuittingRPCTimeout = 0
 	if !isStandalone(s.Config) {
 		if err := oslo.CheckCertificates(ctx, s.Config); err != nil {
-			return false, err
+			return err
 		}
 	}
 	finished := errors.New("finished")
@@ -49,19 +48,13 @@ func (s *Service) DryRun(ctx context.Context, out io.Writer) (safe bool, err err
 		if err != nil {
 			return err
 		}
-		w := bufio.NewWriter(out)
-		r.write(w)
-		safe = r.safe()
-		err = w.Flush()
-		if err != nil {
-			return err
-		}
+		r.addTo(report)
 		return finished
 	})
 	if err := group.Wait(); !errors.Is(err, finished) {
-		return false, err
+		return err
 	}
-	return safe, nil
+	return nil
 }
 
 // awaitRest waits until the agent has synced and does no more. With anything still under way, that takes

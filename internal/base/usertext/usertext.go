@@ -1,7 +1,20 @@
 // Package usertext helps to explain faults in what people type.
 package usertext
 
-import "strings"
+import (
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
+
+// Printable keeps text on one line, and away from the terminal's controls.
+func Printable(s string) string {
+	if !utf8.ValidString(s) || strings.ContainsFunc(s, func(r rune) bool { return !unicode.IsPrint(r) }) {
+		return strconv.Quote(s)
+	}
+	return s
+}
 
 // Closest returns the name that word is most likely a misspelling of, or "" if none is near.
 func Closest(word string, names []string) string {

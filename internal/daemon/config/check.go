@@ -10,6 +10,8 @@ import (
 	"strings"
 )
 
+const maxRotateInterval = 100_000
+
 // checker gathers the faults that involve more than one option.
 type checker struct {
 	*Config
@@ -37,11 +39,11 @@ func (c *Config) check(p *Program, m machine) error {
 		k.fail(defaultGroup, "host", "the machine has no name; set this option")
 	}
 	p.check(k, m)
-	if l := c.Log; l.RotationType == "interval" {
-		if l.RotateIntervalType == "weekday" && l.RotateInterval > 6 {
+	if r := c.Log.Rotation; r.Type == "interval" {
+		if r.IntervalType == "weekday" && r.Interval > 6 {
 			k.fail(defaultGroup, "log_rotate_interval", "a weekday is from 0 for Monday to 6 for Sunday")
-		} else if l.RotateIntervalType != "weekday" && (l.RotateInterval < 1 || l.RotateInterval > 100_000) {
-			k.fail(defaultGroup, "log_rotate_interval", "the interval must be from 1 to 100000")
+		} else if r.IntervalType != "weekday" && (r.Interval < 1 || r.Interval > maxRotateInterval) {
+			k.fail(defaultGroup, "log_rotate_interval", "the interval must be from 1 to %d", maxRotateInterval)
 		}
 	}
 	return errors.Join(k.faults...)

@@ -7,9 +7,9 @@ package config
 
 import (
 	"net/netip"
-	"path/filepath"
 	"time"
 
+	"github.com/l2agent/l2agent/internal/daemon/audit"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
@@ -33,35 +33,18 @@ type Config struct {
 	CheckConfig bool
 	// DryRun is set by --dry-run: nothing may be changed on the switch or the server.
 	DryRun bool
+	// JSON is set by --json, which goes with either.
+	JSON bool
 	// Files lists the files that were read, in order.
 	Files []string
 	// Warnings holds what looks like a mistake but does not stop the agent. Section adds to it.
 	Warnings []string
+	// Differences is for those who come from the Python program.
+	Differences []Difference
 
 	settings *settings
-}
-
-// Log holds the options of oslo.log.
-type Log struct {
-	Debug bool
-	// File and Dir are log_file and log_dir. With Dir alone, the file is named after Program.
-	File, Dir string
-	// Program names the log file and the sender in syslog and the journal.
-	Program                                   string
-	UseStderr, UseJSON, UseSyslog, UseJournal bool
-	// SyslogFacility is in lower case and without a prefix, such as "user" or "local0".
-	SyslogFacility string
-	// DateFormat is in the syntax of strftime.
-	DateFormat string
-	WatchFile  bool
-	// RotationType is "none", "size" or "interval".
-	RotationType string
-	// RotateInterval counts units of RotateIntervalType: "seconds", "minutes", "hours", "days" or
-	// "midnight". For "weekday" it is the day, with 0 for Monday.
-	RotateInterval     int
-	RotateIntervalType string
-	MaxFileCount       int
-	MaxFileSizeMB      int
+	// otherLoggers are those of Log.ConfigFile that the program does not log to.
+	otherLoggers []audit.Option
 }
 
 // RPC holds the messaging options of [DEFAULT].
@@ -224,15 +207,4 @@ func (s SecurityGroup) Enforced() bool { return s.Enable && s.FirewallDriver != 
 type Standalone struct {
 	// Path is a YAML file or a folder of them. If it is empty, the desired state comes from Neutron.
 	Path string
-}
-
-// Path returns the log file's path, or "" if there is none.
-func (l Log) Path() string {
-	switch {
-	case l.Dir == "" || filepath.IsAbs(l.File):
-		return l.File
-	case l.File == "":
-		return filepath.Join(l.Dir, l.Program+".log")
-	}
-	return filepath.Join(l.Dir, l.File)
 }

@@ -40,8 +40,9 @@ const usage = `Usage: %s [--config-file FILE]... [--config-dir DIR]... [OPTION].
 
   --config-file FILE   read this file; may be repeated, and later files win
   --config-dir DIR     read DIR/*.conf in order of name; may be repeated
-  --check-config       say what becomes of each option that is set, and exit
-%s  --state_path DIR     the folder for the control socket
+  --check-config       say what needs attention and what becomes of each option, and exit
+%s  --json               print such a report as JSON
+  --state_path DIR     the folder for the control socket
   --version            print the version and exit
   -h, --help           print this text and exit
 
@@ -50,6 +51,7 @@ Logging (each switch has an opposite, such as --nodebug):
   --log-file FILE, --log-dir DIR, --watch-log-file
   --use-syslog, --syslog-log-facility NAME, --use-journal
   --use-json, --log-date-format FORMAT
+  --log-config-append FILE
 
 Flags beat variables named OS_<SECTION>__<OPTION>, and those beat files.
 `
@@ -61,7 +63,7 @@ var (
 		"config_file", "config_dir", "state_path", "log_file", "logfile", "log_dir", "logdir",
 		"log_config_append", "log_config", "log_date_format", "syslog_log_facility",
 	}
-	actionFlags = []string{"help", "version", "check_config"}
+	actionFlags = []string{"help", "version", "check_config", "json"}
 )
 
 type flag struct{ name, value, spelling string }

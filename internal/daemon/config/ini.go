@@ -26,6 +26,10 @@ type entry struct {
 	place string
 	// indented marks a line that oslo.config would add to the value before it.
 	indented bool
+	// miscased marks a name or section that oslo.config would not know in this case of letters.
+	miscased bool
+	// commentBelow marks a value to which oslo.config would add an indented comment.
+	commentBelow bool
 	// hideName marks a name that may be a piece of a wrapped password.
 	hideName bool
 
@@ -49,9 +53,10 @@ type iniCodec struct {
 	file string
 	room int
 
-	// entries and faults are those of the last Decode. Viper would discard the good lines along with an error.
-	entries []*entry
-	faults  []error
+	// These are of the last Decode. Viper would discard the good lines along with an error.
+	entries  []*entry
+	sections []string
+	faults   []error
 }
 
 // Files joined with cat have a byte order mark in the middle too.
@@ -61,7 +66,8 @@ func (*iniCodec) Encode(map[string]any) ([]byte, error) {
 	return nil, errors.New("configuration files are never written")
 }
 
-func (c *iniCodec) Decode(data []byte, into map[string]any) error {
+// decodeText fills in entries, sections and faults.
+func (c *iniCodec) decodeText(data []byte) error {
 	text, _, err := transform.String(unicode.BOMOverride(transform.Nop), string(data))
 	if err != nil {
 		return err
@@ -69,8 +75,15 @@ func (c *iniCodec) Decode(data []byte, into map[string]any) error {
 	if strings.Contains(text, "\x00") {
 		return errors.New("the file holds NUL bytes; save it again as plain text, in UTF-8")
 	}
-	c.faults = nil
+	c.faults, c.sections = nil, nil
 	c.entries = c.parse(plainLines.Replace(text))
+	return nil
+}
+
+func (c *iniCodec) Decode(data []byte, into map[string]any) error {
+	if err := c.decodeText(data); err != nil {
+		return err
+	}
 	for _, e := range c.entries {
 		into[key(e.group, e.name)] = e
 	}
@@ -91,6 +104,8 @@ func (c *iniCodec) parse(text string) []*entry {
 	var (
 		entries []*entry
 		group   string
+		// miscasedGroup is for [default], which to oslo.config is another section than [DEFAULT].
+		miscasedGroup bool
 		// open is the entry that an indented line would continue, and pieces are its lines.
 		open   *entry
 		pieces []string
@@ -114,7 +129,9 @@ func (c *iniCodec) parse(text string) []*entry {
 		indented := line != "" && !strings.HasPrefix(raw, line)
 		comment := line == "" || line[0] == '#' || line[0] == ';'
 		if indented && open != nil && (comment || c.continues(line, pieces[len(pieces)-1])) {
-			if !comment {
+			if comment {
+				open.commentBelow = true
+			} else {
 				pieces = append(pieces, line)
 			}
 			continue
@@ -130,6 +147,8 @@ func (c *iniCodec) parse(text string) []*entry {
 				continue
 			}
 			group = fold(m[1])
+			miscasedGroup = group == defaultGroup && m[1] != "DEFAULT"
+			c.sections = append(c.sections, group)
 		case at <= 0:
 			fault("expected name = value, a [section], or a comment that starts with #")
 		case group == "":
@@ -141,6 +160,7 @@ func (c *iniCodec) parse(text string) []*entry {
 			open = &entry{
 				group: group, name: fold(line[:at]), place: fmt.Sprintf("%s:%d", c.file, number),
 				indented: underOption, hideName: line[at] == ':' || !optionLine.MatchString(line),
+				miscased: miscasedGroup || line[:at] != strings.ToLower(line[:at]),
 			}
 			pieces = append(pieces[:0], unquote(strings.TrimSpace(line[at+1:])))
 			entries = append(entries, open)

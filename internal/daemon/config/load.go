@@ -25,7 +25,7 @@ type machine struct {
 // the form of os.Environ, and from the files that they name.
 //
 // The error holds every fault, one to a line. Unless the arguments themselves are wrong, a Config comes
-// with it, which is good only for CheckConfig, Warnings, Section and Report.
+// with it, which is good only for Section and for the report of a check.
 func (p *Program) Load(args, environ []string) (*Config, error) {
 	hostname, _ := os.Hostname() // Without one, the check of host asks for the option.
 	return p.load(args, environ, machine{
@@ -34,20 +34,33 @@ func (p *Program) Load(args, environ []string) (*Config, error) {
 	})
 }
 
+// ArgumentError is Load's error if the arguments themselves are wrong.
+type ArgumentError struct {
+	error
+	// Asked has only CheckConfig, DryRun and JSON.
+	Asked *Config
+}
+
+// Checking reports whether the program is to print a report in the place of running.
+func (c *Config) Checking() bool { return c.CheckConfig || c.DryRun }
+
 // Load reads the L2 agent's settings.
 func Load(args, environ []string) (*Config, error) { return L2Agent.Load(args, environ) }
 
 func (p *Program) load(args, environ []string, m machine) (*Config, error) {
 	flags, err := parseFlags(args, p.ownFlags()...)
+	c := &Config{CheckConfig: hasFlag(flags, "check_config"), JSON: hasFlag(flags, "json")}
+	c.DryRun = hasFlag(flags, "dry_run") && !c.CheckConfig
 	switch {
 	case hasFlag(flags, "help"):
 		return nil, ErrHelp
 	case hasFlag(flags, "version"):
 		return nil, ErrVersion
 	case err != nil:
-		return nil, err
+		return nil, &ArgumentError{err, c}
+	case c.JSON && !c.Checking():
+		return nil, &ArgumentError{errors.New("--json shapes the report of a check such as --check-config; for a log in JSON, write --use-json"), c}
 	}
-	c := &Config{CheckConfig: hasFlag(flags, "check_config"), DryRun: hasFlag(flags, "dry_run")}
 	c.Log.Program = m.program
 	c.OVS.RunDir = cmp.Or(getenv(environ, "OVS_RUNDIR"), "/var/run/openvswitch")
 	s := newSettings(append(p.table(c, m), monitoringOptions(&c.Monitoring)...))
@@ -78,7 +91,8 @@ func (p *Program) load(args, environ []string, m machine) (*Config, error) {
 	for _, o := range s.options {
 		faults = append(faults, s.apply(o))
 	}
-	faults = append(faults, c.applyQuery(), c.review(s.options), c.check(p, m))
+	faults = append(faults, c.applyQuery(), c.review(s.options), c.check(p, m), c.readLogConfig(p.logger))
+	c.compare(p)
 	return c, errors.Join(faults...)
 }
 

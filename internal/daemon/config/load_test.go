@@ -132,7 +132,7 @@ func TestFlags(t *testing.T) {
 	for args, want := range map[string]string{
 		"-h": ErrHelp.Error(), "--version": ErrVersion.Error(), "--config-file": "needs a value", "x.conf": "not a flag",
 		"--confg-file=x": "did you mean --config-file?", "--config-file=/nonexistent": "no such file", "--config-dir=/nonexistent": "no such file",
-		"--log-config-append=x": "cannot honour",
+		"--log-config-append=/nonexistent": "no such file", "--json": "--use-json", "--log-date-format=%Q": "%Q is not",
 	} {
 		if _, err := L2Agent.load([]string{args}, nil, testMachine); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %s", args, err, want)

@@ -43,12 +43,13 @@ var (
 	withQuorum    = need{"quorum queues", func(c *Config) bool { return c.Rabbit.QuorumQueue || c.Rabbit.TransientQuorumQueue }}
 	withManager   = need{"`use_queue_manager`", func(c *Config) bool { return c.Rabbit.UseQueueManager }}
 
+	withoutLogConfig = need{"`log_config_append` unset", func(c *Config) bool { return c.Log.ConfigFile == "" }}
 	withLogFile      = need{"`log_file` or `log_dir`", func(c *Config) bool { return c.Log.Path() != "" }}
 	withTextLog      = need{"`use_json` off", func(c *Config) bool { return !c.Log.UseJSON }}
 	withSystemLog    = need{"`use_syslog` or `use_journal`", func(c *Config) bool { return c.Log.UseSyslog || c.Log.UseJournal }}
-	withRotation     = need{"`log_rotation_type`", func(c *Config) bool { return c.Log.RotationType != "none" }}
-	withTimeRotation = need{"`log_rotation_type = interval`", func(c *Config) bool { return c.Log.RotationType == "interval" }}
-	withSizeRotation = need{"`log_rotation_type = size`", func(c *Config) bool { return c.Log.RotationType == "size" }}
+	withRotation     = need{"`log_rotation_type`", func(c *Config) bool { return c.Log.Rotation.Type != "none" }}
+	withTimeRotation = need{"`log_rotation_type = interval`", func(c *Config) bool { return c.Log.Rotation.Type == "interval" }}
+	withSizeRotation = need{"`log_rotation_type = size`", func(c *Config) bool { return c.Log.Rotation.Type == "size" }}
 
 	withListener = need{"`listen`", func(c *Config) bool { return c.Monitoring.Listen.IsValid() }}
 	withAuthURL  = need{"`[nova] auth_url`", func(c *Config) bool { return c.Nova.AuthURL != "" }}

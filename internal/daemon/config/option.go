@@ -40,11 +40,13 @@ const (
 
 func (o *option) String() string { return label(o.group, o.name) }
 
-func label(group, name string) string {
+func label(group, name string) string { return "[" + sectionName(group) + "] " + name }
+
+func sectionName(group string) string {
 	if group == defaultGroup {
-		group = "DEFAULT"
+		return "DEFAULT"
 	}
-	return "[" + group + "] " + name
+	return group
 }
 
 func (o *option) key() string { return key(o.group, o.name) }

@@ -45,6 +45,7 @@ func generalOptions(c *Config, m machine) []*option {
 		ignored("The agent keeps the process name that it was started with.", "setproctitle"),
 		ignored("They open a Python prompt.", "backdoor_port", "backdoor_socket"),
 		ignored("Use `--check-config` to list the options.", "log_options"),
+		ignored("Neutron has dropped it too.", "verbose"),
 		ignored("Nothing waits that long at shutdown.", "graceful_shutdown_timeout"),
 		[]*option{refuseSet("config_source", "Options are not fetched from remote sources; put them in a file.")},
 	)
@@ -66,6 +67,8 @@ func busOptions(r *RPC) []*option {
 
 func logOptions(l *Log) []*option {
 	return slices.Concat([]*option{
+		opt("log_config_append", text(&l.ConfigFile), "", "[A file of Python's logging](#a-file-of-pythons-logging), which takes the place of the options from `debug` to `max_logfile_size_mb`.", "log_config", "log-config"),
+	}, allNeeding(withoutLogConfig, []*option{
 		opt("debug", boolean(&l.Debug), "false", "Log debug messages too."),
 		opt("log_file", text(&l.File), "", "The log file; a relative name is taken from `log_dir`.", "logfile"),
 		opt("log_dir", text(&l.Dir), "", "The folder of the log file, which without `log_file` is named after the program.", "logdir"),
@@ -74,14 +77,14 @@ func logOptions(l *Log) []*option {
 		opt("use_syslog", boolean(&l.UseSyslog), "false", "Log to syslog."),
 		opt("syslog_log_facility", parsed("name", &l.SyslogFacility, parseFacility).orDefault(), "LOG_USER", "The facility for syslog and the journal.").needing(withSystemLog),
 		opt("use_journal", boolean(&l.UseJournal), "false", "Log to the systemd journal, with fields."),
-		opt("log_date_format", text(&l.DateFormat).orDefault(), "%Y-%m-%d %H:%M:%S", "The time in text logs, for strftime. Milliseconds follow it.").needing(withTextLog),
-		opt("watch_log_file", boolean(&l.WatchFile), "false", "Open the log file again when it is moved away. As in oslo.log, this also happens whenever `log_rotation_type` is `none`.").needing(withLogFile, withRotation),
-		opt("log_rotation_type", choice(&l.RotationType, "none", "size", "interval"), "none", "When the agent itself rotates the log file.").needing(withLogFile),
-		opt("log_rotate_interval", integer(&l.RotateInterval, 0, math.MaxInt), "1", "The number of units between rotations; for `weekday` the day, with 0 for Monday.").needing(withLogFile, withTimeRotation),
-		opt("log_rotate_interval_type", choice(&l.RotateIntervalType, "seconds", "minutes", "hours", "days", "weekday", "midnight"), "days", "The unit of that interval.").needing(withLogFile, withTimeRotation),
-		opt("max_logfile_count", integer(&l.MaxFileCount, 0, math.MaxInt), "30", "The number of rotated files to keep. With 0, none is removed and size does not rotate.").needing(withLogFile, withRotation),
+		opt("log_date_format", parsed("text", &l.DateFormat, parseDateFormat).orDefault(), "%Y-%m-%d %H:%M:%S", "The time in text logs, for strftime. Milliseconds follow it.").needing(withTextLog),
+		opt("watch_log_file", boolean(&l.Rotation.Watch), "false", "Open the log file again when it is moved away. As in oslo.log, this also happens whenever `log_rotation_type` is `none`.").needing(withLogFile, withRotation),
+		opt("log_rotation_type", choice(&l.Rotation.Type, "none", "size", "interval"), "none", "When the agent itself rotates the log file.").needing(withLogFile),
+		opt("log_rotate_interval", integer(&l.Rotation.Interval, 0, math.MaxInt), "1", "The number of units between rotations; for `weekday` the day, with 0 for Monday.").needing(withLogFile, withTimeRotation),
+		opt("log_rotate_interval_type", choice(&l.Rotation.IntervalType, "seconds", "minutes", "hours", "days", "weekday", "midnight"), "days", "The unit of that interval.").needing(withLogFile, withTimeRotation),
+		opt("max_logfile_count", integer(&l.Rotation.MaxFiles, 0, math.MaxInt), "30", "The number of rotated files to keep. With 0, none is removed and size does not rotate.").needing(withLogFile, withRotation),
 		opt("max_logfile_size_mb", integer(&l.MaxFileSizeMB, 0, math.MaxInt>>20), "200", "The size in MiB at which the file is rotated; 0 for never.").needing(withLogFile, withSizeRotation),
-		refuseSet("log_config_append", "It configures Python's logging; remove it, and use log_file, use_syslog, use_journal or use_json.", "log_config", "log-config"),
+	}), []*option{
 		refuseOn("publish_errors", "Errors are not sent as notifications; turn it off and collect the log."),
 		refuseOn("use_eventlog", "The event log exists only on Windows; turn it off."),
 	},
@@ -121,6 +124,7 @@ func ovsOptions(o *OVS) []*option {
 	},
 		ignored("It turns on the debug log of a Python library; use `debug`.", "ovsdb_debug"),
 		ignored("Flows always go out in atomic bundles.", "openflow_processed_per_port"),
+		ignored("Neutron has dropped it too; `tunnel_types` decides.", "enable_tunneling"),
 		ignored("The database is always reached natively, and so is OpenFlow.", "ovsdb_interface", "of_interface"),
 		[]*option{refuseOn("use_veth_interconnection", "Bridges are linked by patch ports; turn it off.")},
 	)
@@ -171,6 +175,7 @@ func agentOptions(a *Agent) []*option {
 		ignored("Bridges are linked by patch ports, which have no MTU.", "veth_mtu"),
 		ignored("Only the iptables drivers use them.", "comment_iptables_rules", "debug_iptables_rules", "use_random_fully"),
 		ignored("The agent has no child processes to watch.", "check_child_processes_action", "check_child_processes_interval", "kill_scripts_path"),
+		ignored("Neutron has dropped it too; each port's port security decides.", "prevent_arp_spoofing"),
 		ignored("Only the DHCP and L3 agents report it.", "availability_zone"),
 	)
 }
@@ -212,6 +217,7 @@ func rabbitOptions(r *Rabbit, m machine) []*option {
 	},
 		ignored("The AMQP client sets its own pace from `heartbeat_timeout_threshold`.", "heartbeat_rate"),
 		ignored("Heartbeats never wait for other work.", "heartbeat_in_pthread"),
+		ignored("oslo.messaging ignores this misspelling too. Set `rabbit_quorum_queue` only together with the rest of the cloud.", "rabbit_quorum_queues"),
 		ignored("Replies are always sent as mandatory.", "direct_mandatory_flag"),
 		ignored("The agent has no pool of connections.", "rpc_conn_pool_size", "conn_pool_min_size", "conn_pool_ttl"),
 	)

@@ -10,6 +10,7 @@ var OVNAgent = &Program{
 	Name:     "ovnagent",
 	summary:  "Runs extensions, such as the metadata service, on a host of an OVN cloud.",
 	replaces: []string{"neutron-ovn-agent"},
+	logger:   "neutron.agent.ovn.agent.ovn_neutron_agent",
 	table:    ovnAgentTable,
 	check:    (*checker).ovnAgent,
 }

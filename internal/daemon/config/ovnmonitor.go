@@ -6,6 +6,7 @@ import "slices"
 var OVNMonitor = &Program{
 	Name:    "ovnmonitor",
 	summary: "Reports the status of an OVN cloud's ports, and knows which of its agents are alive.",
+	logger:  "neutron.plugins.ml2.drivers.ovn.mech_driver.mech_driver",
 	table:   ovnMonitorTable,
 	check:   (*checker).ovnMonitor,
 }

@@ -4,12 +4,14 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"net"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/l2agent/l2agent/internal/base/strftime"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
@@ -63,8 +65,16 @@ func parseDSCP(s string) (resource.OptionalByte, error) {
 }
 
 func parseFacility(s string) (string, error) {
-	return choose(strings.TrimPrefix(fold(s), "log_"), strings.Fields(
-		"kern user mail daemon auth syslog lpr news uucp cron authpriv ftp local0 local1 local2 local3 local4 local5 local6 local7"))
+	return choose(strings.TrimPrefix(fold(s), "log_"), slices.Sorted(maps.Keys(facilities)))
+}
+
+func parseDateFormat(s string) (string, error) {
+	var format string
+	if err := text(&format).set(s); err != nil {
+		return "", err
+	}
+	_, err := strftime.Parse(format)
+	return format, err
 }
 
 func parseTLSVersion(s string) (uint16, error) {

@@ -7,6 +7,8 @@ type Program struct {
 	summary string
 	// replaces names the Python programs whose default files are read, under whatever name this one runs.
 	replaces []string
+	// logger is the Python logger whose level and handlers the program takes from log_config_append.
+	logger string
 	// table declares every option, tied to the fields of the Config.
 	table func(*Config, machine) []*option
 	// check compares the program's own options with each other.
@@ -40,6 +42,7 @@ var L2Agent = &Program{
 	Name:     "l2agent",
 	summary:  "Wires this host's ports on Open vSwitch, for Neutron or from YAML files.",
 	replaces: []string{"neutron-openvswitch-agent"},
+	logger:   "neutron.plugins.ml2.drivers.openvswitch.agent.ovs_neutron_agent",
 	table:    table,
 	check:    (*checker).l2agent,
 	dryRun:   true,

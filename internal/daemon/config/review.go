@@ -34,12 +34,13 @@ func (c *Config) warn(e *entry, problem string) {
 	}
 }
 
-func (e *entry) String() string {
-	name := e.name
+func (e *entry) String() string { return usertext.Printable(label(e.group, e.shownName())) }
+
+func (e *entry) shownName() string {
 	if e.hideName && e.owner == nil {
-		name = "(name not shown)"
+		return "(name not shown)"
 	}
-	return printable(label(e.group, name))
+	return e.name
 }
 
 // review ties the entries to the options given, and looks among the rest for misses of those options.

@@ -2,13 +2,8 @@ package config
 
 import (
 	"errors"
-	"fmt"
-	"io"
 	"regexp"
-	"strconv"
 	"strings"
-	"unicode"
-	"unicode/utf8"
 )
 
 // Option is an option of an extension.
@@ -63,47 +58,3 @@ func (c *Config) Section(name string, opts []Option) error {
 }
 
 var secretName = regexp.MustCompile(`pass|secret|token|credential|key$|url$`)
-
-// Report writes a line for each option that is set, with its place and what becomes of it. Call it after
-// Section, or extensions' options count as another service's. It shows no secret, and no value of others.
-func (c *Config) Report(w io.Writer) {
-	if c.settings == nil {
-		return
-	}
-	var b strings.Builder
-	for _, e := range c.settings.entries {
-		fmt.Fprintf(&b, "%s: %s", printable(e.place), e)
-		o := e.owner
-		if o != nil && o.support != noEffect {
-			if o.secret || secretName.MatchString(o.name) || strings.Contains(e.value, "@") {
-				b.WriteString(" = (not shown)")
-			} else {
-				b.WriteString(" = " + printable(e.value))
-			}
-		}
-		switch {
-		case e.refusal != "":
-			b.WriteString(": REFUSED: " + e.refusal)
-		case o == nil:
-			b.WriteString(": ignored: not an option of this agent or of a loaded extension")
-		case o.support != noEffect && e != e.winner:
-			b.WriteString(": overridden by " + printable(e.winner.place))
-		case o.whyIdle(c) != "":
-			b.WriteString(": no effect: " + strings.ReplaceAll(o.whyIdle(c), "`", ""))
-		case o.inQuery:
-			b.WriteString(": overridden by the query of transport_url")
-		default:
-			b.WriteString(": honoured")
-		}
-		b.WriteByte('\n')
-	}
-	_, _ = io.WriteString(w, b.String())
-}
-
-// printable keeps text on one line, and away from the terminal's controls.
-func printable(s string) string {
-	if !utf8.ValidString(s) || strings.ContainsFunc(s, func(r rune) bool { return !unicode.IsPrint(r) }) {
-		return strconv.Quote(s)
-	}
-	return s
-}

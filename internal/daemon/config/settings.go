@@ -56,19 +56,27 @@ func (s *settings) declare(o *option) {
 }
 
 func (s *settings) readFile(path string) error {
+	data, err := readLimited(path)
+	if err != nil {
+		return err
+	}
+	return s.read(path, data)
+}
+
+func readLimited(path string) ([]byte, error) {
 	f, err := os.Open(path)
 	if err != nil {
-		return fmt.Errorf("cannot read the configuration: %w", err)
+		return nil, fmt.Errorf("cannot read the configuration: %w", err)
 	}
 	defer func() { _ = f.Close() }()
 	data, err := io.ReadAll(io.LimitReader(f, maxFileSize+1))
 	if err != nil {
-		return fmt.Errorf("cannot read the configuration: %w", err)
+		return nil, fmt.Errorf("cannot read the configuration: %w", err)
 	}
 	if len(data) > maxFileSize {
-		return fmt.Errorf("%s is over the limit of %d MiB for a configuration file", path, maxFileSize>>20)
+		return nil, fmt.Errorf("%s is over the limit of %d MiB for a configuration file", path, maxFileSize>>20)
 	}
-	return s.read(path, data)
+	return data, nil
 }
 
 func (s *settings) read(path string, data []byte) error {

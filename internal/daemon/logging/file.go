@@ -21,7 +21,7 @@ import (
 // up after each other.
 type logFile struct {
 	path   string
-	cfg    config.Log
+	cfg    config.Rotation
 	stderr io.Writer
 	file   *os.File
 	// since is the start of the present interval of rotation.
@@ -34,7 +34,7 @@ type logFile struct {
 	torn bool
 }
 
-func openLogFile(path string, cfg config.Log, stderr io.Writer) (*logFile, error) {
+func openLogFile(path string, cfg config.Rotation, stderr io.Writer) (*logFile, error) {
 	f := &logFile{path: path, cfg: cfg, stderr: stderr, since: time.Now()}
 	if info, err := os.Stat(path); err == nil {
 		f.since = info.ModTime()
@@ -49,7 +49,7 @@ func openLogFile(path string, cfg config.Log, stderr io.Writer) (*logFile, error
 func (f *logFile) open() error {
 	file, err := os.OpenFile(f.path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o640)
 	if err != nil {
-		return fmt.Errorf("cannot open the log file: %w; create its folder for the agent's user, or change log_file and log_dir", err)
+		return fmt.Errorf("cannot open the log file: %w; create its folder for the agent's user, or name another file", err)
 	}
 	if f.file != nil {
 		_ = f.file.Close()
@@ -107,22 +107,22 @@ func (f *logFile) maintain(now time.Time, pending int) error {
 	if err != nil {
 		return err
 	}
-	rotates := f.cfg.RotationType == "size" || f.cfg.RotationType == "interval"
+	rotates := f.cfg.Type == "size" || f.cfg.Type == "interval"
 	named, err := os.Lstat(f.path)
 	if err == nil && !named.Mode().IsRegular() {
 		// A device or a link, such as /dev/stdout, is not ours to rename.
 		rotates = false
 		named, err = os.Stat(f.path)
 	}
-	if (f.cfg.WatchFile || !rotates) && (err != nil || !os.SameFile(info, named)) {
+	if (f.cfg.Watch || !rotates) && (err != nil || !os.SameFile(info, named)) {
 		return f.open()
 	}
-	limit := int64(f.cfg.MaxFileSizeMB) << 20
+	limit := f.cfg.MaxBytes
 	switch {
 	case !rotates:
-	case f.cfg.RotationType == "interval" && !now.Before(f.due()):
+	case f.cfg.Type == "interval" && !now.Before(f.due()):
 		return f.rotateByTime(now)
-	case f.cfg.RotationType == "size" && limit > 0 && f.cfg.MaxFileCount > 0 && info.Size() > 0 && info.Size()+int64(pending) > limit:
+	case f.cfg.Type == "size" && limit > 0 && f.cfg.MaxFiles > 0 && info.Size() > 0 && info.Size()+int64(pending) > limit:
 		return f.rotateBySize()
 	}
 	return nil
@@ -131,7 +131,7 @@ func (f *logFile) maintain(now time.Time, pending int) error {
 func (f *logFile) rotateBySize() error {
 	numbered := func(n int) string { return fmt.Sprintf("%s.%d", f.path, n) }
 	last := 1
-	for ; last < f.cfg.MaxFileCount; last++ {
+	for ; last < f.cfg.MaxFiles; last++ {
 		if _, err := os.Lstat(numbered(last)); err != nil {
 			break
 		}
@@ -158,12 +158,12 @@ func (f *logFile) due() time.Time {
 		return time.Date(y, m, d+days, 0, 0, 0, 0, f.since.Location())
 	}
 	unit := 24 * time.Hour
-	switch f.cfg.RotateIntervalType {
+	switch f.cfg.IntervalType {
 	case "midnight":
-		return midnightAfter(max(f.cfg.RotateInterval, 1))
+		return midnightAfter(max(f.cfg.Interval, 1))
 	case "weekday":
 		// At the end of that day. Python counts from Monday, and Go from Sunday.
-		return midnightAfter((f.cfg.RotateInterval+8-int(f.since.Weekday()))%7 + 1)
+		return midnightAfter((f.cfg.Interval+8-int(f.since.Weekday()))%7 + 1)
 	case "seconds":
 		unit = time.Second
 	case "minutes":
@@ -171,14 +171,14 @@ func (f *logFile) due() time.Time {
 	case "hours":
 		unit = time.Hour
 	}
-	return f.since.Add(time.Duration(max(f.cfg.RotateInterval, 1)) * unit)
+	return f.since.Add(time.Duration(max(f.cfg.Interval, 1)) * unit)
 }
 
 var dateSuffix = regexp.MustCompile(`^\d{4}-\d\d-\d\d(_\d\d(-\d\d){0,2})?$`)
 
 func (f *logFile) rotateByTime(now time.Time) error {
 	const full = "2006-01-02_15-04-05"
-	layout, ok := map[string]string{"seconds": full, "minutes": "2006-01-02_15-04", "hours": "2006-01-02_15"}[f.cfg.RotateIntervalType]
+	layout, ok := map[string]string{"seconds": full, "minutes": "2006-01-02_15-04", "hours": "2006-01-02_15"}[f.cfg.IntervalType]
 	if !ok {
 		layout = time.DateOnly
 	}
@@ -199,7 +199,7 @@ func (f *logFile) rotateByTime(now time.Time) error {
 			old = append(old, entry.Name())
 		}
 	}
-	for ; f.cfg.MaxFileCount > 0 && len(old) > f.cfg.MaxFileCount; old = old[1:] {
+	for ; f.cfg.MaxFiles > 0 && len(old) > f.cfg.MaxFiles; old = old[1:] {
 		err = errors.Join(err, os.Remove(filepath.Join(dir, old[0])))
 	}
 	return err

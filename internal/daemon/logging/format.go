@@ -1,62 +1,39 @@
 package logging
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"os"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 	"unicode"
 	"unicode/utf8"
 
 	"github.com/sirupsen/logrus"
-)
 
-// layouts maps the directives of strftime to Go's.
-var layouts = map[byte]string{
-	'Y': "2006", 'y': "06", 'm': "01", 'd': "02", 'e': "_2", 'j': "002", 'H': "15", 'I': "03", 'M': "04", 'S': "05",
-	'p': "PM", 'a': "Mon", 'A': "Monday", 'b': "Jan", 'h': "Jan", 'B': "January", 'z': "-0700", 'Z': "MST",
-	'F': "2006-01-02", 'T': "15:04:05", 'X': "15:04:05", 'R': "15:04", 'D': "01/02/06", 'x': "01/02/06", 'c': time.ANSIC,
-}
+	"github.com/l2agent/l2agent/internal/base/strftime"
+	"github.com/l2agent/l2agent/internal/daemon/config"
+)
 
 // textFormatter starts a line as oslo.log does, with time, process id and level, so that operators'
 // patterns still match.
 type textFormatter struct {
-	date []func([]byte, time.Time) []byte
+	date strftime.Format
 	pid  int
 }
 
-func newTextFormatter(dateFormat string) (*textFormatter, error) {
-	if dateFormat == "" {
-		dateFormat = "%F %T"
+func newFormatter(h config.LogHandler) (logrus.Formatter, error) {
+	if h.JSON {
+		return &logrus.JSONFormatter{TimestampFormat: "2006-01-02T15:04:05.000Z07:00"}, nil
 	}
-	f := &textFormatter{pid: os.Getpid()}
-	for i := 0; i < len(dateFormat); i++ {
-		c := dateFormat[i]
-		part := func(b []byte, _ time.Time) []byte { return append(b, c) }
-		if c == '%' && i+1 < len(dateFormat) {
-			i++
-			switch directive := dateFormat[i]; {
-			case directive == 's':
-				part = func(b []byte, t time.Time) []byte { return strconv.AppendInt(b, t.Unix(), 10) }
-			case layouts[directive] != "":
-				part = func(b []byte, t time.Time) []byte { return t.AppendFormat(b, layouts[directive]) }
-			case directive != '%':
-				return nil, fmt.Errorf("[DEFAULT] log_date_format: %%%c is not supported; write it like %%Y-%%m-%%d %%H:%%M:%%S", directive)
-			}
-		}
-		f.date = append(f.date, part)
-	}
-	return f, nil
+	date, err := strftime.Parse(cmp.Or(h.DateFormat, "%F %T"))
+	return &textFormatter{date: date, pid: os.Getpid()}, err
 }
 
 func (f *textFormatter) Format(e *logrus.Entry) ([]byte, error) {
-	b := make([]byte, 0, 256)
-	for _, part := range f.date {
-		b = part(b, e.Time)
-	}
+	b := f.date.Append(make([]byte, 0, 256), e.Time)
 	level := strings.ToUpper(e.Level.String())
 	if e.Level <= logrus.FatalLevel {
 		level = "CRITICAL"

@@ -31,17 +31,17 @@ func matches(t *testing.T, got, pattern string) {
 
 type fixture struct {
 	*logrus.Logger
-	stderr strings.Builder
-	reopen func() error
+	*Outputs
+	stdout, stderr strings.Builder
 }
 
 // open logs to dir, and looks for the daemons' sockets there.
 func open(t *testing.T, dir string, cfg config.Log) *fixture {
 	f := &fixture{}
-	log, closer, err := setup(cfg, &f.stderr, dir+"/syslog", dir+"/journal")
+	log, out, err := setup(cfg, system{&f.stdout, &f.stderr, dir + "/syslog", dir + "/journal"})
 	must(t, err)
-	t.Cleanup(func() { must(t, closer.Close()) })
-	f.Logger, f.reopen = log, func() error { return Reopen(closer) }
+	t.Cleanup(func() { must(t, out.Close()) })
+	f.Logger, f.Outputs = log, out
 	return f
 }
 
@@ -72,13 +72,13 @@ func TestLinesCannotBeForged(t *testing.T) {
 }
 
 func TestMovedFile(t *testing.T) {
-	for _, cfg := range []config.Log{{}, {WatchFile: true, RotationType: "size"}, {RotationType: "size"}} {
+	for _, cfg := range []config.Log{{}, {Rotation: config.Rotation{Watch: true, Type: "size"}}, {Rotation: config.Rotation{Type: "size"}}} {
 		cfg.Dir = t.TempDir()
 		f, path := open(t, cfg.Dir, cfg), cfg.Dir+"/l2agent.log"
 		f.Info("before")
 		must(t, os.Rename(path, path+".old"))
-		if cfg.RotationType != "" && !cfg.WatchFile {
-			must(t, f.reopen())
+		if cfg.Rotation.Type != "" && !cfg.Rotation.Watch {
+			must(t, f.Reopen())
 		}
 		f.Info("after")
 		matches(t, content(t, path+".old"), `^.*before\n$`)
@@ -89,7 +89,7 @@ func TestMovedFile(t *testing.T) {
 
 func TestRotation(t *testing.T) {
 	dir := t.TempDir()
-	f := open(t, dir, config.Log{Dir: dir, File: "a", RotationType: "size", MaxFileSizeMB: 1, MaxFileCount: 2})
+	f := open(t, dir, config.Log{Dir: dir, File: "a", MaxFileSizeMB: 1, Rotation: config.Rotation{Type: "size", MaxFiles: 2}})
 	for _, letter := range []string{"w", "x", "y", "z"} {
 		f.Info(strings.Repeat(letter, 600<<10))
 	}
@@ -97,7 +97,7 @@ func TestRotation(t *testing.T) {
 	matches(t, content(t, dir+"/a.2")[:100], "xxx")
 
 	dir = t.TempDir()
-	f = open(t, dir, config.Log{Dir: dir, File: "a", RotationType: "interval", RotateIntervalType: "days", RotateInterval: 1, MaxFileCount: 2})
+	f = open(t, dir, config.Log{Dir: dir, File: "a", Rotation: config.Rotation{Type: "interval", IntervalType: "days", Interval: 1, MaxFiles: 2}})
 	for day := range 4 {
 		f.WithTime(time.Date(2200, 1, 1+day, 0, 0, 0, 0, time.UTC)).Info("m")
 	}
@@ -105,7 +105,7 @@ func TestRotation(t *testing.T) {
 
 	friday := time.Date(2030, 2, 1, 12, 0, 0, 0, time.UTC)
 	for day, want := range map[int]string{0: "02-05", 4: "02-02", 6: "02-04"} {
-		file := logFile{since: friday, cfg: config.Log{RotateIntervalType: "weekday", RotateInterval: day}}
+		file := logFile{since: friday, cfg: config.Rotation{IntervalType: "weekday", Interval: day}}
 		matches(t, file.due().Format(time.DateTime), want+" 00:00:00")
 	}
 }

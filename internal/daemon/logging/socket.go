@@ -22,47 +22,51 @@ const (
 	maxText = 32 << 10
 )
 
-var facilities = map[string]int{
-	"kern": 0, "": 1, "user": 1, "mail": 2, "daemon": 3, "auth": 4, "syslog": 5, "lpr": 6, "news": 7, "uucp": 8, "cron": 9, "authpriv": 10, "ftp": 11,
-	"local0": 16, "local1": 17, "local2": 18, "local3": 19, "local4": 20, "local5": 21, "local6": 22, "local7": 23,
-}
-
 var severities = [...]int{
 	logrus.PanicLevel: 2, logrus.FatalLevel: 2, logrus.ErrorLevel: 3, logrus.WarnLevel: 4,
 	logrus.InfoLevel: 6, logrus.DebugLevel: 7, logrus.TraceLevel: 7,
 }
 
-// socket sends messages to a local daemon. The usual clients of syslog and the journal have no deadline,
+// socket sends messages to a daemon. The usual clients of syslog and the journal have no deadline,
 // and would hang the agent along with the daemon.
 type socket struct {
-	path    string
-	encode  func(e *logrus.Entry, line []byte) []byte
-	stderr  io.Writer
-	conn    net.Conn
-	retryAt time.Time
-	failing bool
+	address string
+	// networks are tried in order.
+	networks []string
+	encode   func(e *logrus.Entry, line []byte) []byte
+	stderr   io.Writer
+	conn     net.Conn
+	retryAt  time.Time
+	failing  bool
 }
 
 // body is a message without the time and level, which the daemons record themselves.
-func body(cfg config.Log, e *logrus.Entry, line []byte) []byte {
+func body(h config.LogHandler, e *logrus.Entry, line []byte) []byte {
 	text := bytes.TrimSuffix(line, []byte("\n"))
-	if !cfg.UseJSON {
+	if !h.JSON {
 		text = appendMessage(nil, e)
 	}
 	return text[:min(len(text), maxText)]
 }
 
-func newSyslog(path string, cfg config.Log, stderr io.Writer) *socket {
-	return &socket{path: path, stderr: stderr, encode: func(e *logrus.Entry, line []byte) []byte {
-		return fmt.Appendf(nil, "<%d>%s %s[%d]: %s\n", facilities[cfg.SyslogFacility]<<3|severities[e.Level],
-			e.Time.Format(time.Stamp), cfg.Program, os.Getpid(), body(cfg, e, line))
+func networksOf(h config.LogHandler) []string {
+	if h.Kind == config.LogToRemoteSyslog {
+		return []string{"udp"}
+	}
+	return []string{"unixgram", "unix"}
+}
+
+func newSyslog(h config.LogHandler, program string, stderr io.Writer) *socket {
+	return &socket{address: h.Address, networks: networksOf(h), stderr: stderr, encode: func(e *logrus.Entry, line []byte) []byte {
+		return fmt.Appendf(nil, "<%d>%s %s[%d]: %s\n", h.Facility<<3|severities[e.Level],
+			e.Time.Format(time.Stamp), program, os.Getpid(), body(h, e, line))
 	}}
 }
 
-func newJournal(path string, cfg config.Log, stderr io.Writer) *socket {
-	return &socket{path: path, stderr: stderr, encode: func(e *logrus.Entry, line []byte) []byte {
+func newJournal(h config.LogHandler, program string, stderr io.Writer) *socket {
+	return &socket{address: h.Address, networks: networksOf(h), stderr: stderr, encode: func(e *logrus.Entry, line []byte) []byte {
 		b := fmt.Appendf(nil, "MESSAGE=%s\nPRIORITY=%d\nSYSLOG_FACILITY=%d\nSYSLOG_IDENTIFIER=%s\n",
-			body(cfg, e, line), severities[e.Level], facilities[cfg.SyslogFacility], cfg.Program)
+			body(h, e, line), severities[e.Level], h.Facility, program)
 		for key, value := range e.Data {
 			// The prefix keeps a field from posing as one of the journal's own.
 			text := fmt.Sprint(value)
@@ -99,16 +103,21 @@ func (s *socket) write(e *logrus.Entry, line []byte) {
 	s.failing = err != nil
 }
 
+func (s *socket) connect() (err error) {
+	for _, network := range s.networks {
+		s.conn, err = net.DialTimeout(network, s.address, sendTimeout)
+		if err == nil {
+			break
+		}
+	}
+	return err
+}
+
 func (s *socket) send(message []byte) error {
 	if s.conn == nil {
-		conn, err := net.DialTimeout("unixgram", s.path, sendTimeout)
-		if err != nil {
-			conn, err = net.DialTimeout("unix", s.path, sendTimeout)
-			if err != nil {
-				return err
-			}
+		if err := s.connect(); err != nil {
+			return err
 		}
-		s.conn = conn
 	}
 	_ = s.conn.SetWriteDeadline(time.Now().Add(sendTimeout))
 	_, err := s.conn.Write(message)
