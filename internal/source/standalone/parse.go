@@ -109,7 +109,7 @@ func (m *model) readNetwork(r *reader, n *yaml.Node) {
 func (m *model) readSegment(o object) resource.Segment {
 	s := resource.Segment{
 		Type:            resource.NetworkType(strings.ToLower(strings.TrimSpace(o.text("network_type")))),
-		PhysicalNetwork: o.label("physical_network"),
+		PhysicalNetwork: o.textOrEmpty("physical_network"),
 	}
 	most, known := maxSegmentID[s.Type]
 	if !known {
@@ -151,7 +151,7 @@ func (m *model) readPort(r *reader, n *yaml.Node) {
 	o.require("id", "network_id", "host", "mac_address")
 	p := &port{place: o.place, hostPlace: o.where("host"), host: hostKey(o.text("host")), Port: resource.Port{
 		ID: o.text("id"), NetworkID: o.text("network_id"), MAC: o.mac(), AdminStateUp: o.on("admin_state_up"),
-		DeviceOwner: o.label("device_owner"), DeviceID: o.label("device_id"), DHCPOptions: readDHCPOptions(o),
+		DeviceOwner: o.textOrEmpty("device_owner"), DeviceID: o.textOrEmpty("device_id"), DHCPOptions: readDHCPOptions(o),
 	}}
 	p.policy = m.reference(o, "qos_policy_id", "QoS policy")
 	p.PortSecurity, p.portSecuritySet = o.flag("port_security_enabled")
@@ -167,7 +167,7 @@ func (m *model) readPort(r *reader, n *yaml.Node) {
 			fixed := r.object(n, "a fixed address", "ip_address", "subnet_id")
 			fixed.require("ip_address")
 			n = fixed.get("ip_address")
-			ip.SubnetID = fixed.label("subnet_id")
+			ip.SubnetID = fixed.textOrEmpty("subnet_id")
 			if n == nil {
 				return
 			}

@@ -110,7 +110,7 @@ func readDHCPOptions(port object) (options []resource.DHCPOption) {
 			o.fail(o.place, "DHCP option %q is given twice; keep one", option.Name)
 		}
 		seen.Add(option)
-		option.Value = o.label("opt_value")
+		option.Value = o.textOrEmpty("opt_value")
 		options = append(options, option)
 	})
 	slices.SortStableFunc(options, func(a, b resource.DHCPOption) int { return strings.Compare(a.Name, b.Name) })

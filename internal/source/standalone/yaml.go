@@ -219,8 +219,8 @@ func (o object) text(name string) string {
 	return ""
 }
 
-// label is text that may be empty.
-func (o object) label(name string) string {
+// textOrEmpty is text for a field that may be given as "".
+func (o object) textOrEmpty(name string) string {
 	if n := o.fields[name]; n != nil && n.Kind == yaml.ScalarNode && n.Value == "" && !yamlfile.IsNull(n) {
 		return ""
 	}

@@ -28,7 +28,7 @@ type portPlan struct {
 }
 
 func (p portPlan) flows() []flow.Flow {
-	flows := []flow.Flow{pipeline.Admit(p.OFPort, pipeline.Transient), p.entryFlow()}
+	flows := []flow.Flow{pipeline.Admit(p.OFPort, pipeline.Transient), p.fromPortFlow()}
 	if !pipeline.Filtered(p.Port.Port) {
 		// It may send anything, though only through the filter of a local port that has one.
 		return append(flows, entry(pipeline.FirewallSource, 10, match(p.isPort()), forward()))
@@ -52,7 +52,8 @@ func (p portPlan) mode() flags {
 // label names the port in the connections that it opens.
 func (p portPlan) label() uint32 { return 1 + uint32(nameOf("port", p.ID)%(labelSeveral-1)) }
 
-func (p portPlan) entryFlow() flow.Flow {
+// fromPortFlow notes the sender in registers, and takes what it sends into the firewall.
+func (p portPlan) fromPortFlow() flow.Flow {
 	return entry(pipeline.Transient, priorityFromPort, match(flow.InPort(p.OFPort)),
 		flow.SetReg(pipeline.RegPort, uint32(p.OFPort)), flow.SetReg(pipeline.RegNetwork, uint32(p.LocalVLAN)),
 		flow.SetReg(pipeline.RegFirewallFlags, uint32(fromLocal|p.mode())), flow.SetReg(pipeline.RegSender, p.label()),
