@@ -43,7 +43,7 @@ type Extension interface {
 // enabled, so it must start nothing.
 type Definition func() Extension
 
-// Port is a port that is wired on this host.
+// Port is a port that has an interface and a local VLAN on this host. A new one may not pass traffic yet.
 type Port struct {
 	resource.Port
 	// Interface is the name of the port on the integration bridge.

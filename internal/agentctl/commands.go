@@ -12,13 +12,8 @@ import (
 	"github.com/l2agent/l2agent/internal/daemon/control"
 )
 
-// commands lists them all. To add one:
-//
-//  1. Copy cmd_resync.go, the shortest, to cmd_NAME.go. Give it an Example, and print JSON if s.json is set.
-//  2. Add its method here.
-//  3. If it needs a new answer from a daemon, add the route and a method of Client in internal/daemon/control.
-//
-// Help, manual pages and shell completion follow from this list.
+// commands lists them all. Help, manual pages and shell completion follow from this list.
+// CONTRIBUTING.md says how to add one.
 var commands = []func(*session) *cobra.Command{
 	(*session).agents,
 	(*session).bundle,

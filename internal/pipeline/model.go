@@ -30,7 +30,7 @@ const DeadVLAN flow.VLAN = 4095
 // Without it, the port's packets meet the table's default, which drops.
 const PriorityPortEntry = 9
 
-// Port is a port that is wired on the integration bridge.
+// Port is a port that is attached to the integration bridge.
 type Port struct {
 	resource.Port
 	OFPort    flow.OFPort

@@ -81,6 +81,7 @@ func (l *Loop) carryOut(w *pass, p *localPort, a port.Action, f port.Facts) {
 }
 
 // installFlows opens a port: it gives it its filter and its way in and out, in one change.
+// The entry flow, pipeline.Admit, comes with the filter, whichever the firewall driver.
 func (l *Loop) installFlows(w *pass, p *localPort) {
 	at, owners := p.at, &l.bridges.Owners
 	filter := l.firewall.SetPort(at.Port)

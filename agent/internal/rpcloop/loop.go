@@ -1,5 +1,6 @@
 // Package rpcloop is the agent's main loop: it scans the switch, gathers the facts about each port that has changed,
-// and carries out what package port decides.
+// and carries out what package port decides. It is named after the Python agent's rpc_loop; the RPC itself is in
+// internal/source/neutron.
 //
 // The loop is level-triggered. An event only marks something dirty; a pass reads the present state of what
 // is dirty and takes each thing as far as it can go without waiting for anything but a write's

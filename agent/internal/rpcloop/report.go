@@ -48,6 +48,7 @@ func (l *Loop) show(p *localPort, status, reason string) {
 	}
 }
 
+// describe makes the port's row in "agentctl ports".
 func (p *localPort) describe(status, reason string) control.Port {
 	shown := control.Port{ID: p.id, State: status, Reason: reason}
 	if i := p.iface(); i != nil {

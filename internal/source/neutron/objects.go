@@ -100,6 +100,7 @@ type wireAddress struct {
 	SubnetID string `json:"subnet_id"`
 }
 
+// wirePort has the field names of Port in neutron/objects/ports.py, which are not always those of the REST API.
 type wirePort struct {
 	identity
 	wirePortExtras
