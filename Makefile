@@ -5,7 +5,7 @@ GOLANGCI := bin/tools/golangci-lint
 LDFLAGS := $(if $(VERSION),-X github.com/l2agent/l2agent/internal/daemon/version.Version=$(VERSION))
 
 .DEFAULT_GOAL := help
-.PHONY: help build demo test test-unit test-kernel test-matrix bench bench-peer bench-trunk bench-metadata bench-monitor soak fuzz apidiff deb rpm test-packages lint clean
+.PHONY: help build demo test test-unit test-kernel test-matrix bench bench-peer bench-trunk bench-metadata bench-monitor soak fuzz apidiff deb rpm image test-packages lint clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -82,7 +82,11 @@ rpm: ## Write an RPM package of all programs to dist/
 	@scripts/setup build
 	VERSION='$(VERSION)' scripts/package rpm
 
-test-packages: ## Build both packages and try them unpacked, and try "go install"; takes minutes
+image: ## Write an OCI image of all programs to dist/; needs no Docker
+	@scripts/setup build
+	VERSION='$(VERSION)' scripts/image
+
+test-packages: ## Try both packages, the image, the container recipes and "go install", as root; takes minutes
 	@scripts/setup packages
 	go test -count=1 -timeout 25m -tags packages ./test/e2e/packages
 

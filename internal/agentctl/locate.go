@@ -26,9 +26,9 @@ const (
 
 var daemons = []string{l2agent, ovnagent, ovnmonitor}
 
-// statePaths are where a socket is looked for when nothing says where it is: Neutron's default, and
+// statePaths are where a socket is looked for when nothing says where it is: Neutron's default, kolla's, and
 // those of the sample configurations.
-var statePaths = []string{"/var/lib/neutron", "/var/lib/l2agent", "/var/lib/ovnmonitor"}
+var statePaths = []string{"/var/lib/neutron", "/var/lib/neutron/kolla", "/var/lib/l2agent", "/var/lib/ovnmonitor"}
 
 // locate finds the switch's sockets, and settles which of these daemons to ask and where.
 func (s *session) locate(able []string) error {

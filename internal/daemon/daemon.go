@@ -65,6 +65,8 @@ func Main(program Program) {
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(gcPercent)
 	}
+	// Go's own default, which it drops for a program that has file capabilities: a panic would not say where.
+	debug.SetTraceback("single")
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
 	context.AfterFunc(ctx, stop) // A second signal ends the process at once.
 	os.Exit(program.Command(ctx, os.Args[1:], os.Environ()))
