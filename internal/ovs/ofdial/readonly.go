@@ -26,7 +26,7 @@ func (d *Dialer) CheckSockets(ctx context.Context, bridge string) error {
 	defer cancel()
 	conn, err := d.DialReadOnly(ctx, bridge, openflow.Handlers{})
 	if err != nil {
-		return fmt.Errorf("%w; this needs a running ovs-vswitchd, and the right to open its sockets in %s (OVS_RUNDIR)", err, d.runDir)
+		return fmt.Errorf("%w; this needs a running ovs-vswitchd, and the right to open its sockets in %s (OVS_RUNDIR), which CAP_DAC_OVERRIDE gives", err, d.runDir)
 	}
 	return conn.Close()
 }

@@ -34,6 +34,8 @@ type Compute struct {
 	Server *cloudlab.Controller
 
 	config cloudlab.AgentConfig
+	// program is what Ours and DryRun run.
+	program string
 }
 
 // AddCompute adds a host on which no agent runs yet.
@@ -42,7 +44,7 @@ func AddCompute(l *cloudlab.Lab, config cloudlab.AgentConfig) *Compute {
 	testlab.Need(h.T, cloudlab.PythonAgent)
 	h.Client = agentclient.New(h.T, h.Dir)
 	h.Reconfigure("")
-	h.Ours = h.PrepareOurs(AgentName)
+	h.UseProgram(Self(h.T, AgentName))
 	h.Python = h.Prepare("python", cloudlab.PythonAgent, h.Args...)
 	return h
 }
@@ -54,9 +56,19 @@ func (h *Compute) Reconfigure(extra string) {
 	h.Args = h.Configure(config)
 }
 
+// UseProgram has our agent started by another program from now on, such as that of [AsInContainer].
+func (h *Compute) UseProgram(program string) {
+	h.program = program
+	h.Ours = h.prepare(program)
+}
+
 // PrepareOurs describes our agent under a name, with variables for its environment. All such agents share a log.
 func (h *Compute) PrepareOurs(name string, env ...string) *testlab.Process {
-	agent := h.Prepare("l2agent", "env", slices.Concat(env, []string{Self(h.T, name)}, h.Args)...)
+	return h.prepare(Self(h.T, name), env...)
+}
+
+func (h *Compute) prepare(program string, env ...string) *testlab.Process {
+	agent := h.Prepare("l2agent", "env", slices.Concat(env, []string{program}, h.Args)...)
 	CheckLog(h.T, agent)
 	return agent
 }

@@ -17,7 +17,7 @@ func (h *Compute) DryRun() DryRunResult {
 	const checksums = "CHECKSUM TABLE standardattributes, ports, ml2_port_bindings, ml2_distributed_port_bindings, provisioningblocks, " +
 		"dvr_host_macs, ml2_vxlan_endpoints, ml2_gre_endpoints, ml2_geneve_endpoints"
 	before := h.Server.SQL(checksums)
-	cmd := h.Command(context.Background(), Self(h.T, AgentName), append([]string{"--dry-run"}, h.Args...)...)
+	cmd := h.Command(context.Background(), h.program, append([]string{"--dry-run"}, h.Args...)...)
 	f := DryRun(h.T, h.Switch, cmd)
 	if diff := cmp.Diff(before, h.Server.SQL(checksums)); diff != "" || f.Code != 0 {
 		h.T.Fatalf("the dry run: %s\nthe server's tables:\n%s", f, diff)

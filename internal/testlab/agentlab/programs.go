@@ -22,7 +22,7 @@ import (
 // AgentName is the name under which a test program is the agent. It may also go by the Python agent's.
 const AgentName = "l2agent"
 
-// BecomeAgent makes a program l2agent, ovnagent or ovnmonitor if it was started by such a link from [Self].
+// BecomeAgent makes a program one of those in cmd/ if it was started by such a link from [Self].
 // Call it first thing. So a daemon under test has the test's own build flags, the race detector among them,
 // and l2agent can carry the test's extensions beside the bundled ones.
 func BecomeAgent(extra ...extensions.Definition) {
@@ -33,6 +33,8 @@ func BecomeAgent(extra ...extensions.Definition) {
 		ovn.Main(metadata.New)
 	case "ovnmonitor":
 		daemon.Main(ovnmonitor.Program())
+	case "agentctl":
+		os.Exit(agentctl.Run(os.Args[1:], os.Stdout, os.Stderr))
 	}
 }
 

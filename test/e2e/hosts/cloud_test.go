@@ -64,11 +64,16 @@ func (g *guest) String() string { return g.PortID }
 // newCloud starts an agent on each of n hosts, with no network yet.
 func newCloud(t testing.TB, n int, config cloudlab.AgentConfig) *cloud {
 	t.Helper()
+	return newCloudOf(t, agentlab.Self(t, agentlab.AgentName), n, config)
+}
+
+// newCloudOf is newCloud with the agents' program.
+func newCloudOf(t testing.TB, program string, n int, config cloudlab.AgentConfig) *cloud {
+	t.Helper()
 	c := &cloud{t: t, config: config}
 	for _, h := range cloudlab.New(t, cloudlab.Options{Hosts: n}).Hosts {
 		c.hosts = append(c.hosts, &host{Host: h, control: agentclient.New(t, h.Dir)})
 	}
-	program := agentlab.Self(t, agentlab.AgentName)
 	for _, h := range c.hosts {
 		config.Standalone = h.WriteFile("network.yaml", c.description())
 		h.agent = h.StartAgent(program, config)

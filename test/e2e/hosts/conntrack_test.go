@@ -9,6 +9,7 @@ import (
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
 	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
 	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
@@ -23,9 +24,9 @@ func sctpInit(from, to *guest) []byte {
 		})
 }
 
-// Both networks have the same addresses, so a flush has to mind the zone.
+// Both networks have the same addresses, so a flush has to mind the zone. The agent has the least rights that we ship it with.
 func TestConnectionsGoWithTheirPort(t *testing.T) {
-	c := newCloud(t, 1, cloudlab.AgentConfig{Firewall: "openvswitch"})
+	c := newCloudOf(t, agentlab.AsInContainer(t, agentlab.AgentName), 1, cloudlab.AgentConfig{Firewall: "openvswitch"})
 	h := c.hosts[0]
 	// The userspace datapath cannot find ICMP connections by their address; they expire within a minute.
 	protocols := []string{"sctp", "udp"}

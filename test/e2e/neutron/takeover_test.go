@@ -20,8 +20,9 @@ import (
 	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
-// tradePlaces moves host b from the Python agent to ours and back, twice.
+// tradePlaces moves host b from the Python agent to ours and back, twice. Ours runs there as in a container.
 func (p *pair) tradePlaces(t *testing.T) {
+	p.b.UseProgram(agentlab.AsInContainer(t, agentlab.AgentName))
 	s := p.spans[0]
 	disabled := p.b.BootActive(s.Network, cloudlab.Port{})
 	p.server.UpdatePort(disabled.PortID, cloudlab.Port{AdminStateUp: new(false)})

@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 	"strconv"
 	"strings"
@@ -97,6 +98,9 @@ func (h Host) Trace(ctx context.Context, q control.TraceQuery) (control.Trace, e
 // follow has the switch trace the packet, and each copy of it that comes back from conntrack.
 func (t *tracer) follow(ctx context.Context) error {
 	show, err := unixctl.Vswitchd(ctx, t.RunDir, "dpif/show")
+	if errors.Is(err, fs.ErrPermission) {
+		return fmt.Errorf("the agent may not open ovs-vswitchd's control socket; give it CAP_DAC_OVERRIDE: %w", err)
+	}
 	if err != nil {
 		return fmt.Errorf("the agent cannot reach ovs-vswitchd's control socket: %w", err)
 	}
