@@ -3,9 +3,10 @@ package trunk
 import (
 	"context"
 	"fmt"
-	"os"
 	"path/filepath"
 	"reflect"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/base/set"
@@ -170,9 +171,10 @@ func (m *Manager) writeFlows(ctx context.Context, b *bridge) error {
 	return nil
 }
 
+// hasSocket reports whether the bridge's socket is there, and open to this process.
 func (m *Manager) hasSocket(b *bridge) bool {
-	_, err := os.Stat(filepath.Join(m.Config.OVS.RunDir, b.name+".mgmt"))
-	return err == nil
+	socket := filepath.Join(m.Config.OVS.RunDir, b.name+".mgmt")
+	return unix.Faccessat(unix.AT_FDCWD, socket, unix.W_OK, unix.AT_EACCESS) == nil
 }
 
 // connect starts a bridge's flow manager.

@@ -12,7 +12,7 @@ import (
 // The cloud's security group admits UDP to one of these ports.
 const openPort, closedPort = 7000, 7001
 
-// cloud has trunks on host a, and an ordinary guest for each network on host b.
+// cloud has trunks on host a, and an ordinary guest for each network on host b. Host a's agent is not root.
 type cloud struct {
 	t      testlab.T
 	server *cloudlab.Controller
@@ -31,6 +31,7 @@ var hostConfig = cloudlab.AgentConfig{
 
 func newCloud(l *cloudlab.Lab) *cloud {
 	c := &cloud{t: l.T(), server: l.Controller, a: agentlab.AddCompute(l, hostConfig), b: agentlab.AddCompute(l, hostConfig), peers: map[string]cloudlab.VIF{}}
+	c.a.UseProgram(agentlab.AsInContainer(c.t, agentlab.AgentName))
 	c.a.Ours.Start()
 	c.b.Ours.Start()
 	c.group = c.server.CreateSecurityGroup(cloudlab.SecurityGroup{}, cloudlab.Rule{Protocol: "udp", PortMin: new(openPort), PortMax: new(openPort)})

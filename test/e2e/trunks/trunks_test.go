@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
 	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentclient"
 	"github.com/l2agent/l2agent/internal/testlab/agentlab"
 	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
@@ -43,6 +45,7 @@ func TestTrunks(t *testing.T) {
 		{"hard reboot", tr.reboot},
 		{"switch restart", tr.restartSwitch},
 		{"trunk_enabled off", tr.turnOff},
+		{"sockets that the agent may not open", tr.loseSockets},
 		{"hand-back and takeover", tr.tradePlaces},
 		{"migration", tr.migrate},
 	} {
@@ -316,6 +319,27 @@ func (tr *trunk) turnOff(t *testing.T) {
 	tr.remove(added...)
 	awaitPatches(c.a, tr.vifs...)
 	tr.awaitWorking()
+}
+
+// loseSockets runs the agent without capabilities. It sees root's sockets, and the switch has to dial it.
+func (tr *trunk) loseSockets(t *testing.T) {
+	testlab.NeedPlatform(t, testlab.Feature{Name: "a run without -short", Present: !testing.Short()})
+	c, h := tr.cloud, tr.cloud.a
+	program := agentlab.Unprivileged(t, agentlab.AgentName)
+	h.Run("chmod", "a+rX", filepath.Dir(h.Dir), h.Dir, h.Args[1], h.Args[3], h.Args[5])
+	state := filepath.Dir(program)
+	h.Ours.Stop()
+	h.Start("unprivileged", program, slices.Concat(h.Args, []string{"--state_path", state})...)
+	agent := agentclient.New(t, state)
+	agent.AwaitSynced()
+	added := tr.add(c.newVIF(c.red, 650, cloudlab.Port{}))
+	tr.awaitWorking()
+	status := agent.AgentStatus()
+	if status.State != control.Ready || slices.ContainsFunc(status.Bridges, func(b control.Bridge) bool { return !b.Connected }) {
+		t.Errorf("%+v", status)
+	}
+	tr.remove(added...)
+	awaitPatches(h, tr.vifs...)
 }
 
 func (tr *trunk) tradePlaces(t *testing.T) {
