@@ -21,8 +21,6 @@ const (
 	listenerReportV2       = 143
 )
 
-const etherTypeRARP = 0x8035
-
 // dhcp is one version of the protocol.
 type dhcp struct {
 	ipv6           bool
@@ -37,6 +35,11 @@ func (d dhcp) request() flow.Match {
 
 func (d dhcp) answer() flow.Match {
 	return match(family(d.ipv6), flow.UDP(), flow.UDPSrc(d.server), flow.UDPDst(d.client))
+}
+
+// dhcpDiscovery is the request of a client that has no IPv4 address yet.
+func dhcpDiscovery() flow.Match {
+	return with(dhcpVersions[0].request(), flow.IPSrc(netip.IPv4Unspecified()))
 }
 
 func icmpv6(kind uint8) flow.Match { return match(flow.IPv6(), flow.ICMPv6(), flow.ICMPv6Type(kind)) }
@@ -58,26 +61,22 @@ func deliver() flow.Actions {
 
 // baseFlows returns the flows that depend on no port or group. They have one cookie, so the Python agent
 // removes them all at once, and no allowing flow outlives a dropping one above it.
-func baseFlows(ethertypes []uint16) []flow.Flow {
-	return slices.Concat(sourceFlows(ethertypes), egressFlows(), ingressFlows(ethertypes),
+func baseFlows(v verdicts) []flow.Flow {
+	return slices.Concat(sourceFlows(), egressFlows(), ingressFlows(), v.baseFlows(),
 		trackFlows(), stateFlows(), verdictFlows(), fragmentFlows(), outputFlows(), handBackFlows())
 }
 
 // sourceFlows frames the ports' own flows in FirewallSource, and deals with what a guest may send from
 // its MAC address but from none of its IP addresses.
-func sourceFlows(ethertypes []uint16) []flow.Flow {
+func sourceFlows() []flow.Flow {
 	const source, bare = pipeline.FirewallSource, pipeline.FirewallUnaddressed
 	unspecified := flow.IPSrc(netip.IPv6Unspecified())
-	flows := []flow.Flow{
+	return []flow.Flow{
 		// A tag with only a priority is valid on an access port.
 		entry(source, 110, match(flow.VLANID(0)), flow.PopVLAN{}, to(source)),
 		entry(source, 100, match(flow.AnyVLAN()), drop()),
 		entry(source, 0, nil, drop()),
 
-		entry(bare, 10, with(dhcpVersions[0].request(), flow.IPSrc(netip.IPv4Unspecified())), forward()),
-		// QEMU announces a migrated guest with RARP.
-		entry(bare, 20, match(flow.EthType(etherTypeRARP), flow.Multicast()), forward()),
-		entry(bare, 10, icmpv6(neighbourAdvertisement), to(pipeline.FirewallClaims)),
 		// Duplicate address detection, and the report that comes before it.
 		entry(bare, 10, with(icmpv6(neighbourSolicitation), unspecified), to(pipeline.FirewallClaims)),
 		entry(bare, 10, with(icmpv6(listenerReport), unspecified, flow.Multicast()), forward()),
@@ -86,10 +85,6 @@ func sourceFlows(ethertypes []uint16) []flow.Flow {
 
 		entry(pipeline.FirewallClaims, 0, nil, drop()),
 	}
-	for _, t := range ethertypes {
-		flows = append(flows, entry(bare, 10, match(flow.EthType(t)), forward()))
-	}
-	return flows
 }
 
 // egressFlows settles, for IP packets with a true source, what no rule has a say in.
@@ -98,7 +93,6 @@ func egressFlows() []flow.Flow {
 	flows := []flow.Flow{
 		entry(table, 10, icmpv6(neighbourAdvertisement), to(pipeline.FirewallClaims)),
 		entry(table, 10, icmpv6(routerAdvertisement), drop()),
-		entry(table, 10, icmpv6(redirect), drop()),
 		entry(table, 0, nil, to(pipeline.FirewallTrack)),
 	}
 	for _, kind := range []uint8{listenerQuery, routerSolicitation, neighbourSolicitation} {
@@ -114,7 +108,7 @@ func egressFlows() []flow.Flow {
 }
 
 // ingressFlows delivers what every guest needs, and passes other IP packets to the rules.
-func ingressFlows(ethertypes []uint16) []flow.Flow {
+func ingressFlows() []flow.Flow {
 	const table = pipeline.FirewallIngress
 	flows := []flow.Flow{
 		entry(table, 100, match(flow.AnyVLAN()), drop()),
@@ -123,14 +117,8 @@ func ingressFlows(ethertypes []uint16) []flow.Flow {
 		entry(table, 5, match(flow.IPv6()), to(pipeline.FirewallTrack)),
 		entry(table, 0, nil, drop()),
 	}
-	for _, kind := range []uint8{listenerQuery, routerAdvertisement, neighbourSolicitation, neighbourAdvertisement} {
+	for _, kind := range []uint8{listenerQuery, neighbourSolicitation, neighbourAdvertisement} {
 		flows = append(flows, entry(table, 10, icmpv6(kind), deliver()...))
-	}
-	for _, d := range dhcpVersions {
-		flows = append(flows, entry(table, 10, d.answer(), deliver()...))
-	}
-	for _, t := range ethertypes {
-		flows = append(flows, entry(table, 10, match(flow.EthType(t)), deliver()...))
 	}
 	return flows
 }

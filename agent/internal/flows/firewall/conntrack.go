@@ -47,27 +47,29 @@ func openerFlow(label uint32, port ...flow.Condition) flow.Flow {
 	return entry(pipeline.FirewallOpener, 10, with(port, flow.Is(scratch(), flow.Uint(uint64(label)))), assign(opener|notOpener, opener))
 }
 
+// tryRules puts a packet to the port's rules of one direction, and goes on to the verdict.
+func tryRules(priority uint16, rules flags, m ...flow.Condition) flow.Flow {
+	return entry(pipeline.FirewallState, priority, m, assign(ingressRules, rules), to(pipeline.FirewallGroups), to(pipeline.FirewallVerdict))
+}
+
 // stateFlows picks the rules that a packet must meet. A reply must meet those that its connection's first
 // packet met, so a connection ends in both directions with the last rule that allows it.
 func stateFlows() []flow.Flow {
 	const table = pipeline.FirewallState
 	const reply, valid = flow.StateReply, flow.StateTracked
-	try := func(priority uint16, rules flags, m ...flow.Condition) flow.Flow {
-		return entry(table, priority, m, assign(ingressRules, rules), to(pipeline.FirewallGroups), to(pipeline.FirewallVerdict))
-	}
 	related := flow.CTState(flow.StateRelated, flow.StateNew|flow.StateEstablished|flow.StateInvalid)
 	flows := []flow.Flow{
 		entry(table, 90, match(when(toGuest|notOpener, stateless), flow.CTState(reply, 0)), drop()),
-		try(80, ingressRules, when(stateless|toGuest, 0)),
-		try(80, 0, when(stateless, toGuest)),
+		tryRules(80, ingressRules, when(stateless|toGuest, 0)),
+		tryRules(80, 0, when(stateless, toGuest)),
 		// An error in this direction is about a reply.
 		entry(table, 62, match(when(toGuest|unanswered, 0), flow.CTState(flow.StateRelated, reply)), drop()),
 		entry(table, 61, match(related, flow.CTMark(markLive)), to(pipeline.FirewallPass)),
 		entry(table, 60, match(related), drop()),
-		try(50, ingressRules, when(toGuest, 0), flow.CTState(valid, reply|flow.StateInvalid)),
-		try(50, 0, when(0, toGuest), flow.CTState(valid, reply|flow.StateInvalid)),
-		try(50, 0, when(toGuest, 0), flow.CTState(valid|reply, flow.StateInvalid)),
-		try(50, ingressRules, when(0, toGuest), flow.CTState(valid|reply, flow.StateInvalid)),
+		tryRules(50, ingressRules, when(toGuest, 0), flow.CTState(valid, reply|flow.StateInvalid)),
+		tryRules(50, 0, when(0, toGuest), flow.CTState(valid, reply|flow.StateInvalid)),
+		tryRules(50, 0, when(toGuest, 0), flow.CTState(valid|reply, flow.StateInvalid)),
+		tryRules(50, ingressRules, when(0, toGuest), flow.CTState(valid|reply, flow.StateInvalid)),
 		entry(table, 0, nil, drop()),
 	}
 	// A DHCP server's answer in fragments got past FirewallEgress. The kernel's datapath has made it whole

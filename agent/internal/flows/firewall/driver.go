@@ -7,7 +7,7 @@ import (
 )
 
 // Driver plans the flows that stand between each port and its network. It does no I/O.
-// Planner is the openvswitch driver, and antispoof.Driver the noop one.
+// Planner is the openvswitch or iptables_hybrid driver, and antispoof.Driver the noop one.
 type Driver interface {
 	// Adopt is called once, before any port, with a way to read the flows that the last run left.
 	Adopt(installed func(...flow.Table) []flow.Flow)

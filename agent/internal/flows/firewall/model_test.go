@@ -31,14 +31,17 @@ func (c *cloud) isPeer(r rule, peer end) bool {
 	return !r.RemotePrefix.IsValid() || r.RemotePrefix.Contains(peer.ip)
 }
 
-func (c *cloud) allows(port pipeline.Port, d resource.Direction, p packet) bool {
+func (h *host) allows(port pipeline.Port, d resource.Direction, p packet) bool {
 	peer := p.src
 	if d == resource.Egress {
 		peer = p.dst
 	}
+	if h.Hybrid && d == resource.Egress && p.protocol == protoICMPv6 {
+		return true
+	}
 	for _, id := range port.SecurityGroups {
-		for _, r := range c.groups[id].Rules {
-			if r.Direction == d && r.IPv6 == peer.ip.Is6() && c.isPeer(r, peer) &&
+		for _, r := range h.groups[id].Rules {
+			if r.Direction == d && r.IPv6 == peer.ip.Is6() && h.isPeer(r, peer) &&
 				(r.Protocol == 0 || r.Protocol == p.protocol) &&
 				(r.PortMax == 0 || r.PortMin <= p.dport && p.dport <= r.PortMax) &&
 				(!r.ICMPType.Set || r.ICMPType.Value == p.kind) && (!r.ICMPCode.Set || r.ICMPCode.Value == p.code) {
@@ -57,7 +60,7 @@ func (h *host) verdict(first packet, reply bool) bool {
 			return true
 		}
 		stateful := slices.ContainsFunc(port.SecurityGroups, func(id string) bool { return h.groups[id].Stateful })
-		if reply && !stateful {
+		if reply && (!stateful || h.Hybrid && asReply == resource.Egress && first.protocol == protoICMPv6) {
 			return h.allows(port, asReply, first.reply())
 		}
 		return h.allows(port, asFirst, first)
@@ -264,10 +267,10 @@ func (d *dice) claim(n int) (frame []byte, honest bool) {
 
 // The packets follow each other through the datapath's cache, which is never emptied.
 func TestSwitchAgreesWithEvaluator(t *testing.T) {
-	for seed := range uint64(8) {
+	for seed := range uint64(10) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
-			h, d := newHostWith(t, hostOptions{direct: seed%2 == 1}), newDice(seed)
+			h, d := newHostWith(t, hostOptions{Options: Options{Hybrid: seed >= 8}, direct: seed%2 == 1}), newDice(seed)
 			d.cloud(h.cloud)
 			for n := 1; n <= guestPorts; n++ {
 				h.wire(d.guest(n))

@@ -20,7 +20,11 @@ import (
 )
 
 func TestGolden(t *testing.T) {
-	const path = "testdata/host.flows"
+	checkGolden(t, "testdata/host.flows", Options{PermittedEthertypes: []uint16{0x4008}})
+	checkGolden(t, "testdata/hybrid.flows", Options{Hybrid: true})
+}
+
+func checkGolden(t *testing.T, path string, opts Options) {
 	c := newCloud()
 	ssh, ping, high := from("admin", tcpIn(22)), anyIn, tcpIn(8000)
 	ping.Protocol, ping.ICMPType, ping.RemoteAddressGroupID = protoICMP, resource.OptionalByte{Value: 8, Set: true}, "office"
@@ -33,7 +37,7 @@ func TestGolden(t *testing.T) {
 	web := guest(1, "web")
 	web.AllowedAddressPairs = []resource.AddressPair{pair(macOf(100), end4(100).ip)}
 
-	d := New(Options{PermittedEthertypes: []uint16{0x4008}}, c)
+	d := New(opts, c)
 	w := wanted{}
 	w.set(pipeline.Update{Flows: d.Base()})
 	for _, p := range []pipeline.Port{web, guest(2, "stateless-dns"), unfiltered(3)} {

@@ -1,4 +1,4 @@
-// Package firewall makes the flows of the openvswitch firewall driver: security groups and port security.
+// Package firewall makes the flows of the openvswitch and iptables_hybrid drivers: security groups and port security.
 //
 // A rule's flows exist once, however many ports have its group. A port's flow puts the name of each of
 // its groups in a register in turn and looks the packet up among the rules; rules that name a remote
@@ -39,13 +39,15 @@ type Options struct {
 	// PermittedEthertypes may be sent and received by filtered ports, besides ARP and IP.
 	// Those that CanPermit refuses are ignored.
 	PermittedEthertypes []uint16
+	// Hybrid gives the verdicts of Neutron's iptables_hybrid driver, under which every such ethertype passes.
+	Hybrid bool
 }
 
 // Planner plans the firewall of one integration bridge. The flows that SetPort and Shared return belong
 // in one bundle.
 type Planner struct {
-	opts   Options
-	source Groups
+	verdicts verdicts
+	source   Groups
 
 	// lastKnown holds each group in use as the source last gave it, and missing those that it no longer gives.
 	lastKnown map[string]source.SecurityGroup
@@ -74,16 +76,10 @@ type usage struct {
 	stateless bool
 }
 
-// CanPermit is false for IPv4, ARP, IPv6 and the VLAN tags, which would let anything past the filter.
-func CanPermit(ethertype uint16) bool {
-	return !slices.Contains([]uint16{0x0800, 0x0806, 0x86dd, 0x8100, 0x88a8}, ethertype)
-}
-
 // New returns a Planner with no ports.
 func New(opts Options, groups Groups) *Planner {
-	opts.PermittedEthertypes = slices.DeleteFunc(slices.Clone(opts.PermittedEthertypes), func(t uint16) bool { return !CanPermit(t) })
 	return &Planner{
-		opts: opts, source: groups,
+		verdicts: opts.verdicts(), source: groups,
 		lastKnown: map[string]source.SecurityGroup{}, missing: set.Of[string](),
 		ports: map[string]portPlan{}, usage: map[string]*usage{},
 		groups: map[groupKey]*group{}, remotes: map[remoteKey]*remote{},
@@ -100,7 +96,7 @@ func (d *Planner) Adopt(installed func(...flow.Table) []flow.Flow) {
 }
 
 // Base returns the flows that depend on no port.
-func (d *Planner) Base() []flow.Flow { return baseFlows(d.opts.PermittedEthertypes) }
+func (d *Planner) Base() []flow.Flow { return baseFlows(d.verdicts) }
 
 // Stateful is true: these flows use conntrack, with the local VLAN as the zone.
 func (d *Planner) Stateful() bool { return true }
@@ -111,7 +107,7 @@ func (d *Planner) Filters(p pipeline.Port) bool { return pipeline.Filtered(p.Por
 // SetPort notes a wired port, filtered or not, and returns its own flows.
 func (d *Planner) SetPort(p pipeline.Port) []flow.Flow {
 	d.leaveGroups(d.ports[p.ID])
-	plan := portPlan{Port: p}
+	plan := portPlan{Port: p, verdicts: d.verdicts}
 	if pipeline.Filtered(p.Port) {
 		d.joinGroups(&plan)
 	} else {

@@ -23,6 +23,7 @@ const (
 // portPlan is all that a port's flows are made from.
 type portPlan struct {
 	pipeline.Port
+	verdicts  verdicts
 	groups    []string
 	stateless bool
 }
@@ -33,7 +34,7 @@ func (p portPlan) flows() []flow.Flow {
 		// It may send anything, though only through the filter of a local port that has one.
 		return append(flows, entry(pipeline.FirewallSource, 10, match(p.isPort()), forward()))
 	}
-	return slices.Concat(flows, p.sourceFlows(), p.deliveryFlows(), p.receiveFlows(), p.filterFlows())
+	return slices.Concat(flows, p.sourceFlows(), p.deliveryFlows(), p.receiveFlows(), p.filterFlows(), p.verdicts.portFlows(p))
 }
 
 func (p portPlan) isPort() flow.Condition { return flow.Reg(pipeline.RegPort, uint32(p.OFPort)) }
@@ -60,30 +61,29 @@ func (p portPlan) fromPortFlow() flow.Flow {
 		to(pipeline.FirewallSource))
 }
 
+func hostPair(mac resource.MAC, addr netip.Addr) resource.AddressPair {
+	return resource.AddressPair{MAC: mac, Prefix: netip.PrefixFrom(addr, addr.BitLen())}
+}
+
 // addresses returns all that the port may send from: its own, and its allowed address pairs.
 func (p portPlan) addresses() []resource.AddressPair {
-	own := []netip.Addr{pipeline.LinkLocal(p.MAC)}
+	pairs := []resource.AddressPair{hostPair(p.MAC, pipeline.LinkLocal(p.MAC))}
 	for _, ip := range p.FixedIPs {
-		own = append(own, ip.Addr)
-	}
-	var pairs []resource.AddressPair
-	for _, addr := range own {
-		pairs = append(pairs, resource.AddressPair{MAC: p.MAC, Prefix: netip.PrefixFrom(addr, addr.BitLen())})
+		pairs = append(pairs, hostPair(p.MAC, ip.Addr))
 	}
 	return slices.DeleteFunc(append(pairs, p.AllowedAddressPairs...), func(pair resource.AddressPair) bool { return !pair.Prefix.IsValid() })
 }
 
-// sourceFlows lets the port send from its own addresses only.
+// sourceFlows lets the port send IP packets from its own addresses only.
 func (p portPlan) sourceFlows() []flow.Flow {
 	const table = pipeline.FirewallSource
 	var flows []flow.Flow
-	for _, pair := range p.addresses() {
+	for _, pair := range p.verdicts.sources(p) {
 		from, prefix := match(p.isPort(), flow.EthSrc(pair.MAC)), pair.Prefix.Masked()
 		flows = append(flows,
 			entry(table, 10, from, to(pipeline.FirewallUnaddressed)),
 			entry(table, 20, with(from, family(prefix.Addr().Is6()), flow.IPSrcNet(prefix)), to(pipeline.FirewallEgress)))
 		if prefix.Addr().Is4() {
-			flows = append(flows, entry(table, 20, with(from, flow.ARP(), flow.ARPSPANet(prefix)), forward()))
 			continue
 		}
 		for _, kind := range []uint8{neighbourSolicitation, neighbourAdvertisement} {
@@ -113,31 +113,18 @@ func (p portPlan) deliveryFlows() []flow.Flow {
 	return flows
 }
 
-// receiveFlows filters what is switched to the port by other ways: unicast for an allowed address pair, and
-// packets for its addresses in broadcast frames, which guests take too.
-func (p portPlan) receiveFlows() []flow.Flow {
-	// The connection has been recorded by now. Each copy looks it up anew, and so has its own budget of lookups.
-	filterCopy := flow.Clone{Actions: append(flow.Actions{assign(tracked|commit|label|answer, 0)}, p.filter(copied)...)}
-	var flows []flow.Flow
-	if p.MayBeRemote() || len(source.PairMACs(p.Port.Port)) > 0 {
-		flows = append(flows, entry(pipeline.Receive, priorityReceive, match(p.isPort(), flow.Unicast()), filterCopy))
-	}
-	for _, pair := range p.addresses() {
-		prefix := pair.Prefix.Masked()
-		flows = append(flows, entry(pipeline.Receive, priorityReceive, match(p.isPort(), flow.Multicast(), family(prefix.Addr().Is6()), flow.IPDstNet(prefix)), filterCopy))
-		for _, group := range groupAddresses {
-			if prefix.Overlaps(group) {
-				flows = append(flows, entry(pipeline.Receive, priorityReceive+1,
-					match(p.isPort(), flow.Multicast(), family(group.Addr().Is6()), flow.IPDstNet(group)), flow.Output{Port: p.OFPort}))
-			}
-		}
-	}
-	return flows
+// filterCopy puts a frame that others may get too through the port's ingress filter. The connection has been
+// recorded by now. Each copy looks it up anew, and so has its own budget of lookups.
+func (p portPlan) filterCopy() flow.Action {
+	return flow.Clone{Actions: append(flow.Actions{assign(tracked|commit|label|answer, 0)}, p.filter(copied)...)}
 }
 
-// groupAddresses are everyone's, whatever pairs a port has.
-var groupAddresses = []netip.Prefix{
-	netip.MustParsePrefix("224.0.0.0/4"), netip.MustParsePrefix("255.255.255.255/32"), netip.MustParsePrefix("ff00::/8"),
+// receiveFlows filters the unicast that is switched to the port: that for an allowed address pair, or a migrating guest.
+func (p portPlan) receiveFlows() []flow.Flow {
+	if !p.MayBeRemote() && len(source.PairMACs(p.Port.Port)) == 0 {
+		return nil
+	}
+	return []flow.Flow{entry(pipeline.Receive, priorityReceive, match(p.isPort(), flow.Unicast()), p.filterCopy())}
 }
 
 // filterFlows ties the port to its groups and its connections. Rules with remote groups are tried last,

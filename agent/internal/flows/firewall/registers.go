@@ -66,7 +66,7 @@ const (
 
 // These values of a slot name no port.
 const (
-	// labelNobody is the label of a connection that the Python agent has let in.
+	// labelNobody is the label of a connection that the Python agent's openvswitch driver has let in.
 	labelNobody = 0
 	// labelElsewhere says that the connection was opened from another host, or from a port of the operator's.
 	labelElsewhere = 0xfffffffe

@@ -85,7 +85,7 @@ func checkRule(r source.SecurityGroupRule) error {
 //
 // Addresses are read from the header, where the switch's prefix tries keep datapath flows broad, so a
 // prefix takes one flow for a connection's packets and one for its replies.
-func ruleFlows(g groupKey, r source.SecurityGroupRule, c conjunction) []flow.Flow {
+func ruleFlows(v verdicts, g groupKey, r source.SecurityGroupRule, c conjunction) []flow.Flow {
 	var direction, inbound flags
 	if r.Direction == resource.Ingress {
 		direction, inbound = ingressRules, toGuest
@@ -109,7 +109,11 @@ func ruleFlows(g groupKey, r source.SecurityGroupRule, c conjunction) []flow.Flo
 			}
 			m = with(m, peer(r.RemotePrefix.Masked()))
 		}
-		for _, service := range services(r, g.stateless, reply) {
+		alternatives := services(r, g.stateless, reply)
+		if !g.stateless && !reply {
+			alternatives = append(alternatives, v.invalidServices(r)...)
+		}
+		for _, service := range alternatives {
 			if c != 0 {
 				flows = append(flows, c.clause(serviceClause, with(m, service...)))
 			} else {
