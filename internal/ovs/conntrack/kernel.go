@@ -32,12 +32,11 @@ func (Kernel) StallsSwitch() bool { return false }
 // Flush walks the table once. It does not ask the kernel to filter, as many kernels ignore the zone and some
 // invert the test of an IPv6 address.
 func (Kernel) Flush(ctx context.Context, targets set.Set[Target]) Failures {
-	socket, err := nl.Subscribe(unix.NETLINK_NETFILTER)
+	s, err := openSocket()
 	if err != nil {
-		return failAll(targets, fmt.Errorf("opening a netlink socket: %w", err))
+		return failAll(targets, err)
 	}
-	defer socket.Close()
-	sockets := map[int]*nl.SocketHandle{unix.NETLINK_NETFILTER: {Socket: socket}}
+	defer s.close()
 
 	failed := Failures{}
 	err = walk(ctx, func(entry []byte) {
@@ -45,7 +44,7 @@ func (Kernel) Flush(ctx context.Context, targets set.Set[Target]) Failures {
 		if len(matched) == 0 {
 			return
 		}
-		err := deleteEntry(sockets, entry)
+		err := s.delete(entry)
 		if err != nil {
 			for _, t := range matched {
 				failed[t] = fmt.Errorf("deleting a connection of conntrack zone %d: %w", t.Zone, err)
@@ -95,16 +94,33 @@ func request(message, flags int) *nl.NetlinkRequest {
 	return r
 }
 
-// deleteEntry names a connection by handing back what the kernel said of it, which works for every protocol.
-func deleteEntry(sockets map[int]*nl.SocketHandle, entry []byte) error {
-	r := nl.NewNetlinkRequest(unix.NFNL_SUBSYS_CTNETLINK<<8|nl.IPCTNL_MSG_CT_DELETE, unix.NLM_F_ACK)
-	r.Sockets = sockets
-	r.AddRawData(entry)
+// socket serves the requests that are made during a walk.
+type socket struct{ handle *nl.SocketHandle }
+
+func openSocket() (socket, error) {
+	s, err := nl.Subscribe(unix.NETLINK_NETFILTER)
+	if err != nil {
+		return socket{}, fmt.Errorf("opening a netlink socket: %w", err)
+	}
+	return socket{&nl.SocketHandle{Socket: s}}, nil
+}
+
+func (s socket) close() { s.handle.Close() }
+
+func (s socket) execute(r *nl.NetlinkRequest) error {
+	r.Sockets = map[int]*nl.SocketHandle{unix.NETLINK_NETFILTER: s.handle}
 	_, err := r.Execute(unix.NETLINK_NETFILTER, 0)
 	if errors.Is(err, unix.ENOENT) {
-		return nil // It has just expired.
+		return nil // The connection has just expired.
 	}
 	return err
+}
+
+// delete names a connection by handing back what the kernel said of it, which works for every protocol.
+func (s socket) delete(entry []byte) error {
+	r := nl.NewNetlinkRequest(unix.NFNL_SUBSYS_CTNETLINK<<8|nl.IPCTNL_MSG_CT_DELETE, unix.NLM_F_ACK)
+	r.AddRawData(entry)
+	return s.execute(r)
 }
 
 // matching returns the targets that an entry's connection belongs to.
