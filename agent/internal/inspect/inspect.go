@@ -32,6 +32,8 @@ type Inspector struct {
 	State      *State
 	// TrunkBridges lists the bridges of trunks.
 	TrunkBridges func() []*flowmgr.Bridge
+	// IptablesPreview says, in a dry run, what a start would do to iptables.
+	IptablesPreview func() []string
 	// Invalidate has the loop make everything again, and Bell asks it for a pass.
 	Invalidate func()
 	Bell       wake.Bell

@@ -165,8 +165,8 @@ func (m *Manager) Refusal(key Key) error {
 	if other := m.bySegment[key.Segment]; other != nil && other != n && len(other.ports) > 0 {
 		return fmt.Errorf("its segment is in use by network %s; give each network a segment of its own", other.Key)
 	}
-	if n != nil && len(n.ports) == switching.MaxPorts {
-		return fmt.Errorf("network %s has %d ports on this host, which is the most; move some to other hosts", key, switching.MaxPorts)
+	if n != nil && len(n.ports) == m.maxPorts() {
+		return fmt.Errorf("network %s has %d ports on this host, which is the most; move some to other hosts", key, m.maxPorts())
 	}
 	if n != nil {
 		return nil
@@ -308,4 +308,12 @@ func (m *Manager) remove(w *reconcile.Writes, n *Network) {
 		delete(m.byID, n.Key.ID)
 	}
 	m.vlans.allocated[n.VLAN] = false
+}
+
+// maxPorts is lower where multicast is filtered, which takes twice the lookups for each port.
+func (m *Manager) maxPorts() int {
+	if sg := m.opts.Config.SecurityGroup; sg.Enforced() && sg.Hybrid() {
+		return switching.MaxPorts / 2
+	}
+	return switching.MaxPorts
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/l2agent/l2agent/agent/internal/extmgr"
 	"github.com/l2agent/l2agent/agent/internal/flows/firewall"
 	"github.com/l2agent/l2agent/agent/internal/flows/switching"
+	"github.com/l2agent/l2agent/agent/internal/hybrid"
 	"github.com/l2agent/l2agent/agent/internal/inspect"
 	"github.com/l2agent/l2agent/agent/internal/network"
 	"github.com/l2agent/l2agent/agent/internal/reconcile"
@@ -51,6 +52,7 @@ type Loop struct {
 	firewall   firewall.Driver
 	switching  *switching.Planner
 	flusher    *conntrack.Flusher
+	iptables   *hybrid.Keeper
 
 	// synced is true from the first full pass on.
 	synced             bool
@@ -151,10 +153,14 @@ func (l *Loop) runPass(ctx context.Context) {
 
 	// Write.
 	w.Before.Send(ctx)
+	if first {
+		l.keepConnections(ctx)
+	}
 	l.bridges.SendFlows(ctx, w.Writes)
 	if first {
 		l.endFirstPass(ctx)
 	}
+	l.syncIptables(ctx)
 
 	// Tag and report the ports whose flows are in.
 	w.afterWrite = true
@@ -182,6 +188,7 @@ func (l *Loop) readInbox() {
 		l.dirtyPorts.Add(l.portIDs()...)
 		l.networks.InvalidateAll()
 		l.switching.Invalidate()
+		l.iptables.Invalidate()
 		l.extensions.Resync()
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/l2agent/l2agent/agent/internal/flows/antispoof"
 	"github.com/l2agent/l2agent/agent/internal/flows/firewall"
 	"github.com/l2agent/l2agent/agent/internal/flows/switching"
+	"github.com/l2agent/l2agent/agent/internal/hybrid"
 	"github.com/l2agent/l2agent/agent/internal/inspect"
 	"github.com/l2agent/l2agent/agent/internal/network"
 	"github.com/l2agent/l2agent/agent/internal/reconcile"
@@ -57,6 +58,7 @@ func New(opts Options) (*Loop, error) {
 	}
 	l.due = workqueue.New[string](portRetries.After, l.inbox.bell)
 	l.firewall = newFirewall(opts)
+	l.iptables = hybrid.NewKeeper(hybrid.Options{Config: l.Config, Ports: l.attachedPorts, AwaitFlows: l.awaitOwnFlows, Log: l.Log})
 	for _, add := range []func() error{l.addBridges, l.addRouters, l.addTrunks, l.addExtensions} {
 		if err := add(); err != nil {
 			return nil, err
@@ -74,7 +76,7 @@ func New(opts Options) (*Loop, error) {
 func (l *Loop) Inspector() *inspect.Inspector {
 	return &inspect.Inspector{
 		Config: l.Config, DB: l.DB, Source: l.Source, Bridges: l.bridges, Extensions: l.extensions, Tasks: l.tasks, State: l.state,
-		TrunkBridges: l.trunks.Bridges, Bell: l.inbox.bell, Log: l.Log,
+		TrunkBridges: l.trunks.Bridges, IptablesPreview: l.iptables.Preview, Bell: l.inbox.bell, Log: l.Log,
 		Invalidate: func() { l.inbox.notify(source.Change{All: true}) },
 	}
 }
@@ -132,7 +134,7 @@ func newFirewall(opts Options) firewall.Driver {
 			opts.Log.WithField("ethertype", flow.EthType(t).String()).Warn("permitted_ethertypes cannot exempt IP, ARP or tagged frames; remove the entry")
 		}
 	}
-	full := firewall.New(firewall.Options{PermittedEthertypes: sg.PermittedEthertypes}, opts.Source)
+	full := firewall.New(firewall.Options{PermittedEthertypes: sg.PermittedEthertypes, Hybrid: sg.Hybrid()}, opts.Source)
 	if sg.FirewallDriver == "" {
 		return firewall.ListedGroups{Driver: full}
 	}

@@ -50,6 +50,7 @@ func (l *Loop) scan() {
 		}
 		l.networks.Scan(name, row)
 		l.ancillary.Scan(name, row)
+		l.iptables.Scan(name, row.Name != "")
 	}
 	if len(newPorts) > 0 {
 		l.Source.Follow(newPorts...)

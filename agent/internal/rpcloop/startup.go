@@ -198,6 +198,7 @@ func (l *Loop) endFirstPass(ctx context.Context) {
 	if ctx.Err() != nil {
 		return
 	}
+	l.syncIptables(ctx)
 	l.clearPortFlags(ctx)
 	l.networks.EndFirstPass()
 	l.lastRun = lastRun{}

@@ -58,10 +58,27 @@ func (k *checker) l2agent(m machine) {
 	if _, err := k.OVS.TLS(); err != nil {
 		k.fail("ovs", "ovsdb_connection", "%w", err)
 	}
+	k.firewall()
 	k.routers()
 	k.bridges()
 	k.placement(m)
 	k.extensions()
+}
+
+func (k *checker) firewall() {
+	sg := k.SecurityGroup
+	if !sg.Enable {
+		return
+	}
+	if sg.FirewallDriver != "" && !slices.Contains(driverNames(), sg.FirewallDriver) {
+		k.fail("securitygroup", "firewall_driver", "this agent has no driver %q, only %s (noop enforces no security groups); choose one, or keep the Python agent on this host",
+			sg.FirewallDriver, strings.Join(driverNames(), ", "))
+	}
+	// The switch's snooping sends multicast straight to the ports, and so past the rules that this driver applies to it.
+	if sg.Hybrid() && k.OVS.IGMPSnooping {
+		k.OVS.IGMPSnooping = false
+		k.warn(k.settings.lookup(k.option("ovs", "igmp_snooping_enable")), "has no effect with "+hybridDriver+": multicast goes to every port whose rules allow it")
+	}
 }
 
 func (k *checker) extensions() {

@@ -203,6 +203,9 @@ type SecurityGroup struct {
 // Enforced reports whether security groups have any effect on this host.
 func (s SecurityGroup) Enforced() bool { return s.Enable && s.FirewallDriver != "noop" }
 
+// Hybrid reports whether the driver is iptables_hybrid, under which Nova puts a Linux bridge before each guest.
+func (s SecurityGroup) Hybrid() bool { return s.FirewallDriver == hybridDriver }
+
 // Standalone holds [standalone].
 type Standalone struct {
 	// Path is a YAML file or a folder of them. If it is empty, the desired state comes from Neutron.

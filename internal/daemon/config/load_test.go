@@ -169,7 +169,7 @@ func TestFaults(t *testing.T) {
 		"[agent]\nextensions = a\noptional_extensions = b":                          {":3: [agent] optional_extensions: b is not loaded"},
 		"[agent]\nextensions = a\noptional_extensions = a\nrequired_extensions = A": {"a is in required_extensions too"},
 		"[agent]\nbaremetal_smartnic = True":                                        {":2: [agent] baremetal_smartnic: this agent cannot"},
-		"[securitygroup]\nfirewall_driver = iptables_hybrid":                        {`no driver "iptables_hybrid"`},
+		"[securitygroup]\nfirewall_driver = iptables":                               {`no driver "iptables"`},
 		"[securitygroup]\nfirewal_driver = openvswitch":                             {":2:", "did you mean [securitygroup] firewall_driver?"},
 		"[security_group]\nfirewall-driver = openvswitch":                           {"did you mean [securitygroup] firewall_driver?"},
 		"[agent]\nfirewall_driver = openvswitch":                                    {"did you mean [securitygroup] firewall_driver?"},
@@ -333,6 +333,27 @@ func TestFirewallDriverSpellings(t *testing.T) {
 		must(t, err)
 		equal(t, c.SecurityGroup.FirewallDriver, "openvswitch")
 	}
+	for _, name := range []string{"iptables_hybrid", "neutron.agent.linux.iptables_firewall.OVSHybridIptablesFirewallDriver"} {
+		c, err := loadText(t, "[securitygroup]\nfirewall_driver = "+name)
+		must(t, err)
+		equal(t, c.SecurityGroup.Hybrid() && c.SecurityGroup.Enforced(), true)
+	}
+}
+
+func TestWithoutSecurityGroupsAnyDriverWillDo(t *testing.T) {
+	for _, name := range []string{"iptables", "iptables_hybrid", "some.vendor.Driver"} {
+		c, err := loadText(t, "[securitygroup]\nenable_security_group = false\nfirewall_driver = "+name)
+		must(t, err)
+		equal(t, c.SecurityGroup.Enforced(), false)
+		equal(t, c.SecurityGroup.Hybrid(), name == "iptables_hybrid")
+	}
+}
+
+func TestSnoopingCannotLeadMulticastPastTheHybridDriver(t *testing.T) {
+	c, err := loadText(t, "[ovs]\nigmp_snooping_enable = true\n[securitygroup]\nfirewall_driver = iptables_hybrid")
+	must(t, err)
+	equal(t, c.OVS.IGMPSnooping, false)
+	equal(t, strings.Contains(strings.Join(c.Warnings, "\n"), "igmp_snooping_enable has no effect with iptables_hybrid"), true)
 }
 
 func TestOnlyNeutronsGroupsNeedADriverToBeNamed(t *testing.T) {

@@ -33,8 +33,12 @@ var (
 	withSnooping = need{"`igmp_snooping_enable`", func(c *Config) bool { return c.OVS.IGMPSnooping }}
 	withNetdev   = need{"`datapath_type = netdev`", func(c *Config) bool { return c.OVS.DatapathType == "netdev" }}
 
-	withDriver     = need{"a `firewall_driver` other than `noop`", func(c *Config) bool { return c.SecurityGroup.FirewallDriver != "noop" }}
-	withGroups     = need{"`enable_security_group`", func(c *Config) bool { return c.SecurityGroup.Enable }}
+	withDriver    = need{"a `firewall_driver` other than `noop`", func(c *Config) bool { return c.SecurityGroup.FirewallDriver != "noop" }}
+	withGroups    = need{"`enable_security_group`", func(c *Config) bool { return c.SecurityGroup.Enable }}
+	withoutHybrid = need{"a `firewall_driver` other than `" + hybridDriver + "`", func(c *Config) bool { return !c.SecurityGroup.Hybrid() }}
+	// The hybrid driver also decides how Nova plugs guests in.
+	withGroupsOrPlug = need{withGroups.what, func(c *Config) bool { return withGroups.met(c) || c.SecurityGroup.Hybrid() }}
+
 	withExtensions = need{"`extensions`", func(c *Config) bool { return len(c.Agent.Extensions) > 0 }}
 	withSwitchTLS  = need{"an `ssl:` connection", func(c *Config) bool { return strings.HasPrefix(c.OVS.OVSDBConnection, "ssl:") }}
 

@@ -13,7 +13,10 @@ var firewallDrivers = [][]string{
 	{"noop", "neutron.agent.firewall.NoopFirewallDriver"},
 	{"openvswitch", "neutron.agent.linux.openvswitch_firewall.OVSFirewallDriver", "neutron.agent.linux.openvswitch_firewall.firewall.OVSFirewallDriver",
 		"neutron.agent.linux.openvswitch_firewall:OVSFirewallDriver"},
+	{hybridDriver, "neutron.agent.linux.iptables_firewall.OVSHybridIptablesFirewallDriver", "neutron.agent.linux.iptables_firewall:OVSHybridIptablesFirewallDriver"},
 }
+
+const hybridDriver = "iptables_hybrid"
 
 // table declares the L2 agent's options, tied to the fields of c.
 func table(c *Config, m machine) []*option {
@@ -25,10 +28,10 @@ func table(c *Config, m machine) []*option {
 		group("ovs", ovsOptions(&c.OVS), allNeeding(withNeutron, allNeeding(withReports, placementOptions(&c.OVS.ResourceProvider)))),
 		group("agent", agentOptions(&c.Agent)),
 		group("securitygroup", []*option{
-			opt("firewall_driver", firewallDriver(&c.SecurityGroup.FirewallDriver), "", "What enforces [security groups](../features/security-groups.md); `noop` enforces none. Required with Neutron. Without it, a standalone host filters [the ports that list groups](network-file.md#security_groups). The class path is accepted too. Any other driver is refused.").needing(withGroups),
+			opt("firewall_driver", firewallDriver(&c.SecurityGroup.FirewallDriver), "", "What enforces [security groups](../features/security-groups.md); `noop` enforces none. Required with Neutron. Without it, a standalone host filters [the ports that list groups](network-file.md#security_groups). The class path is accepted too. Any other driver is refused, unless security groups are off.").needing(withGroupsOrPlug),
 			opt("enable_security_group", boolean(&c.SecurityGroup.Enable), "true", "Whether security groups are enforced at all.").needing(withDriver),
-			opt("permitted_ethertypes", list(&c.SecurityGroup.PermittedEthertypes, parseEthertype), "", "Further ethertypes that filtered ports may use, such as `0x4008`.").needing(withDriver, withGroups),
-		}, ignored("Only the iptables drivers use it.", "enable_ipset")),
+			opt("permitted_ethertypes", list(&c.SecurityGroup.PermittedEthertypes, parseEthertype), "", "Further ethertypes that filtered ports may use, such as `0x4008`.").needing(withDriver, withGroups, withoutHybrid),
+		}, ignored("This agent uses no ipsets.", "enable_ipset")),
 		group("ml2", []*option{
 			opt("tunnelled_network_rp_name", word(&c.OVS.ResourceProvider.TunnelledNetworkName), "rp_tunnelled", "The name that stands for tunnel networks in `resource_provider_bandwidths`.").needing(withNeutron, withReports),
 		}),

@@ -15,22 +15,22 @@ import (
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
-func firewallDriver(field *string) value {
-	var names []string
+func driverNames() (names []string) {
 	for _, spellings := range firewallDrivers {
 		names = append(names, spellings[0])
 	}
-	kind := strings.Join(names, ", ")
-	return parsed(kind, field, func(s string) (string, error) {
-		if s == "" {
-			return "", nil
-		}
+	return names
+}
+
+// firewallDriver keeps a name that it does not know, as that is a fault only if security groups are on.
+func firewallDriver(field *string) value {
+	return parsed(strings.Join(driverNames(), ", "), field, func(s string) (string, error) {
 		for _, spellings := range firewallDrivers {
 			if _, err := choose(s, spellings); err == nil {
 				return spellings[0], nil
 			}
 		}
-		return "", fmt.Errorf("this agent has no driver %q, only %s (noop enforces no security groups); choose one, or keep the Python agent on this host", s, kind)
+		return s, nil
 	}).orDefault()
 }
 

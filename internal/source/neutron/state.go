@@ -85,9 +85,9 @@ type configurations struct {
 	DistributedRouting bool `json:"enable_distributed_routing"`
 	InDistributedMode  bool `json:"in_distributed_mode"`
 
-	// These name what this agent does not do.
 	HybridPlug bool `json:"ovs_hybrid_plug"`
-	SmartNIC   bool `json:"baremetal_smartnic"`
+	// SmartNIC names what this agent does not do.
+	SmartNIC bool `json:"baremetal_smartnic"`
 
 	Bandwidths          map[string]config.Directions   `json:"resource_provider_bandwidths"`
 	Hypervisors         map[string]string              `json:"resource_provider_hypervisors"`
@@ -114,6 +114,7 @@ func describe(cfg *config.Config, host source.HostStatus) configurations {
 		Extensions:         list(cfg.Agent.Extensions),
 		Devices:            host.Devices,
 		DistributedRouting: cfg.Agent.DistributedRouting,
+		HybridPlug:         cfg.SecurityGroup.Hybrid(),
 
 		Bandwidths:          provider.Bandwidths,
 		Hypervisors:         provider.Hypervisors,

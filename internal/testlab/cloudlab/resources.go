@@ -81,6 +81,10 @@ type Binding struct {
 	Host    string `json:"host"`
 	Status  string `json:"status,omitzero"`
 	VIFType string `json:"vif_type,omitzero"`
+	// Details tells Nova how to plug the port in.
+	Details struct {
+		HybridPlug bool `json:"ovs_hybrid_plug"`
+	} `json:"vif_details,omitzero"`
 }
 
 // SecurityGroup is a Neutron security group. A new one allows all egress.

@@ -38,12 +38,14 @@ type vifRequest struct {
 	Network  string `json:"network"`
 	MTU      int    `json:"mtu"`
 	Datapath string `json:"datapath"`
+	// LinuxBridge is empty unless the plug is hybrid.
+	LinuxBridge string `json:"linux_bridge"`
 }
 
 // addCompute starts no agent.
-func addCompute(l *cloudlab.Lab) *compute {
+func addCompute(l *cloudlab.Lab, config cloudlab.AgentConfig) *compute {
 	testlab.Need(l.T(), python)
-	h := &compute{Compute: agentlab.AddCompute(l, agentConfig)}
+	h := &compute{Compute: agentlab.AddCompute(l, config)}
 	h.errorLog = filepath.Join(h.Dir, "os-vif.log")
 	log, err := os.Create(h.errorLog)
 	testlab.Check(h.T, err)
@@ -69,9 +71,12 @@ func addCompute(l *cloudlab.Lab) *compute {
 // osVIF calls os_vif.plug or os_vif.unplug.
 func (h *compute) osVIF(verb string, vm *instance) {
 	h.T.Helper()
+	if verb == "plug" {
+		vm.readBinding(h)
+	}
 	err := h.requests.Encode(vifRequest{
 		Verb: verb, Instance: vm.id, Port: vm.PortID, MAC: vm.MAC, Tap: vm.tapName(),
-		Network: vm.network.ID, MTU: vm.network.MTU, Datapath: testlab.Datapath(),
+		Network: vm.network.ID, MTU: vm.network.MTU, Datapath: testlab.Datapath(), LinuxBridge: vm.linuxBridges[h],
 	})
 	if err != nil || !h.answers.Scan() {
 		log, _ := os.ReadFile(h.errorLog) // Without it the failure says less.

@@ -26,6 +26,8 @@ type instance struct {
 	// card leads to the guest, which is itself on no switch.
 	card *os.File
 	taps map[*compute]*os.File
+	// linuxBridges has the bridge on each host where the plug is hybrid.
+	linuxBridges map[*compute]string
 	// running is the device of the host where it runs, and nil while it is paused.
 	running  atomic.Pointer[os.File]
 	carrying sync.WaitGroup
@@ -33,7 +35,7 @@ type instance struct {
 
 // newInstance binds a port to a host, and plugs nothing.
 func newInstance(h *compute, network cloudlab.Network, port cloudlab.Port) *instance {
-	vm := &instance{id: uuid.NewString(), network: network, home: h, taps: map[*compute]*os.File{}}
+	vm := &instance{id: uuid.NewString(), network: network, home: h, taps: map[*compute]*os.File{}, linuxBridges: map[*compute]string{}}
 	h.Server.AwaitAgent(h.Host)
 	port.NetworkID, port.Host, port.DeviceOwner, port.DeviceID = network.ID, h.Name, "compute:nova", vm.id
 	vm.Guest = h.NewGuest(h.Server.GuestSpec(h.Server.CreatePort(port)))
@@ -65,13 +67,35 @@ func carry(from io.Reader, destination func() *os.File) {
 // tapName is the one that Nova derives from the port's id.
 func (vm *instance) tapName() string { return "tap" + vm.PortID[:11] }
 
+// readBinding finds out from the server how the port is to be plugged in on a host.
+func (vm *instance) readBinding(h *compute) {
+	delete(vm.linuxBridges, h)
+	for _, b := range h.Server.Bindings(vm.PortID) {
+		if b.Host == h.Name && b.Details.HybridPlug {
+			vm.linuxBridges[h] = "qbr" + vm.PortID[:11]
+		}
+	}
+}
+
+// switchPort returns the name of its port on a host's switch.
+func (vm *instance) switchPort(h *compute) string {
+	if vm.linuxBridges[h] != "" {
+		return "qvo" + vm.PortID[:11]
+	}
+	return vm.tapName()
+}
+
 // createDomain makes the tap device, as libvirt does after os-vif has added its port. The guest does not run there yet.
 func (vm *instance) createDomain(h *compute) {
 	// The device outlasts the step that makes it.
 	tap, err := h.NewTap(vm.tapName())
 	testlab.Check(h.T, err)
 	vm.taps[h] = tap
-	h.Run("ip", "link", "set", vm.tapName(), "up")
+	args := []string{"link", "set", vm.tapName(), "up"}
+	if bridge := vm.linuxBridges[h]; bridge != "" {
+		args = append(args, "master", bridge)
+	}
+	h.Run("ip", args...)
 	vm.carrying.Go(func() {
 		carry(tap, func() *os.File {
 			if vm.running.Load() != tap {

@@ -45,7 +45,7 @@ func TestInstance(t *testing.T) {
 }
 
 func newCloud(l *cloudlab.Lab) *cloud {
-	c := &cloud{t: l.T(), server: l.Controller, nova: serveEvents(l), hosts: [2]*compute{addCompute(l), addCompute(l)}}
+	c := &cloud{t: l.T(), server: l.Controller, nova: serveEvents(l), hosts: [2]*compute{addCompute(l, agentConfig), addCompute(l, agentConfig)}}
 	testlab.Need(c.t, "tc")
 	third := agentlab.AddCompute(l, agentConfig)
 	for _, h := range []*agentlab.Compute{c.hosts[0].Compute, c.hosts[1].Compute, third} {

@@ -41,7 +41,8 @@ func (c *cloud) setMigratingTo(host string) {
 func (m migration) copyMemory() {
 	m.vm.createDomain(m.target)
 	testlab.Eventually(m.t, "the target to wire the device", func() bool {
-		row := m.target.Switch.Vsctl("get", "Port", m.vm.tapName(), "tag", "--", "get", "Interface", m.vm.tapName(), "ofport")
+		name := m.vm.switchPort(m.target)
+		row := m.target.Switch.Vsctl("get", "Port", name, "tag", "--", "get", "Interface", name, "ofport")
 		tag, ofport := 0, 0
 		_, err := fmt.Sscan(row, &tag, &ofport)
 		return err == nil && tag != deadVLAN && ofport > 0

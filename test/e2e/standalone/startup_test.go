@@ -28,7 +28,7 @@ func TestRefusalsAtStart(t *testing.T) {
 	}{
 		{mappings, nil, 1, []string{"br-phys1", "physnet1", "does not exist", "add-br"}},
 		{"[agent]\nextensions = static_flow\n", nil, 2, []string{`"static_flow"`, "first", "static_flows"}},
-		{"[securitygroup]\nfirewall_driver = iptables_hybrid\n", nil, 2, []string{"l2agent.conf:14", "iptables_hybrid"}},
+		{"[securitygroup]\nfirewall_driver = iptables\n", nil, 2, []string{"l2agent.conf:14", `no driver "iptables"`}},
 		{"[standalone]\npath =\n[securitygroup]\nfirewall_driver =\n", nil, 2, []string{"firewall_driver", "not set", "openvswitch", "noop"}},
 		{"", []string{"OS_AGENT__TUNNEL_TYPES=stt"}, 2, []string{"OS_AGENT__TUNNEL_TYPES", "stt"}},
 		{"[agent]\nextensions = static_flows\n[static_flows]\npath =\n", nil, 2, []string{"static_flows", "path"}},

@@ -70,6 +70,21 @@ func (p pair) expectFiltering() {
 	}
 }
 
+// plugHybrid puts b behind a Linux bridge, where rules like the Python agent's drop all that it sends.
+func (p pair) plugHybrid() {
+	p.Helper()
+	p.run("ovs-vsctl", "del-port", p.b.Tap)
+	p.run("sh", "-ec", `ip link add qbrb up type bridge; ip link add qvbb master qbrb up type veth peer name qvob; ip link set qvob up
+		ip link set "$0" master qbrb
+		for iptables in iptables-nft iptables-legacy; do
+			$iptables -N neutron-openvswi-FORWARD; $iptables -N neutron-openvswi-sg-chain
+			$iptables -A FORWARD -j neutron-openvswi-FORWARD
+			$iptables -A neutron-openvswi-FORWARD -m physdev --physdev-in "$0" --physdev-is-bridged -j neutron-openvswi-sg-chain
+			$iptables -A neutron-openvswi-sg-chain -j DROP
+		done`, p.b.Tap)
+	p.run("ovs-vsctl", "add-port", "br-int", "qvob", "--", "set", "Interface", "qvob", "external_ids:iface-id=b")
+}
+
 // underTraffic expects f to cost no ping.
 func (p pair) underTraffic(f func()) {
 	p.Helper()
@@ -172,6 +187,14 @@ func TestL2Agent(t *testing.T) {
 		testlab.Eventually(m.T, "the port's connections to go", func() bool { return !tracked() })
 		m.run("ovs-vsctl", "add-port", "br-int", p.b.Tap, "--", "set", "Interface", p.b.Tap, "external_ids:iface-id=b")
 		p.control().AwaitActive("b")
+		p.expectFiltering()
+	})
+
+	m.step("the unit lets the agent remove Neutron's rules from both back ends of iptables", func() {
+		m.run("systemctl", "stop", "l2agent")
+		p.plugHybrid()
+		m.run("systemctl", "start", "l2agent")
+		p.control().AwaitReady()
 		p.expectFiltering()
 	})
 

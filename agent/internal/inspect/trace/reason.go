@@ -241,7 +241,7 @@ func (t *tracer) dropReason(l *lookup) string {
 	switch l.table {
 	case pipeline.FirewallSource, pipeline.MACSpoof:
 		return fmt.Sprintf("port security: %s is not a MAC address of %s; an allowed address pair would permit it", p.srcMAC, f.portName())
-	case pipeline.FirewallUnaddressed, pipeline.ARPSpoof:
+	case pipeline.FirewallUnaddressed, pipeline.FirewallClaims, pipeline.ARPSpoof:
 		return fmt.Sprintf("port security: %s is not an address of %s; an allowed address pair would permit it", p.src, f.portName())
 	case pipeline.FirewallEgress:
 		return "port security: " + f.portName() + " may not act as a DHCP server"

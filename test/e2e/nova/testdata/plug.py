@@ -15,15 +15,16 @@ os_vif.initialize()
 
 for line in sys.stdin:
     request = json.loads(line)
-    vif = objects.vif.VIFOpenVSwitch(
+    hybrid = request["linux_bridge"] != ""
+    vif = (objects.vif.VIFBridge if hybrid else objects.vif.VIFOpenVSwitch)(
         id=request["port"],
         address=request["mac"],
         vif_name=request["tap"],
         plugin="ovs",
-        bridge_name="br-int",
+        bridge_name=request["linux_bridge"] or "br-int",
         network=objects.network.Network(id=request["network"], bridge="br-int", mtu=request["mtu"]),
         port_profile=objects.vif.VIFPortProfileOpenVSwitch(
-            interface_id=request["port"], datapath_type=request["datapath"], create_port=True),
+            interface_id=request["port"], datapath_type=request["datapath"], create_port=not hybrid),
     )
     instance = objects.instance_info.InstanceInfo(uuid=request["instance"], name="instance")
     {"plug": os_vif.plug, "unplug": os_vif.unplug}[request["verb"]](vif, instance)
