@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/l2agent/l2agent/agent/internal/hybrid"
 	"github.com/l2agent/l2agent/agent/internal/inspect"
 	"github.com/l2agent/l2agent/internal/daemon"
 	"github.com/l2agent/l2agent/internal/daemon/audit"
@@ -96,7 +97,11 @@ func (s *Service) gather(ctx context.Context, inspector *inspect.Inspector) (r d
 	r.rows = s.db.Preview()
 	r.ports = inspector.Ports()
 	s.findShutInterfaces(&r)
+	if inspector.Bridges.PythonRanLast() {
+		s.findUnfilteredPorts(&r)
+	}
 	s.findProblems(&r)
+	r.notes = append(r.notes, inspector.IptablesPreview()...)
 	s.noteUnasked(&r)
 	return r, nil
 }
@@ -109,6 +114,18 @@ func (s *Service) findShutInterfaces(r *dryRunReport) {
 		serving := !dead(found) && (found.Tag != 0 || found.ExternalIDs[pipeline.PortIDKey] == "")
 		if now, _ := s.db.Port(found.Name); serving && dead(now) {
 			r.needsAttention(kindWouldShut, fmt.Sprintf("%q, which is in service now", found.Name))
+		}
+	}
+}
+
+// findUnfilteredPorts reports the ports whose groups Neutron's hybrid driver has not enforced, as iptables cannot see them.
+func (s *Service) findUnfilteredPorts(r *dryRunReport) {
+	if sg := s.Config.SecurityGroup; !sg.Enforced() || !sg.Hybrid() {
+		return
+	}
+	for _, p := range r.ports {
+		if p.State == control.PortActive && pipeline.Filtered(s.source.Port(p.ID).Port) && !hybrid.HasBridge(p.ID) {
+			r.needsAttention(kindWouldFilter, fmt.Sprintf("%q, which is on no Linux bridge and so is unfiltered now; check the groups of port %q", p.Interface, p.ID))
 		}
 	}
 }

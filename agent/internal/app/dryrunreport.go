@@ -8,8 +8,9 @@ import (
 
 // The kinds of finding. The text report spells them in capitals, as in "WOULD SHUT".
 const (
-	kindWouldShut = "would_shut"
-	kindProblem   = "problem"
+	kindWouldShut   = "would_shut"
+	kindWouldFilter = "would_filter"
+	kindProblem     = "problem"
 )
 
 // dryRunReport is the outcome of a dry run.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -38,6 +39,7 @@ func TestHybrid(t *testing.T) {
 		run  func(*testing.T)
 	}{
 		{"Neutron's verdicts", c.checkVerdicts},
+		{"a dry run names a port that iptables does not see", c.namesDirectPort},
 		{"a takeover that is killed twice", c.takesOver},
 		{"our verdicts", c.checkVerdicts},
 		{"live migration to the Python agent and back", c.migratesToPython},
@@ -161,6 +163,23 @@ func (h *compute) killAtRestore(name, work string) {
 	testlab.Within(h.T, 4*testlab.Patience, "the agent to turn to iptables", func() bool { return !doomed.Running() })
 }
 
+// neutronsZone matches those that its driver gives to the first ports.
+var neutronsZone = regexp.MustCompile(`zone=(409[7-9]|41\d\d)\b`)
+
+func (c *hybridCloud) namesDirectPort(t *testing.T) {
+	testlab.NeedPlatform(t, testlab.UserspaceDatapath)
+	h := c.hosts[0]
+	direct := h.BootActive(c.vm.network, cloudlab.Port{SecurityGroups: []string{c.group.ID}})
+	if !reaches(c.peer, direct, testlab.UDP(c.peer.Endpoint(), direct.Endpoint(), shutPort)) {
+		t.Error("Neutron's driver filters the port")
+	}
+	h.AwaitPythonRest()
+	result := agentlab.DryRun(t, h.Switch, h.Command(t.Context(), agentlab.Self(t, agentlab.AgentName), append([]string{"--dry-run"}, h.Args...)...))
+	if text := result.String(); result.Code != 3 || testlab.CountLines(text, "WOULD FILTER") != 1 || testlab.CountLines(text, "WOULD FILTER", direct.PortID) != 1 {
+		t.Errorf("the dry run: %s", text)
+	}
+}
+
 func (c *hybridCloud) takesOver(t *testing.T) {
 	h := c.hosts[0]
 	before := h.rules("nft")
@@ -170,6 +189,9 @@ func (c *hybridCloud) takesOver(t *testing.T) {
 	}
 
 	idle := c.openConnections(t, c.vm, c.neighbour)
+	if !neutronsZone.MatchString(h.Run("conntrack", "-L")) {
+		t.Error("iptables tracks no connection")
+	}
 	assertShut, ping := c.knock(t, c.vm), c.peer.StartPing(c.vm.IP, pingInterval)
 	h.StopPython()
 	h.killAtRestore("before", "")
@@ -192,10 +214,8 @@ func (c *hybridCloud) takesOver(t *testing.T) {
 	if diff := cmp.Diff(c.hostRules, h.foreignRules("nft")); diff != "" {
 		t.Errorf("the host's own rules have changed:\n%s", diff)
 	}
-	for _, zone := range []string{"4097", "4098"} {
-		if left := h.Run("conntrack", "-L", "-w", zone); left != "" {
-			t.Errorf("a zone of Neutron's still has connections:\n%s", left)
-		}
+	if left := h.Run("conntrack", "-L"); neutronsZone.MatchString(left) {
+		t.Errorf("a zone of Neutron's still has connections:\n%s", left)
 	}
 	c.assertRulesAreLive(t, c.vm)
 }
