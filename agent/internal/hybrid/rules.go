@@ -18,10 +18,11 @@ const (
 )
 
 const (
+	signature = `-m comment --comment "l2agent format 1"`
 	// acceptRule does for all guests what Neutron's chains do last: the host's own rules and policy may drop the rest.
-	acceptRule = "-i qbr+ -m physdev --physdev-is-bridged -j ACCEPT"
+	acceptRule = "-i qbr+ -m physdev --physdev-is-bridged " + signature + " -j ACCEPT"
 	// untrackRule keeps the networks, whose addresses may overlap, out of the host's own conntrack zone.
-	untrackRule = "-i qbr+ -j CT --notrack"
+	untrackRule = "-i qbr+ " + signature + " -j CT --notrack"
 )
 
 var (
