@@ -44,7 +44,7 @@ type Rules struct {
 func Read(ctx context.Context) (*Rules, error) {
 	r := &Rules{filtered: set.Of[string](), zones: map[string]uint16{}, unsettled: map[backEnd]ruleset{}}
 	for _, family := range families() {
-		found, err := readFamily(ctx, family)
+		found, err := family.read(ctx)
 		if err != nil {
 			return nil, err
 		}
@@ -62,23 +62,28 @@ func Read(ctx context.Context) (*Rules, error) {
 // Settled reports whether Replace has nothing to do.
 func (r *Rules) Settled() bool { return len(r.unsettled) == 0 }
 
+// Bypassed reports whether the guests' packets meet none but our rules. Unused chains may be left.
+func (r *Rules) Bypassed() bool {
+	for _, rules := range r.unsettled {
+		if rules.bypass() != "" {
+			return false
+		}
+	}
+	return true
+}
+
 // FilteredPorts returns how many ports Neutron's rules filter.
 func (r *Rules) FilteredPorts() int { return len(r.filtered) }
 
-// transfers leads the connections of each port that Neutron filters to the zone of its network.
-// Those of its other zones go nowhere.
+// transfers leads the connections in each port's zone to that of its network. Those of departed ports go nowhere.
 func (r *Rules) transfers(ports []pipeline.Port) map[uint16]conntrack.Transfer {
 	transfers := map[uint16]conntrack.Transfer{}
 	for _, zone := range r.zones {
 		transfers[zone] = conntrack.Transfer{}
 	}
 	for _, p := range ports {
-		tap := deviceName("tap", p.ID)
-		zone, tracked := r.zones[tap]
-		if tracked && r.filtered.Has(tap) {
-			label := func(src netip.Addr) ([4]uint32, int) { return firewall.Label(p, src) }
-			transfers[zone] = conntrack.Transfer{To: uint16(p.LocalVLAN), Label: label}
-		}
+		relabel := func(src netip.Addr, old *[4]uint32) [4]uint32 { return firewall.Relabel(p, src, old) }
+		transfers[r.zones[deviceName("tap", p.ID)]] = conntrack.Transfer{To: uint16(p.LocalVLAN), Relabel: relabel}
 	}
 	// Zone 0 is the host's, and the others that low are those of the networks.
 	maps.DeleteFunc(transfers, func(zone uint16, _ conntrack.Transfer) bool { return zone <= uint16(pipeline.DeadVLAN) })

@@ -5,18 +5,23 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sirupsen/logrus"
 
 	"github.com/l2agent/l2agent/internal/base/backoff"
 	"github.com/l2agent/l2agent/internal/base/set"
+	"github.com/l2agent/l2agent/internal/base/wake"
 	"github.com/l2agent/l2agent/internal/daemon/config"
 	"github.com/l2agent/l2agent/internal/pipeline"
 )
 
 // timeLimit bounds the work on iptables and a full table of connections.
 const timeLimit = time.Minute
+
+// checkInterval bounds how long a flush of the host's rules, or the loading of old ones, goes unnoticed.
+const checkInterval = time.Minute
 
 var retries = backoff.Policy{First: time.Second, Max: time.Minute}
 
@@ -27,16 +32,21 @@ type Options struct {
 	Ports func() []pipeline.Port
 	// AwaitFlows returns once no packet can pass br-int by the last agent's flows.
 	AwaitFlows func(context.Context) error
-	Log        *logrus.Entry
+	// Bell asks the loop for a pass.
+	Bell wake.Bell
+	Log  *logrus.Entry
 }
 
 // Keeper keeps iptables out of the guests' way. It does nothing while the host has no guest on a Linux bridge,
-// nor if security groups are not enforced. Only Preview is safe for concurrent use.
+// nor if security groups are not enforced. Only Run and Preview are safe for concurrent use.
 type Keeper struct {
 	Options
 	// veths holds the interfaces that lead to Linux bridges.
 	veths set.Set[string]
-	dirty bool
+	dirty atomic.Bool
+	// watching is true from the first successful Sync on, and check asks Run to look now.
+	watching atomic.Bool
+	check    wake.Bell
 
 	failures int
 	failure  error
@@ -47,9 +57,13 @@ type Keeper struct {
 }
 
 // NewKeeper returns a Keeper that knows no interface.
-func NewKeeper(opts Options) *Keeper { return &Keeper{Options: opts, veths: set.Of[string]()} }
+func NewKeeper(opts Options) *Keeper {
+	k := &Keeper{Options: opts, veths: set.Of[string](), check: wake.NewBell()}
+	k.Invalidate()
+	return k
+}
 
-// Scan takes note of an interface, on any bridge of the switch. The rules are looked at for each new guest.
+// Scan takes note of an interface, on any bridge of the switch.
 func (k *Keeper) Scan(name string, present bool) {
 	id, isVeth := strings.CutPrefix(name, "qvo")
 	switch {
@@ -57,17 +71,43 @@ func (k *Keeper) Scan(name string, present bool) {
 		delete(k.veths, name)
 	case isVeth && k.Config.SecurityGroup.Enforced() && !k.veths.Has(name) && HasBridge(id):
 		k.veths.Add(name)
-		k.dirty = true
+		k.Check()
 	}
 }
 
-// Invalidate has the rules looked at again.
-func (k *Keeper) Invalidate() { k.dirty = true }
+// Check has Run look at the rules now.
+func (k *Keeper) Check() { k.check.Ring() }
+
+// Run watches the rules until ctx ends. That is done beside the loop, as listing a host's rules can take seconds.
+func (k *Keeper) Run(ctx context.Context) {
+	for tick := time.Tick(checkInterval); ; {
+		select {
+		case <-tick:
+		case <-k.check:
+		case <-ctx.Done():
+			return
+		}
+		if k.watching.Load() && !k.dirty.Load() && !bypassed(ctx) {
+			k.Invalidate()
+			k.Bell.Ring()
+		}
+	}
+}
+
+func bypassed(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, timeLimit)
+	defer cancel()
+	rules, err := Read(ctx)
+	return err == nil && rules.Bypassed()
+}
+
+// Invalidate makes work for Sync.
+func (k *Keeper) Invalidate() { k.dirty.Store(true) }
 
 // Dirty reports whether there is work for Sync.
 func (k *Keeper) Dirty() bool {
 	// Our rules would load br_netfilter. Only the hybrid driver's hosts expect that.
-	return k.dirty && len(k.veths) > 0 && (k.Config.SecurityGroup.Hybrid() || exists("/proc/sys/net/bridge"))
+	return k.dirty.Load() && len(k.veths) > 0 && (k.Config.SecurityGroup.Hybrid() || exists("/proc/sys/net/bridge"))
 }
 
 // tracked returns the ports whose connections can be taken over. The userspace datapath has a table of its own.
@@ -93,13 +133,14 @@ func (k *Keeper) Prepare(ctx context.Context) {
 
 // Sync comes after them. Soon after a failure it only returns that again.
 func (k *Keeper) Sync(ctx context.Context) error {
-	k.dirty = false
+	k.dirty.Store(false)
 	if time.Now().Before(k.retryAt) {
 		return k.failure
 	}
 	k.failure = k.sync(ctx)
 	if k.failure == nil {
 		k.failures = 0
+		k.watching.Store(!k.Config.DryRun)
 		return nil
 	}
 	k.failures++
@@ -129,7 +170,7 @@ func (k *Keeper) sync(ctx context.Context) error {
 func (k *Keeper) foretell(rules *Rules) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.preview = []string{"iptables: what crosses the qbr bridges is accepted untracked, by rules in " + forwardChain + " and " + preroutingChain}
+	k.preview = []string{"iptables: what crosses the qbr bridges is accepted untracked, by rules in the chains " + chainPrefix + "*"}
 	if rules.FilteredPorts() == 0 {
 		return
 	}

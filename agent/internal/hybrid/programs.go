@@ -2,11 +2,14 @@ package hybrid
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
+	"regexp"
 	"strings"
 
 	"github.com/l2agent/l2agent/internal/base/capability"
@@ -15,32 +18,46 @@ import (
 // backEnd is the tables that one pair of programs gives access to. It is their common name, such as "ip6tables-nft".
 type backEnd string
 
-// families returns the default back end of each IP version.
-func families() []backEnd {
-	if !exists("/proc/sys/net/ipv6") {
-		return []backEnd{"iptables"}
-	}
-	return []backEnd{"iptables", "ip6tables"}
+// family is an IP version.
+type family struct {
+	// plain is its default back end.
+	plain backEnd
+	// legacyTables is the file in which the kernel names the tables of its legacy one.
+	legacyTables string
 }
 
-// readFamily returns the rules of each back end that has Neutron's chains, or else those of the default one.
-// The kernel applies both nft's rules and the legacy ones, and the Python agent may have had another default.
-func readFamily(ctx context.Context, plain backEnd) (map[backEnd]ruleset, error) {
-	used := map[backEnd]ruleset{}
-	for _, b := range []backEnd{plain + "-nft", plain + "-legacy"} {
-		rules, err := b.read(ctx)
-		if err != nil && !errors.Is(err, exec.ErrNotFound) {
-			return nil, err
-		}
-		if rules.usedByNeutron() {
-			used[b] = rules
-		}
+func families() []family {
+	all := []family{{"iptables", "/proc/thread-self/net/ip_tables_names"}}
+	if exists("/proc/sys/net/ipv6") {
+		all = append(all, family{"ip6tables", "/proc/thread-self/net/ip6_tables_names"})
 	}
+	return all
+}
+
+// read returns the rules of each back end that has Neutron's chains, or else those of the default one.
+// The kernel applies both nft's rules and the legacy ones, and the Python agent may have had another default.
+func (f family) read(ctx context.Context) (map[backEnd]ruleset, error) {
+	nft, nftErr := (f.plain + "-nft").read(ctx)
+	legacy, legacyErr := (f.plain + "-legacy").read(ctx)
+	used := map[backEnd]ruleset{f.plain + "-nft": nft, f.plain + "-legacy": legacy}
+	maps.DeleteFunc(used, func(_ backEnd, rules ruleset) bool { return !rules.usedByNeutron() })
 	if len(used) > 0 {
 		return used, nil
 	}
-	rules, err := plain.read(ctx)
-	return map[backEnd]ruleset{plain: rules}, err
+	// Neutron's chains must not be where we cannot look. A host without nft's programs has only the plain ones.
+	if legacyErr != nil && !f.hasLegacyRules() {
+		legacyErr = nil
+	}
+	if err := cmp.Or(nftErr, legacyErr); err != nil && !errors.Is(nftErr, exec.ErrNotFound) {
+		return nil, err
+	}
+	rules, err := f.plain.read(ctx)
+	return map[backEnd]ruleset{f.plain: rules}, err
+}
+
+func (f family) hasLegacyRules() bool {
+	names, _ := os.ReadFile(f.legacyTables) // A kernel that has never had any lacks the file.
+	return bytes.Contains(names, []byte("filter"))
 }
 
 func exists(path string) bool {
@@ -48,9 +65,15 @@ func exists(path string) bool {
 	return err == nil
 }
 
+// unreadableTable matches what iptables prints in the place of a table that nft's own tool has written to.
+var unreadableTable = regexp.MustCompile("(?m)^# Table `(filter|raw)'.*")
+
 // read names no table, as that would make the legacy back end create it.
 func (b backEnd) read(ctx context.Context) (ruleset, error) {
 	saved, err := run(ctx, "", string(b)+"-save")
+	if complaint := unreadableTable.FindString(saved); complaint != "" {
+		return ruleset{}, fmt.Errorf("%s-save: %s", b, complaint)
+	}
 	return parse(saved), err
 }
 

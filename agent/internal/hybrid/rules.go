@@ -9,7 +9,7 @@ import (
 )
 
 // The Python agent owns every chain that begins with its program's name, cut to 16 letters. It replaces whatever
-// it finds in them, so our two rules stand there too, and a hand-back needs no cleaning.
+// it finds in them, so our own rules stand there too, and a hand-back needs no cleaning.
 const (
 	chainPrefix     = "neutron-openvswi-"
 	forwardChain    = chainPrefix + "FORWARD"
@@ -21,6 +21,8 @@ const (
 	signature = `-m comment --comment "l2agent format 1"`
 	// acceptRule does for all guests what Neutron's chains do last: the host's own rules and policy may drop the rest.
 	acceptRule = "-i qbr+ -m physdev --physdev-is-bridged " + signature + " -j ACCEPT"
+	// dropRule is for what a guest sends to the bridge itself, and so to the host and past our flows.
+	dropRule = "-i qbr+ " + signature + " -j DROP"
 	// untrackRule keeps the networks, whose addresses may overlap, out of the host's own conntrack zone.
 	untrackRule = "-i qbr+ " + signature + " -j CT --notrack"
 )
@@ -99,7 +101,7 @@ func (r ruleset) zones() map[string]uint16 {
 // bypass takes Neutron's rules out of the packets' way. Its zone rules stay behind ours, where they do nothing,
 // as a record of the zones that are yet to be emptied.
 func (r ruleset) bypass() string {
-	filter := slices.Concat(r.filter.empty(inputChain), r.filter.set("FORWARD", forwardChain, acceptRule))
+	filter := slices.Concat(r.filter.set("INPUT", inputChain, dropRule), r.filter.set("FORWARD", forwardChain, acceptRule, dropRule))
 	zoneRules := slices.DeleteFunc(slices.Clone(r.raw.chains[preroutingChain]), func(rule string) bool { return !zoneRule.MatchString(rule) })
 	raw := r.raw.set("PREROUTING", preroutingChain, slices.Insert(zoneRules, 0, untrackRule)...)
 	// Later releases exempt each port from the host's NAT. An untracked packet is exempt anyway.

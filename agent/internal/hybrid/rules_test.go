@@ -51,8 +51,11 @@ COMMIT
 var replaced = []string{
 	"-A FORWARD -j neutron-openvswi-FORWARD",
 	"-A FORWARD -j operator",
+	"-A INPUT -j neutron-openvswi-INPUT",
 	"-A PREROUTING -j neutron-openvswi-PREROUTING",
+	"-A neutron-openvswi-FORWARD " + dropRule,
 	"-A neutron-openvswi-FORWARD " + acceptRule,
+	"-A neutron-openvswi-INPUT " + dropRule,
 	"-A neutron-openvswi-PREROUTING " + untrackRule,
 	"-A operator -p tcp -m tcp --dport 25 -j DROP",
 }

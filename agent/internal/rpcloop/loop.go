@@ -96,6 +96,7 @@ func (l *Loop) Run(ctx context.Context) error {
 	if err == nil {
 		children.Go(func() { l.flusher.Run(ctx) })
 		children.Go(func() { l.trunks.Run(ctx) })
+		children.Go(func() { l.iptables.Run(ctx) })
 		l.serve(ctx)
 	}
 	stop(err)
@@ -188,7 +189,7 @@ func (l *Loop) readInbox() {
 		l.dirtyPorts.Add(l.portIDs()...)
 		l.networks.InvalidateAll()
 		l.switching.Invalidate()
-		l.iptables.Invalidate()
+		l.iptables.Check()
 		l.extensions.Resync()
 	}
 }

@@ -58,7 +58,7 @@ func New(opts Options) (*Loop, error) {
 	}
 	l.due = workqueue.New[string](portRetries.After, l.inbox.bell)
 	l.firewall = newFirewall(opts)
-	l.iptables = hybrid.NewKeeper(hybrid.Options{Config: l.Config, Ports: l.attachedPorts, AwaitFlows: l.awaitOwnFlows, Log: l.Log})
+	l.iptables = hybrid.NewKeeper(hybrid.Options{Config: l.Config, Ports: l.attachedPorts, AwaitFlows: l.awaitOwnFlows, Bell: l.inbox.bell, Log: l.Log})
 	for _, add := range []func() error{l.addBridges, l.addRouters, l.addTrunks, l.addExtensions} {
 		if err := add(); err != nil {
 			return nil, err

@@ -182,6 +182,10 @@ func (c comparison) switching() {
 
 func (c comparison) securityGroups() {
 	s := c.SecurityGroup
+	if s.Enable && s.Hybrid() {
+		c.differs("securitygroup", "firewall_driver", "flows enforce the groups in the place of iptables, also on ports that have no Linux bridge, "+
+			"and forged frames are dropped; see docs/features/iptables-hybrid.md")
+	}
 	if !s.Enable || s.FirewallDriver != "openvswitch" {
 		return
 	}

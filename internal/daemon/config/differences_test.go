@@ -14,6 +14,7 @@ func TestDifferencesFollowFromTheFiles(t *testing.T) {
 		{"tunnel_csum", tunnels + "tunnel_csum = true", "tunnel_types = vxlan"},
 		{"ssl_ca_file", "[oslo_messaging_rabbit]\nssl_ca_file = /ca\n[DEFAULT]\ntransport_url = rabbit://h/?ssl=1", "transport_url = rabbit://h/?ssl=1&ssl_enforce_hostname_verification=1"},
 		{"firewall_driver", "[securitygroup]\nfirewall_driver = openvswitch", "enable_security_group = false"},
+		{"firewall_driver", "[securitygroup]\nfirewall_driver = iptables_hybrid", "enable_security_group = false"},
 		{"extensions", "[agent]\nextensions = qos\n[ovs]\ndatapath_type = netdev", "qos_meter_bandwidth = false"},
 		{"extensions", "[agent]\nextensions = dhcp", "extensions = fdb, local_ip, qos"},
 		{"extensions", "[agent]\nextensions = log", "extensions ="},

@@ -107,20 +107,22 @@ func openSocket() (socket, error) {
 
 func (s socket) close() { s.handle.Close() }
 
-func (s socket) execute(r *nl.NetlinkRequest) error {
+// execute returns no reply and no error if the connection does not exist, as it may expire at any moment.
+func (s socket) execute(r *nl.NetlinkRequest) (replies [][]byte, err error) {
 	r.Sockets = map[int]*nl.SocketHandle{unix.NETLINK_NETFILTER: s.handle}
-	_, err := r.Execute(unix.NETLINK_NETFILTER, 0)
+	replies, err = r.Execute(unix.NETLINK_NETFILTER, 0)
 	if errors.Is(err, unix.ENOENT) {
-		return nil // The connection has just expired.
+		return nil, nil
 	}
-	return err
+	return replies, err
 }
 
 // delete names a connection by handing back what the kernel said of it, which works for every protocol.
 func (s socket) delete(entry []byte) error {
 	r := nl.NewNetlinkRequest(unix.NFNL_SUBSYS_CTNETLINK<<8|nl.IPCTNL_MSG_CT_DELETE, unix.NLM_F_ACK)
 	r.AddRawData(entry)
-	return s.execute(r)
+	_, err := s.execute(r)
+	return err
 }
 
 // matching returns the targets that an entry's connection belongs to.

@@ -6,7 +6,9 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"math"
 	"net/netip"
+	"os"
 	"syscall"
 
 	"github.com/vishvananda/netlink/nl"
@@ -17,9 +19,8 @@ import (
 type Transfer struct {
 	// To is the other zone, or 0 for none.
 	To uint16
-	// Label returns the ct_label for a connection from an address, low word first. If the other zone has the
-	// connection already, only the word at index own is written.
-	Label func(src netip.Addr) (words [4]uint32, own int)
+	// Relabel returns the ct_label, low word first, for a connection from src. old is nil unless the other zone has it already.
+	Relabel func(src netip.Addr, old *[4]uint32) [4]uint32
 }
 
 // The bits of a connection's status, and the parts of its TCP state.
@@ -33,17 +34,24 @@ const (
 )
 
 // Copy carries out the transfers, each from the zone that is its key, and returns how many connections that added.
+// It takes at most half of the table's free room, as the kernel drops new connections when there is none.
 func (Kernel) Copy(ctx context.Context, transfers map[uint16]Transfer) (added int, err error) {
-	return transfer(ctx, transfers, false)
+	return transfer(ctx, transfers, false, (setting("nf_conntrack_max")-setting("nf_conntrack_count"))/2)
 }
 
-// Move is Copy, and empties the zones. It needs no free room in the table.
+// Move is Copy, and empties the zones. It needs no free room.
 func (Kernel) Move(ctx context.Context, transfers map[uint16]Transfer) (added int, err error) {
-	return transfer(ctx, transfers, true)
+	return transfer(ctx, transfers, true, math.MaxInt)
+}
+
+func setting(name string) (n int) {
+	text, _ := os.ReadFile("/proc/sys/net/netfilter/" + name) // Without them, nothing is tracked.
+	_, _ = fmt.Sscan(string(text), &n)
+	return n
 }
 
 // transfer carries on after a failure, and returns the first.
-func transfer(ctx context.Context, transfers map[uint16]Transfer, remove bool) (added int, failure error) {
+func transfer(ctx context.Context, transfers map[uint16]Transfer, remove bool, limit int) (added int, failure error) {
 	if len(transfers) == 0 {
 		return 0, nil
 	}
@@ -62,7 +70,7 @@ func transfer(ctx context.Context, transfers map[uint16]Transfer, remove bool) (
 		if remove {
 			failure = cmp.Or(failure, s.delete(entry))
 		}
-		if t.To == 0 || !c.worthKeeping() {
+		if t.To == 0 || added >= limit || !c.worthKeeping() {
 			return
 		}
 		isNew, err := s.put(c, t)
@@ -75,35 +83,34 @@ func transfer(ctx context.Context, transfers map[uint16]Transfer, remove bool) (
 	return added, cmp.Or(err, failure)
 }
 
-// put adds a connection to the transfer's zone, or labels the one that is there.
+// put adds a connection to the transfer's zone, or relabels the one that is there.
 func (s socket) put(c connection, t Transfer) (isNew bool, err error) {
-	words, own := t.Label(addressesOf(c.attributes)[0])
-	create := c.request(unix.NLM_F_CREATE|unix.NLM_F_EXCL, t.To)
-	create.AddData(c.nested(nl.CTA_TUPLE_REPLY))
-	create.AddData(nl.NewRtAttr(nl.CTA_TIMEOUT, find(c.attributes, nl.CTA_TIMEOUT)))
-	create.AddData(nl.NewRtAttr(nl.CTA_STATUS, nl.BEUint32Attr(c.status()&(statusSeenReply|statusAssured|statusConfirmed))))
-	create.AddData(c.protocolState())
-	create.AddData(labelAttribute(nl.CTA_LABELS, words))
-	err = s.execute(create)
-	if !errors.Is(err, unix.EEXIST) {
+	src := addressesOf(c.attributes)[0]
+	found, err := s.execute(c.request(nl.IPCTNL_MSG_CT_GET, 0, t.To))
+	if err != nil {
+		return false, err
+	}
+	if len(found) == 0 {
+		_, err = s.execute(c.creation(t.To, t.Relabel(src, nil)))
+		if errors.Is(err, unix.EEXIST) {
+			return false, nil // A packet has just made it.
+		}
 		return err == nil, err
 	}
 
-	var value, mask [4]uint32
-	value[own] = words[own]
-	mask[own] = ^uint32(0)
-	update := c.request(0, t.To)
-	update.AddData(labelAttribute(nl.CTA_LABELS, value))
-	update.AddData(labelAttribute(nl.CTA_LABELS_MASK, mask))
-	return false, s.execute(update)
+	var old [4]uint32
+	_, _ = binary.Decode(find(attributes(found[0][nl.SizeofNfgenmsg:]), nl.CTA_LABELS), binary.NativeEndian, &old) // The kernel leaves out a label of zero.
+	if label := t.Relabel(src, &old); label != old {
+		update := c.request(nl.IPCTNL_MSG_CT_NEW, 0, t.To)
+		update.AddData(labelAttribute(label))
+		_, err = s.execute(update)
+	}
+	return false, err
 }
 
-func labelAttribute(kind int, words [4]uint32) *nl.RtAttr {
-	var data []byte
-	for _, word := range words {
-		data = binary.NativeEndian.AppendUint32(data, word)
-	}
-	return nl.NewRtAttr(kind, data)
+func labelAttribute(words [4]uint32) *nl.RtAttr {
+	data, _ := binary.Append(nil, binary.NativeEndian, words) // Its size is fixed.
+	return nl.NewRtAttr(nl.CTA_LABELS, data)
 }
 
 // connection is an entry of the kernel's table.
@@ -129,12 +136,23 @@ func (c connection) worthKeeping() bool {
 	return !ended && c.status()&statusNAT == 0
 }
 
-// request begins one that adds or changes the connection in another zone.
-func (c connection) request(flags int, zone uint16) *nl.NetlinkRequest {
-	r := nl.NewNetlinkRequest(unix.NFNL_SUBSYS_CTNETLINK<<8|nl.IPCTNL_MSG_CT_NEW, unix.NLM_F_ACK|flags)
+// request begins one about the same connection in another zone.
+func (c connection) request(message, flags int, zone uint16) *nl.NetlinkRequest {
+	r := nl.NewNetlinkRequest(unix.NFNL_SUBSYS_CTNETLINK<<8|message, unix.NLM_F_ACK|flags)
 	r.AddData(&nl.Nfgenmsg{NfgenFamily: c.family})
 	r.AddData(nl.NewRtAttr(nl.CTA_ZONE, nl.BEUint16Attr(zone)))
 	r.AddData(c.nested(nl.CTA_TUPLE_ORIG))
+	return r
+}
+
+// creation returns the request that adds it there.
+func (c connection) creation(zone uint16, label [4]uint32) *nl.NetlinkRequest {
+	r := c.request(nl.IPCTNL_MSG_CT_NEW, unix.NLM_F_CREATE|unix.NLM_F_EXCL, zone)
+	r.AddData(c.nested(nl.CTA_TUPLE_REPLY))
+	r.AddData(nl.NewRtAttr(nl.CTA_TIMEOUT, find(c.attributes, nl.CTA_TIMEOUT)))
+	r.AddData(nl.NewRtAttr(nl.CTA_STATUS, nl.BEUint32Attr(c.status()&(statusSeenReply|statusAssured|statusConfirmed))))
+	r.AddData(c.protocolState())
+	r.AddData(labelAttribute(label))
 	return r
 }
 

@@ -9,12 +9,14 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/l2agent/l2agent/internal/testlab"
 	"github.com/l2agent/l2agent/internal/testlab/agentlab"
 	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
+	"github.com/l2agent/l2agent/rpc/resource"
 )
 
 // hybridCloud has two hosts that begin under the Python agent's iptables_hybrid: the first with nft, the second
@@ -199,6 +201,9 @@ func (c *hybridCloud) takesOver(t *testing.T) {
 		t.Errorf("want our flows and Neutron's rules, got %d other flows and:\n%s", len(others), cmp.Diff(before, h.rules("nft")))
 	}
 	h.killAtRestore("after", `/usr/sbin/${0##*/} "$@"`)
+	if rules := strings.Join(h.rules("nft"), "\n"); !strings.Contains(rules, "qbr+") || !strings.Contains(rules, "-j neutron-openvswi-sg-chain") {
+		t.Errorf("want our rules for one IP version, and Neutron's for the other:\n%s", rules)
+	}
 	h.StartOurs()
 	h.AwaitReady()
 	ping.AwaitReplies(1)
@@ -273,18 +278,48 @@ func (c *hybridCloud) takesOverAsOpenvswitch(t *testing.T) {
 	c.assertRulesAreLive(t, newcomer)
 }
 
-// startsAfresh leaves iptables as a reboot does, with a policy that drops what no rule accepts.
+// startsAfresh leaves iptables as a reboot does, with a policy that drops what no rule accepts. Then that happens
+// behind the running agent's back.
 func (c *hybridCloud) startsAfresh(t *testing.T) {
 	h := c.hosts[0]
-	h.Ours.Stop()
-	for _, family := range []string{"iptables", "ip6tables"} {
-		h.Run("sh", "-ec", fmt.Sprintf("%[1]s-nft-save | grep -v neutron- | %[1]s-nft-restore", family))
+	flush := func() {
+		for _, family := range []string{"iptables", "ip6tables"} {
+			h.Run("sh", "-ec", fmt.Sprintf("%[1]s-nft-save | grep -v neutron- | %[1]s-nft-restore", family))
+		}
 	}
+	h.Ours.Stop()
+	flush()
 	if c.peer.Ping(c.vm.IP) {
 		t.Fatal("the host's policy does not reach the guests")
 	}
 	h.StartOurs()
 	c.assertServed(t)
+
+	flush()
+	testlab.Within(t, 3*testlab.Patience, "the agent to put its rules back", func() bool { return c.peer.Ping(c.vm.IP) })
+	c.assertHostIsShut(t)
+}
+
+// assertHostIsShut has the instance send to its Linux bridge's own address, which no flow sees.
+func (c *hybridCloud) assertHostIsShut(t *testing.T) {
+	h, bridge := c.hosts[0], c.vm.linuxBridges[c.hosts[0]]
+	h.Run("sysctl", "-w", "net.ipv4.conf.all.rp_filter=0", "net.ipv4.conf."+bridge+".rp_filter=0")
+	mac, err := resource.ParseMAC(h.Run("cat", "/sys/class/net/"+bridge+"/address"))
+	testlab.Check(t, err)
+	listener := h.ListenPacket("udp4", ":80")
+	arrives := func() bool {
+		c.vm.Link().Inject(testlab.UDP(c.vm.Endpoint(), testlab.Endpoint{MAC: mac, IP: h.TunnelIP}, openPort))
+		c.vm.AwaitPing(c.peer.IP)
+		testlab.Check(t, listener.SetReadDeadline(time.Now().Add(pingInterval)))
+		_, _, err := listener.ReadFrom(make([]byte, 1))
+		return err == nil
+	}
+	if arrives() {
+		t.Error("a guest has reached the host")
+	}
+	h.Run("iptables-nft", "-I", "INPUT", "-j", "ACCEPT")
+	testlab.Eventually(t, "the datagram to pass where the host accepts all", arrives)
+	h.Run("iptables-nft", "-D", "INPUT", "-j", "ACCEPT")
 }
 
 func (c *hybridCloud) handsBack(t *testing.T) {

@@ -38,7 +38,8 @@ func trackFlows() []flow.Flow {
 	}
 	for _, ip := range match(flow.IPv4(), flow.IPv6()) {
 		lookUp := flow.Actions{setFlag(tracked), flow.CT{ZoneField: zone(), Table: origin}}
-		flows = append(flows, entry(track, 15, match(ip, when(copied, 0)), onCopy(lookUp...)), entry(track, 10, match(ip), lookUp...))
+		// Even a stateless port's copy goes through conntrack, for the budget of lookups that it gets there.
+		flows = append(flows, entry(track, 25, match(ip, when(copied, 0)), onCopy(lookUp...)), entry(track, 10, match(ip), lookUp...))
 	}
 	return flows
 }

@@ -2,6 +2,8 @@ package firewall
 
 import (
 	"fmt"
+	"net/netip"
+	"slices"
 	"testing"
 
 	"github.com/l2agent/l2agent/agent/internal/flows/switching"
@@ -27,7 +29,10 @@ func TestHybridFiltersMulticast(t *testing.T) {
 		h.expect("from a member", h.open(end4(1), to, protoUDP, 5000), "p2", "p3", "p4", uplink)
 		h.expect("from another host", h.open(end4(20), to, protoUDP, 5000), "p2", "p3")
 		h.expect("to a port that no rule allows", h.open(end4(20), to, protoUDP, 5001))
-		h.expectFrames("in fragments", uplink, h.open(end4(20), to, protoUDP, 5001).fragments())
+		h.expectFrames("refused, in fragments", uplink, h.open(end4(20), to, protoUDP, 5001).fragments())
+		if got := h.receivers(uplink, h.open(end4(20), to, protoUDP, 5000).fragments()...); !slices.Contains(got, "p2") || slices.Contains(got, "p4") {
+			t.Errorf("allowed, in fragments: received by %v", got)
+		}
 	}
 	h.expect("a DHCP offer", packet{src: end4(20), dst: everyone, protocol: protoUDP, sport: 67, dport: 68}, interfaces[:guestPorts]...)
 	h.expect("a solicitation", discovery(end6(20), allNodes, neighbourSolicitation, end6(5).ip), interfaces[:guestPorts]...)
@@ -51,6 +56,42 @@ func TestHybridFiltersMulticastForManyPorts(t *testing.T) {
 	}
 	h.wire()
 	h.expect("a datagram", h.open(end4(1), multicastGroup, protoUDP, 5000), flooded...)
+
+	var groups []string
+	for n := range maxGroups {
+		groups = append(groups, fmt.Sprint("stateless", n))
+		h.setGroup(groups[n], udpIn(5000, false), anyOut)
+	}
+	for n := range 50 {
+		ports[n].SecurityGroups = groups
+	}
+	h.wire(ports[:50]...)
+	h.expect("a datagram for stateless ports", h.open(end4(1), multicastGroup, protoUDP, 5000), flooded...)
+}
+
+func TestEachPortAddsItsPartToALabel(t *testing.T) {
+	pods := []resource.AddressPair{{Prefix: netip.MustParsePrefix("198.51.100.0/24")}}
+	a, b, server := guest(1), guest(2), guest(3)
+	a.AllowedAddressPairs, b.AllowedAddressPairs = pods, pods
+	id := func(p pipeline.Port) uint32 { return portPlan{Port: p}.label() }
+	pod := netip.MustParseAddr("198.51.100.7")
+	for _, c := range []struct {
+		src   netip.Addr
+		ports []pipeline.Port
+		want  [4]uint32
+	}{
+		{end4(20).ip, []pipeline.Port{server}, [4]uint32{labelElsewhere, 0, 0, id(server)}},
+		{end4(1).ip, []pipeline.Port{server, a, a}, [4]uint32{id(a), labelElsewhere, 0, id(server)}},
+		{pod, []pipeline.Port{a, server, b, a, b}, [4]uint32{id(b), id(a), labelElsewhere, id(server)}},
+	} {
+		var label *[4]uint32
+		for _, p := range c.ports {
+			label = new(Relabel(p, c.src, label))
+		}
+		if *label != c.want {
+			t.Errorf("from %s: got %x, want %x", c.src, *label, c.want)
+		}
+	}
 }
 
 func TestHybridPassesOtherEthertypesButNoTag(t *testing.T) {

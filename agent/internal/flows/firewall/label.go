@@ -8,20 +8,23 @@ import (
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
-// Label returns the ct_label, low word first, for a connection from src that another firewall has let through a port.
-// The port speaks only for its own part, which is in the word at index own: the connection may have a local port
-// at its other end too, or one that routes it.
-func Label(p pipeline.Port, src netip.Addr) (words [4]uint32, own int) {
-	plan := portPlan{Port: p}
-	switch {
-	case src == pipeline.LinkLocal(p.MAC) || slices.ContainsFunc(p.FixedIPs, func(ip resource.FixedIP) bool { return ip.Addr == src }):
-		own = 0
-	case slices.ContainsFunc(p.AllowedAddressPairs, func(pair resource.AddressPair) bool { return pair.Prefix.Contains(src) }):
-		own = 1
-	default:
-		own = answerSlot
+// Relabel returns the ct_label, low word first, for a connection from src that another firewall has let through a port.
+// The port speaks only for its own part. If the connection is tracked already, as when it has a local port at its
+// other end too, old is its label.
+func Relabel(p pipeline.Port, src netip.Addr, old *[4]uint32) [4]uint32 {
+	slots := [4]uint32{labelElsewhere}
+	if old != nil {
+		slots = *old
 	}
-	words[0] = labelElsewhere
-	words[own] = plan.label()
-	return words, own
+	plan := portPlan{Port: p}
+	senders := slots[:senderSlots]
+	switch {
+	case slots[0] == labelNobody || slices.Contains(senders, plan.label()):
+	case slices.ContainsFunc(plan.addresses(), func(pair resource.AddressPair) bool { return pair.Prefix.Contains(src) }):
+		copy(senders[1:], senders)
+		senders[0] = plan.label()
+	default:
+		slots[answerSlot] = plan.label()
+	}
+	return slots
 }
