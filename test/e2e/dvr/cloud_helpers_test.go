@@ -160,6 +160,9 @@ func (c *cloud) prepareHost(mode string) *host {
 	h.l3 = h.Prepare("l3", "env", "TMPDIR="+h.Dir, "unshare", "--mount", "--pid", "--kill-child", "--mount-proc",
 		"sh", "-c", `mount -t tmpfs routers /run/netns && exec setsid "$@"`, "-", l3Agent, h.Args[0], h.Args[1], "--config-file", conf)
 	c.t.Cleanup(func() { c.disableAgents(h) })
+	if mode == computeMode {
+		h.UseProgram(agentlab.AsInContainer(c.t, agentlab.AgentName))
+	}
 	h.Ours.Start()
 	return h
 }
