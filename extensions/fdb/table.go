@@ -111,13 +111,23 @@ func (e entry) explain(verb string, err error) error {
 
 var errNoDevice = errors.New("there is no such device; correct [FDB] shared_physical_device_mappings")
 
+// deviceIndex does not ask netlink.LinkByName, which has the card's driver query each of its virtual functions.
 func deviceIndex(name string) (int, error) {
-	link, err := netlink.LinkByName(name)
-	if _, missing := errors.AsType[netlink.LinkNotFoundError](err); missing {
+	request, err := unix.NewIfreq(name)
+	if err != nil {
+		return 0, fmt.Errorf("%s: %w", name, errNoDevice) // The name is too long for one.
+	}
+	socket, err := unix.Socket(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return 0, fmt.Errorf("%s: %w", name, err)
+	}
+	defer func() { _ = unix.Close(socket) }()
+	err = unix.IoctlIfreq(socket, unix.SIOCGIFINDEX, request)
+	if errors.Is(err, unix.ENODEV) {
 		err = errNoDevice
 	}
 	if err != nil {
 		return 0, fmt.Errorf("%s: %w", name, err)
 	}
-	return link.Attrs().Index, nil
+	return int(request.Uint32()), nil
 }
