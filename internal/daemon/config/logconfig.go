@@ -39,7 +39,7 @@ func (c *Config) readLogConfig(logger string) error {
 	option := c.settings.byKey[key(defaultGroup, "log_config_append")]
 	data, err := readLimited(path)
 	if err != nil {
-		return c.settings.fault(option, err)
+		return c.settings.fault(option, fmt.Errorf("%w; put the file there, or remove this option", err))
 	}
 	err = c.parseLogConfig(logger, data)
 	if err != nil {
@@ -170,6 +170,7 @@ func (l *logConfig) readHandlers(chain []string) {
 		l.Log.Handlers = []LogHandler{{Kind: LogToStderr, Level: level}}
 	case len(sections) == 0:
 		// Python's handler of last resort.
+		l.warn(list, "names no handler, so only warnings and errors are logged, to standard error")
 		l.Log.Handlers = []LogHandler{{Kind: LogToStderr, Level: max(level, LevelWarning)}}
 	default:
 		l.warn(list, "discards all messages; give the logger neutron a handler")

@@ -66,6 +66,15 @@ func TestWhatALogConfigAsksInVainIsNamed(t *testing.T) {
 	c, err := loadLogConfig(t, oneHandler+"class = logging.NullHandler")
 	must(t, err)
 	equal(t, testlab.CountLines(strings.Join(c.Warnings, "\n"), ":5:", "discards all messages"), 1)
+
+	c, err = loadLogConfig(t, "[logger_root]\nlevel = INFO\nhandler = h\n[handler_h]\nclass = StreamHandler")
+	must(t, err)
+	equal(t, testlab.CountLines(strings.Join(c.Warnings, "\n"), "[logger_root] handlers names no handler"), 1)
+}
+
+func TestAMissingLogConfigIsAFault(t *testing.T) {
+	_, err := loadText(t, "[DEFAULT]\nlog_config_append = "+t.TempDir()+"/logging.conf")
+	equal(t, testlab.CountLines(fmt.Sprint(err), "log_config_append", "logging.conf: no such file", "remove this option"), 1)
 }
 
 func TestBadLogConfigs(t *testing.T) {
