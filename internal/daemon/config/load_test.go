@@ -354,6 +354,7 @@ func TestSnoopingCannotLeadMulticastPastTheHybridDriver(t *testing.T) {
 	must(t, err)
 	equal(t, c.OVS.IGMPSnooping, false)
 	equal(t, strings.Contains(strings.Join(c.Warnings, "\n"), "igmp_snooping_enable has no effect with iptables_hybrid"), true)
+	equal(t, strings.Contains(report(c), "igmp_snooping_enable = true: no effect"), true)
 }
 
 func TestOnlyNeutronsGroupsNeedADriverToBeNamed(t *testing.T) {

@@ -36,6 +36,8 @@ var (
 	withDriver    = need{"a `firewall_driver` other than `noop`", func(c *Config) bool { return c.SecurityGroup.FirewallDriver != "noop" }}
 	withGroups    = need{"`enable_security_group`", func(c *Config) bool { return c.SecurityGroup.Enable }}
 	withoutHybrid = need{"a `firewall_driver` other than `" + hybridDriver + "`", func(c *Config) bool { return !c.SecurityGroup.Hybrid() }}
+	// With security groups off, the hybrid driver filters no multicast.
+	withoutHybridRules = need{withoutHybrid.what, func(c *Config) bool { return withoutHybrid.met(c) || !withGroups.met(c) }}
 	// The hybrid driver also decides how Nova plugs guests in.
 	withGroupsOrPlug = need{withGroups.what, func(c *Config) bool { return withGroups.met(c) || c.SecurityGroup.Hybrid() }}
 

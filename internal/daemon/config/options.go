@@ -110,7 +110,7 @@ func ovsOptions(o *OVS) []*option {
 		opt("vhostuser_socket_dir", text(&o.VhostUserSocketDir), "/var/run/openvswitch", "The folder of vhost-user sockets, as reported to the server.").needing(withNeutron, withReports, withNetdev),
 		opt("bridge_mac_table_size", macTableSize(&o.BridgeMACTableSize), "50000", "The number of addresses that a bridge may learn, within [further limits](../design/pipeline.md#switching). As in Open vSwitch, it is brought within 10 to 1,000,000."),
 		opt("trunk_enabled", boolean(&o.TrunkEnabled), "true", "Wire [trunks](../features/trunks.md).").needing(withNeutron),
-		opt("igmp_snooping_enable", boolean(&o.IGMPSnooping), "false", "Snoop IGMP on the integration bridge."),
+		opt("igmp_snooping_enable", boolean(&o.IGMPSnooping), "false", "Snoop IGMP on the integration bridge.").needing(withoutHybridRules),
 		opt("igmp_flood", boolean(&o.IGMPFlood), "false", "Send all multicast to the other bridges.").needing(withSnooping, withUplink),
 		opt("igmp_flood_reports", boolean(&o.IGMPFloodReports), "true", "Send membership reports to the other bridges.").needing(withSnooping, withUplink),
 		opt("igmp_flood_unregistered", boolean(&o.IGMPFloodUnregistered), "false", "Flood multicast that nobody has joined.").needing(withSnooping),
