@@ -24,28 +24,27 @@ var exitCodes = map[audit.Verdict]int{audit.Failed: exitFailure, audit.Refused: 
 // check carries out --check-config or --dry-run, and returns the exit code. It opens no socket of the
 // process's own, as a running agent has them. faults are those of Load.
 func (program Program) check(ctx context.Context, cfg *config.Config, faults error) int {
+	var failure error
 	if cfg.DryRun {
-		release, err := isolate(cfg)
+		// This keeps it away from the state folder of the agent that is running.
+		scratch, err := os.MkdirTemp("", "dry-run")
 		if err != nil {
-			return program.conclude(program.newReport(cfg), cfg, err)
+			failure = fmt.Errorf("%w; set TMPDIR to a folder that the agent may write to", err)
 		}
-		defer release()
+		defer func() { _ = os.RemoveAll(scratch) }()
+		cfg.StatePath = scratch
 	}
 	service, faults := program.prepareCheck(cfg, faults)
 	report := program.newReport(cfg)
-	if faults == nil && cfg.DryRun {
-		if err := service.(DryRunner).DryRun(ctx, report); err != nil {
-			report.AddError(audit.Error, err)
-			defer fmt.Fprintf(os.Stderr, "%s: dry run: %v\n", program.Name, err)
-		}
+	if cfg.DryRun && faults == nil && failure == nil {
+		failure = service.(DryRunner).DryRun(ctx, report)
 	}
-	return program.conclude(report, cfg, faults)
-}
-
-// isolate keeps a dry run away from the state folder of the agent that is running.
-func isolate(cfg *config.Config) (release func(), err error) {
-	cfg.StatePath, err = os.MkdirTemp("", "dry-run")
-	return func() { _ = os.RemoveAll(cfg.StatePath) }, err
+	report.AddError(audit.Error, failure)
+	code := program.conclude(report, cfg, faults)
+	if failure != nil {
+		fmt.Fprintf(os.Stderr, "%s: dry run: %v\n", program.Name, failure)
+	}
+	return code
 }
 
 // prepareCheck goes as far towards a start as the faults allow.

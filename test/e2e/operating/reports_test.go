@@ -71,6 +71,13 @@ func TestReportsLeadWithTheVerdict(t *testing.T) {
 	expect(reportOf(t, with("--dry-run"), 1, audit.Failed), "error", "warning")
 
 	h.Configure(typo)
+	withoutTemp := func(args ...string) *exec.Cmd {
+		cmd := with("--dry-run")(args...)
+		cmd.Env = append(cmd.Environ(), "TMPDIR="+h.Path("absent"))
+		return cmd
+	}
+	expect(reportOf(t, withoutTemp, 1, audit.Failed), "error", "warning")
+
 	h.AddBridge("br-int")
 	h.PlugGuests(a)
 	h.Plug("br-int", "untagged", "", "")
