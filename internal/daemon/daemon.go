@@ -102,6 +102,8 @@ func (program Program) Command(ctx context.Context, args, environ []string) int 
 		return program.refuse(err)
 	}
 
+	// Go would end the process once the reader of a log on standard output or error has gone.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	logger, logs, err := logging.Setup(cfg.Log)
 	if err != nil {
 		return program.refuse(err)

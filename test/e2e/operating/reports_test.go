@@ -116,3 +116,23 @@ func TestHangUpReloadsTheLogConfig(t *testing.T) {
 		t.Error("the old handler goes on")
 	}
 }
+
+func TestTheAgentOutlivesTheReaderOfItsLog(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, "[DEFAULT]\nlog_config_append = $state_path/logging.conf")
+	h.Write("logging.conf", "[logger_root]\nhandlers = h\n[handler_h]\nclass = StreamHandler\nargs = (sys.stdout,)")
+	h.AddBridge("br-int")
+	h.PlugGuests(a)
+	reader, writer, err := os.Pipe()
+	testlab.Check(t, err)
+	testlab.Check(t, reader.Close())
+	agent := h.Command(agentlab.Self(t, agentlab.AgentName))
+	agent.Stdout = writer
+	testlab.Check(t, agent.Start())
+	t.Cleanup(func() {
+		_ = agent.Process.Kill()
+		_ = agent.Wait()
+	})
+	testlab.Check(t, writer.Close())
+	h.Control().AwaitActive(a.Name)
+}
