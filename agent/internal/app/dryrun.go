@@ -97,7 +97,7 @@ func (s *Service) gather(ctx context.Context, inspector *inspect.Inspector) (r d
 	r.rows = s.db.Preview()
 	r.ports = inspector.Ports()
 	s.findShutInterfaces(&r)
-	if inspector.Bridges.PythonRanLast() {
+	if inspector.State.FollowsPython() {
 		s.findUnfilteredPorts(&r)
 	}
 	s.findProblems(&r)

@@ -36,9 +36,11 @@ type summary struct {
 	phase Phase
 	// removedInForce is true while the flows of extensions that are no longer configured are kept.
 	removedInForce bool
-	ancillary      []string
-	passes         uint64
-	busy           time.Duration
+	// followsPython is true if the Python agent ran before this one.
+	followsPython bool
+	ancillary     []string
+	passes        uint64
+	busy          time.Duration
 }
 
 type portRecord struct {
@@ -58,6 +60,20 @@ func (s *State) SetPhase(p Phase) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.phase = p
+}
+
+// FollowPython records that the Python agent ran before this one.
+func (s *State) FollowPython() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.followsPython = true
+}
+
+// FollowsPython reports whether it did.
+func (s *State) FollowsPython() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.followsPython
 }
 
 // SetRemovedInForce says whether flows of extensions that are no longer configured are still kept.

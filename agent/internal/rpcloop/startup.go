@@ -56,6 +56,7 @@ func (l *Loop) setUp(ctx context.Context, children *sync.WaitGroup) error {
 	python := l.bridges.PythonRanLast()
 	if python {
 		l.extensions.FollowPython()
+		l.state.FollowPython()
 	}
 	if !l.Config.Agent.DropFlowsOnStart {
 		if python {

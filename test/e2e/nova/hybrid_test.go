@@ -153,8 +153,8 @@ func (h *compute) foreignRules(backEnd string) []string {
 }
 
 // hasGroupRules reports whether anything of a port's is in iptables.
-func (h *compute) hasGroupRules(backEnd string, vm *instance) bool {
-	return strings.Contains(strings.Join(h.rules(backEnd), "\n"), vm.PortID[:10])
+func (h *compute) hasGroupRules(backEnd, portID string) bool {
+	return strings.Contains(strings.Join(h.rules(backEnd), "\n"), portID[:10])
 }
 
 // killAtRestore runs our agent until its first iptables-restore, and kills it before or after that has done its work.
@@ -180,6 +180,8 @@ func (c *hybridCloud) namesDirectPort(t *testing.T) {
 	if text := result.String(); result.Code != 3 || testlab.CountLines(text, "WOULD FILTER") != 1 || testlab.CountLines(text, "WOULD FILTER", direct.PortID) != 1 {
 		t.Errorf("the dry run: %s", text)
 	}
+	direct.Unplug()
+	testlab.Eventually(t, "the Python agent to remove the port's rules", func() bool { return !h.hasGroupRules("nft", direct.PortID) })
 }
 
 func (c *hybridCloud) takesOver(t *testing.T) {
@@ -213,7 +215,7 @@ func (c *hybridCloud) takesOver(t *testing.T) {
 	idle.assertOpen(t)
 	assertShut()
 
-	if h.hasGroupRules("nft", c.vm) || h.hasGroupRules("nft", c.neighbour) {
+	if h.hasGroupRules("nft", c.vm.PortID) || h.hasGroupRules("nft", c.neighbour.PortID) {
 		t.Errorf("Neutron's rules are left:\n%s", strings.Join(h.rules("nft"), "\n"))
 	}
 	if diff := cmp.Diff(c.hostRules, h.foreignRules("nft")); diff != "" {
@@ -259,7 +261,7 @@ func (c *hybridCloud) takesOverAsOpenvswitch(t *testing.T) {
 	h.AwaitReady()
 	idle.assertOpen(t)
 	assertShut()
-	if h.hasGroupRules("legacy", c.resident) || strings.Contains(strings.Join(h.rules("nft"), "\n"), "neutron") {
+	if h.hasGroupRules("legacy", c.resident.PortID) || strings.Contains(strings.Join(h.rules("nft"), "\n"), "neutron") {
 		t.Errorf("legacy has %q, and nft has %q", h.rules("legacy"), h.rules("nft"))
 	}
 	c.assertRulesAreLive(t, c.resident)
@@ -331,7 +333,7 @@ func (c *hybridCloud) handsBack(t *testing.T) {
 	c.assertServed(t)
 	open.assertOpenIfClientsSpeak(t)
 	assertShut()
-	if !h.hasGroupRules("nft", c.vm) || strings.Contains(strings.Join(h.rules("nft"), "\n"), "qbr+") {
+	if !h.hasGroupRules("nft", c.vm.PortID) || strings.Contains(strings.Join(h.rules("nft"), "\n"), "qbr+") {
 		t.Errorf("want just Neutron's rules:\n%s", strings.Join(h.rules("nft"), "\n"))
 	}
 	c.assertRulesAreLive(t, c.vm)
