@@ -36,15 +36,15 @@ func (r *Report) WriteText(out io.Writer) error {
 func (r *Report) headline() string {
 	switch r.Verdict {
 	case Refused:
-		return "the configuration has faults."
+		return "The configuration has faults."
 	case Failed:
-		return "the dry run did not come to its end."
+		return "The dry run did not come to its end."
 	case Unsafe:
-		return "do not start " + r.Program + " yet."
+		return "Do not start " + r.Program + " yet."
 	}
-	good := "the configuration is accepted."
+	good := "The configuration is accepted."
 	if r.Check == DryRun {
-		good = "no interface would be shut, and there is no problem."
+		good = "No interface would be shut, and there is no problem."
 	}
 	if r.Verdict == Review {
 		good += " Read this before you start " + r.Program + ":"
