@@ -28,6 +28,7 @@ var commands = []func(*session) *cobra.Command{
 	(*session).resync,
 	(*session).status,
 	(*session).trace,
+	(*session).verify,
 }
 
 // body is what a command does, given a client for its daemon and its arguments.

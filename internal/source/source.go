@@ -83,6 +83,8 @@ type Health struct {
 	Disconnected bool
 	// Dropped counts the messages or files that were refused as malformed or too large.
 	Dropped uint64
+	// Mended counts the differences from the server that timed resyncs have removed.
+	Mended uint64
 }
 
 // BindingState says what a Source knows about a port.

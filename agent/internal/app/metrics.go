@@ -11,6 +11,7 @@ var (
 	restoreWait    = daemon.Gauge("l2agent_flow_restore_wait", "Whether the switch has other_config:flow-restore-wait set.")
 	sourceHealthy  = daemon.Gauge("l2agent_source_healthy", "Whether neutron-server answers, or the network file is good.")
 	sourceDropped  = daemon.Counter("l2agent_source_dropped_total", "The messages or files that were refused as malformed or too large.")
+	sourceMended   = daemon.Counter("l2agent_source_mended_total", "The differences from neutron-server that timed resyncs have mended.")
 )
 
 func (s *Service) registerMetrics() error {
@@ -25,6 +26,7 @@ func (s *Service) registerMetrics() error {
 		out <- restoreWait.Of(daemon.Bit(s.db.System().FlowRestoreWait))
 		out <- sourceHealthy.Of(daemon.Bit(source.Ready && source.Problem == ""))
 		out <- sourceDropped.Of(float64(source.Dropped))
+		out <- sourceMended.Of(float64(source.Mended))
 		if inspector := s.inspector.Load(); inspector != nil {
 			inspector.Collect(out)
 		}

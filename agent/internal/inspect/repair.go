@@ -11,10 +11,11 @@ import (
 	"github.com/l2agent/l2agent/internal/daemon/control"
 	"github.com/l2agent/l2agent/internal/flowmgr"
 	"github.com/l2agent/l2agent/internal/pipeline"
+	"github.com/l2agent/l2agent/internal/source"
 )
 
 // Resync reads the switch anew, makes all flows again, and hands every port to the extensions again. A Source
-// that can be asked again is, but its answers are not waited for.
+// that can be asked again is, and is waited for. If it fails, the rest is still done.
 func (in *Inspector) Resync(ctx context.Context) ([]control.Resynced, error) {
 	if !in.hasSynced() {
 		return nil, control.Refusal(`the agent is still at its first sync; "agentctl status" says what it waits for`)
@@ -24,10 +25,12 @@ func (in *Inspector) Resync(ctx context.Context) ([]control.Resynced, error) {
 	for i, br := range in.Bridges.All {
 		before[i] = br.Counters()
 	}
-	if server, ok := in.Source.(interface{ Resync() }); ok {
-		server.Resync()
-	}
 	in.Invalidate()
+	var changed []source.Difference
+	var sourceErr error
+	if server, ok := in.Source.(source.Verifier); ok {
+		changed, sourceErr = server.Resync(ctx)
+	}
 	if err := in.awaitRest(ctx); err != nil {
 		return nil, err
 	}
@@ -39,6 +42,10 @@ func (in *Inspector) Resync(ctx context.Context) ([]control.Resynced, error) {
 		now := br.Counters()
 		written = append(written, control.Resynced{Bridge: br.Name(), Added: now.Added - before[i].Added, Deleted: now.Deleted - before[i].Deleted})
 	}
+	if sourceErr != nil {
+		return nil, fmt.Errorf("the flows were made again, but only from what was known: %w", sourceErr)
+	}
+	written[0].Changes = mismatches(changed)
 	return written, nil
 }
 

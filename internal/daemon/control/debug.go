@@ -20,6 +20,7 @@ const (
 	routeSettings = "/v1/settings"
 	routeTrace    = "/v1/trace"
 	routeResync   = "/v1/resync"
+	routeVerify   = "/v1/verify"
 	routePurge    = "/v1/purge"
 
 	maxQueryBytes = 16 << 10
@@ -33,6 +34,7 @@ type Debugger interface {
 	Settings() Settings
 	Trace(context.Context, TraceQuery) (Trace, error)
 	Resync(context.Context) ([]Resynced, error)
+	Verify(context.Context) (Verified, error)
 	Purge(context.Context, PurgeQuery) (Purged, error)
 }
 
@@ -46,7 +48,12 @@ func addDebugRoutes(mux *http.ServeMux, d Debugger) {
 	mux.Handle("GET "+routeSettings, answer(d.Settings))
 	mux.Handle("GET "+routePort, try(func(r *http.Request) (PortDetail, error) { return d.Port(r.URL.Query().Get("name")) }))
 	mux.Handle("GET "+routeDiff, limitConcurrent(try(func(r *http.Request) ([]Difference, error) { return d.Diff(r.Context()) })))
-	mux.Handle("POST "+routeResync, try(func(r *http.Request) ([]Resynced, error) { return d.Resync(r.Context()) }))
+	mux.Handle("POST "+routeResync, try(func(r *http.Request) ([]Resynced, error) {
+		// Until the body has been read, the context does not end when the client hangs up.
+		_, _ = io.Copy(io.Discard, io.LimitReader(r.Body, maxQueryBytes))
+		return d.Resync(r.Context())
+	}))
+	mux.Handle("GET "+routeVerify, limitConcurrent(try(func(r *http.Request) (Verified, error) { return d.Verify(r.Context()) })))
 	mux.Handle("POST "+routeTrace, limitConcurrent(try(withQuery(d.Trace))))
 	mux.Handle("POST "+routePurge, limitConcurrent(try(withQuery(d.Purge))))
 }
@@ -114,6 +121,11 @@ func (c *Client) Trace(ctx context.Context, q TraceQuery) (Trace, error) {
 // Resync has the agent go over everything again.
 func (c *Client) Resync(ctx context.Context) ([]Resynced, error) {
 	return post[[]Resynced](ctx, c, routeResync, struct{}{})
+}
+
+// Verify asks how the host differs from its server.
+func (c *Client) Verify(ctx context.Context) (Verified, error) {
+	return Get[Verified](ctx, c, routeVerify)
 }
 
 // Purge has the agent remove an owner's flows.

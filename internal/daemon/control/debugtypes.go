@@ -91,6 +91,28 @@ type Resynced struct {
 	Bridge  string `json:"bridge"`
 	Added   uint64 `json:"flows_added"`
 	Deleted uint64 `json:"flows_deleted"`
+	// Changes is what the server's answers changed on the host. Only the first bridge, br-int, has it.
+	Changes []Mismatch `json:"changes,omitempty"`
+}
+
+// Verified is how the host differs from its server.
+type Verified struct {
+	Version     int        `json:"version"`
+	Differences []Mismatch `json:"differences"`
+	// Unchecked names what was not compared.
+	Unchecked []string `json:"unchecked"`
+}
+
+// Mismatch is a field, rule or address on which the host and its server disagree, or did before a resync.
+type Mismatch struct {
+	Kind string `json:"kind"`
+	ID   string `json:"id"`
+	Item string `json:"item"`
+	// Host and Server are for people, and are empty for nothing.
+	Host   string `json:"host"`
+	Server string `json:"server"`
+	// Ports holds the host's ports that it bears on.
+	Ports []string `json:"ports,omitempty"`
 }
 
 // PurgeQuery asks for all that an owner has on the switch to be removed.

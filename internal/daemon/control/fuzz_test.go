@@ -23,6 +23,7 @@ func (*echo) Names() Names                               { return Names{} }
 func (*echo) Settings() Settings                         { return Settings{} }
 func (*echo) Diff(context.Context) ([]Difference, error) { return nil, nil }
 func (*echo) Resync(context.Context) ([]Resynced, error) { return nil, Refusal("not now") }
+func (*echo) Verify(context.Context) (Verified, error)   { return Verified{}, nil }
 func (*echo) Port(name string) (PortDetail, error)       { return PortDetail{}, errors.New(name) }
 
 func (*echo) Trace(context.Context, TraceQuery) (Trace, error) { return Trace{}, nil }

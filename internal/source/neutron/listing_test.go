@@ -80,7 +80,7 @@ func TestAFailingListingIsGivenUpUntilAResync(t *testing.T) {
 		equal(t, w.Health().Problem, "")
 
 		w.do(func() { w.intercept = nil })
-		w.Resync()
+		must(w.Resync(w.t.Context()))
 		w.pass(time.Minute)
 		w.sent("down left")
 	})

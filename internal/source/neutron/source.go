@@ -57,6 +57,7 @@ type Source struct {
 	dvr         dvrMACs
 	trunks      trunks
 	state       agentState
+	mending     mending
 	// subscriptions holds the types whose pushes are listened to, by name.
 	subscriptions map[string]*subscription
 	calls
@@ -130,6 +131,7 @@ func (s *Source) Run(ctx context.Context, notify func(source.Change)) error {
 	start(ctx, 1, s.nextListing)
 	start(ctx, 1, s.nextDVRSync)
 	start(ctx, 1, s.timedResync())
+	start(ctx, 1, s.nextMended)
 	s.work(ctx, func(*alarm) job {
 		if s.changes.empty() {
 			return nil
@@ -202,7 +204,7 @@ func (s *Source) resync(reason string) {
 func (s *Source) Health() source.Health {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	h := source.Health{Ready: s.ready && !s.dvr.lacking(), Dropped: s.bus.Dropped()}
+	h := source.Health{Ready: s.ready && !s.dvr.lacking(), Dropped: s.bus.Dropped(), Mended: s.mending.count}
 	h.Problem = s.versionProblem()
 	if s.link != nil {
 		h.Problem = "cut off from the message bus: " + s.link.Error()

@@ -46,6 +46,8 @@ type Options struct {
 type Source struct {
 	opts Options
 	log  *logrus.Entry
+	// changed has Run read the files.
+	changed wake.Bell
 
 	mu sync.RWMutex
 	// view is replaced, never changed. It is empty until health is Ready.
@@ -60,7 +62,7 @@ var _ source.Source = (*Source)(nil)
 // New returns a Source that reads nothing until Run.
 func New(opts Options, log *logrus.Entry) *Source {
 	return &Source{
-		opts: opts, log: log.WithField("path", opts.Path), view: &view{}, followed: set.Of[string](),
+		opts: opts, log: log.WithField("path", opts.Path), view: &view{}, followed: set.Of[string](), changed: wake.NewBell(),
 		health: source.Health{Problem: opts.Path + " has not been read yet"},
 	}
 }
@@ -68,9 +70,8 @@ func New(opts Options, log *logrus.Entry) *Source {
 // Run follows the files until ctx ends, and then returns nil. Missing or invalid files do not end it.
 func (s *Source) Run(ctx context.Context, notify func(source.Change)) error {
 	group, ctx := errgroup.WithContext(ctx)
-	changed := wake.NewBell()
 	// The watch goes on during a reload, so that it sees each writer come and go.
-	group.Go(func() error { return watchfile.Watch(ctx, s.opts.Path, changed.Ring) })
+	group.Go(func() error { return watchfile.Watch(ctx, s.opts.Path, s.changed.Ring) })
 	var (
 		retry        <-chan time.Time
 		inForce      []file
@@ -80,7 +81,7 @@ func (s *Source) Run(ctx context.Context, notify func(source.Change)) error {
 		select {
 		case <-ctx.Done():
 			return group.Wait()
-		case <-changed:
+		case <-s.changed:
 		case <-retry:
 		}
 		retry = nil

@@ -1,6 +1,7 @@
 package neutron_test
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -34,4 +35,30 @@ func TestAgentctlSpeaksOfTheServersGroups(t *testing.T) {
 	testlab.Eventually(t, "the server to be asked again", func() bool { return h.Logged("resyncing with the server", "an operator asked") == 1 })
 	a.AwaitPing(b.IP)
 	run(0, "every wanted flow", "diff")
+
+	agentlab.Step(t, "a lost push is named and mended", func(t *testing.T) {
+		c.CreateRule(allowTCP(80, cloudlab.Rule{GroupID: web.ID}))
+		mail := c.CreateRule(allowTCP(25, cloudlab.Rule{GroupID: web.ID}))
+		doomed, spared := connection{over4(a), over4(b), tcpPort(25)}, connection{over4(a), over4(b), tcpPort(80)}
+		doomed.serve()
+		spared.serve()
+		doomed.establish(t)
+		spared.establish(t)
+		run(0, "not checked: l2population", "verify")
+
+		c.SQL("DELETE FROM securitygrouprules WHERE id = '" + mail.ID + "'")
+		flows := h.AllFlows()
+		run(4, "rule "+mail.ID, "verify")
+		if !slices.Equal(flows, h.AllFlows()) {
+			t.Error("verify changed the flows")
+		}
+		doomed.establish(t)
+
+		run(0, "rule "+mail.ID, "resync", "--json")
+		if attemptAll(t, doomed)[0] {
+			t.Error("tcp/25 is still open after the resync")
+		}
+		spared.establish(t)
+		run(0, `"differences": []`, "verify", "--json")
+	})
 }
