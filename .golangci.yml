@@ -80,6 +80,7 @@ linters:
           deny:
             - { pkg: github.com/l2agent/l2agent/agent/internal/rpcloop, desc: only app assembles the agent }
             - { pkg: github.com/l2agent/l2agent/internal/source/neutron, desc: only app assembles the agent }
+            - { pkg: github.com/l2agent/l2agent/internal/source/saved, desc: only app assembles the agent }
             - { pkg: github.com/l2agent/l2agent/internal/source/standalone, desc: only app assembles the agent }
         testlab:
           files: ["$all", "!${base-path}/internal/testlab/**", "!${base-path}/test/**", "!${base-path}/agent/agenttest/**", "!$test"]

@@ -11,6 +11,7 @@ import (
 	"context"
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/l2agent/l2agent/rpc"
 	"github.com/l2agent/l2agent/rpc/resource"
@@ -58,6 +59,16 @@ type Source interface {
 	SetHost(HostStatus)
 }
 
+// Server is a Source that is fed by neutron-server.
+type Server interface {
+	TrunkSource
+	// DVRMACs returns this host's DVR MAC and, sorted, the other hosts'. With enable_distributed_routing they are
+	// known once the Source is ready, and a Change with Peers follows each change.
+	DVRMACs() (own resource.MAC, others []resource.MAC)
+	// PredatesDalmatian reports whether the server is known to be of a release before 2024.2.
+	PredatesDalmatian() bool
+}
+
 // Change names what is worth reading again. It may name more than has changed.
 type Change struct {
 	// All stands for everything.
@@ -81,6 +92,12 @@ type Health struct {
 	Problem string
 	// Disconnected is true while a change to the desired state would not be heard of. Problem then says why.
 	Disconnected bool
+	// Loading is true while the first answer is being worked out on this host, and so is sure to come.
+	Loading bool
+	// SavedAt is zero unless the agent runs on saved state. It is when that was last known to be current.
+	SavedAt time.Time
+	// NotSaving says why no state can be saved at present.
+	NotSaving error
 	// Dropped counts the messages or files that were refused as malformed or too large.
 	Dropped uint64
 	// Mended counts the differences from the server that timed resyncs have removed.
@@ -102,6 +119,8 @@ const (
 // Binding is a Source's answer about a port.
 type Binding struct {
 	State BindingState
+	// Saved is true if the answer is not the server's own yet, but was saved by an earlier run.
+	Saved bool
 	// Reason explains Unbound to an operator, with the remedy.
 	Reason string
 	// Port and Related are set for Bound. A change to either is a change to the port.
@@ -162,8 +181,16 @@ type HostStatus struct {
 
 // ComparePairs is the order of the address pairs that a Source hands out.
 func ComparePairs(a, b resource.AddressPair) int {
-	return cmp.Or(a.Prefix.Compare(b.Prefix), slices.Compare(a.MAC[:], b.MAC[:]))
+	return cmp.Or(a.Prefix.Compare(b.Prefix), CompareMACs(a.MAC, b.MAC))
 }
+
+// CompareEntries is the order of Remotes.FDB.
+func CompareEntries(a, b FDBEntry) int {
+	return cmp.Or(CompareMACs(a.MAC, b.MAC), a.IP.Compare(b.IP), a.Endpoint.Compare(b.Endpoint))
+}
+
+// CompareMACs is the order of MAC addresses.
+func CompareMACs(a, b resource.MAC) int { return slices.Compare(a[:], b[:]) }
 
 // PairMACs returns the MAC addresses of a port's pairs that another port could be in use with: those that are
 // unicast, and not its own.

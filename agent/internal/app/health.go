@@ -31,10 +31,17 @@ func (h health) status(fromLoop func(*control.Status)) control.Status {
 	if source.Problem != "" {
 		s.Problems = append(s.Problems, "source: "+source.Problem)
 	}
+	if source.NotSaving != nil {
+		s.Problems = append(s.Problems, "the state cannot be saved, so after a reboot ports would wait for the source: "+source.NotSaving.Error())
+	}
 	if err := h.DB.Err(); err != nil {
 		s.Problems = append(s.Problems, err.Error())
 	}
 	fromLoop(&s)
+	if !source.SavedAt.IsZero() {
+		s.Source.SavedStateAgeSeconds = new(max(time.Since(source.SavedAt), 0).Seconds())
+		s.Synced = false
+	}
 	return s
 }
 
@@ -50,7 +57,7 @@ func (s *Service) Health() daemon.Health {
 	}
 	status := health{inspector, s.started}.status(inspector.Brief)
 	ready := (status.State == control.Ready || status.State == control.Degraded) && status.Source.Ready && s.db.Connected()
-	ready = ready && !inspector.SwitchPaused()
+	ready = ready && !inspector.SwitchPaused() && status.Source.SavedStateAgeSeconds == nil
 	ready = ready && !s.source.Health().Disconnected
 	for _, b := range status.Bridges {
 		ready = ready && (b.Connected || b.Role != string(pipeline.Integration))

@@ -22,12 +22,13 @@ import (
 	"github.com/l2agent/l2agent/internal/ovs/vswitch"
 	"github.com/l2agent/l2agent/internal/source"
 	"github.com/l2agent/l2agent/internal/source/neutron"
+	"github.com/l2agent/l2agent/internal/source/saved"
 	"github.com/l2agent/l2agent/internal/source/standalone"
 )
 
 func isStandalone(cfg *config.Config) bool { return cfg.Standalone.Path != "" }
 
-func newSource(cfg *config.Config, log *logrus.Entry) (source.Source, error) {
+func newSource(cfg *config.Config, log *logrus.Entry) (saved.Live, error) {
 	if isStandalone(cfg) {
 		opts := standalone.Options{Path: cfg.Standalone.Path, Host: cfg.Host}
 		if len(cfg.Agent.TunnelTypes) > 0 {
@@ -41,7 +42,9 @@ func newSource(cfg *config.Config, log *logrus.Entry) (source.Source, error) {
 // Service joins the agent's parts.
 type Service struct {
 	*daemon.Process
-	source  source.Source
+	source source.Source
+	// saved is nil unless the source is one that saves its state.
+	saved   *saved.Source
 	enabled []extmgr.Member
 	db      *vswitch.Switch
 	// inspector is nil until ovsdb-server has answered.
@@ -65,6 +68,10 @@ func newService(p *daemon.Process, enabled []extmgr.Member) (*Service, error) {
 		DryRun: cfg.DryRun,
 	}, p.Log)
 	s := &Service{Process: p, source: src, enabled: enabled, db: db, started: time.Now()}
+	if cfg.Agent.SavedStateMaxAge > 0 && !cfg.DryRun {
+		s.saved = saved.New(src, savedStateOptions(cfg, p.Log))
+		s.source = s.saved.ForAgent()
+	}
 	return s, s.registerMetrics()
 }
 
@@ -105,11 +112,12 @@ func (s *Service) Run(ctx context.Context) error {
 		}
 		loop, err := rpcloop.New(rpcloop.Options{
 			Config: cfg, DB: s.db, Source: s.source, Extensions: s.enabled, Dial: dial, Controller: dialer.Controller(), Log: log,
-			OnSynced: s.HealthChanged, Watchdog: s.Watchdog,
+			StateMark: s.stateMark, OnSynced: s.HealthChanged, Watchdog: s.Watchdog,
 		})
 		if err != nil {
 			return err
 		}
+		s.loadSavedState()
 		inspector := loop.Inspector()
 		s.inspector.Store(inspector)
 		s.Handle(control.Routes(health{inspector, s.started}))

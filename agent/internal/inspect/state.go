@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -187,7 +188,7 @@ func (s *State) portsWithReason(reason string) (ids []string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for id, r := range s.ports {
-		if r.Reason == reason {
+		if strings.HasSuffix(r.Reason, reason) {
 			ids = append(ids, id)
 		}
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/l2agent/l2agent/agent/internal/topology"
 	"github.com/l2agent/l2agent/internal/ovs/vswitch"
+	"github.com/l2agent/l2agent/internal/source"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
@@ -24,7 +25,7 @@ func (ts *tunnels) portName(k tunnelKey) string {
 		return prefix + hex.EncodeToString(k.remote.AsSlice())
 	}
 	hash := sha1.New()
-	if server, ok := ts.opts.Source.(interface{ PredatesDalmatian() bool }); ok && !server.PredatesDalmatian() {
+	if server, ok := ts.opts.Source.(source.Server); ok && !server.PredatesDalmatian() {
 		hash, _ = blake2b.New(sha1.Size, nil) // The size is valid.
 	}
 	hash.Write([]byte(k.remote.String()))

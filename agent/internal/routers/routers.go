@@ -24,8 +24,7 @@ import (
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
-// macSource is a Source that supports distributed routers. It knows the MACs by the time that it is
-// ready, and tells of a change as one of its peers.
+// macSource is the part of source.Server that distributed routers need.
 type macSource interface {
 	DVRMACs() (own resource.MAC, others []resource.MAC)
 }

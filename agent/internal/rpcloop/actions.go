@@ -38,7 +38,7 @@ func (l *Loop) carryOut(w *pass, p *localPort, a port.Action, f port.Facts) {
 		p.at.flows = port.FlowsStale
 	case port.LeaveFloodList:
 		l.switching.RemovePort(p.id)
-		l.inbox.bell.Ring()
+		l.inbox.Bell.Ring()
 	case port.ConfineRouter:
 		l.routers.Track(p.at.Port, p.at.network.Uplink)
 	case port.RetryNetwork:

@@ -45,7 +45,7 @@ func (l *Loop) addExtensions() (err error) {
 
 	opts := extmgr.Options{
 		Int: l.bridges.Int.Bridge, Physical: map[string]*flowmgr.Bridge{}, DB: l.DB, Config: l.Config, Bus: l.Source.Bus(), Log: l.Log,
-		OnPort: func(id string) { l.due.Add(id) }, OnSynced: l.inbox.bell.Ring, Removed: owners.Removed,
+		OnPort: func(id string) { l.due.Add(id) }, OnSynced: l.inbox.Bell.Ring, Removed: owners.Removed,
 	}
 	for name, br := range l.bridges.Physical {
 		opts.Physical[name] = br.Bridge

@@ -36,7 +36,7 @@ import (
 // Loop keeps one host wired.
 type Loop struct {
 	Options
-	inbox *inbox
+	inbox *source.Inbox
 	tasks *reconcile.Tasks
 	clock reconcile.Stopwatch
 	state *inspect.State
@@ -88,7 +88,7 @@ func (l *Loop) Run(ctx context.Context) error {
 	ctx, stop := context.WithCancelCause(ctx)
 	var children sync.WaitGroup
 	children.Go(func() {
-		if err := l.Source.Run(ctx, l.inbox.notify); err != nil {
+		if err := l.Source.Run(ctx, l.inbox.Notify); err != nil {
 			stop(err)
 		}
 	})
@@ -115,7 +115,7 @@ func (l *Loop) serve(ctx context.Context) {
 		}
 		l.reportHost()
 		select {
-		case <-l.inbox.bell:
+		case <-l.inbox.Bell:
 		case <-l.DB.Wake():
 		case <-poll.C:
 			l.tasks.Retry()
@@ -175,7 +175,7 @@ func (l *Loop) runPass(ctx context.Context) {
 
 // readInbox turns what the Source has said into dirty marks.
 func (l *Loop) readInbox() {
-	c := l.inbox.take()
+	c := l.inbox.Take()
 	l.dirtyPorts.Add(c.Ports...)
 	l.invalidateFlows(l.firewall.Invalidate(c)...)
 	for _, id := range c.Remotes {

@@ -41,6 +41,8 @@ type Options struct {
 	Dial       topology.Dialer
 	// Controller is the target of the Controller row that each bridge is to have, if any.
 	Controller string
+	// StateMark, if set, returns the mark by which saved state knows the switch. The Source tells of a change to it.
+	StateMark func() string
 	// OnSynced is called once, at the end of the first full pass.
 	OnSynced func()
 	// Watchdog, if set, is kicked while a pass is at work.
@@ -51,14 +53,14 @@ type Options struct {
 // New checks the switch against the configuration, and returns a Loop that does nothing until Run.
 func New(opts Options) (*Loop, error) {
 	l := &Loop{
-		Options: opts, inbox: newInbox(), state: inspect.NewState(),
+		Options: opts, inbox: source.NewInbox(), state: inspect.NewState(),
 		tasks: reconcile.NewTasks(opts.Log), clock: reconcile.Stopwatch{Watchdog: opts.Watchdog},
 		interfaces: map[string]*iface{}, ports: map[string]*localPort{}, byOFPort: map[int]*localPort{},
 		dirtyInterfaces: set.Of[string](), dirtyPorts: set.Of[string](), awaitingSwitch: set.Of[string](),
 	}
-	l.due = workqueue.New[string](portRetries.After, l.inbox.bell)
+	l.due = workqueue.New[string](portRetries.After, l.inbox.Bell)
 	l.firewall = newFirewall(opts)
-	l.iptables = hybrid.NewKeeper(hybrid.Options{Config: l.Config, Ports: l.attachedPorts, AwaitFlows: l.awaitOwnFlows, Bell: l.inbox.bell, Log: l.Log})
+	l.iptables = hybrid.NewKeeper(hybrid.Options{Config: l.Config, Ports: l.attachedPorts, AwaitFlows: l.awaitOwnFlows, Bell: l.inbox.Bell, Log: l.Log})
 	for _, add := range []func() error{l.addBridges, l.addRouters, l.addTrunks, l.addExtensions} {
 		if err := add(); err != nil {
 			return nil, err
@@ -76,14 +78,15 @@ func New(opts Options) (*Loop, error) {
 func (l *Loop) Inspector() *inspect.Inspector {
 	return &inspect.Inspector{
 		Config: l.Config, DB: l.DB, Source: l.Source, Bridges: l.bridges, Extensions: l.extensions, Tasks: l.tasks, State: l.state,
-		TrunkBridges: l.trunks.Bridges, IptablesPreview: l.iptables.Preview, Bell: l.inbox.bell, Log: l.Log,
-		Invalidate: func() { l.inbox.notify(source.Change{All: true}) },
+		TrunkBridges: l.trunks.Bridges, IptablesPreview: l.iptables.Preview, Bell: l.inbox.Bell, Log: l.Log,
+		Invalidate: func() { l.inbox.Notify(source.Change{All: true}) },
 	}
 }
 
 func (l *Loop) addBridges() (err error) {
 	opts := topology.Options{
-		Config: l.Config, DB: l.DB, Dial: l.Dial, Controller: l.Controller, Tasks: l.tasks, Bell: l.inbox.bell, Log: l.Log,
+		Config: l.Config, DB: l.DB, Dial: l.Dial, Controller: l.Controller, StateMark: l.StateMark,
+		Tasks: l.tasks, Bell: l.inbox.Bell, Log: l.Log,
 		BaseFlows: func(c *flowmgr.Change, br *topology.Bridge) error {
 			if br != l.bridges.Int {
 				return l.routers.SetBaseFlows(c, br)
@@ -105,7 +108,7 @@ func (l *Loop) addBridges() (err error) {
 
 func (l *Loop) addRouters() (err error) {
 	l.routers, err = routers.New(routers.Options{
-		Source: l.Source, Bridges: l.bridges, Tasks: l.tasks, Bell: l.inbox.bell, Log: l.Log,
+		Source: l.Source, Bridges: l.bridges, Tasks: l.tasks, Bell: l.inbox.Bell, Log: l.Log,
 		OnConfined: func(id string) { l.due.Add(id) },
 	})
 	return err
@@ -116,10 +119,10 @@ func (l *Loop) addNetworks() {
 	table := network.ConntrackTable(l.Config, l.bridges.Int.Bridge, l.Log)
 	l.flusher = conntrack.NewFlusher(table, l.Log, func(err error) {
 		l.tasks.Report("removing old connections", err)
-		l.inbox.bell.Ring()
+		l.inbox.Bell.Ring()
 	})
 	l.networks = network.New(network.Options{
-		Config: l.Config, Source: l.Source, Bridges: l.bridges, Flusher: l.flusher, Tasks: l.tasks, Bell: l.inbox.bell,
+		Config: l.Config, Source: l.Source, Bridges: l.bridges, Flusher: l.flusher, Tasks: l.tasks, Bell: l.inbox.Bell,
 		Stateful: l.firewall.Stateful(), ProviderTable: l.routers.ProviderTable(), OnMended: l.retryPorts,
 	})
 }

@@ -1,6 +1,8 @@
 package rpcloop
 
 import (
+	"strings"
+
 	"github.com/sirupsen/logrus"
 
 	"github.com/l2agent/l2agent/agent/internal/port"
@@ -9,8 +11,9 @@ import (
 )
 
 // report tells the Source that a port is up or down, unless that is what it last heard.
+// Nothing is reported from saved state. The server's answer makes the port dirty, and so brings the report again.
 func (l *Loop) report(p *localPort, op port.Op) {
-	if p.reported == op {
+	if p.reported == op || p.binding.Saved {
 		return
 	}
 	p.reported = op
@@ -21,7 +24,7 @@ func (l *Loop) report(p *localPort, op port.Op) {
 
 // reportNoDevice does so once for each interface, as each plug may be that of another migration.
 func (l *Loop) reportNoDevice(p *localPort) {
-	if p.withoutDevice != p.iface() {
+	if p.withoutDevice != p.iface() && !p.binding.Saved {
 		p.withoutDevice = p.iface()
 		l.Source.Report(source.PortStatus{ID: p.id, NoDevice: true})
 	}
@@ -50,7 +53,10 @@ func (l *Loop) show(p *localPort, status, reason string) {
 
 // describe makes the port's row in "agentctl ports".
 func (p *localPort) describe(status, reason string) control.Port {
-	shown := control.Port{ID: p.id, State: status, Reason: reason}
+	shown := control.Port{ID: p.id, State: status, Reason: reason, SavedState: p.binding.Saved}
+	if shown.SavedState {
+		shown.Reason = strings.TrimSuffix("runs on saved state; "+reason, "; ")
+	}
 	if i := p.iface(); i != nil {
 		shown.Interface = i.row.Name
 		shown.OFPort = i.row.OFPort

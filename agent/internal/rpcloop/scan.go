@@ -23,7 +23,7 @@ func (l *Loop) scan() {
 		maps.Copy(l.dirtyPorts, l.awaitingSwitch.Take())
 	}
 	if changes.System && l.DB.System().CurCfg != system.CurCfg {
-		l.inbox.bell.Ring()
+		l.inbox.Bell.Ring()
 	}
 	l.host.DatapathTypes = system.DatapathTypes
 	l.host.InterfaceTypes = system.InterfaceTypes

@@ -138,14 +138,21 @@ func (l *Loop) removeOldFlows(w *pass, i *iface) {
 // readyForFirstPass reports whether enough is known to make every flow that was there before. A pass over
 // some of the ports would shrink the flows that ports share.
 func (l *Loop) readyForFirstPass() bool {
-	if !l.bridges.Writable() || !l.Source.Health().Ready || !l.DB.Connected() || !l.bridges.Int.Connected() {
+	health := l.Source.Health()
+	onSavedState := !health.SavedAt.IsZero()
+	if !l.bridges.Writable() || !health.Ready && !onSavedState || !l.DB.Connected() || !l.bridges.Int.Connected() {
 		return false
 	}
 	for id := range l.lastRun.unanswered {
-		if l.ports[id] != nil && l.Source.Port(id).State == source.Pending {
+		p := l.ports[id]
+		if p == nil || l.Source.Port(id).State != source.Pending {
+			delete(l.lastRun.unanswered, id)
+			continue
+		}
+		// No answer may come for days, so a port that the saved state lacks holds the others up only if it would lose by them.
+		if !onSavedState || slices.ContainsFunc(p.interfaces, func(i *iface) bool { return i.inherited }) {
 			return false
 		}
-		delete(l.lastRun.unanswered, id)
 	}
 	return true
 }

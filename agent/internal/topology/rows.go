@@ -16,6 +16,7 @@ import (
 func (t *Topology) ensureRows(tx *vswitch.Tx) error {
 	var errs []error
 	datapathIDs := set.Of[string]()
+	t.mark = t.wantedMark()
 	for _, br := range slices.Backward(t.All) {
 		row, exists := t.opts.DB.Bridge(br.name)
 		if !exists && br.Role == pipeline.Physical {
@@ -39,6 +40,9 @@ func (t *Topology) ensureRows(tx *vswitch.Tx) error {
 			t.ensureLink(tx, br)
 			continue
 		}
+		if t.mark != "" {
+			tx.SetBridgeExternalID(br.name, markKey, t.mark)
+		}
 		for key, value := range t.intExternalIDs {
 			tx.SetBridgeExternalID(br.name, key, value)
 		}
@@ -53,7 +57,10 @@ func (t *Topology) bridgeSpec(br *Bridge) vswitch.BridgeSpec {
 		// 1.0 is what ovs-ofctl speaks unless told otherwise, and 1.3 is the Python agent's.
 		Protocols:  []string{"OpenFlow10", "OpenFlow13", "OpenFlow14"},
 		Controller: t.opts.Controller, InactivityProbe: ovs.OFInactivityProbe,
-		OtherConfig: map[string]string{"mac-table-size": strconv.Itoa(ovs.BridgeMACTableSize)},
+		OtherConfig: map[string]string{macTableSizeKey: strconv.Itoa(ovs.BridgeMACTableSize)},
+	}
+	if br == t.Int && t.mark != "" {
+		spec.OtherConfig[macTableSizeKey] = seal + spec.OtherConfig[macTableSizeKey]
 	}
 	if br == t.Int {
 		// After a hand-back, the Python agent gets its extensions' packets only as a primary controller.

@@ -38,6 +38,8 @@ type Options struct {
 	Dial   Dialer
 	// Controller is the target of the Controller row that each bridge is to have, if any.
 	Controller string
+	// StateMark, if set, returns the mark that br-int is to bear, or "" for none.
+	StateMark func() string
 	// Extensions names the configured extensions, in order.
 	Extensions []string
 	// BaseFlows adds others' base flows to the change that has a bridge's own, so that neither is ever there alone.
@@ -63,8 +65,10 @@ type Topology struct {
 	opts Options
 	// intExternalIDs holds others' records, to be kept on br-int.
 	intExternalIDs map[string]string
-	ofports        *ofports
-	dirty          bool
+	// mark is the last that was planned.
+	mark    string
+	ofports *ofports
+	dirty   bool
 	// writable is true once the bridges that are not the Python agent's have been opened for writing.
 	writable        bool
 	admitExtensions func()

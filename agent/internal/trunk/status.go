@@ -56,6 +56,8 @@ func (m *Manager) progress(l link) (done bool, fault string) {
 	switch port := m.Port(l.portID); {
 	case near.OFPort < 0 || far.OFPort < 0:
 		return false, "the switch cannot make its patch ports: " + cmp.Or(near.Error, far.Error)
+	case port.SavedState:
+		return false, ""
 	case port.Interface != "" && port.Interface != l.far && port.State == control.PortActive:
 		return false, "the port is in use on interface " + port.Interface + "; unplug that"
 	case near.OFPort == 0 || far.OFPort == 0 || port.OFPort != far.OFPort:

@@ -185,6 +185,8 @@ type Agent struct {
 	PollingInterval time.Duration
 	// FullSyncInterval is zero for no timed resync.
 	FullSyncInterval time.Duration
+	// SavedStateMaxAge is zero for no saved state.
+	SavedStateMaxAge time.Duration
 	// ReportInterval is zero for no periodic reports.
 	ReportInterval     time.Duration
 	LogAgentHeartbeats bool

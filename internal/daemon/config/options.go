@@ -42,7 +42,7 @@ func table(c *Config, m machine) []*option {
 func generalOptions(c *Config, m machine) []*option {
 	return slices.Concat([]*option{
 		opt("host", word(&c.Host), m.hostname, "This host's name, as ports are bound to it.").shownAs("the host name"),
-		opt("state_path", text(&c.StatePath).orDefault(), "/var/lib/neutron", "The folder for the agent's control socket."),
+		opt("state_path", text(&c.StatePath).orDefault(), "/var/lib/neutron", "The folder for the agent's control socket and its saved state."),
 	},
 		ignored("The agent has no pools of connections or threads.", "rpc_conn_pool_size", "conn_pool_min_size", "conn_pool_ttl", "executor_thread_pool_size", "rpc_thread_pool_size"),
 		ignored("The agent keeps the process name that it was started with.", "setproctitle"),
@@ -168,6 +168,7 @@ func agentOptions(a *Agent) []*option {
 		opt("polling_interval", pace(&a.PollingInterval), "2", "The pace of the safety net, at most ten times a second. Events are handled at once."),
 		opt("report_interval", duration(&a.ReportInterval, 0, shortest), "30", "The time between state reports to the server; 0 sends none.").needing(withNeutron),
 		opt("full_sync_interval", period(&a.FullSyncInterval), "3600", "The mean time between full pulls from the server, which make up for news that a dying server never sent; 0 makes none. Not in Neutron.").needing(withNeutron),
+		opt("saved_state_max_age", period(&a.SavedStateMaxAge), "604800", "How old the [saved state](../features/saved-state.md) may be at a start; 0 saves none. Not in Neutron."),
 		opt("log_agent_heartbeats", boolean(&a.LogAgentHeartbeats), "false", "Ask the server to log each state report.").needing(withNeutron, withReports),
 		opt("quitting_rpc_timeout", seconds(&a.QuittingRPCTimeout), "10", "How long calls to the server may still take after SIGTERM; 0 leaves them `rpc_response_timeout`.").needing(withNeutron),
 		opt("enable_distributed_routing", boolean(&a.DistributedRouting), "false", "Wire [distributed routers](../features/routers.md). With tunnels it needs `l2_population`, and turns `arp_responder` on.").needing(withNeutron),

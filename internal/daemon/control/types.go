@@ -22,7 +22,7 @@ type Status struct {
 	Host    string `json:"host"`
 	PID     int    `json:"pid"`
 	State   string `json:"state"`
-	// Synced is true once the first pass has ended and every extension has synced.
+	// Synced is true once the first pass has ended and every extension has synced, but not on saved state.
 	Synced        bool     `json:"synced"`
 	Problems      []string `json:"problems"`
 	UptimeSeconds float64  `json:"uptime_seconds"`
@@ -42,6 +42,8 @@ type Source struct {
 	Ready bool   `json:"ready"`
 	// Dropped counts the messages or files that were refused.
 	Dropped uint64 `json:"dropped"`
+	// SavedStateAgeSeconds is set while the agent runs on saved state.
+	SavedStateAgeSeconds *float64 `json:"saved_state_age_seconds,omitempty"`
 }
 
 // Bridge is the state of one bridge. Its counters start with the agent.
@@ -77,13 +79,15 @@ type Port struct {
 	Interface string `json:"interface"`
 	OFPort    int    `json:"ofport"`
 	State     string `json:"state"`
-	// Reason says why the port is not ACTIVE.
+	// Reason says why the port is not ACTIVE, and that it runs on saved state.
 	Reason         string `json:"reason,omitempty"`
 	MAC            string `json:"mac_address,omitempty"`
 	Network        string `json:"network_id,omitempty"`
 	NetworkType    string `json:"network_type,omitempty"`
 	SegmentationID uint32 `json:"segmentation_id,omitempty"`
 	LocalVLAN      int    `json:"local_vlan,omitempty"`
+	// SavedState is true until the Source has answered for a port that runs on saved state.
+	SavedState bool `json:"saved_state,omitempty"`
 }
 
 // Extension is the state of an enabled extension.

@@ -40,8 +40,9 @@ type tombstone struct {
 	deleted  bool
 }
 
-// followedPort is a port that is plugged in here.
+// followedPort is a port that is plugged in here, or is kept for when it will be again.
 type followedPort struct {
+	unplugged bool
 	// binding is what the agent reads.
 	binding source.Binding
 	// absent says why there is no port, once the server has answered.
@@ -112,16 +113,23 @@ func newCache(firewall bool, changes *changes, retryDue wake.Bell, log *logrus.E
 	return c
 }
 
-func (c *cache) follow(id string) {
-	if c.followed[id] != nil {
+func (c *cache) follow(id string) { c.setFollowed(id, true) }
+
+func (c *cache) setFollowed(id string, plugged bool) {
+	if c.followed[id] != nil && c.plugged(id) == plugged {
 		return
 	}
-	c.followed[id] = &followedPort{}
+	if c.followed[id] == nil {
+		c.followed[id] = &followedPort{}
+	}
+	c.followed[id].unplugged = !plugged
 	c.dirtyPorts.Add(id)
 	if c.local[id] == nil {
-		c.needs.add(needPort, id, true)
+		c.needs.add(needPort, id, plugged)
 	}
 }
+
+func (c *cache) plugged(id string) bool { return c.followed[id] != nil && !c.followed[id].unplugged }
 
 func (c *cache) forget(id string) {
 	if c.followed[id] == nil {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/l2agent/l2agent/internal/source"
 	"github.com/l2agent/l2agent/internal/source/oslo"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
@@ -46,8 +47,7 @@ type dvrUpdateArgs struct {
 	MACs []wireDVRMAC `json:"dvr_macs"`
 }
 
-// DVRMACs returns this host's DVR MAC and, sorted, the other hosts'. With enable_distributed_routing they are
-// known once the Source is ready, and a Change with Peers follows each change.
+// DVRMACs implements source.Server.
 func (s *Source) DVRMACs() (own resource.MAC, others []resource.MAC) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -76,11 +76,9 @@ func (d *dvrMACs) resync(now time.Time) {
 	d.retry = retry{at: now.Add(rand.N(time.Duration(len(d.others))*syncSpread + 1))}
 }
 
-func compareMACs(a, b resource.MAC) int { return slices.Compare(a[:], b[:]) }
-
 func joinMACs(a, b []resource.MAC) []resource.MAC {
 	all := slices.Concat(a, b)
-	slices.SortFunc(all, compareMACs)
+	slices.SortFunc(all, source.CompareMACs)
 	all = slices.Compact(all)
 	return all[:min(len(all), maxDVRHosts)]
 }

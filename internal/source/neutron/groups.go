@@ -173,7 +173,7 @@ func (c *cache) publishGroup(id string) {
 		view.Rules = append(view.Rules, r.SecurityGroupRule)
 	}
 	// No Bound port has a group that is published for the first time.
-	if g.view.ID != "" && (view.Stateful != g.view.Stateful || !slices.Equal(view.Rules, g.view.Rules)) {
+	if g.view.ID != "" && !sameGroup(view, g.view) {
 		c.changes.groups.Add(id)
 	}
 	if !maps.Equal(remoteGroups, g.remoteGroups) || !maps.Equal(addressGroups, g.addressGroups) {
@@ -183,6 +183,10 @@ func (c *cache) publishGroup(id string) {
 	g.view = view
 	g.remoteGroups = remoteGroups
 	g.addressGroups = addressGroups
+}
+
+func sameGroup(a, b source.SecurityGroup) bool {
+	return a.Name == b.Name && a.Stateful == b.Stateful && slices.Equal(a.Rules, b.Rules) && slices.Equal(a.Unreadable, b.Unreadable)
 }
 
 // groupsKnown reports whether the groups, but for those in use already, are known with all that they name.

@@ -65,7 +65,7 @@ func (l *l2pop) note(t *table, changed bool) {
 		return
 	}
 	t.view = nil
-	if len(t.plugged) > 0 {
+	if len(t.ports) > 0 {
 		l.cache.changes.remotes.Add(t.network)
 	}
 }
@@ -93,7 +93,7 @@ func (l *l2pop) portChanged(id string) {
 	}
 	l.byPort[id] = t
 	t.ports.Add(id)
-	if l.cache.followed[id] == nil {
+	if !l.cache.plugged(id) {
 		l.unplug(t, id)
 		return
 	}
@@ -209,10 +209,10 @@ func (l *l2pop) finishUnobtainable(a *alarm) {
 	}
 }
 
-// anyPending reports whether a followed port may yet turn out to be on any network.
+// anyPending reports whether a port that is plugged in may yet turn out to be on any network.
 func (c *cache) anyPending() bool {
 	for id, fp := range c.followed {
-		if c.local[id] == nil && fp.absent == "" {
+		if !fp.unplugged && c.local[id] == nil && fp.absent == "" {
 			return true
 		}
 	}

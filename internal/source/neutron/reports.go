@@ -139,7 +139,7 @@ func (q *reports) announce(r *portReport) {
 		// From any other host than a migration's target, up would make a port without a device ACTIVE.
 		r.announced = false
 		r.up = r.up && !r.noDevice
-	case !r.announced && q.cache.followed[r.id] != nil && (r.noDevice || r.reported == reportedUp):
+	case !r.announced && q.cache.plugged(r.id) && (r.noDevice || r.reported == reportedUp):
 		r.announced, r.up, r.force = true, true, true
 	}
 }
@@ -162,7 +162,7 @@ func (q *reports) requeue(r *portReport) {
 		return
 	}
 	delete(q.waiting, r.id)
-	if !r.inFlight && q.cache.followed[r.id] == nil && !q.wronglyActive(r.id) {
+	if !r.inFlight && !q.cache.plugged(r.id) && !q.wronglyActive(r.id) {
 		delete(q.ports, r.id)
 		q.retries.Remove(r.id)
 	}
@@ -173,7 +173,7 @@ func (q *reports) wronglyActive(id string) bool {
 	if p := q.cache.local[id]; p == nil || !p.boundToOVS || !p.active {
 		return false
 	}
-	if r := q.ports[id]; q.cache.followed[id] != nil {
+	if r := q.ports[id]; q.cache.plugged(id) {
 		return r != nil && (r.reported == reportedDown || r.noDevice)
 	}
 	return q.synced && !q.ancillary.Has(id)
@@ -202,7 +202,7 @@ func (q *reports) portChanged(id string) {
 	}
 	q.announce(r)
 	switch {
-	case q.cache.followed[id] == nil:
+	case !q.cache.plugged(id):
 		r.repeat, r.noDevice = false, false
 		if r.reported == reportedUp {
 			r.reported = notReported
@@ -384,5 +384,5 @@ func (q *reports) end(b *batch, failed bool, refused set.Set[string], now time.T
 }
 
 func (q *reports) worthRetrying(r *portReport) bool {
-	return r.refusals < maxRefusals || q.ancillary.Has(r.id) || q.cache.followed[r.id] != nil || q.cache.local[r.id] != nil
+	return r.refusals < maxRefusals || q.ancillary.Has(r.id) || q.cache.plugged(r.id) || q.cache.local[r.id] != nil
 }

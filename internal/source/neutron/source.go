@@ -67,7 +67,7 @@ type Source struct {
 	connectedBefore bool
 }
 
-var _ source.Source = (*Source)(nil)
+var _ source.Server = (*Source)(nil)
 
 // New checks the settings of the message bus. It connects to nothing.
 func New(cfg *config.Config, log *logrus.Entry) (*Source, error) {
@@ -221,6 +221,15 @@ func (s *Source) Follow(portIDs ...string) {
 	s.update(func() {
 		for _, id := range portIDs {
 			s.cache.follow(id)
+		}
+	})
+}
+
+// Keep is Follow for ports that are not plugged in. The server hears of them what it would if they were forgotten.
+func (s *Source) Keep(portIDs ...string) {
+	s.update(func() {
+		for _, id := range portIDs {
+			s.cache.setFollowed(id, false)
 		}
 	})
 }

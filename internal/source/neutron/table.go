@@ -1,7 +1,6 @@
 package neutron
 
 import (
-	"cmp"
 	"maps"
 	"net/netip"
 	"slices"
@@ -39,7 +38,7 @@ type table struct {
 	// view is nil when it must be made again.
 	view *source.Remotes
 
-	// ports holds the local ports on the network, and plugged those of them that are followed.
+	// ports holds the local ports on the network, and plugged those of them that are plugged in.
 	ports, plugged set.Set[string]
 	// expires is when a table without ports is given up.
 	expires time.Time
@@ -182,9 +181,7 @@ func (t *table) read() source.Remotes {
 		for _, e := range t.all() {
 			t.view.FDB = append(t.view.FDB, source.FDBEntry(e))
 		}
-		slices.SortFunc(t.view.FDB, func(a, b source.FDBEntry) int {
-			return cmp.Or(slices.Compare(a.MAC[:], b.MAC[:]), a.IP.Compare(b.IP))
-		})
+		slices.SortFunc(t.view.FDB, source.CompareEntries)
 	}
 	return *t.view
 }

@@ -192,7 +192,7 @@ func (t *trunk) toBind(c *cache, a *alarm) (batch []wireSubport, later bool) {
 	var alone []wireSubport
 	for _, w := range t.subports {
 		switch p, sub := c.local[w.PortID], t.members[w.PortID]; {
-		case p == nil || c.followed[w.PortID] == nil || p.boundAsSubport():
+		case p == nil || !c.plugged(w.PortID) || p.boundAsSubport():
 		case c.awaitsPort(w.PortID) || !a.due(sub.next):
 			later = true
 		case sub.tries > 0:

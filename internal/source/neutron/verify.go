@@ -30,9 +30,9 @@ func (s *Source) Verify(ctx context.Context) ([]source.Difference, []string, err
 		return nil, nil, err
 	}
 	s.mu.Lock()
-	followed := slices.Sorted(maps.Keys(s.cache.followed))
+	plugged := slices.DeleteFunc(slices.Sorted(maps.Keys(s.cache.followed)), func(id string) bool { return !s.cache.plugged(id) })
 	s.mu.Unlock()
-	found, err := source.Lasting(ctx, followed, func(ids []string) ([]source.Difference, error) {
+	found, err := source.Lasting(ctx, plugged, func(ids []string) ([]source.Difference, error) {
 		fresh, err := s.pullAfresh(ctx, ids)
 		if err != nil {
 			return nil, err

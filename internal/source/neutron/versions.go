@@ -217,7 +217,7 @@ func (c *cache) pullSamples() {
 	}
 }
 
-// PredatesDalmatian reports whether the server is known to be of a release before 2024.2, which brought Port 1.10.
+// PredatesDalmatian implements source.Server. That release brought Port 1.10.
 func (s *Source) PredatesDalmatian() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -63,7 +63,7 @@ var _ source.Source = (*Source)(nil)
 func New(opts Options, log *logrus.Entry) *Source {
 	return &Source{
 		opts: opts, log: log.WithField("path", opts.Path), view: &view{}, followed: set.Of[string](), changed: wake.NewBell(),
-		health: source.Health{Problem: opts.Path + " has not been read yet"},
+		health: source.Health{Problem: opts.Path + " has not been read yet", Loading: true},
 	}
 }
 
@@ -121,6 +121,7 @@ func (s *Source) refuse(err error) {
 	s.mu.Lock()
 	repeat := s.health.Problem == err.Error()
 	s.health.Problem = err.Error()
+	s.health.Loading = false
 	if !repeat && !busy {
 		s.health.Dropped++
 	}
@@ -139,6 +140,7 @@ func (s *Source) adopt(next *view) (change source.Change, differs bool) {
 	old, health := s.view, s.health
 	s.view = next
 	s.health.Ready = true
+	s.health.Loading = false
 	s.health.Problem = ""
 	change = source.Change{All: true}
 	if health.Ready {
@@ -184,6 +186,9 @@ func (s *Source) Follow(portIDs ...string) {
 	defer s.mu.Unlock()
 	s.followed.Add(portIDs...)
 }
+
+// Keep is Follow, as nothing here depends on whether a port is plugged in.
+func (s *Source) Keep(portIDs ...string) { s.Follow(portIDs...) }
 
 // Forget undoes Follow.
 func (s *Source) Forget(portIDs ...string) {

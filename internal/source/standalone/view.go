@@ -1,7 +1,6 @@
 package standalone
 
 import (
-	"bytes"
 	"cmp"
 	"fmt"
 	"net/netip"
@@ -78,7 +77,7 @@ func (v *view) addTakenMACs(m *model) {
 		}
 	}
 	for _, macs := range v.takenMACs {
-		slices.SortFunc(macs, func(a, b resource.MAC) int { return slices.Compare(a[:], b[:]) })
+		slices.SortFunc(macs, source.CompareMACs)
 	}
 }
 
@@ -139,9 +138,7 @@ func (v *view) addTunnels(m *model, self string, local netip.Addr) {
 	for id, remotes := range v.remotes {
 		v.remotes[id] = source.Remotes{
 			Flood: sortedSet(remotes.Flood, netip.Addr.Compare),
-			FDB: sortedSet(remotes.FDB, func(a, b source.FDBEntry) int {
-				return cmp.Or(bytes.Compare(a.MAC[:], b.MAC[:]), a.IP.Compare(b.IP))
-			}),
+			FDB:   sortedSet(remotes.FDB, source.CompareEntries),
 		}
 	}
 }

@@ -1,31 +1,32 @@
-package rpcloop
+package source
 
 import (
 	"sync"
 
 	"github.com/l2agent/l2agent/internal/base/set"
 	"github.com/l2agent/l2agent/internal/base/wake"
-	"github.com/l2agent/l2agent/internal/source"
 )
 
-// inbox merges the Source's changes between two passes. Being sets, it never outgrows the host.
-type inbox struct {
-	// bell asks for a pass, for any reason.
-	bell wake.Bell
+// Inbox merges a Source's changes until they are read. Being sets, it never outgrows the host.
+type Inbox struct {
+	// Bell rings at each change. Others may ring it too.
+	Bell wake.Bell
 
 	mu                                             sync.Mutex
 	all, peers                                     bool
 	ports, groups, members, addressGroups, remotes set.Set[string]
 }
 
-func newInbox() *inbox {
-	return &inbox{
-		bell: wake.NewBell(), ports: set.Of[string](), groups: set.Of[string](), members: set.Of[string](),
+// NewInbox returns an empty Inbox.
+func NewInbox() *Inbox {
+	return &Inbox{
+		Bell: wake.NewBell(), ports: set.Of[string](), groups: set.Of[string](), members: set.Of[string](),
 		addressGroups: set.Of[string](), remotes: set.Of[string](),
 	}
 }
 
-func (in *inbox) notify(c source.Change) {
+// Notify is for Source.Run.
+func (in *Inbox) Notify(c Change) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	in.all = in.all || c.All
@@ -35,13 +36,14 @@ func (in *inbox) notify(c source.Change) {
 	in.members.Add(c.Members...)
 	in.addressGroups.Add(c.AddressGroups...)
 	in.remotes.Add(c.Remotes...)
-	in.bell.Ring()
+	in.Bell.Ring()
 }
 
-func (in *inbox) take() source.Change {
+// Take returns all that has changed since the last call.
+func (in *Inbox) Take() Change {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	c := source.Change{
+	c := Change{
 		All:            in.all,
 		Peers:          in.peers,
 		Ports:          set.Sorted(in.ports.Take()),
