@@ -44,6 +44,8 @@ type Bus struct {
 	joins       chan joining
 	// connectedBefore belongs to Run.
 	connectedBefore bool
+	// queuesStuck has the next connection make the transient queues anew.
+	queuesStuck atomic.Bool
 	// answering holds a token for each call that is being served.
 	answering chan struct{}
 	// workers counts the goroutines that outlive a connection.

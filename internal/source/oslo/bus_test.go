@@ -134,6 +134,30 @@ func TestLostQueuesComeBack(t *testing.T) {
 	}
 }
 
+// A consumer that outranks the agent's stands for a broker's node that delivers nothing.
+func TestAReplyQueueThatDeliversNothingIsMadeAnew(t *testing.T) {
+	s := newSite(t, transientQuorum)
+	deaf, patient := s.node().connected(1), newSite(t, transientQuorum).node().connected(1)
+	timeOut := func(n *node, method string) {
+		short, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		if err := n.Call(short, Target{Topic: n.topics[0].Topic}, method, text{"lost"}, nil); !errors.Is(err, context.DeadlineExceeded) {
+			t.Errorf("%s gave %v", method, err)
+		}
+	}
+	timeOut(patient, "hang")
+	must(0, admin(func(ch *amqp.Channel) error {
+		must(ch.Consume(deaf.replyQueue, "", true, false, false, false, amqp.Table{"x-priority": int32(1)}))
+		timeOut(deaf, "note")
+		deaf.hears("lost")
+		deaf.connected(2).works(s.goTopic)
+		return nil
+	}))
+	if log := patient.logText(); strings.Contains(log, "unavailable") {
+		t.Errorf("a server that is slow has cost the connection:\n%s", log)
+	}
+}
+
 func TestFailover(t *testing.T) {
 	for name, fault := range map[string]cableState{"cut": cut, "silent": silent} {
 		t.Run(name, func(t *testing.T) {

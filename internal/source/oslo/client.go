@@ -80,16 +80,16 @@ func (b *Bus) call(ctx context.Context, to Target, method string, args, result a
 	if deadline, ok := ctx.Deadline(); ok {
 		msg.Expiration = strconv.FormatInt(max(time.Until(deadline).Milliseconds(), 1), 10)
 	}
-	answer := make(chan reply, 1)
-	s.mu.Lock()
-	s.calls[msg.MessageId] = answer
-	s.mu.Unlock()
+	answer := s.beginCall(msg.MessageId)
 	defer s.endCall(msg.MessageId)
 
 	if err := s.publish(ctx, b.exchange, to.key(), true, msg); err != nil {
 		return err
 	}
 	r, err := await(ctx, s, answer)
+	if errors.Is(err, context.DeadlineExceeded) {
+		s.unanswered.Ring()
+	}
 	if err != nil {
 		return err
 	}
@@ -108,6 +108,14 @@ func (b *Bus) call(ctx context.Context, to Target, method string, args, result a
 		b.Drop(method, err)
 	}
 	return err
+}
+
+func (s *session) beginCall(id string) <-chan reply {
+	answer := make(chan reply, 1)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.calls[id] = answer
+	return answer
 }
 
 // endCall returns where the answer to a call goes, the first time only.

@@ -145,7 +145,8 @@ func (d *declarer) privateQueue(q queue, transient bool) error {
 	state, err := d.queue(q)
 	// "Not found" means that the queue is stuck on a dead node. A consumer that is there already is
 	// our last connection, which the broker still believes in and would give half of the messages.
-	if refused(err, amqp.NotFound) || transient && d.bus.connectedBefore && state.Consumers > 0 {
+	hasOldConsumer := d.bus.connectedBefore && state.Consumers > 0
+	if refused(err, amqp.NotFound) || transient && (hasOldConsumer || d.bus.queuesStuck.Load()) {
 		if err := d.delete(q.name); err != nil {
 			return fmt.Errorf("queue %s: %w", q.name, err)
 		}

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/l2agent/l2agent/internal/base/wake"
 )
 
 const (
@@ -46,6 +48,8 @@ type session struct {
 	caughtUp chan struct{}
 	// detached holds a value for each function that detach is running.
 	detached chan struct{}
+	// unanswered rings when a call has timed out.
+	unanswered wake.Bell
 
 	mu sync.Mutex
 	// returned holds the ids being published, and whether the broker has sent them back.
@@ -56,10 +60,11 @@ type session struct {
 func (b *Bus) newSession(conn *amqp.Connection) *session {
 	return &session{
 		bus: b, conn: conn,
-		caughtUp: make(chan struct{}),
-		detached: make(chan struct{}, maxDetached),
-		returned: map[string]bool{},
-		calls:    map[string]chan reply{},
+		caughtUp:   make(chan struct{}),
+		detached:   make(chan struct{}, maxDetached),
+		unanswered: wake.NewBell(),
+		returned:   map[string]bool{},
+		calls:      map[string]chan reply{},
 	}
 }
 
@@ -80,6 +85,8 @@ func (b *Bus) connect(ctx context.Context, to broker) (*session, error) {
 		s.workers.Wait()
 		return nil, context.Cause(s.ctx)
 	}
+	b.queuesStuck.Store(false)
+	s.workers.Go(s.watchReplies)
 	return s, nil
 }
 
