@@ -140,6 +140,9 @@ func (d *declarer) delete(name string) error {
 	})
 }
 
+// cancelPause lets the broker see that a deleted queue is gone. If it finds one of that name, it moves the old consumers there.
+const cancelPause = 500 * time.Millisecond
+
 // privateQueue declares a queue that only this host reads.
 func (d *declarer) privateQueue(q queue, transient bool) error {
 	state, err := d.queue(q)
@@ -149,6 +152,9 @@ func (d *declarer) privateQueue(q queue, transient bool) error {
 	if refused(err, amqp.NotFound) || transient && (hasOldConsumer || d.bus.queuesStuck.Load()) {
 		if err := d.delete(q.name); err != nil {
 			return fmt.Errorf("queue %s: %w", q.name, err)
+		}
+		if state.Consumers > 0 {
+			sleep(d.ctx, cancelPause)
 		}
 		_, err = d.queue(q)
 		return err
