@@ -52,6 +52,8 @@ type Source struct {
 	kinds   []resource.Kind
 	inbox   *source.Inbox
 	journal *journal
+	// usable is true if Load has found ports that may be wired.
+	usable bool
 	// server is nil unless the live Source is one.
 	server *server
 
@@ -120,7 +122,9 @@ func (s *Source) Run(ctx context.Context, notify func(source.Change)) error {
 	defer workers.Wait()
 	defer stop()
 	workers.Go(func() { s.relay(ctx) })
-	workers.Go(func() { s.standIn(ctx) })
+	if s.usable {
+		workers.Go(func() { s.standIn(ctx) })
+	}
 	return s.Live.Run(ctx, s.inbox.Notify)
 }
 

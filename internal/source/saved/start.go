@@ -93,7 +93,9 @@ func (s *Source) Load(mark string) {
 	if err := s.checkAge(); err != nil {
 		s.setUnusable(err)
 		log.WithError(err).Warn("saved state not used; ports wait for the source")
+		return
 	}
+	s.usable = len(s.unanswered) > 0
 }
 
 func (s *Source) read(self owner) (found state, edits []edit, confirmed time.Time, err error) {
@@ -141,7 +143,7 @@ func (s *Source) standIn(ctx context.Context) {
 		s.update(func(u *update) {
 			s.takeNews(u)
 			h := s.Live.Health()
-			needless := s.unusable != nil || len(s.ports.next) == 0 || s.ready && len(s.unanswered) == 0
+			needless := s.ready && len(s.unanswered) == 0
 			due := !h.Loading && (!h.Ready || time.Since(began) >= allAnswersWait)
 			done = needless || due
 			if due && !needless {
