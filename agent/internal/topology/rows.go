@@ -1,6 +1,7 @@
 package topology
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"hash/fnv"
@@ -73,13 +74,30 @@ func (t *Topology) bridgeSpec(br *Bridge) vswitch.BridgeSpec {
 
 func (t *Topology) ensureLink(tx *vswitch.Tx, br *Bridge) {
 	ovs := t.opts.Config.OVS
-	tx.EnsurePort(t.patchSpec(br.name, br.outerEnd, br.intEnd, br.mayConnect))
+	outerEnd := t.patchSpec(br.name, br.outerEnd, br.intEnd, br.mayConnect)
+	if br.Role == pipeline.Physical {
+		outerEnd.OFPortRequest = t.physicalPatchNumber(br)
+	}
+	tx.EnsurePort(outerEnd)
 	intEnd := t.patchSpec(t.Int.name, br.intEnd, br.outerEnd, br.mayConnect)
 	intEnd.OtherConfig = map[string]string{
 		"mcast-snooping-flood":         strconv.FormatBool(ovs.IGMPFlood),
 		"mcast-snooping-flood-reports": strconv.FormatBool(ovs.IGMPFloodReports),
 	}
 	tx.EnsurePort(intEnd)
+}
+
+// newPatchNumber is above those that the switch hands out, and those that operators tend to ask for.
+const newPatchNumber = 65000
+
+// physicalPatchNumber is the ofport that a physical bridge's end of the link asks for. The switch renumbers a port
+// that asks for none when an uplink asks for its number, and until our flows have followed, local VLANs would reach the wire.
+func (t *Topology) physicalPatchNumber(br *Bridge) int {
+	row, _ := t.opts.DB.Port(br.outerEnd.name)
+	if row.Bridge != br.name {
+		return newPatchNumber
+	}
+	return cmp.Or(row.OFPortRequest, max(row.OFPort, 0))
 }
 
 // patchSpec connects an end to its peer once that is safe, and never disconnects one.

@@ -30,7 +30,7 @@ var monitored = map[string]ovsdb.Table{
 	tableController: {Columns: []string{"target", "inactivity_probe", "type"}},
 	tablePort:       {Columns: []string{"name", "interfaces", "tag", "vlan_mode", "trunks", "qos", "other_config"}},
 	tableInterface: {Columns: []string{
-		"name", "type", "ofport", "error", "external_ids", "options", "other_config", "ingress_policing_rate", "ingress_policing_burst",
+		"name", "type", "ofport", "ofport_request", "error", "external_ids", "options", "other_config", "ingress_policing_rate", "ingress_policing_burst",
 	}},
 	tableQoS:   {Columns: []string{"type", "queues", "other_config", "external_ids"}},
 	tableQueue: {Columns: []string{"other_config", "external_ids"}},
@@ -80,10 +80,12 @@ type Port struct {
 	Interface string
 	Type      string
 	// OFPort is 0 until ovs-vswitchd has handled the port, and -1 if it failed.
-	OFPort      int
-	Error       string
-	ExternalIDs map[string]string
-	Options     map[string]string
+	OFPort int
+	// OFPortRequest is 0 if any number will do.
+	OFPortRequest int
+	Error         string
+	ExternalIDs   map[string]string
+	Options       map[string]string
 	// TxSteering is its other_config:tx-steering.
 	TxSteering string
 	// PolicingRate and PolicingBurst are in kilobits.
@@ -171,6 +173,7 @@ func (m *mirror) joinPort(row *ovsdb.Row) Port {
 		Interface:     iface.Text("name"),
 		Type:          iface.Text("type"),
 		OFPort:        int(iface.Int("ofport")),
+		OFPortRequest: int(iface.Int("ofport_request")),
 		Error:         iface.Text("error"),
 		ExternalIDs:   mapOrNil(iface, "external_ids"),
 		Options:       mapOrNil(iface, "options"),

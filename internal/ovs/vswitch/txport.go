@@ -17,6 +17,8 @@ type PortSpec struct {
 	Options map[string]string
 	// OtherConfig is merged into the Port row's.
 	OtherConfig map[string]string
+	// OFPortRequest is left as it is if 0.
+	OFPortRequest int
 }
 
 // VLANSpec is a port's VLAN setting. A zero Tag, Mode or Trunks clears that column.
@@ -95,6 +97,10 @@ func (tx *Tx) EnsurePort(spec PortSpec) {
 			p.Options = maps.Clone(spec.Options)
 			columns["options"] = textMap(p.Options)
 		}
+		if spec.OFPortRequest != 0 && p.OFPortRequest != spec.OFPortRequest {
+			p.OFPortRequest = spec.OFPortRequest
+			columns["ofport_request"] = ovsdb.Int(p.OFPortRequest)
+		}
 		tx.edit(tableInterface, p.iface, columns, nil)
 		tx.edit(tablePort, p.UUID, nil, merge("other_config", &p.OtherConfig, spec.OtherConfig, nil))
 	}
@@ -103,9 +109,13 @@ func (tx *Tx) EnsurePort(spec PortSpec) {
 func (tx *Tx) createPort(spec PortSpec) {
 	p := &portPlan{Port: Port{
 		Name: spec.Name, Bridge: spec.Bridge, Interface: spec.Name, Type: spec.Type,
-		Options: maps.Clone(spec.Options), OtherConfig: maps.Clone(spec.OtherConfig),
+		Options: maps.Clone(spec.Options), OtherConfig: maps.Clone(spec.OtherConfig), OFPortRequest: spec.OFPortRequest,
 	}}
-	p.iface = tx.insert(tableInterface, ovsdb.Columns{"name": text(p.Name), "type": text(p.Type), "options": textMap(p.Options)})
+	columns := ovsdb.Columns{"name": text(p.Name), "type": text(p.Type), "options": textMap(p.Options)}
+	if p.OFPortRequest != 0 {
+		columns["ofport_request"] = ovsdb.Int(p.OFPortRequest)
+	}
+	p.iface = tx.insert(tableInterface, columns)
 	p.UUID = tx.insert(tablePort, ovsdb.Columns{"name": text(p.Name), "interfaces": ovsdb.Named(p.iface), "other_config": textMap(p.OtherConfig)})
 	tx.ports[p.Name] = p
 	tx.joining[p.Bridge] = append(tx.joining[p.Bridge], p.UUID)

@@ -32,7 +32,7 @@ const (
 		"Controller": {"columns": {"target": ` + text + `, "inactivity_probe": ` + optInt + `, "type": ` + optText + `, ` + common + `}},
 		"Port": {"columns": {"name": ` + text + `, "interfaces": ` + refs + `, "tag": ` + optInt + `, "vlan_mode": ` + optText + `,
 			"trunks": ` + numbers + `, "qos": ` + optRef + `, ` + common + `}},
-		"Interface": {"columns": {"name": ` + text + `, "type": ` + text + `, "ofport": ` + optInt + `, "error": ` + optText + `,
+		"Interface": {"columns": {"name": ` + text + `, "type": ` + text + `, "ofport": ` + optInt + `, "ofport_request": ` + optInt + `, "error": ` + optText + `,
 			"options": ` + textMap + `, "ingress_policing_rate": ` + number + `, "ingress_policing_burst": ` + number + `, ` + common + `}},
 		"QoS": {"isRoot": true, "columns": {"type": ` + text + `, "queues": ` + queueMap + `, ` + common + `}},
 		"Queue": {"isRoot": true, "columns": {` + common + `}}

@@ -194,6 +194,20 @@ func TestColdStartJoinsNoUplinks(t *testing.T) {
 	h.check(err == nil && testlab.CountLines(string(history), `"name":"br-int"`, `"fail_mode":"secure"`) == 1, "br-int was not created in secure mode: %v", err)
 }
 
+func TestAnUplinkCannotTakeThePatchPortsNumber(t *testing.T) {
+	h := newHost(t, mappings, providers+fourPorts).addUplinks()
+	// This is how the Python agent leaves it.
+	h.Vsctl("add-port", "br-phys1", "phy-br-phys1", "--", "set", "Interface", "phy-br-phys1", "type=patch", "options:peer=nonexistent-peer")
+	h.wire(a1, b1)
+	// Without the agent, a leak would last.
+	h.Agent.Stop()
+	h.Plug("br-phys1", "late1", "", "", fmt.Sprint("ofport_request=", h.OFPort("phy-br-phys1")))
+	h.expectUplink(a1, "late1", 210)
+	number := h.Plug("br-provider-xy", "late2", "", "", "ofport_request=2")
+	h.check(number == 2, "beside a patch port that the agent has made, an uplink got number %d", number)
+	h.expectUplink(b1, "late2", 0)
+}
+
 // R6, and the same for the bridges that the agent makes itself.
 func TestRecreatedBridges(t *testing.T) {
 	h := busyHost(t)
