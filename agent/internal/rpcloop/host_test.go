@@ -10,6 +10,7 @@ import (
 	"sync"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/sirupsen/logrus"
 
@@ -210,7 +211,9 @@ type fakeSource struct {
 	notify   func(source.Change)
 	bindings map[string]source.Binding
 	remotes  map[string]source.Remotes
-	reports  []string
+	// savedAt, if set, has it stand for saved state.
+	savedAt time.Time
+	reports []string
 }
 
 func (s *fakeSource) edit(c source.Change, edit func()) {
@@ -276,7 +279,12 @@ func (*fakeSource) DVRMACs() (resource.MAC, []resource.MAC) {
 	return resource.MAC{0xfa, 0x16, 0x3f, 0, 0, 1}, nil
 }
 
-func (*fakeSource) Health() source.Health      { return source.Health{Ready: true} }
+func (s *fakeSource) Health() source.Health {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return source.Health{Ready: s.savedAt.IsZero(), SavedAt: s.savedAt}
+}
+
 func (*fakeSource) Subscribe(...resource.Kind) {}
 func (*fakeSource) Bus() rpc.Bus               { return nil }
 func (*fakeSource) Follow(...string)           {}
