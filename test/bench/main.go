@@ -31,6 +31,7 @@ var benchmarks = []benchmark{
 	{"one-port", "one more port on a host with 1,000, against one with 10", onePort},
 	{"scale", "2,000 ports, 500 networks and 1,000 hosts, against a tenth of each", scale},
 	{"extensions", "one more port with the four bundled extensions, against none", allExtensions},
+	{"saving", "one more port with saved state, against none", saving},
 	{"firewall-rules", "400 ports in a group of 1,000 rules, and one more rule", firewallRules},
 	{"firewall-members", "one more member in a remote group, at two sizes", firewallMembers},
 	{"removal", "the switch's CPU for taking things away, against adding them", removal},
