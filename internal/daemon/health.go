@@ -20,6 +20,8 @@ type Health struct {
 	// Ready is true while the service has caught up and reaches its peers. One bad port does not end it.
 	Ready    bool     `json:"ready"`
 	Problems []string `json:"problems"`
+	// Started ends the start of a service that is at work without being Ready, so that the boot goes on.
+	Started bool `json:"-"`
 }
 
 func (h Health) String() string {

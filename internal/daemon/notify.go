@@ -36,10 +36,11 @@ func (p *Process) notify(ctx context.Context) {
 	defer tick.Stop()
 	for ready := false; ; {
 		h := p.health()
+		started := h.Ready || h.Started
 		lines := []string{"STATUS=" + oneLine(h.String())}
 		switch {
 		case h.State == stateStuck:
-		case !ready && !h.Ready:
+		case !ready && !started:
 			lines = append(lines, fmt.Sprintf("EXTEND_TIMEOUT_USEC=%d", startExtension.Microseconds()))
 		case !ready:
 			lines = append(lines, systemd.SdNotifyReady)
@@ -48,7 +49,7 @@ func (p *Process) notify(ctx context.Context) {
 			lines = append(lines, systemd.SdNotifyWatchdog)
 		}
 		sent := send(socket, strings.Join(lines, "\n"))
-		ready = ready || sent && h.Ready
+		ready = ready || sent && started
 		select {
 		case <-tick.C:
 		case <-p.changed:

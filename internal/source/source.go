@@ -1,8 +1,8 @@
 // Package source defines where the agent learns the desired state of its host from: a Source.
 //
 // A Source is a cache that fills itself in the background. The agent says which ports are plugged in,
-// is told what has changed, and reads the present state. No method but Run waits for anything, so a slow
-// or absent server never delays the repair of the switch. All methods are safe for concurrent use, also
+// is told what has changed, and reads the present state. No method but Run waits for the server, so a slow
+// or absent one never delays the repair of the switch. Package saved may wait for the disk, for up to a second. All methods are safe for concurrent use, also
 // before Run, and what they return is never changed afterwards.
 package source
 
@@ -92,6 +92,8 @@ type Health struct {
 	Problem string
 	// Disconnected is true while a change to the desired state would not be heard of. Problem then says why.
 	Disconnected bool
+	// Behind is true while the server has yet to answer for something, as after a time of being Disconnected.
+	Behind bool
 	// Loading is true while the first answer is being worked out on this host, and so is sure to come.
 	Loading bool
 	// SavedAt is zero unless the agent runs on saved state. It is when that was last known to be current.
@@ -123,6 +125,8 @@ type Binding struct {
 	Saved bool
 	// Reason explains Unbound to an operator, with the remedy.
 	Reason string
+	// Partial is set for Pending if the port itself is known, and only what it depends on is not.
+	Partial *resource.Port
 	// Port and Related are set for Bound. A change to either is a change to the port.
 	Port    resource.Port
 	Related resource.Related

@@ -57,10 +57,13 @@ func (s *Service) Health() daemon.Health {
 	}
 	status := health{inspector, s.started}.status(inspector.Brief)
 	ready := (status.State == control.Ready || status.State == control.Degraded) && status.Source.Ready && s.db.Connected()
-	ready = ready && !inspector.SwitchPaused() && status.Source.SavedStateAgeSeconds == nil
+	onSavedState := status.Source.SavedStateAgeSeconds != nil
+	ready = ready && !inspector.SwitchPaused() && !onSavedState
 	ready = ready && !s.source.Health().Disconnected
 	for _, b := range status.Bridges {
 		ready = ready && (b.Connected || b.Role != string(pipeline.Integration))
 	}
-	return daemon.Health{State: status.State, Ready: ready, Problems: status.Problems}
+	// The controllers may be guests that wait for the boot to go on.
+	started := onSavedState && status.State == control.Degraded
+	return daemon.Health{State: status.State, Ready: ready, Started: started, Problems: status.Problems}
 }

@@ -39,9 +39,11 @@ type summary struct {
 	removedInForce bool
 	// followsPython is true if the Python agent ran before this one.
 	followsPython bool
-	ancillary     []string
-	passes        uint64
-	busy          time.Duration
+	// onSavedState counts the ports that run on it.
+	onSavedState int
+	ancillary    []string
+	passes       uint64
+	busy         time.Duration
 }
 
 type portRecord struct {
@@ -113,11 +115,19 @@ func (s *State) SetPort(p control.Port) (changed bool) {
 		s.byStatus[r.State]--
 	}
 	s.byStatus[p.State]++
+	s.countSaved(r.Port, -1)
+	s.countSaved(p, +1)
 	s.timeWiring(r, p.State)
 	changed = p.State != r.State || p.Reason != r.Reason
 	r.Port = p
 	r.history = r.history.enter(p.State, p.Reason)
 	return changed
+}
+
+func (s *State) countSaved(p control.Port, step int) {
+	if p.SavedState {
+		s.onSavedState += step
+	}
 }
 
 // timeWiring leaves out the ports of the first pass, whose wait is the start's.
@@ -160,6 +170,7 @@ func (s *State) RemovePort(id string) {
 	defer s.mu.Unlock()
 	if r := s.ports[id]; r != nil {
 		s.byStatus[r.State]--
+		s.countSaved(r.Port, -1)
 		delete(s.ports, id)
 	}
 }

@@ -71,7 +71,7 @@ func (in *Inspector) Brief(s *control.Status) {
 	for _, name := range now.ancillary {
 		s.Bridges = append(s.Bridges, control.Bridge{Name: name, Role: "ancillary"})
 	}
-	s.Synced = now.phase == Synced && !now.removedInForce
+	s.Synced = now.phase == Synced && !now.removedInForce && now.onSavedState == 0
 	for _, ext := range in.Extensions.Status() {
 		s.Synced = s.Synced && ext.Synced
 		if ext.Problem != "" {

@@ -79,7 +79,7 @@ func (t *Topology) IsLeftoverPatch(row vswitch.Port) bool {
 
 // Sync keeps the bridges, their links and their base flows right, and reports whether it looked at them.
 func (t *Topology) Sync(w *reconcile.Writes) (checked bool) {
-	if !t.dirty && t.mark == t.wantedMark() {
+	if !t.dirty && t.mark.planned == t.wantedMark() {
 		return false
 	}
 	t.dirty = false

@@ -24,8 +24,32 @@ func MarkOf(brInt vswitch.Bridge) string {
 	return brInt.ExternalIDs[markKey]
 }
 
+const sealBroken = "someone else has set the integration bridge's other_config:mac-table-size, as the Python agent does " +
+	"when it starts, so a reboot would not use it; stop any other agent, and restart this one"
+
+type markState struct {
+	// planned is what br-int is to bear, and seen is true once it has.
+	planned string
+	seen    bool
+	// broken is true once another agent may have started beside this one, and so may outlive it.
+	broken bool
+}
+
+func (t *Topology) planMark() {
+	m := &t.mark
+	row, _ := t.opts.DB.Bridge(t.Int.name)
+	intact := m.planned != "" && MarkOf(row) == m.planned
+	// A bridge that was made anew has no key either.
+	if m.seen && !intact && row.ExternalIDs[markKey] == m.planned {
+		m.broken = true
+		t.opts.Tasks.Unenforced("saved state", []string{sealBroken})
+	}
+	m.planned = t.wantedMark()
+	m.seen = intact && m.planned != ""
+}
+
 func (t *Topology) wantedMark() string {
-	if t.opts.StateMark == nil {
+	if t.opts.StateMark == nil || t.mark.broken {
 		return ""
 	}
 	return t.opts.StateMark()

@@ -17,7 +17,7 @@ import (
 func (t *Topology) ensureRows(tx *vswitch.Tx) error {
 	var errs []error
 	datapathIDs := set.Of[string]()
-	t.mark = t.wantedMark()
+	t.planMark()
 	for _, br := range slices.Backward(t.All) {
 		row, exists := t.opts.DB.Bridge(br.name)
 		if !exists && br.Role == pipeline.Physical {
@@ -41,8 +41,8 @@ func (t *Topology) ensureRows(tx *vswitch.Tx) error {
 			t.ensureLink(tx, br)
 			continue
 		}
-		if t.mark != "" {
-			tx.SetBridgeExternalID(br.name, markKey, t.mark)
+		if t.mark.planned != "" {
+			tx.SetBridgeExternalID(br.name, markKey, t.mark.planned)
 		}
 		for key, value := range t.intExternalIDs {
 			tx.SetBridgeExternalID(br.name, key, value)
@@ -60,7 +60,7 @@ func (t *Topology) bridgeSpec(br *Bridge) vswitch.BridgeSpec {
 		Controller: t.opts.Controller, InactivityProbe: ovs.OFInactivityProbe,
 		OtherConfig: map[string]string{macTableSizeKey: strconv.Itoa(ovs.BridgeMACTableSize)},
 	}
-	if br == t.Int && t.mark != "" {
+	if br == t.Int && t.mark.planned != "" {
 		spec.OtherConfig[macTableSizeKey] = seal + spec.OtherConfig[macTableSizeKey]
 	}
 	if br == t.Int {

@@ -65,10 +65,9 @@ type Topology struct {
 	opts Options
 	// intExternalIDs holds others' records, to be kept on br-int.
 	intExternalIDs map[string]string
-	// mark is the last that was planned.
-	mark    string
-	ofports *ofports
-	dirty   bool
+	mark           markState
+	ofports        *ofports
+	dirty          bool
 	// writable is true once the bridges that are not the Python agent's have been opened for writing.
 	writable        bool
 	admitExtensions func()

@@ -378,6 +378,9 @@ func (c *cache) publishPort(id string) {
 			now = was
 		}
 	}
+	if p := c.local[id]; p != nil && now.State == source.Pending {
+		now.Partial = &p.Port
+	}
 	fp.binding = now
 	if !reflect.DeepEqual(was, now) {
 		c.changes.ports.Add(id)

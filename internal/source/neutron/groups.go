@@ -322,7 +322,7 @@ func (c *cache) membersPulled(id string, listed set.Set[string]) {
 	if m == nil {
 		return
 	}
-	if !m.loaded && len(m.counts) > 0 {
+	if !m.loaded {
 		c.changes.members.Add(id)
 	}
 	c.markLoaded(&m.loaded)
@@ -339,11 +339,18 @@ func (c *cache) putAddressGroup(d decoded[[]netip.Prefix], began stamp) {
 	if g == nil || began == pushed && d.err != nil {
 		return
 	}
-	c.markLoaded(&g.loaded)
+	c.addressGroupLoaded(d.ID, g)
 	if d.err == nil && d.Revision >= g.revision && !c.isDeleted(d.ID) {
 		g.revision = d.Revision
 		c.setPrefixes(d.ID, d.value)
 	}
+}
+
+func (c *cache) addressGroupLoaded(id string, g *addressGroup) {
+	if !g.loaded {
+		c.changes.addressGroups.Add(id)
+	}
+	c.markLoaded(&g.loaded)
 }
 
 func (c *cache) setPrefixes(id string, prefixes []netip.Prefix) {
@@ -351,7 +358,7 @@ func (c *cache) setPrefixes(id string, prefixes []netip.Prefix) {
 	if g == nil {
 		return
 	}
-	c.markLoaded(&g.loaded)
+	c.addressGroupLoaded(id, g)
 	if !slices.Equal(g.prefixes, prefixes) {
 		g.prefixes = prefixes
 		c.changes.addressGroups.Add(id)

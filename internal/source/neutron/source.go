@@ -204,7 +204,7 @@ func (s *Source) resync(reason string) {
 func (s *Source) Health() source.Health {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	h := source.Health{Ready: s.ready && !s.dvr.lacking(), Dropped: s.bus.Dropped(), Mended: s.mending.count}
+	h := source.Health{Ready: s.ready && !s.dvr.lacking(), Dropped: s.bus.Dropped(), Mended: s.mending.count, Behind: !s.cache.needs.answered()}
 	h.Problem = s.versionProblem()
 	if s.link != nil {
 		h.Problem = "cut off from the message bus: " + s.link.Error()
@@ -281,6 +281,14 @@ func (s *Source) AddressGroup(id string) []netip.Prefix {
 		return g.prefixes
 	}
 	return nil
+}
+
+// Loaded reports whether Members or AddressGroup has the answer for an id. A Change follows when it turns true.
+func (s *Source) Loaded(id string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	members, addresses := s.cache.members[id], s.cache.addressGroups[id]
+	return members != nil && members.loaded || addresses != nil && addresses.loaded
 }
 
 // Peers implements source.Source. With l2population there is no mesh, and so there are no peers.

@@ -26,11 +26,13 @@ type fakeServer struct {
 	source.Server
 	source.Verifier
 
-	mu             sync.Mutex
-	notify         func(source.Change)
-	notifyTrunk    func(string)
-	health         source.Health
-	view           source.View
+	mu          sync.Mutex
+	notify      func(source.Change)
+	notifyTrunk func(string)
+	health      source.Health
+	view        source.View
+	// loading is a group whose members are not known yet.
+	loading        string
 	trunks         map[string]source.Trunk
 	ownMAC         resource.MAC
 	plugged        map[string]bool
@@ -90,6 +92,8 @@ func (f *fakeServer) SecurityGroup(id string) (source.SecurityGroup, bool) {
 func (f *fakeServer) Members(id string) []resource.AddressPair {
 	return locked(f, func() []resource.AddressPair { return f.view.Members[id] })
 }
+
+func (f *fakeServer) Loaded(id string) bool { return locked(f, func() bool { return f.loading != id }) }
 
 func (f *fakeServer) AddressGroup(id string) []netip.Prefix {
 	return locked(f, func() []netip.Prefix { return f.view.AddressGroups[id] })

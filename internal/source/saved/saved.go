@@ -21,8 +21,12 @@ import (
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
-// maxPorts is the number of ports from which those that are unplugged are no longer kept.
-const maxPorts = 8192
+const (
+	// maxPorts is the number of ports from which those that are unplugged are no longer kept.
+	maxPorts = 8192
+	// unconfirmedLife is for how long the state keeps what a live Source that is in health does not speak of.
+	unconfirmedLife = time.Hour
+)
 
 // Live is a Source whose state can be saved.
 type Live interface {
@@ -30,6 +34,8 @@ type Live interface {
 	source.Verifier
 	// Keep is Follow for ports that are not plugged in, and Follow undoes it.
 	Keep(portIDs ...string)
+	// Loaded tells an empty answer of Members or AddressGroup from none. A Change follows when it turns true.
+	Loaded(groupID string) bool
 }
 
 // Options says where the state is kept, and for which host.
@@ -130,12 +136,16 @@ func (s *Source) Run(ctx context.Context, notify func(source.Change)) error {
 
 // relay passes the live Source's changes on.
 func (s *Source) relay(ctx context.Context) {
+	tidy := time.NewTicker(unconfirmedLife)
+	defer tidy.Stop()
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-s.inbox.Bell:
 			s.update(s.takeNews)
+		case <-tidy.C:
+			s.update(s.dropUnconfirmed)
 		}
 	}
 }
@@ -182,7 +192,7 @@ func (s *Source) Health() source.Health {
 	defer s.mu.RUnlock()
 	h.Ready = s.ready
 	var problems []string
-	if ports := s.portsOnSavedState(); ports > 0 || s.inUse && !s.ready {
+	if ports := s.unansweredPlugged(); s.inUse && (ports > 0 || !s.ready) {
 		h.SavedAt = s.savedAt
 		problems = append(problems, fmt.Sprintf("%d port(s) run on saved state that is %s old", ports, s.age()))
 	}
@@ -199,9 +209,9 @@ func (s *Source) Health() source.Health {
 
 func (s *Source) age() time.Duration { return max(time.Since(s.savedAt), 0).Round(time.Second) }
 
-func (s *Source) portsOnSavedState() (count int) {
+func (s *Source) unansweredPlugged() (count int) {
 	for id := range s.unanswered {
-		if s.inUse && s.plugged.Has(id) {
+		if s.plugged.Has(id) {
 			count++
 		}
 	}
@@ -213,7 +223,7 @@ func (s *Source) isCurrent() bool {
 	h := s.Live.Health()
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	return s.ready && len(s.unanswered) == 0 && !h.Disconnected
+	return s.ready && s.unansweredPlugged() == 0 && !h.Disconnected && !h.Behind
 }
 
 // Port implements source.Source.

@@ -76,6 +76,58 @@ func TestTheServersWordWinsPortByPort(t *testing.T) {
 	})
 }
 
+func TestAPortsOwnDetailsWinBeforeItsGroupsAreKnown(t *testing.T) {
+	inBubble(t, func(t *testing.T, first *run) {
+		first.live.view.Members["web"] = numbered(1, 3)
+		first.plug("a")
+		r := first.recovered()
+		r.Follow("a")
+		r.heard.Take()
+		details := bound("a", "new", "web").Port
+		details.AllowedAddressPairs = numbered(7, 8)
+		details.DeviceID = "changed"
+		r.change(source.Change{Ports: []string{"a"}, SecurityGroups: []string{"web"}}, func(v *source.View) {
+			v.Ports["a"] = source.Binding{Partial: &details}
+			v.Groups["web"] = allowing("web", 80)
+			r.live.loading = "web"
+		})
+		elapse(writeTime)
+		for _, s := range []*run{r, r.recovered()} {
+			s.expectRules("a", "80")
+			p := s.Port("a").Port
+			if p.DeviceID != "changed" || len(p.SecurityGroups) != 1 || len(p.AllowedAddressPairs) != 0 || len(s.Members("web")) != 2 {
+				t.Errorf("the port is %+v, and the members are %v", p, s.Members("web"))
+			}
+		}
+		if c := r.heard.Take(); !slices.Equal(c.Ports, []string{"a"}) {
+			t.Errorf("the agent heard %+v", c)
+		}
+	})
+}
+
+func TestWhatTheServerNeverConfirmsGoes(t *testing.T) {
+	inBubble(t, func(t *testing.T, first *run) {
+		first.live.view.Remotes["red"] = source.Remotes{Flood: []netip.Addr{address(101)}, Complete: true}
+		first.plug("a")
+		first.plug("b")
+		r := first.recovered()
+		elapse(2 * unconfirmedLife)
+		r.live.view.Groups = first.live.view.Groups
+		r.change(source.Change{Ports: []string{"a"}}, func(v *source.View) { v.Ports["a"] = bound("a", "web") })
+		r.answer()
+		if r.Port("b").State != source.Bound || len(r.Remotes("red").Flood) != 1 {
+			t.Fatal("something has gone while the server was away")
+		}
+		elapse(unconfirmedLife)
+		next := r.recovered(func(o *Options) { o.MaxAge = 2 * time.Minute })
+		next.expectRules("a", "22", "80")
+		next.expectRules("b")
+		if flood := next.Remotes("red").Flood; len(flood) > 0 {
+			t.Errorf("it still floods to %v", flood)
+		}
+	})
+}
+
 func TestSavedRemotesCountUntilTheTableIsComplete(t *testing.T) {
 	entry := func(port, host int) source.FDBEntry {
 		return source.FDBEntry{MAC: mac(port), IP: address(port), Endpoint: address(host)}
@@ -193,7 +245,9 @@ func TestAgeCountsFromWhenTheServerWasLastHeard(t *testing.T) {
 		elapse(10 * time.Minute)
 		first.recovered(limit(2*time.Minute)).expectRules("a", "22", "80")
 		first.change(source.Change{}, func(*source.View) { first.live.health.Disconnected = true })
-		elapse(10 * time.Minute)
+		elapse(5 * time.Minute)
+		first.change(source.Change{}, func(*source.View) { first.live.health = source.Health{Ready: true, Behind: true} })
+		elapse(5 * time.Minute)
 		tooOld := first.recovered(limit(9 * time.Minute))
 		tooOld.expectRules("a")
 		if problem := tooOld.Health().Problem; !strings.Contains(problem, "raise [agent] saved_state_max_age") {

@@ -137,10 +137,10 @@ func (c *column[T]) has(id string) bool { return len(c.next[id]) > 0 }
 // set replaces a list as part of an update, and reports whether it differs.
 func (c *column[T]) set(u *update, id string, list ...T) bool {
 	removed, added := difference(c.next[id], list, c.compare)
+	put(c.next, id, list) // If it is the same, this spares the next comparison.
 	if len(removed)+len(added) == 0 {
 		return false
 	}
-	put(c.next, id, list)
 	u.edits = append(u.edits, listEdit[T]{entry[T]{listKey{c.kind, id}, removed, added}, c, list})
 	return true
 }

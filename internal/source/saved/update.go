@@ -114,6 +114,7 @@ func (s *Source) takePorts(u *update, ids []string) {
 		b := s.Live.Port(id)
 		switch {
 		case b.State == source.Pending:
+			s.takePartial(u, id, b.Partial)
 			continue
 		case b.State == source.Unbound && !s.plugged.Has(id):
 			s.dropPort(u, id)
@@ -134,14 +135,55 @@ func (s *Source) takePorts(u *update, ids []string) {
 }
 
 func (s *Source) takeBound(u *update, id string, b source.Binding) {
-	had := s.ports.has(id)
-	changed := s.ports.set(u, id, port{b.Port, b.Related, b.Migrating, b.TakenMACs})
-	u.sweep = u.sweep || had && changed
+	s.setPort(u, id, port{b.Port, b.Related, b.Migrating, b.TakenMACs})
 	for _, group := range b.Port.SecurityGroups {
 		s.takeGroup(u, group)
 	}
 	if b.Port.Segment.Type.Tunneled() {
 		s.takeRemotes(u, b.Port.NetworkID)
+	}
+}
+
+// takePartial lets the server's word on a saved port win before its groups are known. What would need those is not added.
+func (s *Source) takePartial(u *update, id string, details *resource.Port) {
+	if details == nil || !s.unanswered.Has(id) || !s.ports.has(id) {
+		return
+	}
+	p := s.ports.next[id][0]
+	saved := p.Port
+	p.Port = *details
+	p.Port.PortSecurity = details.PortSecurity || saved.PortSecurity
+	p.Port.SecurityGroups = common(details.SecurityGroups, saved.SecurityGroups)
+	p.Port.AllowedAddressPairs = common(details.AllowedAddressPairs, saved.AllowedAddressPairs)
+	changed := s.setPort(u, id, p)
+	if changed {
+		u.tell.Ports = append(u.tell.Ports, id)
+	}
+}
+
+func common[T comparable](a, b []T) []T {
+	return slices.DeleteFunc(slices.Clone(a), func(item T) bool { return !slices.Contains(b, item) })
+}
+
+func (s *Source) setPort(u *update, id string, p port) (changed bool) {
+	for _, old := range s.ports.next[id] {
+		u.sweep = u.sweep || old.Port.NetworkID != p.Port.NetworkID || !slices.Equal(old.Port.SecurityGroups, p.Port.SecurityGroups)
+	}
+	return s.ports.set(u, id, p)
+}
+
+// dropUnconfirmed removes what is left of the last run's state, so that it cannot pass for new. That is the unplugged ports
+// on which the server fails, and the l2population entries of networks that have only unplugged ports to ask with.
+func (s *Source) dropUnconfirmed(u *update) {
+	if !s.isCurrent() {
+		return
+	}
+	for id := range s.unanswered {
+		s.dropPort(u, id)
+	}
+	for network := range s.formerRemotes {
+		delete(s.formerRemotes, network)
+		s.takeRemotes(u, network)
 	}
 }
 
@@ -189,7 +231,7 @@ func (s *Source) takeGroup(u *update, id string) {
 }
 
 func (s *Source) takeMembers(u *update, id string) {
-	if !firstTime(id, u.taken.members, s.used.members) {
+	if !firstTime(id, u.taken.members, s.used.members) || !s.Live.Loaded(id) {
 		return
 	}
 	changed := s.members.set(u, id, s.Live.Members(id)...)
@@ -199,7 +241,7 @@ func (s *Source) takeMembers(u *update, id string) {
 }
 
 func (s *Source) takeAddressGroup(u *update, id string) {
-	if !firstTime(id, u.taken.addressGroups, s.used.addressGroups) {
+	if !firstTime(id, u.taken.addressGroups, s.used.addressGroups) || !s.Live.Loaded(id) {
 		return
 	}
 	changed := s.addressGroups.set(u, id, s.Live.AddressGroup(id)...)

@@ -230,6 +230,9 @@ func (s *Source) AddressGroup(id string) []netip.Prefix {
 	return v.addressGroups[id]
 }
 
+// Loaded is true for every group, as the files are read whole.
+func (*Source) Loaded(string) bool { return true }
+
 // Peers returns the other hosts' endpoints, which are the same for each type of tunnel.
 func (s *Source) Peers(t resource.NetworkType) (peers []netip.Addr, complete bool) {
 	v, ready := s.current()

@@ -129,6 +129,16 @@ func TestUnitOfTheL2Agent(t *testing.T) {
 	u.await("READY=1")
 	wire(t, h)
 	u.stop(h.Agent)
+
+	// On saved state the boot goes on, although the agent is not ready.
+	h.Write("network.yaml", "networks: [\n")
+	h.Agent.Start()
+	u.await("READY=1")
+	h.Control().AwaitProblem("saved state")
+	if code, body := testlab.Get(t, "unix", h.Socket(), "/readyz"); code != http.StatusServiceUnavailable {
+		t.Errorf("/readyz gives %d: %s", code, body)
+	}
+	u.stop(h.Agent)
 }
 
 func TestUnitOfTheMonitor(t *testing.T) {

@@ -106,7 +106,7 @@ func TestStrangerOnADepartedPortsNumberBeforeTheSync(t *testing.T) {
 	h := newHost(t, "[securitygroup]\nfirewall_driver = openvswitch\n", twoLocal+a1.On("a", open)+a2.On("a", open)+b1.On("a", open)+
 		"security_groups:\n  - {id: open, rules: [{direction: egress}, {direction: ingress}]}\n").wire(a1, a2, b1)
 	h.Agent.Kill()
-	h.Write("network.yaml", "networks: [\n")
+	h.loseSource()
 	h.Agent.Start()
 	h.AwaitPort(a2.Name, control.PortBuild, "not synced")
 	stranger, number := a2, h.OFPort(a2.Name)

@@ -5,6 +5,7 @@ package standalone_test
 import (
 	"bytes"
 	"fmt"
+	"os"
 	"strconv"
 	"strings"
 	"testing"
@@ -61,6 +62,12 @@ func (h host) wire(guests ...testlab.Endpoint) host {
 		h.AwaitActive(g.Name)
 	}
 	return h
+}
+
+// loseSource leaves the next start with a bad network file, and with no saved state to stand in for it.
+func (h host) loseSource() {
+	h.Write("network.yaml", "networks: [\n")
+	testlab.Check(h.t, os.RemoveAll(h.Path("saved-state")))
 }
 
 // addUplinks makes the bridges of mappings as an operator would, each with an uplink.

@@ -92,7 +92,7 @@ func TestNothingGoesUntilItsOwnerHasSynced(t *testing.T) {
 		h.Ofctl("add-flow", bridge, "cookie=0x4c32000100000000,table=100,actions=drop")
 	}
 	h.Ofctl("add-flow", "br-int", "cookie=0x4c32000400000000,table=101,actions=drop")
-	h.Write("network.yaml", "networks: [\n")
+	h.loseSource()
 	h.Write("first.Synced", "no")
 
 	h.Agent.Start()

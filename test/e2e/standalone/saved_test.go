@@ -136,3 +136,14 @@ func TestARunThatSavesNothingOutdatesTheState(t *testing.T) {
 	h.awaitDead(a1.Name)
 	h.expectCut(a1, a2)
 }
+
+func TestAnAgentThatStartsBesideOursOutdatesTheState(t *testing.T) {
+	h := newHost(t, withFirewall, allowing(80)).wire(a1, a2)
+	h.Vsctl("set", "Bridge", "br-int", "other_config:mac-table-size=50000")
+	h.AwaitProblem("stop any other agent")
+	h.expectReach(a1, a2)
+	h.powerCut(func() {})
+	h.AwaitLog("saved state set aside", "another agent has run")
+	h.awaitDead(a1.Name)
+	h.expectCut(a1, a2)
+}

@@ -206,7 +206,7 @@ func TestAGuestOnTheNumberOfADepartedTrunkHearsNothing(t *testing.T) {
 	number := h.Plug("br-int", "mine", "", "", "--", "set", "Port", "mine", "vlan_mode=trunk")
 	testlab.Eventually(t, "the trunk to hear a guest", func() bool { return h.Delivered(a1.Name, "mine", testlab.ARP(a1, a2.IP)) })
 	h.Agent.Kill()
-	h.Write("network.yaml", "networks: [\n")
+	h.loseSource()
 	h.Unplug("mine")
 	h.Plug("br-int", b1.Name, b1.Name, "", fmt.Sprint("ofport_request=", number))
 	h.Agent.Start()

@@ -43,7 +43,7 @@ func TestUpgradeFromTheFirstReleaseWhileTheSourceIsAway(t *testing.T) {
 			}
 			works()
 
-			h.Write("network.yaml", "networks: [\n")
+			h.loseSource()
 			h.Agent.Start()
 			h.AwaitPort(a1.Name, control.PortBuild, "not synced")
 			h.awaitFlows(1, "br-int", "table=0", "priority=2,in_port=1 ")
