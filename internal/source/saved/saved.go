@@ -18,6 +18,7 @@ import (
 
 	"github.com/l2agent/l2agent/internal/base/set"
 	"github.com/l2agent/l2agent/internal/source"
+	"github.com/l2agent/l2agent/rpc"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
@@ -53,7 +54,7 @@ type Options struct {
 
 // Source is a live Source with its saved state. Load comes after Subscribe, and before Run and Follow.
 type Source struct {
-	Live
+	live    Live
 	opts    Options
 	kinds   []resource.Kind
 	inbox   *source.Inbox
@@ -86,10 +87,12 @@ type Source struct {
 	unusable error
 }
 
+var _ source.Verifier = (*Source)(nil)
+
 // New touches no file yet.
 func New(live Live, opts Options) *Source {
 	s := &Source{
-		Live: live, opts: opts, inbox: source.NewInbox(), notify: func(source.Change) {},
+		live: live, opts: opts, inbox: source.NewInbox(), notify: func(source.Change) {},
 		state: newState(), used: nothingUsed(), formerRemotes: map[string]source.Remotes{},
 		answers: map[string]source.Binding{}, unanswered: set.Of[string](), plugged: set.Of[string](),
 		completeRemotes: set.Of[string](), completePeers: set.Of[resource.NetworkType](),
@@ -112,7 +115,7 @@ func (s *Source) ForAgent() source.Source {
 // Subscribe implements source.Source.
 func (s *Source) Subscribe(kinds ...resource.Kind) {
 	s.kinds = slices.Sorted(slices.Values(kinds))
-	s.Live.Subscribe(kinds...)
+	s.live.Subscribe(kinds...)
 }
 
 // Run implements source.Source.
@@ -131,7 +134,7 @@ func (s *Source) Run(ctx context.Context, notify func(source.Change)) error {
 	if s.usable {
 		workers.Go(func() { s.standIn(ctx) })
 	}
-	return s.Live.Run(ctx, s.inbox.Notify)
+	return s.live.Run(ctx, s.inbox.Notify)
 }
 
 // relay passes the live Source's changes on.
@@ -150,9 +153,23 @@ func (s *Source) relay(ctx context.Context) {
 	}
 }
 
+// Bus implements source.Source.
+func (s *Source) Bus() rpc.Bus { return s.live.Bus() }
+
+// Report implements source.Source.
+func (s *Source) Report(status source.PortStatus) { s.live.Report(status) }
+
+// SetHost implements source.Source.
+func (s *Source) SetHost(host source.HostStatus) { s.live.SetHost(host) }
+
+// Verify implements source.Verifier.
+func (s *Source) Verify(ctx context.Context) ([]source.Difference, []string, error) {
+	return s.live.Verify(ctx)
+}
+
 // Resync implements source.Verifier.
 func (s *Source) Resync(ctx context.Context) ([]source.Difference, error) {
-	changed, err := s.Live.Resync(ctx)
+	changed, err := s.live.Resync(ctx)
 	s.update(s.takeEverything)
 	return changed, err
 }
@@ -163,7 +180,7 @@ func (s *Source) Follow(portIDs ...string) {
 		s.mu.Lock()
 		s.plugged.Add(portIDs...)
 		s.mu.Unlock()
-		s.Live.Follow(portIDs...)
+		s.live.Follow(portIDs...)
 		s.takePorts(u, portIDs)
 	})
 }
@@ -177,7 +194,7 @@ func (s *Source) Forget(portIDs ...string) {
 			delete(s.plugged, id)
 			s.mu.Unlock()
 			if s.ports.has(id) && len(s.ports.next) <= maxPorts {
-				s.Live.Keep(id)
+				s.live.Keep(id)
 			} else {
 				s.dropPort(u, id)
 			}
@@ -187,7 +204,7 @@ func (s *Source) Forget(portIDs ...string) {
 
 // Health implements source.Source.
 func (s *Source) Health() source.Health {
-	h := s.Live.Health()
+	h := s.live.Health()
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	h.Ready = s.ready
@@ -220,7 +237,7 @@ func (s *Source) unansweredPlugged() (count int) {
 
 // isCurrent reports whether the state is the live Source's, and a change to that would be heard of.
 func (s *Source) isCurrent() bool {
-	h := s.Live.Health()
+	h := s.live.Health()
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	return s.ready && s.unansweredPlugged() == 0 && !h.Disconnected && !h.Behind
@@ -242,7 +259,7 @@ func (s *Source) SecurityGroup(id string) (source.SecurityGroup, bool) {
 	group, rules := s.groups.shown[id], s.rules.shown[id]
 	s.mu.RUnlock()
 	if len(group) == 0 {
-		return s.Live.SecurityGroup(id) // It is no port's here, but a rule may name it.
+		return s.live.SecurityGroup(id) // It is no port's here, but a rule may name it.
 	}
 	return source.SecurityGroup{ID: id, Name: group[0].Name, Stateful: group[0].Stateful, Rules: rules, Unreadable: group[0].Unreadable}, true
 }
@@ -268,7 +285,7 @@ func (s *Source) Peers(t resource.NetworkType) (peers []netip.Addr, complete boo
 	inUse := s.inUse
 	s.mu.RUnlock()
 	if !complete && !inUse {
-		peers, _ = s.Live.Peers(t)
+		peers, _ = s.live.Peers(t)
 	}
 	return peers, complete
 }
@@ -280,7 +297,7 @@ func (s *Source) Remotes(networkID string) source.Remotes {
 	inUse := s.inUse
 	s.mu.RUnlock()
 	if !remotes.Complete && !inUse {
-		return s.Live.Remotes(networkID)
+		return s.live.Remotes(networkID)
 	}
 	return remotes
 }

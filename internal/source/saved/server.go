@@ -11,7 +11,7 @@ import (
 // server adds to a Source what only a server has: trunks and DVR MACs. Its unexported methods do nothing if it is nil.
 type server struct {
 	*Source
-	live source.Server
+	liveServer source.Server
 	// notifyTrunk is nil unless trunks are watched.
 	notifyTrunk func(parentID string)
 	// pluggedTrunks is guarded by turn.
@@ -25,13 +25,13 @@ type server struct {
 var _ source.Server = (*server)(nil)
 
 func newServer(s *Source, live source.Server) *server {
-	return &server{Source: s, live: live, pluggedTrunks: set.Of[string](), news: set.Of[string]()}
+	return &server{Source: s, liveServer: live, pluggedTrunks: set.Of[string](), news: set.Of[string]()}
 }
 
 // WatchTrunks implements source.TrunkSource.
 func (s *server) WatchTrunks(notify func(parentID string)) {
 	s.notifyTrunk = notify
-	s.live.WatchTrunks(func(parentID string) {
+	s.liveServer.WatchTrunks(func(parentID string) {
 		s.newsMu.Lock()
 		s.news.Add(parentID)
 		s.newsMu.Unlock()
@@ -45,16 +45,16 @@ func (s *server) FollowTrunk(parentID string) {
 	s.turn.Lock()
 	defer s.turn.Unlock()
 	s.pluggedTrunks.Add(parentID)
-	s.live.FollowTrunk(parentID)
+	s.liveServer.FollowTrunk(parentID)
 }
 
 // ForgetTrunk implements source.TrunkSource. A saved trunk is followed for as long as its parent is kept.
 func (s *server) ForgetTrunk(parentID string) {
 	s.update(func(u *update) {
 		delete(s.pluggedTrunks, parentID)
-		s.live.ForgetTrunk(parentID)
+		s.liveServer.ForgetTrunk(parentID)
 		if s.trunks.has(parentID) {
-			s.live.FollowTrunk(parentID)
+			s.liveServer.FollowTrunk(parentID)
 		}
 		u.sweep = true
 	})
@@ -89,7 +89,7 @@ func (s *server) savedTrunk(parentID string) source.Trunk {
 // ReportTrunk implements source.TrunkSource. A saved trunk has no Generation.
 func (s *server) ReportTrunk(t source.Trunk, status source.TrunkStatus) {
 	if t.Generation != 0 {
-		s.live.ReportTrunk(t, status)
+		s.liveServer.ReportTrunk(t, status)
 	}
 }
 
@@ -104,7 +104,7 @@ func (s *server) DVRMACs() (own resource.MAC, others []resource.MAC) {
 }
 
 // PredatesDalmatian implements source.Server. It only names new ports, and so is not saved.
-func (s *server) PredatesDalmatian() bool { return s.live.PredatesDalmatian() }
+func (s *server) PredatesDalmatian() bool { return s.liveServer.PredatesDalmatian() }
 
 func (s *server) takeNews(u *update) {
 	if s == nil {
@@ -119,7 +119,7 @@ func (s *server) takeNews(u *update) {
 }
 
 func (s *server) takeTrunk(u *update, parentID string) (t source.Trunk, known bool) {
-	t, known = s.live.Trunk(parentID)
+	t, known = s.liveServer.Trunk(parentID)
 	if !known {
 		return t, false
 	}
@@ -136,7 +136,7 @@ func (s *server) takeDVRMACs(u *update) {
 	if s == nil {
 		return
 	}
-	own, others := s.live.DVRMACs()
+	own, others := s.liveServer.DVRMACs()
 	if own == (resource.MAC{}) {
 		return
 	}
@@ -151,7 +151,7 @@ func (s *server) followSaved() {
 		return
 	}
 	for parentID := range s.trunks.next {
-		s.live.FollowTrunk(parentID)
+		s.liveServer.FollowTrunk(parentID)
 	}
 }
 
@@ -171,7 +171,7 @@ func (s *server) sweep(u *update) {
 	}
 	for parentID := range s.trunks.next {
 		if !s.pluggedTrunks.Has(parentID) && !s.ports.has(parentID) {
-			s.live.ForgetTrunk(parentID)
+			s.liveServer.ForgetTrunk(parentID)
 			s.trunks.set(u, parentID)
 		}
 	}

@@ -88,7 +88,7 @@ func (s *Source) Load(mark string) {
 	for id := range s.used.networks {
 		s.formerRemotes[id] = source.Remotes{Flood: s.flood.next[id], FDB: s.fdb.next[id]}
 	}
-	s.Live.Keep(slices.Sorted(maps.Keys(s.unanswered))...)
+	s.live.Keep(slices.Sorted(maps.Keys(s.unanswered))...)
 	s.server.followSaved()
 	if err := s.checkAge(); err != nil {
 		s.setUnusable(err)
@@ -142,7 +142,7 @@ func (s *Source) standIn(ctx context.Context) {
 		}
 		s.update(func(u *update) {
 			s.takeNews(u)
-			h := s.Live.Health()
+			h := s.live.Health()
 			needless := s.ready && len(s.unanswered) == 0
 			due := !h.Loading && (!h.Ready || time.Since(began) >= allAnswersWait)
 			done = needless || due

@@ -2,13 +2,11 @@ package saved
 
 import (
 	"maps"
-	"net/netip"
 	"reflect"
 	"slices"
 
 	"github.com/l2agent/l2agent/internal/base/set"
 	"github.com/l2agent/l2agent/internal/source"
-	"github.com/l2agent/l2agent/rpc/resource"
 )
 
 // update is one step from a state to the next. It is saved whole or not at all.
@@ -70,7 +68,7 @@ func (s *Source) caughtUp() {
 func (s *Source) takeNews(u *update) {
 	c := s.inbox.Take()
 	// Ready comes first, as what it promises has to be read after it.
-	becameReady := !s.ready && s.Live.Health().Ready
+	becameReady := !s.ready && s.live.Health().Ready
 	if becameReady {
 		u.shows = append(u.shows, func() { s.ready = true })
 	}
@@ -105,73 +103,6 @@ func (s *Source) takeEverything(u *update) {
 	s.takePeers(u)
 }
 
-// takePorts reads what a port depends on too, as no Change tells of a group that is new to the live Source.
-func (s *Source) takePorts(u *update, ids []string) {
-	for _, id := range ids {
-		if !s.plugged.Has(id) && !s.ports.has(id) {
-			continue
-		}
-		b := s.Live.Port(id)
-		switch {
-		case b.State == source.Pending:
-			s.takePartial(u, id, b.Partial)
-			continue
-		case b.State == source.Unbound && !s.plugged.Has(id):
-			s.dropPort(u, id)
-			continue
-		case b.State == source.Unbound:
-			u.sweep = s.ports.set(u, id) || u.sweep
-		default:
-			s.takeBound(u, id, b)
-		}
-		if !reflect.DeepEqual(b, s.answers[id]) {
-			u.tell.Ports = append(u.tell.Ports, id)
-			u.shows = append(u.shows, func() {
-				s.answers[id] = b
-				delete(s.unanswered, id)
-			})
-		}
-	}
-}
-
-func (s *Source) takeBound(u *update, id string, b source.Binding) {
-	s.setPort(u, id, port{b.Port, b.Related, b.Migrating, b.TakenMACs})
-	for _, group := range b.Port.SecurityGroups {
-		s.takeGroup(u, group)
-	}
-	if b.Port.Segment.Type.Tunneled() {
-		s.takeRemotes(u, b.Port.NetworkID)
-	}
-}
-
-// takePartial lets the server's word on a saved port win before its groups are known. What would need those is not added.
-func (s *Source) takePartial(u *update, id string, details *resource.Port) {
-	if details == nil || !s.unanswered.Has(id) || !s.ports.has(id) {
-		return
-	}
-	p := s.ports.next[id][0]
-	saved := p.Port
-	p.Port = *details
-	p.Port.PortSecurity = details.PortSecurity || saved.PortSecurity
-	p.Port.SecurityGroups = common(details.SecurityGroups, saved.SecurityGroups)
-	p.Port.AllowedAddressPairs = common(details.AllowedAddressPairs, saved.AllowedAddressPairs)
-	changed := s.setPort(u, id, p)
-	if changed {
-		u.tell.Ports = append(u.tell.Ports, id)
-	}
-}
-
-func common[T comparable](a, b []T) []T {
-	return slices.DeleteFunc(slices.Clone(a), func(item T) bool { return !slices.Contains(b, item) })
-}
-
-func (s *Source) setPort(u *update, id string, p port) (changed bool) {
-	for _, old := range s.ports.next[id] {
-		u.sweep = u.sweep || old.Port.NetworkID != p.Port.NetworkID || !slices.Equal(old.Port.SecurityGroups, p.Port.SecurityGroups)
-	}
-	return s.ports.set(u, id, p)
-}
-
 // dropUnconfirmed removes what is left of the last run's state, so that it cannot pass for new. That is the unplugged ports
 // on which the server fails, and the l2population entries of networks that have only unplugged ports to ask with.
 func (s *Source) dropUnconfirmed(u *update) {
@@ -187,120 +118,12 @@ func (s *Source) dropUnconfirmed(u *update) {
 	}
 }
 
-// dropPort lets go of a port that is not plugged in.
-func (s *Source) dropPort(u *update, id string) {
-	s.Live.Forget(id)
-	u.sweep = s.ports.set(u, id) || u.sweep
-	u.shows = append(u.shows, func() {
-		delete(s.answers, id)
-		delete(s.unanswered, id)
-	})
-}
-
 // firstTime notes that something is in use, and reports whether an update has yet to read it.
 func firstTime(id string, taken, used set.Set[string]) bool {
 	first := !taken.Has(id)
 	taken.Add(id)
 	used.Add(id)
 	return first
-}
-
-func (s *Source) takeGroup(u *update, id string) {
-	if !firstTime(id, u.taken.groups, s.used.groups) {
-		return
-	}
-	g, known := s.Live.SecurityGroup(id)
-	if !known {
-		return
-	}
-	had := s.groups.has(id)
-	changed := s.groups.set(u, id, group{g.Name, g.Stateful, g.Unreadable})
-	changed = s.rules.set(u, id, g.Rules...) || changed
-	if changed {
-		u.tell.SecurityGroups = append(u.tell.SecurityGroups, id)
-		u.sweep = u.sweep || had
-	}
-	for _, rule := range g.Rules {
-		if rule.RemoteGroupID != "" {
-			s.takeMembers(u, rule.RemoteGroupID)
-		}
-		if rule.RemoteAddressGroupID != "" {
-			s.takeAddressGroup(u, rule.RemoteAddressGroupID)
-		}
-	}
-}
-
-func (s *Source) takeMembers(u *update, id string) {
-	if !firstTime(id, u.taken.members, s.used.members) || !s.Live.Loaded(id) {
-		return
-	}
-	changed := s.members.set(u, id, s.Live.Members(id)...)
-	if changed {
-		u.tell.Members = append(u.tell.Members, id)
-	}
-}
-
-func (s *Source) takeAddressGroup(u *update, id string) {
-	if !firstTime(id, u.taken.addressGroups, s.used.addressGroups) || !s.Live.Loaded(id) {
-		return
-	}
-	changed := s.addressGroups.set(u, id, s.Live.AddressGroup(id)...)
-	if changed {
-		u.tell.AddressGroups = append(u.tell.AddressGroups, id)
-	}
-}
-
-func (s *Source) takeRemotes(u *update, network string) {
-	if !firstTime(network, u.taken.networks, s.used.networks) {
-		return
-	}
-	r := s.Live.Remotes(network)
-	if r.Complete {
-		delete(s.formerRemotes, network)
-	}
-	if former, ok := s.formerRemotes[network]; ok {
-		r = withFormer(r, former)
-	}
-	changed := s.flood.set(u, network, r.Flood...)
-	changed = s.fdb.set(u, network, r.FDB...) || changed
-	if changed || r.Complete != s.completeRemotes.Has(network) {
-		u.tell.Remotes = append(u.tell.Remotes, network)
-		u.shows = append(u.shows, func() { include(s.completeRemotes, network, r.Complete) })
-	}
-}
-
-// withFormer adds the former entries whose addresses the live table does not have yet.
-func withFormer(live, former source.Remotes) source.Remotes {
-	macs, ips := set.Of[resource.MAC](), set.Of[netip.Addr]()
-	for _, e := range live.FDB {
-		macs.Add(e.MAC)
-		ips.Add(e.IP)
-	}
-	fdb := slices.Clone(live.FDB)
-	for _, e := range former.FDB {
-		if !macs.Has(e.MAC) && (!e.IP.IsValid() || !ips.Has(e.IP)) {
-			fdb = append(fdb, e)
-		}
-	}
-	slices.SortFunc(fdb, source.CompareEntries)
-	flood := slices.Concat(live.Flood, former.Flood)
-	slices.SortFunc(flood, netip.Addr.Compare)
-	return source.Remotes{Flood: slices.Compact(flood), FDB: fdb}
-}
-
-func (s *Source) takePeers(u *update) {
-	for _, t := range s.opts.TunnelTypes {
-		peers, complete := s.Live.Peers(t)
-		if !complete {
-			continue
-		}
-		changed := s.peers.set(u, string(t), peers...)
-		if changed || !s.completePeers.Has(t) {
-			u.tell.Peers = true
-			u.shows = append(u.shows, func() { s.completePeers.Add(t) })
-		}
-	}
-	s.server.takeDVRMACs(u)
 }
 
 // findUsed works out anew what the ports depend on.
@@ -332,12 +155,4 @@ func (s *Source) sweep(u *update) {
 	u.shows = append(u.shows, func() {
 		maps.DeleteFunc(s.completeRemotes, func(id string, _ struct{}) bool { return !s.used.networks.Has(id) })
 	})
-}
-
-func include(s set.Set[string], id string, in bool) {
-	if in {
-		s.Add(id)
-	} else {
-		delete(s, id)
-	}
 }
