@@ -116,7 +116,7 @@ func TestPortShowsBothRows(t *testing.T) {
 	equal(t, "port", port(t, s, "p"), vswitch.Port{
 		UUID: sw.Vsctl("get", "Port", "p", "_uuid"), Name: "p", Bridge: "br0",
 		Tag: 5, VLANMode: "native-tagged", Trunks: []int{7, 9}, OtherConfig: map[string]string{"a": "b"},
-		Interface: "p", Type: "dummy", OFPort: 12,
+		Interface: "p", Type: "dummy", OFPort: 12, OFPortRequest: 12,
 		ExternalIDs: map[string]string{"iface-id": "x"}, Options: map[string]string{"ifindex": "3"},
 	})
 	equal(t, "bond", port(t, s, "bond"), vswitch.Port{UUID: sw.Vsctl("get", "Port", "bond", "_uuid"), Name: "bond", Bridge: "br0", Tag: 3})
