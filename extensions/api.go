@@ -21,7 +21,12 @@ var (
 	ErrNoTunnelBridge = errors.New("this host has no tunnel bridge, as tunnelling is off; set [agent] tunnel_types")
 	// ErrNoBus is Bus's answer on a standalone host.
 	ErrNoBus = errors.New("this host runs standalone, and has no message bus")
+	// ErrStopped is Do's answer once the agent is stopping.
+	ErrStopped = errStopped
 )
+
+// errStopped keeps an internal name out of the documentation.
+var errStopped = extapi.ErrStopped
 
 // API is one extension's access to the agent. It is safe for concurrent use.
 // An extension gets it through [APIConsumer].
@@ -143,7 +148,7 @@ func (a *API) Bus() (rpc.Bus, error) {
 
 // Do runs f as a callback, and returns when the switch has acknowledged its flow edits. Unlike other
 // callbacks it is not tried again: its error, or the switch's, goes to the caller. Do must not be called
-// from a callback.
+// from a callback. Once the agent is stopping, it returns [ErrStopped] at once.
 func (a *API) Do(ctx context.Context, f func(context.Context) error) error {
 	return a.host().Do(ctx, f)
 }

@@ -21,6 +21,9 @@ import (
 // handled, but nothing is logged or tried again: the extension resyncs when the program returns.
 var ErrNotConnected = errors.New("its program is not connected")
 
+// ErrStopped is the answer to a job for an extension's queue once the agent is stopping.
+var ErrStopped = errors.New("the agent has stopped, and runs no more callbacks")
+
 // Host is what the agent lends to one extension. P is the public type of a port.
 type Host[P any] struct {
 	Owner *flowmgr.Owner

@@ -271,6 +271,23 @@ func TestDoIsACallbackThatIsNotRetried(t *testing.T) {
 	})
 }
 
+func TestDoFailsAtOnceWhenTheAgentHasStopped(t *testing.T) {
+	for name, initialize := range map[string]func(context.Context) error{"started": nil, "never started": fail} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				x := new(fake).on("init", initialize)
+				// The test's context ends before its cleanups, of which the first runs last.
+				t.Cleanup(func() {
+					if err := x.api.Do(context.Background(), fail); !errors.Is(err, extensions.ErrStopped) {
+						t.Errorf("got %v", err)
+					}
+				})
+				start(t, x)
+			})
+		})
+	}
+}
+
 func TestAPortsProblemGoesWithThePort(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		x := new(fake)

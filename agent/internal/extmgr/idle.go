@@ -2,9 +2,12 @@ package extmgr
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync/atomic"
 	"time"
+
+	"github.com/l2agent/l2agent/internal/extapi"
 )
 
 // AwaitIdle waits until the extensions have worked off their queues, and the switch has their edits.
@@ -45,6 +48,9 @@ func (w *worker) awaitIdle(ctx context.Context) error {
 		turn, cancel := context.WithTimeout(ctx, 10*time.Millisecond)
 		err := w.OnQueue(turn, look)
 		cancel()
+		if errors.Is(err, extapi.ErrStopped) {
+			return err
+		}
 		if err != nil && (ctx.Err() != nil || w.Stalled()) {
 			return ctx.Err()
 		}

@@ -4,6 +4,7 @@
 package extrun
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync"
@@ -52,6 +53,9 @@ type Runner struct {
 	// tried is closed by markTried, when Start has made its first attempt.
 	tried     chan struct{}
 	markTried func()
+	// stopped is closed by markStopped, when the context of Start has ended.
+	stopped     chan struct{}
+	markStopped func()
 	// abandoned is true if a callback was still running when the agent stopped waiting for it.
 	abandoned bool
 
@@ -66,11 +70,12 @@ type Runner struct {
 
 // New returns a runner that has yet to call ext.
 func New(ext Named, opts Options) *Runner {
-	tried := make(chan struct{})
+	tried, stopped := make(chan struct{}), make(chan struct{})
 	return &Runner{
 		Log: opts.Log.WithField("extension", ext.Name()), Bell: wake.NewBell(),
 		ext: ext, opts: opts, errors: newErrorLog(), jobs: make(chan func(context.Context)),
 		tried: tried, markTried: sync.OnceFunc(func() { close(tried) }),
+		stopped: stopped, markStopped: sync.OnceFunc(func() { close(stopped) }),
 		problems: map[string]error{}, metrics: map[string]*extapi.Metric{},
 	}
 }
@@ -91,6 +96,7 @@ func Initializer[API any](ext interface{ Initialize(context.Context) error }, ap
 // Start repeats a step of the extension's start until it succeeds or ctx ends, and reports whether it has succeeded.
 // The attempt is to go through Call.
 func (r *Runner) Start(ctx context.Context, attempt func() error) bool {
+	context.AfterFunc(ctx, r.markStopped)
 	for failures := 1; ; failures++ {
 		err := attempt()
 		if ctx.Err() != nil {
@@ -141,11 +147,13 @@ func (r *Runner) Serve(ctx context.Context, step func(context.Context) bool) {
 }
 
 // OnQueue has Serve run a job between two steps, with Serve's context, and returns its error.
-// If ctx ends first, the job may still be running.
+// If ctx ends first, the job may still be running. Once the agent is stopping, it takes no more jobs.
 func (r *Runner) OnQueue(ctx context.Context, job func(context.Context) error) error {
 	result := make(chan error, 1)
 	select {
 	case r.jobs <- func(ctx context.Context) { result <- job(ctx) }:
+	case <-r.stopped:
+		return cmp.Or(ctx.Err(), extapi.ErrStopped)
 	case <-ctx.Done():
 		return ctx.Err()
 	}
