@@ -30,6 +30,9 @@ const DeadVLAN flow.VLAN = 4095
 // Without it, the port's packets meet the table's default, which drops.
 const PriorityPortEntry = 9
 
+// PriorityEntryTop is the highest that the core uses in Entry on any bridge, but for the dead VLAN's 65535.
+const PriorityEntryTop = PriorityPortEntry + 1
+
 // Port is a port that is attached to the integration bridge.
 type Port struct {
 	resource.Port

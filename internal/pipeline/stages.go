@@ -30,9 +30,12 @@ const (
 // Next holds only a jump, so that the extension's flows do not depend on who follows it.
 type Hook struct{ Table, Next flow.Table }
 
-// What extensions can be allocated on the integration bridge. The tables from 200 on are left to operators.
+// FirstOperatorTable is where the tables begin that the agent leaves to operators, on every bridge.
+const FirstOperatorTable flow.Table = 200
+
+// What extensions can be allocated on the integration bridge.
 var (
-	ExtensionTables    = cookie.Pool{Kind: "table", Numbers: numbers(130, 199)}
+	ExtensionTables    = cookie.Pool{Kind: "table", Numbers: numbers(130, int(FirstOperatorTable)-1)}
 	ExtensionRegisters = cookie.Pool{Kind: "register", Numbers: []int{13, 14, 15, 0, 1, 2, 3, 4}}
 )
 

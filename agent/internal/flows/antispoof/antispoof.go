@@ -14,7 +14,7 @@ import (
 
 const (
 	// priorityClaims diverts the packets that claim an address, ahead of the port's entry flow.
-	priorityClaims = pipeline.PriorityPortEntry + 1
+	priorityClaims = pipeline.PriorityEntryTop
 	priorityAllow  = 2
 
 	neighbourAdvertisement = 136
