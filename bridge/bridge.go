@@ -3,6 +3,8 @@
 // Every call edits the set of flows that its owner wants. The agent installs that set, mends it, replays
 // it after a restart of the switch, and removes what is no longer in it. No call reaches another owner's
 // flow: adds are stamped with the owner's cookie, and modifies, deletes and dumps see only flows that have it.
+// An extension writes only to its own tables and the shared ones, and only with a declaration round the filters; see
+// [ErrForeignTable] and [ErrBypassesFilters].
 //
 // # Callbacks and scopes
 //
@@ -125,7 +127,7 @@ func (b *Bridge) DumpFlows(ctx context.Context, sel Selector) ([]FlowStats, erro
 // in conjunction actions, those are merged; any other difference is a [Conflict].
 type Scope struct{ s cookie.Scope }
 
-// PortScope is emptied by the agent when the port goes.
+// PortScope is emptied by the agent when the port goes, and takes nothing after that; see [ErrPortGone].
 func PortScope(portID string) Scope { return Scope{cookie.Scope{Kind: cookie.Port, ID: portID}} }
 
 // NetworkScope is for flows that serve a network. Its owner empties it.

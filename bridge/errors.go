@@ -5,6 +5,7 @@ import (
 
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/flowmgr"
+	"github.com/l2agent/l2agent/internal/pipeline/access"
 )
 
 // ErrForeignCookie is matched by the error for a flow, a learn action or a selector that names a cookie
@@ -14,10 +15,29 @@ var ErrForeignCookie = errForeignCookie
 // ErrForeignID is matched by the error for a group or a meter whose id is not the owner's.
 var ErrForeignID = errForeignID
 
-// These keep the flow manager's name out of the documentation.
+// ErrForeignTable is matched by the error for a flow that is in another owner's table, or learns into one.
+var ErrForeignTable = errForeignTable
+
+// ErrLearnOverwrites is matched by the error for a learn action at a table and priority where another owner has or
+// learns flows, and for a flow at those of another owner's learn action. Whichever comes later is refused.
+var ErrLearnOverwrites = errLearnOverwrites
+
+// ErrBypassesFilters is matched by the error for a flow or a group that can lead a port's traffic round the firewall
+// or port security, from an extension that has not declared that.
+var ErrBypassesFilters = errBypassesFilters
+
+// ErrPortGone is matched by the error for flows, groups or meters in the scope of a port that is not wired or being
+// wired. Emptying such a scope is no error, and nor is any edit in a callback about that port.
+var ErrPortGone = errPortGone
+
+// These keep internal names out of the documentation.
 var (
-	errForeignCookie = flowmgr.ErrForeignCookie
-	errForeignID     = flowmgr.ErrForeignID
+	errForeignCookie   = flowmgr.ErrForeignCookie
+	errForeignID       = flowmgr.ErrForeignID
+	errForeignTable    = access.ErrForeignTable
+	errLearnOverwrites = flowmgr.ErrLearnOverwrites
+	errBypassesFilters = access.ErrBypassesFilters
+	errPortGone        = flowmgr.ErrPortGone
 )
 
 // FlowError names the flow that made an edit fail, be it our checks or the switch that refused it.

@@ -95,7 +95,7 @@ func (b *Bridge) SetGroups(ctx context.Context, scope Scope, groups ...Group) er
 func (b *Bridge) groupBody(g Group) (string, error) {
 	buckets := make([]openflow.Bucket, len(g.Buckets))
 	for i, bucket := range g.Buckets {
-		actions, err := flowmgr.PlainActions(b.handle().Owner, bucket.Actions)
+		actions, err := b.handle().BucketActions(bucket.Actions)
 		if err != nil {
 			return "", err
 		}
@@ -115,7 +115,7 @@ func (b *Bridge) setObjects(ctx context.Context, scope Scope, kind openflow.Obje
 
 // SendPacket applies actions, such as an output, to an Ethernet frame. It does so at once, also in a callback.
 // But a port hears nothing until it is wired, so a frame whose one output is such a port is sent then; the
-// last 64 for each port are kept.
+// last 64 for each port are kept. The frame is the extension's own, and meets no filter.
 func (b *Bridge) SendPacket(ctx context.Context, frame []byte, actions ...flow.Action) error {
 	return b.handle().SendPacket(ctx, frame, actions)
 }

@@ -59,8 +59,8 @@ func checkID(id uint32, own flow.Cookie) error {
 	return nil
 }
 
-// PlainActions checks and encodes the actions of a bucket or a packet-out, which belong to no flow.
-func PlainActions(o *Owner, actions flow.Actions) ([]byte, error) {
+// plainActions checks and encodes the actions of a bucket or a packet-out, which belong to no flow.
+func plainActions(o *Owner, actions flow.Actions) ([]byte, error) {
 	const applyActions, header = 4, 8
 	wire, err := actions.AppendBinary(nil)
 	if err != nil || len(wire) == 0 {

@@ -57,6 +57,7 @@ func (c *Change) awaitSwitch(ctx context.Context) error {
 	if gate := c.bridge.opts.Gate; gate != nil {
 		select {
 		case <-gate:
+		case <-c.bridge.stopped:
 		case <-ctx.Done():
 		}
 	}
@@ -97,6 +98,7 @@ func (b *Batch) edit(bridge *Bridge, edit func(*Change, *cookie.Scope) error) (o
 	}
 	if b.changes[bridge] == nil {
 		b.changes[bridge] = bridge.NewChange()
+		b.changes[bridge].callback = b.scope
 	}
 	return true, edit(b.changes[bridge], &b.scope)
 }

@@ -21,6 +21,8 @@ type Owner struct {
 	Rank int
 	// Extension is false for a part of the core.
 	Extension bool
+	// Guard, if set, can refuse its edits.
+	Guard Guard
 	// OnConflict, if set, hears of each flow of this owner that begins to wait. It must not block.
 	OnConflict func(Conflict)
 	// OnPacket, if set, gets the packets that its flows send to ControllerID, as an openflow handler would.
@@ -34,6 +36,8 @@ type Change struct {
 	edits  []func(*transaction) error
 	// flows counts those that the edits hold.
 	flows int
+	// callback is the scope of the batch that the change belongs to, if any.
+	callback cookie.Scope
 
 	done     chan struct{}
 	err      error
@@ -63,29 +67,32 @@ func (c *Change) Drop(o *Owner, s cookie.Scope) {
 }
 
 func (c *Change) put(o *Owner, s cookie.Scope, flows []flow.Flow, apply func(*transaction, *scope, []encoded)) error {
-	list, err := c.bridge.encodeAll(flows, cookie.For(o.ID, s))
+	list, err := c.bridge.encodeAll(o, flows, cookie.For(o.ID, s))
+	if err != nil {
+		return err
+	}
+	err = c.fill(o, s, len(list), func(tx *transaction) {
+		tx.reserve(len(list))
+		apply(tx, tx.scope(o, s), list)
+	})
 	if err != nil {
 		return err
 	}
 	c.flows += len(list)
-	c.edit(func(tx *transaction) {
-		tx.reserve(len(list))
-		apply(tx, tx.scope(o, s), list)
-	})
 	return nil
 }
 
 // encodeAll shares a long list among the processors. Its error is that of the first bad flow.
-func (b *Bridge) encodeAll(flows []flow.Flow, stamp flow.Cookie) ([]encoded, error) {
+func (b *Bridge) encodeAll(o *Owner, flows []flow.Flow, stamp flow.Cookie) ([]encoded, error) {
 	const leastShare = 256
 	list := make([]encoded, len(flows))
 	errs := make([]error, max(1, min(len(flows)/leastShare, runtime.GOMAXPROCS(0))))
 	share := func(n int) {
 		for i := n * len(flows) / len(errs); i < (n+1)*len(flows)/len(errs); i++ {
 			var err error
-			list[i], err = encode(flows[i], stamp)
+			list[i], err = b.encodeFor(o, flows[i], stamp)
 			if err != nil {
-				errs[n] = &FlowError{Bridge: b.name, Flow: flows[i], Err: err}
+				errs[n] = err
 				return
 			}
 		}
@@ -117,9 +124,9 @@ func (c *Change) Delete(o *Owner, s *cookie.Scope, sel flow.Selector) error {
 func (c *Change) Modify(o *Owner, s *cookie.Scope, patterns []flow.Flow) error {
 	var edits []func(*transaction) error
 	for _, f := range patterns {
-		pattern, err := encode(f, cookie.For(o.ID, cookie.Scope{}))
+		pattern, err := c.bridge.encodeFor(o, f, cookie.For(o.ID, cookie.Scope{}))
 		if err != nil {
-			return &FlowError{Bridge: c.bridge.name, Flow: f, Err: err}
+			return err
 		}
 		matcher, err := c.bridge.newMatcher(o, flow.Selector{Tables: []flow.Table{f.Table}, Match: f.Match})
 		if err != nil {

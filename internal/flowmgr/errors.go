@@ -12,6 +12,10 @@ var (
 	ErrForeignCookie = errors.New("the cookie belongs to another owner")
 	// ErrForeignID is the refusal of a group or meter that is not the caller's.
 	ErrForeignID = errors.New("the id is not one of this owner's; get it from Bridge.ID")
+	// ErrLearnOverwrites is the refusal of a learn action and another owner's flows at one table and priority.
+	ErrLearnOverwrites = errors.New("a learned flow could replace another owner's")
+	// ErrPortGone is the refusal of anything for the scope of a port that is not there.
+	ErrPortGone = errors.New("the port is not wired on this host, so its scope takes nothing; wait for its next HandlePort")
 	// ErrDisconnected means that a change is in the wanted set, but the switch could not be told.
 	// It is installed when the switch returns.
 	ErrDisconnected = errors.New("the bridge is not connected")

@@ -42,8 +42,7 @@ func (c *Change) SetObjects(o *Owner, s cookie.Scope, kind openflow.ObjectKind, 
 			return fmt.Errorf("%s: %s %d: %w", c.bridge.name, kind, id, ErrForeignID)
 		}
 	}
-	c.edit(func(tx *transaction) { tx.setObjects(objectScope{o.ID, s, kind}, bodies) })
-	return nil
+	return c.fill(o, s, len(bodies), func(tx *transaction) { tx.setObjects(objectScope{o.ID, s, kind}, bodies) })
 }
 
 func (tx *transaction) setObjects(where objectScope, bodies map[uint32]string) {

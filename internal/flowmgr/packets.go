@@ -87,7 +87,7 @@ func (h *held) keep(frame []byte, actions flow.Actions, wire []byte) bool {
 
 // SendPacket applies actions to a frame at once, unless [Bridge.HoldFrames] makes it wait.
 func (h Handle) SendPacket(ctx context.Context, frame []byte, actions flow.Actions) error {
-	wire, err := PlainActions(h.Owner, actions)
+	wire, err := plainActions(h.Owner, actions)
 	if err != nil {
 		return fmt.Errorf("%s: %w", h.Bridge.name, err)
 	}

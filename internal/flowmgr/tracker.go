@@ -46,6 +46,8 @@ type owner struct {
 	synced bool
 	// counted is the number of its entries that are simply as wanted.
 	counted int
+	// learning counts the learn actions of an extension's claims, by the level that they write to.
+	learning map[level]int
 }
 
 type scope struct {
@@ -81,6 +83,7 @@ type claim struct {
 	scope       *scope
 	body        body
 	conjunctive bool
+	learns      bool
 	// told is true while the claim waits and its owner knows.
 	told bool
 }
@@ -98,7 +101,7 @@ func newTracker(owners []*Owner, deleteForeign bool) *tracker {
 		deleteForeign: deleteForeign,
 	}
 	for _, o := range owners {
-		t.owners[o.ID] = &owner{Owner: o, scopes: map[cookie.Scope]*scope{}}
+		t.owners[o.ID] = &owner{Owner: o, scopes: map[cookie.Scope]*scope{}, learning: map[level]int{}}
 	}
 	return t
 }
@@ -198,6 +201,8 @@ func (e *entry) setClaim(c claim) claim {
 		e.claims = slices.Insert(e.claims, i, c)
 		e.only[0] = claim{}
 	}
+	old.countLearning(-1)
+	c.countLearning(+1)
 	return old
 }
 

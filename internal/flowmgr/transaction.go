@@ -22,6 +22,7 @@ type transaction struct {
 	// contested holds the claims made here on keys that others claim or have installed.
 	contested []entryClaim
 	unlearn   []openflow.FlowMod
+	newLevels []newLevel
 }
 
 type entryClaim struct {
@@ -37,6 +38,10 @@ func (t *tracker) apply(c *Change) (*transaction, error) {
 			tx.undo()
 			return nil, err
 		}
+	}
+	if err := tx.checkLearning(); err != nil {
+		tx.undo()
+		return nil, err
 	}
 	return tx, nil
 }
@@ -119,7 +124,7 @@ func (tx *transaction) modify(scopes []*scope, p matcher, pattern body) error {
 func (tx *transaction) claim(s *scope, f encoded) *entry {
 	e := tx.tracker.entry(f.key)
 	s.learns = s.learns || f.learns
-	c := claim{scope: s, body: f.body, conjunctive: f.conjunctive}
+	c := claim{scope: s, body: f.body, conjunctive: f.conjunctive, learns: f.learns}
 
 	i, had := e.find(s)
 	if !had {
@@ -127,6 +132,7 @@ func (tx *transaction) claim(s *scope, f encoded) *entry {
 	}
 	// A refused flow is tried again, so that the caller hears of it.
 	if !had || e.claims[i].body != f.body || tx.tracker.refused[e] != nil {
+		tx.noteNewLevels(e, c)
 		tx.replace(e, c)
 	}
 	if len(e.claims) > 1 || tx.tracker.holder(e) != s.owner {
