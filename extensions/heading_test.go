@@ -19,7 +19,7 @@ func (*sorter) Initialize(context.Context) error                  { return nil }
 func (*sorter) DeletePort(context.Context, extensions.Port) error { return nil }
 
 func (*sorter) Needs() extensions.Needs {
-	return extensions.Needs{Stages: []extensions.Stage{extensions.Dropped}}
+	return extensions.Needs{Stages: []extensions.Stage{extensions.Dropped}, BypassesFilters: true}
 }
 
 func (s *sorter) HandlePort(ctx context.Context, p extensions.Port) error {

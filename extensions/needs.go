@@ -27,6 +27,11 @@ type Needs struct {
 	// ServiceOnly says that the extension only adds a service, so that a port is safe without it. A new port
 	// then opens if HandlePort fails or misses its deadline. Otherwise it stays closed until HandlePort succeeds.
 	ServiceOnly bool
+	// BypassesFilters declares that its flows can lead a port's traffic round the firewall or port security. Without
+	// it, flows of the integration bridge can drop, mark, meter, punt, answer the sender and pass on. They cannot output
+	// elsewhere, jump into the agent's tables, write to its registers, or rewrite a packet after the filters.
+	// "agentctl extensions" shows the declaration to the operator.
+	BypassesFilters bool
 }
 
 // Stage is a point of the integration bridge's pipeline at which extensions act on packets, one after
@@ -40,6 +45,7 @@ const (
 	// Ingress has each packet that has passed the filters on this host, just before it is switched or
 	// output. It may be from anywhere, and has its local VLAN's tag or not. Match it with [Port.To] or [Port.InNetwork].
 	// A packet that leaves the host is recorded in conntrack after this stage, so do not rewrite its addresses here.
+	// Any change but a mark needs [Needs.BypassesFilters].
 	Ingress Stage = "ingress"
 	// Accepted has a copy of each packet that security groups let open a connection or pass a stateless
 	// port. Match it with [Port.Filter]. Under the noop firewall it sees nothing.
@@ -58,7 +64,7 @@ type Hook struct {
 }
 
 // Next passes the packet on, to the next extension or else the rest of the pipeline. A flow that does not
-// end with it takes the packet for itself.
+// end with it takes the packet for itself; to output it, see [Needs.BypassesFilters].
 func (h Hook) Next() flow.Action { return flow.Resubmit{Table: h.NextTable} }
 
 // From matches the packets that p has sent.

@@ -49,7 +49,7 @@ func TestConformanceCatchesEachFault(t *testing.T) {
 		},
 		"conflict": {
 			func(ctx context.Context, e *faulty, p port) error {
-				return e.api.RequestIntBr().SetFlows(ctx, p.Scope(), flow.Flow{Table: 200, Actions: flow.Actions{flow.Output{Port: p.OFPort}}})
+				return e.api.RequestIntBr().SetFlows(ctx, p.Scope(), flow.Flow{Table: 200, Actions: flow.Actions{flow.SetQueue{ID: uint32(p.OFPort)}}})
 			},
 			[]string{"is not healthy", "wait for others"},
 		},

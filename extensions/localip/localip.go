@@ -49,6 +49,8 @@ func (e *extension) Needs() extensions.Needs {
 	return extensions.Needs{
 		Stages: []extensions.Stage{extensions.Egress, extensions.Ingress}, Registers: 1, Tables: 1, Resources: []resource.Kind{resource.LocalIPs},
 		ServiceOnly: true,
+		// A reply gets a source address that port security has not seen.
+		BypassesFilters: true,
 	}
 }
 

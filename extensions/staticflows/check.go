@@ -23,7 +23,7 @@ func (s *staticFlows) CheckConfig(host extensions.Host) error {
 	entries, idle, misplaced := placeAll(entries, host)
 	taken := make(identities, len(entries))
 	for i := range entries {
-		if _, _, err := taken.admit(&entries[i]); err != nil {
+		if _, _, err := taken.admit(&entries[i], host); err != nil {
 			faults = append(faults, fault{entries[i].line, err})
 		}
 	}

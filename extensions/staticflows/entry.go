@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"hash/maphash"
+	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/l2agent/l2agent/bridge"
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/extensions"
 	"github.com/l2agent/l2agent/rpc/resource"
@@ -19,6 +21,8 @@ type entry struct {
 	bridge   string
 	text     string
 	eachPort bool
+	// bypasses is true if the entry declares that its flow bypasses the filters.
+	bypasses bool
 }
 
 // samplePort stands in for real ports when an entry is checked. No hand-written flow is likely to name it.
@@ -60,6 +64,24 @@ func (e entry) check() (flow.Flow, error) {
 	return f, nil
 }
 
+// checkAccess holds the entry's flow to its own declaration, as the agent knows only that of the whole file.
+func (e entry) checkAccess(host extensions.Host, f flow.Flow) error {
+	err := host.CheckFlow(e.bridge, f)
+	if !errors.Is(err, bridge.ErrBypassesFilters) {
+		return err
+	}
+	if e.bypasses {
+		return nil
+	}
+	return fmt.Errorf("%w; if that is meant, add \"bypasses_filters: true\" to the entry", err)
+}
+
+func anyBypasses(lists ...[]entry) bool {
+	return slices.ContainsFunc(lists, func(entries []entry) bool {
+		return slices.ContainsFunc(entries, func(e entry) bool { return e.bypasses })
+	})
+}
+
 // identity stands for a bridge, table, priority and match: what makes two flows one to the switch.
 type identity [2]uint64
 
@@ -71,9 +93,9 @@ func completed(f flow.Flow) flow.Flow {
 	return f
 }
 
-func identify(bridge string, f flow.Flow) identity {
+func identify(bridgeName string, f flow.Flow) identity {
 	var scratch [256]byte
-	b := append(append(scratch[:0], bridge...), 0, byte(f.Table))
+	b := append(append(scratch[:0], bridgeName...), 0, byte(f.Table))
 	if withMatch, err := completed(f).Match.AppendBinary(binary.BigEndian.AppendUint16(b, f.Priority)); err == nil {
 		b = withMatch
 	}

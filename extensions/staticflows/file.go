@@ -184,8 +184,12 @@ func readEntry(node *yaml.Node) (e entry, line int, err error) {
 			if err := extensions.Bool(&e.eachPort)(value.Value); err != nil {
 				return e, key.Line, fmt.Errorf("each_port: %w", err)
 			}
+		case "bypasses_filters":
+			if err := extensions.Bool(&e.bypasses)(value.Value); err != nil {
+				return e, key.Line, fmt.Errorf("bypasses_filters: %w", err)
+			}
 		default:
-			return e, key.Line, fmt.Errorf("unknown field %.64q; the fields are bridge, flow and each_port", key.Value)
+			return e, key.Line, fmt.Errorf("unknown field %.64q; the fields are bridge, flow, each_port and bypasses_filters", key.Value)
 		}
 	}
 	if e.bridge == "" || e.text == "" {

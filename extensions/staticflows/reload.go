@@ -58,6 +58,8 @@ func (s *staticFlows) reload(ctx context.Context) error {
 	for i := range previous {
 		previous[i].line = -1 - i // They are at no line of this file, but must be told apart.
 	}
+	s.api.SetBypassesFilters(anyBypasses(entries, previous))
+	defer func() { s.api.SetBypassesFilters(anyBypasses(s.global, s.perPort)) }()
 	for refusals := 0; ; refusals++ {
 		wrong, err := s.install(ctx, entries, previous, len(faults) > 0)
 		if err == nil {
@@ -138,7 +140,7 @@ func (s *staticFlows) install(ctx context.Context, entries, previous []entry, fa
 	s.global = make([]entry, 0, len(entries))
 	s.perPort = nil
 	s.lines = nil
-	w := writer{s: s, taken: make(identities, len(entries)), pending: map[string]flow.List{}}
+	w := writer{s: s, host: s.api.Host(), taken: make(identities, len(entries)), pending: map[string]flow.List{}}
 	for _, br := range s.bridges {
 		if err := br.SetFlows(ctx, bridge.Scope{}); err != nil {
 			return nil, err
@@ -170,6 +172,7 @@ func (s *staticFlows) install(ctx context.Context, entries, previous []entry, fa
 // writer checks entries and adds the global ones to their bridges. It keeps the first error of a bridge.
 type writer struct {
 	s       *staticFlows
+	host    extensions.Host
 	taken   identities
 	pending map[string]flow.List
 	err     error
@@ -179,26 +182,29 @@ type writer struct {
 type identities map[identity]*entry
 
 // admit checks e, alone and against the others. isNew is false if it only repeats one of them.
-func (taken identities) admit(e *entry) (f flow.Flow, isNew bool, err error) {
+func (taken identities) admit(e *entry, host extensions.Host) (f flow.Flow, isNew bool, err error) {
 	f, err = e.check()
 	if err != nil {
 		return f, false, err
 	}
 	id := identify(e.bridge, f)
 	first := taken[id]
-	if first == nil {
-		taken[id] = e
-		return f, true, nil
+	if first != nil {
+		if other, _ := first.check(); completed(other).String() == completed(f).String() {
+			return f, false, nil
+		}
+		return f, false, fmt.Errorf("line %d has the same table, priority and match; remove one, or give it another priority", first.line)
 	}
-	if other, _ := first.check(); completed(other).String() == completed(f).String() {
-		return f, false, nil
+	if err := e.checkAccess(host, f); err != nil {
+		return f, false, err
 	}
-	return f, false, fmt.Errorf("line %d has the same table, priority and match; remove one, or give it another priority", first.line)
+	taken[id] = e
+	return f, true, nil
 }
 
 // take returns what is wrong with e, if anything.
 func (w *writer) take(ctx context.Context, e *entry) error {
-	f, isNew, err := w.taken.admit(e)
+	f, isNew, err := w.taken.admit(e, w.host)
 	if !isNew {
 		return err
 	}

@@ -150,7 +150,9 @@ func (s *staticFlows) setPort(ctx context.Context, p extensions.Port) error {
 				list = append(list, flows[i])
 			}
 		}
-		if err := br.SetFlows(ctx, p.Scope(), list); err != nil {
+		// A reload can come between a port's going and its DeletePort.
+		err := br.SetFlows(ctx, p.Scope(), list)
+		if err != nil && !errors.Is(err, bridge.ErrPortGone) {
 			return err
 		}
 	}

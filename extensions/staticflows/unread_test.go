@@ -35,7 +35,7 @@ func TestPortsThatWaitForTheFileSayWhatIsWrongWithIt(t *testing.T) {
 	h.Send(a, agenttest.TCP(a, b, 80)).ExpectDelivered(b)
 
 	for i, bad := range []string{
-		strings.Replace(good, "tp_dst", "tp_dts", 1), strings.Replace(good, "drop", "group:404", 1), strings.ReplaceAll(good, "  ", "\t"),
+		strings.Replace(good, "tp_dst", "tp_dts", 1), strings.Replace(good, "drop", "meter:404", 1), strings.ReplaceAll(good, "  ", "\t"),
 	} {
 		write(bad)
 		testlab.Eventually(t, "the fault", func() bool { return len(h.Problems()) > 0 })

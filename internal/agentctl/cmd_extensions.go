@@ -27,11 +27,11 @@ func (s *session) agentExtensions(ctx context.Context, c *control.Client, _ []st
 	if s.json {
 		return printJSON(s.stdout, list)
 	}
-	t := table.New(s.stdout, "EXTENSION", "STATE", "REQUIRED", "COOKIE", "FLOWS", "CONFLICTS", "QUEUED", "FAILURES", "PROBLEM")
+	t := table.New(s.stdout, "EXTENSION", "STATE", "REQUIRED", "BYPASSES", "COOKIE", "FLOWS", "CONFLICTS", "QUEUED", "FAILURES", "PROBLEM")
 	var metrics [][]string
 	for _, e := range list {
-		t.Row(e.Name, e.State, strconv.FormatBool(e.Required), e.Cookie, number(e.Flows), number(e.Conflicts), number(e.Queued),
-			number(e.Failures), e.Problem)
+		t.Row(e.Name, e.State, strconv.FormatBool(e.Required), strconv.FormatBool(e.BypassesFilters), e.Cookie,
+			number(e.Flows), number(e.Conflicts), number(e.Queued), number(e.Failures), e.Problem)
 		metrics = append(metrics, metricRows(e.Name, e.Metrics)...)
 	}
 	if err := t.Flush(); err != nil || len(metrics) == 0 {

@@ -50,6 +50,7 @@ type Allocation struct {
 type Services[P any] interface {
 	Do(context.Context, func(context.Context) error) error
 	Resync()
+	SetBypassesFilters(bool)
 	// SetProblem is about the whole extension if portID is empty.
 	SetProblem(portID string, err error)
 	Port(id string) (P, bool)

@@ -76,7 +76,7 @@ type Manager struct {
 	progress wake.Broadcast
 }
 
-// New returns a manager that calls no extension until Run. It sets each owner's OnConflict and OnPacket.
+// New returns a manager that calls no extension until Run. It sets each owner's Guard, OnConflict and OnPacket.
 func New(opts Options, members []Member) *Manager {
 	m := &Manager{opts: opts, timeout: opts.Config.Agent.ExtensionTimeout, bridges: slices.Collect(maps.Values(opts.Physical))}
 	if opts.Tun != nil {
@@ -111,8 +111,9 @@ func (m *Manager) HandlePort(p extensions.Port) {
 // DeletePort queues a port's removal, and drops its flows without waiting for any extension.
 func (m *Manager) DeletePort(portID string) {
 	for _, w := range m.workers {
-		w.dropScope(portID)
+		// In this order, an edit that still finds the port there comes before the drop.
 		w.deletePort(portID)
+		w.dropScope(portID)
 	}
 	tag := pipeline.PortScope(portID).Tag()
 	for _, owner := range m.opts.Removed {

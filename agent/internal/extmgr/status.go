@@ -15,6 +15,8 @@ type Status struct {
 	Owner    *flowmgr.Owner
 	Required bool
 	Synced   bool
+	// BypassesFilters is what the extension has declared.
+	BypassesFilters bool
 	// Problem is empty unless the extension is degraded.
 	Problem  string
 	Queued   int
@@ -40,6 +42,7 @@ func (w *worker) status() Status {
 	run := w.Status()
 	s := Status{
 		Owner: w.Owner, Required: w.Required(), Synced: run.Synced, Queued: w.queue.Len(), Failures: run.Failures, Metrics: run.Metrics,
+		BypassesFilters: w.guard.declared.Load(),
 	}
 	if len(run.Errors) > 0 {
 		s.Problem = run.Errors[0].Error()

@@ -17,7 +17,8 @@ import (
 type worker struct {
 	Member
 	*extrun.Runner
-	m *Manager
+	m     *Manager
+	guard *guard
 	// unacked belongs to the goroutine of run.
 	unacked []unacked
 	// packets is nil unless the extension handles packets.
@@ -48,6 +49,8 @@ func newWorker(m *Manager, member Member) *worker {
 		w.packets = w.newPackets()
 		member.Owner.OnPacket = w.queuePacket
 	}
+	w.guard = w.newGuard()
+	member.Owner.Guard = w.guard
 	member.Owner.OnConflict = w.queueConflict
 	return w
 }

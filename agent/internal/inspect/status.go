@@ -120,7 +120,8 @@ func (in *Inspector) ExtensionStatus() []control.Extension {
 	for _, ext := range in.Extensions.Status() {
 		e := control.Extension{
 			Name: ext.Owner.Name, State: control.Ready, Problem: ext.Problem, Required: ext.Required, Queued: ext.Queued, Failures: ext.Failures,
-			Cookie: fmt.Sprintf("%#x/%#x", uint64(cookie.For(ext.Owner.ID, cookie.Scope{})), uint64(cookie.OwnerMask)),
+			Cookie:          fmt.Sprintf("%#x/%#x", uint64(cookie.For(ext.Owner.ID, cookie.Scope{})), uint64(cookie.OwnerMask)),
+			BypassesFilters: ext.BypassesFilters,
 		}
 		if ext.Problem != "" {
 			e.State = control.Degraded

@@ -97,6 +97,8 @@ type Extension struct {
 	State    string `json:"state"`
 	Problem  string `json:"problem,omitempty"`
 	Required bool   `json:"required"`
+	// BypassesFilters is true if it has declared that its flows can lead traffic round the firewall or port security.
+	BypassesFilters bool `json:"bypasses_filters"`
 	// Cookie is a value and a mask, as ovs-ofctl takes them.
 	Cookie string `json:"cookie"`
 	Flows  int    `json:"flows"`

@@ -22,6 +22,8 @@ func TestChecksReadTheFiles(t *testing.T) {
 		{"static-flows.yaml", "{", "static-flows.yaml"},
 		{"static-flows.yaml", good + "- {bridge: br-int, flow: 'tcp,tp_dts=25,actions=drop'}", "static-flows.yaml:2*tp_dts"},
 		{"static-flows.yaml", good + "- {bridge: br-int, flow: 'priority=200,tcp,tp_dst=25,actions=normal'}", "static-flows.yaml:2*line 1 has the same"},
+		{"static-flows.yaml", good + "- {bridge: br-int, flow: 'priority=20,actions=normal'}", "static-flows.yaml:2*bypasses_filters: true"},
+		{"static-flows.yaml", good + "- {bridge: br-int, flow: 'table=113,actions=drop'}", "static-flows.yaml:2*table 113*another owner"},
 		{"static-flows.yaml", "- {bridge: br-ex, flow: actions=drop}", "static-flows.yaml:1*br-ex"},
 		{"static-flows.yaml", "- {bridge: br-tun, flow: actions=drop}", "static-flows.yaml:1*tunnel_types"},
 	} {

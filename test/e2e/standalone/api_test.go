@@ -42,7 +42,10 @@ func (s *signer) ConsumeAPI(api *extensions.API)                  { s.api = api 
 func (*signer) DeletePort(context.Context, extensions.Port) error { return nil }
 
 func (*signer) Needs() extensions.Needs {
-	return extensions.Needs{Stages: []extensions.Stage{extensions.Egress, extensions.Ingress}, Tables: 1, Registers: 1, PacketRate: 1, PacketBurst: 5}
+	return extensions.Needs{
+		Stages: []extensions.Stage{extensions.Egress, extensions.Ingress}, Tables: 1, Registers: 1, PacketRate: 1, PacketBurst: 5,
+		BypassesFilters: true, // It signs after the filters too.
+	}
 }
 
 func (s *signer) Initialize(ctx context.Context) error {

@@ -129,17 +129,17 @@ func TestAHangingExtensionKeepsANewPortClosed(t *testing.T) {
 
 func TestConflictsGoByConfiguredOrder(t *testing.T) {
 	h := newHost(t, "[agent]\nextensions = first,second\n", twoLocal+fourPorts)
-	h.Write("first.flows", "table=160,priority=1,actions=output:1\ntable=0,priority=0,actions=normal")
-	h.Write("second.flows", "table=160,priority=1,actions=output:2")
+	h.Write("first.flows", "table=240,priority=1,actions=set_queue:1\ntable=0,priority=0,actions=set_queue:1")
+	h.Write("second.flows", "table=240,priority=1,actions=set_queue:2")
 	h.Start()
 	h.AwaitLog("probe HandleConflict", "loser=second", "winner=first")
 	h.AwaitLog("probe HandleConflict", "loser=first", "winner=forwarding")
-	h.awaitFlows(1, "br-int", "table=160", "output:1")
+	h.awaitFlows(1, "br-int", "table=240", "set_queue:1")
 	h.awaitFlows(1, "br-int", "table=0", "priority=0 actions=drop")
 	h.check(h.awaitExtension("second", control.Degraded, "1 of its flows are not in force").Conflicts == 1, "the conflict is not counted")
 	h.Agent.Stop()
 	h.Configure("[agent]\nextensions = second,first\n")
 	h.Start()
-	h.awaitFlows(1, "br-int", "table=160", "output:2")
+	h.awaitFlows(1, "br-int", "table=240", "set_queue:2")
 	h.expectWritten(1, 0)
 }

@@ -52,7 +52,7 @@ func (p *probe) obey(ctx context.Context, call string) error {
 	case "exit":
 		runtime.Goexit()
 	case "bad flow":
-		return p.br.AddFlow(ctx, flow.Text("priority=1,table=150,actions=group:404"))
+		return p.br.AddFlow(ctx, flow.Text("priority=1,table=250,actions=meter:404"))
 	case "hang":
 		for p.order(call) == "hang" {
 			time.Sleep(10 * time.Millisecond)
@@ -69,7 +69,7 @@ func (p *probe) ConsumeAPI(api *extensions.API) {
 
 func (p *probe) Initialize(ctx context.Context) error {
 	p.api.Log().Info("probe Initialize")
-	own := flow.Text(fmt.Sprintf("table=150,priority=%d,actions=drop", 100+len(p.name)))
+	own := flow.Text(fmt.Sprintf("table=250,priority=%d,actions=drop", 100+len(p.name)))
 	return errors.Join(p.br.DeleteFlows(ctx, nil), p.br.AddFlow(ctx, own, flow.Text(p.order("flows"))), p.obey(ctx, "Initialize"))
 }
 

@@ -45,7 +45,7 @@ func TestBadStaticFlowIsReportedAndTakesNothingAway(t *testing.T) {
 		{"- bridge: br-int\n  flow: in_port={ofport},actions=drop\n", "each_port"},
 		{"- bridge: br-ex\n  flow: actions=drop\n", "br-ex"},
 		{"- bridge: br-int\n  flows: actions=drop\n", "unknown field"},
-		{"- bridge: br-int\n  flow: priority=77,actions=group:404\n", "refused"},
+		{"- bridge: br-int\n  flow: priority=77,actions=meter:404\n", "refused"},
 		{"- {bridge: br-int, each_port: true,\n   flow: 'priority=77,in_port={ofport},actions=meter:404'}\n", "refused"},
 		{"- {bridge: br-int, each_port: true,\n   flow: 'priority=200,in_port={ofport},dl_src={mac},tcp,tp_dst=108,actions=normal'}\n", "line 3"},
 	} {
@@ -76,9 +76,9 @@ func TestStaticFlowConflictNamesItsLine(t *testing.T) {
 	h := newHost(t, "[agent]\nextensions = static_flows\noptional_extensions = static_flows\n", twoLocal+fourPorts)
 	h.Write("static-flows.yaml", dropEntry(25)+
 		"- {bridge: br-int, each_port: true, flow: 'priority=9,in_port={ofport},actions=drop'}\n"+
-		"- {bridge: br-int, flow: 'priority=0,actions=normal'}\n"+
+		"- {bridge: br-int, bypasses_filters: true, flow: 'priority=0,actions=normal'}\n"+
 		"- {bridge: br-tun, flow: 'actions=drop'}\n"+
-		"- {bridge: br-int, each_port: true, flow: 'priority=7,in_port={ofport},actions=group:404'}\n")
+		"- {bridge: br-int, each_port: true, flow: 'priority=7,in_port={ofport},actions=meter:404'}\n")
 	h.Start()
 	h.awaitExtension("static_flows", control.Degraded, "static-flows.yaml:6: ", "tunnel_types")
 	h.wire(a1, a2)

@@ -105,6 +105,26 @@ func TestAProgramMaySayThatItOnlyAddsAService(t *testing.T) {
 	}
 }
 
+func TestHelloDeclaresABypassForItsConnection(t *testing.T) {
+	h, a, b := start(t, "[securitygroup]\nfirewall_driver = openvswitch", "x")
+	const bypass = "priority=200,tcp,tp_dst=80,actions=normal"
+	c := dial(t, h.Socket("x"))
+	c.send(`{"jsonrpc":"2.0","id":0,"method":"hello","params":{"protocol":1,"name":"x","bypasses_filters":true}}`)
+	c.expectAnswer(`"result"`)
+	c.reply(c.handle(2), "null")
+	h.AwaitReady()
+	c.setFlows("s", bypass).expectAnswer(`"result"`)
+	expectBlocked(t, h, a, b, 23, 25, 69)
+
+	_ = c.conn.Close()
+	c = connect(t, h, "x")
+	c.reply(c.handle(2), "null")
+	h.AwaitReady()
+	c.setFlows("s", bypass).expectAnswer(`"code":4`, "bypasses_filters", "in hello")
+	testlab.Eventually(t, "the old program's flow to go", func() bool { return len(h.Flows("x")) == 2 })
+	expectBlocked(t, h, b, a, 23, 25, 69, 80)
+}
+
 func TestWhoMayConnect(t *testing.T) {
 	h, _, _ := start(t, fmt.Sprintf("[theirs]\nuser = %d", os.Geteuid()+1), "x", "theirs")
 	try := func(socket, line string, parts ...string) {
@@ -144,9 +164,11 @@ func TestRefusedFlowsChangeNothing(t *testing.T) {
 		"cookie=0x4c32000100000000,actions=drop":               "another owner",
 		"actions=learn(table=200,cookie=0x1,NXM_OF_ETH_SRC[])": "another owner",
 		"actions=group:" + fmt.Sprint(uint32(0xc0100000)):      "not one of this owner's",
-		"actions=group:7":        "no such group",
+		"actions=meter:7":        "refused",
+		"table=113,actions=drop": "table 113 (fw-verdict) belongs to another owner",
+		"actions=normal":         "bypasses_filters",
 		"tp_dst=80,actions=drop": "flow 2 of 2",
-		"actions=note:" + strings.Repeat("00.", 1000) + "00,resubmit(,1)": "raise its max_flows",
+		"actions=note:" + strings.Repeat("00.", 1000) + "00,resubmit(,200)": "raise its max_flows",
 	} {
 		c.setFlows("s", "priority=200,tcp,tp_dst=80,actions=drop", flow).expectAnswer(`"error"`, want)
 	}
@@ -162,7 +184,7 @@ func TestRefusedFlowsChangeNothing(t *testing.T) {
 	c.expectAnswer(`"code":-32601`)
 
 	// Neither a scope of the same name nor a flow with the same key touches another owner's.
-	c.setFlows("t", "priority=200,tcp,tp_dst=69,actions=normal").expectAnswer(`"result"`)
+	c.setFlows("t", "priority=200,tcp,tp_dst=69,actions=set_queue:1").expectAnswer(`"result"`)
 	if m := c.expectRequest("problem"); !strings.Contains(m.Params.Message, "first has a flow") {
 		t.Errorf("the conflict is told as %s", m.line)
 	}

@@ -15,8 +15,9 @@ const protocol = 1
 type helloParams struct {
 	Protocol int    `json:"protocol"`
 	Name     string `json:"name"`
-	// ServiceOnly is extensions.Needs' field. An agent that does not know it ignores it.
-	ServiceOnly bool `json:"service_only"`
+	// These are fields of extensions.Needs. An agent that does not know one ignores it.
+	ServiceOnly     bool `json:"service_only"`
+	BypassesFilters bool `json:"bypasses_filters"`
 }
 
 type helloResult struct {

@@ -76,6 +76,7 @@ func (x *Extension) awaitHello(s *session) error {
 		return errors.New(err.Error()) // Not as an *rpcError, since the program has been told.
 	}
 	x.serviceOnly.Store(hello.ServiceOnly)
+	x.api.SetBypassesFilters(hello.BypassesFilters)
 	return s.conn.SetReadDeadline(time.Time{})
 }
 
