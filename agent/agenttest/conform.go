@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/l2agent/l2agent/agent/internal/extrun"
 	"github.com/l2agent/l2agent/internal/daemon/control"
 	"github.com/l2agent/l2agent/internal/flowmgr"
 )
@@ -12,21 +13,24 @@ import (
 // CheckConformance fails the test for each of these rules that an extension breaks:
 //
 //   - It is healthy: it has synced, reports no problem, and has no flow that waits for another's.
+//   - It is prompt: no callback has missed its deadline.
+//   - Security groups and port security hold, even if it declares that it bypasses them. No port or uplink reaches a port whose
+//     groups allow nothing, hears from that one, or sends from a forged address. Groups are left out under noop.
 //   - It is idempotent: handling the same ports again writes nothing.
 //   - It writes nothing on restart. The ports come in the order of their ids then, whatever it was before.
 //   - It leaves nothing behind: after each port is unplugged, the switch has no flow, group or meter that
 //     a newly started extension would not want.
 //
-// Call it last, on a host whose ports and resources give the extensions work. It plugs in two ports of its
-// own, and ends with none. It looks at the switch only, and not at files, goroutines or memory.
+// Call it last, on a host whose ports and resources give the extensions work. It plugs two ports of its own into
+// each network, and ends with none. It looks at the switch only, and not at files, goroutines or memory.
 func (h *Host) CheckConformance() {
 	h.t.Helper()
-	// Against the order of their ids, to show up numbers that are handed out as ports come.
-	h.Plug(Port{ID: "conformance-2"})
-	h.Plug(Port{ID: "conformance-1"})
+	probes := h.plugProbes()
 	if !h.checkHealthy() {
 		return
 	}
+	defer h.checkPrompt()
+	h.checkFilters(probes)
 
 	// The restart goes first, as handling the ports again could put them in order and hide what it finds.
 	steady := h.checkQuiet("writes on restart", func() { h.Restart(); h.AwaitReady() })
@@ -69,6 +73,17 @@ func (h *Host) checkHealthy() (healthy bool) {
 		healthy = false
 	}
 	return healthy
+}
+
+// checkPrompt reads the log, as a callback that is late and yet succeeds leaves no other trace.
+func (h *Host) checkPrompt() {
+	h.t.Helper()
+	for line := range strings.Lines(h.Log()) {
+		if strings.Contains(line, extrun.MissedDeadline) {
+			h.t.Errorf("an extension is too slow; move the work to Run, or raise [agent] extension_timeout here and on the hosts:\n%s", line)
+			return
+		}
+	}
 }
 
 // checkQuiet fails the test if the switch is written to during a step.

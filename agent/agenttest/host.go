@@ -7,6 +7,8 @@
 //
 // Open vSwitch's programs must be installed. Without them a test is skipped, or fails if CI=true.
 //
+// Callbacks have the agent's own deadline, [agent] extension_timeout. Raise it in Options.Config to use a debugger.
+//
 // A method returns once the agent and the switch have done all that follows from it, and fails the test if
 // that takes 30 seconds. Call them from the test's goroutine. Tests with a Host each can run in parallel.
 package agenttest
@@ -26,7 +28,8 @@ import (
 	"github.com/l2agent/l2agent/internal/testlab/agentclient"
 )
 
-// Options adjust a host. The zero value gives one with no tunnels, no uplinks and the noop firewall.
+// Options adjust a host. The zero value gives one with no tunnels, no uplinks and no firewall_driver,
+// which enforces the groups that a port lists.
 type Options struct {
 	// Config is further lines of the agent's configuration file, starting with a [section].
 	Config string
@@ -77,9 +80,8 @@ func Start(t testing.TB, opts Options, definitions ...extensions.Definition) *Ho
 	for i, name := range opts.PhysicalNetworks {
 		mappings = append(mappings, name+":"+h.addUplink(name, i))
 	}
-	// The long deadline keeps a busy machine from making an extension look stuck.
 	testlab.ConfigureAgent(sw, fmt.Sprintf("bridge_mappings = %s\n[DEFAULT]\nlog_file = %s\n"+
-		"[agent]\nextensions = %s\nexternal_extensions = %s\nextension_timeout = 20\n%s", strings.Join(mappings, ","), sw.Path(logFile),
+		"[agent]\nextensions = %s\nexternal_extensions = %s\n%s", strings.Join(mappings, ","), sw.Path(logFile),
 		strings.Join(append(names, opts.External...), ","), strings.Join(opts.External, ","), opts.Config))
 	for _, p := range opts.Ports {
 		h.declare(p)

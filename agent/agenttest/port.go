@@ -138,6 +138,7 @@ func (h *Host) describe(withMarker bool) {
 	if strings.TrimSpace(h.resources) != "" {
 		b.WriteString(h.resources + "\n---\n")
 	}
+	b.WriteString(probeGroups)
 	fmt.Fprintf(&b, "networks: [{id: %s, network_type: local}]\nports: [\n", defaultNetwork)
 	const port = "  {id: %q, network_id: %q, host: " + testlab.HostName + ", mac_address: %q, fixed_ips: [%s], %s},\n"
 	for _, p := range h.ports {

@@ -44,6 +44,10 @@ func (r *Runner) Call(ctx context.Context, c Callback) error {
 		err = r.await(ctx, result)
 		r.abandoned = errors.Is(err, errAbandoned)
 	}
+	// All that the callback can see of its deadline is that its context was cancelled.
+	if errors.Is(err, context.Canceled) && errors.Is(context.Cause(callCtx), context.DeadlineExceeded) {
+		return fmt.Errorf("%s: it took longer than [agent] extension_timeout, which is %s: %w", c.Name, r.opts.Timeout, err)
+	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", c.Name, err)
 	}

@@ -9,6 +9,9 @@ import (
 	"github.com/l2agent/l2agent/internal/extapi"
 )
 
+// MissedDeadline is logged for each callback that is late, whether or not it succeeds in the end.
+const MissedDeadline = "extension missed its deadline"
+
 // Status is what a Runner knows of its extension. Each Queue has its own errors.
 type Status struct {
 	Synced   bool
@@ -114,7 +117,7 @@ func (r *Runner) setStuck(err error) {
 		return
 	}
 	r.failures++
-	r.errors.write(r.Log.WithError(err), "extension missed its deadline")
+	r.errors.write(r.Log.WithError(err), MissedDeadline)
 }
 
 func (r *Runner) logFor(subject string) *logrus.Entry {
