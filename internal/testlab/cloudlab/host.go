@@ -104,11 +104,49 @@ func (h *Host) RestartSwitch() {
 	h.lab.t.Helper()
 	h.Switch.Vswitchd.Kill()
 	h.Switch.Vswitchd.Start()
+	h.introducePeers()
+}
+
+func (h *Host) introducePeers() {
+	h.lab.t.Helper()
 	for _, peer := range h.lab.Hosts {
 		if peer != h {
 			h.introduce(peer)
 		}
 	}
+}
+
+// KillSwitch kills both of the switch's daemons, and leaves it only its database.
+func (h *Host) KillSwitch() {
+	h.lab.t.Helper()
+	h.Switch.Vswitchd.Kill()
+	h.Switch.OVSDB.Kill()
+}
+
+// StartSwitch follows KillSwitch. The switch has no flow and knows no connection.
+func (h *Host) StartSwitch() {
+	h.lab.t.Helper()
+	h.Switch.OVSDB.Start()
+	h.Switch.Vswitchd.Start()
+	if testlab.KernelDatapath.Present {
+		// These outlive the daemons, though not a real reboot.
+		h.Switch.Appctl("revalidator/purge")
+		h.Switch.Appctl("dpctl/flush-conntrack")
+	}
+	h.introducePeers()
+}
+
+// Disconnect puts the controller out of the host's reach. The host's own device stays up, as the userspace datapath
+// drops tunnelled packets whenever a device changes.
+func (h *Host) Disconnect() {
+	h.lab.t.Helper()
+	h.lab.Fabric.ip(fmt.Sprintf("link set %s nomaster", h.Link(Management).Device))
+}
+
+// Reconnect undoes Disconnect.
+func (h *Host) Reconnect() {
+	h.lab.t.Helper()
+	h.lab.Fabric.ip(fmt.Sprintf("link set %s master %s", h.Link(Management).Device, Management))
 }
 
 // Link returns the far end of the host's cable to a segment. Inside the host,

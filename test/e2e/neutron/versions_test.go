@@ -43,13 +43,12 @@ func TestChangesReachAnAgentThatTheServerIgnores(t *testing.T) {
 	})
 
 	agentlab.Step(t, "thought dead", func(t *testing.T) {
-		cable := h.Link(cloudlab.Management)
-		cable.Node.Run("ip", "link", "set", cable.Device, "nomaster")
+		h.Disconnect()
 		h.awaitReadiness(t, false)
 		c.SQL("UPDATE agents SET heartbeat_timestamp = '2020-01-01'")
 		restartServer(c)
 		rule := m.open()
-		cable.Node.Run("ip", "link", "set", cable.Device, "master", string(cloudlab.Management))
+		h.Reconnect()
 		h.awaitReadiness(t, true)
 		testlab.Eventually(t, "the agent to be revived", func() bool { return h.Logged("resyncing", "for dead") > 0 })
 		m.shut(t, rule)
