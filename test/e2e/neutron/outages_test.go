@@ -18,7 +18,7 @@ import (
 )
 
 // eager keeps the agent's pauses from growing with the length of an outage.
-const eager = "[DEFAULT]\nrpc_response_timeout = 10\n[oslo_messaging_rabbit]\nrabbit_interval_max = 2\n"
+const eager = "[DEFAULT]\nrpc_response_timeout = 10\n" + agentlab.QuickReconnect
 
 func TestOutages(t *testing.T) {
 	p := ownPair(agentlab.Cloud(t), cloudlab.AgentConfig{L2Population: true, Extra: eager}, "vxlan", "vlan")
@@ -133,7 +133,8 @@ func TestOutages(t *testing.T) {
 	})
 }
 
-// checkStartAlone takes the controller apart piece by piece, and starts the agent at each stage.
+// checkStartAlone takes the controller apart piece by piece, and starts the agents at each stage.
+// Host a has no saved state, and host b runs on its own.
 func (p *pair) checkStartAlone(t *testing.T) {
 	needLongRun(t)
 	h, c := p.a, p.server
@@ -141,28 +142,34 @@ func (p *pair) checkStartAlone(t *testing.T) {
 	// After a first pass, nothing is left of earlier steps' guests.
 	h.RestartOurs("")
 	h.Ours.Stop()
-	clean := h.AllFlows()
+	clean, saved := h.AllFlows(), p.b.AllFlows()
 	for _, bridge := range agentlab.Bridges {
 		h.Switch.Ofctl("add-flow", bridge, fmt.Sprintf("cookie=%#x,priority=77,in_port=999,actions=drop", uint64(agentlab.CookieOf(h.Flows(bridge)[0]))))
 	}
 	planted := h.AllFlows()
-	h.Reconfigure("[DEFAULT]\nrpc_response_timeout = 2")
+	h.Reconfigure(agentlab.NoSavedState + "[DEFAULT]\nrpc_response_timeout = 2")
 	defer h.Reconfigure("")
 	defer c.Resume()
 	for _, daemon := range []*testlab.Process{c.MariaDB, c.Neutron, c.RabbitMQ} {
 		h.Ours.Stop()
+		p.b.Ours.Stop()
 		if daemon == c.MariaDB {
 			daemon.Stop()
 		} else {
 			daemon.Kill()
 		}
 		h.Ours.Start()
+		p.b.Ours.Start()
 		h.AwaitStatus("the agent to give up a first try", func(s control.Status) bool {
 			return s.State == control.Syncing && len(s.Problems) > 0 && !strings.Contains(s.Problems[0], "not connected yet")
 		})
 		h.Switch.Ofctl("del-flows", "br-int", "table=23")
 		h.AwaitFlows(true, "br-int", "table=23")
+		p.b.AwaitSavedState(p.on("vxlan").b.PortID, p.on("vlan").b.PortID)
 		ping.flow()
+		if diff := cmp.Diff(saved, p.b.AllFlows()); diff != "" {
+			t.Errorf("on saved state, without the writer of %s:\n%s", daemon.LogFile, diff)
+		}
 		if diff, status := cmp.Diff(planted, h.AllFlows()), h.AgentStatus(); diff != "" || status.Synced {
 			t.Errorf("without the writer of %s: %+v\n%s", daemon.LogFile, status, diff)
 		}
@@ -170,6 +177,6 @@ func (p *pair) checkStartAlone(t *testing.T) {
 	c.Resume()
 	testlab.Within(t, 3*testlab.Patience, "the planted flows to go", func() bool { return slices.Equal(clean, h.AllFlows()) })
 	h.AwaitSynced()
+	p.b.AwaitServerState()
 	ping.stop(t, 0)
-	p.b.AwaitStatus("the other host to recover", func(s control.Status) bool { return s.State == control.Ready })
 }
