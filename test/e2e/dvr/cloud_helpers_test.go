@@ -1,6 +1,7 @@
 package dvr_test
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -62,6 +63,8 @@ type cloud struct {
 	outside *cloudlab.Guest
 	// routerMACs holds those of all the interfaces that the router has had.
 	routerMACs []resource.MAC
+	// l3Settings is INI text for the L3 agents that are yet to be added.
+	l3Settings string
 }
 
 type network struct {
@@ -154,7 +157,7 @@ func (c *cloud) prepareHost(mode string) *host {
 	}
 	// The L3 agent routes IPv6 only if the host has it.
 	h.Run("sysctl", "-w", "net.ipv6.conf.default.disable_ipv6=0")
-	conf := h.WriteFile("l3_agent.ini", fmt.Sprintf(l3Conf, mode))
+	conf := h.WriteFile("l3_agent.ini", fmt.Sprintf(l3Conf, mode)+c.l3Settings)
 	// Every host gives a router's namespace the same name, so each agent has a /run/netns of its own. It also has
 	// its own process tree, with which all that it has started ends. The queue manager needs its process group in that tree.
 	h.l3 = h.Prepare("l3", "env", "TMPDIR="+h.Dir, "unshare", "--mount", "--pid", "--kill-child", "--mount-proc",
@@ -305,4 +308,14 @@ func (c *cloud) takeOver() {
 		c.b.StopPython()
 		c.b.StartOurs()
 	}
+}
+
+// portIDs lists the ports that are plugged in.
+func (h *host) portIDs() (ids []string) {
+	ports, err := h.Ports(context.Background())
+	testlab.Check(h.T, err)
+	for _, p := range ports {
+		ids = append(ids, p.ID)
+	}
+	return ids
 }

@@ -104,12 +104,12 @@ func (e *edge) routes() (all []route) {
 	return append(all, route{e.vxlan.a, e.vlan.b.IP}, route{e.vlan.a, e.vxlan.b.IP})
 }
 
-func (e *edge) routesEastWest(t *testing.T) {
-	for _, pair := range [][2]*network{{e.vxlan, e.vlan}, {e.vlan, e.vxlan}} {
+func (c *cloud) routesEastWest(t *testing.T) {
+	for _, pair := range [][2]*network{{c.vxlan, c.vlan}, {c.vlan, c.vxlan}} {
 		from, n := pair[0], pair[1]
-		e.assertRouted(t, from.a, n, n.b, n.b.IP)
-		e.assertRouted(t, from.b, n, n.a, n.a.IP)
-		e.assertRouted(t, from.a, n, n.a, n.a.IP)
+		c.assertRouted(t, from.a, n, n.b, n.b.IP)
+		c.assertRouted(t, from.b, n, n.a, n.a.IP)
+		c.assertRouted(t, from.a, n, n.a, n.a.IP)
 	}
 }
 

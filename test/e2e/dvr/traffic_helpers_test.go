@@ -100,6 +100,21 @@ func (c *cloud) assertRouted(t *testing.T, from *cloudlab.Guest, n *network, to 
 	}
 }
 
+// assertFiltered has two guests of host b ping one on a network of host a, which must hear only the friend.
+func (c *cloud) assertFiltered(t *testing.T, stranger, friend *cloudlab.Guest, n *network, to *cloudlab.Guest) {
+	t.Helper()
+	arrived, cable := to.Link().Capture(), c.b.Link(n.cable).Capture()
+	forbidden := between(stranger.IP, to.IP)
+	testlab.Eventually(t, "the stranger's request to be routed", func() bool {
+		stranger.PingWithin(to.IP, 50*time.Millisecond)
+		return len(cable.Matching(forbidden)) > 0
+	})
+	friend.AwaitPing(to.IP)
+	if len(arrived.Matching(forbidden)) > 0 {
+		t.Errorf("%s: a routed packet went past the guest's groups", n.Type)
+	}
+}
+
 // runsOurs matters as the Python agent restores one MAC address for both of a guest's families.
 func (c *cloud) runsOurs(h *cloudlab.Host) bool { return h == c.a.Host || !c.b.Python.Running() }
 
