@@ -6,7 +6,8 @@ import (
 )
 
 // Actions is what a flow does, in order. OpenFlow's instructions are actions
-// here: a Meter comes first, and WriteMetadata and GotoTable come last.
+// here: a Meter comes first, and ClearActions, WriteActions, WriteMetadata and
+// GotoTable come last, in that order.
 type Actions []Action
 
 // Action is one of this package's action structs, as a value. Pointers to them,
@@ -27,7 +28,9 @@ const (
 const (
 	instGoto          = 1
 	instWriteMetadata = 2
+	instWriteActions  = 3
 	instApply         = 4
+	instClearActions  = 5
 	instMeter         = 6
 )
 
@@ -39,6 +42,8 @@ const (
 	stageMeter
 	stageApply
 	stageOpaque
+	stageClear
+	stageWrite
 	stageMetadata
 	stageGoto
 )
@@ -46,10 +51,15 @@ const (
 func stageOf(a Action) stage {
 	switch a := a.(type) {
 	case Output, OutputField, Resubmit, SetField, Move, Push, Pop, PushVLAN, PopVLAN, CT, NAT, CTClear, Learn,
-		Conjunction, Group, SetQueue, PopQueue, Controller, Clone, DecTTL, Note, Multipath:
+		Conjunction, Group, SetQueue, PopQueue, Controller, Clone, DecTTL, Note, Multipath,
+		PushMPLS, PopMPLS, DecMPLSTTL, Encap, Decap, DecNSHTTL, Sample, CheckPacketLarger, Bundle, Exit:
 		return stageApply
 	case Meter:
 		return stageMeter
+	case ClearActions:
+		return stageClear
+	case WriteActions:
+		return stageWrite
 	case WriteMetadata:
 		return stageMetadata
 	case GotoTable:
@@ -111,7 +121,7 @@ func (a Actions) AppendBinary(b []byte) ([]byte, error) {
 		case current == stageNone:
 			err = notAnAction(a[0])
 		case current != stageOpaque && current <= last:
-			err = errors.New("actions are out of order; meter comes first, write_metadata and goto_table come last, and each only once")
+			err = errors.New("actions are out of order; meter comes first, and clear_actions, write_actions, write_metadata and goto_table come last, in that order and each only once")
 		case current == stageApply:
 			for n < len(a) && stageOf(a[n]) == stageApply {
 				n++
@@ -203,6 +213,14 @@ func (a *Actions) UnmarshalBinary(data []byte) error {
 			if !ok {
 				return errors.New("actions end in the middle of one")
 			}
+		case kind == instWriteActions && len(inst) > 8:
+			written, whole := decodeActions(nil, inst[8:], 1)
+			if !whole {
+				return errors.New("actions end in the middle of one")
+			}
+			out = append(out, WriteActions{written})
+		case kind == instClearActions && len(inst) == 8:
+			out = append(out, ClearActions{})
 		case kind == instGoto && len(inst) == 8:
 			out = append(out, GotoTable{Table(inst[4])})
 		case kind == instMeter && len(inst) == 8:
@@ -285,13 +303,19 @@ func open(b []byte, c code, size int) (all, raw []byte) {
 
 func pad(b []byte, start int) []byte { return append(b, zeros[:-(len(b)-start)&7]...) }
 
-// finish pads the action that begins at start, and sets its length.
-func finish(b []byte, start int) ([]byte, error) {
+// seal pads the action that begins at start, and sets its length.
+func seal(b []byte, start int) []byte {
 	b = pad(b, start)
+	be.PutUint16(b[start+2:], uint16(len(b)-start))
+	return b
+}
+
+// finish is seal for an action that may have grown too long.
+func finish(b []byte, start int) ([]byte, error) {
+	b = seal(b, start)
 	if len(b)-start > maxMessage {
 		return b, errTooLarge
 	}
-	be.PutUint16(b[start+2:], uint16(len(b)-start))
 	return b, nil
 }
 

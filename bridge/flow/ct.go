@@ -47,6 +47,9 @@ func (a CT) encode(b []byte, depth int) ([]byte, error) {
 		if !a.ZoneField.valid() || a.ZoneField.width() != 16 || a.Zone != 0 {
 			return b, fmt.Errorf("ct cannot take its zone from %s; give either a number or 16 bits of a field", a.ZoneField)
 		}
+		if err := a.ZoneField.checkNoVendor(); err != nil {
+			return b, fmt.Errorf("ct: %w", err)
+		}
 		be.PutUint32(raw[12:], a.ZoneField.header())
 		be.PutUint16(raw[16:], a.ZoneField.span())
 	}
@@ -241,7 +244,7 @@ func (a NAT) format(b []byte, _ int) []byte {
 	return append(trimComma(b), ')')
 }
 
-func parseNAT(arg string, _ scope) (Action, error) {
+func parseNAT(arg string, s scope) (Action, error) {
 	var a NAT
 	err := eachTerm(arg, func(name, value string) error {
 		switch name {
@@ -260,6 +263,9 @@ func parseNAT(arg string, _ scope) (Action, error) {
 		}
 		return errUnknownOption
 	})
+	if a.Addr.IsUnspecified() && !a.AddrMax.IsValid() && a.Port == 0 && s.checkNAT(a, inCT) == nil {
+		a.Addr = netip.Addr{} // as ovs-ofctl, which sends no address
+	}
 	return a, err
 }
 

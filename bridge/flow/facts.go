@@ -7,7 +7,10 @@ type prerequisite uint8
 
 const (
 	needNothing prerequisite = iota
+	needEthernet
 	needTag
+	needMPLS
+	needNSH
 	needIP
 	needIPv4
 	needIPv6
@@ -24,25 +27,31 @@ const (
 )
 
 var remedies = [...]string{
-	needTag:     "a VLAN tag; match dl_vlan or vlan_tci=0x1000/0x1000, or use push_vlan first",
-	needIP:      "an IP packet; add ip or ipv6 to the match",
-	needIPv4:    "IPv4; add ip to the match",
-	needIPv6:    "IPv6; add ipv6 to the match",
-	needARP:     "ARP; add arp to the match",
-	needTCP:     "a protocol with that field; add tcp or tcp6 to the match (for tp_src and tp_dst, udp and sctp do too), without ip_frag=later",
-	needUDP:     "UDP; add udp or udp6 to the match, without ip_frag=later",
-	needSCTP:    "SCTP; add sctp or sctp6 to the match, without ip_frag=later",
-	needICMP:    "ICMP; add icmp to the match",
-	needICMPv6:  "ICMPv6; add icmp6 to the match",
-	needND:      "neighbour discovery; add icmp6 with icmp_type=135 or 136 to the match, and no icmp_code but 0",
-	needSolicit: "a neighbour solicitation; add icmp6,icmp_type=135 to the match, and no icmp_code but 0",
-	needAdvert:  "a neighbour advertisement; add icmp6,icmp_type=136 to the match, and no icmp_code but 0",
-	needCT:      "a valid connection; add ct_state=+new, +est or +trk-inv to the match",
+	needEthernet: "an Ethernet header; match no other packet_type, or use encap(ethernet) first",
+	needMPLS:     "an MPLS label; add mpls to the match, or use push_mpls first",
+	needNSH:      "an NSH header; add dl_type=0x894f or packet_type=(1,0x894f) to the match, or use encap(nsh) first",
+	needTag:      "a VLAN tag; match dl_vlan or vlan_tci=0x1000/0x1000, or use push_vlan first",
+	needIP:       "an IP packet; add ip or ipv6 to the match",
+	needIPv4:     "IPv4; add ip to the match",
+	needIPv6:     "IPv6; add ipv6 to the match",
+	needARP:      "ARP; add arp to the match",
+	needTCP:      "a protocol with that field; add tcp or tcp6 to the match (for tp_src and tp_dst, udp and sctp do too), without ip_frag=later",
+	needUDP:      "UDP; add udp or udp6 to the match, without ip_frag=later",
+	needSCTP:     "SCTP; add sctp or sctp6 to the match, without ip_frag=later",
+	needICMP:     "ICMP; add icmp to the match",
+	needICMPv6:   "ICMPv6; add icmp6 to the match",
+	needND:       "neighbour discovery; add icmp6 with icmp_type=135 or 136 to the match, and no icmp_code but 0",
+	needSolicit:  "a neighbour solicitation; add icmp6,icmp_type=135 to the match, and no icmp_code but 0",
+	needAdvert:   "a neighbour advertisement; add icmp6,icmp_type=136 to the match, and no icmp_code but 0",
+	needCT:       "a valid connection; add ct_state=+new, +est or +trk-inv to the match",
 }
 
 // facts is what the switch knows of every packet at some point in a flow.
 type facts struct {
-	ether                     uint16
+	header Header
+	// ether is the type of what follows the Ethernet header, or of a packet that has none.
+	// frameType is the dl_type that the switch assumes whenever there is such a header.
+	ether, frameType          uint16
 	proto, icmpType, icmpCode uint8
 	state, stateMask          ConnState
 	laterFragment             bool
@@ -51,8 +60,10 @@ type facts struct {
 }
 
 func (k *key) facts() facts {
+	frameType := uint16(k.low(FieldEthType))
 	return facts{
-		ether: uint16(k.low(FieldEthType)), proto: uint8(k.low(FieldIPProto)),
+		header: k.header(), ether: k.header().etherType(frameType), frameType: frameType,
+		proto:    uint8(k.low(FieldIPProto)),
 		icmpType: uint8(k.low(FieldICMPv6Type)), icmpCode: uint8(k.low(FieldICMPv6Code)),
 		state: ConnState(k.low(FieldCTState)), stateMask: ConnState(k.slots[FieldCTState].mask.Lo),
 		laterFragment: k.low(FieldIPFrag)&fragLater != 0,
@@ -64,8 +75,14 @@ func (f facts) tagged() bool { return f.tags&1 != 0 }
 
 func (f facts) meet(p prerequisite) bool {
 	switch p {
+	case needEthernet:
+		return f.header == HeaderEthernet
 	case needTag:
-		return f.tagged()
+		return f.tagged() && f.header == HeaderEthernet
+	case needMPLS:
+		return f.ether == etherMPLS || f.ether == etherMPLSMulticast
+	case needNSH:
+		return f.ether == etherNSH
 	case needIP:
 		return f.ether == etherIPv4 || f.ether == etherIPv6
 	case needIPv4:
@@ -126,6 +143,26 @@ func (f facts) after(a Action) facts {
 		f.tags >>= 1
 	case SetField:
 		return f.afterSet(a)
+	case PushMPLS:
+		return f.reframed(f.header, a.etherType())
+	case PopMPLS:
+		return f.reframed(f.header, a.EtherType)
+	case Encap:
+		return f.reframed(a.Header, a.Header.etherType(f.frameType))
+	case Decap:
+		if f.header == HeaderEthernet {
+			return f.reframed(HeaderOf(f.frameType), f.frameType)
+		}
+		return f.reframed(headerUnknown, 0) // the switch does not go by a.Inner
+	}
+	return f
+}
+
+// reframed returns what is known once the outer headers have changed.
+func (f facts) reframed(header Header, frameType uint16) facts {
+	f.header, f.frameType, f.ether = header, frameType, header.etherType(frameType)
+	if !f.meet(needIP) {
+		f.proto = 0
 	}
 	return f
 }

@@ -14,8 +14,9 @@ type fieldInfo struct {
 	// oxm and nxm are TLV headers with no length. Matches and set_field prefer
 	// the first, all other actions the second. init fills in one that is missing.
 	oxm, nxm uint32
-	size     uint8 // bytes on the wire
-	bits     uint8 // bits that an action can address
+	vendor   uint32 // follows a header of the experimenter class
+	size     uint8  // bytes on the wire
+	bits     uint8  // bits that an action can address
 	syntax   syntax
 	flags    fieldFlags
 	needs    prerequisite
@@ -31,11 +32,10 @@ const (
 )
 
 const (
-	hasMask         = 1 << 8
-	onfTCPFlags     = 0xffff<<16 | 42<<9
-	onfExperimenter = 0x4f4e4600
-	oxmPacketType   = 0x8000<<16 | 44<<9
-	tagPresent      = 0x1000
+	hasMask    = 1 << 8
+	vendorONF  = 0x4f4e4600
+	vendorNSH  = 0x005ad650
+	tagPresent = 0x1000
 	// present keeps the header of NXM_OF_IN_PORT, which is 0, apart from "none".
 	present = 1
 )
@@ -45,12 +45,26 @@ func packetReg(n uint32) uint32 { return 0x8001<<16 | n<<9 }
 func nxm0(n uint32) uint32      { return n<<9 | present }
 func nxm1(n uint32) uint32      { return 1<<16 | n<<9 }
 
+// vendor is a header of the experimenter class. No two vendors' fields that we know share a number.
+func vendor(n uint32) uint32 { return 0xffff<<16 | n<<9 }
+
+func hasVendor(header uint32) bool { return header>>16 == 0xffff }
+
+// appendHeader appends a TLV header of f, which has its length, and the vendor if its class has one.
+func (f Field) appendHeader(b []byte, header uint32) []byte {
+	if hasVendor(header) {
+		return be.AppendUint32(be.AppendUint32(b, header+4), fields[f].vendor)
+	}
+	return be.AppendUint32(b, header)
+}
+
 var (
 	fieldsByName   = map[string]Field{}
 	fieldsByHeader = map[uint32]Field{}
 )
 
 func init() {
+	orderFields()
 	for f := Field(1); f < numFields; f++ {
 		info := &fields[f]
 		if info.oxm == 0 {
@@ -100,7 +114,7 @@ func (f Field) matchName() string {
 	case FieldTunnelID:
 		return "tun_id"
 	}
-	if f.known() && fields[f].alias != "" {
+	if f.known() && fields[f].alias != "" && fields[f].needs != needNSH {
 		return fields[f].alias
 	}
 	return f.String()
@@ -117,10 +131,26 @@ func lookupField(name string) (Field, bool) {
 // fieldOfHeader returns the field of a four-byte TLV header with no mask, or 0.
 func fieldOfHeader(header uint32) Field {
 	f := fieldsByHeader[header&^0xff]
-	if f == 0 || header>>16 == 0xffff || fields[f].size != uint8(header) {
+	if f == 0 || hasVendor(header) || fields[f].size != uint8(header) {
 		return 0
 	}
 	return f
+}
+
+// cutHeader splits off a TLV header of four or eight bytes with no mask. f is 0 if it names no known field.
+func cutHeader(data []byte) (f Field, rest []byte) {
+	if len(data) < 4 {
+		return 0, nil
+	}
+	header := be.Uint32(data)
+	if !hasVendor(header) {
+		return fieldOfHeader(header), data[4:]
+	}
+	f = fieldsByHeader[header&^0xff]
+	if f == 0 || len(data) < 8 || be.Uint32(data[4:]) != fields[f].vendor || fields[f].size+4 != uint8(header) {
+		return 0, nil
+	}
+	return f, data[8:]
 }
 
 // Subfield is a run of bits in a field, counted from the least significant.
@@ -177,12 +207,25 @@ func (s Subfield) check() error {
 // header is the field's TLV header as actions name it.
 func (s Subfield) header() uint32 { return fields[s.Field].nxm | uint32(fields[s.Field].size) }
 
+// appendHeader appends header, with its vendor if it has one.
+func (s Subfield) appendHeader(b []byte) []byte { return s.Field.appendHeader(b, s.header()) }
+
+// checkNoVendor is for the actions that have room only for a four-byte header.
+func (s Subfield) checkNoVendor() error {
+	if s.Field.known() && hasVendor(s.header()) {
+		return fmt.Errorf("%s is not supported in this action; use a register, and move", s.Field)
+	}
+	return nil
+}
+
 // span is the offset and width, packed as most actions want them.
 func (s Subfield) span() uint16 { return uint16(s.Offset)<<6 | uint16(s.width()-1) }
 
 func subfieldOfSpan(header uint32, span uint16) Subfield {
-	return newSubfield(fieldOfHeader(header), uint(span>>6), uint(span&63)+1)
+	return fieldOfHeader(header).spanned(span)
 }
+
+func (f Field) spanned(span uint16) Subfield { return newSubfield(f, uint(span>>6), uint(span&63)+1) }
 
 // String returns s as a dump shows it, such as NXM_NX_REG6[0..15].
 func (s Subfield) String() string { return string(s.format(nil)) }

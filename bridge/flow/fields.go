@@ -3,8 +3,8 @@ package flow
 // The fields of a packet and of its metadata. A field keeps its number in later
 // releases, but the numbers have no meaning: for register n, use [RegField].
 const (
-	// The order is that in which the switch dumps a match. A further field must
-	// take a number after all of these, and be given its place in a key apart.
+	// The order is that in which the switch dumps a match. A further field takes
+	// the next free number, and gets its place in orderFields.
 
 	FieldDPHash Field = iota + 1
 	FieldRecircID
@@ -82,7 +82,7 @@ const (
 	FieldCTDstPort
 	FieldMetadata
 
-	// The rest are other views of the fields above. A match folds them into those.
+	// These are other views of the fields above. A match folds them into those.
 
 	FieldInPort16
 	FieldVLANTCI
@@ -100,11 +100,60 @@ const (
 	FieldXXReg2
 	FieldXXReg3
 
+	// These are fields in their own right, as the first ones are.
+
+	FieldPacketType
+	FieldActionSetOutput
+	FieldMPLSTC
+	FieldMPLSBottom
+	FieldMPLSTTL
+	FieldMPLSLabel
+	FieldERSPANIndex
+	FieldERSPANVersion
+	FieldERSPANDirection
+	FieldERSPANHardwareID
+	FieldNSHFlags
+	FieldNSHTTL
+	FieldNSHMDType
+	FieldNSHNextProto
+	FieldNSHSPI
+	FieldNSHSI
+	FieldNSHC1
+	FieldNSHC2
+	FieldNSHC3
+	FieldNSHC4
+
 	numFields
-	firstView           = FieldInPort16
-	fieldEthernet Field = 254 // the keyword eth, which has no value
-	fieldOpaque   Field = 255
+	fieldOpaque Field = 255
 )
+
+func (f Field) isView() bool { return f >= FieldInPort16 && f <= FieldXXReg3 }
+
+// The switch dumps the fields of a match in a fixed order. rankOf is a field's
+// place in it, from 1, and fieldAt is the reverse. Views have no place.
+var (
+	rankOf  [numFields]uint8
+	fieldAt [128]Field
+)
+
+func orderFields() {
+	var rank uint8
+	for _, run := range [][2]Field{
+		{FieldPacketType, FieldPacketType},
+		{FieldDPHash, FieldInPort},
+		{FieldActionSetOutput, FieldActionSetOutput},
+		{FieldEthSrc, FieldVLANPCP},
+		{FieldMPLSTC, FieldMPLSLabel},
+		{FieldIPv4Src, FieldTunnelGBPFlags},
+		{FieldERSPANIndex, FieldNSHC4},
+		{FieldReg0, FieldMetadata},
+	} {
+		for f := run[0]; f <= run[1]; f++ {
+			rank++
+			rankOf[f], fieldAt[rank] = rank, f
+		}
+	}
+}
 
 // fields holds all that the parser, the printer and the codec know of each field.
 var fields = [numFields]fieldInfo{
@@ -112,10 +161,10 @@ var fields = [numFields]fieldInfo{
 	FieldRecircID:       {name: "recirc_id", size: 4, bits: 32, syntax: asDecimal, nxm: nxm1(36), nxmName: "NXM_NX_RECIRC_ID"},
 	FieldConjID:         {name: "conj_id", size: 4, bits: 32, syntax: asDecimal, nxm: nxm1(37), nxmName: "NXM_NX_CONJ_ID"},
 	FieldInPort:         {name: "in_port_oxm", size: 4, bits: 32, syntax: asPort, flags: writable, oxm: oxm(0), oxmName: "OXM_OF_IN_PORT"},
-	FieldEthSrc:         {name: "eth_src", alias: "dl_src", size: 6, bits: 48, syntax: asMAC, flags: maskable | writable, oxm: oxm(4), oxmName: "OXM_OF_ETH_SRC", nxm: nxm0(2), nxmName: "NXM_OF_ETH_SRC"},
-	FieldEthDst:         {name: "eth_dst", alias: "dl_dst", size: 6, bits: 48, syntax: asMAC, flags: maskable | writable, oxm: oxm(3), oxmName: "OXM_OF_ETH_DST", nxm: nxm0(1), nxmName: "NXM_OF_ETH_DST"},
-	FieldEthType:        {name: "eth_type", alias: "dl_type", size: 2, bits: 16, syntax: asHex, oxm: oxm(5), oxmName: "OXM_OF_ETH_TYPE", nxm: nxm0(3), nxmName: "NXM_OF_ETH_TYPE"},
-	FieldVLANID:         {name: "vlan_vid", size: 2, bits: 12, syntax: asDecimal, flags: maskable | writable, oxm: oxm(6), oxmName: "OXM_OF_VLAN_VID"},
+	FieldEthSrc:         {name: "eth_src", alias: "dl_src", size: 6, bits: 48, syntax: asMAC, flags: maskable | writable, needs: needEthernet, oxm: oxm(4), oxmName: "OXM_OF_ETH_SRC", nxm: nxm0(2), nxmName: "NXM_OF_ETH_SRC"},
+	FieldEthDst:         {name: "eth_dst", alias: "dl_dst", size: 6, bits: 48, syntax: asMAC, flags: maskable | writable, needs: needEthernet, oxm: oxm(3), oxmName: "OXM_OF_ETH_DST", nxm: nxm0(1), nxmName: "NXM_OF_ETH_DST"},
+	FieldEthType:        {name: "eth_type", alias: "dl_type", size: 2, bits: 16, syntax: asHex, needs: needEthernet, oxm: oxm(5), oxmName: "OXM_OF_ETH_TYPE", nxm: nxm0(3), nxmName: "NXM_OF_ETH_TYPE"},
+	FieldVLANID:         {name: "vlan_vid", size: 2, bits: 12, syntax: asDecimal, flags: maskable | writable, needs: needEthernet, oxm: oxm(6), oxmName: "OXM_OF_VLAN_VID"},
 	FieldVLANPCP:        {name: "vlan_pcp", alias: "dl_vlan_pcp", size: 1, bits: 3, syntax: asDecimal, flags: writable, needs: needTag, oxm: oxm(7), oxmName: "OXM_OF_VLAN_PCP"},
 	FieldIPv4Src:        {name: "ip_src", alias: "nw_src", size: 4, bits: 32, syntax: asIPv4, flags: maskable | writable, needs: needIPv4, oxm: oxm(11), oxmName: "OXM_OF_IPV4_SRC", nxm: nxm0(7), nxmName: "NXM_OF_IP_SRC"},
 	FieldIPv4Dst:        {name: "ip_dst", alias: "nw_dst", size: 4, bits: 32, syntax: asIPv4, flags: maskable | writable, needs: needIPv4, oxm: oxm(12), oxmName: "OXM_OF_IPV4_DST", nxm: nxm0(8), nxmName: "NXM_OF_IP_DST"},
@@ -129,7 +178,7 @@ var fields = [numFields]fieldInfo{
 	FieldIPProto:        {name: "ip_proto", alias: "nw_proto", size: 1, bits: 8, syntax: asDecimal, needs: needIP, oxm: oxm(10), oxmName: "OXM_OF_IP_PROTO", nxm: nxm0(6), nxmName: "NXM_OF_IP_PROTO"},
 	FieldTCPSrc:         {name: "tcp_src", alias: "tp_src", size: 2, bits: 16, syntax: asDecimal, flags: maskable | writable, needs: needTCP, oxm: oxm(13), oxmName: "OXM_OF_TCP_SRC", nxm: nxm0(9), nxmName: "NXM_OF_TCP_SRC"},
 	FieldTCPDst:         {name: "tcp_dst", alias: "tp_dst", size: 2, bits: 16, syntax: asDecimal, flags: maskable | writable, needs: needTCP, oxm: oxm(14), oxmName: "OXM_OF_TCP_DST", nxm: nxm0(10), nxmName: "NXM_OF_TCP_DST"},
-	FieldTCPFlags:       {name: "tcp_flags", size: 2, bits: 12, syntax: asTCPFlags, flags: maskable, needs: needTCP, oxm: onfTCPFlags, nxm: nxm1(34), nxmName: "NXM_NX_TCP_FLAGS"},
+	FieldTCPFlags:       {name: "tcp_flags", size: 2, bits: 12, syntax: asTCPFlags, flags: maskable, needs: needTCP, oxm: vendor(42), vendor: vendorONF, nxm: nxm1(34), nxmName: "NXM_NX_TCP_FLAGS"},
 	FieldUDPSrc:         {name: "udp_src", size: 2, bits: 16, syntax: asDecimal, flags: maskable | writable, needs: needUDP, oxm: oxm(15), oxmName: "OXM_OF_UDP_SRC", nxm: nxm0(11), nxmName: "NXM_OF_UDP_SRC"},
 	FieldUDPDst:         {name: "udp_dst", size: 2, bits: 16, syntax: asDecimal, flags: maskable | writable, needs: needUDP, oxm: oxm(16), oxmName: "OXM_OF_UDP_DST", nxm: nxm0(12), nxmName: "NXM_OF_UDP_DST"},
 	FieldSCTPSrc:        {name: "sctp_src", size: 2, bits: 16, syntax: asDecimal, flags: maskable | writable, needs: needSCTP, oxm: oxm(17), oxmName: "OXM_OF_SCTP_SRC"},
@@ -184,7 +233,7 @@ var fields = [numFields]fieldInfo{
 	FieldCTDstPort:      {name: "ct_tp_dst", size: 2, bits: 16, syntax: asDecimal, flags: maskable, needs: needCT, nxm: nxm1(125), nxmName: "NXM_NX_CT_TP_DST"},
 	FieldMetadata:       {name: "metadata", size: 8, bits: 64, syntax: asHex, flags: maskable | writable, oxm: oxm(2), oxmName: "OXM_OF_METADATA"},
 	FieldInPort16:       {name: "in_port", size: 2, bits: 16, syntax: asPort, flags: writable, nxm: nxm0(0), nxmName: "NXM_OF_IN_PORT"},
-	FieldVLANTCI:        {name: "vlan_tci", size: 2, bits: 16, syntax: asHex, flags: maskable | writable, nxm: nxm0(4), nxmName: "NXM_OF_VLAN_TCI"},
+	FieldVLANTCI:        {name: "vlan_tci", size: 2, bits: 16, syntax: asHex, flags: maskable | writable, needs: needEthernet, nxm: nxm0(4), nxmName: "NXM_OF_VLAN_TCI"},
 	FieldTOS:            {name: "nw_tos", size: 1, bits: 8, syntax: asDecimal, flags: writable, needs: needIP, nxm: nxm0(5), nxmName: "NXM_OF_IP_TOS"},
 	FieldXReg0:          {name: "xreg0", size: 8, bits: 64, syntax: asHex, flags: maskable | writable, oxm: packetReg(0), oxmName: "OXM_OF_PKT_REG0"},
 	FieldXReg1:          {name: "xreg1", size: 8, bits: 64, syntax: asHex, flags: maskable | writable, oxm: packetReg(1), oxmName: "OXM_OF_PKT_REG1"},
@@ -198,4 +247,25 @@ var fields = [numFields]fieldInfo{
 	FieldXXReg1:         {name: "xxreg1", size: 16, bits: 128, syntax: asHex, flags: maskable | writable, nxm: nxm1(112), nxmName: "NXM_NX_XXREG1"},
 	FieldXXReg2:         {name: "xxreg2", size: 16, bits: 128, syntax: asHex, flags: maskable | writable, nxm: nxm1(113), nxmName: "NXM_NX_XXREG2"},
 	FieldXXReg3:         {name: "xxreg3", size: 16, bits: 128, syntax: asHex, flags: maskable | writable, nxm: nxm1(114), nxmName: "NXM_NX_XXREG3"},
+
+	FieldPacketType:       {name: "packet_type", size: 4, bits: 32, syntax: asHeader, oxm: oxm(44), oxmName: "OXM_OF_PACKET_TYPE"},
+	FieldActionSetOutput:  {name: "actset_output", size: 4, bits: 32, syntax: asPort, oxm: vendor(43), vendor: vendorONF, oxmName: "ONFOXM_ET_ACTSET_OUTPUT"},
+	FieldMPLSTC:           {name: "mpls_tc", size: 1, bits: 3, syntax: asDecimal, flags: writable, needs: needMPLS, oxm: oxm(35), oxmName: "OXM_OF_MPLS_TC"},
+	FieldMPLSBottom:       {name: "mpls_bos", size: 1, bits: 1, syntax: asDecimal, needs: needMPLS, oxm: oxm(36), oxmName: "OXM_OF_MPLS_BOS"},
+	FieldMPLSTTL:          {name: "mpls_ttl", size: 1, bits: 8, syntax: asDecimal, flags: writable, needs: needMPLS, nxm: nxm1(30), nxmName: "NXM_NX_MPLS_TTL"},
+	FieldMPLSLabel:        {name: "mpls_label", size: 4, bits: 20, syntax: asDecimal, flags: writable, needs: needMPLS, oxm: oxm(34), oxmName: "OXM_OF_MPLS_LABEL"},
+	FieldERSPANIndex:      {name: "tun_erspan_idx", size: 4, bits: 20, syntax: asHex, flags: maskable | writable, oxm: vendor(11), vendor: nicira, oxmName: "NXOXM_ET_ERSPAN_IDX"},
+	FieldERSPANVersion:    {name: "tun_erspan_ver", size: 1, bits: 4, syntax: asDecimal, flags: maskable | writable, oxm: vendor(12), vendor: nicira, oxmName: "NXOXM_ET_ERSPAN_VER"},
+	FieldERSPANDirection:  {name: "tun_erspan_dir", size: 1, bits: 1, syntax: asDecimal, flags: maskable | writable, oxm: vendor(13), vendor: nicira, oxmName: "NXOXM_ET_ERSPAN_DIR"},
+	FieldERSPANHardwareID: {name: "tun_erspan_hwid", size: 1, bits: 6, syntax: asHex, flags: maskable | writable, oxm: vendor(14), vendor: nicira, oxmName: "NXOXM_ET_ERSPAN_HWID"},
+	FieldNSHFlags:         {name: "nsh_flags", size: 1, bits: 8, syntax: asDecimal, flags: maskable | writable, needs: needNSH, oxm: vendor(1), vendor: vendorNSH, oxmName: "NXOXM_NSH_FLAGS"},
+	FieldNSHTTL:           {name: "nsh_ttl", size: 1, bits: 8, syntax: asDecimal, flags: writable, needs: needNSH, oxm: vendor(10), vendor: vendorNSH, oxmName: "NXOXM_NSH_TTL"},
+	FieldNSHMDType:        {name: "nsh_mdtype", size: 1, bits: 8, syntax: asDecimal, needs: needNSH, oxm: vendor(2), vendor: vendorNSH, oxmName: "NXOXM_NSH_MDTYPE"},
+	FieldNSHNextProto:     {name: "nsh_np", size: 1, bits: 8, syntax: asDecimal, needs: needNSH, oxm: vendor(3), vendor: vendorNSH, oxmName: "NXOXM_NSH_NP"},
+	FieldNSHSPI:           {name: "nsh_spi", alias: "nsp", size: 4, bits: 24, syntax: asHex, flags: writable, needs: needNSH, oxm: vendor(4), vendor: vendorNSH, oxmName: "NXOXM_NSH_SPI"},
+	FieldNSHSI:            {name: "nsh_si", alias: "nsi", size: 1, bits: 8, syntax: asDecimal, flags: writable, needs: needNSH, oxm: vendor(5), vendor: vendorNSH, oxmName: "NXOXM_NSH_SI"},
+	FieldNSHC1:            {name: "nsh_c1", alias: "nshc1", size: 4, bits: 32, syntax: asHex, flags: maskable | writable, needs: needNSH, oxm: vendor(6), vendor: vendorNSH, oxmName: "NXOXM_NSH_C1"},
+	FieldNSHC2:            {name: "nsh_c2", alias: "nshc2", size: 4, bits: 32, syntax: asHex, flags: maskable | writable, needs: needNSH, oxm: vendor(7), vendor: vendorNSH, oxmName: "NXOXM_NSH_C2"},
+	FieldNSHC3:            {name: "nsh_c3", alias: "nshc3", size: 4, bits: 32, syntax: asHex, flags: maskable | writable, needs: needNSH, oxm: vendor(8), vendor: vendorNSH, oxmName: "NXOXM_NSH_C3"},
+	FieldNSHC4:            {name: "nsh_c4", alias: "nshc4", size: 4, bits: 32, syntax: asHex, flags: maskable | writable, needs: needNSH, oxm: vendor(9), vendor: vendorNSH, oxmName: "NXOXM_NSH_C4"},
 }

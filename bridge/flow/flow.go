@@ -45,6 +45,9 @@ const (
 	PortController OFPort = 0xfffffffd
 	PortLocal      OFPort = 0xfffffffe
 
+	// PortUnset is the value of FieldActionSetOutput while the action set has no output.
+	PortUnset OFPort = 0xfffffff7
+
 	portNone      OFPort = 0xffffffff
 	firstReserved OFPort = 0xff00
 )

@@ -40,7 +40,35 @@ func unknownName(what, name string, known []string) error {
 
 func unknownField(name string) error { return unknownAmong(name, fieldNames()) }
 
+var errTunnelMetadata = errors.New("tun_metadata is not supported, as the agent does not keep a bridge's TLV map; use tun_id")
+
+// unsupportedField returns an error if name is a field that Open vSwitch has and this package lacks.
+func unsupportedField(name string) error {
+	name = strings.ToLower(name)
+	if strings.HasPrefix(strings.TrimPrefix(name, "nxm_nx_"), "tun_metadata") {
+		return errTunnelMetadata
+	}
+	switch name {
+	case "tun_gtpu_flags", "tun_gtpu_msgtype", "nxoxm_et_gtpu_flags", "nxoxm_et_gtpu_msgtype",
+		"nd_reserved", "nd_options_type", "ericoxm_of_icmpv6_nd_reserved", "ericoxm_of_icmpv6_nd_options_type":
+		return fmt.Errorf("%s is not supported; remove it", name)
+	}
+	return nil
+}
+
+// unsupportedActions has the remedy for each action that Open vSwitch has and this package lacks.
+var unsupportedActions = map[string]string{
+	"enqueue":      "use set_queue, output and pop_queue",
+	"fin_timeout":  "use it in learn, as fin_idle_timeout and fin_hard_timeout", // it changes its own flow, which would look like drift
+	"delete_field": "remove it, with all tun_metadata",
+	"debug_recirc": "remove it",
+	"debug_slow":   "remove it",
+}
+
 func unknownAmong(name string, known []string) error {
+	if err := unsupportedField(name); err != nil {
+		return err
+	}
 	switch strings.ToLower(name) {
 	case "tun_ttl", "tun_tos", "vlan_tci1", "skb_priority":
 		return fmt.Errorf("OpenFlow cannot express %s; remove it", name)
@@ -63,6 +91,8 @@ func unknownInMatch(name string) error {
 func unknownAction(t term) error {
 	name := t.name
 	switch lower := strings.ToLower(name); {
+	case unsupportedActions[lower] != "":
+		return fmt.Errorf("%s is not supported; %s", lower, unsupportedActions[lower])
 	case lower == "actions" || lower == "action":
 		return errors.New(`"actions=" does not belong here; give it once, and one flow at a time`)
 	case slices.Contains(matchWords(), lower):

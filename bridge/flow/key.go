@@ -9,36 +9,39 @@ import (
 
 // key is a match as the switch holds it: a value and a mask for each field.
 type key struct {
-	used   [2]uint64
-	slots  [firstView]struct{ value, mask Value }
+	used   [2]uint64 // a bit for each field, by rank
+	slots  [numFields]struct{ value, mask Value }
 	opaque bool
-	// ethernet is the keyword eth: packet_type says that there is an Ethernet header.
-	ethernet bool
 }
 
-const ethernetTLV = "\x80\x00\x58\x04\x00\x00\x00\x00"
-
-// impliesEthernet reports whether the switch adds eth to k by itself, as it does
-// for every field that has a prerequisite or lies in the Ethernet header.
+// impliesEthernet reports whether the switch adds eth to a match without a
+// packet_type, as it does for every field that has a prerequisite.
 func (k *key) impliesEthernet() bool {
 	for f := k.next(0); f != 0; f = k.next(f) {
-		if f >= FieldEthSrc && f <= FieldVLANID || fields[f].needs != needNothing {
+		if fields[f].needs != needNothing {
 			return true
 		}
 	}
 	return false
 }
 
-func (k *key) saysEthernet() bool { return k.ethernet && !k.impliesEthernet() }
+// isEthernet reports whether k takes only packets with an Ethernet header.
+func (k *key) isEthernet() bool {
+	if k.has(FieldPacketType) {
+		return k.header() == HeaderEthernet
+	}
+	return k.impliesEthernet()
+}
 
-func (k *key) has(f Field) bool   { return k.used[f/64]>>(f%64)&1 != 0 }
+func (k *key) has(f Field) bool   { return k.used[rankOf[f]/64&1]>>(rankOf[f]%64)&1 != 0 }
 func (k *key) low(f Field) uint64 { return k.slots[f].value.Lo }
+func (k *key) header() Header     { return Header(k.low(FieldPacketType)) }
 
-// next returns the first field in use after f, or 0.
+// next returns the first field in use after f, in the order of a dump, or 0.
 func (k *key) next(f Field) Field {
-	for f++; f < firstView; f = (f/64 + 1) * 64 {
-		if rest := k.used[f/64] >> (f % 64); rest != 0 {
-			return f + Field(bits.TrailingZeros64(rest))
+	for rank := uint(rankOf[f]) + 1; rank < 128; rank = (rank/64 + 1) * 64 {
+		if rest := k.used[rank/64] >> (rank % 64); rest != 0 {
+			return fieldAt[rank+uint(bits.TrailingZeros64(rest))]
 		}
 	}
 	return 0
@@ -50,6 +53,9 @@ func (k *key) fill(m Match) error {
 			return err
 		}
 	}
+	if k.has(FieldPacketType) && k.header() == HeaderEthernet && k.impliesEthernet() {
+		k.used[0] &^= 1 << rankOf[FieldPacketType] // a dump leaves it out
+	}
 	return nil
 }
 
@@ -59,9 +65,6 @@ func (k *key) add(c *Condition) error {
 	switch {
 	case f == fieldOpaque:
 		k.opaque = true
-		return nil
-	case f == fieldEthernet:
-		k.ethernet = true
 		return nil
 	case f == 0 && c.text == "":
 		return errors.New("the match has an empty Condition; make each with a constructor")
@@ -82,9 +85,11 @@ func (k *key) add(c *Condition) error {
 	switch {
 	case f == FieldInPort || f == FieldInPort16:
 		return k.put(FieldInPort, Uint(uint64(OFPort(v.Lo).wide())), ones(32))
+	case f == FieldActionSetOutput:
+		return k.put(f, Uint(uint64(OFPort(v.Lo).wide())), mask)
 	case f == FieldVLANPCP:
 		return k.putPriority(v.Lo)
-	case f < firstView:
+	case !f.isView():
 		return k.put(f, v, mask)
 	case f == FieldVLANTCI:
 		return k.putTag(v.Lo, mask.Lo)
@@ -133,11 +138,14 @@ func (k *key) put(f Field, v, mask Value) error {
 	}
 	s := &k.slots[f]
 	if s.value.and(mask) != v.and(s.mask) {
+		if f == FieldVLANID && (s.value.Lo^v.Lo)&s.mask.Lo&mask.Lo&tagPresent != 0 {
+			return errors.New("dl_vlan=0xffff, for no tag, contradicts a VLAN ID, dl_vlan_pcp or other match on a tag; remove one")
+		}
 		return fmt.Errorf("%s contradicts %s; remove one",
 			Condition{field: f, value: v, mask: mask}, Condition{field: f, value: s.value, mask: s.mask})
 	}
 	s.value, s.mask = s.value.or(v), s.mask.or(mask)
-	k.used[f/64] |= 1 << (f % 64)
+	k.used[rankOf[f]/64&1] |= 1 << (rankOf[f] % 64)
 	return nil
 }
 
@@ -149,26 +157,19 @@ func (m Match) AppendBinary(b []byte) ([]byte, error) {
 	if err := k.fill(m); err != nil {
 		return b, err
 	}
+	b = k.encode(b)
 	if !k.opaque {
-		return k.encode(b), nil
+		return b, nil
 	}
-	// packet_type is the only unknown field that known ones can depend on.
-	return m.appendOpaque(k.encode(m.appendOpaque(b, true)), false), nil
-}
-
-func (m Match) appendOpaque(b []byte, packetType bool) []byte {
 	for _, c := range m {
-		if c.field == fieldOpaque && (be.Uint32([]byte(c.text[:4]))&^0x1ff == oxmPacketType) == packetType {
+		if c.field == fieldOpaque {
 			b = append(b, c.text...)
 		}
 	}
-	return b
+	return b, nil
 }
 
 func (k *key) encode(b []byte) []byte {
-	if k.saysEthernet() {
-		b = append(b, ethernetTLV...)
-	}
 	for f := k.next(0); f != 0; f = k.next(f) {
 		info, s := &fields[f], &k.slots[f]
 		header := info.oxm + uint32(info.size)
@@ -176,12 +177,7 @@ func (k *key) encode(b []byte) []byte {
 		if masked {
 			header += hasMask + uint32(info.size)
 		}
-		if f == FieldTCPFlags {
-			b = be.AppendUint32(be.AppendUint32(b, header+4), onfExperimenter)
-		} else {
-			b = be.AppendUint32(b, header)
-		}
-		b = appendValue(b, s.value, int(info.size))
+		b = appendValue(f.appendHeader(b, header), s.value, int(info.size))
 		if masked {
 			b = appendValue(b, s.mask, int(info.size))
 		}
@@ -201,8 +197,6 @@ func (m *Match) UnmarshalBinary(data []byte) error {
 		data = data[len(tlv):]
 		if f, v, mask := readTLV(tlv); f != 0 {
 			out = append(out, Is(f, v).MaskedBy(mask))
-		} else if string(tlv) == ethernetTLV {
-			out = append(out, Condition{field: fieldEthernet})
 		} else {
 			out = append(out, Condition{field: fieldOpaque, text: string(tlv)})
 		}
@@ -214,13 +208,13 @@ func (m *Match) UnmarshalBinary(data []byte) error {
 // readTLV decodes one whole TLV. f is 0 if the field is unknown.
 func readTLV(tlv []byte) (f Field, value, mask Value) {
 	header, body := be.Uint32(tlv), tlv[4:]
-	if header>>16 == 0xffff {
-		if len(body) < 4 || be.Uint32(body) != onfExperimenter {
+	f = fieldsByHeader[header&^0x1ff]
+	if hasVendor(header) {
+		if len(body) < 4 || be.Uint32(body) != fields[f].vendor {
 			return 0, value, mask
 		}
 		body = body[4:]
 	}
-	f = fieldsByHeader[header&^0x1ff]
 	if f != 0 {
 		switch size := int(fields[f].size); {
 		case header&hasMask == 0 && len(body) == size:
@@ -239,10 +233,13 @@ func (m Match) covers(narrow Match, equal bool) bool {
 	if a.fill(m) != nil || b.fill(narrow) != nil || equal && a.used != b.used {
 		return false
 	}
-	if a.saysEthernet() && !b.ethernet && !b.impliesEthernet() || equal && a.saysEthernet() != b.saysEthernet() {
+	if a.isEthernet() && !b.isEthernet() {
 		return false
 	}
 	for f := a.next(0); f != 0; f = a.next(f) {
+		if f == FieldPacketType && a.header() == HeaderEthernet {
+			continue // b may imply it
+		}
 		x, y := &a.slots[f], &b.slots[f]
 		if !x.mask.within(y.mask) || y.value.and(x.mask) != x.value || equal && x.mask != y.mask {
 			return false

@@ -6,35 +6,52 @@ import (
 )
 
 const (
-	codeOutput   code = 0
-	codePushVLAN code = 17
-	codePopVLAN  code = 18
-	codeSetQueue code = 21
-	codeGroup    code = 22
-	codeSetTTL   code = 23
-	codeDecTTL   code = 24
-	codeSetField code = 25
+	codeOutput     code = 0
+	codeSetMPLSTTL code = 15
+	codeDecMPLSTTL code = 16
+	codePushVLAN   code = 17
+	codePopVLAN    code = 18
+	codePushMPLS   code = 19
+	codePopMPLS    code = 20
+	codeSetQueue   code = 21
+	codeGroup      code = 22
+	codeSetTTL     code = 23
+	codeDecTTL     code = 24
+	codeSetField   code = 25
 
-	codeResubmit      = nx | 1
-	codePopQueue      = nx | 5
-	codeMove          = nx | 6
-	codeLoad          = nx | 7
-	codeNote          = nx | 8
-	codeMultipath     = nx | 10
-	codeResubmitTable = nx | 14
-	codeOutputField   = nx | 15
-	codeLearn         = nx | 16
-	codeController    = nx | 20
-	codePush          = nx | 27
-	codePop           = nx | 28
-	codeLoad2         = nx | 33
-	codeConjunction   = nx | 34
-	codeCT            = nx | 35
-	codeNAT           = nx | 36
-	codeController2   = nx | 37
-	codeClone         = nx | 42
-	codeCTClear       = nx | 43
-	codeLearn2        = nx | 45
+	codeResubmit        = nx | 1
+	codePopQueue        = nx | 5
+	codeMove            = nx | 6
+	codeLoad            = nx | 7
+	codeNote            = nx | 8
+	codeMultipath       = nx | 10
+	codeBundle          = nx | 12
+	codeBundleLoad      = nx | 13
+	codeResubmitTable   = nx | 14
+	codeOutputField     = nx | 15
+	codeLearn           = nx | 16
+	codeExit            = nx | 17
+	codeController      = nx | 20
+	codePush            = nx | 27
+	codePop             = nx | 28
+	codeSample          = nx | 29
+	codeOutputField2    = nx | 32
+	codeLoad2           = nx | 33
+	codeConjunction     = nx | 34
+	codeCT              = nx | 35
+	codeNAT             = nx | 36
+	codeController2     = nx | 37
+	codeSample2         = nx | 38
+	codeOutputTruncated = nx | 39
+	codeSample3         = nx | 41
+	codeClone           = nx | 42
+	codeCTClear         = nx | 43
+	codeResubmitCT      = nx | 44
+	codeLearn2          = nx | 45
+	codeEncap           = nx | 46
+	codeDecap           = nx | 47
+	codeDecNSHTTL       = nx | 48
+	codeCheckLarger     = nx | 49
 )
 
 // kind ties an action's names to its parser, and its wire code to its decoder.
@@ -69,20 +86,23 @@ func init() {
 	kinds := []kind{
 		{"output", parseOutput, codeOutput, 16, decodeOutput},
 		{"", nil, codeOutputField, 24, decodeOutputField},
+		{"", nil, codeOutputField2, 24, decodeOutputField},
+		{"", nil, codeOutputTruncated, 16, decodeTruncated},
 		{"controller", parseController, codeController, 16, decodeController},
 		{"", nil, codeController2, -16, decodeController2},
 		{"resubmit", parseResubmit, codeResubmit, 16, decodeResubmit},
 		{"", nil, codeResubmitTable, 16, decodeResubmit},
+		{"", nil, codeResubmitCT, 16, decodeResubmit},
 		{"set_field", parseSetField, codeSetField, -8, decodeSetField},
 		{"load", parseLoad, codeLoad, 24, decodeLoad},
 		{"", nil, codeLoad2, -16, decodeSetField},
-		{"mod_nw_ttl", setter(FieldTTL), codeSetTTL, 8, decodeSetTTL},
-		{"move", parseMove, codeMove, 24, decodeMove},
+		{"mod_nw_ttl set_nw_ttl", setter(FieldTTL), codeSetTTL, 8, decodeSetTTL(FieldTTL)},
+		{"move", parseMove, codeMove, -24, decodeMove},
 		{"push", parsePush, codePush, 24, decodeStack},
 		{"pop", parsePop, codePop, 24, decodeStack},
 		{"push_vlan", parsePushVLAN, codePushVLAN, 8, decodePushVLAN},
 		{"pop_vlan strip_vlan", bare(PopVLAN{}), codePopVLAN, 8, always(PopVLAN{})},
-		{"dec_ttl", bare(DecTTL{}), codeDecTTL, 8, always(DecTTL{})},
+		{"dec_ttl", parseDecTTL, codeDecTTL, 8, always(DecTTL{})},
 		{"ct", parseCT, codeCT, -24, decodeCT},
 		{"nat", parseNAT, codeNAT, -16, decodeNAT},
 		{"ct_clear", bare(CTClear{}), codeCTClear, 16, always(CTClear{})},
@@ -95,6 +115,24 @@ func init() {
 		{"clone", parseClone, codeClone, -16, decodeClone},
 		{"note", parseNote, codeNote, -16, decodeNote},
 		{"multipath", parseMultipath, codeMultipath, 32, decodeMultipath},
+		{"push_mpls", parsePushMPLS, codePushMPLS, 8, decodePushMPLS},
+		{"pop_mpls", numbered(newPopMPLS), codePopMPLS, 8, decodePopMPLS},
+		{"set_mpls_ttl", setter(FieldMPLSTTL), codeSetMPLSTTL, 8, decodeSetTTL(FieldMPLSTTL)},
+		{"dec_mpls_ttl", bare(DecMPLSTTL{}), codeDecMPLSTTL, 8, always(DecMPLSTTL{})},
+		{"encap", parseEncap, codeEncap, -16, decodeEncap},
+		{"decap", parseDecap, codeDecap, 16, decodeDecap},
+		{"dec_nsh_ttl", bare(DecNSHTTL{}), codeDecNSHTTL, 16, always(DecNSHTTL{})},
+		{"sample", parseSample, codeSample, 24, decodeSample},
+		{"", nil, codeSample2, 32, decodeSample},
+		{"", nil, codeSample3, 32, decodeSample},
+		{checkLargerName, parseCheckLarger, codeCheckLarger, 24, decodeCheckLarger},
+		{"bundle", parseBundle, codeBundle, -32, decodeBundle},
+		{"bundle_load", parseBundleLoad, codeBundleLoad, -32, decodeBundle},
+		{"exit", bare(Exit{}), codeExit, 16, always(Exit{})},
+		{names: "clear_actions", parse: bare(ClearActions{})},
+		{names: "write_actions", parse: parseWriteActions},
+		{names: "set_mpls_label", parse: setter(FieldMPLSLabel)},
+		{names: "set_mpls_tc", parse: setter(FieldMPLSTC)},
 		{names: "goto_table", parse: numbered(Goto)},
 		{names: "meter", parse: numbered(func(id uint32) Action { return Meter{id} })},
 		{names: "write_metadata", parse: parseWriteMetadata},
@@ -106,8 +144,8 @@ func init() {
 		{names: "mod_nw_ecn", parse: setter(FieldECN)},
 		{names: "mod_tp_src", parse: transportSetter(FieldTCPSrc)},
 		{names: "mod_tp_dst", parse: transportSetter(FieldTCPDst)},
-		{names: "mod_vlan_vid", parse: numbered(SetVLAN)},
-		{names: "mod_vlan_pcp", parse: setter(FieldVLANPCP)},
+		{names: "mod_vlan_vid set_vlan_vid", parse: numbered(SetVLAN)},
+		{names: "mod_vlan_pcp set_vlan_pcp", parse: setter(FieldVLANPCP)},
 		{names: "set_tunnel set_tunnel64", parse: setter(FieldTunnelID)},
 	}
 	for i := range kinds {
@@ -190,7 +228,7 @@ func parseAction(name string, t term, s scope) (Action, error) {
 		return k.parse(t.value, s)
 	}
 	if port, err := parsePort(t.text); err == nil {
-		return Output{port}, nil
+		return Output{Port: port}, nil
 	}
 	return nil, unknownAction(t)
 }

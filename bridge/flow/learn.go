@@ -1,6 +1,7 @@
 package flow
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -90,10 +91,10 @@ func (a Learn) encode(b []byte, _ int) ([]byte, error) {
 		if !a.Result.valid() || a.Result.width() != 1 {
 			return b, fmt.Errorf("learn cannot put its result in %s; name one bit", a.Result)
 		}
-		b = be.AppendUint32(b, a.Result.header())
+		b = a.Result.appendHeader(b)
 	}
 	for _, s := range a.Specs {
-		if err := s.check(); err != nil {
+		if err := cmp.Or(s.check(), s.Src.checkNoVendor(), s.Dst.checkNoVendor()); err != nil {
 			return b, fmt.Errorf("learn: %s: %w", s.format(nil), err)
 		}
 		kind := uint16(s.Kind) << learnKindShift
@@ -112,6 +113,10 @@ func (a Learn) encode(b []byte, _ int) ([]byte, error) {
 
 func appendLearnField(b []byte, s Subfield) []byte {
 	return be.AppendUint16(be.AppendUint32(b, s.header()), uint16(s.Offset))
+}
+
+func readLearnField(data []byte, width uint16) Subfield {
+	return subfieldAt(fieldOfHeader(be.Uint32(data)), data[4:], width)
 }
 
 func (a Learn) format(b []byte, _ int) []byte {
@@ -215,7 +220,7 @@ func parseLearnSpec(dst, src string) (s LearnSpec, err error) {
 		return s, nil
 	}
 	name, _, _ := strings.Cut(src, "[")
-	if _, isField := lookupField(name); isField {
+	if _, isField := lookupField(name); isField || unsupportedField(name) != nil {
 		s.Src, err = parseSubfield(src)
 		return s, err
 	}
@@ -241,7 +246,12 @@ func decodeLearn(raw []byte, _ int) Action {
 	if codeOf(raw) == codeLearn2 {
 		a.Limit, rest = be.Uint32(raw[32:]), raw[40:]
 		if flags&learnResult != 0 && len(rest) > 0 {
-			a.Result, rest = readSubfield(rest, raw[36:], 1), rest[4:]
+			var f Field
+			f, rest = cutHeader(rest)
+			if f == 0 {
+				return nil
+			}
+			a.Result = subfieldAt(f, raw[36:], 1)
 			flags &^= learnResult
 		}
 	}
@@ -278,11 +288,11 @@ func cutLearnSpec(data []byte) (s LearnSpec, rest []byte) {
 	if header&learnImmediate != 0 {
 		s.Value = readValue(data[:srcSize])
 	} else {
-		s.Src = readSubfield(data, data[4:], width)
+		s.Src = readLearnField(data, width)
 	}
 	data = data[srcSize:]
 	if dstSize > 0 {
-		s.Dst = readSubfield(data, data[4:], width)
+		s.Dst = readLearnField(data, width)
 	}
 	return s, data[dstSize:]
 }

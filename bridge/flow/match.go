@@ -51,7 +51,13 @@ func (c Condition) MaskedBy(mask Value) Condition {
 // views (FieldInPort16, FieldVLANTCI, FieldTOS, and the wide registers).
 func (m Match) Lookup(f Field) (value, mask Value, ok bool) {
 	var k key
-	if f == 0 || f >= firstView || k.fill(m) != nil || !k.has(f) {
+	if !f.known() || f.isView() || k.fill(m) != nil {
+		return Value{}, Value{}, false
+	}
+	if f == FieldPacketType && k.isEthernet() {
+		return Uint(uint64(HeaderEthernet)), fields[f].exact, true
+	}
+	if !k.has(f) {
 		return Value{}, Value{}, false
 	}
 	return k.slots[f].value, k.slots[f].mask, true
@@ -94,10 +100,13 @@ func (m Match) VLAN() (VLAN, bool) {
 }
 
 const (
-	etherIPv4 = 0x0800
-	etherARP  = 0x0806
-	etherRARP = 0x8035
-	etherIPv6 = 0x86dd
+	etherIPv4          = 0x0800
+	etherARP           = 0x0806
+	etherRARP          = 0x8035
+	etherIPv6          = 0x86dd
+	etherMPLS          = 0x8847
+	etherMPLSMulticast = 0x8848
+	etherNSH           = 0x894f
 
 	protoICMP   = 1
 	protoTCP    = 6

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 )
 
 // protocols are the shorthands for an Ethernet type and an IP protocol, the
@@ -16,6 +17,7 @@ var protocols = [...]struct {
 	{"tcp", etherIPv4, protoTCP}, {"udp", etherIPv4, protoUDP}, {"icmp", etherIPv4, protoICMP}, {"sctp", etherIPv4, protoSCTP},
 	{"tcp6", etherIPv6, protoTCP}, {"udp6", etherIPv6, protoUDP}, {"icmp6", etherIPv6, protoICMPv6}, {"sctp6", etherIPv6, protoSCTP},
 	{"ip", etherIPv4, 0}, {"ipv6", etherIPv6, 0}, {"arp", etherARP, 0}, {"rarp", etherRARP, 0},
+	{"mpls", etherMPLS, 0}, {"mplsm", etherMPLSMulticast, 0},
 	{"ipv4", etherIPv4, 0}, {"ip4", etherIPv4, 0}, {"ip6", etherIPv6, 0},
 }
 
@@ -31,7 +33,6 @@ func (m Match) format(b []byte) []byte {
 		}
 		return b
 	}
-	b = appendFlag(b, "eth", k.saysEthernet())
 	var saidEther, saidProto bool
 	for _, p := range protocols {
 		if k.low(FieldEthType) == uint64(p.ether) && (p.proto == 0 || k.low(FieldIPProto) == uint64(p.proto)) {
@@ -60,7 +61,7 @@ func (c Condition) format(b []byte) []byte {
 	switch f, n := c.field, c.value.Lo; {
 	case f == 0:
 		return fmt.Appendf(b, "invalid(%q)", c.text)
-	case f == fieldEthernet:
+	case f == FieldPacketType && c.value.isZero() && c.mask == fields[f].exact:
 		return append(b, "eth"...)
 	case f == fieldOpaque:
 		return fmt.Appendf(b, "unknown_field(0x%x)=0x%x", c.text[:4], c.text[4:])
@@ -77,7 +78,7 @@ func (c Condition) format(b []byte) []byte {
 // appendCondition parses one term of a match. name is in lower case.
 func appendCondition(m Match, name, value string) (Match, error) {
 	if name == "eth" && value == "" {
-		return append(m, Condition{field: fieldEthernet}), nil
+		return append(m, PacketType(HeaderEthernet)), nil
 	}
 	if name == "dl_vlan" {
 		if value == "*" {
@@ -99,6 +100,10 @@ func appendCondition(m Match, name, value string) (Match, error) {
 		c, err := parseField(f, value)
 		return append(m, c), err
 	}
+	if strings.Contains(name, "[") {
+		c, err := parseBitsCondition(name, value)
+		return append(m, c), err
+	}
 	for _, p := range protocols {
 		switch {
 		case p.name != name:
@@ -113,6 +118,23 @@ func appendCondition(m Match, name, value string) (Match, error) {
 	return m, unknownInMatch(name)
 }
 
+// parseBitsCondition reads a condition on some bits of a field, such as reg0[4..7]=2.
+func parseBitsCondition(name, value string) (Condition, error) {
+	part, err := parseSubfield(name)
+	if err != nil {
+		return Condition{}, err
+	}
+	v, err := parseWide(value)
+	if err != nil {
+		return Condition{}, err
+	}
+	if !v.within(ones(part.width())) {
+		return Condition{}, fmt.Errorf("the value does not fit the %d bits of %s; name more bits", part.width(), part)
+	}
+	offset := uint(part.Offset)
+	return Is(part.Field, v.shl(offset)).MaskedBy(ones(part.width()).shl(offset)), nil
+}
+
 // resolveNames settles the names whose meaning depends on the protocol, such
 // as tp_dst, and nw_src in an ARP match.
 func resolveNames(m Match) {
@@ -122,7 +144,8 @@ func resolveNames(m Match) {
 		}
 		return 0
 	}
-	ether, proto := first(FieldEthType), first(FieldIPProto)
+	ether := Header(first(FieldPacketType)).etherType(uint16(first(FieldEthType)))
+	proto := first(FieldIPProto)
 	arp := ether == etherARP || ether == etherRARP
 	for i := range m {
 		switch c := &m[i]; {

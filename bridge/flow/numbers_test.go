@@ -14,7 +14,9 @@ func TestFieldsKeepTheirNumbers(t *testing.T) {
 		tun_flags tun_src tun_dst tun_ipv6_src tun_ipv6_dst tun_gbp_id tun_gbp_flags reg0 reg1 reg2 reg3 reg4 reg5 reg6 reg7
 		reg8 reg9 reg10 reg11 reg12 reg13 reg14 reg15 pkt_mark ct_state ct_zone ct_mark ct_label ct_nw_src ct_ipv6_src
 		ct_nw_dst ct_ipv6_dst ct_nw_proto ct_tp_src ct_tp_dst metadata in_port vlan_tci nw_tos xreg0 xreg1 xreg2 xreg3 xreg4
-		xreg5 xreg6 xreg7 xxreg0 xxreg1 xxreg2 xxreg3`
+		xreg5 xreg6 xreg7 xxreg0 xxreg1 xxreg2 xxreg3 packet_type actset_output mpls_tc mpls_bos mpls_ttl mpls_label
+		tun_erspan_idx tun_erspan_ver tun_erspan_dir tun_erspan_hwid nsh_flags nsh_ttl nsh_mdtype nsh_np nsh_spi nsh_si
+		nsh_c1 nsh_c2 nsh_c3 nsh_c4`
 	for i, name := range strings.Fields(numbered) {
 		if got := Field(i + 1).String(); got != name {
 			t.Fatalf("field %d is %s, and was %s", i+1, got, name)

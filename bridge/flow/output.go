@@ -8,12 +8,20 @@ import (
 )
 
 // Output sends the packet to a port, which may be a reserved one.
-type Output struct{ Port OFPort }
+type Output struct {
+	Port OFPort
+	// MaxLen, unless 0, cuts the copy that is sent to so many bytes, at least 14.
+	// Port must then be PortLocal or a number. To a patch port, the switch sends nothing.
+	MaxLen uint32
+}
 
 // Normal switches the packet as a learning bridge would.
-func Normal() Action { return Output{PortNormal} }
+func Normal() Action { return Output{Port: PortNormal} }
 
 func (a Output) encode(b []byte, _ int) ([]byte, error) {
+	if a.MaxLen != 0 {
+		return a.encodeTruncated(b)
+	}
 	b, raw := open(b, codeOutput, 16)
 	be.PutUint32(raw[4:], uint32(a.Port.wide()))
 	if a.Port.wide() == PortController {
@@ -24,6 +32,9 @@ func (a Output) encode(b []byte, _ int) ([]byte, error) {
 
 func (a Output) format(b []byte, depth int) []byte {
 	switch p := a.Port.wide(); {
+	case a.MaxLen != 0:
+		b = p.format(append(b, "output(port="...))
+		return append(appendNumber(b, ",max_len=", a.MaxLen), ')')
 	case p == PortController:
 		return Controller{MaxLen: wholePacket}.format(b, depth)
 	case p < PortIn:
@@ -35,9 +46,12 @@ func (a Output) format(b []byte, depth int) []byte {
 func parseOutput(arg string, _ scope) (Action, error) {
 	port, err := parsePort(arg)
 	if err == nil {
-		return Output{port}, nil
+		return Output{Port: port}, nil
 	}
-	if src, fieldErr := parseSubfield(arg); fieldErr == nil || strings.Contains(arg, "[") {
+	if strings.ContainsAny(arg, "=:") {
+		return parseTruncated(arg)
+	}
+	if src, fieldErr := parseSubfield(arg); fieldErr == nil || strings.Contains(arg, "[") || unsupportedField(arg) != nil {
 		return OutputField{src}, fieldErr
 	}
 	return nil, err
@@ -48,7 +62,58 @@ func decodeOutput(raw []byte, _ int) Action {
 	if port.wide() == PortController {
 		return Controller{MaxLen: be.Uint16(raw[8:])}
 	}
-	return Output{port}
+	return Output{Port: port}
+}
+
+const ethernetHeaderSize = 14
+
+var errMaxLen = fmt.Errorf("output's max_len is less than an Ethernet header; give at least %d", ethernetHeaderSize)
+
+func (a Output) encodeTruncated(b []byte) ([]byte, error) {
+	port := a.Port.wide()
+	switch {
+	case a.MaxLen < ethernetHeaderSize:
+		return b, errMaxLen
+	case port >= firstReserved && port != PortIn && port != PortLocal:
+		return b, fmt.Errorf("output to %s cannot have a max_len; use a port's number or LOCAL", port.format(nil))
+	}
+	b, raw := open(b, codeOutputTruncated, 16)
+	be.PutUint16(raw[10:], uint16(port))
+	be.PutUint32(raw[12:], a.MaxLen)
+	return b, nil
+}
+
+func parseTruncated(arg string) (Action, error) {
+	var a Output
+	var hasPort, hasMaxLen bool
+	err := eachTerm(arg, func(name, value string) (err error) {
+		switch name {
+		case "port":
+			hasPort = true
+			a.Port, err = parsePort(value)
+			return err
+		case "max_len":
+			return setOnce(&a.MaxLen, &hasMaxLen, value)
+		}
+		return errUnknownOption
+	})
+	switch {
+	case err != nil:
+		return nil, err
+	case !hasPort || !hasMaxLen:
+		return nil, errors.New("write output:PORT, or output(port=PORT,max_len=BYTES)")
+	case a.MaxLen == 0:
+		return nil, errMaxLen
+	}
+	return a, nil
+}
+
+func decodeTruncated(raw []byte, _ int) Action {
+	a := Output{Port: OFPort(be.Uint16(raw[10:])).wide(), MaxLen: be.Uint32(raw[12:])}
+	if a.MaxLen == 0 {
+		return nil
+	}
+	return encodable(a)
 }
 
 // OutputField sends the packet to the port whose number is in a field.
@@ -57,6 +122,11 @@ type OutputField struct{ Src Subfield }
 func (a OutputField) encode(b []byte, _ int) ([]byte, error) {
 	if err := a.Src.checkNarrow(); err != nil {
 		return b, err
+	}
+	if hasVendor(a.Src.header()) {
+		start := len(b)
+		b = be.AppendUint16(begin(b, codeOutputField2, 10), a.Src.span())
+		return seal(a.Src.appendHeader(be.AppendUint16(b, wholePacket)), start), nil
 	}
 	b, raw := open(b, codeOutputField, 24)
 	be.PutUint16(raw[10:], a.Src.span())
@@ -76,7 +146,11 @@ func (a OutputField) format(b []byte, _ int) []byte { return a.Src.format(append
 
 // decodeOutputField ignores max_len, as the switch does.
 func decodeOutputField(raw []byte, _ int) Action {
-	if src := subfieldOfSpan(be.Uint32(raw[12:]), be.Uint16(raw[10:])); src.valid() {
+	f := fieldOfHeader(be.Uint32(raw[12:]))
+	if codeOf(raw) == codeOutputField2 {
+		f, _ = cutHeader(raw[14:])
+	}
+	if src := f.spanned(be.Uint16(raw[10:])); src.valid() {
 		return OutputField{src}
 	}
 	return nil
@@ -87,6 +161,9 @@ type Resubmit struct {
 	// Port stands in for the ingress port during the lookup, unless it is 0.
 	Port  OFPort
 	Table Table
+	// CT makes the lookup see the addresses, protocol and ports of the connection's
+	// original direction. The match must prove that there is a valid connection.
+	CT bool
 }
 
 func (a Resubmit) port() OFPort {
@@ -101,7 +178,9 @@ func (a Resubmit) encode(b []byte, _ int) ([]byte, error) {
 		return b, badPort(p)
 	}
 	c, table := codeResubmitTable, a.Table
-	if table == SameTable {
+	if a.CT {
+		c = codeResubmitCT
+	} else if table == SameTable {
 		c, table = codeResubmit, 0
 	}
 	b, raw := open(b, c, 16)
@@ -111,19 +190,32 @@ func (a Resubmit) encode(b []byte, _ int) ([]byte, error) {
 }
 
 func (a Resubmit) format(b []byte, _ int) []byte {
-	if a.Table == SameTable {
+	if a.Table == SameTable && !a.CT {
 		return a.port().format(append(b, "resubmit:"...))
 	}
 	b = append(b, "resubmit("...)
 	if a.port() != PortIn {
 		b = a.port().format(b)
 	}
-	return append(appendNumber(b, ",", a.Table), ')')
+	b = append(b, ',')
+	if a.Table != SameTable {
+		b = appendNumber(b, "", a.Table)
+	}
+	if a.CT {
+		b = append(b, ",ct"...)
+	}
+	return append(b, ')')
 }
 
 func parseResubmit(arg string, _ scope) (_ Action, err error) {
 	a := Resubmit{Table: SameTable}
 	port, table, _ := strings.Cut(arg, ",")
+	table, option, _ := strings.Cut(table, ",")
+	option = strings.TrimSpace(option)
+	a.CT = strings.EqualFold(option, "ct")
+	if option != "" && !a.CT {
+		return nil, errors.New("write resubmit(port,table) or resubmit(port,table,ct)")
+	}
 	port = strings.TrimSpace(port)
 	if port != "" {
 		a.Port, err = parsePort(port)
@@ -139,7 +231,7 @@ func parseResubmit(arg string, _ scope) (_ Action, err error) {
 }
 
 func decodeResubmit(raw []byte, _ int) Action {
-	a := Resubmit{OFPort(be.Uint16(raw[10:])).wide(), Table(raw[12])}
+	a := Resubmit{Port: OFPort(be.Uint16(raw[10:])).wide(), Table: Table(raw[12]), CT: codeOf(raw) == codeResubmitCT}
 	if codeOf(raw) == codeResubmit {
 		a.Table = SameTable
 	}

@@ -97,7 +97,7 @@ func parseHead(text string, selector bool) (head, error) {
 		case "duration", "n_packets", "n_bytes", "idle_age", "hard_age", "reset_counts":
 			// A dump adds these, and they say nothing about what the flow does.
 		case "send_flow_rem", "check_overlap", "no_packet_counts", "no_byte_counts", "importance", "out_port", "out_group":
-			err = errors.New("not supported; remove it")
+			err = fmt.Errorf("%s is not supported; remove it", name)
 		default:
 			m, err = appendCondition(m, name, t.value)
 		}
@@ -200,6 +200,7 @@ func nextTerm(s string) (t term, rest string, err error) {
 	closed := true
 	if split >= 0 && s[split] == '(' {
 		t.value, closed = strings.CutSuffix(t.value, ")")
+		closed = closed || strings.EqualFold(t.name, checkLargerName) // its destination follows the parentheses
 	}
 	if depth != 0 || !closed {
 		return t, "", t.blame(errors.New("parentheses do not pair up, or a comma is missing after one"))

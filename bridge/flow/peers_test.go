@@ -162,13 +162,12 @@ func TestOpaquePartsSurvive(t *testing.T) {
 	r := newRig(t)
 	r.Ofctl("add-tlv-map", "br0", "{class=0xffff,type=0,len=4}->tun_metadata0")
 	for _, text := range []string{
-		"mpls,mpls_label=5,in_port=1,reg0=1,actions=dec_mpls_ttl,pop_mpls:0x800,output:1",
 		"tun_metadata0=5,tun_id=3,reg1=2,actions=move:tun_metadata0[0..31]->reg0,set_field:7->tun_metadata0",
-		"packet_type=(1,0x800),in_port=2,actions=encap(ethernet),output:1",
-		"dl_type=0x894f,nsh_spi=4,actions=set_field:3->nsh_si",
-		"actset_output=3,actions=meter:1,output:1,clear_actions,write_actions(output:2),write_metadata:1,goto_table:3",
-		"tcp,ct_state=+est,actions=clone(fin_timeout(idle_timeout=5),exit),dec_ttl(1,2),output(port=1,max_len=100),resubmit(,3,ct)",
-		"actions=sample(probability=1,collector_set_id=1),bundle(eth_src,0,hrw,ofport,members:1,2)",
+		"packet_type=(1,0x800),tun_gtpu_flags=0x30,in_port=2,actions=encap(ethernet),output:1",
+		"icmp6,icmp_type=135,nd_options_type=1,actions=set_field:3->nd_reserved",
+		"actions=meter:1,output:1,clear_actions,write_actions(set_field:7->tun_metadata0,output:2),write_metadata:1,goto_table:3",
+		"tcp,actions=clone(fin_timeout(idle_timeout=5),exit),dec_ttl(1,2),delete_field:tun_metadata0",
+		"actions=learn(reg0=tun_metadata0[0..31]),sample(probability=1,sampling_port=0)",
 	} {
 		must(t, r.replaceByOfctl(t, "OpenFlow14", text), text)
 		want, f := r.only(t)

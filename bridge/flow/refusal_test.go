@@ -3,6 +3,7 @@ package flow
 import (
 	"errors"
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 
@@ -15,11 +16,11 @@ func TestSlipsSayHowToMend(t *testing.T) {
 		"priorty=1,actions=drop":                 "did you mean priority?",
 		"tpc,actions=drop":                       "did you mean tcp?",
 		"tcp,actoins=drop":                       "did you mean actions?",
-		"mpls_label=1,actions=drop":              "docs/reference/flows.md lists the fields",
+		"vxlan_vni=1,actions=drop":               "docs/reference/flows.md lists the fields",
 		"actions=outptu:1":                       "did you mean output?",
 		"actions=nromal":                         "did you mean normal?",
 		"actions=set_field:1->tun-id":            "did you mean tun_id?",
-		"actions=pop_mpls:0x800":                 "docs/reference/flows.md lists the actions",
+		"actions=copy_ttl_out:1":                 "docs/reference/flows.md lists the actions",
 		"tcp,tp_dst=22":                          `end it with "actions=..."`,
 		"tcp,drop":                               `put "actions=" before it`,
 		"tcp,output:1":                           `put "actions=" before it`,
@@ -48,9 +49,61 @@ func TestSlipsSayHowToMend(t *testing.T) {
 		"priority=1,priority=2,actions=drop":     "given twice",
 		"actions=load:256->NXM_NX_REG0[0..7]":    "does not fit",
 		"actions=move:reg0[0..3]->NXM_NX_REG1[]": "as many on both sides",
+
+		"dl_vlan=0xffff,dl_vlan_pcp=1,actions=drop": "for no tag, contradicts",
+		"reg0[0..3]=16,actions=drop":                "name more bits",
+		"packet_type=0x800,actions=drop":            "like (1,0x894f)",
+		"actions=output(port=1)":                    "max_len=BYTES",
+		"actions=output(port=1,max_len=0)":          "at least 14",
+		"actions=output(port=1,max_len=13)":         "at least 14",
+		"actions=output(port=NORMAL,max_len=99)":    "number or LOCAL",
+		"actions=resubmit(,9,nat)":                  "resubmit(port,table,ct)",
+		"actions=check_pkt_larger(1400)":            "->field[bit]",
+		"actions=check_pkt_larger(1400)->reg3":      "name one bit",
+		"actions=push_mpls:0x800":                   "0x8847 or 0x8848",
+		"actions=encap(vxlan)":                      "use ethernet, nsh",
+		"actions=encap(nsh,md_type=1)":              "encap(nsh(md_type=1))",
+		"actions=encap(nsh(md_type=3))":             "use 1 or 2",
+		"actions=encap(nsh(tlv(0x1,2,0x03)))":       "needs md_type=2",
+		"actions=encap(mpls(md_type=1))":            "encap(nsh) alone",
+		"actions=decap(packet_type(ns=1))":          "type=0x800",
+		"actions=sample(collector_set_id=1)":        "needs a probability",
+		"actions=bundle(eth_src,0,hrw,ofport,1)":    "members:port",
+		"actions=write_actions()":                   "has no actions",
+		"actions=clone(write_actions(1))":           "cannot be nested",
+
+		"dl_type=0x894f,actions=multipath(eth_src,0,hrw,2,0,nsh_c1)": "use a register",
+		"dl_type=0x894f,actions=learn(reg0=nsh_c1)":                  "use a register",
+		"ip,actions=ct(zone=tun_erspan_idx[0..15])":                  "use a register",
 	} {
 		_, err := Parse(text)
 		wantError(t, text, err, part)
+	}
+}
+
+// What Open vSwitch has and we lack is no slip, so the error must not look for one.
+func TestUnsupportedIsRefusedByName(t *testing.T) {
+	for text, name := range map[string]string{
+		"tun_metadata0=1,actions=drop":                      "tun_metadata",
+		"tun_metadata63,actions=drop":                       "tun_metadata",
+		"tun_metadata1[0..7]=1,actions=drop":                "tun_metadata",
+		"actions=set_field:1->tun_metadata0":                "tun_metadata",
+		"actions=move:NXM_NX_TUN_METADATA0[0..31]->reg0":    "tun_metadata",
+		"actions=output:tun_metadata0":                      "tun_metadata",
+		"actions=learn(reg0=tun_metadata0[0..31])":          "tun_metadata",
+		"tun_gtpu_flags=0x30,actions=drop":                  "tun_gtpu_flags",
+		"icmp6,icmp_type=135,nd_reserved=1,actions=drop":    "nd_reserved",
+		"tun_erspan_hwid=1,actions=drop":                    "tun_erspan_hwid",
+		"importance=3,actions=drop":                         "importance",
+		"actions=enqueue:1:2":                               "enqueue",
+		"tcp,actions=fin_timeout(idle_timeout=1)":           "fin_timeout",
+		"actions=debug_slow":                                "debug_slow",
+		"ip,actions=dec_ttl(1,2)":                           "dec_ttl with controller IDs",
+		"actions=write_actions(group:1)":                    "group:1",
+		"actions=sample(probability=1,obs_point_id=reg0[])": "sample with an ID from a field",
+	} {
+		_, err := Parse(text)
+		wantError(t, text, err, name+" is not supported")
 	}
 }
 
@@ -96,11 +149,16 @@ func TestBadValuesAreRefused(t *testing.T) {
 		"out of range":       {Match: Match{IPv4(), DSCP(64)}},
 		"not a field":        {Match: Match{Is(200, Value{})}},
 		"<nil> is not":       {Actions: Actions{nil}},
-		"by value":           {Actions: Actions{&Output{1}}},
+		"by value":           {Actions: Actions{&Output{Port: 1}}},
 		"has no field":       {Actions: Actions{SetReg(-1, 0)}},
 		"does not fit":       {Actions: Actions{PushVLAN{}, SetVLAN(4096)}},
 		"cannot be nested":   {Actions: Actions{Clone{Actions{Goto(1)}}}},
 		"has bits 0..31":     {Actions: Actions{Push{FieldReg0.Bits(8, 40)}}},
+		"has bits 0..19":     {Actions: Actions{PushMPLS{}, SetMPLSLabel(1 << 20)}},
+		"cannot add":         {Actions: Actions{Encap{Header: HeaderIPv4}}},
+		"two inner headers":  {Actions: Actions{Decap{Inner: HeaderIPv4, InnerEthernet: true}}},
+		"a tlv of 0 bytes":   {Actions: Actions{Encap{Header: HeaderNSH, MDType: 2, TLVs: []NSHTLV{{}}}}},
+		"NSH has room":       {Actions: Actions{Encap{Header: HeaderNSH, MDType: 2, TLVs: slices.Repeat([]NSHTLV{{Data: "a"}}, 31)}}},
 	} {
 		wantError(t, f.String(), f.Validate(), part)
 	}
@@ -130,6 +188,19 @@ var refusals = []struct {
 	{text: "actions=meter:0"}, {text: "actions=group:0xffffff01"}, {text: "actions=learn(nw_src=192.0.2.1)"},
 	{text: "actions=learn(reg0=nw_src)"}, {text: "actions=learn(load:1->dl_type)"},
 	{text: "actions=push_vlan:0x8100,push_vlan:0x8100,push_vlan:0x8100"},
+	{text: "ip,mpls_label=1 actions="}, {text: "ip actions=pop_mpls:0x800"}, {text: "actions=dec_mpls_ttl"}, {text: "actions=set_mpls_ttl:1"},
+	{text: "mpls actions=pop_mpls:0x800,set_mpls_tc:1"}, {text: "ip actions=push_mpls:0x8847,dec_ttl"}, {text: "mpls actions=pop:mpls_bos"},
+	{text: "tcp actions=push_mpls:0x8847,pop_mpls:0x800,set_field:1->tcp_dst"}, {text: "actions=clone(push_mpls:0x8847),dec_mpls_ttl"},
+	{text: "packet_type=(1,0x800) actions=push_mpls:0x8847"}, {text: "packet_type=(1,0x8847) actions=pop_mpls:0x800"},
+	{text: "packet_type=(1,0x800),ip actions="}, {text: "packet_type=(1,0x800),dl_vlan=1 actions="}, {text: "nsh_spi=1 actions="},
+	{text: "dl_type=0x894f,nsh_ttl=64 actions="}, {text: "dl_type=0x894f,nsh_mdtype=3 actions="}, {text: "ip actions=dec_nsh_ttl"},
+	{text: "ip actions=decap(),mod_dl_dst:0:0:0:0:0:1"}, {text: "ip actions=encap(nsh),dec_ttl"},
+	{text: "dl_type=0x894f actions=decap(),decap(packet_type(ns=1,type=0x800)),dec_ttl"},
+	{text: "packet_type=(1,0x800) actions=encap(ethernet),dec_ttl"}, {text: "ip actions=resubmit(,3,ct)"},
+	{text: "actions=check_pkt_larger(1)->dl_type[0]"}, {text: "actions=bundle_load(eth_src,0,hrw,ofport,nw_src,members:1)"},
+	{text: "packet_type=(1,0x800),ct_state=+est,ct_nw_src=192.0.2.1 actions="},
+	{text: "dl_vlan=1 actions=decap(),set_field:1->vlan_pcp"},
+	{text: "actions=write_actions(clone(1))"}, {text: "actions=write_actions(output(port=1,max_len=99))"},
 
 	{"in_port=ANY actions=", true}, {"in_port=0xff01 actions=", true}, {"actions=output:0", true}, {"actions=goto_table:255", true},
 	{"vlan_vid=5 actions=", true}, {"ip,ip_frag=2 actions=", true}, {"nw_src=0.0.0.0/0 actions=", true},
@@ -138,6 +209,9 @@ var refusals = []struct {
 	{"actions=goto_table:254", true}, {"ip actions=ct(table=254)", true}, {"actions=learn(table=254)", true},
 	{"actions=clone(conjunction(1,1/2))", true}, {"ip actions=pop:ct_mark", true},
 	{"actions=learn(ct_state[]=0x100)", true}, {"actions=learn(dl_type=0x800,ip_frag=2)", true}, {"actions=learn(in_port_oxm=0x10001)", true},
+	{"actions=output(port=IN_PORT,max_len=99)", true}, {"mpls actions=pop_mpls:0", true}, {"tun_erspan_ver=1 actions=", true}, {"actions=write_actions(group:1)", true},
+	{"packet_type=(1,0x800) actions=push_vlan:0x8100", true},
+	{"actions=write_actions(pop_vlan)", true}, {"actions=check_pkt_larger(1)->ct_mark[0]", true},
 }
 
 func TestSwitchRefusesWhatValidateDoes(t *testing.T) {

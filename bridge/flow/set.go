@@ -83,6 +83,8 @@ func (a SetField) check() error {
 		return fmt.Errorf("nw_tos %d has ECN bits; use a multiple of 4, and set nw_ecn", v)
 	case a.Field == FieldARPOp && v > 255:
 		return errARPOp
+	case a.Field == FieldNSHTTL && v > maxNSHTTL:
+		return errNSHTTL
 	case a.Field == FieldInPort && v > 0xffff && v < 0xffffff00:
 		return badPort(OFPort(v))
 	}
@@ -141,10 +143,16 @@ func (a SetField) encode(b []byte, _ int) ([]byte, error) {
 // encodeNormal uses set_field for a whole field and reg_load for a part, as
 // OpenFlow 1.4 has no masked set_field.
 func (a SetField) encodeNormal(b []byte) []byte {
-	if info, start := &fields[a.Field], len(b); a.Mask == a.whole() {
-		b = be.AppendUint32(b, uint32(codeSetField)<<16|(8+uint32(info.size)+7)&^7)
-		b = be.AppendUint32(b, info.oxm|uint32(info.size))
-		return pad(appendValue(b, a.wireValue(), int(info.size)), start)
+	info, start := &fields[a.Field], len(b)
+	size := int(info.size)
+	if a.Mask == a.whole() {
+		b = be.AppendUint32(b, uint32(codeSetField)<<16)
+		b = a.Field.appendHeader(b, info.oxm|uint32(size))
+		return seal(appendValue(b, a.wireValue(), size), start)
+	}
+	if hasVendor(info.nxm) { // reg_load has no room for it
+		b = a.Field.appendHeader(begin(b, codeLoad2, 10), info.nxm|hasMask|uint32(2*size))
+		return seal(appendValue(appendValue(b, a.Value, size), a.Mask, size), start)
 	}
 	for !a.Mask.isZero() {
 		n, dst, rest := a.cutLoad()
@@ -273,8 +281,8 @@ func decodeLoad(raw []byte, _ int) Action {
 	return validOrNil(load(Uint(be.Uint64(raw[16:])), subfieldOfSpan(be.Uint32(raw[12:]), be.Uint16(raw[10:]))))
 }
 
-func decodeSetTTL(raw []byte, _ int) Action {
-	return SetField{Field: FieldTTL, Value: Uint(uint64(raw[4]))}
+func decodeSetTTL(f Field) func([]byte, int) Action {
+	return func(raw []byte, _ int) Action { return SetField{Field: f, Value: Uint(uint64(raw[4]))} }
 }
 
 // Move copies bits from one field to another.
@@ -297,13 +305,12 @@ func (a Move) encode(b []byte, _ int) ([]byte, error) {
 	if err := checkCopy(a.Src, a.Dst); err != nil {
 		return b, err
 	}
-	b, raw := open(b, codeMove, 24)
+	start := len(b)
+	b, raw := open(b, codeMove, 16)
 	be.PutUint16(raw[10:], uint16(a.Src.width()))
 	be.PutUint16(raw[12:], uint16(a.Src.Offset))
 	be.PutUint16(raw[14:], uint16(a.Dst.Offset))
-	be.PutUint32(raw[16:], a.Src.header())
-	be.PutUint32(raw[20:], a.Dst.header())
-	return b, nil
+	return seal(a.Dst.appendHeader(a.Src.appendHeader(b)), start), nil
 }
 
 func (a Move) format(b []byte, _ int) []byte {
@@ -324,13 +331,15 @@ func parseMove(arg string, _ scope) (Action, error) {
 	return a, err
 }
 
-func readSubfield(header, offset []byte, width uint16) Subfield {
-	return newSubfield(fieldOfHeader(be.Uint32(header)), uint(be.Uint16(offset)), uint(width))
+func subfieldAt(f Field, offset []byte, width uint16) Subfield {
+	return newSubfield(f, uint(be.Uint16(offset)), uint(width))
 }
 
 func decodeMove(raw []byte, _ int) Action {
 	width := be.Uint16(raw[10:])
-	if a := (Move{readSubfield(raw[16:], raw[12:], width), readSubfield(raw[20:], raw[14:], width)}); a.Src.valid() && a.Dst.valid() {
+	src, rest := cutHeader(raw[16:])
+	dst, _ := cutHeader(rest)
+	if a := (Move{subfieldAt(src, raw[12:], width), subfieldAt(dst, raw[14:], width)}); a.Src.valid() && a.Dst.valid() {
 		return a
 	}
 	return nil
@@ -351,11 +360,10 @@ func encodeStack(b []byte, c code, s Subfield) ([]byte, error) {
 	if err := s.check(); err != nil {
 		return b, err
 	}
-	b, raw := open(b, c, 24)
-	be.PutUint16(raw[10:], uint16(s.Offset))
-	be.PutUint32(raw[12:], s.header())
-	be.PutUint16(raw[16:], uint16(s.width()))
-	return b, nil
+	start := len(b)
+	b = be.AppendUint16(begin(b, c, 10), uint16(s.Offset))
+	b = be.AppendUint16(s.appendHeader(b), uint16(s.width()))
+	return seal(b, start), nil
 }
 
 func parsePush(arg string, _ scope) (Action, error) {
@@ -369,7 +377,11 @@ func parsePop(arg string, _ scope) (Action, error) {
 }
 
 func decodeStack(raw []byte, _ int) Action {
-	switch s := readSubfield(raw[12:], raw[10:], be.Uint16(raw[16:])); {
+	f, rest := cutHeader(raw[12:])
+	if f == 0 {
+		return nil
+	}
+	switch s := subfieldAt(f, raw[10:], be.Uint16(rest)); {
 	case !s.valid():
 		return nil
 	case codeOf(raw) == codePush:

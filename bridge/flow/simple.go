@@ -65,6 +65,20 @@ type DecTTL struct{}
 func (DecTTL) encode(b []byte, _ int) ([]byte, error) { return begin(b, codeDecTTL, 8), nil }
 func (DecTTL) format(b []byte, _ int) []byte          { return append(b, "dec_ttl"...) }
 
+func parseDecTTL(arg string, _ scope) (Action, error) {
+	if arg != "" {
+		return nil, errors.New("dec_ttl with controller IDs is not supported; give it no argument")
+	}
+	return DecTTL{}, nil
+}
+
+// Exit skips all further actions, also those of the flows that resubmitted the
+// packet. The action set still runs.
+type Exit struct{}
+
+func (Exit) encode(b []byte, _ int) ([]byte, error) { return begin(b, codeExit, 16), nil }
+func (Exit) format(b []byte, _ int) []byte          { return append(b, "exit"...) }
+
 func encodeNumbered(b []byte, c code, n uint32) ([]byte, error) {
 	b, raw := open(b, c, 8)
 	be.PutUint32(raw[4:], n)
@@ -245,7 +259,7 @@ var (
 
 func (a Multipath) encode(b []byte, _ int) ([]byte, error) {
 	var hashed, algorithm uint16
-	if err := cmp.Or(setName(&hashed, hashFields, a.Fields), setName(&algorithm, hashAlgorithms, a.Algorithm), a.Dst.checkNarrow()); err != nil {
+	if err := cmp.Or(setName(&hashed, hashFields, a.Fields), setName(&algorithm, hashAlgorithms, a.Algorithm), a.Dst.checkNarrow(), a.Dst.checkNoVendor()); err != nil {
 		return b, fmt.Errorf("multipath: %w", err)
 	}
 	if a.Links == 0 || a.Links > 1<<min(a.Dst.width(), 16) {

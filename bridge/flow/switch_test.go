@@ -13,9 +13,12 @@ import (
 
 var (
 	someProtocols = strings.Fields(`, eth ip ipv6 arp rarp dl_type=0x88cc tcp tcp,tcp_flags=syn|ack tcp6 udp udp6 sctp sctp6 icmp icmp6
-		icmp6,icmp_type=135 icmp6,icmp_type=136 ip,ip_frag=later ipv6,ip_frag=first ip,nw_tos=8`)
+		icmp6,icmp_type=135 icmp6,icmp_type=136 ip,ip_frag=later ipv6,ip_frag=first ip,nw_tos=8
+		mpls mplsm dl_type=0x894f packet_type=(1,0x894f) packet_type=(1,0x8847) packet_type=(1,0x800),nw_proto=6,tp_dst=80
+		packet_type=(1,0x86dd),nw_proto=58,icmp_type=135 packet_type=(1,0x806),nw_src=192.0.2.1`)
 	someContexts = strings.Fields(`, dl_vlan=5 dl_vlan=0xffff vlan_tci=0 vlan_tci=0x1000/0x1000 vlan_tci=0x7005/0xffff dl_vlan_pcp=0
-		ct_state=+trk+est,ct_nw_proto=6 ct_state=-trk in_port=LOCAL in_port=7 xreg1=0x100000002/0xf0000000f xxreg3=5`)
+		ct_state=+trk+est,ct_nw_proto=6 ct_state=-trk in_port=LOCAL in_port=7 xreg1=0x100000002/0xf0000000f xxreg3=5
+		actset_output=unset actset_output=LOCAL reg4[4..7]=3`)
 	someActions = strings.Fields(`output:3 in_port normal flood local all output:NXM_NX_REG0[0..15] resubmit(,4) resubmit:3 group:1
 		resubmit(2,0) resubmit(LOCAL,3) goto_table:9 write_metadata:1/3 write_metadata:7 mod_dl_src:0:0:0:0:0:1 mod_dl_dst:2:0:0:0:0:1
 		mod_nw_src:192.0.2.2 mod_nw_dst:192.0.2.1 mod_nw_tos:8 mod_nw_ttl:3 mod_nw_ecn:1 mod_tp_src:4 mod_tp_dst:5 mod_vlan_vid:7
@@ -29,7 +32,16 @@ var (
 		learn(table=20,cookie=5,NXM_OF_VLAN_TCI[0..11],eth_dst=eth_src,load:0->NXM_OF_VLAN_TCI[],output:OXM_OF_IN_PORT[])
 		learn(limit=3,result_dst=reg0[4],delete_learned,dl_type=0x800,nw_src=192.0.2.1,in_port=LOCAL,load:tun_id[]->tun_id[])
 		learn(priority=2,idle_timeout=3,hard_timeout=4,fin_idle_timeout=5,fin_hard_timeout=6,send_flow_rem,reg1[3..9]=5)
-		multipath(eth_src,50,hrw,12,0,NXM_NX_REG0[0..3]) multipath(symmetric_l3l4+udp,1,iter_hash,65536,2,reg1)`)
+		multipath(eth_src,50,hrw,12,0,NXM_NX_REG0[0..3]) multipath(symmetric_l3l4+udp,1,iter_hash,65536,2,reg1)
+		push_mpls:0x8847 push_mpls:0x8848 pop_mpls:0x800 pop_mpls:0x8847 set_mpls_label:9 set_mpls_tc:2 set_mpls_ttl:3 dec_mpls_ttl
+		encap(ethernet) encap(nsh) encap(nsh(md_type=1)) encap(nsh(md_type=2,tlv(0x1000,10,0x12345678),tlv(0x2,0,0x112233445566778899)))
+		encap(mpls) encap(mpls_mc) decap decap(packet_type(ns=0,type=0)) decap(packet_type(ns=1,type=0x800)) dec_nsh_ttl
+		set_field:0x105/0x10f->nsh_c2 load:7->nsh_spi[] set_field:2->tun_erspan_ver learn(limit=1,result_dst=nsh_c1[3],load:reg1->reg0)
+		output(port=7,max_len=128) output(max_len=14,port=LOCAL) resubmit(,9,ct) resubmit(3,4,ct) check_pkt_larger(1400)->NXM_NX_REG3[0]
+		check_pkt_larger(0)->nsh_c1[31] sample(probability=1) sample(probability=2,sampling_port=LOCAL) sample(probability=3,egress)
+		sample(probability=65535,collector_set_id=1,obs_domain_id=2,obs_point_id=3,sampling_port=4,ingress) exit clear_actions
+		bundle(eth_src,50,active_backup,ofport,members:1,2,LOCAL) bundle_load(nw_dst,0,hrw,ofport,reg0[0..15],members:) set_vlan_vid:4
+		write_actions(set_field:1->reg0,controller,output:2) set_vlan_pcp:1 set_nw_ttl:9 ct(commit,nat(src=0.0.0.0))`)
 )
 
 func drawValue(t *rapid.T, width uint) Value {
@@ -58,10 +70,10 @@ func drawAccess(t *rapid.T, f Field) Actions {
 
 // drawFlow grows a flow by random parts, and keeps those that leave it valid.
 func drawFlow(t *rapid.T) (Flow, string) {
-	match := fmt.Sprintf("table=2,priority=%d,cookie=%#x,idle_timeout=%d,hard_timeout=%d,%s,%s",
+	match := fmt.Sprintf("table=2,priority=%d,cookie=%#x,idle_timeout=%d,hard_timeout=%d,%s",
 		rapid.Uint16().Draw(t, "priority"), rapid.Uint64().Draw(t, "cookie"),
 		600*rapid.IntRange(0, 2).Draw(t, "idle"), 700*rapid.IntRange(0, 2).Draw(t, "hard"),
-		rapid.SampledFrom(someProtocols).Draw(t, "protocol"), rapid.SampledFrom(someContexts).Draw(t, "context"))
+		rapid.SampledFrom(someProtocols).Draw(t, "protocol"))
 	start := rapid.SampledFrom([]string{"", "", "meter:1,"}).Draw(t, "start")
 	actions := start
 	try := func(m, a string) {
@@ -69,6 +81,7 @@ func drawFlow(t *rapid.T) (Flow, string) {
 			match, actions = match+m, actions+a
 		}
 	}
+	try(","+rapid.SampledFrom(someContexts).Draw(t, "context"), "")
 	for f := Field(1); f < numFields; f++ {
 		switch rapid.IntRange(0, 9).Draw(t, "use") {
 		case 3, 4, 5:
@@ -84,7 +97,7 @@ func drawFlow(t *rapid.T) (Flow, string) {
 			// On a repeat, ovs-ofctl keeps only the last. Without its prerequisite,
 			// a name such as tp_dst would mean another field.
 			_, _, used := so.Match.Lookup(f)
-			if !used && f < firstView && !c.mask.isZero() && (Selector{Match: append(so.Match, c)}).Validate() == nil {
+			if !used && !f.isView() && !c.mask.isZero() && (Selector{Match: append(so.Match, c)}).Validate() == nil {
 				try(","+c.String(), "")
 			}
 		case 6, 7:
@@ -129,7 +142,7 @@ func TestEverySampleAgrees(t *testing.T) {
 	}
 }
 
-var sampleMatches = []string{"actions=", "tcp,dl_vlan=5 actions=", "udp6 actions="}
+var sampleMatches = []string{"actions=", "tcp,dl_vlan=5 actions=", "udp6 actions=", "mpls actions=", "dl_type=0x894f actions=", "ip,ct_state=+est actions="}
 
 // agreeBothWays is agree, and checks that ovs-ofctl's dump line reads as the same flow.
 func (r rig) agreeBothWays(t *testing.T, text string) {
@@ -140,9 +153,34 @@ func (r rig) agreeBothWays(t *testing.T, text string) {
 	if !strings.Contains(line, "n_packets=") {
 		t.Fatalf("%q is no dump line with counters", line)
 	}
-	f.Match = slices.DeleteFunc(f.Match, func(c Condition) bool { return c.field == fieldEthernet }) // ovs-ofctl does not show it
+	f.Match = slices.DeleteFunc(f.Match, func(c Condition) bool { return c == PacketType(HeaderEthernet) }) // ovs-ofctl does not show it
 	if got := mustParse(t, line); wire(t, got) != wire(t, f) {
 		t.Errorf("%s\nis dumped as %s\nwhich reads as %s", text, line, got)
+	}
+}
+
+// A packet_type that a match only implies counts as much as one that it names.
+func TestSelectorAgreesOnPacketTypes(t *testing.T) {
+	r := newRig(t)
+	const tracked = "ct_state=+est,ct_nw_proto=6"
+	matches := []string{"", "eth", "ip", "eth,in_port=1", "packet_type=(1,0x800)", "packet_type=(1,0x894f)", tracked, "packet_type=(1,0x800)," + tracked}
+	var mods []openflow.FlowMod
+	for _, match := range matches {
+		mods = append(mods, wire(t, mustParse(t, match+" actions=drop")))
+	}
+	for i, text := range matches {
+		s, err := ParseSelector(text)
+		must(t, err, text)
+		remove := openflow.FlowMod{Command: openflow.Delete, Match: mods[i].Match}
+		must(t, r.replace(mods...), "add")
+		must(t, r.conn.Commit(r.ctx, []openflow.FlowMod{remove}), text)
+		after, _ := r.dump(t)
+		for j, match := range matches {
+			gone := !slices.Contains(after, mods[j])
+			if s.Selects(mustParse(t, match+" actions=drop")) != gone {
+				t.Errorf("%q and %q: the switch deleted it: %t", text, match, gone)
+			}
+		}
 	}
 }
 
@@ -150,7 +188,7 @@ func (r rig) agreeBothWays(t *testing.T, text string) {
 var matchParts = [][]string{
 	{"eth", "ip", "ipv6", "tcp", "tcp,tp_dst=80", "tcp,tp_dst=0x50/0xfff0", "udp,tp_dst=80", "ip,nw_src=192.0.2.0/24", "tcp,nw_src=192.0.2.1",
 		"ip,nw_src=0.0.0.0/0", "arp,arp_spa=192.0.2.1", "ip,ip_frag=yes", "ip,ip_frag=first", "tcp,tcp_flags=+syn", "tcp,tcp_flags=syn",
-		"ipv6,ipv6_dst=2001:db8::/32", "icmp6,ipv6_dst=2001:db8::1"},
+		"ipv6,ipv6_dst=2001:db8::/32", "icmp6,ipv6_dst=2001:db8::1", "mpls", "mpls,mpls_label=5", "dl_type=0x894f,nsh_spi=5"},
 	{"in_port=1", "in_port=LOCAL"},
 	{"dl_vlan=5", "dl_vlan=0xffff", "vlan_tci=0x1000/0x1000", "vlan_tci=0/0x1000", "dl_vlan=5,dl_vlan_pcp=0", "dl_vlan_pcp=0", "vlan_tci=0x1005"},
 	{"dl_dst=01:00:00:00:00:00/01:00:00:00:00:00", "dl_dst=ff:ff:ff:ff:ff:ff"},

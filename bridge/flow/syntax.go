@@ -23,6 +23,7 @@ const (
 	asIPv4
 	asIPv6
 	asFrag
+	asHeader
 	asTCPFlags
 	asCTState
 	asTunnelFlags
@@ -90,7 +91,12 @@ func appendField(b []byte, f Field, v, mask Value) []byte {
 		return appendWideHex(b, v)
 	}
 	switch info.syntax {
+	case asHeader:
+		return Header(v.Lo).format(b)
 	case asPort:
+		if f == FieldActionSetOutput && OFPort(v.Lo).wide() == PortUnset {
+			return append(b, "UNSET"...)
+		}
 		return OFPort(v.Lo).format(b)
 	case asMAC:
 		addr, addrMask := v.MAC(), mask.MAC()
@@ -266,6 +272,12 @@ func parseField(f Field, s string) (Condition, error) {
 	v, mask := Value{}, info.exact
 	var err, maskErr error
 	switch as := info.syntax; {
+	case as == asHeader:
+		var h Header
+		h, err = parseHeader(s)
+		v = Uint(uint64(h))
+	case f == FieldActionSetOutput && strings.EqualFold(s, "unset"):
+		v = Uint(uint64(PortUnset))
 	case as == asPort:
 		var p OFPort
 		p, err = parsePort(s)

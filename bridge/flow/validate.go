@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 )
 
@@ -33,6 +34,8 @@ func (f Flow) Validate() error {
 	return f.checkWith(&k, known)
 }
 
+var connectionAddresses = []Field{FieldCTIPv4Src, FieldCTIPv4Dst, FieldCTIPv6Src, FieldCTIPv6Dst}
+
 var errARPOp = errors.New("arp_op is out of range; the switch keeps only 0 to 255")
 
 // check validates the match m, from which k was filled.
@@ -52,15 +55,27 @@ func (k *key) check(m Match, known facts) error {
 		}
 	}
 	vlan, frag := &k.slots[FieldVLANID], &k.slots[FieldIPFrag]
+	written := OFPort(k.low(FieldActionSetOutput))
 	switch port := OFPort(k.low(FieldInPort)); {
 	case !port.exists():
 		return badPort(port)
 	case k.has(FieldDPHash) || k.has(FieldRecircID):
 		return errors.New("the switch keeps matches on dp_hash and recirc_id for itself; remove them")
+	case known.header != HeaderEthernet && slices.ContainsFunc(connectionAddresses, k.has):
+		return known.require("a match on a connection's addresses", needEthernet)
 	case (k.has(FieldCTIPv4Src) || k.has(FieldCTIPv4Dst)) && known.ether != etherIPv4:
 		return known.require("ct_nw_src or ct_nw_dst", needIPv4)
 	case (k.has(FieldCTIPv6Src) || k.has(FieldCTIPv6Dst)) && known.ether != etherIPv6:
 		return known.require("ct_ipv6_src or ct_ipv6_dst", needIPv6)
+	case k.low(FieldNSHTTL) > maxNSHTTL:
+		return errNSHTTL
+	case k.has(FieldNSHMDType) && !validMDType(k.low(FieldNSHMDType)):
+		return errors.New("nsh_mdtype is out of range; use 1 or 2")
+	case k.has(FieldERSPANVersion) || k.has(FieldERSPANDirection) || k.has(FieldERSPANHardwareID):
+		// The switch takes the value for the mask too.
+		return errors.New("a match on tun_erspan_ver, tun_erspan_dir or tun_erspan_hwid is not supported; move the field to a register, and match that")
+	case written != PortUnset && !written.exists():
+		return badPort(written)
 	case k.low(FieldARPOp) > 255:
 		return errARPOp
 	case k.slots[FieldTCPFlags].value.Lo > 0xfff:
@@ -114,8 +129,8 @@ func badPort(p OFPort) error {
 type place uint8
 
 const (
-	inFlow place = iota
-	inClone
+	inFlow  place = iota
+	inClone       // or in write_actions
 	inCT
 )
 
@@ -181,9 +196,15 @@ func (f facts) checkAction(act Action, table Table, where place) error {
 		if a.Port == 0 || !a.Port.exists() {
 			return badPort(a.Port)
 		}
+		if a.MaxLen != 0 && a.Port.wide() == PortIn {
+			return errors.New("output to IN_PORT with max_len is not supported, as the switch would send nothing; remove max_len")
+		}
 	case OutputField:
 		return f.canRead(a.Src.Field)
 	case Resubmit:
+		if a.CT && !f.meet(needCT) {
+			return f.require("resubmit with ct", needCT)
+		}
 		return a.check()
 	case GotoTable:
 		if a.Table <= table {
@@ -200,10 +221,27 @@ func (f facts) checkAction(act Action, table Table, where place) error {
 		if f.tags&2 != 0 {
 			return errors.New("push_vlan would make a third VLAN tag; the switch handles two")
 		}
+		return f.require("push_vlan", needEthernet)
 	case PopVLAN:
 		return f.require("pop_vlan", needTag)
 	case DecTTL:
 		return f.require("dec_ttl", needIP)
+	case PushMPLS:
+		return f.require("push_mpls", needEthernet)
+	case PopMPLS:
+		return cmp.Or(f.require("pop_mpls", needEthernet), f.require("pop_mpls", needMPLS), a.check())
+	case DecMPLSTTL:
+		return f.require("dec_mpls_ttl", needMPLS)
+	case DecNSHTTL:
+		return f.require("dec_nsh_ttl", needNSH)
+	case CheckPacketLarger:
+		return f.checkWrite(a.Dst.Field, where)
+	case Bundle:
+		if a.loads() {
+			return f.checkWrite(a.Dst.Field, where)
+		}
+	case WriteActions:
+		return cmp.Or(a.check(), a.Actions.check(f, table, inClone))
 	case Meter:
 		return checkID("meter", a.ID, 1, maxMeter)
 	case Controller:
@@ -328,7 +366,7 @@ func (k *key) assume(dst Subfield, v Value) {
 	if f == FieldVLANTCI {
 		f, mask = FieldVLANID, mask.and(ones(13))
 	}
-	if f < firstView {
+	if !f.isView() {
 		s := &k.slots[f]
 		s.value, s.mask = s.value.clear(mask).or(v.shl(uint(dst.Offset)).and(mask)), s.mask.or(mask)
 	}
