@@ -36,6 +36,7 @@ func TestVerdicts(t *testing.T) {
 			allowed: []string{
 				"actions=drop", "table=200,actions=goto_table:253", "actions=meter:1,controller(id=7)", "actions=output:65533", "arp,actions=in_port",
 				"ip,metadata=0,actions=mod_nw_tos:104,set_field:1->metadata,resubmit(,0)", "actions=set_field:1->reg4,set_field:1->xreg7",
+				"actions=check_pkt_larger(1400)->NXM_NX_REG3[0]",
 				"actions=load:1->OXM_OF_PKT_REG2[32]", "actions=load:1->NXM_NX_XXREG1[96..127]", "actions=load:1->NXM_NX_XXREG3[0..95]",
 				"ip,actions=ct(commit,zone=4096,table=200)", "ip,actions=ct(zone=1,table=0)", "actions=" + ownGroup, "actions=resubmit(3,200)",
 				"actions=learn(table=0,priority=11,NXM_OF_ETH_SRC[])", "actions=learn(table=200,priority=1,NXM_OF_ETH_SRC[],load:1->NXM_NX_REG0[])",
@@ -46,6 +47,8 @@ func TestVerdicts(t *testing.T) {
 				"actions=learn(table=0,priority=10,NXM_OF_IN_PORT[])", "actions=learn(table=0,priority=65535,NXM_OF_IN_PORT[])",
 			},
 			bypasses: []string{
+				"actions=check_pkt_larger(1400)->NXM_NX_REG10[0]", "actions=output(port=7,max_len=128)", "actions=write_actions(output:3)",
+				"actions=bundle(eth_src,0,hrw,ofport,members:3,4)", "ip,actions=push_mpls:0x8847",
 				"priority=20,in_port=3,actions=normal", "actions=output:3", "actions=flood", "actions=all", "actions=local",
 				"table=200,actions=output:NXM_NX_REG0[0..15]", "actions=clone(clone(normal))", "actions=group:7",
 				"actions=goto_table:60", "actions=resubmit(,124)", "actions=resubmit(,131)", "actions=resubmit(3,0)", "actions=resubmit:3",

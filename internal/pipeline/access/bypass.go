@@ -84,6 +84,8 @@ func (r Rules) bypass(at place, action flow.Action) string {
 		return at.writeBits(a.Dst)
 	case flow.Multipath:
 		return at.writeBits(a.Dst)
+	case flow.CheckPacketLarger:
+		return at.writeBits(a.Dst)
 	case flow.PushVLAN, flow.PopVLAN, flow.NAT:
 		return at.rewrite()
 	default:
