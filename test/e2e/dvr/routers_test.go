@@ -120,16 +120,7 @@ func (c *cloud) filters(t *testing.T) {
 	for _, try := range []struct{ to, from *network }{{c.vxlan, c.vlan}, {c.vlan, c.vxlan}} {
 		g := c.boot(c.a, try.to, cloudlab.Port{SecurityGroups: []string{group.ID}})
 		c.assertRouted(t, try.from.b, try.to, g, g.IP)
-		arrived, cable := g.Link().Capture(), c.b.Link(try.to.cable).Capture()
-		stranger := between(c.flat.b.IP, g.IP)
-		testlab.Eventually(t, "the stranger's request to be routed", func() bool {
-			c.flat.b.PingWithin(g.IP, 50*time.Millisecond)
-			return len(cable.Matching(stranger)) > 0
-		})
-		try.from.b.AwaitPing(g.IP)
-		if len(arrived.Matching(stranger)) > 0 {
-			t.Errorf("%s: a routed packet went past the guest's groups", try.to.Type)
-		}
+		c.assertFiltered(t, c.flat.b, try.from.b, try.to, g)
 		g.Unplug()
 		for _, table := range []string{"1", "2"} {
 			c.a.AwaitFlows(false, "br-int", "table="+table+",dl_dst="+g.MAC)
@@ -153,12 +144,15 @@ func (c *cloud) servesPairs(t *testing.T) {
 	}
 }
 
-// survivesKill is D1, and R1 and R4 with routers.
+// survivesKill is D1, and R1 and R4 with routers. Host a runs on saved state, and host b has none.
 func (c *cloud) survivesKill(t *testing.T) {
 	c.takeOver()
 	ping := c.startPings(c.routes(), pingInterval)
 	hosts := []*host{c.a, c.b}
 	var before [][]string
+	ports := c.a.portIDs()
+	c.b.Reconfigure(agentlab.NoSavedState)
+	defer c.b.Reconfigure("")
 	c.server.MariaDB.Freeze()
 	defer c.server.MariaDB.Thaw()
 	for _, h := range hosts {
@@ -166,9 +160,8 @@ func (c *cloud) survivesKill(t *testing.T) {
 		before = append(before, h.AllFlows())
 		h.Ours.Start()
 	}
-	for _, h := range hosts {
-		h.AwaitStatus("the agent to wait for the server", func(s control.Status) bool { return s.State == control.Syncing && s.Passes > 1 })
-	}
+	c.a.AwaitSavedState(ports...)
+	c.b.AwaitStatus("the agent to wait for the server", func(s control.Status) bool { return s.State == control.Syncing && s.Passes > 1 })
 	ping.flow()
 	c.server.MariaDB.Thaw()
 	for i, h := range hosts {

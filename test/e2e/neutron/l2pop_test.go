@@ -180,6 +180,8 @@ func (p *pair) checkFailover(t *testing.T) {
 	b.tell(h, map[string]fdb{s.ID: entries(s.Network, next)})
 	testlab.Eventually(t, "a tunnel to the next host", func() bool { return slices.Contains(endpointsOf(s.a, broadcast(s.a)), next) })
 	h.Ours.Stop()
+	h.Reconfigure(agentlab.NoSavedState)
+	defer h.Reconfigure("")
 	p.server.Neutron.Freeze()
 	defer p.server.Neutron.Thaw()
 	connections := h.Logged("connected to the message bus")
