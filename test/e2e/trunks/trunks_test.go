@@ -131,13 +131,7 @@ func (tr *trunk) changeSubports(t *testing.T) {
 	tr.awaitWorking()
 	c.a.AwaitFlows(false, tr.Bridge(), "dl_vlan=200")
 	tr.assertNoStrays(t, added.VLAN)
-	// Its address is now unknown, and so floods the network. The guest may hear that on its other port there.
-	peer, capture := c.peer(added), tr.guest.Link().Capture()
-	peer.Guest.Link().Inject(peer.Datagram(added, openPort), testlab.ARP(peer.Addresses(), added.Addresses().IP))
-	c.deliver(peer, tr.vifs[1], openPort)
-	if len(capture.Matching(func(frame []byte) bool { return testlab.VLANOf(frame) == added.VLAN })) > 0 {
-		t.Errorf("the guest still gets frames on the removed subport's VLAN")
-	}
+	tr.assertRemoved(t, added)
 	if lost := stop(); lost > 0 {
 		t.Errorf("the other ports lost %d frames in a row", lost)
 	}
