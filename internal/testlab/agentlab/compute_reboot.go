@@ -60,9 +60,9 @@ func (h *Compute) AwaitServerState() {
 	testlab.Await(h.T, 3*testlab.Patience, h.Name+" to leave saved state", h.AgentStatus, func(s control.Status) bool {
 		return s.State == control.Ready && s.Source.SavedStateAgeSeconds == nil
 	})
-	// The list of ports follows by a pass of the loop.
-	testlab.Await(h.T, testlab.Patience, "no port of "+h.Name+" to run on saved state", h.portsOnSavedState,
-		func(ids []string) bool { return len(ids) == 0 })
+	if left := h.portsOnSavedState(); len(left) > 0 {
+		h.T.Fatalf("%s is ready, and runs %q on saved state", h.Name, left)
+	}
 }
 
 // portsOnSavedState returns the sorted ids of the ACTIVE ones, or none if the agent does not answer.

@@ -280,7 +280,10 @@ func (s *site) checkReturn(t *testing.T) {
 		s.hostOf(g).AwaitShut(g)
 	}
 	assertShut(t, tunnel, s.leaving()...)
-	s.awaitActive(append(s.staying(), s.arrived, s.unseen)...)
+	// The server has every port's report to work through, which takes minutes on a busy machine.
+	for _, g := range append(s.staying(), s.arrived, s.unseen) {
+		testlab.Within(t, 8*testlab.Patience, "port "+g.PortID+" to be ACTIVE", func() bool { return s.server.Port(g.PortID).Status == "ACTIVE" })
+	}
 	judge(t, s.verdicts(true), false)
 	s.checkExtensions(t)
 	if s.l2population {
