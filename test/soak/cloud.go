@@ -12,6 +12,8 @@ import (
 const (
 	// openPort is allowed among the members of the first group, and closedPort by no rule ever.
 	openPort, closedPort = 7000, 7001
+	// revokedPort is allowed until just before each power cut.
+	revokedPort = 7002
 	// Rules that come and go are about rulePorts ports from firstRulePort on.
 	firstRulePort, rulePorts = 8000, 8
 	// sentinels is the number of ports that the traffic runs between.
@@ -31,6 +33,8 @@ type cloud struct {
 	traffic *traffic
 	// trunkParent is one of the sentinels.
 	trunkParent *port
+	// revoked is the traffic of the rule that went before the last power cut.
+	revoked *stream
 	// made counts the ports so far.
 	made  int
 	story []string
@@ -164,6 +168,12 @@ func (c *cloud) createRule(g *group, r rule) {
 	}
 	r.id = c.server.CreateRule(request).ID
 	g.rules = append(g.rules, r)
+}
+
+func (c *cloud) deleteLastRule(g *group) {
+	last := len(g.rules) - 1
+	c.server.Delete("security-group-rules", g.rules[last].id)
+	g.rules = g.rules[:last]
 }
 
 // qosObject is a policy, or one of its rules, in the API.

@@ -3,7 +3,6 @@ package main
 import (
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -31,6 +30,7 @@ var faults = []fault{
 	{name: "kill the agent as it starts", weight: 10, run: killStartingAgent, endsAgent: true},
 	{name: "kill the agent in mid-bundle", weight: 10, run: killInBundle, endsAgent: true},
 	{name: "kill the agent in mid-takeover", weight: 2, run: killInTakeover, endsAgent: true},
+	{name: "cut the power", weight: 10, run: cutPower, stopsTraffic: true, endsAgent: true},
 	{name: "freeze the agent", weight: 10, run: func(c *cloud, h *host) { c.freeze(h.Ours, h, c.change) }},
 	{name: "restart ovs-vswitchd", weight: 16, run: restartVswitchd, stopsTraffic: true},
 	{name: "freeze ovs-vswitchd", weight: 12, run: func(c *cloud, h *host) { c.freeze(h.Switch.Vswitchd, h, c.change) }},
@@ -67,18 +67,18 @@ func killAgent(c *cloud, h *host) {
 	c.linger(300 * time.Millisecond)
 	h.Ours.Kill()
 	c.maybe(c.change, h)
-	h.launch()
+	h.Ours.Launch()
 }
 
 func killStartingAgent(c *cloud, h *host) {
 	h.Ours.Kill()
 	c.change(h)
 	for range 1 + c.dice.IntN(3) {
-		h.launch()
+		h.Ours.Launch()
 		c.linger(time.Second)
 		h.Ours.Kill()
 	}
-	h.launch()
+	h.Ours.Launch()
 }
 
 // killInBundle holds the switch still until the agent has sent it flows that it has not read.
@@ -97,11 +97,9 @@ func killInBundle(c *cloud, h *host) {
 	})
 	h.Ours.Kill()
 	h.Switch.Vswitchd.Thaw()
-	last := len(friends.rules) - 1
-	c.server.Delete("security-group-rules", friends.rules[last].id)
-	friends.rules = friends.rules[:last]
+	c.deleteLastRule(friends)
 	c.maybe(c.change, h)
-	h.launch()
+	h.Ours.Launch()
 }
 
 // freeze makes changes that the frozen program has no part in.
@@ -128,9 +126,7 @@ func restartVswitchd(c *cloud, h *host) {
 	c.maybe(c.change, h)
 	h.Switch.Vswitchd.Kill()
 	c.maybe(c.change, h)
-	h.Switch.Vswitchd.Start()
-	h.Run("ip", "link", "set", "br-under", "up")
-	h.plantForeignFlows()
+	h.startVswitchd()
 }
 
 func restartOVSDB(c *cloud, h *host) {
@@ -193,38 +189,10 @@ func openFlows(c *cloud, h *host) {
 	c.traffic.resume()
 }
 
-func (c *cloud) emptyDisk(h *host) {
-	fillers, err := filepath.Glob(filepath.Join(h.disk(), "filler*"))
-	c.check(err)
-	if len(fillers) == 0 {
-		c.fail(fmt.Errorf("the disk was not filled"))
-	}
-	for _, name := range fillers {
-		c.check(os.Remove(name))
-	}
-}
-
 // bootAndAwait shows that the agent still does its job.
 func (c *cloud) bootAndAwait(h *host) {
 	c.boot(h)
 	c.until(testlab.Patience, c.checkStatuses)
-}
-
-func fillDisk(c *cloud, h *host) {
-	if err := os.WriteFile(filepath.Join(h.disk(), "filler"), make([]byte, 8<<20), 0o600); err == nil {
-		c.fail(fmt.Errorf("the disk takes more than it should hold"))
-	}
-	c.bootAndAwait(h)
-	c.emptyDisk(h)
-}
-
-func startOnFullDisk(c *cloud, h *host) {
-	h.Ours.Kill()
-	flag := h.WriteFile("state.full", "")
-	h.launch()
-	c.bootAndAwait(h)
-	c.check(os.Remove(flag))
-	c.emptyDisk(h)
 }
 
 func (c *cloud) breakExtension(h *host, failure string) {

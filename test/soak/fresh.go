@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/csv"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -60,7 +61,7 @@ func (f *fresh) start(like *host, rows []bridgeRow, network string) {
 	}
 	f.Vsctl(remove...)
 	f.Vsctl(add...)
-	f.Configure(fmt.Sprintf("%stunnel_types = vxlan,gre,geneve\nl2_population = true\narp_responder = true\n[DEFAULT]\nhost = %s\n"+
+	f.Configure(fmt.Sprintf("%ssaved_state_max_age = 0\ntunnel_types = vxlan,gre,geneve\nl2_population = true\narp_responder = true\n[DEFAULT]\nhost = %s\n"+
 		"[ovs]\nlocal_ip = %s\ndatapath_type = netdev\nbridge_mappings = physnet1:br-phys,physnet2:br-phys2\n"+
 		"[securitygroup]\nfirewall_driver = openvswitch\n", sharedSettings, like.Name, like.TunnelIP))
 	f.Write("network.yaml", network)
@@ -75,6 +76,9 @@ type bridgeRow struct {
 
 type portRow struct{ name, tag, mode, trunks, config, kind, options, ids, number string }
 
+// stateMark is the random mark of saved state, of which the fresh agent keeps none.
+var stateMark = regexp.MustCompile(`, l2agent-state=[^,}]*|l2agent-state=[^,}]*(, )?`)
+
 func readRows(t testlab.T, sw *testlab.Switch) (rows []bridgeRow) {
 	tables := strings.Split(sw.Vsctl("--format=csv", "--data=string", "--no-headings",
 		"--", "--columns=name,external_ids,ports", "list", "Bridge",
@@ -88,7 +92,7 @@ func readRows(t testlab.T, sw *testlab.Switch) (rows []bridgeRow) {
 	}
 	bridges, ports, interfaces := read(tables[0]), read(tables[1]), read(tables[2])
 	for _, b := range bridges {
-		br := bridgeRow{name: b[0], ids: b[1]}
+		br := bridgeRow{name: b[0], ids: stateMark.ReplaceAllString(b[1], "")}
 		for n, p := range ports {
 			if i := interfaces[n]; strings.Contains(b[2], p[5]) && p[0] != br.name {
 				br.ports = append(br.ports, portRow{p[0], p[1], p[2], p[3], p[4], i[1], i[2], i[3], i[4]})

@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"os"
 	"path/filepath"
 	"strings"
 	"time"
@@ -19,17 +18,14 @@ const fullSyncInterval = 2 * time.Minute
 // sharedSettings shape the flows, and so hold for the fresh agent too.
 const sharedSettings = "[agent]\nextensions = qos,faulty\noptional_extensions = faulty\nextension_timeout = 2\n"
 
-// ownDisk gives the agent a small state folder that no other process has mounted, full from the start if asked.
-const ownDisk = `mount -t tmpfs -o size=4m,nr_inodes=16 state "$0" || exit
-[ ! -e "$0.full" ] || for i in $(seq 16); do cat /dev/zero >"$0/filler$i"; done 2>/dev/null
-exec "$@"`
-
 // host is a compute host, and what the run knows of it.
 type host struct {
 	*agentlab.Compute
-	sockets  []*socket
-	fresh    fresh
-	baseline usage
+	// diskHolder keeps the state disk from one agent to the next.
+	diskHolder *testlab.Process
+	sockets    []*socket
+	fresh      fresh
+	baseline   usage
 	// freed is true while the datapath may have cached flows for an unplugged port.
 	freed bool
 	// frozen is true while ovs-vswitchd is, and thawed holds what waits for the end of that.
@@ -39,13 +35,14 @@ type host struct {
 
 func newHost(l *cloudlab.Lab) *host {
 	h := &host{Compute: agentlab.AddCompute(l, cloudlab.AgentConfig{L2Population: true, Firewall: "openvswitch", Extensions: []string{"qos"}})}
-	testlab.Check(h.T, os.Mkdir(h.path("state"), 0o700))
-	ours := h.WriteFile("ours.ini", fmt.Sprintf("%sl2pop_grace_period = 3\nfull_sync_interval = %.0f\n[DEFAULT]\nstate_path = %s\nlog_file = %[3]s/agent.log\nuse_stderr = true\n",
-		sharedSettings, fullSyncInterval.Seconds(), h.path("state")))
-	args := []string{"-c", ownDisk, h.path("state"), "env", faultVariable + "=" + h.path("failure"), agentlab.Self(h.T, agentlab.AgentName)}
-	h.Ours = h.Prepare("l2agent", "sh", append(append(args, h.Args...), "--config-file", ours)...)
+	h.mountDisk()
+	h.Client = agentclient.New(h.T, h.disk())
+	ours := h.WriteFile("ours.ini", fmt.Sprintf("%sl2pop_grace_period = 3\nfull_sync_interval = %.0f\n[DEFAULT]\nstate_path = %s\nlog_file = %[3]s/%[4]s\nuse_stderr = true\n",
+		sharedSettings, fullSyncInterval.Seconds(), h.path("state"), logFile))
+	args := []string{"--mount", "--target", fmt.Sprint(h.diskHolder.PID()), "env", faultVariable + "=" + h.path("failure"), agentlab.Self(h.T, agentlab.AgentName)}
+	h.Ours = h.Prepare("l2agent", "nsenter", append(append(args, h.Args...), "--config-file", ours)...)
 	agentlab.CheckLog(h.T, h.Ours)
-	h.launch()
+	h.Ours.Launch()
 	h.AwaitSynced()
 	h.plantForeignFlows()
 	h.fresh.Host = agentlab.NewHost(h.T, agentlab.Self(h.T, agentlab.AgentName))
@@ -54,12 +51,10 @@ func newHost(l *cloudlab.Lab) *host {
 
 func (h *host) path(name string) string { return filepath.Join(h.Dir, name) }
 
-// disk returns the state folder as the running agent sees it.
-func (h *host) disk() string { return fmt.Sprintf("/proc/%d/root%s", h.Ours.PID(), h.path("state")) }
-
-func (h *host) launch() {
-	h.Ours.Launch()
-	h.Client = agentclient.New(h.T, h.disk())
+func (h *host) startVswitchd() {
+	h.Switch.Vswitchd.Start()
+	h.Run("ip", "link", "set", "br-under", "up")
+	h.plantForeignFlows()
 }
 
 // steadyLinks makes all of the host's cables now, and sees to it that plugging one in changes no link. Whenever one

@@ -37,6 +37,7 @@ func (c *cloud) run(schedule []fault) {
 		c.traffic.allowLoss(f.stopsTraffic)
 		f.run(c, h)
 		c.verify(f.losesNews)
+		c.trimLogs()
 		counts[f.name]++
 		c.t.Logf("%s (%.1f s)", strings.Join(c.story, "; "), time.Since(at).Seconds())
 	}

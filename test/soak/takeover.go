@@ -13,7 +13,7 @@ import (
 // killInTakeover kills the agent as it starts after the Python agent, and again when it has swapped one bridge.
 func killInTakeover(c *cloud, h *host) {
 	c.handBack(h)
-	h.launch()
+	h.Ours.Launch()
 	c.linger(200 * time.Millisecond)
 	h.Ours.Kill()
 
@@ -31,7 +31,7 @@ func killInTakeover(c *cloud, h *host) {
 		context.AfterFunc(ctx, func() { _ = conn.Close() })
 		c.check(conn.Monitor(ctx))
 	}
-	h.launch()
+	h.Ours.Launch()
 	select {
 	case <-swapped:
 	case <-ctx.Done():
@@ -41,7 +41,7 @@ func killInTakeover(c *cloud, h *host) {
 	if _, python := agentlab.ByAuthor(h.Flows("br-int", "table=23")); len(python) > 0 {
 		c.tell("br-int was still the Python agent's")
 	}
-	h.launch()
+	h.Ours.Launch()
 	h.AwaitSynced()
 	h.Settle()
 	c.traffic.locked(func() { c.traffic.flooded = c.traffic.last })

@@ -211,6 +211,9 @@ func (tr *traffic) noteLeak(err error) {
 
 func (tr *traffic) add(f *stream) { tr.locked(func() { tr.streams = append(tr.streams, f) }) }
 
+// end stops a stream. Its frames that are still on their way may arrive or not.
+func (tr *traffic) end(f *stream) { tr.locked(func() { f.ended, f.to = true, nil }) }
+
 func (tr *traffic) attach(p *port) {
 	tr.locked(func() { p.socket.network, p.socket.mac, p.socket.since = p.network.ID, p.mac, tr.last })
 }
