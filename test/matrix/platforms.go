@@ -47,6 +47,8 @@ func allJobs() (jobs []*job) {
 	add(platform{"13-kernel", trixie + " " + kernel + " --neutron", nil}, suites("test/e2e/dvr", "test/e2e/nova", "test/e2e/trunks")...)
 	add(platform{"13-kernel", trixie + " " + kernel, nil}, packets...)
 	add(platform{"12-kernel", kernel, nil}, packets...)
+	// This suite starts the emulator itself, once for each boot.
+	add(platform{"12-kernel", "", nil}, suites("test/e2e/powercut")...)
 	add(platform{"12-systemd", "scripts/on-systemd", nil}, suites("test/e2e/systemd")...)
 	// The rest of Debian 12 is "make test".
 	add(platform{"12", "", nil}, suites("test/e2e/neutron", "test/e2e/dvr", "test/e2e/nova", "test/e2e/operating", "test/e2e/ovncloud", "test/e2e/ovnmonitor")...)
