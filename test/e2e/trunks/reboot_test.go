@@ -49,6 +49,8 @@ func (tr *trunk) rebootAlone(t *testing.T, beginOutage, endOutage func()) {
 	tr.awaitWorking()
 	tr.remove(early)
 	awaitPatches(c.a, tr.vifs...)
+	// If the report of that were still on its way, it would leave the trunk ACTIVE, with nothing to report after the outage.
+	c.server.AwaitTrunk(tr.ID, "ACTIVE")
 
 	saved := slices.Clone(tr.vifs)
 	var calls func(method string) int
