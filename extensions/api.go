@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 
 	"github.com/l2agent/l2agent/bridge"
@@ -99,7 +100,7 @@ type Network struct {
 func (a *API) Networks() []Network {
 	var networks []Network
 	for _, p := range a.Ports() {
-		networks = append(networks, Network{Network: p.Related.Network, Segment: p.Segment, LocalVLAN: p.LocalVLAN})
+		networks = append(networks, p.Network())
 	}
 	slices.SortStableFunc(networks, func(x, y Network) int { return cmp.Compare(x.LocalVLAN, y.LocalVLAN) })
 	return slices.CompactFunc(networks, func(x, y Network) bool { return x.LocalVLAN == y.LocalVLAN })
@@ -116,6 +117,9 @@ type Host struct {
 	PhysicalNetworks []string
 	// IntegrationBridge and TunnelBridge are those bridges' names. TunnelBridge is empty when tunnelling is off.
 	IntegrationBridge, TunnelBridge string
+	// TunnelTypes lists the types of tunnel that this host has, and LocalIP is their address on it.
+	TunnelTypes []resource.NetworkType
+	LocalIP     netip.Addr
 	// StatePath is the agent's folder, in which an extension may keep a file that is named after it.
 	StatePath string
 	// DryRun is true under --dry-run. The API then changes nothing, and neither should the extension.
@@ -131,6 +135,8 @@ func (a *API) Host() Host {
 	}
 	if len(cfg.Agent.TunnelTypes) > 0 {
 		h.TunnelBridge = cfg.OVS.TunnelBridge
+		h.TunnelTypes = slices.Clone(cfg.Agent.TunnelTypes)
+		h.LocalIP = cfg.OVS.LocalIP
 	}
 	for _, m := range cfg.OVS.BridgeMappings {
 		h.PhysicalNetworks = append(h.PhysicalNetworks, m.PhysicalNetwork)

@@ -12,13 +12,18 @@ type Declarer interface {
 	Needs() Needs
 }
 
-// Needs is what an extension asks to be given. Tables and registers are those of the integration bridge.
-// They are recorded on the switch, and are the same after a restart.
+// Needs is what an extension asks to be given. Tables and registers
+// are recorded on the switch, and are the same after a restart.
 type Needs struct {
 	// Stages lists those in which it has a [Hook].
 	Stages []Stage
-	// Tables and Registers count the further ones that it wants for itself.
+	// Tables and Registers count the further ones that it wants for itself. The tables are the integration bridge's.
+	// The registers are its own on every bridge, and are cleared when a packet crosses to another.
 	Tables, Registers int
+	// TunnelTables counts the further tables that it wants on the tunnel bridge.
+	TunnelTables int
+	// Peers says which other hosts it sends to and receives from; see [Peer].
+	Peers Reach
 	// Resources lists what it wants to find in [Port.Related].
 	Resources []resource.Kind
 	// PacketRate is how many packets a second each port may send it through [API.Punt], and PacketBurst
@@ -34,8 +39,8 @@ type Needs struct {
 	BypassesFilters bool
 }
 
-// Stage is a point of the integration bridge's pipeline at which extensions act on packets, one after
-// another in their configured order.
+// Stage is a point of the pipeline at which extensions act on packets, one after another in their configured
+// order. It is on the integration bridge, unless it says otherwise.
 type Stage string
 
 const (
@@ -52,6 +57,13 @@ const (
 	Accepted Stage = "accepted"
 	// Dropped is like Accepted, for each packet that the firewall drops.
 	Dropped Stage = "dropped"
+
+	// ToTunnels is on the tunnel bridge. It has what the integration bridge sends there, tagged with its local VLAN,
+	// before the agent picks the hosts that get it. Match it with [Network.Leaving].
+	ToTunnels Stage = "to-tunnels"
+	// FromTunnels is on the tunnel bridge. It has what other hosts send, before the agent looks for the network of its
+	// key. Match it with [Network.Arriving], [Peer.From] or [OverTunnel].
+	FromTunnels Stage = "from-tunnels"
 )
 
 // Hook is an extension's place in a stage.
@@ -70,10 +82,10 @@ func (h Hook) Next() flow.Action { return flow.Resubmit{Table: h.NextTable} }
 // From matches the packets that p has sent.
 func (p Port) From() flow.Condition { return flow.InPort(p.OFPort) }
 
-// InNetwork matches, in any stage, the packets of p's network segment.
+// InNetwork matches, in any stage of the integration bridge, the packets of p's network segment.
 func (p Port) InNetwork() flow.Condition { return flow.Reg(pipeline.RegNetwork, uint32(p.LocalVLAN)) }
 
-// To matches, in any stage, the packets for p's own MAC address.
+// To matches, in any such stage, the packets for p's own MAC address.
 func (p Port) To() flow.Match { return flow.Match{p.InNetwork(), flow.EthDst(p.MAC)} }
 
 // Filter matches, in Accepted and Dropped, the packets that p's filter has judged.

@@ -36,14 +36,16 @@ type Host[P any] struct {
 	Bus rpc.Bus
 	Log *logrus.Entry
 
+	OtherHosts OtherHosts
 	Services[P]
 }
 
 // Allocation is what an extension has been allotted.
 type Allocation struct {
-	Hooks     map[string]pipeline.Hook
-	Tables    []flow.Table
-	Registers []int
+	Hooks        map[string]pipeline.Hook
+	Tables       []flow.Table
+	TunnelTables []flow.Table
+	Registers    []int
 }
 
 // Services is what the extension manager does for one extension.

@@ -65,7 +65,7 @@ var tableNames = map[Role]map[flow.Table]string{
 	Tunnel: {
 		Entry: "entry", FromIntegration: "from-br-int", FromGRE: "from-gre", FromVXLAN: "from-vxlan",
 		FromGeneve: "from-geneve", Learn: "learn", Unicast: "unicast", ARPResponder: "arp-responder", Flood: "flood",
-		DVRProcess: "router-guard",
+		DVRProcess: "router-guard", ToPeer: "to-peer", ToAllPeers: "to-all-peers", StageReturn: "stage-return",
 	},
 	Physical: {Entry: "entry", DVRProcess: "router-guard", ToProvider: "to-provider", FromProvider: "from-provider"},
 }

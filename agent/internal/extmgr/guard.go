@@ -29,7 +29,8 @@ func (w *worker) newGuard() *guard {
 	}
 	g.declared.Store(w.Needs.BypassesFilters)
 	for _, br := range w.m.bridges {
-		g.rules[br] = access.For(w.m.roleOf(br), w.allocation.Hooks, w.allocation.Tables)
+		role := w.m.roleOf(br)
+		g.rules[br] = access.For(role, w.allocation.Hooks, w.allocation.TablesOn(role))
 	}
 	return g
 }

@@ -23,6 +23,7 @@ import (
 	"github.com/l2agent/l2agent/internal/flowmgr/cookie"
 	"github.com/l2agent/l2agent/internal/ovs/vswitch"
 	"github.com/l2agent/l2agent/internal/pipeline"
+	"github.com/l2agent/l2agent/internal/source"
 	"github.com/l2agent/l2agent/rpc"
 )
 
@@ -35,6 +36,8 @@ type Options struct {
 	DB       *vswitch.Switch
 	Config   *config.Config
 	Bus      rpc.Bus
+	// Remotes is the Source's method.
+	Remotes func(networkID string) source.Remotes
 	// OnPort is called when WaitingFor may have changed for a port. It must not block.
 	OnPort func(portID string)
 	// OnSynced is called when an extension has synced. It must not block.
@@ -74,6 +77,8 @@ type Manager struct {
 	workers  []*worker
 	qos      qosReconciler
 	progress wake.Broadcast
+
+	otherHosts otherHosts
 }
 
 // New returns a manager that calls no extension until Run. It sets each owner's Guard, OnConflict and OnPacket.
@@ -83,6 +88,7 @@ func New(opts Options, members []Member) *Manager {
 		m.bridges = append(m.bridges, opts.Tun)
 	}
 	m.bridges = append(m.bridges, opts.Int)
+	m.otherHosts.remotes = opts.Remotes
 	m.qos = newQoSReconciler(opts, members)
 	for _, member := range members {
 		m.workers = append(m.workers, newWorker(m, member))

@@ -1,6 +1,7 @@
 package extmgr
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -9,14 +10,17 @@ import (
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/extensions"
 	"github.com/l2agent/l2agent/internal/pipeline"
+	"github.com/l2agent/l2agent/internal/source"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
 const maxPacketRate = 100_000
 
 var (
-	knownStages = []extensions.Stage{extensions.Egress, extensions.Ingress, extensions.Accepted, extensions.Dropped}
-	knownKinds  = []resource.Kind{resource.Subnets, resource.QoSPolicies, resource.Logs, resource.LocalIPs}
+	knownStages = []extensions.Stage{
+		extensions.Egress, extensions.Ingress, extensions.Accepted, extensions.Dropped, extensions.ToTunnels, extensions.FromTunnels,
+	}
+	knownKinds = []resource.Kind{resource.Subnets, resource.QoSPolicies, resource.Logs, resource.LocalIPs}
 )
 
 func checkNeeds(n extensions.Needs) error {
@@ -30,8 +34,11 @@ func checkNeeds(n extensions.Needs) error {
 			return fmt.Errorf("resource %q is unknown; there are %v", kind, knownKinds)
 		}
 	}
+	if n.Peers < extensions.NoPeers || n.Peers > extensions.AllPeers {
+		return errors.New("Needs.Peers must be NoPeers, NetworkPeers or AllPeers")
+	}
 	tables, registers := len(pipeline.ExtensionTables.Numbers), len(pipeline.ExtensionRegisters.Numbers)
-	if min(n.Tables, n.Registers, n.PacketRate, n.PacketBurst) < 0 || n.Tables > tables || n.Registers > registers ||
+	if min(n.Tables, n.TunnelTables, n.Registers, n.PacketRate, n.PacketBurst) < 0 || max(n.Tables, n.TunnelTables) > tables || n.Registers > registers ||
 		max(n.PacketRate, n.PacketBurst) > maxPacketRate {
 		return fmt.Errorf("it can have up to %d tables, %d registers and %d packets a second", tables, registers, maxPacketRate)
 	}
@@ -43,6 +50,9 @@ func Resources(members []Member) []resource.Kind {
 	var kinds []resource.Kind
 	for _, m := range members {
 		kinds = append(kinds, m.Needs.Resources...)
+	}
+	if Reach(members) == extensions.AllPeers {
+		kinds = append(kinds, source.AllPeers)
 	}
 	slices.Sort(kinds)
 	return slices.Compact(kinds)
@@ -74,6 +84,7 @@ func RecordedHooks(extension string, recorded map[string]string) map[string]pipe
 // It returns the hooks in order, and the records to be written.
 func Allot(members []Member, recorded map[string]string) (stages.Chains, map[string]string, error) {
 	own := func(m Member, i int) string { return m.Extension.Name() + "/" + strconv.Itoa(i) }
+	onTunnel := func(m Member, i int) string { return m.Extension.Name() + "/tunnel-" + strconv.Itoa(i) }
 	var tableNames, registerNames []string
 	for _, m := range members {
 		for _, stage := range m.Needs.Stages {
@@ -82,6 +93,9 @@ func Allot(members []Member, recorded map[string]string) (stages.Chains, map[str
 		}
 		for i := range m.Needs.Tables {
 			tableNames = append(tableNames, own(m, i))
+		}
+		for i := range m.Needs.TunnelTables {
+			tableNames = append(tableNames, onTunnel(m, i))
 		}
 		for i := range m.Needs.Registers {
 			registerNames = append(registerNames, own(m, i))
@@ -109,6 +123,9 @@ func Allot(members []Member, recorded map[string]string) (stages.Chains, map[str
 		}
 		for i := range m.Needs.Tables {
 			allocation.Tables = append(allocation.Tables, flow.Table(tables[own(m, i)]))
+		}
+		for i := range m.Needs.TunnelTables {
+			allocation.TunnelTables = append(allocation.TunnelTables, flow.Table(tables[onTunnel(m, i)]))
 		}
 		for i := range m.Needs.Registers {
 			allocation.Registers = append(allocation.Registers, registers[own(m, i)])

@@ -37,6 +37,7 @@ func (w *worker) handlePort(latest extensions.Port) {
 		w.ports[p.id] = p
 	}
 	p.latest = &latest
+	w.queueRemotes(latest.NetworkID)
 	w.enqueue(p.id)
 }
 
@@ -46,6 +47,9 @@ func (w *worker) deletePort(id string) {
 	p := w.ports[id]
 	if p == nil {
 		return
+	}
+	if p.latest != nil {
+		w.queueRemotes(p.latest.NetworkID)
 	}
 	delete(w.firstPass, id)
 	w.Runner.SetProblem(id, nil)
@@ -72,6 +76,9 @@ func (w *worker) Resync() {
 	defer w.mu.Unlock()
 	for _, id := range slices.Sorted(maps.Keys(w.ports)) {
 		w.enqueue(id)
+		if latest := w.ports[id].latest; latest != nil {
+			w.queueRemotes(latest.NetworkID)
+		}
 	}
 }
 

@@ -16,7 +16,7 @@ func (w *worker) newAPI() *extensions.API {
 	o := w.m.opts
 	return sealed.New[extensions.API](extapi.Host[extensions.Port]{
 		Owner: w.Owner, Int: o.Int, Tun: o.Tun, Physical: o.Physical, Allocation: w.allocation,
-		Config: o.Config, Bus: o.Bus, Log: w.Log, Services: w,
+		Config: o.Config, Bus: o.Bus, Log: w.Log, OtherHosts: &w.m.otherHosts, Services: w,
 	})
 }
 

@@ -41,13 +41,13 @@ func (w *worker) status() Status {
 	defer w.mu.Unlock()
 	run := w.Status()
 	s := Status{
-		Owner: w.Owner, Required: w.Required(), Synced: run.Synced, Queued: w.queue.Len(), Failures: run.Failures, Metrics: run.Metrics,
-		BypassesFilters: w.guard.declared.Load(),
+		Owner: w.Owner, Required: w.Required(), Synced: run.Synced, Failures: run.Failures, Metrics: run.Metrics,
+		Queued: w.queue.Len() + w.otherHosts.Len(), BypassesFilters: w.guard.declared.Load(),
 	}
 	if len(run.Errors) > 0 {
 		s.Problem = run.Errors[0].Error()
 	} else {
-		s.Problem = cmp.Or(summarize(w.queue.Errors()), summarize(run.Problems), summarize(w.m.qos.Problems(w.Owner.Name)))
+		s.Problem = cmp.Or(summarize(w.queue.Errors()), w.otherHostsProblem(), summarize(run.Problems), summarize(w.m.qos.Problems(w.Owner.Name)))
 	}
 	return s
 }

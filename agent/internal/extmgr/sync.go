@@ -71,6 +71,7 @@ func (m *Manager) backlog() int {
 func (w *worker) endFirstPass() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	w.queuePeers()
 	w.firstPass = set.Of[string]()
 	for id, p := range w.ports {
 		if p.latest != nil && !p.handled {
@@ -85,7 +86,7 @@ func (w *worker) checkSynced(ctx context.Context) {
 	w.mu.Lock()
 	firstPassDone := w.firstPass != nil && len(w.firstPass) == 0
 	w.mu.Unlock()
-	if !firstPassDone || w.Synced() || !w.saysSynced(ctx) {
+	if !firstPassDone || w.Synced() || !w.knowsOtherHosts() || !w.saysSynced(ctx) {
 		return
 	}
 	for _, b := range w.m.bridges {

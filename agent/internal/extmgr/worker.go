@@ -23,6 +23,8 @@ type worker struct {
 	unacked []unacked
 	// packets is nil unless the extension handles packets.
 	packets *packets
+	// otherHosts holds the changes on other hosts that it has yet to be told of.
+	otherHosts *extrun.Queue[string]
 	// hadConflict is true once any of its flows has had to wait.
 	hadConflict atomic.Bool
 
@@ -45,6 +47,7 @@ func newWorker(m *Manager, member Member) *worker {
 		FailureMessage: "extension failed; its flows stay as they are", SubjectField: "port",
 	})
 	w.queue = extrun.NewQueue(w.Runner, func(portID string) string { return portID })
+	w.otherHosts = extrun.NewQueue[string](w.Runner, nil)
 	if _, ok := member.Extension.(extensions.PacketHandler); ok {
 		w.packets = w.newPackets()
 		member.Owner.OnPacket = w.queuePacket
@@ -62,8 +65,8 @@ func (w *worker) run(ctx context.Context) {
 	}
 }
 
-// step draws the consequences of the callbacks so far, and then hands over a port, or else the conflicts,
-// and a packet. It reports whether there was any of them.
+// step draws the consequences of the callbacks so far, and then hands over a port, news of other
+// hosts or the conflicts, and a packet. It reports whether there was any of them.
 func (w *worker) step(ctx context.Context) bool {
 	if w.queue.Len() == 0 || len(w.unacked) >= maxUnacked {
 		w.awaitAcks(ctx)
@@ -74,6 +77,6 @@ func (w *worker) step(ctx context.Context) bool {
 	w.checkSynced(ctx)
 	w.m.progress.Send()
 
-	busy := w.dispatchPort(ctx) || w.dispatchConflicts(ctx)
+	busy := w.dispatchPort(ctx) || w.dispatchOtherHosts(ctx) || w.dispatchConflicts(ctx)
 	return w.dispatchPacket(ctx) || busy
 }

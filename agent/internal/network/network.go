@@ -103,6 +103,10 @@ type Options struct {
 	ProviderTable flow.Table
 	// OnMended is called with the ports of a network whose Err has just gone.
 	OnMended func(portIDs ...string)
+	// OnPeers is set if extensions use the tunnels, and is called with those that are up, sorted.
+	OnPeers func([]pipeline.Peer)
+	// AllPeers keeps the full mesh even with l2population.
+	AllPeers bool
 	Tasks    *reconcile.Tasks
 	// Bell asks for a pass.
 	Bell wake.Bell

@@ -125,10 +125,12 @@ func (ts *tunnels) changed(t *tunnel) {
 	}
 }
 
-// readMesh brings the full mesh, which serves where l2population is off, in line with the Source.
+func (ts *tunnels) keepsMesh() bool { return !ts.opts.Config.Agent.L2Population || ts.opts.AllPeers }
+
+// readMesh brings the full mesh in line with the Source.
 func (ts *tunnels) readMesh() {
 	agent := ts.opts.Config.Agent
-	if !ts.meshDirty || agent.L2Population {
+	if !ts.meshDirty || !ts.keepsMesh() {
 		return
 	}
 	ts.meshDirty = false
@@ -201,6 +203,9 @@ func (ts *tunnels) sync(w *reconcile.Writes) {
 			delete(ts.byKey, t.key)
 		}
 	}
+	if ts.opts.OnPeers != nil {
+		ts.writePeers(w)
+	}
 	w.Before.Then(func(cfg int, err error) {
 		ts.brTun.Wrote(cfg)
 		for t := range dirty {
@@ -216,10 +221,7 @@ func (ts *tunnels) sync(w *reconcile.Writes) {
 // decide works out whether a tunnel stays.
 func (ts *tunnels) decide(t *tunnel) {
 	agent := ts.opts.Config.Agent
-	certain := len(ts.incomplete) == 0
-	if !agent.L2Population {
-		certain = ts.meshComplete[t.key.kind]
-	}
+	certain := len(ts.incomplete) == 0 && (ts.meshComplete[t.key.kind] || !ts.keepsMesh())
 	possible := slices.Contains(agent.TunnelTypes, t.key.kind) && ts.reachable(t.key.remote)
 	wanted := t.meshed || len(t.users) > 0
 	t.removing = !possible || !wanted && (certain || t.name == "")
@@ -229,7 +231,7 @@ func (ts *tunnels) decide(t *tunnel) {
 	}
 }
 
-// writeEntry plans the flow that admits what comes out of a tunnel.
+// writeEntry plans the flow that admits what comes out of a tunnel, and the one through which extensions send into it.
 func (ts *tunnels) writeEntry(w *reconcile.Writes, t *tunnel) {
 	owner := ts.opts.Bridges.Owners.Forwarding
 	task := "tunnel " + string(t.key.kind) + " " + t.key.remote.String()
@@ -237,6 +239,9 @@ func (ts *tunnels) writeEntry(w *reconcile.Writes, t *tunnel) {
 	retry := func() { ts.dirty.Add(ts.get(t.key)) }
 	if t.usablePort() != 0 {
 		entry := []flow.Flow{forwarding.FromPeer(t.key.kind, t.ofport)}
+		if ts.opts.OnPeers != nil {
+			entry = append(entry, forwarding.ToPeer(t.peer(), t.ofport))
+		}
 		edit := func(c *flowmgr.Change) error { return c.Set(owner, scope, entry) }
 		w.Flows(ts.brTun.Bridge, edit, func(err error) { ts.opts.Tasks.FlowsDone(task, err, retry) })
 		return

@@ -9,9 +9,11 @@ import (
 	"github.com/l2agent/l2agent/agent/internal/extmgr"
 	"github.com/l2agent/l2agent/agent/internal/flows/stages"
 	"github.com/l2agent/l2agent/agent/internal/port"
+	"github.com/l2agent/l2agent/agent/internal/topology"
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/flowmgr"
 	"github.com/l2agent/l2agent/internal/flowmgr/cookie"
+	"github.com/l2agent/l2agent/internal/pipeline"
 )
 
 // exchangeTimeout is for how long an exchange with br-int that is not about flows may hold the loop up.
@@ -45,7 +47,7 @@ func (l *Loop) addExtensions() (err error) {
 
 	opts := extmgr.Options{
 		Int: l.bridges.Int.Bridge, Physical: map[string]*flowmgr.Bridge{}, DB: l.DB, Config: l.Config, Bus: l.Source.Bus(), Log: l.Log,
-		OnPort: func(id string) { l.due.Add(id) }, OnSynced: l.inbox.Bell.Ring, Removed: owners.Removed,
+		OnPort: func(id string) { l.due.Add(id) }, OnSynced: l.inbox.Bell.Ring, Removed: owners.Removed, Remotes: l.Source.Remotes,
 	}
 	for name, br := range l.bridges.Physical {
 		opts.Physical[name] = br.Bridge
@@ -57,9 +59,16 @@ func (l *Loop) addExtensions() (err error) {
 	return nil
 }
 
-// setStageFlows adds the flows that lead from hook to hook to a change of br-int.
-func (l *Loop) setStageFlows(c *flowmgr.Change) error {
-	return c.Set(l.bridges.Owners.Forwarding, cookie.Scope{Kind: cookie.Named, ID: "stages"}, l.hooks.chains.Flows())
+// setStageFlows adds the flows that lead from hook to hook to a change of a bridge.
+func (l *Loop) setStageFlows(c *flowmgr.Change, br *topology.Bridge) error {
+	var flows []flow.Flow
+	switch br {
+	case l.bridges.Int:
+		flows = l.hooks.chains.Flows()
+	case l.bridges.Tun:
+		flows = l.hooks.chains.TunnelFlows()
+	}
+	return c.Set(l.bridges.Owners.Forwarding, cookie.Scope{Kind: cookie.Named, ID: "stages"}, flows)
 }
 
 // chainHooks puts the removed extensions' hooks, if the last run led packets through them, behind the configured ones.
@@ -68,7 +77,11 @@ func (l *Loop) chainHooks() {
 	row, _ := l.DB.Bridge(l.bridges.Int.Name())
 	for _, owner := range l.bridges.Owners.Removed {
 		for stage, hook := range extmgr.RecordedHooks(owner.Name, row.ExternalIDs) {
-			if len(l.bridges.Int.Installed(hook.Next)) > 0 {
+			br := l.bridges.Int
+			if pipeline.StageRole(stage) == pipeline.Tunnel {
+				br = l.bridges.Tun
+			}
+			if br != nil && len(br.Installed(hook.Next)) > 0 {
 				l.hooks.chains[stage] = append(slices.Clip(l.hooks.chains[stage]), hook)
 			}
 		}
@@ -91,11 +104,16 @@ func (l *Loop) dropRemovedExtensions(w *pass) {
 		l.hooks.chains = l.hooks.configured
 		l.invalidateFlows(l.portIDs()...)
 	}
-	w.Flows(l.bridges.Int.Bridge, l.setStageFlows, func(err error) {
-		l.hooks.keepingRemoved = false
-		l.state.SetRemovedInForce(false)
-		l.tasks.FlowsDone("hooks of extensions", err, l.bridges.Invalidate)
-	})
+	for _, br := range l.bridges.All {
+		edit := func(c *flowmgr.Change) error { return l.setStageFlows(c, br) }
+		w.Flows(br.Bridge, edit, func(err error) {
+			l.tasks.FlowsDone("hooks of extensions on "+br.Name(), err, l.bridges.Invalidate)
+			if br == l.bridges.Int {
+				l.hooks.keepingRemoved = false
+				l.state.SetRemovedInForce(false)
+			}
+		})
+	}
 }
 
 // releaseFrames sends the frames that extensions had for ports before those were wired.

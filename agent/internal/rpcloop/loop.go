@@ -180,6 +180,7 @@ func (l *Loop) readInbox() {
 	l.invalidateFlows(l.firewall.Invalidate(c)...)
 	for _, id := range c.Remotes {
 		l.networks.InvalidateRemotes(id)
+		l.extensions.InvalidateRemotes(id)
 	}
 	if c.All || c.Peers {
 		l.networks.InvalidateMesh()

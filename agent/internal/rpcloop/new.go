@@ -18,6 +18,7 @@ import (
 	"github.com/l2agent/l2agent/agent/internal/routers"
 	"github.com/l2agent/l2agent/agent/internal/topology"
 	"github.com/l2agent/l2agent/bridge/flow"
+	"github.com/l2agent/l2agent/extensions"
 	"github.com/l2agent/l2agent/internal/base/backoff"
 	"github.com/l2agent/l2agent/internal/base/set"
 	"github.com/l2agent/l2agent/internal/base/workqueue"
@@ -88,10 +89,7 @@ func (l *Loop) addBridges() (err error) {
 		Config: l.Config, DB: l.DB, Dial: l.Dial, Controller: l.Controller, StateMark: l.StateMark,
 		Tasks: l.tasks, Bell: l.inbox.Bell, Log: l.Log,
 		BaseFlows: func(c *flowmgr.Change, br *topology.Bridge) error {
-			if br != l.bridges.Int {
-				return l.routers.SetBaseFlows(c, br)
-			}
-			return errors.Join(l.setStageFlows(c), l.routers.SetBaseFlows(c, br))
+			return errors.Join(l.setStageFlows(c, br), l.routers.SetBaseFlows(c, br))
 		},
 		OnLinked: func(br *topology.Bridge) { l.networks.InvalidateUplink(br) },
 		OnRenumbered: func(br *topology.Bridge) {
@@ -121,10 +119,15 @@ func (l *Loop) addNetworks() {
 		l.tasks.Report("removing old connections", err)
 		l.inbox.Bell.Ring()
 	})
-	l.networks = network.New(network.Options{
+	opts := network.Options{
 		Config: l.Config, Source: l.Source, Bridges: l.bridges, Flusher: l.flusher, Tasks: l.tasks, Bell: l.inbox.Bell,
 		Stateful: l.firewall.Stateful(), ProviderTable: l.routers.ProviderTable(), OnMended: l.retryPorts,
-	})
+	}
+	if reach := extmgr.Reach(l.Extensions); reach != extensions.NoPeers {
+		opts.OnPeers = l.extensions.SetPeers
+		opts.AllPeers = reach == extensions.AllPeers
+	}
+	l.networks = network.New(opts)
 }
 
 func newFirewall(opts Options) firewall.Driver {

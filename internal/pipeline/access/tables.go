@@ -42,15 +42,15 @@ type place struct {
 	observes bool
 }
 
-// For returns the rules for an extension with these hooks and further tables, which only the integration bridge has.
+// For returns the rules for an extension with these further tables on the bridge, and these hooks on any bridge.
 func For(role pipeline.Role, hooks map[string]pipeline.Hook, tables []flow.Table) Rules {
 	r := Rules{role: role}
-	if role != pipeline.Integration || len(hooks)+len(tables) == 0 {
-		return r
-	}
 	r.allotted = map[flow.Table]place{}
 	r.next = map[flow.Table]string{}
 	for stage, hook := range hooks {
+		if pipeline.StageRole(stage) != role {
+			continue
+		}
 		observes := stage == pipeline.StageAccepted || stage == pipeline.StageDropped
 		at := place{table: hook.Table, stage: stage, filtered: stage == pipeline.StageIngress, observes: observes}
 		r.allotted[hook.Table] = at
@@ -78,10 +78,14 @@ func (r Rules) place(t flow.Table) (place, bool) {
 }
 
 func (r Rules) isShared(t flow.Table) bool {
-	if r.role == pipeline.Integration {
-		return t == pipeline.Entry || t >= pipeline.FirstOperatorTable
+	switch {
+	case t == pipeline.Entry || t >= pipeline.FirstOperatorTable:
+		return true
+	case r.role == pipeline.Integration, r.role == pipeline.Tunnel && t >= pipeline.ToPeer:
+		return false
+	default:
+		return pipeline.TableName(r.role, t) == ""
 	}
-	return t == pipeline.Entry || pipeline.TableName(r.role, t) == ""
 }
 
 // CheckTables refuses a flow that is in another owner's table, or learns into one. No declaration allows that.

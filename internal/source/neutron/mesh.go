@@ -19,7 +19,7 @@ const syncSpread = 20 * time.Millisecond
 
 // mesh holds the other hosts' tunnel endpoints.
 type mesh struct {
-	// enabled is false with l2population, when tunnel_sync serves only to register this host.
+	// enabled is false with l2population, unless an extension needs all peers. Then tunnel_sync only registers this host.
 	enabled bool
 	local   netip.Addr
 	cache   *cache
@@ -38,15 +38,21 @@ type peers struct {
 }
 
 func newMesh(cfg *config.Config, c *cache) *mesh {
-	m := &mesh{
-		enabled: len(cfg.Agent.TunnelTypes) > 0 && !cfg.Agent.L2Population,
-		local:   cfg.OVS.LocalIP, cache: c,
-		types: map[resource.NetworkType]*peers{},
-	}
+	m := &mesh{local: cfg.OVS.LocalIP, cache: c, types: map[resource.NetworkType]*peers{}}
 	for _, t := range cfg.Agent.TunnelTypes {
-		m.types[t] = &peers{wanted: true, complete: !m.enabled}
+		m.types[t] = &peers{wanted: true, complete: true}
+	}
+	if !cfg.Agent.L2Population {
+		m.enable()
 	}
 	return m
+}
+
+func (m *mesh) enable() {
+	m.enabled = len(m.types) > 0
+	for _, p := range m.types {
+		p.complete = false
+	}
 }
 
 func (m *mesh) read(t resource.NetworkType) ([]netip.Addr, bool) {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/l2agent/l2agent/internal/source"
 	"github.com/l2agent/l2agent/internal/source/oslo"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
@@ -16,6 +17,9 @@ func (s *Source) Subscribe(kinds ...resource.Kind) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.cache.related = newRelatedCache(slices.Clone(kinds)...)
+	if slices.Contains(kinds, source.AllPeers) {
+		s.mesh.enable()
+	}
 	for kind, need := range map[resource.Kind]needKind{
 		resource.Subnets: needSubnet, resource.QoSPolicies: needPolicy, resource.Logs: needPortLogs, resource.LocalIPs: needLocalIPs,
 	} {

@@ -26,10 +26,6 @@ const (
 
 var broadcast = resource.MAC{0xff, 0xff, 0xff, 0xff, 0xff, 0xff}
 
-var tunnelTables = map[resource.NetworkType]flow.Table{
-	resource.GRE: pipeline.FromGRE, resource.VXLAN: pipeline.FromVXLAN, resource.Geneve: pipeline.FromGeneve,
-}
-
 // InboundTables are those of the flows that FromTunnels returns.
 var InboundTables = []flow.Table{pipeline.FromGRE, pipeline.FromVXLAN, pipeline.FromGeneve, pipeline.Learn}
 
@@ -61,7 +57,7 @@ func TunnelBase(toIntegration flow.OFPort, arpResponder bool) []flow.Flow {
 
 // FromPeer admits what arrives by one tunnel port.
 func FromPeer(t resource.NetworkType, port flow.OFPort) flow.Flow {
-	return jump(pipeline.Entry, priorityLink, flow.Match{flow.InPort(port)}, tunnelTables[t])
+	return jump(pipeline.Entry, priorityLink, flow.Match{flow.InPort(port)}, pipeline.InboundTable(t))
 }
 
 // FromTunnels returns the flows that tag a network's tunnelled frames, learn their senders, and pass
@@ -79,7 +75,7 @@ func FromTunnels(n Network, toIntegration flow.OFPort, macLimit uint32) []flow.F
 		},
 	}
 	return []flow.Flow{{
-		Table: tunnelTables[n.Segment.Type], Priority: priorityNetwork,
+		Table: pipeline.InboundTable(n.Segment.Type), Priority: priorityNetwork,
 		Match:   flow.Match{flow.TunnelID(uint64(n.Segment.ID))},
 		Actions: flow.Actions{flow.PushVLAN{}, flow.SetVLAN(n.LocalVLAN), flow.Goto(pipeline.Learn)},
 	}, {

@@ -14,9 +14,6 @@ import (
 const (
 	entered     = 1 << 0
 	ingressDone = 1 << 1
-	// The table to return to after the ingress stage is in the second byte.
-	returnShift = 8
-	returnBits  = 0xff << returnShift
 
 	priorityEntry = 200
 )
@@ -34,45 +31,53 @@ type Chains map[string][]pipeline.Hook
 // OnPath reports whether any hook stands in the way of packets, as opposed to watching them.
 func (c Chains) OnPath() bool { return len(c[pipeline.StageEgress])+len(c[pipeline.StageIngress]) > 0 }
 
-// Flows returns the flows that depend on no port.
-func (c Chains) Flows() []flow.Flow {
-	var flows []flow.Flow
-	add := func(table flow.Table, priority uint16, match flow.Match, actions ...flow.Action) {
-		flows = append(flows, flow.Flow{Table: table, Priority: priority, Match: match, Actions: actions})
-	}
-	link := func(stage string, end ...flow.Action) {
-		for i, hook := range c[stage] {
-			add(hook.Table, 0, nil, to(hook.Next))
-			if i+1 < len(c[stage]) {
-				add(hook.Next, 0, nil, to(c[stage][i+1].Table))
-			} else {
-				add(hook.Next, 0, nil, end...)
-			}
+type flowList []flow.Flow
+
+func (l *flowList) add(table flow.Table, priority uint16, match flow.Match, actions ...flow.Action) {
+	*l = append(*l, flow.Flow{Table: table, Priority: priority, Match: match, Actions: actions})
+}
+
+// link leads from each hook to the next, and from the last to end.
+func (l *flowList) link(hooks []pipeline.Hook, end ...flow.Action) {
+	for i, hook := range hooks {
+		l.add(hook.Table, 0, nil, to(hook.Next))
+		if i+1 < len(hooks) {
+			l.add(hook.Next, 0, nil, to(hooks[i+1].Table))
+		} else {
+			l.add(hook.Next, 0, nil, end...)
 		}
 	}
+}
 
+// detour leads from a table to a stage's first hook, once, and back from pipeline.StageReturn.
+func (l *flowList) detour(from flow.Table, priority uint16, done uint32, first pipeline.Hook) {
+	l.add(from, priority, state(0, done), set(pipeline.ReturnValue(from)|done, pipeline.ReturnBits|done), to(first.Table))
+	l.add(pipeline.StageReturn, 1, flow.Match{pipeline.ReturnsTo(from)}, to(from))
+}
+
+// Flows returns the flows of the integration bridge that depend on no port.
+func (c Chains) Flows() []flow.Flow {
+	var flows flowList
 	if c.OnPath() {
 		vlan := flow.Move{Src: flow.FieldVLANTCI.Bits(0, 11), Dst: flow.RegField(pipeline.RegNetwork).Bits(0, 11)}
-		add(pipeline.Transient, priorityEntry, state(0, entered), set(entered, entered), to(pipeline.StageEntry))
-		add(pipeline.StageEntry, 1, flow.Match{flow.AnyVLAN()}, vlan, to(pipeline.Transient))
-		add(pipeline.StageEntry, 0, nil, to(pipeline.Transient))
-		link(pipeline.StageEgress, to(pipeline.Transient))
+		flows.add(pipeline.Transient, priorityEntry, state(0, entered), set(entered, entered), to(pipeline.StageEntry))
+		flows.add(pipeline.StageEntry, 1, flow.Match{flow.AnyVLAN()}, vlan, to(pipeline.Transient))
+		flows.add(pipeline.StageEntry, 0, nil, to(pipeline.Transient))
+		flows.link(c[pipeline.StageEgress], to(pipeline.Transient))
 	}
 	if hooks := c[pipeline.StageIngress]; len(hooks) > 0 {
 		for _, point := range ingressPoints {
-			back := uint32(point.table) << returnShift
-			add(point.table, point.priority, state(0, ingressDone), set(back|ingressDone, returnBits|ingressDone), to(hooks[0].Table))
-			add(pipeline.StageReturn, 1, state(back, returnBits), to(point.table))
+			flows.detour(point.table, point.priority, ingressDone, hooks[0])
 		}
-		link(pipeline.StageIngress, to(pipeline.StageReturn))
+		flows.link(hooks, to(pipeline.StageReturn))
 	}
 	for stage, table := range map[string]flow.Table{
 		pipeline.StageAccepted: pipeline.FirewallAccepted, pipeline.StageDropped: pipeline.FirewallDropped,
 	} {
 		// A copy, so that nothing that an observer does can change the packet's fate.
 		if hooks := c[stage]; len(hooks) > 0 {
-			add(table, 1, nil, flow.Clone{Actions: flow.Actions{to(hooks[0].Table)}})
-			link(stage)
+			flows.add(table, 1, nil, flow.Clone{Actions: flow.Actions{to(hooks[0].Table)}})
+			flows.link(hooks)
 		}
 	}
 	return flows
