@@ -2,13 +2,13 @@
 //
 // An extension is an [Extension] and any of the optional interfaces here. Pin those that you mean, as in
 // "var _ extensions.APIConsumer = (*DSCP)(nil)", so that a misspelt method fails to compile. The agent calls
-// Options, Needs, ConsumeAPI and Initialize, in that order, and then Run and the port callbacks.
+// Options, Check, Needs, ConsumeAPI and Initialize, in that order, and then Run and the port callbacks.
 //
 // # Callbacks
 //
-// Initialize, HandlePort, DeletePort, HandlePacket, HandleConflict and the functions given to [API.Do] are callbacks.
+// Initialize, DeletePort, Stop, the methods whose names begin with Handle, and the functions given to [API.Do] are callbacks.
 // Those of one extension run one at a time, on a queue of its own, so they need no locks between them.
-// A callback's context ends after [agent] extension_timeout. Flow edits made with that context are sent
+// A callback's context ends after [agent] extension_timeout; but see [TimeoutDeclarer]. Flow edits made with that context are sent
 // when the callback returns nil, and not otherwise: one bridge at a time, each all or nothing.
 //
 // An error, a panic or a missed deadline marks the extension degraded. The callback is tried again with
@@ -17,6 +17,7 @@ package extensions
 
 import (
 	"context"
+	"time"
 
 	"github.com/l2agent/l2agent/bridge"
 	"github.com/l2agent/l2agent/bridge/flow"
@@ -71,12 +72,33 @@ type Runner interface {
 	Run(ctx context.Context) error
 }
 
+// Checker is an extension that compares its options with each other, or reads the files that they name.
+type Checker interface {
+	// Check is called once, also for --check-config. After an error the agent does not start; compare [ConfigChecker].
+	Check() error
+}
+
+// Stopper is an extension with something to put away.
+type Stopper interface {
+	// Stop is the last callback when the agent stops, if Initialize has succeeded. It is not tried again.
+	// It cannot edit flows, which stay as they are.
+	Stop(ctx context.Context) error
+}
+
 // SyncReporter is an extension that needs more than the first pass over the ports to know all of its flows.
 type SyncReporter interface {
 	// Synced is asked on the callback queue once that pass is over, and after each callback from then on,
 	// until it returns true. Only then are the extension's flows from before a restart removed, if it
 	// has not asked for them again.
 	Synced() bool
+}
+
+// TimeoutDeclarer is an extension, of either agent, whose callbacks need longer than those of others.
+type TimeoutDeclarer interface {
+	// CallbackTimeout is asked after the options are set. It counts if it is longer than [agent] extension_timeout,
+	// up to five minutes. A new port still waits no longer than extension_timeout for an optional extension,
+	// and so does an agent that is stopping.
+	CallbackTimeout() time.Duration
 }
 
 // ConflictHandler is an extension that wants to hear when one of its flows has to wait for another's.

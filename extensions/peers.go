@@ -95,7 +95,7 @@ type RemotePorts struct {
 // tunnel networks among [API.Networks]; any other has none.
 func (a *API) RemotePorts(networkID string) (RemotePorts, error) {
 	host := a.host()
-	if host.Bus != nil && !host.Config.Agent.L2Population {
+	if host.Config.Standalone.Path == "" && !host.Config.Agent.L2Population {
 		return RemotePorts{}, ErrNoL2Population
 	}
 	ports := a.Ports()

@@ -11,9 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-const objectsNamespace = "resources"
-
-var pullTarget = Target{Topic: "q-plugin", Namespace: objectsNamespace, Version: "1.1"}
+var pullTarget = Target{Topic: "q-plugin", Version: "1.1"}
 
 // ObjectType is a kind of versioned object that the server, or a plugin of it, has registered for RPC.
 type ObjectType struct {
@@ -26,7 +24,7 @@ type ObjectType struct {
 
 // PushTarget returns where the server pushes one version of the type.
 func (t ObjectType) PushTarget(version string) Target {
-	return Target{Topic: "neutron-vo-" + t.Name + "-" + version, Fanout: true, Namespace: objectsNamespace, Version: "1.1"}
+	return Target{Topic: "neutron-vo-" + t.Name + "-" + version, Fanout: true, Version: "1.1"}
 }
 
 // Object is a versioned object on the wire. Use it for the fields of an object that hold other objects.

@@ -43,6 +43,8 @@ type Options struct {
 	// External names extensions that run out of process, after the others in rank. The test starts their
 	// programs on [Host.Socket], and then calls [Host.AwaitReady]. Like them, this is experimental.
 	External []string
+	// Bus is what extensions get from API.Bus. Without it they get ErrNoBus.
+	Bus *Bus
 }
 
 // Host is a switch and its agent.
@@ -53,9 +55,8 @@ type Host struct {
 	defs    []extensions.Definition
 	agent   *run
 
-	resources string
-	// ports holds all that were ever plugged in, and plugged names the interfaces that are there now.
-	ports   []Port
+	*cloud
+	// plugged names the interfaces that are there now.
 	plugged []string
 	uplinks map[string]Port
 	// inbox holds, by interface, the frames that Receive has yet to return.
@@ -68,40 +69,60 @@ const logFile = "agent.log"
 // for each start of the agent, so what it makes must share no state with what it made before.
 func Start(t testing.TB, opts Options, definitions ...extensions.Definition) *Host {
 	t.Helper()
-	sw := testlab.StartSwitch(t)
-	h := &Host{
-		t: t, sw: sw, control: agentclient.New(t, sw.Dir), defs: definitions,
-		resources: opts.Resources, uplinks: map[string]Port{}, inbox: map[string][][]byte{},
+	return startCloud(t, 1, opts, definitions)[0]
+}
+
+func startCloud(t testing.TB, size int, opts Options, definitions []extensions.Definition) []*Host {
+	t.Helper()
+	c := &cloud{bus: opts.Bus, resources: opts.Resources, homes: map[string]*Host{}}
+	for range size {
+		sw := testlab.StartSwitchWith(t, testlab.SwitchOptions{Tunnels: size > 1})
+		c.hosts = append(c.hosts, &Host{
+			t: t, sw: sw, control: agentclient.New(t, sw.Dir), defs: definitions,
+			cloud: c, uplinks: map[string]Port{}, inbox: map[string][][]byte{},
+		})
+	}
+	first := c.hosts[0]
+	for _, p := range opts.Ports {
+		first.declare(p)
+	}
+	for _, h := range c.hosts {
+		h.setUp(opts)
+	}
+	first.Settle()
+	for _, p := range c.ports {
+		first.Plug(p)
+	}
+	return c.hosts
+}
+
+func (h *Host) setUp(opts Options) {
+	t, sw := h.t, h.sw
+	t.Helper()
+	if h.paired() {
+		h.addUnderlay()
 	}
 	var names, mappings []string
-	for _, define := range definitions {
+	for _, define := range h.defs {
 		names = append(names, define().Name())
 	}
 	for i, name := range opts.PhysicalNetworks {
 		mappings = append(mappings, name+":"+h.addUplink(name, i))
 	}
-	testlab.ConfigureAgent(sw, fmt.Sprintf("bridge_mappings = %s\n[DEFAULT]\nlog_file = %s\n"+
-		"[agent]\nextensions = %s\nexternal_extensions = %s\n%s", strings.Join(mappings, ","), sw.Path(logFile),
+	testlab.ConfigureAgent(sw, fmt.Sprintf("bridge_mappings = %s\nlocal_ip = %s\n[DEFAULT]\nhost = %s\nlog_file = %s\n"+
+		"[agent]\nextensions = %s\nexternal_extensions = %s\n%s", strings.Join(mappings, ","), h.tunnelIP(), h.name(), sw.Path(logFile),
 		strings.Join(append(names, opts.External...), ","), strings.Join(opts.External, ","), opts.Config))
-	for _, p := range opts.Ports {
-		h.declare(p)
-	}
 	h.describe(false)
 
 	t.Cleanup(func() {
 		if t.Failed() {
 			lines := strings.Split(h.Log(), "\n")
-			t.Logf("end of the agent's log:\n%s", strings.Join(lines[max(0, len(lines)-50):], "\n"))
+			t.Logf("end of the agent's log on %s:\n%s", h.name(), strings.Join(lines[max(0, len(lines)-50):], "\n"))
 		}
 	})
 	t.Cleanup(h.stop)
 	h.start()
 	sw.Plug(h.integrationBridge(), marker, marker, "")
-	h.Settle()
-	for _, p := range h.ports {
-		h.Plug(p)
-	}
-	return h
 }
 
 // Restart stops the agent and starts it again with new extensions, as an upgrade does. The switch stays.
@@ -120,6 +141,9 @@ func (h *Host) RestartSwitch() {
 		return !slices.ContainsFunc(s.Bridges, func(b control.Bridge) bool { return b.Connected })
 	})
 	h.sw.Vswitchd.Start()
+	if h.paired() {
+		h.routeUnderlay()
+	}
 	h.await("the flows to be back", func(s control.Status) bool {
 		return !slices.ContainsFunc(s.Bridges, func(b control.Bridge) bool { return !b.Connected || b.Missing > 0 })
 	})
@@ -127,10 +151,21 @@ func (h *Host) RestartSwitch() {
 }
 
 // Settle waits until the extensions have worked off their queues, and the switch has their flows. Call it
-// after telling an extension something behind the host's back. It does not wait for retries.
+// after telling an extension something behind the host's back. It does not wait for retries. It settles both hosts of a pair.
 func (h *Host) Settle() {
 	h.t.Helper()
+	for _, host := range h.hosts {
+		host.settle()
+	}
+}
+
+func (h *Host) settle() {
+	h.t.Helper()
 	h.awaitLoop()
+	if h.paired() {
+		h.awaitTunnels()
+	}
+	h.awaitBus()
 	ctx, cancel := context.WithTimeout(context.Background(), testlab.Patience)
 	defer cancel()
 	if err := h.agent.service.AwaitExtensions(ctx); err != nil {

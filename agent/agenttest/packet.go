@@ -3,6 +3,7 @@ package agenttest
 import (
 	"encoding/hex"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -23,12 +24,12 @@ func ARP(from Port, target netip.Addr) []byte { return testlab.ARP(from.end(), t
 
 // Fate is what became of a frame. It lists the copies that came out of ports and uplinks, which are known
 // by the frame's last 24 bytes, so headers may have changed: an answer that flows make out of the frame is
-// a copy too. One that went into a tunnel is not seen.
+// a copy too. One that went into a tunnel is seen only if it came out on the other host of a pair.
 type Fate struct {
 	h      *Host
 	from   Port
 	frame  []byte
-	copies map[string][]byte
+	copies map[string][][]byte
 }
 
 // Send makes an Ethernet frame arrive from a port, and returns once the switch has finished with it.
@@ -36,17 +37,25 @@ func (h *Host) Send(from Port, frame []byte) Fate {
 	h.t.Helper()
 	h.collect() // What came out before is no copy, though it may look like one.
 	h.sw.Send(from.ID, frame)
-	fate := Fate{h: h, from: from, frame: frame, copies: map[string][]byte{}}
+	h.carry()
+	fate := Fate{h: h, from: from, frame: frame, copies: map[string][][]byte{}}
+	for _, host := range h.hosts {
+		fate.gather(host)
+	}
+	return fate
+}
+
+func (f Fate) gather(h *Host) {
+	h.t.Helper()
 	for _, id := range h.plugged {
 		for _, got := range h.sw.Received(id) {
-			if testlab.Find([][]byte{got}, frame) != nil {
-				fate.copies[id] = got
+			if testlab.Find([][]byte{got}, f.frame) != nil {
+				f.copies[id] = append(f.copies[id], got)
 			} else {
 				h.inbox[id] = append(h.inbox[id], got)
 			}
 		}
 	}
-	return fate
 }
 
 // Receive waits for the next frame to a port that is in no [Fate], such as one from Bridge.SendPacket.
@@ -60,13 +69,24 @@ func (h *Host) Receive(at Port) []byte {
 
 func (h *Host) collect() {
 	h.t.Helper()
-	for _, id := range h.plugged {
-		h.inbox[id] = append(h.inbox[id], h.sw.Received(id)...)
+	h.carry()
+	for _, host := range h.hosts {
+		for _, id := range host.plugged {
+			host.inbox[id] = append(host.inbox[id], host.sw.Received(id)...)
+		}
 	}
 }
 
 // At returns the frame as a port got it, or nil if it did not.
-func (f Fate) At(p Port) []byte { return f.copies[p.ID] }
+func (f Fate) At(p Port) []byte {
+	if copies := f.copies[p.ID]; len(copies) > 0 {
+		return copies[len(copies)-1]
+	}
+	return nil
+}
+
+// Count returns how many copies a port got.
+func (f Fate) Count(p Port) int { return len(f.copies[p.ID]) }
 
 // ExpectDelivered fails the test unless each of these ports got the frame. The test goes on.
 func (f Fate) ExpectDelivered(to Port, others ...Port) {
@@ -81,7 +101,7 @@ func (f Fate) ExpectDelivered(to Port, others ...Port) {
 // ExpectDropped fails the test if any port got the frame. The test goes on.
 func (f Fate) ExpectDropped() {
 	f.h.t.Helper()
-	if got := slices.DeleteFunc(slices.Clone(f.h.plugged), func(id string) bool { return f.copies[id] == nil }); len(got) > 0 {
+	if got := slices.Sorted(maps.Keys(f.copies)); len(got) > 0 {
 		f.fail("is not dropped, and reaches " + strings.Join(got, ", "))
 	}
 }

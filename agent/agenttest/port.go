@@ -98,7 +98,7 @@ func (h *Host) SetResources(yaml string) {
 func (h *Host) addUplink(physicalNetwork string, n int) (bridge string) {
 	h.t.Helper()
 	bridge = fmt.Sprint("br-phys", n)
-	p := Port{ID: fmt.Sprint("uplink", n), MAC: resource.MAC{2, 0, 0, 0, 0, byte(n)}, IP: netip.AddrFrom4([4]byte{203, 0, 113, maxPorts + 1})}
+	p := Port{ID: fmt.Sprint("uplink", n+100*(h.number()-1)), MAC: resource.MAC{2, 0, 0, 0, 0, byte(n)}, IP: netip.AddrFrom4([4]byte{203, 0, 113, maxPorts + 1})}
 	h.sw.AddBridge(bridge)
 	h.sw.Plug(bridge, p.ID, "", "")
 	h.uplinks[physicalNetwork] = p
@@ -128,6 +128,10 @@ func (h *Host) declare(p Port) Port {
 	p.MAC = cmp.Or(p.MAC, resource.MAC{0xfa, 0x16, 0x3e, 0, 0, byte(i + 1)})
 	p.IP = cmp.Or(p.IP, netip.AddrFrom4([4]byte{203, 0, 113, byte(i + 1)}))
 	h.ports[i] = p
+	if home := h.homes[p.ID]; home != nil && home != h && slices.Contains(home.plugged, p.ID) {
+		h.t.Fatalf("port %s is plugged in on %s; unplug it there first", p.ID, home.name())
+	}
+	h.homes[p.ID] = h
 	return p
 }
 
@@ -139,13 +143,13 @@ func (h *Host) describe(withMarker bool) {
 		b.WriteString(h.resources + "\n---\n")
 	}
 	b.WriteString(probeGroups)
-	fmt.Fprintf(&b, "networks: [{id: %s, network_type: local}]\nports: [\n", defaultNetwork)
-	const port = "  {id: %q, network_id: %q, host: " + testlab.HostName + ", mac_address: %q, fixed_ips: [%s], %s},\n"
+	b.WriteString(h.describeHosts() + "ports: [\n")
+	const port = "  {id: %q, network_id: %q, host: %s, mac_address: %q, fixed_ips: [%s], %s},\n"
 	for _, p := range h.ports {
-		fmt.Fprintf(&b, port, p.ID, p.Network, p.MAC, fmt.Sprintf("%q", p.IP), p.Fields)
+		fmt.Fprintf(&b, port, p.ID, p.Network, h.homes[p.ID].name(), p.MAC, fmt.Sprintf("%q", p.IP), p.Fields)
 	}
 	if withMarker {
-		fmt.Fprintf(&b, port, marker, defaultNetwork, "02:ff:ff:ff:ff:ff", "", "admin_state_up: false")
+		fmt.Fprintf(&b, port, marker, defaultNetwork, h.name(), "02:ff:ff:ff:ff:ff", "", "admin_state_up: false")
 	}
 	h.sw.Write(testlab.NetworkFile, b.String()+"  ]\n")
 }

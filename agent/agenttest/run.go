@@ -4,12 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/l2agent/l2agent/agent/internal/app"
 	"github.com/l2agent/l2agent/internal/daemon"
 	"github.com/l2agent/l2agent/internal/daemon/config"
 	"github.com/l2agent/l2agent/internal/daemon/control"
+	"github.com/l2agent/l2agent/internal/source/extbus"
 	"github.com/l2agent/l2agent/internal/testlab"
 )
 
@@ -17,6 +19,9 @@ import (
 type run struct {
 	cancel  context.CancelFunc
 	service *app.Service
+	// bus is nil unless the host has one, and reported until an extension has reported something.
+	bus      *extbus.Bus
+	reported atomic.Pointer[extbus.Entries]
 	// err says why it ended, once done is closed.
 	done chan struct{}
 	err  error
@@ -35,6 +40,9 @@ func (h *Host) start() {
 	program := plain
 	program.Load = func(args, environ []string) (cfg *config.Config, err error) {
 		cfg, refusal = plain.Load(args, environ)
+		if cfg != nil {
+			cfg.OVS.TunnelsFromAnyAddress = h.paired()
+		}
 		return cfg, refusal
 	}
 	program.Sections = func(cfg *config.Config) error {
@@ -44,10 +52,16 @@ func (h *Host) start() {
 	}
 	program.New = func(p *daemon.Process) (s daemon.Service, err error) {
 		s, refusal = plain.New(p)
-		if refusal == nil {
-			made <- s.(*app.Service)
+		if refusal != nil {
+			return s, refusal
 		}
-		return s, refusal
+		service := s.(*app.Service)
+		if h.bus != nil {
+			r.bus = h.bus.lend(r, h.name(), p.Config.RPC.ResponseTimeout, p.Log)
+			service.Bus = r.bus
+		}
+		made <- service
+		return s, nil
 	}
 	go func() {
 		defer close(r.done)

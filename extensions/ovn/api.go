@@ -41,6 +41,15 @@ func (a *API) Host() Host {
 // row's absence to mean that there is none.
 func (a *API) Schedule(name string, task func(context.Context) error) { a.host().Schedule(name, task) }
 
+// Do runs f as a callback, and returns its error. It is not tried again, and does not wait for a whole picture as
+// a task does. Do must not be called from a callback. Once the agent is stopping, it returns [extensions.ErrStopped] at once.
+func (a *API) Do(ctx context.Context, f func(context.Context) error) error {
+	return a.host().Do(ctx, f)
+}
+
+// StateDir is as [extensions.API.StateDir].
+func (a *API) StateDir() (string, error) { return extapi.StateDir(a.host().Config, a.host().Name) }
+
 // Transact runs operations, all or none, on a database of which the extension has declared a table. When it
 // returns nil, the tables show the effect. If the connection is lost on the way, the outcome is unknown.
 func (a *API) Transact(ctx context.Context, db Database, ops ...Operation) error {

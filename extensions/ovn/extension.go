@@ -1,13 +1,13 @@
 // Package ovn is what an extension of the OVN agent implements, and what it is given.
 //
 // An extension declares the tables that it reads, and is told of each change to the rows that it has selected.
-// It is an [Extension] and any of the optional interfaces here. Two of the L2 agent's apply too:
-// [extensions.Configurable] for options, and [extensions.Runner], whose Run begins after Start. The order is
+// It is an [Extension] and any of the optional interfaces here. Three of the L2 agent's apply too:
+// [extensions.Configurable], [extensions.TimeoutDeclarer], and [extensions.Runner], whose Run begins after Start. The order is
 // Options, Check, Tables, ConsumeAPI, Initialize, the connections, Start, and then events and tasks.
 //
 // # Callbacks
 //
-// Initialize, Start, Stop, each [Table.OnEvent] and the tasks of [API.Schedule] are callbacks. Those of one
+// Initialize, Start, Stop, each [Table.OnEvent] and the functions given to [API.Schedule] and [API.Do] are callbacks. Those of one
 // extension run one at a time, on a queue of its own, so they need no locks between them. A callback's
 // context ends after [agent] extension_timeout.
 //

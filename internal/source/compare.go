@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"hash/maphash"
 	"maps"
 	"net/netip"
 	"slices"
@@ -118,6 +119,9 @@ func portItems(b Binding) items {
 		"subnets": asJSON(b.Related.Subnets), "qos_policy": asJSON(b.Related.QoSPolicy),
 		"logs": asJSON(b.Related.Logs), "local_ips": asJSON(b.Related.LocalIPs),
 	}
+	if !b.Related.Profile.IsEmpty() {
+		all["binding_profile"] = fingerprint(b.Related.Profile)
+	}
 	if p.Hints != nil {
 		all["tx_steering"] = p.Hints.TxSteering
 	}
@@ -131,6 +135,16 @@ func portItems(b Binding) items {
 		all["security_group "+id] = present
 	}
 	return all
+}
+
+// fingerprintSeed keeps a short profile from being guessed by its fingerprint.
+var fingerprintSeed = maphash.MakeSeed()
+
+// fingerprint tells profiles apart within one run, and shows nothing of them.
+func fingerprint(p resource.Profile) string {
+	var text json.RawMessage
+	_ = p.Decode(&text) // Any profile fits.
+	return fmt.Sprintf("%s %08x", p, uint32(maphash.Bytes(fingerprintSeed, text)))
 }
 
 // asJSON gives the same text for nil and for an empty list.

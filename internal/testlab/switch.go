@@ -21,6 +21,8 @@ type SwitchOptions struct {
 	Netns string
 	// DBArgs are further arguments for ovsdb-server.
 	DBArgs []string
+	// Tunnels has the dummy datapath encapsulate. Otherwise its tunnel ports are dummies like all others.
+	Tunnels bool
 }
 
 // Switch is a private ovsdb-server and ovs-vswitchd. The dummy datapath needs no root and touches no
@@ -67,6 +69,8 @@ func StartSwitchWith(t T, opts SwitchOptions) *Switch {
 		args = []string{s.DB()}
 	case opts.Netns != "":
 		args = []string{s.DB(), "--enable-dummy", "--disable-system"}
+	case opts.Tunnels:
+		args[1] = "--enable-dummy=system"
 	}
 	s.Vswitchd = NewProcess(t, s.Path("ovs-vswitchd.log"), s.daemon("ovs-vswitchd", args...), s.configured)
 

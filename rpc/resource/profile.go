@@ -6,8 +6,8 @@ import (
 	"fmt"
 )
 
-// Profile is a port's binding:profile: a JSON object that Nova or an administrator has written. It may hold
-// secrets, so it shows its content to [Profile.Decode] alone, and not when it is printed, logged or marshalled.
+// Profile is a port's binding:profile: a JSON object that Nova or an administrator has written. Only they
+// may read it, so it shows its content to [Profile.Decode] alone, and not when it is printed, logged or marshalled.
 type Profile struct {
 	// text is nil for an empty object. Package fmt prints no more of a pointer than its address.
 	text *string

@@ -11,6 +11,7 @@ const (
 	QoSPolicies Kind = "qos_policies"
 	Logs        Kind = "logs"
 	LocalIPs    Kind = "local_ips"
+	Profiles    Kind = "binding_profiles"
 )
 
 // Related holds the resources that bear on one port. Each field but Network is filled in only if its Kind
@@ -27,6 +28,8 @@ type Related struct {
 	Logs []Log
 	// LocalIPs holds the local addresses that lead to the port, sorted by address.
 	LocalIPs []LocalIP
+	// Profile is that of the port's binding on this host or, failing that, of its active one.
+	Profile Profile `json:"-"`
 }
 
 // Network is what the segments of a network have in common.

@@ -24,6 +24,7 @@ import (
 	"github.com/l2agent/l2agent/internal/source/neutron"
 	"github.com/l2agent/l2agent/internal/source/saved"
 	"github.com/l2agent/l2agent/internal/source/standalone"
+	"github.com/l2agent/l2agent/rpc"
 )
 
 func isStandalone(cfg *config.Config) bool { return cfg.Standalone.Path != "" }
@@ -42,6 +43,8 @@ func newSource(cfg *config.Config, log *logrus.Entry) (saved.Live, error) {
 // Service joins the agent's parts.
 type Service struct {
 	*daemon.Process
+	// Bus is the extensions'. It is the Source's, unless a test replaces it before Run.
+	Bus    rpc.Bus
 	source source.Source
 	// saved is nil unless the source is one that saves its state.
 	saved   *saved.Source
@@ -67,7 +70,7 @@ func newService(p *daemon.Process, enabled []extmgr.Member) (*Service, error) {
 		Endpoint: cfg.OVS.OVSDBConnection, TLS: tlsConfig, Timeout: cfg.OVS.OVSDBTimeout, RunDir: cfg.OVS.RunDir, OpenManager: true,
 		DryRun: cfg.DryRun,
 	}, p.Log)
-	s := &Service{Process: p, source: src, enabled: enabled, db: db, started: time.Now()}
+	s := &Service{Process: p, Bus: src.Bus(), source: src, enabled: enabled, db: db, started: time.Now()}
 	if cfg.Agent.SavedStateMaxAge > 0 && !cfg.DryRun {
 		s.saved = saved.New(src, savedStateOptions(cfg, p.Log))
 		s.source = s.saved.ForAgent()
@@ -111,7 +114,7 @@ func (s *Service) Run(ctx context.Context) error {
 			group.Go(func() error { return dialer.Serve(ctx, controller) })
 		}
 		loop, err := rpcloop.New(rpcloop.Options{
-			Config: cfg, DB: s.db, Source: s.source, Extensions: s.enabled, Dial: dial, Controller: dialer.Controller(), Log: log,
+			Config: cfg, DB: s.db, Source: s.source, Bus: s.Bus, Extensions: s.enabled, Dial: dial, Controller: dialer.Controller(), Log: log,
 			StateMark: s.stateMark, OnSynced: s.HealthChanged, Watchdog: s.Watchdog,
 		})
 		if err != nil {

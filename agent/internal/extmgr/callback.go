@@ -11,12 +11,9 @@ import (
 	"github.com/l2agent/l2agent/internal/flowmgr/cookie"
 )
 
-// inCallback marks a callback's context.
-type inCallback struct{}
-
 // callInBatch runs an extension's code, and gathers its flow edits in a batch that the caller has to end.
 func (w *worker) callInBatch(ctx context.Context, name string, scope cookie.Scope, f func(context.Context) error) (*flowmgr.Batch, error) {
-	ctx, batch := flowmgr.Begin(context.WithValue(ctx, inCallback{}, w), scope)
+	ctx, batch := flowmgr.Begin(ctx, scope)
 	return batch, w.Call(ctx, extrun.Callback{Name: name, Func: f, Paused: batch.Waited})
 }
 

@@ -36,7 +36,7 @@ func (m *Manager) AwaitIdle(ctx context.Context) error {
 func (w *worker) awaitIdle(ctx context.Context) error {
 	var idleTurns atomic.Int32
 	look := func(context.Context) error {
-		if w.queue.Len() == 0 {
+		if w.queue.Len()+w.otherHosts.Len() == 0 {
 			idleTurns.Add(1)
 		} else {
 			idleTurns.Store(0)

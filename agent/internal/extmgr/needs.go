@@ -20,7 +20,7 @@ var (
 	knownStages = []extensions.Stage{
 		extensions.Egress, extensions.Ingress, extensions.Accepted, extensions.Dropped, extensions.ToTunnels, extensions.FromTunnels,
 	}
-	knownKinds = []resource.Kind{resource.Subnets, resource.QoSPolicies, resource.Logs, resource.LocalIPs}
+	knownKinds = []resource.Kind{resource.Subnets, resource.QoSPolicies, resource.Logs, resource.LocalIPs, resource.Profiles}
 )
 
 func checkNeeds(n extensions.Needs) error {

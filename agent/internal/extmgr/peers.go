@@ -76,6 +76,12 @@ func (w *worker) queueRemotes(networkID string) {
 
 // dispatchOtherHosts hands over one change on other hosts, and reports whether there was one.
 func (w *worker) dispatchOtherHosts(ctx context.Context) bool {
+	w.mu.Lock()
+	early := w.firstPass == nil
+	w.mu.Unlock()
+	if early {
+		return false // With only some of the ports, it would shrink the flows that they share.
+	}
 	key, due := w.otherHosts.Pop()
 	if !due {
 		return false

@@ -3,7 +3,6 @@ package extmgr
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
 
 	"github.com/l2agent/l2agent/extensions"
@@ -22,9 +21,6 @@ func (w *worker) newAPI() *extensions.API {
 
 // Do implements the API's method.
 func (w *worker) Do(ctx context.Context, f func(context.Context) error) error {
-	if ctx.Value(inCallback{}) == w && ctx.Err() == nil {
-		return errors.New("API.Do was called from a callback, and would wait for itself; call the function directly")
-	}
 	return w.OnQueue(ctx, func(ctx context.Context) error { return w.callback(ctx, "Do", cookie.Scope{}, f) })
 }
 

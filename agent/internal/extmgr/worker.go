@@ -60,9 +60,13 @@ func newWorker(m *Manager, member Member) *worker {
 
 func (w *worker) run(ctx context.Context) {
 	initialize := extrun.Initializer(w.Extension, w.newAPI())
-	if w.Start(ctx, func() error { return w.callback(ctx, "Initialize", cookie.Scope{}, initialize) }) {
-		w.Serve(ctx, w.step)
+	if !w.Start(ctx, func() error { return w.callback(ctx, "Initialize", cookie.Scope{}, initialize) }) {
+		return
 	}
+	if stopper, ok := w.Extension.(extensions.Stopper); ok {
+		defer w.Stop(ctx, stopper.Stop)
+	}
+	w.Serve(ctx, w.step)
 }
 
 // step draws the consequences of the callbacks so far, and then hands over a port, news of other

@@ -6,10 +6,33 @@ import (
 	"fmt"
 	"runtime/debug"
 	"time"
+
+	"github.com/l2agent/l2agent/extensions"
 )
 
 // errAbandoned is the result of code that was still running when the agent stopped waiting for it.
 var errAbandoned = errors.New("it has not stopped")
+
+// inCallback marks a callback's context.
+type inCallback struct{}
+
+// maxTimeout bounds the deadline that an extension can declare.
+const maxTimeout = 5 * time.Minute
+
+func timeoutOf(ext Named, common time.Duration) time.Duration {
+	declarer, ok := ext.(extensions.TimeoutDeclarer)
+	if !ok {
+		return common
+	}
+	return max(common, min(declarer.CallbackTimeout(), maxTimeout))
+}
+
+func (r *Runner) timeoutName() string {
+	if r.timeout != r.opts.Timeout {
+		return "the extension's own deadline"
+	}
+	return "[agent] extension_timeout"
+}
 
 // Callback is one call of an extension's code.
 type Callback struct {
@@ -26,7 +49,7 @@ type Callback struct {
 // at a time. So Call goes on waiting, with the extension degraded. If the callback does finish its work in the end,
 // the work counts.
 func (r *Runner) Call(ctx context.Context, c Callback) error {
-	callCtx, cancel := withTimeout(ctx, r.opts.Timeout, c.Paused)
+	callCtx, cancel := withTimeout(context.WithValue(ctx, inCallback{}, r), r.timeout, c.Paused)
 	defer cancel()
 	result := r.spawn(callCtx, c.Func)
 	var err error
@@ -37,7 +60,7 @@ func (r *Runner) Call(ctx context.Context, c Callback) error {
 			if r.opts.OnLate != nil {
 				r.opts.OnLate(ctx)
 			}
-			r.setStuck(fmt.Errorf("%s has not returned within %s", c.Name, r.opts.Timeout))
+			r.setStuck(fmt.Errorf("%s has not returned within %s", c.Name, r.timeout))
 			defer r.setStuck(nil)
 			r.onStall(ctx)
 		}
@@ -46,7 +69,7 @@ func (r *Runner) Call(ctx context.Context, c Callback) error {
 	}
 	// All that the callback can see of its deadline is that its context was cancelled.
 	if errors.Is(err, context.Canceled) && errors.Is(context.Cause(callCtx), context.DeadlineExceeded) {
-		return fmt.Errorf("%s: it took longer than [agent] extension_timeout, which is %s: %w", c.Name, r.opts.Timeout, err)
+		return fmt.Errorf("%s: it took longer than %s, which is %s: %w", c.Name, r.timeoutName(), r.timeout, err)
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", c.Name, err)
@@ -108,7 +131,7 @@ func (r *Runner) spawn(ctx context.Context, f func(context.Context) error) <-cha
 	return result
 }
 
-// await waits for spawned code. Once ctx has ended, it waits one deadline and no more.
+// await waits for spawned code. Once ctx has ended, it waits the common deadline and no more.
 func (r *Runner) await(ctx context.Context, result <-chan error) error {
 	select {
 	case err := <-result:

@@ -57,8 +57,22 @@ func Host(cfg *config.Config) extensions.Host {
 	return sealed.New[extensions.API](extapi.Host[extensions.Port]{Config: cfg}).Host()
 }
 
-// Configure gives an extension its options, if it has any.
+// Configure gives an extension its options, if it has any, and has it check them.
 func Configure(cfg *config.Config, ext Named) error {
+	if err := setOptions(cfg, ext); err != nil {
+		return err
+	}
+	checker, ok := ext.(extensions.Checker)
+	if !ok {
+		return nil
+	}
+	if err := checker.Check(); err != nil {
+		return fmt.Errorf("extension %s: %w", ext.Name(), err)
+	}
+	return nil
+}
+
+func setOptions(cfg *config.Config, ext Named) error {
 	configurable, ok := ext.(extensions.Configurable)
 	if !ok {
 		return nil

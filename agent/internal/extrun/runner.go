@@ -6,6 +6,7 @@ package extrun
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -23,7 +24,7 @@ var Retries = backoff.Policy{First: 100 * time.Millisecond, Max: 30 * time.Secon
 
 // Options configures a Runner.
 type Options struct {
-	// Timeout is the deadline of a callback.
+	// Timeout is the deadline of a callback, unless the extension declares a longer one.
 	Timeout time.Duration
 	Log     *logrus.Entry
 	// FailureMessage is logged with each failure.
@@ -46,10 +47,12 @@ type Runner struct {
 	// Bell makes Serve look for work.
 	Bell wake.Bell
 
-	ext    Named
-	opts   Options
-	errors *errorLog
-	jobs   chan func(context.Context)
+	ext  Named
+	opts Options
+	// timeout is the deadline of a callback.
+	timeout time.Duration
+	errors  *errorLog
+	jobs    chan func(context.Context)
 	// tried is closed by markTried, when Start has made its first attempt.
 	tried     chan struct{}
 	markTried func()
@@ -73,7 +76,7 @@ func New(ext Named, opts Options) *Runner {
 	tried, stopped := make(chan struct{}), make(chan struct{})
 	return &Runner{
 		Log: opts.Log.WithField("extension", ext.Name()), Bell: wake.NewBell(),
-		ext: ext, opts: opts, errors: newErrorLog(), jobs: make(chan func(context.Context)),
+		ext: ext, opts: opts, timeout: timeoutOf(ext, opts.Timeout), errors: newErrorLog(), jobs: make(chan func(context.Context)),
 		tried: tried, markTried: sync.OnceFunc(func() { close(tried) }),
 		stopped: stopped, markStopped: sync.OnceFunc(func() { close(stopped) }),
 		problems: map[string]error{}, metrics: map[string]*extapi.Metric{},
@@ -114,7 +117,7 @@ func (r *Runner) Start(ctx context.Context, attempt func() error) bool {
 	}
 }
 
-// AwaitFirstTry waits for Start's first attempt, but no longer than the deadline. So extensions can start in
+// AwaitFirstTry waits for Start's first attempt, but no longer than the common deadline. So extensions can start in
 // their configured order, and yet one that is stuck does not hold back the next.
 func (r *Runner) AwaitFirstTry(ctx context.Context) {
 	select {
@@ -149,6 +152,9 @@ func (r *Runner) Serve(ctx context.Context, step func(context.Context) bool) {
 // OnQueue has Serve run a job between two steps, with Serve's context, and returns its error.
 // If ctx ends first, the job may still be running. Once the agent is stopping, it takes no more jobs.
 func (r *Runner) OnQueue(ctx context.Context, job func(context.Context) error) error {
+	if ctx.Value(inCallback{}) == r && ctx.Err() == nil {
+		return errors.New("API.Do was called from a callback, and would wait for itself; call the function directly")
+	}
 	result := make(chan error, 1)
 	select {
 	case r.jobs <- func(ctx context.Context) { result <- job(ctx) }:

@@ -38,6 +38,10 @@ func (m *Manager) BeginFirstPass(former []FormerVLAN) {
 		m.recoverRemotes()
 	}
 	m.InvalidateMesh()
+	// Extensions get their first port with the tunnels of the last run, and so plan the flows that they had.
+	if m.opts.OnPeers != nil {
+		m.opts.OnPeers(m.tunnels.peers())
+	}
 }
 
 // EndFirstPass frees what was kept for networks that the first pass did not need.

@@ -21,19 +21,22 @@ func (ts *tunnels) writePeers(w *reconcile.Writes) {
 	for _, kind := range ts.opts.Config.Agent.TunnelTypes {
 		flows = append(flows, forwarding.ToAllPeers(kind, ts.meshPorts(kind)))
 	}
-	var peers []pipeline.Peer
+	peers := ts.peers()
+	edit := func(c *flowmgr.Change) error { return c.Set(ts.opts.Bridges.Owners.Forwarding, peersScope, flows) }
+	w.Flows(ts.brTun.Bridge, edit, func(err error) {
+		ts.opts.Tasks.FlowsDone("ways to other hosts", err, ts.invalidate)
+		ts.opts.OnPeers(peers)
+	})
+}
+
+func (ts *tunnels) peers() (peers []pipeline.Peer) {
 	for _, t := range ts.byName {
 		if t.usablePort() != 0 {
 			peers = append(peers, t.peer())
 		}
 	}
 	slices.SortFunc(peers, func(a, b pipeline.Peer) int { return cmp.Or(a.IP.Compare(b.IP), cmp.Compare(a.Type, b.Type)) })
-
-	edit := func(c *flowmgr.Change) error { return c.Set(ts.opts.Bridges.Owners.Forwarding, peersScope, flows) }
-	w.Flows(ts.brTun.Bridge, edit, func(err error) {
-		ts.opts.Tasks.FlowsDone("ways to other hosts", err, ts.invalidate)
-		ts.opts.OnPeers(peers)
-	})
+	return peers
 }
 
 func (t *tunnel) peer() pipeline.Peer { return pipeline.Peer{Type: t.key.kind, IP: t.key.remote} }

@@ -39,6 +39,9 @@ func (ts *tunnels) portSpec(t *tunnel) vswitch.PortSpec {
 		"remote_ip": t.key.remote.String(), "local_ip": ts.opts.Config.OVS.LocalIP.String(),
 		"in_key": "flow", "out_key": "flow", "df_default": strconv.FormatBool(agent.DontFragment),
 	}}
+	if ts.opts.Config.OVS.TunnelsFromAnyAddress {
+		delete(spec.Options, "local_ip")
+	}
 	if t.name == "" {
 		spec.Name = ts.portName(t.key)
 	}

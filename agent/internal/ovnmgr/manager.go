@@ -52,11 +52,6 @@ func Load(cfg *config.Config, definitions []ovn.Definition) ([]Member, error) {
 
 func declare(ext ovn.Extension) (Member, error) {
 	m := Member{Extension: ext}
-	if checker, ok := ext.(ovn.Checker); ok {
-		if err := checker.Check(); err != nil {
-			return m, err
-		}
-	}
 	for _, declaration := range ext.Tables() {
 		t := sealed.Open(&declaration)
 		err := t.Err

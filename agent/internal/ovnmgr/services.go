@@ -6,6 +6,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/l2agent/l2agent/agent/internal/extrun"
 	"github.com/l2agent/l2agent/extensions/ovn"
 	"github.com/l2agent/l2agent/internal/extapi/ovnhost"
 	"github.com/l2agent/l2agent/internal/extapi/sealed"
@@ -13,7 +14,12 @@ import (
 )
 
 func (w *worker) newAPI() *ovn.API {
-	return sealed.New[ovn.API](ovnhost.Host{Config: w.m.cfg, Log: w.Log, Services: w})
+	return sealed.New[ovn.API](ovnhost.Host{Name: w.ext.Name(), Config: w.m.cfg, Log: w.Log, Services: w})
+}
+
+// Do implements the API's method.
+func (w *worker) Do(ctx context.Context, f func(context.Context) error) error {
+	return w.OnQueue(ctx, func(ctx context.Context) error { return w.Call(ctx, extrun.Callback{Name: "Do", Func: f}) })
 }
 
 // Schedule implements the API's method.

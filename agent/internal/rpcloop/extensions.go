@@ -46,7 +46,7 @@ func (l *Loop) addExtensions() (err error) {
 	l.Source.Subscribe(extmgr.Resources(l.Extensions)...)
 
 	opts := extmgr.Options{
-		Int: l.bridges.Int.Bridge, Physical: map[string]*flowmgr.Bridge{}, DB: l.DB, Config: l.Config, Bus: l.Source.Bus(), Log: l.Log,
+		Int: l.bridges.Int.Bridge, Physical: map[string]*flowmgr.Bridge{}, DB: l.DB, Config: l.Config, Bus: l.Bus, Log: l.Log,
 		OnPort: func(id string) { l.due.Add(id) }, OnSynced: l.inbox.Bell.Ring, Removed: owners.Removed, Remotes: l.Source.Remotes,
 	}
 	for name, br := range l.bridges.Physical {

@@ -28,6 +28,7 @@ import (
 	"github.com/l2agent/l2agent/internal/ovs/conntrack"
 	"github.com/l2agent/l2agent/internal/ovs/vswitch"
 	"github.com/l2agent/l2agent/internal/source"
+	"github.com/l2agent/l2agent/rpc"
 )
 
 var portRetries = backoff.Policy{First: 100 * time.Millisecond, Max: 30 * time.Second}
@@ -39,7 +40,9 @@ type Options struct {
 	DB         *vswitch.Switch
 	Source     source.Source
 	Extensions []extmgr.Member
-	Dial       topology.Dialer
+	// Bus is the extensions', and nil if there is none.
+	Bus  rpc.Bus
+	Dial topology.Dialer
 	// Controller is the target of the Controller row that each bridge is to have, if any.
 	Controller string
 	// StateMark, if set, returns the mark by which saved state knows the switch. The Source tells of a change to it.

@@ -97,6 +97,8 @@ type OVS struct {
 	IntPeerPatchPort, TunPeerPatchPort string
 	// LocalIP is the zero value when it is not set.
 	LocalIP netip.Addr
+	// TunnelsFromAnyAddress is no option. The test kit sets it, as the dummy datapath of Open vSwitch 3.1 cannot route from a given one.
+	TunnelsFromAnyAddress bool
 	// BridgeMappings is in the operator's order.
 	BridgeMappings     []Mapping
 	DatapathType       string

@@ -15,6 +15,8 @@ import (
 
 // Host is what the agent lends to one extension.
 type Host struct {
+	// Name is the extension's.
+	Name   string
 	Config *config.Config
 	Log    *logrus.Entry
 	Services
@@ -22,6 +24,7 @@ type Host struct {
 
 // Services is what the manager does for one extension.
 type Services interface {
+	Do(context.Context, func(context.Context) error) error
 	Schedule(name string, task func(context.Context) error)
 	Transact(ctx context.Context, database string, ops []ovsdb.Op) error
 	OutOfTouch(database string) time.Duration

@@ -42,9 +42,15 @@ type Switch struct {
 
 // NewSwitch reads the names of the extensions' tables, so its result is for one task.
 func NewSwitch(db *vswitch.Switch, owners cookie.Records, bridges []Bridge) Switch {
+	var records map[string]string
 	for i, br := range bridges {
-		row, _ := db.Bridge(br.Name)
-		bridges[i].externalIDs = row.ExternalIDs
+		if br.Role == pipeline.Integration {
+			row, _ := db.Bridge(br.Name)
+			records = row.ExternalIDs
+		}
+		if br.Role == pipeline.Integration || br.Role == pipeline.Tunnel {
+			bridges[i].externalIDs = records
+		}
 	}
 	return Switch{db, owners, bridges}
 }

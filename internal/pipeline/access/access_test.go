@@ -95,9 +95,9 @@ func TestVerdicts(t *testing.T) {
 			bypasses: []string{"table=134,actions=output:3", "table=134,actions=resubmit(,114)", "table=134,actions=load:0->NXM_NX_REG10[2..3]"},
 		},
 		"tunnel bridge": {
-			rules:   access.For(pipeline.Tunnel, hooks, []flow.Table{20}),
+			rules:   access.For(pipeline.Tunnel, hooks, []flow.Table{150}),
 			allowed: []string{"actions=output:3", "actions=resubmit(,2)", "table=150,actions=set_field:1->reg5,normal"},
-			foreign: []string{"table=1,actions=drop", "table=20,actions=drop", "actions=learn(table=20)", "actions=learn(table=0,priority=1)"},
+			foreign: []string{"table=1,actions=drop", "table=20,actions=drop", "table=120,actions=drop", "table=151,actions=drop", "actions=learn(table=20)", "actions=learn(table=0,priority=1)"},
 		},
 		"physical bridge": {
 			rules:   access.For(pipeline.Physical, nil, nil),

@@ -31,7 +31,7 @@ func (b *Bus) Listen(ctx context.Context, l rpc.Listener) error {
 	if !l.FanoutOnly {
 		e.Queues |= oslo.Shared | oslo.Host
 	}
-	s := &syncer{sync: l.Sync, bell: wake.NewBell()}
+	s := &syncer{topic: at.Topic, sync: l.Sync, bell: wake.NewBell()}
 	for name, handle := range l.Methods {
 		e.Methods[name] = s.handler(handle)
 	}
@@ -46,7 +46,7 @@ func (b *Bus) Listen(ctx context.Context, l rpc.Listener) error {
 	b.syncers.Add(s)
 	b.mu.Unlock()
 	// As with a handler, a Sync that ignores its context does not hold up a stop.
-	go b.keepSynced(ctx, s, at.Topic)
+	go b.keepSynced(ctx, s)
 	err := b.transport.Listen(ctx, e)
 	b.mu.Lock()
 	delete(b.syncers, s)
@@ -65,12 +65,28 @@ func (b *Bus) Resync() {
 	}
 }
 
-// Syncing reports whether a Sync is due, is running or has failed.
+// Err returns the error of a Sync that has yet to succeed.
+func (b *Bus) Err() error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	var first *syncer
+	for s := range b.syncers {
+		if s.err != nil && (first == nil || s.topic < first.topic) {
+			first = s
+		}
+	}
+	if first == nil {
+		return nil
+	}
+	return fmt.Errorf("an extension cannot sync its topic %s: %w", first.topic, first.err)
+}
+
+// Syncing reports whether a Sync is due or running. A retry does not count.
 func (b *Bus) Syncing() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for s := range b.syncers {
-		if s.met.Load() < s.requested.Load() {
+		if s.tried.Load() < s.requested.Load() {
 			return true
 		}
 	}
@@ -79,11 +95,14 @@ func (b *Bus) Syncing() bool {
 
 // syncer keeps one listener's Sync apart from its casts.
 type syncer struct {
-	sync func(context.Context) error
-	bell wake.Bell
-	turn sync.Mutex
-	// requested counts the reasons to sync, and met those that came before the last successful Sync.
-	requested, met atomic.Uint64
+	topic string
+	sync  func(context.Context) error
+	bell  wake.Bell
+	turn  sync.Mutex
+	// requested counts the reasons to sync, and tried those that came before the last Sync.
+	requested, tried atomic.Uint64
+	// err is the last Sync's, under the Bus's lock.
+	err error
 }
 
 func (s *syncer) request() {
@@ -105,7 +124,7 @@ func (s *syncer) handler(handle rpc.Handler) oslo.Handler {
 	}
 }
 
-func (b *Bus) keepSynced(ctx context.Context, s *syncer, topic string) {
+func (b *Bus) keepSynced(ctx context.Context, s *syncer) {
 	var retry <-chan time.Time
 	failures := 0
 	for {
@@ -115,13 +134,21 @@ func (b *Bus) keepSynced(ctx context.Context, s *syncer, topic string) {
 		case <-ctx.Done():
 			return
 		}
+		requested := s.requested.Load()
+		if requested == s.tried.Load() && failures == 0 {
+			continue
+		}
 		err := s.attempt(ctx)
+		b.mu.Lock()
+		s.err = err
+		s.tried.Store(requested)
+		b.mu.Unlock()
 		if err == nil || ctx.Err() != nil {
 			failures = 0
 			retry = nil
 			continue
 		}
-		b.opts.Log.WithField("topic", topic).WithError(err).Warn("an extension failed to sync with the server, and will try again")
+		b.opts.Log.WithField("topic", s.topic).WithError(err).Warn("an extension failed to sync with the server, and will try again")
 		failures++
 		retry = time.After(oslo.Jitter(syncRetries.After(failures)))
 	}
@@ -135,13 +162,5 @@ func (s *syncer) attempt(ctx context.Context) (err error) {
 	}()
 	s.turn.Lock()
 	defer s.turn.Unlock()
-	requested := s.requested.Load()
-	if requested == s.met.Load() || ctx.Err() != nil {
-		return nil
-	}
-	err = s.sync(ctx)
-	if err == nil {
-		s.met.Store(requested)
-	}
-	return err
+	return s.sync(ctx)
 }

@@ -1,6 +1,7 @@
 package neutron
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -93,8 +94,10 @@ func (s *Source) serverProblem() string {
 		return "waiting for neutron-server to answer"
 	case s.dvr.lacking():
 		return "waiting for neutron-server to give this host its DVR MAC"
+	case s.state.entriesErr != nil:
+		return s.state.entriesErr.Error()
 	}
-	return s.cache.needs.serverError()
+	return cmp.Or(s.cache.needs.serverError(), s.extensionBus.problem())
 }
 
 func (s *Source) setReady() {

@@ -61,4 +61,4 @@ func (r dryRunBus) findDVRMAC(ctx context.Context, to oslo.Target, result any) e
 }
 
 // Withheld lists the methods that a dry run has not sent.
-func (b extensionBus) Withheld() []string { return b.bus.Withheld() }
+func (b extensionBus) Withheld() []string { return b.oslo.Withheld() }

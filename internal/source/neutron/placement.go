@@ -1,6 +1,8 @@
 package neutron
 
 import (
+	"cmp"
+	"encoding/json"
 	"fmt"
 	"strings"
 
@@ -19,6 +21,7 @@ type placement struct {
 	segmentID string
 	// These lead to related resources.
 	project, policy, networkPolicy string
+	profile                        resource.Profile
 	// unbound says why the port may not be wired here, and is empty if it may.
 	unbound string
 
@@ -61,6 +64,7 @@ func (w *wirePort) place(details resource.Port, host string) *placement {
 		p.unbound = "the port has no active binding; bind it to this host"
 		return p
 	}
+	p.profile = cmp.Or(ours, active).profile()
 	level, own := w.bottomLevel(host)
 	p.boundHere = active.Host == host
 	p.target = active.migratingTo()
@@ -109,6 +113,14 @@ func (b *wireBinding) migratingTo() string {
 	}
 	decodeDict(b.Profile, &fields)
 	return fields.MigratingTo
+}
+
+// profile is empty unless the server has sent a JSON object.
+func (b *wireBinding) profile() resource.Profile {
+	var text json.RawMessage
+	decodeDict(b.Profile, &text)
+	profile, _ := resource.ParseProfile(text)
+	return profile
 }
 
 func validSegment(s resource.Segment) bool {

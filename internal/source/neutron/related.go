@@ -151,6 +151,9 @@ func (c *cache) linkRelated(ports set.Set[string]) {
 // another policy keeps its last until the new one is known.
 func (r *relatedCache) read(p *port, last resource.Related) (rel resource.Related, complete bool) {
 	rel.Network.ID = p.NetworkID
+	if r.follows(resource.Profiles) {
+		rel.Profile = p.profile
+	}
 	complete = true
 	for _, key := range r.used[p.ID] {
 		s := r.queries[key]

@@ -27,6 +27,7 @@ func kindsFor(cfg *config.Config) (kinds []resource.Kind) {
 	for _, name := range cfg.Agent.Extensions {
 		kinds = append(kinds, map[string]resource.Kind{
 			"dhcp": resource.Subnets, "qos": resource.QoSPolicies, "log": resource.Logs, "local_ip": resource.LocalIPs,
+			"profiles": resource.Profiles,
 		}[name])
 	}
 	return kinds
@@ -254,7 +255,7 @@ func TestBusRefusesAndWaits(t *testing.T) {
 		"no topic":          bus.Cast(ctx, rpc.Target{}, "m", nil),
 		"no method":         bus.Cast(ctx, rpc.Target{Topic: "t"}, "", nil),
 		"not a JSON object": bus.Cast(ctx, rpc.Target{Topic: "t"}, "m", []byte("[]")),
-		"4 MiB":             bus.Cast(ctx, rpc.Target{Topic: "t"}, "m", make([]byte, maxArgsSize+1)),
+		"4 MiB":             bus.Cast(ctx, rpc.Target{Topic: "t"}, "m", make([]byte, 4<<20+1)),
 		"255 bytes":         bus.Cast(ctx, rpc.Target{Topic: strings.Repeat("t", 250)}, "m", nil),
 		"not like 1.0":      bus.Cast(ctx, rpc.Target{Topic: "t", Version: "v1"}, "m", nil),
 		"may not hold":      bus.Serve(ctx, rpc.Target{Topic: "#"}, nil),

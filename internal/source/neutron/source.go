@@ -21,7 +21,6 @@ import (
 	"github.com/l2agent/l2agent/internal/daemon/config"
 	"github.com/l2agent/l2agent/internal/source"
 	"github.com/l2agent/l2agent/internal/source/oslo"
-	"github.com/l2agent/l2agent/rpc"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
@@ -40,7 +39,7 @@ type Source struct {
 	cfg          *config.Config
 	log          *logrus.Entry
 	bus          messageBus
-	extensionBus rpc.Bus
+	extensionBus extensionBus
 
 	// wakeup is sent when a worker may have something to do.
 	wakeup wake.Broadcast
@@ -76,7 +75,7 @@ func New(cfg *config.Config, log *logrus.Entry) (*Source, error) {
 		return nil, err
 	}
 	s := newSource(cfg, log, bus)
-	s.extensionBus = extensionBus{bus: bus, timeout: cfg.RPC.ResponseTimeout}
+	s.extensionBus = s.lend(bus)
 	if cfg.DryRun {
 		s.prepareDryRun()
 	}
@@ -181,7 +180,8 @@ func (s *Source) linkChanged(err error) {
 			return
 		}
 		if s.connectedBefore {
-			s.resync("the message bus is back")
+			// The extensions' listeners sync by themselves, once their own queues are back.
+			s.resyncOwn("the message bus is back")
 		}
 		s.connectedBefore = true
 		s.cache.needs.retryNow()
@@ -191,6 +191,13 @@ func (s *Source) linkChanged(err error) {
 }
 
 func (s *Source) resync(reason string) {
+	s.resyncOwn(reason)
+	if s.extensionBus.Bus != nil {
+		s.extensionBus.Resync()
+	}
+}
+
+func (s *Source) resyncOwn(reason string) {
 	s.log.WithField("reason", reason).Info("resyncing with the server")
 	s.cache.resync()
 	s.portListing.resync()

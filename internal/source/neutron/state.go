@@ -2,12 +2,16 @@ package neutron
 
 import (
 	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"time"
 
 	"github.com/l2agent/l2agent/internal/daemon/config"
 	"github.com/l2agent/l2agent/internal/source"
+	"github.com/l2agent/l2agent/internal/source/extbus"
 	"github.com/l2agent/l2agent/internal/source/oslo"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
@@ -17,6 +21,10 @@ const (
 	minReportTimeout = 10 * time.Second
 	// agentDownTime is the default silence after which the server takes an agent for dead.
 	agentDownTime = 75 * time.Second
+	// entriesPause is the longest that a change to the extensions' entries waits for its report.
+	entriesPause = time.Second
+	// maxConfigurations is the width of the server's column for an agent's configurations.
+	maxConfigurations = 4095
 )
 
 // agentState is the state of the heartbeat.
@@ -29,9 +37,20 @@ type agentState struct {
 	accepted time.Time
 	// starts counts the reasons to send start_flag, after the first; announced is how many of all have been sent.
 	starts, announced int
+	// entries holds what extensions report, and entriesErr why that was left out.
+	entries    extbus.Entries
+	entriesErr error
 }
 
 func (a *agentState) retryNow() { a.due, a.failures = time.Time{}, 0 }
+
+// setEntries brings the next report forward. The pause keeps an extension that changes its entries often from flooding the server.
+func (a *agentState) setEntries(entries extbus.Entries) {
+	a.entries = entries
+	if soon := time.Now().Add(entriesPause); soon.Before(a.due) {
+		a.due = soon
+	}
+}
 
 func (a *agentState) setHost(host source.HostStatus, tunnels bool) {
 	old := a.host
@@ -95,6 +114,42 @@ type configurations struct {
 	PacketsByDirection  map[string]config.Directions   `json:"resource_provider_packet_processing_with_direction"`
 	PacketsAnyDirection map[string]config.AnyDirection `json:"resource_provider_packet_processing_without_direction"`
 	PacketsInventory    config.Inventory               `json:"resource_provider_packet_processing_inventory_defaults"`
+
+	// added holds the entries of extensions.
+	added extbus.Entries
+}
+
+// MarshalJSON puts the extensions' entries among the agent's own.
+func (c configurations) MarshalJSON() ([]byte, error) {
+	type plain configurations
+	own, err := json.Marshal(plain(c))
+	if err != nil || len(c.added) == 0 {
+		return own, err
+	}
+	all := maps.Clone(c.added)
+	if err := json.Unmarshal(own, &all); err != nil {
+		return nil, err
+	}
+	return json.Marshal(all)
+}
+
+// add takes the extensions' entries, if the server has room for them. It refuses a longer report, and then takes the agent for dead.
+func (c *configurations) add(entries extbus.Entries) error {
+	c.added = entries
+	text, _ := json.Marshal(c) // The call meets the same fault, and reports it.
+	if size := extbus.StoredSize(text); len(entries) > 0 && size > maxConfigurations {
+		c.added = nil
+		return fmt.Errorf("the extensions' entries are left out of the state report, as it would take %d bytes, and the server keeps %d; shorten them", size, maxConfigurations)
+	}
+	return nil
+}
+
+// isOwnKey reports whether the agent has a key in its configurations.
+func isOwnKey(key string) bool {
+	var own extbus.Entries
+	text, _ := json.Marshal(configurations{})
+	_ = json.Unmarshal(text, &own)
+	return own[key] != nil
 }
 
 // list makes an empty slice encode as [], since the server iterates over it.
@@ -150,6 +205,7 @@ func (s *Source) nextHeartbeat(a *alarm) job {
 		StartFlag:      state.announced <= state.starts,
 	}
 	report.Configurations.InDistributedMode = s.dvr.known()
+	state.entriesErr = report.Configurations.add(state.entries)
 	if state.accepted.IsZero() {
 		report.Versions = noConversions
 	}

@@ -9,13 +9,15 @@ import (
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/l2agent/l2agent/rpc"
 )
 
 var (
 	// ErrDown means that there is no connection, or that it ended under the request, which may still be carried out.
-	ErrDown = errors.New("no connection to the message bus")
+	ErrDown = rpc.ErrDisconnected
 	// ErrNoListener means that no queue exists for the target, as when a broker is back before the server.
-	ErrNoListener = errors.New("nothing listens on that topic")
+	ErrNoListener = rpc.ErrNoListener
 )
 
 // Target says where a request goes.
@@ -26,6 +28,8 @@ type Target struct {
 	Namespace string
 	// Version is the least that the listener must implement; empty means 1.0.
 	Version string
+	// Mandatory makes a Cast that no queue takes fail with ErrNoListener.
+	Mandatory bool
 }
 
 func (t Target) key() string {
@@ -149,7 +153,7 @@ func (b *Bus) Cast(ctx context.Context, to Target, method string, args any) erro
 	if err != nil {
 		return err
 	}
-	return s.publish(ctx, b.exchange, to.key(), false, msg)
+	return s.publish(ctx, b.exchange, to.key(), to.Mandatory, msg)
 }
 
 // Fanout is like Cast, to every listener on the topic.

@@ -19,8 +19,8 @@ import (
 // listeners is what a Bus knows of the callers of Listen and AwaitConnection.
 type listeners struct {
 	mu sync.Mutex
-	// queues holds the fanout queue of each topic that is listened on.
-	queues map[string]string
+	// endpoints holds those that are listened on, by the name of their fanout queue.
+	endpoints map[string]Endpoint
 	// connected is sent at each connection.
 	connected wake.Broadcast
 }
@@ -28,7 +28,7 @@ type listeners struct {
 func (l *listeners) fanoutQueues() []string {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return slices.Collect(maps.Values(l.queues))
+	return slices.Collect(maps.Keys(l.endpoints))
 }
 
 // Check reports why the broker or a receiver could make nothing of a target.
@@ -74,17 +74,17 @@ func (b *Bus) awaitSession(ctx context.Context) (*session, error) {
 // time, and is meant for code that is not trusted to be quick: the endpoint shares the connection, but
 // has channels, queues and limits of its own, so that neither its backlog nor its failure holds up the rest.
 func (b *Bus) Listen(ctx context.Context, e Endpoint) error {
-	name := sha256.Sum256([]byte(e.Topic))
 	if b.withheld != nil {
 		<-ctx.Done()
 		return nil
 	}
+	fanoutQueue, err := b.claim(e)
+	if err != nil {
+		return fmt.Errorf("topic %.100q: %w", e.Topic, err)
+	}
 	own := &Bus{
 		parent: b, metrics: b.metrics, log: b.log.WithField("topic", e.Topic), opts: b.opts, host: b.host, exchange: b.exchange, ping: b.ping,
-		fanoutQueue: fmt.Sprintf("%s_%x", b.fanoutQueue, name[:4]), answering: make(chan struct{}, maxAnswering),
-	}
-	if err := b.claim(e, own.fanoutQueue); err != nil {
-		return fmt.Errorf("topic %.100q: %w", e.Topic, err)
+		fanoutQueue: fanoutQueue, answering: make(chan struct{}, maxAnswering),
 	}
 	own.Serve(e)
 	own.workers.Go(func() { own.handleCasts(ctx, own.topics[0]) })
@@ -93,7 +93,7 @@ func (b *Bus) Listen(ctx context.Context, e Endpoint) error {
 		defer close(done)
 		own.keepListening(ctx)
 		b.listeners.mu.Lock()
-		delete(b.listeners.queues, e.Topic)
+		delete(b.listeners.endpoints, fanoutQueue)
 		b.listeners.mu.Unlock()
 		own.workers.Wait()
 	}()
@@ -106,27 +106,55 @@ func (b *Bus) Listen(ctx context.Context, e Endpoint) error {
 	return nil
 }
 
-func (b *Bus) claim(e Endpoint, fanoutQueue string) error {
-	if err := (Target{Topic: e.Topic, Server: b.host, Version: e.Version}).Check(); err != nil {
-		return err
-	}
+// claim records an endpoint, and returns the name for its fanout queue.
+func (b *Bus) claim(e Endpoint) (string, error) {
 	l := &b.listeners
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	taken := slices.Collect(maps.Keys(l.queues))
+	others := slices.Collect(maps.Values(l.endpoints))
 	for _, t := range b.topics {
-		taken = append(taken, t.Topic)
+		others = append(others, t.Endpoint)
 	}
-	for _, topic := range taken {
-		if topic == e.Topic || topic+"."+b.host == e.Topic || topic == e.Topic+"."+b.host {
+	if err := e.Check(b.host, others); err != nil {
+		return "", err
+	}
+	if l.endpoints == nil {
+		l.endpoints = map[string]Endpoint{}
+	}
+	// The next run may want the same names, so they come from the topic.
+	sum := sha256.Sum256([]byte(e.Topic))
+	first := fmt.Sprintf("%s_%x", b.fanoutQueue, sum[:4])
+	name := first
+	for n := 2; l.endpoints[name].Topic != ""; n++ {
+		name = fmt.Sprintf("%s_%d", first, n)
+	}
+	l.endpoints[name] = e
+	return name, nil
+}
+
+// Check reports why a host that has the other endpoints cannot have this one too.
+func (e Endpoint) Check(host string, others []Endpoint) error {
+	if err := (Target{Topic: e.Topic, Server: host, Version: e.Version}).Check(); err != nil {
+		return err
+	}
+	if e.Queues == Fanout {
+		return nil // It takes no message from another.
+	}
+	for _, other := range others {
+		overlaps := other.Topic == e.Topic || other.Topic+"."+host == e.Topic || other.Topic == e.Topic+"."+host
+		if overlaps && other.Queues != Fanout {
 			return errors.New("it is served here already; choose another")
 		}
 	}
-	if l.queues == nil {
-		l.queues = map[string]string{}
-	}
-	l.queues[e.Topic] = fanoutQueue
 	return nil
+}
+
+// announceListening queues the call of OnListening, for which it may have to wait until there is room.
+func (s *session) announceListening(t *topic) {
+	mark := &incoming{listening: true}
+	if t.OnListening != nil && t.room.Acquire(s.ctx, mark.weight()) == nil {
+		t.casts <- mark
+	}
 }
 
 // keepListening is Run for a Bus that borrows its parent's connection.
@@ -162,6 +190,7 @@ func (b *Bus) listenOn(ctx context.Context, shared *session) error {
 		s.fail(err)
 	} else {
 		b.connectedBefore = true
+		s.workers.Go(func() { s.announceListening(b.topics[0]) })
 	}
 	select {
 	case <-s.ctx.Done():

@@ -13,6 +13,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/l2agent/l2agent/internal/base/usertext"
+	"github.com/l2agent/l2agent/rpc"
 )
 
 // Limits on the body of a message. A reply may hold every port of a security group.
@@ -64,13 +65,7 @@ type reply struct {
 }
 
 // RemoteError is an exception raised by the other side of a call.
-type RemoteError struct {
-	Class   string `json:"class"`
-	Module  string `json:"module"`
-	Message string `json:"message"`
-}
-
-func (e *RemoteError) Error() string { return fmt.Sprintf("%.100s: %.500s", e.Class, e.Message) }
+type RemoteError = rpc.RemoteError
 
 // failure is a RemoteError with what Python needs to raise it again.
 type failure struct {

@@ -46,6 +46,8 @@ type Request struct {
 	Args json.RawMessage
 	// Fanout is true if every listener got this request.
 	Fanout bool
+	// Call is true if the sender waits for the result.
+	Call bool
 }
 
 // Handler serves a method. Its result goes to a caller as JSON. An error in a cast counts as a dropped message.
@@ -59,6 +61,9 @@ type Endpoint struct {
 	// Version is the highest that the methods implement; empty means 1.0.
 	Version string
 	Methods map[string]Handler
+	// OnListening, if set, is called by Listen each time that the queues have begun to be consumed, after the casts that
+	// were read before. It must not block.
+	OnListening func()
 }
 
 type topic struct {
@@ -79,7 +84,9 @@ type topic struct {
 
 type incoming struct {
 	request
-	fanout bool
+	fanout, call bool
+	// listening marks the place of a call of OnListening among the casts.
+	listening bool
 }
 
 // Serve adds an endpoint. It must be called before Run.
@@ -165,8 +172,8 @@ func (s *session) dispatch(t *topic, msg *amqp.Delivery, fanout bool) bool {
 		b.Drop(t.Topic, err)
 		return true
 	}
-	in := &incoming{request: r, fanout: fanout}
-	if r.MsgID != "" && r.ReplyQueue != "" {
+	in := &incoming{request: r, fanout: fanout, call: r.MsgID != "" && r.ReplyQueue != ""}
+	if in.call {
 		if t.markSeen(r.UniqueID) {
 			s.startCall(t, in)
 		}
@@ -192,15 +199,34 @@ func (b *Bus) handleCasts(ctx context.Context, t *topic) {
 		case <-ctx.Done():
 			return
 		case in := <-t.casts:
-			if _, err := b.invoke(ctx, t, in); err != nil {
-				b.Drop(t.Topic, fmt.Errorf("%s: %w", in.Method, err))
-			}
+			b.handleCast(ctx, t, in)
 			t.room.Release(in.weight())
 		}
 	}
 }
 
-func (b *Bus) invoke(ctx context.Context, t *topic, in *incoming) (result any, err error) {
+func (b *Bus) handleCast(ctx context.Context, t *topic, in *incoming) {
+	if in.listening {
+		t.OnListening()
+		return
+	}
+	_, err := t.invoke(ctx, in, b.ping)
+	if err != nil {
+		b.Drop(t.Topic, fmt.Errorf("%s: %w", in.Method, err))
+	}
+}
+
+// Invoke serves a request that has come by no broker. Its error is the one that a caller would get.
+func (e Endpoint) Invoke(ctx context.Context, to Target, method string, r Request) (any, error) {
+	in := &incoming{request: request{Method: method, Args: r.Args, Version: cmp.Or(to.Version, "1.0"), Namespace: to.Namespace}, fanout: r.Fanout, call: r.Call}
+	result, err := e.invoke(ctx, in, false)
+	if err != nil {
+		return nil, asRemote(err)
+	}
+	return result, nil
+}
+
+func (e Endpoint) invoke(ctx context.Context, in *incoming, ping bool) (result any, err error) {
 	defer func() {
 		if p := recover(); p != nil {
 			result = nil
@@ -209,12 +235,12 @@ func (b *Bus) invoke(ctx context.Context, t *topic, in *incoming) (result any, e
 	}()
 	// Health probes look for these very words.
 	const dispatcher = "oslo_messaging.rpc.dispatcher"
-	handler := t.Methods[in.Method]
+	handler := e.Methods[in.Method]
 	switch {
-	case in.Namespace != t.Namespace || !compatible(cmp.Or(t.Version, "1.0"), in.Version):
+	case in.Namespace != e.Namespace || !compatible(cmp.Or(e.Version, "1.0"), in.Version):
 		return nil, &RemoteError{Class: "UnsupportedVersion", Module: dispatcher,
 			Message: "Endpoint does not support RPC version " + in.Version + ". Attempted method: " + in.Method}
-	case b.ping && in.Method == "oslo_rpc_server_ping":
+	case ping && in.Method == "oslo_rpc_server_ping":
 		return "pong", nil
 	case handler == nil:
 		return nil, &RemoteError{Class: "NoSuchMethod", Module: dispatcher,
@@ -223,7 +249,7 @@ func (b *Bus) invoke(ctx context.Context, t *topic, in *incoming) (result any, e
 	if len(in.Args) == 0 {
 		in.Args = json.RawMessage("{}")
 	}
-	return handler(ctx, Request{Args: in.Args, Fanout: in.fanout})
+	return handler(ctx, Request{Args: in.Args, Fanout: in.fanout, Call: in.call})
 }
 
 func (s *session) startCall(t *topic, in *incoming) {
@@ -237,7 +263,7 @@ func (s *session) startCall(t *topic, in *incoming) {
 	b.workers.Go(func() {
 		defer func() { <-b.answering }()
 		stop := s.keepAlive(in)
-		result, err := b.invoke(s.ctx, t, in)
+		result, err := t.invoke(s.ctx, in, b.ping)
 		stop()
 		if err := s.sendReply(in, finalReply(result, err)); err != nil && s.ctx.Err() == nil {
 			b.log.WithError(err).WithField("method", in.Method).Warn("reply not delivered")
@@ -267,8 +293,7 @@ func finalReply(result any, err error) reply {
 			return r
 		}
 	}
-	remote := &RemoteError{Class: "RuntimeError", Module: "builtins", Message: err.Error()}
-	errors.As(err, &remote)
+	remote := asRemote(err)
 	encoded, _ := json.Marshal(failure{ // strings always encode
 		RemoteError: *remote,
 		Traceback:   []string{remote.Module + "." + remote.Class + ": " + remote.Message + "\n"},
@@ -276,6 +301,13 @@ func finalReply(result any, err error) reply {
 	})
 	r.Failure = new(string(encoded))
 	return r
+}
+
+func asRemote(err error) *RemoteError {
+	if remote, ok := errors.AsType[*RemoteError](err); ok {
+		return remote
+	}
+	return &RemoteError{Class: "RuntimeError", Module: "builtins", Message: err.Error()}
 }
 
 // sendReply keeps trying while the caller's queue is missing, since the caller may be reconnecting.

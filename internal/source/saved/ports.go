@@ -38,7 +38,7 @@ func (s *Source) takePorts(u *update, ids []string) {
 }
 
 func (s *Source) takeBound(u *update, id string, b source.Binding) {
-	s.setPort(u, id, port{b.Port, b.Related, b.Migrating, b.TakenMACs})
+	s.setPort(u, id, portOf(b))
 	for _, group := range b.Port.SecurityGroups {
 		s.takeGroup(u, group)
 	}

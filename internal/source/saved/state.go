@@ -37,9 +37,21 @@ type port struct {
 	Related   resource.Related
 	Migrating bool
 	TakenMACs []resource.MAC
+	// Profile stands in for that of Related, which does not let itself be written.
+	Profile json.RawMessage `json:",omitempty"`
+}
+
+func portOf(b source.Binding) port {
+	p := port{Port: b.Port, Related: b.Related, Migrating: b.Migrating, TakenMACs: b.TakenMACs}
+	if !b.Related.Profile.IsEmpty() {
+		_ = b.Related.Profile.Decode(&p.Profile) // Any profile fits.
+	}
+	p.Related.Profile = resource.Profile{}
+	return p
 }
 
 func (p port) binding() source.Binding {
+	p.Related.Profile, _ = resource.ParseProfile(p.Profile) // It was one when it was saved.
 	return source.Binding{State: source.Bound, Saved: true, Port: p.Port, Related: p.Related, Migrating: p.Migrating, TakenMACs: p.TakenMACs}
 }
 

@@ -14,7 +14,7 @@ const (
 	maxProfileDepth = 8
 )
 
-// readProfile reads a port's binding_profile. Its faults quote nothing, as it may hold secrets.
+// readProfile reads a port's binding_profile. Its faults quote nothing, as a profile is not for the log.
 func readProfile(o object) resource.Profile {
 	n := o.get("binding_profile")
 	if n == nil {

@@ -155,6 +155,9 @@ func (m *model) relatedTo(p *port, kinds []resource.Kind) resource.Related {
 		}
 		rel.Logs = sortedSet(rel.Logs, func(a, b resource.Log) int { return strings.Compare(a.ID, b.ID) })
 	}
+	if slices.Contains(kinds, resource.Profiles) {
+		rel.Profile = p.profile
+	}
 	if slices.Contains(kinds, resource.LocalIPs) {
 		rel.LocalIPs = sortedSet(m.localIPs[p.ID], func(a, b resource.LocalIP) int { return cmp.Or(a.Addr.Compare(b.Addr), strings.Compare(a.ID, b.ID)) })
 	}

@@ -97,7 +97,7 @@ type object struct {
 var synonyms = map[string]string{
 	"provider:network_type": "network_type", "provider:physical_network": "physical_network",
 	"provider:segmentation_id": "segmentation_id", "binding:host_id": "host", "security_group_rules": "rules",
-	"port_associations": "associations",
+	"port_associations": "associations", "binding:profile": "binding_profile",
 }
 
 func (r *reader) object(n *yaml.Node, kind string, names ...string) object {
