@@ -72,7 +72,7 @@ func (b *Bridge) SetFlows(ctx context.Context, scope Scope, flows ...Flow) error
 	if err != nil {
 		return err
 	}
-	return b.edit(ctx, func(c *flowmgr.Change, _ *cookie.Scope) error { return c.Set(b.handle().Owner, scope.s, list) })
+	return b.edit(ctx, func(c *flowmgr.Change, _ *cookie.Scope) error { return c.Set(b.handle().Owner, scope.inner(), list) })
 }
 
 // ModFlow gives the actions of f to the owner's flows in f's table whose match is f's or narrower,
@@ -125,15 +125,21 @@ func (b *Bridge) DumpFlows(ctx context.Context, sel Selector) ([]FlowStats, erro
 //
 // Several scopes may want the same flow, and it stays until the last lets go. If their flows differ only
 // in conjunction actions, those are merged; any other difference is a [Conflict].
-type Scope struct{ s cookie.Scope }
+type Scope struct{ sealedScope }
 
-// PortScope is emptied by the agent when the port goes, and takes nothing after that; see [ErrPortGone].
-func PortScope(portID string) Scope { return Scope{cookie.Scope{Kind: cookie.Port, ID: portID}} }
+type sealedScope = sealed.Field[cookie.Scope]
 
-// NetworkScope is for flows that serve a network. Its owner empties it.
-func NetworkScope(networkID string) Scope {
-	return Scope{cookie.Scope{Kind: cookie.Network, ID: networkID}}
+func newScope(kind cookie.Kind, id string) Scope {
+	return *sealed.New[Scope](cookie.Scope{Kind: kind, ID: id})
 }
 
+func (s Scope) inner() cookie.Scope { return *sealed.Open(&s) }
+
+// PortScope is emptied by the agent when the port goes, and takes nothing after that; see [ErrPortGone].
+func PortScope(portID string) Scope { return newScope(cookie.Port, portID) }
+
+// NetworkScope is for flows that serve a network. Its owner empties it.
+func NetworkScope(networkID string) Scope { return newScope(cookie.Network, networkID) }
+
 // NamedScope is for any other set of flows. Its owner empties it.
-func NamedScope(name string) Scope { return Scope{cookie.Scope{Kind: cookie.Named, ID: name}} }
+func NamedScope(name string) Scope { return newScope(cookie.Named, name) }

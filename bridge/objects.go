@@ -109,7 +109,7 @@ func (b *Bridge) groupBody(g Group) (string, error) {
 
 func (b *Bridge) setObjects(ctx context.Context, scope Scope, kind openflow.ObjectKind, bodies map[uint32]string) error {
 	return b.edit(ctx, func(c *flowmgr.Change, _ *cookie.Scope) error {
-		return c.SetObjects(b.handle().Owner, scope.s, kind, bodies)
+		return c.SetObjects(b.handle().Owner, scope.inner(), kind, bodies)
 	})
 }
 

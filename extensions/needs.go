@@ -22,6 +22,11 @@ type Needs struct {
 	Tables, Registers int
 	// TunnelTables counts the further tables that it wants on the tunnel bridge.
 	TunnelTables int
+	// Bridges names those that it wants for itself; see [API.RequestOwnBr]. The agent makes one that is missing.
+	Bridges []string
+	// VLANs counts those that it wants; see [API.VLANs]. Zones asks for conntrack zones; see [API.Zone].
+	VLANs int
+	Zones bool
 	// Peers says which other hosts it sends to and receives from; see [Peer].
 	Peers Reach
 	// Resources lists what it wants to find in [Port.Related].

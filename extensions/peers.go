@@ -70,8 +70,8 @@ func (a *API) Peers() []Peer {
 
 // PeerHandler is an extension that follows [API.Peers].
 type PeerHandler interface {
-	// HandlePeers is a callback. It is called at the start, before the extension counts as synced, and when the
-	// list may have changed.
+	// HandlePeers is a callback. It is called at the start, once [API.Ports] has all that were there and before
+	// the extension counts as synced, and then when the list may have changed.
 	HandlePeers(ctx context.Context) error
 }
 

@@ -18,7 +18,7 @@ import (
 //     groups allow nothing, hears from that one, or sends from a forged address. Groups are left out under noop.
 //   - It is idempotent: handling the same ports again writes nothing.
 //   - It writes nothing on restart. The ports come in the order of their ids then, whatever it was before.
-//   - It leaves nothing behind: after each port is unplugged, the switch has no flow, group or meter that
+//   - It leaves nothing behind: after each port is unplugged, the switch has no flow, group, meter, port or mirror that
 //     a newly started extension would not want.
 //
 // Call it last, on a host whose ports and resources give the extensions work. It plugs two ports of its own into
@@ -89,7 +89,7 @@ func (h *Host) checkPrompt() {
 // checkQuiet fails the test if the switch is written to during a step.
 func (h *Host) checkQuiet(fault string, step func()) (quiet bool) {
 	h.t.Helper()
-	state := func() []string { return append(h.holdings(), h.qosRows()...) }
+	state := func() []string { return append(h.holdings(), h.rows()...) }
 	before := state()
 	life := h.agent
 	added, deleted := h.control.Written()
@@ -111,11 +111,14 @@ func (h *Host) checkQuiet(fault string, step func()) (quiet bool) {
 	return quiet
 }
 
-// holdings lists the extensions' flows, less learned ones and those that expire, and all groups and meters.
+// holdings lists the extensions' flows, less learned ones and those that expire, what else they own, and all groups and meters.
 func (h *Host) holdings() []string {
 	h.t.Helper()
 	var lines []string
 	for _, e := range h.extensions() {
+		for _, o := range e.Owns {
+			lines = append(lines, e.Name+" owns "+o.Kind+" "+o.Name)
+		}
 		h.dump(e.Name, func(f control.Flow) {
 			if f.State != string(flowmgr.Learned) && f.IdleTimeout == 0 && f.HardTimeout == 0 {
 				lines = append(lines, e.Name+" on "+flowLine(f))
@@ -132,11 +135,12 @@ func (h *Host) holdings() []string {
 	return lines
 }
 
-// qosRows lists what API.SetPortQoS can change. A row that is made anew has another UUID.
-func (h *Host) qosRows() []string {
+// rows lists what extensions can change in the database. A row that is made anew has another UUID.
+func (h *Host) rows() []string {
 	h.t.Helper()
 	return strings.Split(h.sw.Vsctl("--format=csv", "--no-headings", "list", "QoS", "--", "list", "Queue",
-		"--", "--columns=name,ingress_policing_rate,ingress_policing_burst", "list", "Interface"), "\n")
+		"--", "--columns=_uuid,name,select_src_port,select_dst_port,output_port", "list", "Mirror",
+		"--", "--columns=name,ingress_policing_rate,ingress_policing_burst,_uuid,options", "list", "Interface"), "\n")
 }
 
 func without(lines, others []string) []string {

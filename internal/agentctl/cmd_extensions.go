@@ -28,13 +28,20 @@ func (s *session) agentExtensions(ctx context.Context, c *control.Client, _ []st
 		return printJSON(s.stdout, list)
 	}
 	t := table.New(s.stdout, "EXTENSION", "STATE", "REQUIRED", "BYPASSES", "COOKIE", "FLOWS", "CONFLICTS", "QUEUED", "FAILURES", "PROBLEM")
-	var metrics [][]string
+	var metrics, owned [][]string
 	for _, e := range list {
+		for _, o := range e.Owns {
+			owned = append(owned, []string{e.Name, o.Kind, o.Name, o.Bridge})
+		}
 		t.Row(e.Name, e.State, strconv.FormatBool(e.Required), strconv.FormatBool(e.BypassesFilters), e.Cookie,
 			number(e.Flows), number(e.Conflicts), number(e.Queued), number(e.Failures), e.Problem)
 		metrics = append(metrics, metricRows(e.Name, e.Metrics)...)
 	}
-	if err := t.Flush(); err != nil || len(metrics) == 0 {
+	err = t.Flush()
+	if err == nil && len(owned) > 0 {
+		err = s.printBelow(owned, "EXTENSION", "OWNS", "NAME", "BRIDGE")
+	}
+	if err != nil || len(metrics) == 0 {
 		return err
 	}
 	return s.printMetrics(metrics)
@@ -67,11 +74,15 @@ func metricRows(extension string, metrics []control.Metric) (rows [][]string) {
 	return rows
 }
 
-// printMetrics follows another table.
 func (s *session) printMetrics(rows [][]string) error {
+	return s.printBelow(rows, "EXTENSION", "METRIC", "VALUE")
+}
+
+// printBelow prints a table that follows another.
+func (s *session) printBelow(rows [][]string, headings ...string) error {
 	t := table.New(s.stdout)
 	t.Row()
-	t.Row("EXTENSION", "METRIC", "VALUE")
+	t.Row(headings...)
 	for _, row := range rows {
 		t.Row(row...)
 	}

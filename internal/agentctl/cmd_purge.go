@@ -19,8 +19,8 @@ import (
 func (s *session) purge() *cobra.Command {
 	var q control.PurgeQuery
 	cmd := &cobra.Command{
-		Use: "purge --owner NAME", Short: "Remove an owner's flows, groups and meters from the switch", Args: cobra.NoArgs,
-		Long: "Remove an owner's flows, groups and meters from the agent's bridges. It works with no agent running.\n\n" +
+		Use: "purge --owner NAME", Short: "Remove an owner's flows, and all else that it has, from the switch", Args: cobra.NoArgs,
+		Long: "Remove an owner's flows, groups, meters, mirrors, ports and bridges. It works with no agent running.\n\n" +
 			"An owner that the running agent has is refused, as the agent would put its flows back.\n" +
 			"The core's flows and foreign ones need --force, as guests may depend on them.",
 		Example:           "  agentctl purge --owner static_flows --dry-run\n  agentctl purge --owner static_flows\n  agentctl purge --owner foreign --force --dry-run",
@@ -43,6 +43,11 @@ func (s *session) purge() *cobra.Command {
 			verb := "removed"
 			if q.DryRun {
 				verb = "would remove"
+			}
+			for _, o := range purged.Owned {
+				if _, err := fmt.Fprintf(s.stdout, "%s %s %q\n", verb, o.Kind, o.Name); err != nil {
+					return err
+				}
 			}
 			_, err = fmt.Fprintf(s.stdout, "%s %d flow(s) and %d group(s) or meter(s)\n", verb, len(purged.Flows), len(purged.Objects))
 			return err

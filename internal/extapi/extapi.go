@@ -13,6 +13,7 @@ import (
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/daemon/config"
 	"github.com/l2agent/l2agent/internal/flowmgr"
+	"github.com/l2agent/l2agent/internal/flowmgr/cookie"
 	"github.com/l2agent/l2agent/internal/pipeline"
 	"github.com/l2agent/l2agent/rpc"
 )
@@ -30,6 +31,8 @@ type Host[P any] struct {
 	// Tun is nil when tunnelling is off. Physical is by physical network.
 	Int, Tun *flowmgr.Bridge
 	Physical map[string]*flowmgr.Bridge
+	// Own holds the extension's own bridges, by name.
+	Own map[string]*flowmgr.Bridge
 	Allocation
 	Config *config.Config
 	// Bus is nil if the Source has none.
@@ -46,6 +49,9 @@ type Allocation struct {
 	Tables       []flow.Table
 	TunnelTables []flow.Table
 	Registers    []int
+	VLANs        []flow.VLAN
+	// FirstZone is 0 if it has no zones.
+	FirstZone uint16
 }
 
 // Services is what the extension manager does for one extension.
@@ -59,6 +65,8 @@ type Services[P any] interface {
 	Ports() []P
 	Punt(ctx context.Context, p P, tag string) (flow.Action, error)
 	SetPortQoS(p P, q PortQoS)
+	SetPorts(cookie.Scope, []OwnPort) ([]flow.OFPort, error)
+	SetMirrors(cookie.Scope, []Mirror) error
 	Metric(name, help string, counter bool) *Metric
 }
 

@@ -60,7 +60,13 @@ const FirstOperatorTable flow.Table = 200
 var (
 	ExtensionTables    = cookie.Pool{Kind: "table", Numbers: numbers(130, int(FirstOperatorTable)-1)}
 	ExtensionRegisters = cookie.Pool{Kind: "register", Numbers: []int{13, 14, 15, 0, 1, 2, 3, 4}}
+	ExtensionVLANs     = cookie.Pool{Kind: "vlan", Numbers: numbers(4030, 4093)}
+	// ExtensionZones has the first number of each block. The firewall's zones are the local VLANs.
+	ExtensionZones = cookie.Pool{Kind: "zone", Numbers: []int{0x8000, 0x9000, 0xa000, 0xb000, 0xc000, 0xd000, 0xe000, 0xf000}}
 )
+
+// ZonesPerExtension is one for each local VLAN, and one for the host.
+const ZonesPerExtension = 0x1000
 
 func numbers(first, last int) []int {
 	var all []int

@@ -20,6 +20,8 @@ const (
 	Integration Role = "integration"
 	Tunnel      Role = "tunnel"
 	Physical    Role = "physical"
+	// Extension is a bridge of an extension's own.
+	Extension Role = "extension"
 )
 
 // Entry is where a packet starts, on every bridge.
@@ -81,4 +83,7 @@ var neutronTables = map[Role][]flow.Table{
 }
 
 // SweptByNeutron reports whether the Python agent, on starting, removes every cookie that it finds in t.
-func SweptByNeutron(role Role, t flow.Table) bool { return slices.Contains(neutronTables[role], t) }
+// Its extensions clear their own bridges.
+func SweptByNeutron(role Role, t flow.Table) bool {
+	return role == Extension || slices.Contains(neutronTables[role], t)
+}

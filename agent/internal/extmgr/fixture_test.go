@@ -13,9 +13,11 @@ import (
 	"github.com/sirupsen/logrus"
 	logtest "github.com/sirupsen/logrus/hooks/test"
 
+	"github.com/l2agent/l2agent/agent/internal/extmgr/ownrows"
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/extensions"
 	"github.com/l2agent/l2agent/internal/base/set"
+	"github.com/l2agent/l2agent/internal/base/wake"
 	"github.com/l2agent/l2agent/internal/daemon/config"
 	"github.com/l2agent/l2agent/internal/flowmgr"
 	"github.com/l2agent/l2agent/internal/flowmgr/cookie"
@@ -127,6 +129,7 @@ func start(t *testing.T, all ...*fake) *fixture {
 	f := &fixture{t: t, woken: set.Of[string]()}
 	f.Manager = New(Options{
 		Int: flowmgr.New(flowmgr.Options{Name: "br-int", Log: log}), Config: cfg, Log: log, OnSynced: func() {},
+		Rows: ownrows.New(ownrows.Options{Bell: wake.NewBell()}),
 		OnPort: func(id string) {
 			f.mu.Lock()
 			defer f.mu.Unlock()

@@ -41,6 +41,8 @@ func (m *Manager) roleOf(br *flowmgr.Bridge) pipeline.Role {
 		return pipeline.Integration
 	case m.opts.Tun:
 		return pipeline.Tunnel
+	case m.opts.Own[br.Name()]:
+		return pipeline.Extension
 	default:
 		return pipeline.Physical
 	}

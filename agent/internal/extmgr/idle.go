@@ -28,7 +28,7 @@ func (m *Manager) AwaitIdle(ctx context.Context) error {
 			return err
 		}
 	}
-	return nil
+	return m.opts.Rows.AwaitIdle(ctx)
 }
 
 // awaitIdle has to find the queue empty on two turns in a row: the last callback may be running during

@@ -29,7 +29,25 @@ func Load(cfg *config.Config, defs []extensions.Definition) ([]Member, error) {
 		errs = append(errs, m.configure(cfg))
 		loaded = append(loaded, m)
 	}
-	return loaded, errors.Join(errs...)
+	return loaded, errors.Join(append(errs, checkBridges(cfg, loaded))...)
+}
+
+// checkBridges refuses a bridge that would have two owners.
+func checkBridges(cfg *config.Config, members []Member) error {
+	const agent = "the agent"
+	holders := map[string]string{cfg.OVS.IntegrationBridge: agent, cfg.OVS.TunnelBridge: agent}
+	for _, m := range cfg.OVS.BridgeMappings {
+		holders[m.Bridge] = agent
+	}
+	for _, m := range members {
+		for _, name := range m.Needs.Bridges {
+			if holder := holders[name]; holder != "" {
+				return fmt.Errorf("extension %s wants bridge %s for itself, and %s has it; rename one of the two", m.Extension.Name(), name, holder)
+			}
+			holders[name] = "extension " + m.Extension.Name()
+		}
+	}
+	return nil
 }
 
 // configure gives the extension its options, and then asks for its needs.

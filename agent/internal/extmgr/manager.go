@@ -15,6 +15,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/l2agent/l2agent/agent/internal/extmgr/external"
+	"github.com/l2agent/l2agent/agent/internal/extmgr/ownrows"
 	"github.com/l2agent/l2agent/extensions"
 	"github.com/l2agent/l2agent/internal/base/wake"
 	"github.com/l2agent/l2agent/internal/daemon/config"
@@ -33,9 +34,12 @@ type Options struct {
 	Int, Tun *flowmgr.Bridge
 	// Physical is by physical network.
 	Physical map[string]*flowmgr.Bridge
-	DB       *vswitch.Switch
-	Config   *config.Config
-	Bus      rpc.Bus
+	// Own holds the extensions' own bridges by name, and Rows their ports and mirrors.
+	Own    map[string]*flowmgr.Bridge
+	Rows   *ownrows.Keeper
+	DB     *vswitch.Switch
+	Config *config.Config
+	Bus    rpc.Bus
 	// Remotes is the Source's method.
 	Remotes func(networkID string) source.Remotes
 	// OnPort is called when WaitingFor may have changed for a port. It must not block.
@@ -83,7 +87,8 @@ type Manager struct {
 
 // New returns a manager that calls no extension until Run. It sets each owner's Guard, OnConflict and OnPacket.
 func New(opts Options, members []Member) *Manager {
-	m := &Manager{opts: opts, timeout: opts.Config.Agent.ExtensionTimeout, bridges: slices.Collect(maps.Values(opts.Physical))}
+	m := &Manager{opts: opts, timeout: opts.Config.Agent.ExtensionTimeout, bridges: slices.Collect(maps.Values(opts.Own))}
+	m.bridges = slices.AppendSeq(m.bridges, maps.Values(opts.Physical))
 	if opts.Tun != nil {
 		m.bridges = append(m.bridges, opts.Tun)
 	}
@@ -120,6 +125,7 @@ func (m *Manager) DeletePort(portID string) {
 		// In this order, an edit that still finds the port there comes before the drop.
 		w.deletePort(portID)
 		w.dropScope(portID)
+		m.opts.Rows.Drop(w.Owner.Name, pipeline.PortScope(portID))
 	}
 	tag := pipeline.PortScope(portID).Tag()
 	for _, owner := range m.opts.Removed {

@@ -3,8 +3,10 @@ package extmgr
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/l2agent/l2agent/agent/internal/flows/stages"
 	"github.com/l2agent/l2agent/bridge/flow"
@@ -14,7 +16,12 @@ import (
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
-const maxPacketRate = 100_000
+const (
+	maxPacketRate = 100_000
+	maxBridges    = 8
+)
+
+var validBridgeName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,14}$`)
 
 var (
 	knownStages = []extensions.Stage{
@@ -32,6 +39,14 @@ func checkNeeds(n extensions.Needs) error {
 	for _, kind := range n.Resources {
 		if !slices.Contains(knownKinds, kind) {
 			return fmt.Errorf("resource %q is unknown; there are %v", kind, knownKinds)
+		}
+	}
+	if most := len(pipeline.ExtensionVLANs.Numbers); n.VLANs < 0 || n.VLANs > most || len(n.Bridges) > maxBridges {
+		return fmt.Errorf("it can have up to %d VLANs and %d bridges", most, maxBridges)
+	}
+	for _, name := range n.Bridges {
+		if !validBridgeName.MatchString(name) || strings.HasPrefix(name, "tbr-") {
+			return fmt.Errorf("bridge %q: use up to 15 letters, digits and _.- for its name, and leave tbr- to trunks", name)
 		}
 	}
 	if n.Peers < extensions.NoPeers || n.Peers > extensions.AllPeers {

@@ -8,13 +8,18 @@ import (
 	"github.com/l2agent/l2agent/extensions"
 	"github.com/l2agent/l2agent/internal/extapi"
 	"github.com/l2agent/l2agent/internal/extapi/sealed"
+	"github.com/l2agent/l2agent/internal/flowmgr"
 	"github.com/l2agent/l2agent/internal/flowmgr/cookie"
 )
 
 func (w *worker) newAPI() *extensions.API {
 	o := w.m.opts
+	own := map[string]*flowmgr.Bridge{}
+	for _, name := range w.Needs.Bridges {
+		own[name] = o.Own[name]
+	}
 	return sealed.New[extensions.API](extapi.Host[extensions.Port]{
-		Owner: w.Owner, Int: o.Int, Tun: o.Tun, Physical: o.Physical, Allocation: w.allocation,
+		Owner: w.Owner, Int: o.Int, Tun: o.Tun, Physical: o.Physical, Own: own, Allocation: w.allocation,
 		Config: o.Config, Bus: o.Bus, Log: w.Log, OtherHosts: &w.m.otherHosts, Services: w,
 	})
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/l2agent/l2agent/internal/extapi"
 	"github.com/l2agent/l2agent/internal/flowmgr"
+	"github.com/l2agent/l2agent/internal/ovs/owned"
 )
 
 // Status is the state of one extension.
@@ -22,6 +23,7 @@ type Status struct {
 	Queued   int
 	Failures uint64
 	Metrics  []*extapi.Metric
+	Owns     []owned.Row
 }
 
 // Status lists the extensions in their configured order.
@@ -42,12 +44,13 @@ func (w *worker) status() Status {
 	run := w.Status()
 	s := Status{
 		Owner: w.Owner, Required: w.Required(), Synced: run.Synced, Failures: run.Failures, Metrics: run.Metrics,
-		Queued: w.queue.Len() + w.otherHosts.Len(), BypassesFilters: w.guard.declared.Load(),
+		Queued: w.queue.Len() + w.otherHosts.Len(), BypassesFilters: w.guard.declared.Load(), Owns: w.holdings(),
 	}
 	if len(run.Errors) > 0 {
 		s.Problem = run.Errors[0].Error()
 	} else {
-		s.Problem = cmp.Or(summarize(w.queue.Errors()), w.otherHostsProblem(), summarize(run.Problems), summarize(w.m.qos.Problems(w.Owner.Name)))
+		s.Problem = cmp.Or(summarize(w.queue.Errors()), w.otherHostsProblem(), summarize(run.Problems),
+			summarize(w.m.qos.Problems(w.Owner.Name)), w.m.opts.Rows.Problem(w.Owner.Name))
 	}
 	return s
 }

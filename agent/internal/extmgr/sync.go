@@ -95,6 +95,7 @@ func (w *worker) checkSynced(ctx context.Context) {
 		b.Submit(c)
 		_ = c.Wait(ctx) // It holds whether or not the switch is there to hear it.
 	}
+	w.m.opts.Rows.Synced(w.Owner.Name)
 	w.m.qos.Synced(ctx, w.Owner.Name)
 	w.MarkSynced()
 	w.m.opts.OnSynced()

@@ -128,6 +128,9 @@ func (in *Inspector) ExtensionStatus() []control.Extension {
 		} else if !ext.Synced {
 			e.State = control.Syncing
 		}
+		for _, row := range ext.Owns {
+			e.Owns = append(e.Owns, control.Owned(row))
+		}
 		for _, m := range ext.Metrics {
 			e.Metrics = append(e.Metrics, control.NewMetric(m.Name, m.Help, m.Counter, m.Value()))
 		}

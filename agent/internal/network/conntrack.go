@@ -7,6 +7,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/daemon/config"
 	"github.com/l2agent/l2agent/internal/flowmgr"
 	"github.com/l2agent/l2agent/internal/ovs/conntrack"
@@ -31,6 +32,14 @@ func ConntrackTable(cfg *config.Config, brInt *flowmgr.Bridge, log *logrus.Entry
 
 // zone picks all connections of the network.
 func (n *Network) zone() conntrack.Target { return conntrack.Target{Zone: uint16(n.VLAN)} }
+
+// extensionZones picks all connections that extensions have for a local VLAN.
+func extensionZones(firstZones []uint16, vlan flow.VLAN) (targets []conntrack.Target) {
+	for _, first := range firstZones {
+		targets = append(targets, conntrack.Target{Zone: first + uint16(vlan)})
+	}
+	return targets
+}
 
 // connections picks those of some fixed addresses on the network.
 func (n *Network) connections(ips []resource.FixedIP) (targets []conntrack.Target) {
@@ -88,6 +97,7 @@ func (m *Manager) UpdateAddresses(n *Network, p resource.Port) {
 // OldConnections reports whether a new port would inherit connections, and why they cannot be removed, if they cannot.
 func (m *Manager) OldConnections(n *Network, portID string) (bool, error) {
 	targets := append(n.connections(n.ports[portID]), n.zone())
+	targets = append(targets, extensionZones(m.opts.FirstZones, n.VLAN)...)
 	if !n.portLeaving && !m.opts.Flusher.Pending(targets...) {
 		return false, nil
 	}

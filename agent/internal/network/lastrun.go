@@ -33,6 +33,7 @@ type FormerVLAN struct {
 
 // BeginFirstPass reads what the last agent left, so that the networks of the first pass carry on from there.
 func (m *Manager) BeginFirstPass(former []FormerVLAN) {
+	m.reserve()
 	m.recoverVLANs(former)
 	if m.opts.Bridges.Tun != nil {
 		m.recoverRemotes()

@@ -107,7 +107,11 @@ type Options struct {
 	OnPeers func([]pipeline.Peer)
 	// AllPeers keeps the full mesh even with l2population.
 	AllPeers bool
-	Tasks    *reconcile.Tasks
+	// ReservedVLANs are the extensions'. FirstZones holds the zone from which each that has any counts by local VLAN,
+	// and NewZones those of them that another extension may have used.
+	ReservedVLANs        []flow.VLAN
+	FirstZones, NewZones []uint16
+	Tasks                *reconcile.Tasks
 	// Bell asks for a pass.
 	Bell wake.Bell
 }

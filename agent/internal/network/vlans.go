@@ -65,11 +65,20 @@ func (m *Manager) assignVLAN(n *Network) {
 	if m.lastRun.vlans[n.Key] != 0 {
 		delete(m.lastRun.vlans, n.Key)
 		m.opts.Flusher.Inherit(uint16(n.VLAN))
+		m.opts.Flusher.Flush(extensionZones(m.opts.NewZones, n.VLAN)...)
 		n.inherited = m.lastRun.known[n.VLAN]
 		n.written = m.lastRun.written[n.VLAN]
 		return
 	}
 	m.vlans.last = n.VLAN
 	// The VLAN is also the conntrack zone, and whoever had it last may have been stopped at any point.
-	m.opts.Flusher.Flush(n.zone())
+	m.opts.Flusher.Flush(append(extensionZones(m.opts.FirstZones, n.VLAN), n.zone())...)
+}
+
+// reserve keeps networks off the extensions' VLANs, and empties their zones for the host if those are new.
+func (m *Manager) reserve() {
+	for _, vlan := range m.opts.ReservedVLANs {
+		m.vlans.allocated[vlan] = true
+	}
+	m.opts.Flusher.Flush(extensionZones(m.opts.NewZones, 0)...)
 }

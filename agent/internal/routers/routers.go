@@ -90,7 +90,7 @@ func (r *Routers) ProviderTable() flow.Table {
 // SetBaseFlows adds a bridge's flows that depend on no host and no port to a change.
 func (r *Routers) SetBaseFlows(c *flowmgr.Change, br *topology.Bridge) error {
 	switch {
-	case r == nil:
+	case r == nil || br.Role == pipeline.Extension:
 		return nil
 	case br.Role == pipeline.Integration:
 		return c.Set(r.owner, cookie.Scope{}, dvr.IntegrationBase())

@@ -27,6 +27,8 @@ type hooks struct {
 	// chains is in force, and configured is what it will be without the removed extensions.
 	chains, configured stages.Chains
 	keepingRemoved     bool
+	// removingRows is true while their bridges, ports and mirrors are due to go.
+	removingRows bool
 	// records holds br-int's external_ids that say who has which tables and registers.
 	records map[string]string
 }
@@ -38,6 +40,10 @@ func (l *Loop) addExtensions() (err error) {
 	}
 	row, _ := l.DB.Bridge(l.bridges.Int.Name())
 	l.hooks.configured, l.hooks.records, err = extmgr.Allot(l.Extensions, row.ExternalIDs)
+	if err != nil {
+		return err
+	}
+	l.reserved, err = extmgr.Reserve(l.Extensions, row.ExternalIDs, l.vlansInUse().Has, l.hooks.records)
 	if err != nil {
 		return err
 	}
@@ -55,6 +61,12 @@ func (l *Loop) addExtensions() (err error) {
 	if l.bridges.Tun != nil {
 		opts.Tun = l.bridges.Tun.Bridge
 	}
+	opts.Own = map[string]*flowmgr.Bridge{}
+	for _, br := range l.bridges.Own {
+		opts.Own[br.Name()] = br.Bridge
+	}
+	l.ownRows = l.newRowKeeper()
+	opts.Rows = l.ownRows
 	l.extensions = extmgr.New(opts, l.Extensions)
 	return nil
 }
@@ -100,6 +112,8 @@ func (l *Loop) dropRemovedExtensions(w *pass) {
 			}
 		})
 	}
+	l.hooks.removingRows = true
+	l.inbox.Bell.Ring()
 	if !maps.EqualFunc(l.hooks.chains, l.hooks.configured, slices.Equal) {
 		l.hooks.chains = l.hooks.configured
 		l.invalidateFlows(l.portIDs()...)

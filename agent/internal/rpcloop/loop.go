@@ -19,6 +19,7 @@ import (
 
 	"github.com/l2agent/l2agent/agent/internal/ancillary"
 	"github.com/l2agent/l2agent/agent/internal/extmgr"
+	"github.com/l2agent/l2agent/agent/internal/extmgr/ownrows"
 	"github.com/l2agent/l2agent/agent/internal/flows/firewall"
 	"github.com/l2agent/l2agent/agent/internal/flows/switching"
 	"github.com/l2agent/l2agent/agent/internal/hybrid"
@@ -49,6 +50,8 @@ type Loop struct {
 	trunks     trunks
 	extensions *extmgr.Manager
 	hooks      hooks
+	ownRows    *ownrows.Keeper
+	reserved   extmgr.Reserved
 	firewall   firewall.Driver
 	switching  *switching.Planner
 	flusher    *conntrack.Flusher
@@ -140,12 +143,14 @@ func (l *Loop) runPass(ctx context.Context) {
 		l.beginFirstPass()
 	}
 	l.syncInterfaces(w)
+	l.removeRowsOfRemoved(w)
 	l.dropRemovedExtensions(w)
 	open := l.syncPorts(w)
 	if l.synced {
 		l.networks.Sync(w.Writes)
 		l.writeSecurityGroups(w)
 		l.routers.Sync(w.Writes)
+		l.ownRows.Sync(w.Writes, l.tasks)
 	}
 	l.writeSwitching(w)
 	if first {

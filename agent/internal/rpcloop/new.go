@@ -90,7 +90,7 @@ func (l *Loop) Inspector() *inspect.Inspector {
 func (l *Loop) addBridges() (err error) {
 	opts := topology.Options{
 		Config: l.Config, DB: l.DB, Dial: l.Dial, Controller: l.Controller, StateMark: l.StateMark,
-		Tasks: l.tasks, Bell: l.inbox.Bell, Log: l.Log,
+		Tasks: l.tasks, Bell: l.inbox.Bell, Log: l.Log, OwnBridges: l.ownBridges(),
 		BaseFlows: func(c *flowmgr.Change, br *topology.Bridge) error {
 			return errors.Join(l.setStageFlows(c, br), l.routers.SetBaseFlows(c, br))
 		},
@@ -125,6 +125,7 @@ func (l *Loop) addNetworks() {
 	opts := network.Options{
 		Config: l.Config, Source: l.Source, Bridges: l.bridges, Flusher: l.flusher, Tasks: l.tasks, Bell: l.inbox.Bell,
 		Stateful: l.firewall.Stateful(), ProviderTable: l.routers.ProviderTable(), OnMended: l.retryPorts,
+		ReservedVLANs: l.reserved.VLANs, FirstZones: l.reserved.FirstZones, NewZones: l.reserved.NewZones,
 	}
 	if reach := extmgr.Reach(l.Extensions); reach != extensions.NoPeers {
 		opts.OnPeers = l.extensions.SetPeers

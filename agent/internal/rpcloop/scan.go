@@ -35,6 +35,7 @@ func (l *Loop) scan() {
 	}
 	if changes.Bridges {
 		l.bridges.Invalidate()
+		l.ownRows.Invalidate()
 		l.ancillary.Find()
 	}
 	var newPorts []string
@@ -43,6 +44,10 @@ func (l *Loop) scan() {
 		isLink := l.bridges.Scan(name, row)
 		if isLink {
 			continue
+		}
+		isOwned := l.ownRows.Scan(name, row)
+		if isOwned {
+			row = vswitch.Port{} // It is nothing to the rest of the agent.
 		}
 		id := l.scanInterface(name, row)
 		if id != "" {

@@ -59,11 +59,16 @@ func (t *Topology) Invalidate() { t.dirty = true }
 // Scan takes note of any row that has changed, and reports whether it is one of our patch ports.
 func (t *Topology) Scan(name string, row vswitch.Port) (ours bool) {
 	t.ofports.scan(name, row)
-	ours = slices.ContainsFunc(t.Outer(), func(br *Bridge) bool { return br.outerEnd.name == name || br.intEnd.name == name })
+	ours = t.IsLink(name)
 	if ours {
 		t.Invalidate()
 	}
 	return ours
+}
+
+// IsLink reports whether a name is that of one of our patch ports. Anyone may call it.
+func (t *Topology) IsLink(name string) bool {
+	return slices.ContainsFunc(t.Outer(), func(br *Bridge) bool { return br.outerEnd.name == name || br.intEnd.name == name })
 }
 
 // IsLeftoverPatch recognises br-int's end of a link that is no longer configured. The bridge behind it

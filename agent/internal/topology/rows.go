@@ -9,6 +9,7 @@ import (
 	"strconv"
 
 	"github.com/l2agent/l2agent/internal/base/set"
+	"github.com/l2agent/l2agent/internal/ovs/owned"
 	"github.com/l2agent/l2agent/internal/ovs/vswitch"
 	"github.com/l2agent/l2agent/internal/pipeline"
 )
@@ -36,6 +37,10 @@ func (t *Topology) ensureRows(tx *vswitch.Tx) error {
 		tx.SetBridgeExternalID(br.name, pipeline.RoleKey, string(br.Role))
 		for key, value := range t.Owners.Records.ExternalIDs() {
 			tx.SetBridgeExternalID(br.name, key, value)
+		}
+		if br.owner != "" {
+			tx.SetBridgeExternalID(br.name, owned.Key, br.owner)
+			continue
 		}
 		if br != t.Int {
 			t.ensureLink(tx, br)

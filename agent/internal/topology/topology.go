@@ -42,6 +42,8 @@ type Options struct {
 	StateMark func() string
 	// Extensions names the configured extensions, in order.
 	Extensions []string
+	// OwnBridges holds the bridges that each wants for itself.
+	OwnBridges map[string][]string
 	// BaseFlows adds others' base flows to the change that has a bridge's own, so that neither is ever there alone.
 	BaseFlows func(*flowmgr.Change, *Bridge) error
 	// OnRenumbered is called when an outer bridge's patch ports have other ofports, and OnLinked when it has become Linked.
@@ -58,7 +60,9 @@ type Topology struct {
 	Int, Tun *Bridge
 	// Physical is by physical network.
 	Physical map[string]*Bridge
-	// All has the outer bridges first and br-int last, which is the order of writing.
+	// Own holds the extensions' own bridges.
+	Own []*Bridge
+	// All has those first, then the outer bridges, and br-int last, which is the order of writing.
 	All    []*Bridge
 	Owners Owners
 
@@ -79,6 +83,8 @@ type Bridge struct {
 	Role pipeline.Role
 
 	name string
+	// owner names the extension whose own it is, if any.
+	owner string
 	// outerEnd is the end of the link to br-int that is on this bridge, and intEnd the one on br-int.
 	outerEnd, intEnd patch
 	// mayConnect is true once the base flows of both bridges cover the link's present ofports.
@@ -149,6 +155,12 @@ func New(opts Options) (*Topology, error) {
 // operator knows its uplink.
 func (t *Topology) listBridges() error {
 	ovs := t.opts.Config.OVS
+	for _, owner := range t.opts.Extensions {
+		for _, name := range t.opts.OwnBridges[owner] {
+			t.Own = append(t.Own, &Bridge{name: name, owner: owner, Role: pipeline.Extension})
+		}
+	}
+	t.All = slices.Clone(t.Own)
 	var errs []error
 	for _, m := range ovs.BridgeMappings {
 		if _, exists := t.opts.DB.Bridge(m.Bridge); !exists {
@@ -174,8 +186,8 @@ func (t *Topology) listBridges() error {
 	return errors.Join(errs...)
 }
 
-// Outer lists all bridges but br-int.
-func (t *Topology) Outer() []*Bridge { return t.All[:len(t.All)-1] }
+// Outer lists the bridges that are linked to br-int.
+func (t *Topology) Outer() []*Bridge { return t.All[len(t.Own) : len(t.All)-1] }
 
 // Uplink returns the bridge by which a segment leaves the host, which is nil for a local network.
 func (t *Topology) Uplink(s resource.Segment) (*Bridge, error) {

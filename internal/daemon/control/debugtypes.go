@@ -128,6 +128,7 @@ type Purged struct {
 	DryRun  bool     `json:"dry_run"`
 	Flows   []Flow   `json:"flows"`
 	Objects []Object `json:"objects"`
+	Owned   []Owned  `json:"owned,omitempty"`
 }
 
 // Object is a group or a meter.

@@ -107,6 +107,15 @@ type Extension struct {
 	Queued    int      `json:"queued"`
 	Failures  uint64   `json:"failures"`
 	Metrics   []Metric `json:"metrics,omitempty"`
+	Owns      []Owned  `json:"owns,omitempty"`
+}
+
+// Owned is something that an extension has on the switch, besides flows.
+type Owned struct {
+	// Kind is "bridge", "port", "mirror", "vlan" or "zones". The last two are on no one bridge.
+	Kind   string `json:"kind"`
+	Bridge string `json:"bridge,omitempty"`
+	Name   string `json:"name"`
 }
 
 // The types of a Metric.

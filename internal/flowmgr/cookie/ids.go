@@ -40,6 +40,12 @@ func (p Pool) key(n int) string { return "l2agent-" + p.Kind + "-" + strconv.Ito
 // Name returns the name on record for a number.
 func (p Pool) Name(externalIDs map[string]string, n int) string { return externalIDs[p.key(n)] }
 
+// Without returns the pool less the numbers that are picked.
+func (p Pool) Without(picks func(int) bool) Pool {
+	p.Numbers = slices.DeleteFunc(slices.Clone(p.Numbers), picks)
+	return p
+}
+
 // Allocate gives each name a number, and adds the records to be written to updates. A name keeps the number
 // on record for it. One whose name is no longer asked for is given away last, as its flows may still be there.
 func (p Pool) Allocate(externalIDs map[string]string, names []string, updates map[string]string) (map[string]int, error) {

@@ -29,7 +29,7 @@ func Direct(db *vswitch.Switch, runDir string, all bool) (Switch, error) {
 	}
 	// br-int comes first, in the dump and in the naming of owners.
 	rank := func(row vswitch.Bridge) int {
-		order := []pipeline.Role{"", pipeline.Physical, pipeline.Tunnel, pipeline.Integration}
+		order := []pipeline.Role{"", pipeline.Extension, pipeline.Physical, pipeline.Tunnel, pipeline.Integration}
 		return -slices.Index(order, pipeline.Role(row.ExternalIDs[pipeline.RoleKey]))
 	}
 	slices.SortStableFunc(rows, func(a, b vswitch.Bridge) int { return cmp.Compare(rank(a), rank(b)) })

@@ -14,10 +14,11 @@ import (
 	"github.com/l2agent/l2agent/internal/flowmgr"
 	"github.com/l2agent/l2agent/internal/flowmgr/cookie"
 	"github.com/l2agent/l2agent/internal/ovs/openflow"
+	"github.com/l2agent/l2agent/internal/ovs/owned"
 	"github.com/l2agent/l2agent/internal/pipeline"
 )
 
-// Purge removes an owner's flows, groups and meters. The caller has made sure that no agent wants them.
+// Purge removes an owner's flows, groups and meters, and then its mirrors, ports and bridges. The caller has made sure that no agent wants them.
 // It reads all bridges before it writes to any, and a dry run is refused whenever the real one would be.
 func (sw Switch) Purge(ctx context.Context, q control.PurgeQuery) (control.Purged, error) {
 	purged := control.Purged{DryRun: q.DryRun, Flows: []control.Flow{}, Objects: []control.Object{}}
@@ -32,6 +33,10 @@ func (sw Switch) Purge(ctx context.Context, q control.PurgeQuery) (control.Purge
 			return purged, fmt.Errorf("nothing was removed: %w", err)
 		}
 	}
+	tx := sw.DB.Begin()
+	for _, row := range owned.Remove(tx, sw.DB, q.Owner) {
+		purged.Owned = append(purged.Owned, control.Owned(row))
+	}
 	if q.DryRun {
 		return purged, nil
 	}
@@ -40,6 +45,9 @@ func (sw Switch) Purge(ctx context.Context, q control.PurgeQuery) (control.Purge
 		if err := br.Request(ctx, removals[i].send); err != nil {
 			return purged, fmt.Errorf("the purge stopped at %s; run it again: %w", br.Name, err)
 		}
+	}
+	if _, err := tx.Commit(ctx); err != nil {
+		return purged, fmt.Errorf("only the flows were removed; run the purge again: %w", err)
 	}
 	return purged, nil
 }

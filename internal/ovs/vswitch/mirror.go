@@ -108,7 +108,7 @@ func (m *mirror) apply(changes []ovsdb.Change, unread *changeSet) {
 	touched := set.Of[string]() // UUIDs of ports
 	m.applySystem(byTable[tableSystem], unread)
 	m.applyMembers(byTable[tableBridge], touched)
-	m.applyBridges(byTable[tableBridge], byTable[tableController], unread)
+	m.applyBridges(byTable[tableBridge], slices.Concat(byTable[tableController], byTable[tableMirror]), unread)
 	m.applyPorts(byTable[tablePort], touched, unread)
 	m.applyInterfaces(byTable[tableInterface], touched)
 	m.applyQoS(byTable[tableQoS], byTable[tableQueue], unread)
@@ -172,8 +172,8 @@ func release(holders map[string]string, key, holder string) {
 	}
 }
 
-func (m *mirror) applyBridges(bridges, controllers []ovsdb.Change, unread *changeSet) {
-	changed := len(controllers) > 0
+func (m *mirror) applyBridges(bridges, parts []ovsdb.Change, unread *changeSet) {
+	changed := len(parts) > 0
 	for _, c := range bridges {
 		changed = changed || c.Old != c.New
 		if c.New == nil {

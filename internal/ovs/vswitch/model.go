@@ -16,6 +16,7 @@ const (
 	tablePort       = "Port"
 	tableInterface  = "Interface"
 	tableManager    = "Manager"
+	tableMirror     = "Mirror"
 	tableQoS        = "QoS"
 	tableQueue      = "Queue"
 )
@@ -25,15 +26,16 @@ const (
 var monitored = map[string]ovsdb.Table{
 	tableSystem: {Columns: []string{"cur_cfg", "next_cfg", "datapath_types", "iface_types", "other_config", "ovs_version"}},
 	tableBridge: {Large: "ports", Columns: []string{
-		"name", "fail_mode", "datapath_type", "datapath_id", "protocols", "controller", "mcast_snooping_enable", "external_ids", "other_config",
+		"name", "fail_mode", "datapath_type", "datapath_id", "protocols", "controller", "mirrors", "mcast_snooping_enable", "external_ids", "other_config",
 	}},
 	tableController: {Columns: []string{"target", "inactivity_probe", "type"}},
 	tablePort:       {Columns: []string{"name", "interfaces", "tag", "vlan_mode", "trunks", "qos", "other_config"}},
 	tableInterface: {Columns: []string{
 		"name", "type", "ofport", "ofport_request", "error", "external_ids", "options", "other_config", "ingress_policing_rate", "ingress_policing_burst",
 	}},
-	tableQoS:   {Columns: []string{"type", "queues", "other_config", "external_ids"}},
-	tableQueue: {Columns: []string{"other_config", "external_ids"}},
+	tableMirror: {Columns: []string{"name", "select_src_port", "select_dst_port", "output_port", "snaplen", "external_ids"}},
+	tableQoS:    {Columns: []string{"type", "queues", "other_config", "external_ids"}},
+	tableQueue:  {Columns: []string{"other_config", "external_ids"}},
 }
 
 // System describes the switch as a whole.
@@ -57,6 +59,7 @@ type Bridge struct {
 	Protocols    []string
 	// Controllers are the targets of its Controller rows.
 	Controllers   []string
+	Mirrors       []Mirror
 	McastSnooping bool
 	ExternalIDs   map[string]string
 	OtherConfig   map[string]string
@@ -110,6 +113,10 @@ type Queue struct {
 func (b Bridge) clone() Bridge {
 	b.Protocols = slices.Clone(b.Protocols)
 	b.Controllers = slices.Clone(b.Controllers)
+	b.Mirrors = slices.Clone(b.Mirrors)
+	for i, m := range b.Mirrors {
+		b.Mirrors[i] = m.clone()
+	}
 	b.ExternalIDs = maps.Clone(b.ExternalIDs)
 	b.OtherConfig = maps.Clone(b.OtherConfig)
 	return b
@@ -150,6 +157,9 @@ func (m *mirror) joinBridge(row *ovsdb.Row) Bridge {
 		b.Controllers = append(b.Controllers, m.rows[uuid].Text("target"))
 	}
 	slices.Sort(b.Controllers)
+	for _, uuid := range sortedSet(row.Set("mirrors")) {
+		b.Mirrors = append(b.Mirrors, mirrorOf(m.rows[uuid]))
+	}
 	return b
 }
 

@@ -115,6 +115,18 @@ func (tx *Tx) createBridge(spec BridgeSpec) *Bridge {
 	return b
 }
 
+// DeleteBridge removes a bridge with all that is on it, if it exists. Ask nothing more of that bridge in this transaction.
+func (tx *Tx) DeleteBridge(name string) {
+	b := tx.bridge(name)
+	if b == nil {
+		return
+	}
+	tx.s.mu.RLock()
+	root := tx.s.mirror.root
+	tx.s.mu.RUnlock()
+	tx.edit(tableSystem, root, nil, ovsdb.Remove("bridges", ovsdb.RefOrNamed(b.UUID)))
+}
+
 // SetBridgeExternalID sets one key of a bridge's external_ids.
 func (tx *Tx) SetBridgeExternalID(bridge, key, value string) {
 	b := tx.bridge(bridge)

@@ -28,12 +28,14 @@ const (
 		"Open_vSwitch": {"isRoot": true, "columns": {"cur_cfg": ` + number + `, "next_cfg": ` + number + `, "bridges": ` + refs + `,
 			"datapath_types": ` + texts + `, "iface_types": ` + texts + `, "ovs_version": ` + optText + `, ` + common + `}},
 		"Bridge": {"columns": {"name": ` + text + `, "ports": ` + refs + `, "fail_mode": ` + optText + `, "datapath_type": ` + text + `,
-			"datapath_id": ` + optText + `, "protocols": ` + texts + `, "controller": ` + refs + `, "mcast_snooping_enable": ` + boolean + `, ` + common + `}},
+			"datapath_id": ` + optText + `, "protocols": ` + texts + `, "controller": ` + refs + `, "mirrors": ` + refs + `, "mcast_snooping_enable": ` + boolean + `, ` + common + `}},
 		"Controller": {"columns": {"target": ` + text + `, "inactivity_probe": ` + optInt + `, "type": ` + optText + `, ` + common + `}},
 		"Port": {"columns": {"name": ` + text + `, "interfaces": ` + refs + `, "tag": ` + optInt + `, "vlan_mode": ` + optText + `,
 			"trunks": ` + numbers + `, "qos": ` + optRef + `, ` + common + `}},
 		"Interface": {"columns": {"name": ` + text + `, "type": ` + text + `, "ofport": ` + optInt + `, "ofport_request": ` + optInt + `, "error": ` + optText + `,
 			"options": ` + textMap + `, "ingress_policing_rate": ` + number + `, "ingress_policing_burst": ` + number + `, ` + common + `}},
+		"Mirror": {"columns": {"name": ` + text + `, "select_src_port": ` + refs + `, "select_dst_port": ` + refs + `, "output_port": ` + optRef + `,
+			"snaplen": ` + optInt + `, ` + common + `}},
 		"QoS": {"isRoot": true, "columns": {"type": ` + text + `, "queues": ` + queueMap + `, ` + common + `}},
 		"Queue": {"isRoot": true, "columns": {` + common + `}}
 	}}`

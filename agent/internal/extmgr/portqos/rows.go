@@ -4,6 +4,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/l2agent/l2agent/internal/ovs/owned"
 	"github.com/l2agent/l2agent/internal/ovs/vswitch"
 )
 
@@ -11,7 +12,7 @@ import (
 const (
 	// ownerKey, in the external_ids of a QoS or Queue row, names the extension that wants it, and
 	// policerKey does the same for an Interface's policing.
-	ownerKey   = "l2agent-owner"
+	ownerKey   = owned.Key
 	policerKey = "l2agent-policing"
 	// sharedOwner marks an uplink's QoS row, whose queues each have an owner. No extension can have the name.
 	sharedOwner = "*"
