@@ -93,6 +93,10 @@ linters:
               desc: a bundled extension uses the public API only
             - pkg: github.com/l2agent/l2agent/extensions/internal
               desc: a bundled extension uses the public API only
+        contrib: # Go lets these modules import internal/, as their paths begin with this one's.
+          files: ["${base-path}/contrib/**", "!$test"]
+          deny:
+            - { pkg: github.com/l2agent/l2agent/internal, desc: a module in contrib uses the public API only }
         bridge:
           files: ["**/bridge/**"]
           deny:

@@ -1,8 +1,9 @@
 GOLANGCI_VERSION := v2.15.0
 GOLANGCI := bin/tools/golangci-lint
 
-# "make build VERSION=1.2.3" stamps the programs with that version.
-LDFLAGS := $(if $(VERSION),-X github.com/l2agent/l2agent/internal/daemon/version.Version=$(VERSION))
+# Each folder of contrib is a module of its own, which ./... leaves out. go.work joins them.
+CONTRIB := $(patsubst %/go.mod,./%,$(wildcard contrib/*/go.mod))
+PACKAGES := ./... $(CONTRIB:%=%/...)
 
 .DEFAULT_GOAL := help
 .PHONY: help build demo test test-unit test-kernel test-matrix bench bench-peer bench-trunk bench-metadata bench-monitor soak fuzz apidiff deb rpm image test-packages lint clean
@@ -10,9 +11,9 @@ LDFLAGS := $(if $(VERSION),-X github.com/l2agent/l2agent/internal/daemon/version
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
-build: ## Build the programs into bin/
+build: ## Build the programs into bin/; VERSION=1.2.3 stamps them
 	@scripts/setup build
-	go build -trimpath -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
+	VERSION='$(VERSION)' scripts/build bin
 
 demo: build ## Show the agent at work on a private Open vSwitch
 	@scripts/setup demo
@@ -21,14 +22,14 @@ demo: build ## Show the agent at work on a private Open vSwitch
 # The tests say what they need, and LAB_UNIT skips each that needs anything; see testlab.Need.
 test-unit: ## Run the tests that need only Go: no root, no switch, no server
 	@scripts/setup build
-	LAB_UNIT=true CGO_ENABLED=0 go test -short ./...
+	LAB_UNIT=true CGO_ENABLED=0 go test -short $(PACKAGES)
 
 # Three packages at a time keep two cores busy, as the tests spend much time waiting for their servers.
 # The longest start first. The cache cannot know when those servers change, hence -count=1.
 # Without GORACE, each of the many agents would idle for a second as it exits.
 test: ## Run the short tests with the race detector, and test-kernel; those with namespaces need root
 	@scripts/setup test
-	GORACE=atexit_sleep_ms=0 go test -race -short -count=1 -p 3 -timeout 25m ./test/e2e/neutron ./test/soak ./test/e2e/trunks ./test/e2e/extensions ./...
+	GORACE=atexit_sleep_ms=0 go test -race -short -count=1 -p 3 -timeout 25m ./test/e2e/neutron ./test/soak ./test/e2e/trunks ./test/e2e/extensions $(PACKAGES)
 	@$(MAKE) --no-print-directory test-kernel
 
 KERNEL_TESTS := EveryNetworkType|FirewallAcrossHosts|SpoofingWithAWarmCache|ConnectionsGoWithTheirPort
@@ -95,7 +96,9 @@ lint: ## Check all code with golangci-lint, which includes go vet and gofmt
 	@$(GOLANGCI) version --short 2>/dev/null | grep -qxF '$(GOLANGCI_VERSION:v%=%)' || { \
 		echo 'Installing golangci-lint $(GOLANGCI_VERSION) into bin/tools'; \
 		GOBIN='$(CURDIR)/bin/tools' go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_VERSION); }
-	$(GOLANGCI) run --allow-parallel-runners ./...
+	$(GOLANGCI) run --allow-parallel-runners $(PACKAGES)
+	@for module in $(CONTRIB); do GOWORK=off go -C $$module list -deps -test ./... >/dev/null || { \
+		echo "$$module does not build by itself; run: go -C $$module mod tidy"; exit 1; }; done
 
 clean: ## Remove what was built
 	rm -rf bin dist

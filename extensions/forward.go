@@ -31,6 +31,11 @@ func (n Network) Forward() flow.Action {
 	return afresh(flow.PushVLAN{}, flow.SetVLAN(n.LocalVLAN), flow.Resubmit{Table: pipeline.Transient})
 }
 
+// KeepConnection returns the action, for Ingress, that has the firewall remember a packet's connection. The firewall does
+// that as it sends the packet on, so a flow that sends it elsewhere needs this, or the answers are refused.
+// It needs [Needs.BypassesFilters].
+func KeepConnection() flow.Action { return flow.Resubmit{Table: pipeline.FirewallCommit} }
+
 // afresh runs actions on a copy of the frame of which the agent knows nothing, not even its port.
 func afresh(then ...flow.Action) flow.Action {
 	const noPort = 0xffff

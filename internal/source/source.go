@@ -25,7 +25,7 @@ type Source interface {
 	Run(ctx context.Context, notify func(Change)) error
 	// Health describes the link to the server, or the state of the files.
 	Health() Health
-	// Subscribe names the kinds that a Binding's Related is to hold. It is called at most once, before
+	// Subscribe names the kinds that a Binding's Related is to hold. It is called once, before
 	// Run and Follow.
 	Subscribe(kinds ...resource.Kind)
 	// Bus returns the message bus that the Source is on, or nil if it is on none.

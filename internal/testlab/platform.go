@@ -43,6 +43,12 @@ func Neutron(version int) Feature {
 	return Feature{"Neutron " + strconv.Itoa(version), neutronVersion() >= version}
 }
 
+// NeutronPlugin is a third party's Python package for Neutron, by the name under which it is imported.
+// Only those of a current release count.
+func NeutronPlugin(name string) Feature {
+	return Feature{name + " on " + CurrentRelease.Name, CurrentRelease.Present && exists(pythonPackages+name)}
+}
+
 // NeedPlatform skips the test on a platform that lacks one of the features. The matrix fails if a test runs on none.
 func NeedPlatform(t T, features ...Feature) {
 	t.Helper()
@@ -70,9 +76,11 @@ func Brokers() int {
 // ServerTap names the tap device that leads from the emulator to a Neutron server outside it, if there is one.
 func ServerTap() string { return os.Getenv("LAB_SERVER_TAP") }
 
+const pythonPackages = "/usr/lib/python3/dist-packages/"
+
 // neutronVersion returns 0 if Neutron is not installed.
 func neutronVersion() int {
-	const prefix = "/usr/lib/python3/dist-packages/neutron-"
+	const prefix = pythonPackages + "neutron-"
 	found, _ := filepath.Glob(prefix + "[0-9]*-info") // the pattern is valid
 	if len(found) == 0 {
 		return 0

@@ -30,6 +30,11 @@ func ParseProfile(text []byte) (Profile, error) {
 // IsEmpty reports whether the profile has no field.
 func (p Profile) IsEmpty() bool { return p.text == nil }
 
+// Equal reports whether two profiles have the same fields.
+func (p Profile) Equal(other Profile) bool {
+	return p.text == other.text || p.text != nil && other.text != nil && *p.text == *other.text
+}
+
 // Decode is json.Unmarshal, with an error that quotes no value. An empty profile changes nothing.
 func (p Profile) Decode(into any) error {
 	if p.text == nil {

@@ -42,9 +42,11 @@ func allJobs() (jobs []*job) {
 	neutron := append(suites("test/e2e/dvr", "test/e2e/nova"), queues...)
 	bus := suites("internal/source/oslo")
 	ovn := suites("test/e2e/ovncloud", "test/e2e/ovnmonitor", "test/e2e/metadata")
+	contrib := suites("contrib/taas", "contrib/sfc")
 	const quorum = "LAB_QUEUES=quorum"
 
 	add(platform{"13-kernel", trixie + " " + kernel + " --neutron", nil}, suites("test/e2e/dvr", "test/e2e/nova", "test/e2e/trunks")...)
+	add(platform{"13-kernel", trixie + " " + kernel + " --neutron", nil}, contrib...)
 	add(platform{"13-kernel", trixie + " " + kernel, nil}, packets...)
 	add(platform{"12-kernel", kernel, nil}, packets...)
 	// This suite starts the emulator itself, once for each boot.
@@ -52,7 +54,7 @@ func allJobs() (jobs []*job) {
 	add(platform{"12-systemd", "scripts/on-systemd", nil}, suites("test/e2e/systemd")...)
 	// The rest of Debian 12 is "make test".
 	add(platform{"12", "", nil}, suites("test/e2e/neutron", "test/e2e/dvr", "test/e2e/nova", "test/e2e/operating", "test/e2e/ovncloud", "test/e2e/ovnmonitor")...)
-	add(platform{"13", trixie, nil}, slices.Concat(neutron, bus, ovn, packets)...)
+	add(platform{"13", trixie, nil}, slices.Concat(neutron, bus, ovn, packets, contrib)...)
 	add(platform{"13-quorum", trixie, []string{quorum}}, queues...)
 	add(platform{"13-cluster", trixie, []string{quorum, "LAB_BROKERS=3"}}, suite{"test/e2e/neutron", []string{"-run=TestAClusterLosesANode"}})
 	add(platform{"testing", forky, nil}, slices.Concat(neutron, bus, ovn, packets)...)

@@ -40,12 +40,6 @@ func (s *Source) subscribe() {
 	serve := func(topic string, queues oslo.Queues, m methods) {
 		s.bus.Serve(oslo.Endpoint{Topic: topic, Queues: queues, Version: agentVersion, Methods: m})
 	}
-	// Health probes call this host queue, so it is there even without tunnels.
-	queues := oslo.Host
-	if s.mesh.enabled {
-		queues |= oslo.Fanout
-	}
-	serve(tunnelUpdateTopic, queues, methods{"tunnel_update": cast(s.tunnelUpdate)})
 	if len(s.cfg.Agent.TunnelTypes) > 0 {
 		serve(tunnelDeleteTopic, oslo.Fanout, methods{"tunnel_delete": cast(s.tunnelDelete)})
 	}
@@ -68,6 +62,16 @@ func (s *Source) subscribe() {
 		watch(s, ruleType, decodeRule, c.putRule, c.deleteRule)
 		watch(s, addressGroupType, decodeAddressGroup, func(d decoded[[]netip.Prefix]) { c.putAddressGroup(d, pushed) }, c.deleteAddressGroup)
 	}
+}
+
+// serveTunnelUpdates waits for Subscribe, which may turn the mesh on.
+func (s *Source) serveTunnelUpdates() {
+	// Health probes call this host queue, so it is there even without tunnels.
+	queues := oslo.Host
+	if s.mesh.enabled {
+		queues |= oslo.Fanout
+	}
+	s.bus.Serve(oslo.Endpoint{Topic: tunnelUpdateTopic, Queues: queues, Version: agentVersion, Methods: methods{"tunnel_update": cast(s.tunnelUpdate)}})
 }
 
 type pushArgs struct {

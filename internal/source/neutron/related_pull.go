@@ -20,6 +20,7 @@ func (s *Source) Subscribe(kinds ...resource.Kind) {
 	if slices.Contains(kinds, source.AllPeers) {
 		s.mesh.enable()
 	}
+	s.serveTunnelUpdates()
 	for kind, need := range map[resource.Kind]needKind{
 		resource.Subnets: needSubnet, resource.QoSPolicies: needPolicy, resource.Logs: needPortLogs, resource.LocalIPs: needLocalIPs,
 	} {

@@ -246,7 +246,9 @@ func TestRelatedConverges(t *testing.T) {
 
 func TestBusRefusesAndWaits(t *testing.T) {
 	log, _ := test.NewNullLogger()
-	bus := must(New(loadConfig(t, ""), log.WithField("test", t.Name()))).Bus() // never run, so it connects to nothing
+	s := must(New(loadConfig(t, ""), log.WithField("test", t.Name()))) // never run, so it connects to nothing
+	s.Subscribe()
+	bus := s.Bus()
 	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
 	defer cancel()
 	_, fanoutCall := bus.Call(ctx, rpc.Target{Topic: "t", Fanout: true}, "m", nil)

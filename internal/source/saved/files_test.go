@@ -32,6 +32,8 @@ func fill(v reflect.Value, path string) {
 	case *netip.Addr:
 		*p = address(n)
 		return
+	case *resource.Profile, *json.RawMessage:
+		return // TestAProfileIsSaved has these.
 	case *netip.Prefix:
 		*p = member(n).Prefix
 		return
@@ -124,6 +126,18 @@ func TestFormat1OpensWhole(t *testing.T) {
 	got, err := load(dir)
 	if err != nil || h.header != sampleHeader || !slices.Equal(got, asText(sample())) {
 		t.Errorf("got %v, %+v and\n%s", err, h.header, strings.Join(got, "\n"))
+	}
+}
+
+func TestAProfileIsSaved(t *testing.T) {
+	profile, err := resource.ParseProfile([]byte(`{"rack": 7}`))
+	check(t, err)
+	text, err := json.Marshal(portOf(source.Binding{Related: resource.Related{Profile: profile}}))
+	check(t, err)
+	var read port
+	check(t, json.Unmarshal(text, &read))
+	if !read.binding().Related.Profile.Equal(profile) {
+		t.Errorf("the profile is lost in %s", text)
 	}
 }
 

@@ -13,11 +13,12 @@ import (
 const emulatorVariable = "LAB_EMULATOR"
 
 // serveEmulator runs the controller here and this program again in the emulator, and returns an exit status.
-func serveEmulator(emulator, settings string) int {
+func serveEmulator(emulator string, opts cloudlab.Options) int {
 	const tap = "emulator"
 	ok := testlab.RunAsTest(func(p *testlab.Runner) {
 		// The emulator's clock falls behind ours when it is busy, and its agents' reports with it.
-		server := cloudlab.New(p, cloudlab.Options{Controller: true, ServerSettings: "[DEFAULT]\nagent_down_time = 3600\n" + settings}).Controller
+		opts.ServerSettings = "[DEFAULT]\nagent_down_time = 3600\n" + opts.ServerSettings
+		server := cloudlab.New(p, opts).Controller
 		server.Run("ip", "tuntap", "add", tap, "mode", "tap")
 		server.Run("ip", "link", "set", tap, "master", string(cloudlab.Management), "up")
 		cmd := server.Command(context.Background(), emulator, os.Args...)

@@ -4,6 +4,7 @@ import (
 	"os"
 	"testing"
 
+	"github.com/l2agent/l2agent/extensions"
 	"github.com/l2agent/l2agent/internal/testlab"
 	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
@@ -14,12 +15,25 @@ var shared *cloudlab.Shared
 func Main(m *testing.M) { MainWith(m, "") }
 
 // MainWith is Main with INI text that overrides the server's settings.
-func MainWith(m *testing.M, settings string) {
-	BecomeAgent()
+func MainWith(m *testing.M, settings string) { Suite{Settings: settings}.Main(m) }
+
+// Suite is what a suite adds to the server and to our agent.
+type Suite struct {
+	// Settings is INI text that overrides the server's settings.
+	Settings string
+	Plugins  []cloudlab.Plugin
+	// Extensions are built into our agent. A host runs those that its AgentConfig names.
+	Extensions []extensions.Definition
+}
+
+// Main is the suite's TestMain.
+func (s Suite) Main(m *testing.M) {
+	BecomeAgent(s.Extensions...)
+	opts := cloudlab.Options{Controller: true, ServerSettings: s.Settings, Plugins: s.Plugins}
 	if emulator := os.Getenv(emulatorVariable); emulator != "" {
-		os.Exit(serveEmulator(emulator, settings))
+		os.Exit(serveEmulator(emulator, opts))
 	}
-	shared = cloudlab.Share(cloudlab.Options{Controller: true, ServerSettings: settings})
+	shared = cloudlab.Share(opts)
 	defer shared.Close()
 	m.Run()
 }

@@ -83,6 +83,24 @@ func Create[R any](c *Controller, path, key string, resource R) R {
 	return exchange[R](c, http.MethodPost, path, key, c.owned(resource))
 }
 
+// Read gets a resource of any type, or a list of them. key is the name that wraps the reply.
+func Read[R any](c *Controller, path, key string) R {
+	c.lab.t.Helper()
+	return exchange[R](c, http.MethodGet, path, key, nil)
+}
+
+// Update puts a change to a resource of any type, and returns the result.
+func Update[R any](c *Controller, path, key string, change R) R {
+	c.lab.t.Helper()
+	return exchange[R](c, http.MethodPut, path, key, change)
+}
+
+// Await waits until what [Read] gets satisfies ok.
+func Await[R any](c *Controller, path, key, what string, ok func(R) bool) {
+	c.lab.t.Helper()
+	c.await(2*testlab.Patience, what, func() bool { return ok(Read[R](c, path, key)) })
+}
+
 // owned adds the project, which a server without Keystone cannot infer.
 func (c *Controller) owned(resource any) map[string]json.RawMessage {
 	c.lab.t.Helper()

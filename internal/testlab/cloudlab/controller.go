@@ -38,7 +38,7 @@ transport_url = %[2]s
 auth_strategy = noauth
 api_paste_config = /usr/share/neutron-common/api-paste.ini
 core_plugin = ml2
-service_plugins = router,qos,trunk,log,local_ip
+service_plugins = %[4]s
 api_workers = 1
 rpc_workers = 1
 rpc_state_report_workers = 0
@@ -98,7 +98,7 @@ func (l *Lab) newController() *Controller {
 	return c
 }
 
-func (l *Lab) startController(settings string) *Controller {
+func (l *Lab) startController(opts Options) *Controller {
 	l.t.Helper()
 	c := l.newController()
 	path := func(name string) string { return filepath.Join(c.Dir, name) }
@@ -122,8 +122,9 @@ func (l *Lab) startController(settings string) *Controller {
 
 	// Tests also act as Nova, and later releases keep port bindings to that service's role.
 	c.WriteFile("policy.yaml", `service_api: "@"`)
-	conf := c.WriteFile("neutron.conf", fmt.Sprintf(neutronConf, c.Dir, BrokerURL, extensionDrivers())+c.QueueOptions()+settings)
-	c.Run("neutron-db-manage", "--config-file", conf, "upgrade", "heads")
+	settings := fmt.Sprintf(neutronConf, c.Dir, BrokerURL, extensionDrivers(), servicePlugins(opts.Plugins))
+	conf := c.WriteFile("neutron.conf", settings+c.QueueOptions()+opts.ServerSettings)
+	c.createTables(conf, opts.Plugins)
 	for _, broker := range c.Brokers {
 		broker.Launch()
 		broker.AwaitReady(startLimit)

@@ -46,6 +46,8 @@ type Options struct {
 	Controller bool
 	// ServerSettings is INI text that overrides the controller's settings.
 	ServerSettings string
+	// Plugins are third parties' service plugins for the controller. Where one is not installed, the test is skipped.
+	Plugins []Plugin
 }
 
 // Lab is a set of hosts and what joins them.
@@ -109,7 +111,7 @@ func New(t testlab.T, opts Options) *Lab {
 
 	switch {
 	case opts.Controller && testlab.OwnServer.Present:
-		l.Controller = l.startController(opts.ServerSettings)
+		l.Controller = l.startController(opts)
 	case opts.Controller:
 		l.Controller = l.joinController()
 	}
@@ -131,6 +133,9 @@ func (l *Lab) T() testlab.T { return l.t }
 
 func need(t testlab.T, opts Options) {
 	t.Helper()
+	for _, p := range opts.Plugins {
+		testlab.NeedPlatform(t, p.Installed())
+	}
 	testlab.NeedRoot(t)
 	testlab.Need(t, "ip", "ethtool", "ovs-vswitchd")
 	if opts.Controller {
