@@ -4,9 +4,11 @@ package bundled
 import (
 	"github.com/l2agent/l2agent/extensions"
 	"github.com/l2agent/l2agent/extensions/dhcp"
+	"github.com/l2agent/l2agent/extensions/dnsforwarder"
 	"github.com/l2agent/l2agent/extensions/fdb"
 	"github.com/l2agent/l2agent/extensions/localip"
 	"github.com/l2agent/l2agent/extensions/log"
+	"github.com/l2agent/l2agent/extensions/metadatapath"
 	"github.com/l2agent/l2agent/extensions/qos"
 	"github.com/l2agent/l2agent/extensions/staticflows"
 )
@@ -21,5 +23,7 @@ func Definitions() []extensions.Definition {
 		staticflows.New,
 		localip.New,
 		fdb.New,
+		dnsforwarder.New,
+		metadatapath.New,
 	}
 }

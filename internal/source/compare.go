@@ -119,6 +119,9 @@ func portItems(b Binding) items {
 		"subnets": asJSON(b.Related.Subnets), "qos_policy": asJSON(b.Related.QoSPolicy),
 		"logs": asJSON(b.Related.Logs), "local_ips": asJSON(b.Related.LocalIPs),
 	}
+	if b.Related.ProjectID != "" {
+		all["project_id"] = b.Related.ProjectID
+	}
 	if !b.Related.Profile.IsEmpty() {
 		all["binding_profile"] = fingerprint(b.Related.Profile)
 	}

@@ -12,6 +12,7 @@ const (
 	Logs        Kind = "logs"
 	LocalIPs    Kind = "local_ips"
 	Profiles    Kind = "binding_profiles"
+	Projects    Kind = "projects"
 )
 
 // Related holds the resources that bear on one port. Each field but Network is filled in only if its Kind
@@ -28,6 +29,8 @@ type Related struct {
 	Logs []Log
 	// LocalIPs holds the local addresses that lead to the port, sorted by address.
 	LocalIPs []LocalIP
+	// ProjectID is that of the port's owner.
+	ProjectID string `json:",omitempty"`
 	// Profile is that of the port's binding on this host or, failing that, of its active one.
 	Profile Profile `json:"-"`
 }

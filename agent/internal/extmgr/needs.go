@@ -27,7 +27,7 @@ var (
 	knownStages = []extensions.Stage{
 		extensions.Egress, extensions.Ingress, extensions.Accepted, extensions.Dropped, extensions.ToTunnels, extensions.FromTunnels,
 	}
-	knownKinds = []resource.Kind{resource.Subnets, resource.QoSPolicies, resource.Logs, resource.LocalIPs, resource.Profiles}
+	knownKinds = []resource.Kind{resource.Subnets, resource.QoSPolicies, resource.Logs, resource.LocalIPs, resource.Profiles, resource.Projects}
 )
 
 func checkNeeds(n extensions.Needs) error {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/l2agent/l2agent/extensions/nova"
 	"github.com/l2agent/l2agent/internal/testlab"
 )
 
@@ -31,10 +32,10 @@ func FuzzRequest(f *testing.F) {
 			return
 		}
 		limits := timeouts{connect: time.Minute, server: time.Minute, client: time.Minute}
-		n, _ := newNova(novaSettings{protocol: "http", host: "nova.example", port: 8775}, limits)
+		n, _ := nova.New(nova.Settings{Protocol: "http", Host: "nova.example", Port: 8775}, limits.connect, limits.server)
 		var serving sync.WaitGroup
-		n.transport.DialContext = func(_ context.Context, _, address string) (net.Conn, error) {
-			if address != n.address {
+		n.Transport.DialContext = func(_ context.Context, _, address string) (net.Conn, error) {
+			if address != n.Address {
 				t.Errorf("the request is for %s", address)
 			}
 			near, far := net.Pipe()
@@ -44,12 +45,14 @@ func FuzzRequest(f *testing.F) {
 		p := &proxy{
 			nova: n, timeouts: limits, rates: &rateSettings{}, log: logrus.NewEntry(logrus.New()),
 			unreachable: problem{report: func(error) {}}, wrongSecret: problem{report: func(error) {}},
-			identify: func(string, netip.Addr) (caller, *refusal) { return caller{identity: identity{"vm", "project"}}, nil },
+			identify: func(string, netip.Addr) (caller, *refusal) {
+				return caller{Identity: nova.Identity{Instance: "vm", Project: "project"}}, nil
+			},
 		}
 		if refused := p.serve(httptest.NewRecorder(), request, origin{address: netip.MustParseAddr("192.0.2.10")}); refused != nil && p.unreachable.failing {
 			t.Errorf("a guest has made Nova seem down: %v", refused)
 		}
-		n.transport.CloseIdleConnections()
+		n.Transport.CloseIdleConnections()
 		serving.Wait()
 	})
 }

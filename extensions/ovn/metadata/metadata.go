@@ -17,6 +17,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/l2agent/l2agent/extensions"
+	"github.com/l2agent/l2agent/extensions/nova"
 	"github.com/l2agent/l2agent/extensions/ovn"
 )
 
@@ -34,7 +35,7 @@ var (
 type extension struct {
 	settings  settings
 	api       *ovn.API
-	nova      *nova
+	nova      *nova.Client
 	proxy     *proxy
 	served    ovn.Gauge
 	directory directory
@@ -81,7 +82,7 @@ func (*extension) Name() string { return "metadata" }
 func (e *extension) Options() []extensions.Option { return e.settings.options() }
 
 func (e *extension) Check() (err error) {
-	e.nova, err = newNova(e.settings.nova, e.settings.timeouts)
+	e.nova, err = nova.New(e.settings.nova, e.settings.timeouts.connect, e.settings.timeouts.server)
 	return err
 }
 
@@ -98,7 +99,7 @@ func (e *extension) ConsumeAPI(api *ovn.API) {
 	e.proxy = &proxy{
 		nova: e.nova, timeouts: e.settings.timeouts, rates: &e.settings.rates, identify: e.identify, log: api.Log(),
 		logLimit:     rate.Sometimes{First: 10, Interval: 10 * time.Second},
-		unreachable:  problem{report: func(err error) { api.SetProblem("Nova at "+e.nova.address, err) }},
+		unreachable:  problem{report: func(err error) { api.SetProblem("Nova at "+e.nova.Address, err) }},
 		wrongSecret:  problem{report: func(err error) { api.SetProblem("metadata_proxy_shared_secret", err) }},
 		requests:     api.Counter("requests", "Requests from guests."),
 		refused:      api.Counter("refused", "Requests that were malformed, or whose caller could not be told."),
@@ -108,13 +109,11 @@ func (e *extension) ConsumeAPI(api *ovn.API) {
 	}
 }
 
-var errNoSecret = errors.New("metadata_proxy_shared_secret is empty, so whoever reaches Nova can sign as any instance; set it here and in Nova")
-
 func (e *extension) Initialize(ctx context.Context) error {
 	s := &e.settings
 	statePath := e.api.Host().StatePath
-	if s.nova.secret == "" {
-		e.api.SetProblem("signatures", errNoSecret)
+	if s.nova.Secret == "" {
+		e.api.SetProblem("signatures", nova.ErrNoSecret)
 	}
 	s.pidDir = cmp.Or(s.pidDir, filepath.Join(statePath, "external", "pids"))
 	socket, err := listenForProbes(ctx, cmp.Or(s.probeSocket, filepath.Join(statePath, "metadata_proxy")), s.probeMode)
@@ -139,7 +138,7 @@ func (e *extension) Stop(context.Context) error {
 	for network, s := range e.networks {
 		errs = append(errs, s.stop(network))
 	}
-	e.nova.transport.CloseIdleConnections()
+	e.nova.Transport.CloseIdleConnections()
 	e.stopProbes()
 	return errors.Join(errs...)
 }
@@ -244,10 +243,10 @@ func (e *extension) identify(network string, address netip.Addr) (caller, *refus
 	}
 	row, ok := e.bindings.Get(p.id)
 	m, owns := row.addresses()[address]
-	if !ok || !owns || row.Datapath != p.row.Datapath || !row.isGuestOn(chassis) || !row.identity().valid() {
+	if !ok || !owns || row.Datapath != p.row.Datapath || !row.isGuestOn(chassis) || !row.identity().Valid() {
 		return caller{}, errUnknown
 	}
-	who := caller{identity: row.identity(), port: p.id, requestCount: p.requestCount}
+	who := caller{Identity: row.identity(), port: p.id, requestCount: p.requestCount}
 	if e.settings.pinNeighbours {
 		who.mac = m
 	}

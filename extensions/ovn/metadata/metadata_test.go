@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/l2agent/l2agent/extensions/nova"
 	"github.com/l2agent/l2agent/extensions/ovn"
 )
 
@@ -104,7 +105,7 @@ func TestOddRows(t *testing.T) {
 			t.Errorf("the switch %s is taken for network %s", name, id)
 		}
 	}
-	if (identity{instance: "a\r\nX-Tenant-ID: b"}).valid() {
+	if (nova.Identity{Instance: "a\r\nX-Tenant-ID: b"}).Valid() {
 		t.Error("a device id may hold a line break")
 	}
 }

@@ -10,6 +10,8 @@ import (
 	"os"
 	"path/filepath"
 	"time"
+
+	"github.com/l2agent/l2agent/extensions/nova"
 )
 
 // listenForProbes takes over the socket on which the Python agent hears from HAProxy. If that agent still
@@ -38,7 +40,7 @@ func listenForProbes(ctx context.Context, path string, mode fs.FileMode) (net.Li
 // answerProbes says 404 to everything, which is what deployment tools' probes expect. Unlike the Python
 // agent's, this socket gives out no one's data.
 func answerProbes(socket net.Listener) (stop func()) {
-	server := &http.Server{Handler: http.NotFoundHandler(), MaxHeaderBytes: maxHeaderBytes, ReadTimeout: 10 * time.Second}
+	server := &http.Server{Handler: http.NotFoundHandler(), MaxHeaderBytes: nova.MaxHeaderBytes, ReadTimeout: 10 * time.Second}
 	done := make(chan struct{})
 	go func() {
 		defer close(done)

@@ -17,21 +17,13 @@ import (
 	"github.com/sirupsen/logrus"
 	"golang.org/x/time/rate"
 
+	"github.com/l2agent/l2agent/extensions/nova"
 	"github.com/l2agent/l2agent/extensions/ovn"
 )
 
-const (
-	maxHeaderBytes = 16 << 10
-	// maxBodyBytes is far above the largest thing that Nova accepts, a password of 1 KiB.
-	maxBodyBytes = 64 << 10
-)
-
-// identity is whom Nova is asked about.
-type identity struct{ instance, project string }
-
 // caller is the owner of an address.
 type caller struct {
-	identity
+	nova.Identity
 	port ovn.UUID
 	// mac is where answers must go, or zero if they may go anywhere.
 	mac          mac
@@ -62,7 +54,7 @@ var (
 
 // proxy answers the guests of all networks. It is safe for concurrent use.
 type proxy struct {
-	nova     *nova
+	nova     *nova.Client
 	timeouts timeouts
 	rates    *rateSettings
 	identify func(network string, address netip.Addr) (caller, *refusal)
@@ -110,10 +102,10 @@ func (p *proxy) serve(w http.ResponseWriter, r *http.Request, from origin) *refu
 	if !strings.HasPrefix(r.URL.Path, "/") || r.Method == http.MethodConnect {
 		return errTarget
 	}
-	if r.ContentLength > maxBodyBytes {
+	if r.ContentLength > nova.MaxBodyBytes {
 		return errTooLarge
 	}
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBodyBytes))
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, nova.MaxBodyBytes))
 	if _, large := errors.AsType[*http.MaxBytesError](err); large {
 		return errTooLarge
 	} else if err != nil {
@@ -140,7 +132,7 @@ func (p *proxy) serve(w http.ResponseWriter, r *http.Request, from origin) *refu
 		GetConn: func(string) { connected.Store(false) },
 		GotConn: func(httptrace.GotConnInfo) { connected.Store(true) },
 	})
-	answer, err := p.nova.ask(ctx, r, body, from.address, who.identity)
+	answer, err := p.nova.Ask(ctx, r, body, from.address, who.Identity)
 	routine := isRoutine(r, body)
 	if err == nil || routine || !connected.Load() {
 		p.unreachable.set(err)
@@ -158,14 +150,8 @@ func (p *proxy) serve(w http.ResponseWriter, r *http.Request, from origin) *refu
 		p.noteSecret(answer.StatusCode)
 	}
 	defer time.AfterFunc(p.timeouts.client, cancel).Stop()
-	p.log.WithFields(logrus.Fields{"network": from.network, "instance": who.instance, "status": answer.StatusCode}).Debug("request forwarded")
-	for _, name := range []string{"Content-Type", "Content-Length", "Content-Encoding"} {
-		w.Header()[name] = answer.Header[name]
-	}
-	w.WriteHeader(answer.StatusCode)
-	if _, err := io.Copy(w, answer.Body); err != nil {
-		panic(http.ErrAbortHandler) // Half of the user data must not pass for all of it.
-	}
+	p.log.WithFields(logrus.Fields{"network": from.network, "instance": who.Instance, "status": answer.StatusCode}).Debug("request forwarded")
+	nova.Relay(w, answer)
 	return nil
 }
 

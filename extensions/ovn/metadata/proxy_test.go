@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/sirupsen/logrus"
+
+	"github.com/l2agent/l2agent/extensions/nova"
 )
 
 func TestOnlyRoutineRequestsChangeWhatIsSaidOfNova(t *testing.T) {
@@ -23,11 +25,13 @@ func TestOnlyRoutineRequestsChangeWhatIsSaidOfNova(t *testing.T) {
 	defer server.Close()
 	at := netip.MustParseAddrPort(server.Listener.Addr().String())
 	limits := timeouts{connect: time.Minute, server: time.Minute, client: time.Minute}
-	n, _ := newNova(novaSettings{protocol: "http", host: at.Addr().String(), port: int(at.Port())}, limits)
+	n, _ := nova.New(nova.Settings{Protocol: "http", Host: at.Addr().String(), Port: int(at.Port())}, limits.connect, limits.server)
 	p := &proxy{
 		nova: n, timeouts: limits, rates: &rateSettings{}, log: logrus.NewEntry(logrus.New()),
 		unreachable: problem{report: func(error) {}}, wrongSecret: problem{report: func(error) {}},
-		identify: func(string, netip.Addr) (caller, *refusal) { return caller{identity: identity{"vm", "project"}}, nil },
+		identify: func(string, netip.Addr) (caller, *refusal) {
+			return caller{Identity: nova.Identity{Instance: "vm", Project: "project"}}, nil
+		},
 	}
 	for _, c := range []struct {
 		method, target           string

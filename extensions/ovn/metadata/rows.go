@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/l2agent/l2agent/extensions/nova"
 	"github.com/l2agent/l2agent/extensions/ovn"
 )
 
@@ -94,15 +95,11 @@ func (r *bindingRow) isGuestOn(chassis ovn.UUID) bool {
 	return (r.Type == "" || r.Type == "external") && chassis != "" && (r.Chassis == chassis || slices.Contains(r.AdditionalChassis, chassis))
 }
 
-func (r *bindingRow) identity() identity {
-	return identity{instance: r.Device, project: r.Project}
+func (r *bindingRow) identity() nova.Identity {
+	return nova.Identity{Instance: r.Device, Project: r.Project}
 }
 
 // valid keeps what would not fit in a header away from Nova.
-func (i identity) valid() bool {
-	return i.instance != "" && !strings.ContainsFunc(i.instance+i.project, func(r rune) bool { return r <= ' ' || r > '~' })
-}
-
 // metadataRank is above 0 for a port that may be the network's metadata port. Load balancers' health
 // checks have local ports too, which some releases gave the same owner.
 func (r *bindingRow) metadataRank() int {

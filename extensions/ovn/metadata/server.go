@@ -14,6 +14,7 @@ import (
 	"github.com/sirupsen/logrus"
 	"golang.org/x/time/rate"
 
+	"github.com/l2agent/l2agent/extensions/nova"
 	"github.com/l2agent/l2agent/extensions/ovn"
 )
 
@@ -44,7 +45,7 @@ func newServer(p *proxy, network string) *server {
 	s := &server{proxy: p, network: network, listeners: map[netip.Addr]*listener{}, open: map[net.Conn]ovn.UUID{}, byPort: map[ovn.UUID]int{}}
 	s.pins.Store(&pins{})
 	s.http = &http.Server{
-		Handler: p, MaxHeaderBytes: maxHeaderBytes, DisableGeneralOptionsHandler: true,
+		Handler: p, MaxHeaderBytes: nova.MaxHeaderBytes, DisableGeneralOptionsHandler: true,
 		ReadTimeout: p.timeouts.request, WriteTimeout: p.timeouts.request + p.timeouts.client, IdleTimeout: p.timeouts.keepAlive,
 		ErrorLog: log.New(serverLog{p.log.WithField("network", network), &p.logLimit}, "", 0),
 		ConnContext: func(ctx context.Context, c net.Conn) context.Context {

@@ -4,10 +4,12 @@ import (
 	"fmt"
 	"io/fs"
 	"net/netip"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/l2agent/l2agent/extensions"
+	"github.com/l2agent/l2agent/extensions/nova"
 )
 
 // settings holds the options.
@@ -19,7 +21,7 @@ type settings struct {
 	staleLimit       time.Duration
 	neutronAgent     bool
 
-	nova     novaSettings
+	nova     nova.Settings
 	timeouts timeouts
 	rates    rateSettings
 
@@ -28,36 +30,21 @@ type settings struct {
 	probeMode           fs.FileMode
 }
 
-type novaSettings struct {
-	host, protocol, secret string
-	port                   int
-	insecure               bool
-	caCert, cert, key      string
-}
-
 type timeouts struct{ connect, server, client, request, keepAlive time.Duration }
 
 const day = 24 * 60 * 60
 
 func (s *settings) options() []extensions.Option {
 	const general, haproxy, limiting = "DEFAULT", "metadata_haproxy", "metadata_rate_limiting"
-	n, t, r := &s.nova, &s.timeouts, &s.rates
-	return []extensions.Option{
+	t, r := &s.timeouts, &s.rates
+	return slices.Concat([]extensions.Option{
 		{Name: "listen_address", Default: "169.254.169.254", Help: "The IPv4 address that guests ask.", Set: s.setListen4},
 		{Name: "listen_address_v6", Default: "fe80::a9fe:a9fe", Help: "The IPv6 address that guests ask; empty for none.", Set: s.setListen6},
 		{Name: "listen_port", Default: "80", Help: "The port that guests ask.", Set: extensions.Int(&s.listenPort, 1, 65535)},
 		{Name: "pin_neighbours", Default: "true", Help: "Send answers only to the MAC of the port that owns the address.", Set: extensions.Bool(&s.pinNeighbours)},
 		{Name: "stale_limit", Default: "300", Help: "For how many seconds guests are served without the Southbound database.", Set: seconds(&s.staleLimit, 0)},
 		{Name: "register_as_neutron_agent", Default: "false", Help: "Write neutron-ovn-agent's keys even on a host that had only the metadata agent.", Set: extensions.Bool(&s.neutronAgent)},
-
-		{Section: general, Name: "nova_metadata_host", Default: "127.0.0.1", Help: "Nova's metadata service.", Set: n.setHost},
-		{Section: general, Name: "nova_metadata_port", Default: "8775", Help: "Its port.", Set: extensions.Int(&n.port, 1, 65535)},
-		{Section: general, Name: "nova_metadata_protocol", Default: "http", Help: "http or https.", Set: n.setProtocol},
-		{Section: general, Name: "metadata_proxy_shared_secret", Help: "The key of the signature, as in Nova's configuration.", Set: extensions.String(&n.secret)},
-		{Section: general, Name: "nova_metadata_insecure", Default: "false", Help: "Accept any certificate from Nova.", Set: extensions.Bool(&n.insecure), Idle: n.withoutTLS},
-		{Section: general, Name: "auth_ca_cert", Help: "The authorities for Nova's certificate, in place of the system's.", Set: extensions.String(&n.caCert), Idle: n.unverified},
-		{Section: general, Name: "nova_client_cert", Help: "The certificate to show to Nova.", Set: extensions.String(&n.cert), Idle: n.withoutTLS},
-		{Section: general, Name: "nova_client_priv_key", Help: "Its key.", Set: extensions.String(&n.key), Idle: n.withoutTLS},
+	}, s.nova.Options(general), []extensions.Option{
 		{Section: general, Name: "external_pids", Help: "Where the Python agent left HAProxy's pid files.", Set: extensions.String(&s.pidDir)},
 		{Section: general, Name: "metadata_proxy_socket", Help: "The socket for health probes.", Set: extensions.String(&s.probeSocket)},
 		{Section: general, Name: "metadata_proxy_socket_mode", Default: "deduce", Help: "Who may open it: user, group, all, or deduce for user.", Set: s.setProbeMode},
@@ -74,21 +61,7 @@ func (s *settings) options() []extensions.Option {
 		{Section: limiting, Name: "base_query_rate_limit", Default: "10", Help: "The requests allowed in it.", Set: extensions.Int(&r.base.requests, 1, 1<<30), Idle: r.disabled},
 		{Section: limiting, Name: "burst_window_duration", Default: "10", Help: "The burst window, in seconds.", Set: seconds(&r.burst.window, 1), Idle: r.disabled},
 		{Section: limiting, Name: "burst_query_rate_limit", Default: "10", Help: "The requests allowed in it.", Set: extensions.Int(&r.burst.requests, 1, 1<<30), Idle: r.disabled},
-	}
-}
-
-func (n *novaSettings) withoutTLS(extensions.Host) string {
-	if n.protocol == "https" {
-		return ""
-	}
-	return "it needs nova_metadata_protocol = https"
-}
-
-func (n *novaSettings) unverified(host extensions.Host) string {
-	if n.insecure {
-		return "it needs nova_metadata_insecure off"
-	}
-	return n.withoutTLS(host)
+	})
 }
 
 func (r *rateSettings) disabled(extensions.Host) string {
@@ -140,28 +113,6 @@ func (s *settings) setProbeMode(value string) error {
 		s.probeMode = 0o666
 	default:
 		return fmt.Errorf("%q is not one of deduce, user, group and all", value)
-	}
-	return nil
-}
-
-func (n *novaSettings) setHost(value string) error {
-	host := strings.TrimSuffix(strings.TrimPrefix(value, "["), "]")
-	if _, err := netip.ParseAddr(host); err != nil && strings.ContainsAny(host, ":/@?#%[] \t") {
-		return fmt.Errorf("%q is neither an address nor a host name; the port and the protocol have options of their own", value)
-	}
-	if host != "" {
-		n.host = host
-	}
-	return nil
-}
-
-func (n *novaSettings) setProtocol(value string) error {
-	switch value {
-	case "http", "https":
-		n.protocol = value
-	case "":
-	default:
-		return fmt.Errorf("%q is neither http nor https", value)
 	}
 	return nil
 }

@@ -27,7 +27,7 @@ const AgentModule = "github.com/l2agent/l2agent"
 var templates embed.FS
 
 // bundled is spelt out to keep the extensions' code out of agentctl.
-var bundled = []string{"dhcp", "fdb", "local_ip", "log", "qos", "static_flows"}
+var bundled = []string{"dhcp", "dns_forwarder", "fdb", "local_ip", "log", "metadata_path", "qos", "static_flows"}
 
 var (
 	validName = regexp.MustCompile(`^[a-z][a-z0-9_-]{0,63}$`)

@@ -154,6 +154,9 @@ func (r *relatedCache) read(p *port, last resource.Related) (rel resource.Relate
 	if r.follows(resource.Profiles) {
 		rel.Profile = p.profile
 	}
+	if r.follows(resource.Projects) {
+		rel.ProjectID = p.project
+	}
 	complete = true
 	for _, key := range r.used[p.ID] {
 		s := r.queries[key]

@@ -39,6 +39,7 @@ type network struct {
 type port struct {
 	resource.Port
 	host, policy     string
+	project          string
 	profile          resource.Profile
 	portSecuritySet  bool
 	place, hostPlace place

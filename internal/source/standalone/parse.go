@@ -147,7 +147,8 @@ func (m *model) readSegment(o object) resource.Segment {
 
 func (m *model) readPort(r *reader, n *yaml.Node) {
 	o := r.object(n, "a port", "id", "network_id", "host", "mac_address", "fixed_ips", "security_groups", "allowed_address_pairs",
-		"port_security_enabled", "admin_state_up", "device_owner", "device_id", "extra_dhcp_opts", "qos_policy_id", "binding_profile", "name", "description")
+		"port_security_enabled", "admin_state_up", "device_owner", "device_id", "extra_dhcp_opts", "qos_policy_id", "binding_profile", "project_id",
+		"name", "description")
 	o.require("id", "network_id", "host", "mac_address")
 	p := &port{place: o.place, hostPlace: o.where("host"), host: hostKey(o.text("host")), Port: resource.Port{
 		ID: o.text("id"), NetworkID: o.text("network_id"), MAC: o.mac(), AdminStateUp: o.on("admin_state_up"),
@@ -155,6 +156,7 @@ func (m *model) readPort(r *reader, n *yaml.Node) {
 	}}
 	p.policy = m.reference(o, "qos_policy_id", "QoS policy")
 	p.profile = readProfile(o)
+	p.project = o.textOrEmpty("project_id")
 	p.PortSecurity, p.portSecuritySet = o.flag("port_security_enabled")
 	m.define(r, "port", p.ID, o.where("id"))
 	m.refer("network", p.NetworkID, o.where("network_id"))

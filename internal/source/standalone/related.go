@@ -155,6 +155,9 @@ func (m *model) relatedTo(p *port, kinds []resource.Kind) resource.Related {
 		}
 		rel.Logs = sortedSet(rel.Logs, func(a, b resource.Log) int { return strings.Compare(a.ID, b.ID) })
 	}
+	if slices.Contains(kinds, resource.Projects) {
+		rel.ProjectID = p.project
+	}
 	if slices.Contains(kinds, resource.Profiles) {
 		rel.Profile = p.profile
 	}
