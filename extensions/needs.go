@@ -27,6 +27,8 @@ type Needs struct {
 	// VLANs counts those that it wants; see [API.VLANs]. Zones asks for conntrack zones; see [API.Zone].
 	VLANs int
 	Zones bool
+	// GeneveOptions lists those that it sets or matches; see [API.GeneveFields].
+	GeneveOptions []GeneveOption
 	// Peers says which other hosts it sends to and receives from; see [Peer].
 	Peers Reach
 	// Resources lists what it wants to find in [Port.Related].

@@ -125,3 +125,13 @@ type RemotePortHandler interface {
 
 // TunnelTables returns the tables of the tunnel bridge that its Needs asked for. Only its own flows lead to them.
 func (a *API) TunnelTables() []flow.Table { return slices.Clone(a.host().TunnelTables) }
+
+// GeneveOption names an option with four bytes of data in the header of Geneve.
+type GeneveOption struct {
+	Class uint16
+	Type  uint8
+}
+
+// GeneveFields returns a field for each of [Needs.GeneveOptions], for flows of the tunnel bridge and of the extension's own.
+// A frame leaves by a Geneve tunnel with the options whose fields have been set. No field crosses a patch port.
+func (a *API) GeneveFields() []flow.Field { return slices.Clone(a.host().GeneveFields) }

@@ -193,3 +193,37 @@ func TestAnExtensionPutsAFrameOnANetwork(t *testing.T) {
 		})
 	}
 }
+
+// stamper gives what leaves in a tunnel its UDP port as an option, and drops what arrives with one value of that.
+type stamper struct{ puppet }
+
+func (s *stamper) Initialize(ctx context.Context) error {
+	tun, err := s.api.RequestTunBr()
+	if err != nil {
+		return err
+	}
+	out, option := s.api.Hook(extensions.ToTunnels), s.api.GeneveFields()[0]
+	return tun.SetFlows(ctx, bridge.NamedScope("stamps"), flow.List{{
+		Table: out.Table, Priority: 1, Match: flow.Match{flow.IPv4(), flow.UDP()},
+		Actions: flow.Actions{flow.SetField{Field: option, Value: flow.Uint(1 << 16)}, flow.Move{Src: flow.FieldUDPDst.All(), Dst: option.Bits(0, 15)}, out.Next()},
+	}, {
+		Table: s.api.Hook(extensions.FromTunnels).Table, Priority: 1, Match: flow.Match{flow.Is(option, flow.Uint(1<<16|refusedPort))},
+	}})
+}
+
+func TestAGeneveOptionCrossesHosts(t *testing.T) {
+	t.Parallel()
+	needs := extensions.Needs{
+		Stages: []extensions.Stage{extensions.ToTunnels, extensions.FromTunnels}, GeneveOptions: []extensions.GeneveOption{{Class: 0xffff, Type: 1}},
+	}
+	one, two := agenttest.StartPair(t, agenttest.Options{
+		Config: "tunnel_types = vxlan,geneve", Resources: "networks: [{id: red, network_type: geneve, segmentation_id: 1}]",
+	}, func() extensions.Extension { return &stamper{puppet{name: "stamper", needs: needs}} })
+	a, b := one.Plug(agenttest.Port{ID: "a", Network: "red"}), two.Plug(agenttest.Port{ID: "b", Network: "red"})
+	for _, step := range []func(){one.AwaitReady, one.RestartSwitch, two.RestartSwitch, two.Restart} {
+		step()
+		one.Send(a, agenttest.UDP(a, b, 53)).ExpectDelivered(b)
+		one.Send(a, agenttest.UDP(a, b, refusedPort)).ExpectDropped()
+	}
+	two.CheckConformance()
+}

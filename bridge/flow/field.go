@@ -65,6 +65,7 @@ var (
 
 func init() {
 	orderFields()
+	describeTunnelMetadata()
 	for f := Field(1); f < numFields; f++ {
 		info := &fields[f]
 		if info.oxm == 0 {

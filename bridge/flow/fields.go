@@ -122,8 +122,10 @@ const (
 	FieldNSHC2
 	FieldNSHC3
 	FieldNSHC4
+	// fieldTunnelMetadata0 is the first of several; see TunnelMetadataField.
+	fieldTunnelMetadata0
 
-	numFields
+	numFields         = fieldTunnelMetadata0 + TunnelMetadataFields
 	fieldOpaque Field = 255
 )
 
@@ -145,6 +147,7 @@ func orderFields() {
 		{FieldEthSrc, FieldVLANPCP},
 		{FieldMPLSTC, FieldMPLSLabel},
 		{FieldIPv4Src, FieldTunnelGBPFlags},
+		{fieldTunnelMetadata0, numFields - 1},
 		{FieldERSPANIndex, FieldNSHC4},
 		{FieldReg0, FieldMetadata},
 	} {

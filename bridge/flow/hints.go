@@ -40,7 +40,7 @@ func unknownName(what, name string, known []string) error {
 
 func unknownField(name string) error { return unknownAmong(name, fieldNames()) }
 
-var errTunnelMetadata = errors.New("tun_metadata is not supported, as the agent does not keep a bridge's TLV map; use tun_id")
+var errTunnelMetadata = errors.New("this tun_metadata is not supported; use tun_metadata0 to tun_metadata15, which have four bytes each")
 
 // unsupportedField returns an error if name is a field that Open vSwitch has and this package lacks.
 func unsupportedField(name string) error {
@@ -60,7 +60,7 @@ func unsupportedField(name string) error {
 var unsupportedActions = map[string]string{
 	"enqueue":      "use set_queue, output and pop_queue",
 	"fin_timeout":  "use it in learn, as fin_idle_timeout and fin_hard_timeout", // it changes its own flow, which would look like drift
-	"delete_field": "remove it, with all tun_metadata",
+	"delete_field": "remove it",
 	"debug_recirc": "remove it",
 	"debug_slow":   "remove it",
 }

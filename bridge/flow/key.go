@@ -215,6 +215,9 @@ func readTLV(tlv []byte) (f Field, value, mask Value) {
 		}
 		body = body[4:]
 	}
+	if f.isTunnelMetadata() {
+		body = padTunnelMetadata(body, header&hasMask != 0)
+	}
 	if f != 0 {
 		switch size := int(fields[f].size); {
 		case header&hasMask == 0 && len(body) == size:

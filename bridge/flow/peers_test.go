@@ -160,14 +160,14 @@ func TestPythonFlowsCanonicalise(t *testing.T) {
 
 func TestOpaquePartsSurvive(t *testing.T) {
 	r := newRig(t)
-	r.Ofctl("add-tlv-map", "br0", "{class=0xffff,type=0,len=4}->tun_metadata0")
+	r.Ofctl("add-tlv-map", "br0", "{class=0xffff,type=0,len=4}->tun_metadata20")
 	for _, text := range []string{
-		"tun_metadata0=5,tun_id=3,reg1=2,actions=move:tun_metadata0[0..31]->reg0,set_field:7->tun_metadata0",
+		"tun_metadata20=5,tun_id=3,reg1=2,actions=move:tun_metadata20[0..31]->reg0,set_field:7->tun_metadata20",
 		"packet_type=(1,0x800),tun_gtpu_flags=0x30,in_port=2,actions=encap(ethernet),output:1",
 		"icmp6,icmp_type=135,nd_options_type=1,actions=set_field:3->nd_reserved",
-		"actions=meter:1,output:1,clear_actions,write_actions(set_field:7->tun_metadata0,output:2),write_metadata:1,goto_table:3",
-		"tcp,actions=clone(fin_timeout(idle_timeout=5),exit),dec_ttl(1,2),delete_field:tun_metadata0",
-		"actions=learn(reg0=tun_metadata0[0..31]),sample(probability=1,sampling_port=0)",
+		"actions=meter:1,output:1,clear_actions,write_actions(set_field:7->tun_metadata20,output:2),write_metadata:1,goto_table:3",
+		"tcp,actions=clone(fin_timeout(idle_timeout=5),exit),dec_ttl(1,2),delete_field:tun_metadata20",
+		"actions=learn(reg0=tun_metadata20[0..31]),sample(probability=1,sampling_port=0)",
 	} {
 		must(t, r.replaceByOfctl(t, "OpenFlow14", text), text)
 		want, f := r.only(t)
@@ -181,6 +181,28 @@ func TestOpaquePartsSurvive(t *testing.T) {
 		must(t, r.replace(wire(t, f)), text)
 		if got, _ := r.only(t); got != want {
 			t.Errorf("%s\nwas %x\nis  %x", text, want, got)
+		}
+	}
+}
+
+func TestTunnelMetadata(t *testing.T) {
+	r := newRig(t)
+	r.Ofctl("add-tlv-map", "br0", "{class=0xffff,type=0,len=4}->tun_metadata0,{class=0xffff,type=1,len=4}->tun_metadata15")
+	for _, text := range []string{
+		"tun_metadata15=0,tun_metadata0=0x500/0xff00,tun_id=3,reg1=2,actions=move:tun_metadata0[0..31]->reg0,move:reg1[0..7]->tun_metadata15[8..15]",
+		"tun_metadata0=0xffffffff,tun_erspan_idx=1,actions=set_field:7->tun_metadata0,set_field:0->tun_metadata15,set_field:0x10000000->tun_metadata0",
+		"actions=set_field:0x100/0xff00->tun_metadata0,output:1,load:0->tun_metadata15[30..31],output:2,load:5->tun_metadata0[0..31]",
+		"actions=learn(table=1,tun_metadata0[0..31],load:tun_metadata15[0..7]->reg0[0..7]),push:tun_metadata0[0..31],pop:tun_metadata15[0..31]",
+	} {
+		f := mustParse(t, text)
+		must(t, r.replace(wire(t, f)), text)
+		dumped, read := r.only(t)
+		if dumped != wire(t, f) || read.String() != f.String() {
+			t.Errorf("%s\nsent   %x\ndumped %x\nas %s", text, wire(t, f), dumped, read)
+		}
+		must(t, r.replaceByOfctl(t, "OpenFlow14", text), text)
+		if _, theirs := r.only(t); theirs.String() != f.String() {
+			t.Errorf("ovs-ofctl makes %s\nof %s", theirs, f)
 		}
 	}
 }

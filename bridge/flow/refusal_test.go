@@ -84,13 +84,13 @@ func TestSlipsSayHowToMend(t *testing.T) {
 // What Open vSwitch has and we lack is no slip, so the error must not look for one.
 func TestUnsupportedIsRefusedByName(t *testing.T) {
 	for text, name := range map[string]string{
-		"tun_metadata0=1,actions=drop":                      "tun_metadata",
+		"tun_metadata16=1,actions=drop":                     "tun_metadata",
 		"tun_metadata63,actions=drop":                       "tun_metadata",
-		"tun_metadata1[0..7]=1,actions=drop":                "tun_metadata",
-		"actions=set_field:1->tun_metadata0":                "tun_metadata",
-		"actions=move:NXM_NX_TUN_METADATA0[0..31]->reg0":    "tun_metadata",
-		"actions=output:tun_metadata0":                      "tun_metadata",
-		"actions=learn(reg0=tun_metadata0[0..31])":          "tun_metadata",
+		"tun_metadata17[0..7]=1,actions=drop":               "tun_metadata",
+		"actions=set_field:1->tun_metadata16":               "tun_metadata",
+		"actions=move:NXM_NX_TUN_METADATA16[0..31]->reg0":   "tun_metadata",
+		"actions=output:tun_metadata16":                     "tun_metadata",
+		"actions=learn(reg0=tun_metadata16[0..31])":         "tun_metadata",
 		"tun_gtpu_flags=0x30,actions=drop":                  "tun_gtpu_flags",
 		"icmp6,icmp_type=135,nd_reserved=1,actions=drop":    "nd_reserved",
 		"tun_erspan_hwid=1,actions=drop":                    "tun_erspan_hwid",

@@ -145,6 +145,9 @@ func (a SetField) encode(b []byte, _ int) ([]byte, error) {
 func (a SetField) encodeNormal(b []byte) []byte {
 	info, start := &fields[a.Field], len(b)
 	size := int(info.size)
+	if a.Field.isTunnelMetadata() {
+		return a.encodeTunnelMetadata(b)
+	}
 	if a.Mask == a.whole() {
 		b = be.AppendUint32(b, uint32(codeSetField)<<16)
 		b = a.Field.appendHeader(b, info.oxm|uint32(size))

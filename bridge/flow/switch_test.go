@@ -82,7 +82,8 @@ func drawFlow(t *rapid.T) (Flow, string) {
 		}
 	}
 	try(","+rapid.SampledFrom(someContexts).Draw(t, "context"), "")
-	for f := Field(1); f < numFields; f++ {
+	// Of tunnel metadata, ovs-ofctl sends other bytes than the switch dumps; see TestTunnelMetadata.
+	for f := Field(1); f < fieldTunnelMetadata0; f++ {
 		switch rapid.IntRange(0, 9).Draw(t, "use") {
 		case 3, 4, 5:
 			so := mustParse(t, match+" actions=")

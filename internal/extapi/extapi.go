@@ -50,6 +50,7 @@ type Allocation struct {
 	TunnelTables []flow.Table
 	Registers    []int
 	VLANs        []flow.VLAN
+	GeneveFields []flow.Field
 	// FirstZone is 0 if it has no zones.
 	FirstZone uint16
 }

@@ -61,6 +61,8 @@ var (
 	ExtensionTables    = cookie.Pool{Kind: "table", Numbers: numbers(130, int(FirstOperatorTable)-1)}
 	ExtensionRegisters = cookie.Pool{Kind: "register", Numbers: []int{13, 14, 15, 0, 1, 2, 3, 4}}
 	ExtensionVLANs     = cookie.Pool{Kind: "vlan", Numbers: numbers(4030, 4093)}
+	// ExtensionOptions has the numbers of tun_metadata. An operator is likelier to use the low ones.
+	ExtensionOptions = cookie.Pool{Kind: "option", Numbers: []int{15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0}}
 	// ExtensionZones has the first number of each block. The firewall's zones are the local VLANs.
 	ExtensionZones = cookie.Pool{Kind: "zone", Numbers: []int{0x8000, 0x9000, 0xa000, 0xb000, 0xc000, 0xd000, 0xe000, 0xf000}}
 )

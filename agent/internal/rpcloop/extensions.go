@@ -47,6 +47,11 @@ func (l *Loop) addExtensions() (err error) {
 	if err != nil {
 		return err
 	}
+	tlvMap, err := extmgr.MapOptions(l.Extensions, row.ExternalIDs, l.hooks.records)
+	if err != nil {
+		return err
+	}
+	l.bridges.SetTLVMap(tlvMap)
 	l.hooks.keepingRemoved = len(owners.Removed) > 0
 	l.state.SetRemovedInForce(l.hooks.keepingRemoved)
 	l.Source.Subscribe(extmgr.Resources(l.Extensions)...)

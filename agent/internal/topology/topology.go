@@ -69,6 +69,7 @@ type Topology struct {
 	opts Options
 	// intExternalIDs holds others' records, to be kept on br-int.
 	intExternalIDs map[string]string
+	tlvMap         []openflow.TLVMapping
 	mark           markState
 	ofports        *ofports
 	dirty          bool
@@ -144,7 +145,11 @@ func New(opts Options) (*Topology, error) {
 			RunDir:          cfg.OVS.RunDir,
 			Log:             opts.Log,
 			Dial: func(ctx context.Context, h openflow.Handlers) (*openflow.Conn, error) {
-				return t.dial(ctx, br.name, h)
+				conn, err := t.dial(ctx, br.name, h)
+				if err == nil {
+					t.restoreTLVMap(ctx, br, conn)
+				}
+				return conn, err
 			},
 		})
 	}

@@ -62,6 +62,7 @@ type call struct {
 	refusals []refusal
 	objects  map[ObjectID]string
 	ports    map[uint32]portDesc
+	tlvMap   []TLVMapping
 }
 
 type refusal struct {
@@ -333,6 +334,9 @@ func (c *Conn) handle(msg []byte) error {
 	case typeError:
 		return c.handleError(xid, msg)
 	case typeExperimenter:
+		if len(msg) >= 16 && be.Uint32(msg[8:]) == nicira && be.Uint32(msg[12:]) == subtypeTLVReply {
+			return c.handleTLVReply(msg)
+		}
 		return c.handleExperimenter(msg)
 	case typeMultipartReply:
 		return c.handleMultipart(xid, msg)
