@@ -187,3 +187,19 @@ func TestHeldBridgeIsSwappedInOneBundle(t *testing.T) {
 		t.Errorf("counters: %+v", c)
 	}
 }
+
+func TestImportanceIsWrittenAndKept(t *testing.T) {
+	r := newRig(t)
+	want := func(importance string) {
+		t.Helper()
+		r.must(r.a.SetFlows(r.ctx(), bridge.NamedScope("n"), text("importance="+importance+",priority=1,actions=drop")))
+		if flows := r.sw.Flows(name); !strings.Contains(flows, "importance="+importance) {
+			t.Errorf("the switch has %s", flows)
+		}
+	}
+	want("3")
+	want("4")
+	r.restart(flowmgr.Options{})
+	want("4")
+	r.expectWritten(0, 0)
+}

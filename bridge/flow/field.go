@@ -264,5 +264,8 @@ func parseSubfield(s string) (Subfield, error) {
 	if sub := f.Bits(first, last); closed && err1 == nil && err2 == nil && sub.valid() {
 		return sub, nil
 	}
+	if f.isTunnelMetadata() && last >= fields[f].bits {
+		return Subfield{}, errWideTunnelMetadata
+	}
 	return Subfield{}, fmt.Errorf("bad bit range in %q; write %s[first..last] within 0..%d", clip(s), name, fields[f].bits-1)
 }

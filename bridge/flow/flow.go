@@ -86,6 +86,8 @@ type Flow struct {
 	Cookie  Cookie
 	// IdleTimeout and HardTimeout are in seconds; 0 means never.
 	IdleTimeout, HardTimeout uint16
+	// Importance says which flows a full table evicts last, if it is set to evict.
+	Importance uint16
 }
 
 // String returns f as a line of a flow dump, without counters. If f is valid,
@@ -102,6 +104,9 @@ func (f Flow) format(b []byte) []byte {
 	}
 	if f.HardTimeout != 0 {
 		b = append(appendNumber(b, "hard_timeout=", f.HardTimeout), ", "...)
+	}
+	if f.Importance != 0 {
+		b = append(appendNumber(b, "importance=", f.Importance), ", "...)
 	}
 	b = append(appendNumber(b, "priority=", f.Priority), ',')
 	b = trimComma(f.Match.format(b))

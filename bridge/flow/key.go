@@ -73,6 +73,8 @@ func (k *key) add(c *Condition) error {
 	}
 	info := &fields[f]
 	switch {
+	case !v.within(info.exact) && f.isTunnelMetadata():
+		return errWideTunnelMetadata
 	case !v.within(info.exact) && info.syntax == asDecimal && v.Hi == 0:
 		return fmt.Errorf("%s=%d is out of range; the most is %d", f.matchName(), v.Lo, info.exact.Lo)
 	case !v.within(info.exact):

@@ -88,6 +88,8 @@ func parseHead(text string, selector bool) (head, error) {
 			err = setNumber(&h.IdleTimeout, t.value)
 		case "hard_timeout":
 			err = setNumber(&h.HardTimeout, t.value)
+		case "importance":
+			err = setNumber(&h.Importance, t.value)
 		case "cookie":
 			value, mask, masked := strings.Cut(t.value, "/")
 			err = setOnce(&h.Cookie, &h.hasCookie, value)
@@ -96,7 +98,7 @@ func parseHead(text string, selector bool) (head, error) {
 			}
 		case "duration", "n_packets", "n_bytes", "idle_age", "hard_age", "reset_counts":
 			// A dump adds these, and they say nothing about what the flow does.
-		case "send_flow_rem", "check_overlap", "no_packet_counts", "no_byte_counts", "importance", "out_port", "out_group":
+		case "send_flow_rem", "check_overlap", "no_packet_counts", "no_byte_counts", "out_port", "out_group":
 			err = fmt.Errorf("%s is not supported; remove it", name)
 		default:
 			m, err = appendCondition(m, name, t.value)

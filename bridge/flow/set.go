@@ -72,6 +72,9 @@ func (a SetField) check() error {
 		return readOnly(a.Field)
 	}
 	n := a.unfolded()
+	if a.Field.isTunnelMetadata() && !n.Value.within(a.whole()) {
+		return errWideTunnelMetadata
+	}
 	if !n.Mask.within(a.whole()) || !n.Value.within(n.Mask) {
 		return fmt.Errorf("the value for %s does not fit the bits that it is written to; the field has bits 0..%d", a.Field, fields[a.Field].bits-1)
 	}

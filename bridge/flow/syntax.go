@@ -266,6 +266,9 @@ func parseFlags(s string, names []string) (v, mask Value, err error) {
 func parseField(f Field, s string) (Condition, error) {
 	info := &fields[f]
 	text, maskText, masked := strings.Cut(s, "/")
+	if text == "" && f.isTunnelMetadata() {
+		return Condition{}, errBareTunnelMetadata
+	}
 	if text == "" {
 		return Condition{}, errors.New(`the value is missing; give one after "=" or ":"`)
 	}

@@ -1,6 +1,7 @@
 package flow
 
 import (
+	"errors"
 	"fmt"
 	"math/bits"
 	"slices"
@@ -8,6 +9,11 @@ import (
 
 // TunnelMetadataFields is how many of tun_metadata0, tun_metadata1 and so on there are. Each has four bytes.
 const TunnelMetadataFields = 16
+
+var (
+	errWideTunnelMetadata = errors.New("tun_metadata of over four bytes is not supported; use an option of four")
+	errBareTunnelMetadata = errors.New("a match on tun_metadata without a value is not supported; give one")
+)
 
 // TunnelMetadataField returns tun_metadataN, which is the Geneve option that a bridge's TLV map gives that number.
 // For an n that is out of range, it returns a field that Validate refuses.

@@ -58,7 +58,7 @@ func (o *observer) present(f openflow.Flow) *entry {
 	if _, ours := cookie.OwnerOf(e.cookie); e.marked && ours {
 		return e
 	}
-	o.buf = append(appendBodyHeader(o.buf[:0], f.IdleTimeout, f.HardTimeout), f.Instructions...)
+	o.buf = append(appendBodyHeader(o.buf[:0], f.IdleTimeout, f.HardTimeout, f.Importance), f.Instructions...)
 	if e.cookie != c || e.body == "" || e.body != body(o.buf) && !sameBody(body(o.buf), e.body) {
 		o.set(e, c, body(o.buf))
 	}

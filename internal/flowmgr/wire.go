@@ -17,24 +17,29 @@ import (
 type (
 	// key is a flow's identity on the switch: table, priority and match.
 	key string
-	// body is the rest but for the cookie: idle timeout, hard timeout and instructions.
+	// body is the rest but for the cookie: idle timeout, hard timeout, importance and instructions.
 	body string
 )
 
 const (
 	keyHeader  = 3
-	bodyHeader = 4
+	bodyHeader = 6
 )
 
 func appendKeyHeader(b []byte, table flow.Table, priority uint16) []byte {
 	return binary.BigEndian.AppendUint16(append(b, byte(table)), priority)
 }
 
-func appendBodyHeader(b []byte, idle, hard uint16) []byte {
-	return binary.BigEndian.AppendUint16(binary.BigEndian.AppendUint16(b, idle), hard)
+func appendBodyHeader(b []byte, idle, hard, importance uint16) []byte {
+	be := binary.BigEndian
+	return be.AppendUint16(be.AppendUint16(be.AppendUint16(b, idle), hard), importance)
 }
 
 func uint16At(s string, i int) uint16 { return uint16(s[i])<<8 | uint16(s[i+1]) }
+
+func (b body) header() (idle, hard, importance uint16) {
+	return uint16At(string(b), 0), uint16At(string(b), 2), uint16At(string(b), 4)
+}
 
 func (k key) table() flow.Table { return flow.Table(k[0]) }
 
@@ -44,7 +49,7 @@ func (k key) mod(command openflow.Command, c flow.Cookie, b body) openflow.FlowM
 		Command: command, Table: k[0], Priority: uint16At(string(k), 1), Match: string(k[keyHeader:]), Cookie: uint64(c),
 	}
 	if b != "" {
-		m.IdleTimeout, m.HardTimeout = uint16At(string(b), 0), uint16At(string(b), 2)
+		m.IdleTimeout, m.HardTimeout, m.Importance = b.header()
 		m.Instructions = string(b[bodyHeader:])
 	}
 	return m
@@ -55,7 +60,7 @@ func decode(k key, c flow.Cookie, b body) flow.Flow {
 	f := flow.Flow{Table: k.table(), Priority: uint16At(string(k), 1), Cookie: c}
 	_ = f.Match.UnmarshalBinary([]byte(k[keyHeader:]))
 	if b != "" {
-		f.IdleTimeout, f.HardTimeout = uint16At(string(b), 0), uint16At(string(b), 2)
+		f.IdleTimeout, f.HardTimeout, f.Importance = b.header()
 		_ = f.Actions.UnmarshalBinary([]byte(b[bodyHeader:]))
 	}
 	return f
@@ -75,7 +80,7 @@ func canonicalKey(buf []byte, f openflow.Flow) []byte {
 
 // bodyOf returns the body of a flow that the switch reported.
 func bodyOf(f openflow.Flow) body {
-	return body(append(appendBodyHeader(nil, f.IdleTimeout, f.HardTimeout), f.Instructions...))
+	return body(append(appendBodyHeader(nil, f.IdleTimeout, f.HardTimeout, f.Importance), f.Instructions...))
 }
 
 // sameBody compares an installed body with a wanted one. Equal bytes are the rule, and need no decoding.
@@ -126,7 +131,7 @@ func encode(f flow.Flow, c flow.Cookie) (encoded, error) {
 		return e, err
 	}
 	keySize := len(buf)
-	buf, err = f.Actions.AppendBinary(appendBodyHeader(buf, f.IdleTimeout, f.HardTimeout))
+	buf, err = f.Actions.AppendBinary(appendBodyHeader(buf, f.IdleTimeout, f.HardTimeout, f.Importance))
 	if err != nil {
 		return e, err
 	}

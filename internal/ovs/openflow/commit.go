@@ -30,6 +30,7 @@ type FlowMod struct {
 	// Cookie is the cookie of an add or, with CookieMask, the filter of a delete.
 	Cookie, CookieMask       uint64
 	IdleTimeout, HardTimeout uint16
+	Importance               uint16
 	// Match is OXM TLVs. Deletes ignore Instructions.
 	Match, Instructions string
 }
@@ -76,7 +77,7 @@ func (m *FlowMod) appendTo(b []byte, xid uint32) []byte {
 	b = append(b, m.Table, commandCodes[m.Command])
 	b = be.AppendUint16(be.AppendUint16(be.AppendUint16(b, m.IdleTimeout), m.HardTimeout), m.Priority)
 	b = be.AppendUint32(be.AppendUint32(be.AppendUint32(b, anyID), anyID), anyID) // buffer, port, group
-	return append(appendMatch(append(b, zeros[:4]...), m.Match), instructions...)
+	return append(appendMatch(be.AppendUint16(append(b, 0, 0), m.Importance), m.Match), instructions...)
 }
 
 // appendBundle appends the head of a control or add message. The bundle's ID is

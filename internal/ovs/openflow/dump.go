@@ -15,7 +15,8 @@ type Flow struct {
 	IdleTimeout, HardTimeout uint16
 	// Match is OXM TLVs. It and Instructions are valid only in the callback.
 	Match, Instructions []byte
-	// Events leave the counters at zero.
+	// Events leave Importance and the counters at zero.
+	Importance     uint16
 	Packets, Bytes uint64
 	Duration       time.Duration
 }
@@ -188,7 +189,7 @@ func decodeFlows(body []byte, each func(Flow)) error {
 		f := Flow{
 			Table:    e[2],
 			Duration: time.Duration(be.Uint32(e[4:]))*time.Second + time.Duration(be.Uint32(e[8:])),
-			Priority: be.Uint16(e[12:]), IdleTimeout: be.Uint16(e[14:]), HardTimeout: be.Uint16(e[16:]),
+			Priority: be.Uint16(e[12:]), IdleTimeout: be.Uint16(e[14:]), HardTimeout: be.Uint16(e[16:]), Importance: be.Uint16(e[20:]),
 			Cookie: be.Uint64(e[24:]), Packets: be.Uint64(e[32:]), Bytes: be.Uint64(e[40:]),
 		}
 		f.Match, f.Instructions, ok = cutMatch(e[48:])
