@@ -7,6 +7,7 @@ import (
 	"github.com/l2agent/l2agent/agent/agenttest"
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/extensions"
+	"github.com/l2agent/l2agent/rpc"
 )
 
 // noMail keeps guests from sending mail.
@@ -47,4 +48,28 @@ func testNoMail(t *testing.T) {
 // An extension and its test.
 func Example() {
 	_ = testNoMail // An example has no *testing.T to run it with.
+}
+
+func ExampleStartPair() {
+	_ = func(t *testing.T) {
+		one, two := agenttest.StartPair(t, agenttest.Options{}, newNoMail)
+		web, mail := one.Plug(agenttest.Port{ID: "web"}), two.Plug(agenttest.Port{ID: "mail"})
+		one.Send(web, agenttest.TCP(web, mail, 25)).ExpectDropped()
+		one.Send(web, agenttest.TCP(web, mail, 993)).ExpectDelivered(mail)
+	}
+}
+
+func ExampleBus() {
+	_ = func(t *testing.T, definition extensions.Definition) {
+		bus := agenttest.NewBus(t)
+		bus.Serve(rpc.Target{Topic: "ban_plugin"}, map[string]rpc.Handler{
+			"get_bans": rpc.Method(func(context.Context, struct{}) ([]uint16, error) { return []uint16{69}, nil }),
+		})
+		h := agenttest.Start(t, agenttest.Options{Bus: bus}, definition)
+		h.AwaitListening("ban_agent")
+
+		bus.Disconnect()
+		bus.Reconnect()
+		h.Settle() // The extension has asked again.
+	}
 }

@@ -46,7 +46,8 @@ func allJobs() (jobs []*job) {
 	const quorum = "LAB_QUEUES=quorum"
 
 	add(platform{"13-kernel", trixie + " " + kernel + " --neutron", nil}, suites("test/e2e/dvr", "test/e2e/nova", "test/e2e/trunks")...)
-	add(platform{"13-kernel", trixie + " " + kernel + " --neutron", nil}, append(contrib, suite{"test/e2e/extensions", []string{"-run=TestMetadataPath"}})...)
+	onServer := []string{"-run=TestServer|TestMetadataPath"}
+	add(platform{"13-kernel", trixie + " " + kernel + " --neutron", nil}, suite{"contrib/taas", onServer}, suite{"contrib/sfc", onServer}, suite{"test/e2e/extensions", onServer})
 	add(platform{"13-kernel", trixie + " " + kernel, nil}, packets...)
 	add(platform{"12-kernel", kernel, nil}, packets...)
 	// This suite starts the emulator itself, once for each boot.
