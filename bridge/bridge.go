@@ -133,7 +133,7 @@ func newScope(kind cookie.Kind, id string) Scope {
 	return *sealed.New[Scope](cookie.Scope{Kind: kind, ID: id})
 }
 
-func (s Scope) inner() cookie.Scope { return *sealed.Open(&s) }
+func (s Scope) inner() cookie.Scope { return *sealed.Open(&s.sealedScope) }
 
 // PortScope is emptied by the agent when the port goes, and takes nothing after that; see [ErrPortGone].
 func PortScope(portID string) Scope { return newScope(cookie.Port, portID) }

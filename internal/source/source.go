@@ -59,7 +59,7 @@ type Source interface {
 	SetHost(HostStatus)
 }
 
-// AllPeers, given to Subscribe, has Peers answer even with l2population.
+// AllPeers is a kind for Subscribe, which has Peers answer even with l2population.
 const AllPeers resource.Kind = "all_peers"
 
 // Server is a Source that is fed by neutron-server.

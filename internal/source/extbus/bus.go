@@ -44,12 +44,9 @@ type Options struct {
 	Log       *logrus.Entry
 }
 
-// embedded is nil, and only brings the unexported method.
-type embedded = rpc.Bus
-
 // Bus implements rpc.Bus.
 type Bus struct {
-	embedded
+	rpc.Bus   // It is nil, and only brings the unexported method.
 	transport Transport
 	opts      Options
 
