@@ -269,3 +269,32 @@ func TestZonesAndVLANsLastAndANewNetworksZoneIsEmpty(t *testing.T) {
 		t.Errorf("the next network has local VLAN %d, and the old connection: %t", c.LocalVLAN, tracked())
 	}
 }
+
+func TestAnOwnTunnelCannotJoinANetwork(t *testing.T) {
+	t.Parallel()
+	var tunnel atomic.Pointer[extensions.API]
+	define := func() extensions.Extension { return &tunneller{puppet{name: "tunneller"}, &tunnel} }
+	one, two := agenttest.StartPair(t, agenttest.Options{Resources: twoNetworks}, define)
+	a, b := one.Plug(agenttest.Port{ID: "a", Network: "red"}), two.Plug(agenttest.Port{ID: "b", Network: "red"})
+	port := func(name, remote string) extensions.OwnPort {
+		return extensions.OwnPort{Bridge: "br-int", Name: name, Type: extensions.VXLAN, Remote: netip.MustParseAddr(remote), Key: 1}
+	}
+	_, err := tunnel.Load().SetPorts(bridge.NamedScope("tunnels"), port("to-peer", "198.51.100.2"), port("elsewhere", "198.51.100.9"))
+	expectError(t, err, nil)
+	one.Settle()
+	if ports := vsctl(t, one, "list-ports", "br-int"); strings.Contains(ports, "to-peer") || !strings.Contains(ports, "elsewhere") {
+		t.Errorf("br-int has %q", ports)
+	}
+	if problems := fmt.Sprint(one.Problems()); !strings.Contains(problems, "whose networks it would join") {
+		t.Errorf("the problems are %s", problems)
+	}
+	two.Send(b, agenttest.UDP(b, a, 53)).ExpectDelivered(a)
+}
+
+// tunneller hands the first host's API object to the test.
+type tunneller struct {
+	puppet
+	first *atomic.Pointer[extensions.API]
+}
+
+func (x *tunneller) ConsumeAPI(api *extensions.API) { x.first.CompareAndSwap(nil, api) }

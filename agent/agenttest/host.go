@@ -165,6 +165,9 @@ func (h *Host) settle() {
 	if h.paired() {
 		h.awaitTunnels()
 	}
+	h.await("the agent to reach its bridges", func(s control.Status) bool {
+		return !slices.ContainsFunc(s.Bridges, func(b control.Bridge) bool { return !b.Connected })
+	})
 	h.awaitBus()
 	ctx, cancel := context.WithTimeout(context.Background(), testlab.Patience)
 	defer cancel()

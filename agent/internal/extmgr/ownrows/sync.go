@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 
 	"github.com/l2agent/l2agent/agent/internal/reconcile"
 	"github.com/l2agent/l2agent/internal/base/set"
@@ -32,8 +33,9 @@ func (k *Keeper) Scan(name string, row vswitch.Port) (isOwned bool) {
 	if isOwned {
 		k.found[name] = owner
 	}
-	// Any port may be one that is mirrored.
-	if wanted || wasOwned || isOwned || len(k.mirrors) > 0 {
+	// Any port may be one that is mirrored, and one that has gone may have been a tunnel.
+	mayBeTunnel := len(k.ports) > 0 && (row.Name == "" || row.Bridge == k.opts.Tun)
+	if wanted || wasOwned || isOwned || len(k.mirrors) > 0 || mayBeTunnel {
 		k.version++
 	}
 	return isOwned
@@ -73,9 +75,20 @@ func (k *Keeper) fail(owner, row string, err error) {
 	k.problems[owner] = append(k.problems[owner], row+": "+err.Error())
 }
 
+type tunnelEnd struct{ kind, remote string }
+
+func (k *Keeper) agentsTunnels() set.Set[tunnelEnd] {
+	ends := set.Of[tunnelEnd]()
+	for _, row := range k.opts.DB.Ports(k.opts.Tun) {
+		ends.Add(tunnelEnd{row.Type, row.Options["remote_ip"]})
+	}
+	return ends
+}
+
 // planPorts returns the names of the ports that it could plan.
 func (k *Keeper) planPorts(tx *vswitch.Tx) set.Set[string] {
 	outputs, planned := set.Of[string](), set.Of[string]()
+	agentsTunnels := sync.OnceValue(k.agentsTunnels)
 	for _, m := range k.mirrors {
 		outputs.Add(m.Output)
 	}
@@ -83,6 +96,11 @@ func (k *Keeper) planPorts(tx *vswitch.Tx) set.Set[string] {
 		p := k.ports[name]
 		if err := k.checkRow(p); err != nil {
 			k.fail(p.owner, "port "+name, err)
+			continue
+		}
+		if remote := p.Options["remote_ip"]; remote != "" && agentsTunnels().Has(tunnelEnd{p.Type, remote}) {
+			k.fail(p.owner, "port "+name, fmt.Errorf("the agent has a %s tunnel to %s, whose networks it would join; choose another address", p.Type, remote))
+			tx.DeletePort(name)
 			continue
 		}
 		if row, _ := tx.Port(name); row.OFPortRequest != p.number {
