@@ -2,7 +2,6 @@ package sfc
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -14,12 +13,15 @@ var afterCast = []time.Duration{0, 300 * time.Millisecond, 2 * time.Second, 15 *
 
 // hints is the ports that are due to be asked about. It is safe for concurrent use.
 type hints struct {
-	bell chan struct{}
-	mu   sync.Mutex
-	due  map[string]bool
+	bell  chan struct{}
+	mu    sync.Mutex
+	due   map[string]bool
+	until map[string]time.Time
 }
 
-func newHints() *hints { return &hints{bell: make(chan struct{}, 1), due: map[string]bool{}} }
+func newHints() *hints {
+	return &hints{bell: make(chan struct{}, 1), due: map[string]bool{}, until: map[string]time.Time{}}
+}
 
 func (h *hints) add(portIDs ...string) {
 	h.mu.Lock()
@@ -33,11 +35,29 @@ func (h *hints) add(portIDs ...string) {
 	}
 }
 
+func (h *hints) addLater(portID string, delay time.Duration) {
+	time.AfterFunc(delay, func() { h.add(portID) })
+}
+
 // follow adds ports now, and again while the server may still be at work on them.
 func (h *hints) follow(portIDs ...string) {
-	for _, delay := range afterCast {
-		time.AfterFunc(delay, func() { h.add(portIDs...) })
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	now := time.Now()
+	maps.DeleteFunc(h.until, func(_ string, until time.Time) bool { return until.Before(now) })
+	for _, id := range portIDs {
+		h.until[id] = now.Add(slices.Max(afterCast))
+		for _, delay := range afterCast {
+			h.addLater(id, delay)
+		}
 	}
+}
+
+// followed reports whether that is still going on for a port.
+func (h *hints) followed(portID string) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return time.Now().Before(h.until[portID])
 }
 
 func (h *hints) take() []string {
@@ -48,20 +68,16 @@ func (h *hints) take() []string {
 	return ids
 }
 
-// serve returns the first error, with the work left for the next call, which the agent makes with back-off.
-func (h *hints) serve(ctx context.Context, refresh func(ctx context.Context, portID string) error) error {
+// serve returns when ctx ends.
+func (h *hints) serve(ctx context.Context, refresh func(ctx context.Context, portID string)) {
 	for {
 		select {
 		case <-h.bell:
 		case <-ctx.Done():
-			return nil
+			return
 		}
-		ids := h.take()
-		for i, id := range ids {
-			if err := refresh(ctx, id); err != nil {
-				h.add(ids[i:]...)
-				return fmt.Errorf("port %s: %w", id, err)
-			}
+		for _, id := range h.take() {
+			refresh(ctx, id)
 		}
 	}
 }

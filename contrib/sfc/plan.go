@@ -3,12 +3,14 @@ package sfc
 import (
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"slices"
 
 	"github.com/l2agent/l2agent/bridge"
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/extensions"
+	"github.com/l2agent/l2agent/rpc/resource"
 )
 
 const (
@@ -68,7 +70,9 @@ func (p *plan) receive(r rule) {
 	output := flow.Output{Port: p.port.OFPort}
 	actions := flow.Actions{output}
 	if r.Understood == "" {
-		actions = p.unwrapThen(r, arriving, flow.SetEthDst(p.port.MAC), output)
+		actions = p.unwrapThen(r, arriving, nil, flow.SetEthDst(p.port.MAC), output)
+		// A packet from this host that has no header needs none. The kernel could not put NSH on and take it off in one go.
+		p.add(p.wrap, 2, append(p.port.To(), flow.IPv4(), flow.Reg(p.path, r.label(r.Index+1))), output)
 	}
 	p.add(p.deliver, 2, slices.Concat(p.port.To(), header), actions...)
 
@@ -85,22 +89,44 @@ func (p *plan) receive(r rule) {
 const arriving, leaving = 1 << 16, 2 << 16
 
 // unwrapThen goes by a further table, as the switch lets no flow rewrite the frame that it has taken out of NSH.
-func (p *plan) unwrapThen(r rule, reason uint32, then ...flow.Action) flow.Actions {
+func (p *plan) unwrapThen(r rule, reason uint32, inner flow.Match, then ...flow.Action) flow.Actions {
 	name := reason | uint32(p.port.OFPort)
-	p.add(p.unwrapped, 1, flow.Match{flow.Reg(p.path, name)}, then...)
+	p.add(p.unwrapped, 1, append(flow.Match{flow.Reg(p.path, name), flow.IPv4()}, inner...), then...)
 	return append(r.unwrap(), flow.SetReg(p.path, name), flow.Resubmit{Table: p.unwrapped})
 }
 
 // send picks the port's packets that belong to the chain, and leads them on.
 func (p *plan) send(r rule) {
+	if !r.isSource() && !p.maySendForOthers() {
+		p.refuse(r, errors.New("a function sends others' packets; turn this port's security off, or give it the address pair 0.0.0.0/0"))
+		return
+	}
 	hook, actions := p.senders, p.onward(r)
 	if r.isSource() {
 		hook = p.sources // The guest's own groups have had their say.
 		actions = append(flow.Actions{extensions.KeepConnection()}, actions...)
 	}
-	for _, match := range p.picks(r) {
-		p.add(hook.Table, 1, append(flow.Match{p.port.From()}, match...), actions...)
+	sent := flow.Match{p.port.From()}
+	if !r.isSource() {
+		sent = append(sent, p.ownMAC()...)
 	}
+	for _, match := range p.picks(r) {
+		p.add(hook.Table, 1, slices.Concat(sent, match), actions...)
+	}
+}
+
+// maySendForOthers and ownMAC stand in for port security, which a function's packets do not meet.
+func (p *plan) maySendForOthers() bool {
+	return !p.filtersAddresses || !p.port.PortSecurity || slices.ContainsFunc(p.port.AllowedAddressPairs, func(pair resource.AddressPair) bool {
+		return pair.Prefix.Addr().Is4() && pair.Prefix.Bits() == 0 && pair.MAC == p.port.MAC
+	})
+}
+
+func (p *plan) ownMAC() flow.Match {
+	if !p.port.PortSecurity {
+		return nil
+	}
+	return flow.Match{flow.EthSrc(p.port.MAC)}
 }
 
 func (p *plan) picks(r rule) (all []flow.Match) {
@@ -125,7 +151,7 @@ func (p *plan) onward(r rule) flow.Actions {
 	network := p.port.Network()
 	switch {
 	case r.NextGroup == 0 && r.Understood != "":
-		return p.unwrapThen(r, leaving, network.Forward())
+		return p.unwrapThen(r, leaving, p.ownMAC(), network.Forward())
 	case r.NextGroup == 0:
 		return flow.Actions{network.Forward()}
 	case len(p.groups) == 1<<groupBits:
@@ -145,7 +171,7 @@ func (p *plan) onward(r rule) flow.Actions {
 			p.refuse(r, err)
 			continue
 		}
-		group.Buckets = append(group.Buckets, bridge.Bucket{Weight: next.Weight, Actions: flow.Actions{flow.SetEthDst(mac), flow.Resubmit{Table: p.wrap}}})
+		group.Buckets = append(group.Buckets, bridge.Bucket{Weight: uint16(min(next.Weight, math.MaxUint16)), Actions: flow.Actions{flow.SetEthDst(mac), flow.Resubmit{Table: p.wrap}}})
 		match := flow.Match{p.port.From(), flow.Reg(p.path, label), flow.EthDst(mac)}
 		var wrap flow.Actions
 		if r.Understood == "" {

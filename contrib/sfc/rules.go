@@ -52,7 +52,7 @@ type rule struct {
 type hop struct {
 	IngressMAC string `json:"in_mac_address"`
 	EgressMAC  string `json:"mac_address"`
-	Weight     uint16 `json:"weight"`
+	Weight     uint64 `json:"weight"`
 	NetworkID  string `json:"net_uuid"`
 	Tap        bool   `json:"tap_enabled"`
 }

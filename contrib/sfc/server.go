@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -33,7 +34,10 @@ func (e *extension) Run(ctx context.Context) error {
 			})
 		})
 	}
-	group.Go(func() error { return e.hints.serve(ctx, e.refresh) })
+	group.Go(func() error {
+		e.hints.serve(ctx, e.refreshOrRetry)
+		return nil
+	})
 	return group.Wait()
 }
 
@@ -45,7 +49,11 @@ func (e *extension) hintAll(ctx context.Context) error {
 	for _, p := range e.api.Ports() {
 		e.hints.add(p.ID)
 	}
-	return nil
+	return e.api.Do(ctx, func(context.Context) error {
+		e.answered = true
+		e.forgetAbsentPorts()
+		return nil
+	})
 }
 
 // pull returns a port's rules, sorted and each once.
@@ -64,9 +72,36 @@ func (e *extension) pull(ctx context.Context, portID string) ([]rule, error) {
 	return slices.CompactFunc(rules, func(a, b rule) bool { return reflect.DeepEqual(a, b) }), nil
 }
 
+// The server answers null both for a port without chains and after an error of its own. Unless it has just cast about
+// the port, null ends chains only if it comes so many times in a row.
+const (
+	nullsNeeded   = 3
+	doubtInterval = 2 * time.Second
+)
+
+// doubt reports whether an answer is to be passed over, and then asks again later.
+func (e *extension) doubt(portID string, rules []rule) bool {
+	e.doubts[portID]++
+	if rules != nil || len(e.known.Ports[portID]) == 0 || e.hints.followed(portID) || e.doubts[portID] == nullsNeeded {
+		delete(e.doubts, portID)
+		return false
+	}
+	e.hints.addLater(portID, doubtInterval)
+	return true
+}
+
 type status struct {
 	ID     string `json:"id"`
 	Status string `json:"status"`
+}
+
+// refreshOrRetry keeps one port's failure from the others.
+func (e *extension) refreshOrRetry(ctx context.Context, portID string) {
+	err := e.refresh(ctx, portID)
+	if p, plugged := e.api.Port(portID); plugged && err != nil && ctx.Err() == nil {
+		e.api.SetPortProblem(p, err)
+		e.hints.addLater(portID, doubtInterval)
+	}
 }
 
 // refresh brings a port in line with the server, and tells it how the port's rules are.
@@ -83,7 +118,7 @@ func (e *extension) refresh(ctx context.Context, portID string) error {
 	}
 	err = e.api.Do(ctx, func(ctx context.Context) error {
 		p, plugged := e.api.Port(portID)
-		if !plugged {
+		if !plugged || e.doubt(portID, rules) {
 			return nil
 		}
 		refused := e.place.plan(p, rules).refused

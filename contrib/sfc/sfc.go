@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"reflect"
 	"time"
 
@@ -21,6 +22,10 @@ type extension struct {
 	bus   rpc.Bus
 	place place
 	known knownRules
+	// started is true once all ports of the start are known, and answered once the server has answered.
+	started, answered bool
+	// doubts counts, by port, the answers in a row that may have been errors.
+	doubts map[string]int
 	// hints holds the ports to ask the server about.
 	hints *hints
 }
@@ -28,12 +33,13 @@ type extension struct {
 var (
 	_ extensions.APIConsumer     = (*extension)(nil)
 	_ extensions.Declarer        = (*extension)(nil)
+	_ extensions.PeerHandler     = (*extension)(nil)
 	_ extensions.Runner          = (*extension)(nil)
 	_ extensions.TimeoutDeclarer = (*extension)(nil)
 )
 
 // New is the extension's [extensions.Definition].
-func New() extensions.Extension { return &extension{hints: newHints()} }
+func New() extensions.Extension { return &extension{hints: newHints(), doubts: map[string]int{}} }
 
 func (*extension) Name() string { return "sfc" }
 
@@ -74,9 +80,7 @@ func (e *extension) HandlePort(ctx context.Context, p extensions.Port) error {
 	if err != nil {
 		return err
 	}
-	if len(rules) > 0 {
-		e.hints.add(p.ID) // That reports their status.
-	}
+	e.hints.addLater(p.ID, doubtInterval) // That reports their status, and catches an error that passed for none.
 	return e.take(ctx, p, rules)
 }
 
@@ -85,8 +89,33 @@ func (e *extension) DeletePort(_ context.Context, p extensions.Port) error {
 		return nil
 	}
 	delete(e.known.Ports, p.ID)
+	delete(e.doubts, p.ID)
 	e.save()
 	return nil
+}
+
+func (e *extension) HandlePeers(context.Context) error {
+	if !e.started {
+		e.started = true
+		e.forgetAbsentPorts()
+	}
+	return nil
+}
+
+// forgetAbsentPorts keeps a port that has left while the agent was stopped from coming back with old rules.
+// While the server is away they all stay, as their guests may be starting.
+func (e *extension) forgetAbsentPorts() {
+	if !e.started || !e.answered {
+		return
+	}
+	before := len(e.known.Ports)
+	maps.DeleteFunc(e.known.Ports, func(id string, _ []rule) bool {
+		_, plugged := e.api.Port(id)
+		return !plugged
+	})
+	if len(e.known.Ports) < before {
+		e.save()
+	}
 }
 
 // take puts a port's rules from the server in force.
@@ -122,7 +151,9 @@ type place struct {
 	path                     int
 	// tunToInt and intToTun are the ends of a link that only the frames of other hosts' chains take. No guest can send by it.
 	tunToInt, intToTun flow.OFPort
-	groupID            func(number uint32) uint32
+	// filtersAddresses is true where port security holds a port to its IP addresses.
+	filtersAddresses bool
+	groupID          func(number uint32) uint32
 }
 
 func findPlace(api *extensions.API) (place, error) {
@@ -130,6 +161,7 @@ func findPlace(api *extensions.API) (place, error) {
 	at := place{
 		senders: api.Hook(extensions.Egress), sources: api.Hook(extensions.Ingress), arrivals: api.Hook(extensions.FromTunnels),
 		wrap: tables[0], deliver: tables[1], unwrapped: tables[2], path: api.Registers()[0], groupID: brInt.ID,
+		filtersAddresses: api.Host().SecurityGroups,
 	}
 	brTun, err := api.RequestTunBr()
 	if err != nil {

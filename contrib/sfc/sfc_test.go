@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/gopacket/gopacket/layers"
@@ -29,6 +30,8 @@ type chain struct {
 	understood                   string
 	// rules holds the server's answers, by port.
 	rules sync.Map
+	// asked counts the questions about the source.
+	asked atomic.Int32
 }
 
 func startChain(t *testing.T) *chain {
@@ -39,6 +42,9 @@ func startChain(t *testing.T) *chain {
 	}
 	c.bus.Serve(rpc.Target{Topic: "q-sfc-plugin"}, map[string]rpc.Handler{
 		"get_flowrules_by_host_portid": rpc.Method(func(_ context.Context, q question) (json.RawMessage, error) {
+			if q.PortID == "source" {
+				c.asked.Add(1)
+			}
 			rules, _ := c.rules.LoadOrStore(q.PortID, "null")
 			return json.RawMessage(rules.(string)), nil
 		}),
@@ -149,4 +155,42 @@ func TestWhatCannotBeChainedIsNamed(t *testing.T) {
 			fate.ExpectDelivered(c.destination)
 		}
 	}
+}
+
+func TestAFunctionKeepsToItsPortsSecurity(t *testing.T) {
+	c := startChain(t)
+	c.set("mpls")
+	c.awaitChained()
+	secure := func(fields string) {
+		c.out.Fields = fields
+		c.two.Plug(c.out)
+	}
+	secure("security_groups: [web]")
+	c.pass(c.send(chainedPort).At(c.in)).ExpectDropped()
+	if problems := fmt.Sprint(c.two.Problems()); !strings.Contains(problems, "sends others' packets") {
+		t.Errorf("the problems are %s", problems)
+	}
+	secure("allowed_address_pairs: [0.0.0.0/0]")
+	c.pass(c.send(chainedPort).At(c.in)).ExpectDelivered(c.destination)
+	c.two.Send(c.out, agenttest.UDP(c.source, c.destination, chainedPort)).ExpectDropped()
+}
+
+func TestTheServersFaultsEndNoChain(t *testing.T) {
+	c := startChain(t)
+	c.one.Plug(agenttest.Port{ID: "ahead"})
+	c.rules.Store("ahead", `"no list"`)
+	c.set("mpls", `"weight": 1`, `"weight": 70000`)
+	c.awaitChained()
+
+	c.rules.Store("source", "null")
+	asked := c.asked.Load()
+	c.bus.Disconnect()
+	c.bus.Reconnect()
+	testlab.Eventually(t, "a first null", func() bool { return c.asked.Load() > asked })
+	c.one.Settle()
+	// Only a machine that has stalled for seconds has asked three times by now.
+	if c.send(chainedPort).At(c.in) == nil && c.asked.Load() < asked+3 {
+		t.Error("one null has ended the chain")
+	}
+	testlab.Eventually(t, "further nulls to end it", func() bool { return c.send(chainedPort).At(c.destination) != nil })
 }
