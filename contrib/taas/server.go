@@ -36,6 +36,12 @@ func (e *extension) Run(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("%w; taas needs neutron-server's plugin", err)
 	}
+	// Until then, nothing would tell whether the switch takes a new tap.
+	select {
+	case <-e.begun:
+	case <-ctx.Done():
+		return nil
+	}
 	s := server{e, bus, e.api.Host().Name}
 	return bus.Listen(ctx, rpc.Listener{Target: agents, FanoutOnly: true, Sync: s.sync, Methods: map[string]rpc.Handler{
 		"create_tap_service": rpc.CastMethod(s.createService), "delete_tap_service": rpc.CastMethod(s.deleteService),
@@ -132,17 +138,22 @@ func (s server) add(ctx context.Context, id string, put func(taps)) error {
 		if reflect.DeepEqual(before, s.taps) {
 			return nil
 		}
-		err := errors.Join(s.taps.save(s.api), s.follow(ctx, before))
-		if err != nil {
-			before, s.taps = s.taps, before
+		// Only what the switch takes is saved.
+		if err := s.follow(ctx, before); err != nil {
+			return err
 		}
-		return err
+		return s.taps.save(s.api)
 	})
 	if err == nil || ctx.Err() != nil {
 		return err
 	}
 	return errors.Join(err, s.api.Do(ctx, func(ctx context.Context) error {
-		return errors.Join(s.taps.save(s.api), s.follow(ctx, before))
+		refused := s.taps
+		s.taps = before
+		if err := s.taps.save(s.api); err != nil {
+			s.api.Log().WithError(err).Error("the taps cannot be saved")
+		}
+		return s.follow(ctx, refused)
 	}))
 }
 

@@ -2,6 +2,7 @@ package taas
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
 	"maps"
 	"slices"
@@ -15,10 +16,9 @@ import (
 // It marks no end, so the extension casts a flow for a host that does not exist, which comes after them all.
 func (s server) sync(ctx context.Context) error {
 	hosts := map[string]bool{s.host: true}
-	var mark string
+	mark := "end of sync " + rand.Text()
 	err := s.api.Do(ctx, func(context.Context) error {
-		s.syncs++
-		mark = s.endMark()
+		s.endMark = mark
 		s.unconfirmed = map[string]bool{}
 		for id := range s.taps.Services {
 			s.unconfirmed[id] = true
@@ -44,13 +44,10 @@ func (s server) sync(ctx context.Context) error {
 	return rpc.Cast(ctx, s.bus, agents, "create_tap_flow", cast{Host: mark, Flow: &message{}})
 }
 
-// endMark is called from a callback.
-func (s server) endMark() string { return fmt.Sprintf("end of sync %d of %s", s.syncs, s.host) }
-
 func (s server) endSync(ctx context.Context, mark string) error {
 	var gone []string
 	err := s.api.Do(ctx, func(context.Context) error {
-		if mark == s.endMark() {
+		if mark == s.endMark {
 			gone = slices.Sorted(maps.Keys(s.unconfirmed))
 			s.unconfirmed = nil
 		}

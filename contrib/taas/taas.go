@@ -17,12 +17,13 @@ type extension struct {
 	api   *extensions.API
 	links links
 	taps  taps
-	// started is true once all ports of the start are known. Before that, a mirror would lose some of its ports.
+	// started is true, and begun closed, once all ports of the start are known. Before that, a mirror would lose some of its ports.
 	started bool
+	begun   chan struct{}
 	// unconfirmed holds the ids of the services and flows that the server has yet to name in the present sync.
 	unconfirmed map[string]bool
-	// syncs counts those.
-	syncs int
+	// endMark is what ends that sync.
+	endMark string
 }
 
 var (
@@ -34,7 +35,7 @@ var (
 )
 
 // New is the extension's [extensions.Definition].
-func New() extensions.Extension { return &extension{} }
+func New() extensions.Extension { return &extension{begun: make(chan struct{})} }
 
 func (*extension) Name() string { return "taas" }
 
@@ -66,7 +67,10 @@ func (e *extension) Initialize(context.Context) (err error) {
 }
 
 func (e *extension) HandlePeers(ctx context.Context) error {
-	e.started = true
+	if !e.started {
+		e.started = true
+		close(e.begun)
+	}
 	return e.apply(ctx)
 }
 

@@ -70,8 +70,8 @@ func (p *plugin) sync(ctx context.Context, _ struct{}) error {
 	return nil
 }
 
-// send casts a message about a service or a flow, and returns its status after that.
-func (p *plugin) send(method, id, host, port string, number int, direction string) string {
+// cast sends a message about a service or a flow.
+func (p *plugin) cast(method, id, host, port string, number int, direction string) {
 	p.t.Helper()
 	kind := strings.SplitN(method, "_", 2)[1]
 	c := cast{method, fmt.Sprintf(`{"host": %q, "%s_msg": {"%[2]s": {"id": %q, "direction": %q}, "taas_id": %d, "port": {"id": %q},
@@ -85,6 +85,12 @@ func (p *plugin) send(method, id, host, port string, number int, direction strin
 	if err := p.bus.Server().Cast(p.t.Context(), agents, c.method, json.RawMessage(c.args)); err != nil {
 		p.t.Fatal(err)
 	}
+}
+
+// send casts, and returns the status after that.
+func (p *plugin) send(method, id, host, port string, number int, direction string) string {
+	p.t.Helper()
+	p.cast(method, id, host, port, number, direction)
 	p.hosts[0].Settle()
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -139,4 +145,21 @@ func TestCopiesReachTheirServiceAlone(t *testing.T) {
 	p.send("create_tap_flow", "f1", "node1", "watched", 3900, "BOTH")
 	one.CheckConformance()
 	two.CheckConformance()
+}
+
+func TestAFlowOverTheSwitchsLimitIsRefusedAlone(t *testing.T) {
+	const limit = 32
+	p := startPlugin(t)
+	one := p.hosts[0]
+	watched, near := one.Plug(agenttest.Port{ID: "watched", Fields: "security_groups: [web]"}), one.Plug(agenttest.Port{ID: "near"})
+	p.send("create_tap_service", "s", "node1", "near", 3900, "")
+	for i := range limit {
+		p.cast("create_tap_flow", fmt.Sprint("f", i), "node1", "watched", 3900+i, "OUT")
+	}
+	if status := p.send("create_tap_flow", "extra", "node1", "watched", 3900+limit, "OUT"); status != "ERROR" {
+		t.Errorf("one flow too many is %s", status)
+	}
+	one.Restart()
+	one.AwaitReady()
+	one.Send(watched, agenttest.UDP(watched, near, closedPort)).ExpectDelivered(near)
 }
