@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/l2agent/l2agent/agent/agenttest"
@@ -28,6 +29,11 @@ logs: [{id: audit}]
 local_ips: [{id: near, local_ip_address: 203.0.113.100, associations: [{fixed_port_id: cache}]}]
 `
 
+// definitions leaves out metadata_path, which needs a device of the host's. Its own tests check it without that.
+func definitions() []extensions.Definition {
+	return slices.DeleteFunc(bundled.Definitions(), func(define extensions.Definition) bool { return define().Name() == "metadata_path" })
+}
+
 func TestConformance(t *testing.T) {
 	run := func(name, config string, definitions ...extensions.Definition) {
 		t.Run(name, func(t *testing.T) {
@@ -41,7 +47,8 @@ func TestConformance(t *testing.T) {
 			h := agenttest.Start(t, agenttest.Options{
 				Config: config + "\n[securitygroup]\nfirewall_driver = openvswitch\n[static_flows]\npath = " + flows +
 					"\n[network_log]\nlocal_output_log_base = $state_path/events.log\n[dhcp]\nmetadata_address = 192.0.2.254\nserver_prefix = 192.0.2.64/30" +
-					"\n[fdb]\nshared_physical_device_mappings = unused:lo",
+					"\n[fdb]\nshared_physical_device_mappings = unused:lo" +
+					"\n[dns_forwarder]\nclient_dns_server_ports = 192.0.2.53:53\nupstream_dns_server_ports = 127.0.0.1:9",
 				Resources: resources, PhysicalNetworks: []string{"physnet1"},
 				Ports: []agenttest.Port{{ID: "web", Network: "app", Fields: member}, {ID: "cache", Network: "app", Fields: member}},
 			}, definitions...)
@@ -59,8 +66,8 @@ func TestConformance(t *testing.T) {
 			h.CheckConformance()
 		})
 	}
-	for _, define := range bundled.Definitions() {
+	for _, define := range definitions() {
 		run(define().Name(), "", define)
 	}
-	run("all", "[ovs]\nqos_meter_bandwidth = true\n[local_ip]\nstatic_nat = true", bundled.Definitions()...)
+	run("all", "[ovs]\nqos_meter_bandwidth = true\n[local_ip]\nstatic_nat = true", definitions()...)
 }

@@ -60,7 +60,8 @@ func (e *extension) serveOn(ctx context.Context, link netlink.Link) error {
 	// Whoever reaches the host by another device must not pass for a guest.
 	onDevice := net.ListenConfig{Control: func(_, _ string, socket syscall.RawConn) (err error) {
 		failure := socket.Control(func(fd uintptr) {
-			err = errors.Join(unix.BindToDevice(int(fd), device), unix.SetsockoptInt(int(fd), unix.IPPROTO_IP, unix.IP_FREEBIND, 1))
+			err = errors.Join(unix.BindToDevice(int(fd), device), unix.SetsockoptInt(int(fd), unix.IPPROTO_IP, unix.IP_FREEBIND, 1),
+				unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(resendLimit.Milliseconds())))
 		})
 		return errors.Join(failure, err)
 	}}

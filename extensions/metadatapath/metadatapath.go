@@ -112,7 +112,9 @@ func (e *extension) HandlePort(ctx context.Context, p extensions.Port) error {
 		e.proxy.forget(p.ID)
 		return e.api.RequestIntBr().SetFlows(ctx, p.Scope())
 	}
-	e.proxy.know(alias, guest{portID: p.ID, Identity: who, address: p.FixedIPs[i].Addr})
+	if err := e.proxy.know(alias, guest{portID: p.ID, Identity: who, address: p.FixedIPs[i].Addr}); err != nil {
+		return err
+	}
 	return e.api.RequestIntBr().SetFlows(ctx, p.Scope(), e.portFlows(p, p.FixedIPs[i].Addr, alias))
 }
 

@@ -2,12 +2,17 @@ package metadatapath
 
 import (
 	"context"
+	"net"
+	"net/http"
 	"net/netip"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/l2agent/l2agent/agent/agenttest"
 	"github.com/l2agent/l2agent/extensions"
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 // deviceless is the extension on the dummy datapath, which makes no device. test/e2e/extensions has one.
@@ -46,4 +51,28 @@ func TestAPrefixThatIsTooSmallIsNamed(t *testing.T) {
 	if problems := strings.Join(h.Problems(), ""); !strings.Contains(problems, "provider_cidr has no address") {
 		t.Errorf("the problems are %q", problems)
 	}
+}
+
+// peer is a connection from an alias.
+type peer struct {
+	net.Conn
+	from netip.Addr
+}
+
+func (p peer) RemoteAddr() net.Addr { return net.TCPAddrFromAddrPort(netip.AddrPortFrom(p.from, 4000)) }
+
+func TestAnAliasRestsBetweenGuests(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p, conn := newProxy(nil), peer{from: netip.MustParseAddr("240.0.0.5")}
+		old, next := guest{portID: "old"}, guest{portID: "next"}
+		testlab.Check(t, p.know(conn.from, old))
+		p.admit(t.Context(), conn)
+		p.noteState(conn, http.StateClosed)
+		p.forget(old.portID)
+		if p.know(conn.from, next) == nil {
+			t.Error("the next guest has the alias at once")
+		}
+		time.Sleep(2 * resendLimit)
+		testlab.Check(t, p.know(conn.from, next))
+	})
 }

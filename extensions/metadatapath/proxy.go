@@ -6,18 +6,32 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"maps"
 	"net"
 	"net/http"
 	"net/netip"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/l2agent/l2agent/extensions"
 	"github.com/l2agent/l2agent/extensions/nova"
 )
 
-// maxConnections is each guest's share.
-const maxConnections = 32
+const (
+	// maxConnections is each guest's share.
+	maxConnections = 32
+	// resendLimit is for how long the kernel sends an answer again that is not acknowledged, even after the connection's end.
+	resendLimit = 10 * time.Second
+)
+
+var errAliasInUse = errors.New("an answer to the last guest with its port number may still be on its way, so it gets its metadata in a few seconds")
+
+// closure is when the last connection of an alias ended, and whose that was.
+type closure struct {
+	portID string
+	at     time.Time
+}
 
 // guest is the owner of an alias.
 type guest struct {
@@ -38,10 +52,11 @@ type proxy struct {
 	guests map[netip.Addr]guest
 	// connections holds, by alias, those of its present owner.
 	connections map[netip.Addr]map[net.Conn]bool
+	closures    map[netip.Addr]closure
 }
 
 func newProxy(client *nova.Client) *proxy {
-	return &proxy{nova: client, guests: map[netip.Addr]guest{}, connections: map[netip.Addr]map[net.Conn]bool{}}
+	return &proxy{nova: client, guests: map[netip.Addr]guest{}, connections: map[netip.Addr]map[net.Conn]bool{}, closures: map[netip.Addr]closure{}}
 }
 
 func (p *proxy) attach(api *extensions.API, hasSecret bool) {
@@ -54,13 +69,19 @@ func (p *proxy) attach(api *extensions.API, hasSecret bool) {
 	api.SetProblem(p.standing)
 }
 
-func (p *proxy) know(alias netip.Addr, g guest) {
+func (p *proxy) know(alias netip.Addr, g guest) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.guests[alias] != g {
-		p.cutOff(alias)
-		p.guests[alias] = g
+	if p.guests[alias] == g {
+		return nil
 	}
+	p.cutOff(alias)
+	maps.DeleteFunc(p.closures, func(_ netip.Addr, c closure) bool { return time.Since(c.at) > resendLimit+time.Second })
+	if last, recent := p.closures[alias]; recent && last.portID != g.portID {
+		return errAliasInUse
+	}
+	p.guests[alias] = g
+	return nil
 }
 
 func (p *proxy) forget(portID string) {
@@ -113,7 +134,11 @@ func (p *proxy) noteState(conn net.Conn, state http.ConnState) {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	delete(p.connections[aliasOf(conn)], conn)
+	alias := aliasOf(conn)
+	if p.connections[alias][conn] {
+		delete(p.connections[alias], conn)
+		p.closures[alias] = closure{p.guests[alias].portID, time.Now()}
+	}
 }
 
 func (p *proxy) serve(ctx context.Context, listener net.Listener) error {
