@@ -8,6 +8,9 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/netip"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -48,37 +51,52 @@ func getMetadata(from *cloudlab.Node, address string) (string, error) {
 	return strings.TrimSpace(string(text)), err
 }
 
-func TestMetadataPathAndDNSForwarder(t *testing.T) {
-	l := agentlab.Cloud(t)
+// addMetadataHost adds a host with metadata_path, more extensions, and a Nova of its own.
+func addMetadataHost(l *cloudlab.Lab, more ...string) *host {
 	h := addHost(l, cloudlab.AgentConfig{
-		Firewall: "openvswitch", Extensions: []string{"metadata_path", "dns_forwarder"},
+		Firewall: "openvswitch", Extensions: append(more, "metadata_path"),
 		Extra: "[ovs]\nbridge_mappings = meta:br-meta\n[METADATA]\nmetadata_proxy_shared_secret = secret\nlisten_address = " + serviceAddress +
 			"\n[DNS_FORWARDER]\nupstream_dns_server_ports = 127.0.0.1:5353\nclient_dns_server_ports = " + serviceAddress + ":53",
 	})
 	h.Switch.AddBridge("br-meta")
-	nova, resolver := h.Listen("tcp", "127.0.0.1:8775"), h.ListenPacket("udp", "127.0.0.1:5353")
+	nova := h.Listen("tcp", "127.0.0.1:8775")
 	go func() { _ = http.Serve(nova, http.HandlerFunc(playNova)) }()
-	go answerQueries(resolver)
+	return h
+}
+
+func bootInstance(h *host, network cloudlab.Network, port cloudlab.Port) *cloudlab.Guest {
+	g := h.BootActive(network, port)
+	g.Run("ip", "route", "add", serviceAddress, "dev", "eth0")
+	return g
+}
+
+func expectMetadata(t *testing.T, g *cloudlab.Guest, instance, address string) {
+	t.Helper()
+	got := testlab.Await(t, testlab.Patience, "the metadata of "+instance, func() string {
+		text, _ := getMetadata(g.Node, serviceAddress)
+		return text
+	}, func(text string) bool { return text != "" })
+	if want := "[" + instance + "] [lab] [" + address + "]"; got != want {
+		t.Errorf("Nova was asked about %s, not %s", got, want)
+	}
+}
+
+func TestMetadataPathAndDNSForwarder(t *testing.T) {
+	l := agentlab.Cloud(t)
+	h := addMetadataHost(l, "dns_forwarder")
+	go answerQueries(h.ListenPacket("udp", "127.0.0.1:5353"))
 	h.StartOurs()
 
 	// Two networks give their guests the same address. The groups allow nothing.
 	guests := map[string]*cloudlab.Guest{}
 	for _, instance := range []string{"first", "second"} {
 		network := l.Controller.AddNetwork(cloudlab.Network{}, "203.0.113.0/24")
-		g := h.BootActive(network, cloudlab.Port{DeviceID: instance, SecurityGroups: []string{}, FixedIPs: []cloudlab.FixedIP{{IP: "203.0.113.9"}}})
-		g.Run("ip", "route", "add", serviceAddress, "dev", "eth0")
-		guests[instance] = g
+		guests[instance] = bootInstance(h, network, cloudlab.Port{DeviceID: instance, SecurityGroups: []string{}, FixedIPs: []cloudlab.FixedIP{{IP: "203.0.113.9"}}})
 	}
 	expectServed := func() {
 		t.Helper()
 		for instance, g := range guests {
-			got := testlab.Await(t, testlab.Patience, "the metadata of "+instance, func() string {
-				text, _ := getMetadata(g.Node, serviceAddress)
-				return text
-			}, func(text string) bool { return text != "" })
-			if want := "[" + instance + "] [lab] [203.0.113.9]"; got != want {
-				t.Errorf("Nova was asked about %s, not %s", got, want)
-			}
+			expectMetadata(t, g, instance, "203.0.113.9")
 			testlab.Eventually(t, "a DNS answer", func() bool { return resolves(t, g) })
 		}
 	}
@@ -108,6 +126,35 @@ func TestMetadataPathAndDNSForwarder(t *testing.T) {
 	}
 	testlab.Check(t, squatter.Close())
 	expectServed()
+}
+
+// The Python extension serves only the real address, which no test may ask. So only ours is asked.
+func TestMetadataPathBesideAndAfterThePythonExtension(t *testing.T) {
+	testlab.NeedPlatform(t, testlab.CurrentRelease, testlab.OwnServer)
+	testlab.Need(t, "haproxy")
+	l := agentlab.Cloud(t)
+	ours, python := addMetadataHost(l), addMetadataHost(l)
+	ours.StartOurs()
+	python.StartPython()()
+	network := l.Controller.AddNetwork(cloudlab.Network{}, "203.0.113.0/24")
+	near := bootInstance(ours, network, cloudlab.Port{DeviceID: "near", FixedIPs: []cloudlab.FixedIP{{IP: "203.0.113.8"}}})
+	far := bootInstance(python, network, cloudlab.Port{DeviceID: "far", FixedIPs: []cloudlab.FixedIP{{IP: "203.0.113.9"}}})
+	near.AwaitPing(netip.MustParseAddr("203.0.113.9"))
+	far.AwaitPing(netip.MustParseAddr("203.0.113.8"))
+	expectMetadata(t, near, "near", "203.0.113.8")
+	if text, err := getMetadata(far.Node, serviceAddress); err == nil {
+		t.Errorf("a guest of the next host gets %q", text)
+	}
+
+	python.AwaitPythonRest()
+	python.StopPython()
+	pid, err := os.ReadFile(filepath.Join(python.Dir, "external/pids/host_metadata_proxy.pid.haproxy"))
+	testlab.Check(t, err)
+	python.Ours.Start()
+	testlab.Eventually(t, "the agent to find its port taken", func() bool { return python.Logged("stop what has the port") > 0 })
+	python.Run("sh", "-c", `kill "$0"`, strings.TrimSpace(string(pid)))
+	expectMetadata(t, far, "far", "203.0.113.9")
+	far.AwaitPing(netip.MustParseAddr("203.0.113.8"))
 }
 
 const dnsQuery, dnsAnswer = "id\x01\x00\x00\x00\x00\x00\x00\x00\x00\x00", "id\x81\x80\x00\x00\x00\x00\x00\x00\x00\x00"
