@@ -207,7 +207,13 @@ func (c comparison) extensions() {
 			if withNetdev.met(c.Config) && c.assigned("ovs", "qos_meter_bandwidth") == nil {
 				c.differs("agent", "extensions", "qos limits bandwidth with meters, except on vhost-user ports; set [ovs] qos_meter_bandwidth = false for policing and queues")
 			}
-		case "fdb", "local_ip":
+		case "metadata_path":
+			c.differs("agent", "extensions", "metadata_path needs the Python agent's HAProxy stopped, serves only while the agent runs, and does not answer ARP for DHCP ports")
+		case "taas":
+			c.differs("agent", "extensions", "taas keeps a watched port's security groups in force; after a takeover, run agentctl resync on the hosts of tap services, and create tap mirrors again")
+		case "sfc":
+			c.differs("agent", "extensions", "sfc holds functions to port security, and has no IPv6 classifiers, tap_enabled groups or service graphs")
+		case "dns_forwarder", "fdb", "local_ip":
 		default:
 			c.differs("agent", "extensions", "Neutron has no extension "+strconv.Quote(name)+"; take it out before a hand-back, or the Python agent may not start")
 		}

@@ -6,6 +6,16 @@ import (
 	"testing"
 )
 
+func TestEachKnownExtensionHasItsOwnDifference(t *testing.T) {
+	for _, name := range []string{"dhcp", "log", "metadata_path", "sfc", "taas"} {
+		cfg, err := loadText(t, "[agent]\nextensions = "+name)
+		must(t, err)
+		if !slices.ContainsFunc(cfg.Differences, func(d Difference) bool { return strings.Contains(d.Message, "extensions: "+name+" ") }) {
+			t.Errorf("%s: got %+v", name, cfg.Differences)
+		}
+	}
+}
+
 // Each case has settings that trigger a difference, and further ones that settle it.
 func TestDifferencesFollowFromTheFiles(t *testing.T) {
 	const tunnels = "[ovs]\nlocal_ip = 192.0.2.1\n[agent]\ntunnel_types = gre\n"
@@ -16,7 +26,7 @@ func TestDifferencesFollowFromTheFiles(t *testing.T) {
 		{"firewall_driver", "[securitygroup]\nfirewall_driver = openvswitch", "enable_security_group = false"},
 		{"firewall_driver", "[securitygroup]\nfirewall_driver = iptables_hybrid", "enable_security_group = false"},
 		{"extensions", "[agent]\nextensions = qos\n[ovs]\ndatapath_type = netdev", "qos_meter_bandwidth = false"},
-		{"extensions", "[agent]\nextensions = dhcp", "extensions = fdb, local_ip, qos"},
+		{"extensions", "[agent]\nextensions = dhcp", "extensions = dns_forwarder, fdb, local_ip, qos"},
 		{"extensions", "[agent]\nextensions = log", "extensions ="},
 		{"extensions", "[agent]\nextensions = static_flows", "[standalone]\npath = x"},
 		{"log_dir", "[DEFAULT]\nlog_dir = /l", "log_file = agent.log"},
