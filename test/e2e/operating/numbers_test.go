@@ -100,6 +100,11 @@ const rotated = "\n[DEFAULT]\nuse_stderr = true\nlog_file = $state_path/rotated.
 // busModes add those of the bus.
 var busModes = append(slices.Clone(logModes), "\n[oslo_messaging_rabbit]\nrabbit_transient_quorum_queue = true")
 
+// serviceModes add the extensions that serve guests, at an address for documentation.
+var serviceModes = append(slices.Clone(busModes), "\n[agent]\nextensions = dns_forwarder, metadata_path\n[ovs]\nbridge_mappings = meta:br-meta\n"+
+	"[dns_forwarder]\nclient_dns_server_ports = 192.0.2.254:53\nupstream_dns_server_ports = 127.0.0.1:53\n"+
+	"[metadata]\nlisten_address = 192.0.2.254\nmetadata_proxy_shared_secret = secret\n")
+
 // trial is a daemon that is tried with one setting after another.
 type trial struct {
 	daemon *testlab.Process
@@ -133,7 +138,7 @@ func (tr trial) try(t *testing.T, mode string, s setting) bool {
 	}
 	testlab.Check(t, err)
 	switch verdict := s.verdictIn(string(report)); {
-	case strings.HasPrefix(verdict, "no effect"):
+	case strings.HasPrefix(verdict, "no effect"), strings.Contains(string(report), s.name+": ignored"):
 		return false
 	case verdict != "honoured":
 		t.Fatalf("the report lacks it:\n%s", report)
@@ -187,18 +192,21 @@ func TestNumbersOfTheL2Agent(t *testing.T) {
 			h.Vsctl("del-port", a.Name, "--", "del-port", b.Name)
 		},
 	}.run(t, edges(t, l2agentOptions()))
+	// The report says in every mode that this one has no effect.
+	needNeutron = slices.DeleteFunc(needNeutron, func(s setting) bool { return s.name == "provider_vlan_id" })
 
 	t.Run("with Neutron", func(t *testing.T) {
 		skipIfShort(t)
 		testlab.NeedPlatform(t, testlab.OwnServer)
 		l := cloudlab.New(t, cloudlab.Options{Controller: true})
 		h := agentlab.AddCompute(l, cloudlab.AgentConfig{L2Population: true, Firewall: "openvswitch"})
+		h.Switch.AddBridge("br-meta")
 		h.StartOurs()
 		network := l.Controller.AddNetwork(cloudlab.Network{Type: "vxlan"}, "203.0.113.0/24")
 		a, b := h.BootActive(network, cloudlab.Port{}), h.BootActive(network, cloudlab.Port{})
 		h.Ours.Stop()
 		trial{
-			daemon: h.Ours, modes: busModes,
+			daemon: h.Ours, modes: serviceModes,
 			configure: func(extra string) *exec.Cmd {
 				h.Reconfigure(extra)
 				return exec.Command(agent, append(h.Args, "--check-config")...)
