@@ -1,6 +1,7 @@
 package agentctl
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strconv"
@@ -27,18 +28,20 @@ func (s *session) agentPorts(ctx context.Context, c *control.Client, args []stri
 	if len(args) == 1 {
 		return s.showPort(ctx, c, args[0])
 	}
-	ports, err := c.Ports(ctx)
+	ports, err := c.DescribePorts(ctx)
 	if err != nil {
 		return err
 	}
 	if s.json {
 		return printJSON(s.stdout, ports)
 	}
-	t := s.newTable("PORT", "INTERFACE", "OFPORT", "STATE", "NETWORK", "SEGMENT", "VLAN", "REASON")
+	t := s.newTable("PORT", "INTERFACE", "OFPORT", "STATE", "NETWORK", "SEGMENT", "VLAN", "INSTANCE", "PROJECT", "LINK", "MTU", "RX", "TX", "REASON")
 	for _, p := range ports {
 		segment := strings.TrimSpace(p.NetworkType + " " + optional(p.SegmentationID))
+		link := cmp.Or(p.Link, &control.Link{})
 		t.Cells(text(s.printer().shorten(p.ID)), text(p.Interface), text(optional(p.OFPort)), coloured(p.State, stateColours[p.State]),
-			text(s.printer().shorten(p.Network)), text(segment), text(optional(p.LocalVLAN)), text(p.Reason))
+			text(s.printer().shorten(p.Network)), text(segment), text(optional(p.LocalVLAN)), text(s.printer().shorten(p.DeviceID)), text(s.printer().shorten(p.Project)),
+			coloured(link.State, stateColours[link.State]), text(optional(link.MTU)), text(optional(link.RxPackets)), text(optional(link.TxPackets)), text(p.Reason))
 	}
 	return t.Flush()
 }
@@ -58,9 +61,18 @@ func (s *session) showPort(ctx context.Context, c *control.Client, name string) 
 		}
 	}
 	field("Port", p.ID)
+	field("Name", p.Name)
 	t.Cells(text("State:"), coloured(p.State, stateColours[p.State]))
 	field("Reason", p.Reason)
 	field("Interface", fmt.Sprintf("%s, ofport %d", p.Interface, p.OFPort))
+	if l := p.Link; l != nil {
+		field("Link", l.State)
+		field("MTU", optional(l.MTU))
+		field("From the guest", fmt.Sprintf("%d packets, %d bytes, %d dropped", l.RxPackets, l.RxBytes, l.RxDropped))
+		field("To the guest", fmt.Sprintf("%d packets, %d bytes, %d dropped", l.TxPackets, l.TxBytes, l.TxDropped))
+	}
+	field("Instance", p.DeviceID)
+	field("Project", p.Project)
 	if p.Network != "" {
 		network := strings.TrimSpace(p.Network + ", " + p.NetworkType + " " + optional(p.SegmentationID))
 		if p.LocalVLAN != 0 {

@@ -12,7 +12,7 @@ import (
 	"github.com/l2agent/l2agent/internal/daemon/control"
 )
 
-const portSyntax = "a port's id or the start of it, its interface, or its ofport"
+const portSyntax = "a port's id or the start of it, its name, IP or MAC address, instance, interface or ofport"
 
 // completionTimeout is how long a shell may hang for a stuck agent.
 const completionTimeout = 2 * time.Second

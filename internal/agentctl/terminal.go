@@ -9,12 +9,14 @@ import (
 
 	"github.com/l2agent/l2agent/internal/base/table"
 	"github.com/l2agent/l2agent/internal/daemon/control"
+	"github.com/l2agent/l2agent/internal/ovs/vswitch"
 )
 
 // stateColours only repeats what the words say.
 var stateColours = map[string]table.Colour{
 	control.PortActive: table.Green, control.PortBuild: table.Yellow, control.PortDown: table.Red, control.PortError: table.Red,
 	control.Delivered: table.Green, control.Sent: table.Green, control.Diverted: table.Yellow, control.Unknown: table.Yellow, control.Dropped: table.Red,
+	vswitch.LinkDown: table.Red,
 }
 
 // screen returns the size of the terminal, or zeros if the output goes elsewhere.
@@ -43,7 +45,7 @@ func (s *session) newTable(heading ...string) *table.Table {
 
 const wideScreen = 200
 
-var uuid = regexp.MustCompile(`\b([0-9a-f]{8})(-[0-9a-f]{4}){3}-[0-9a-f]{12}\b`)
+var uuid = regexp.MustCompile(`\b([0-9a-f]{8})((-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{24})\b`)
 
 // shorten cuts ids to the length that people know them by, where room is scarce.
 func (p printer) shorten(text string) string {

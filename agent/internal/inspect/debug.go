@@ -2,8 +2,6 @@ package inspect
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -11,8 +9,6 @@ import (
 	"github.com/l2agent/l2agent/internal/daemon/control"
 	"github.com/l2agent/l2agent/internal/flowmgr"
 	"github.com/l2agent/l2agent/internal/flowmgr/flowdump"
-	"github.com/l2agent/l2agent/internal/pipeline"
-	"github.com/l2agent/l2agent/internal/source"
 )
 
 var _ control.Debugger = (*Inspector)(nil)
@@ -24,7 +20,9 @@ func (in *Inspector) explainerOf(shown []bridge) flowdump.Switch {
 	for _, br := range shown {
 		bridges = append(bridges, flowdump.Bridge{Name: br.Name(), Role: br.role, Dump: br.Dump, Request: br.WithConnection})
 	}
-	return flowdump.NewSwitch(in.DB, in.Bridges.Owners.Records, bridges)
+	sw := flowdump.NewSwitch(in.DB, in.Bridges.Owners.Records, bridges)
+	sw.Aliases = in.aliases
+	return sw
 }
 
 // DumpFlows reads the switch's flows, and says how each stands with the agent.
@@ -40,39 +38,6 @@ func (in *Inspector) Settings() control.Settings {
 	var report strings.Builder
 	in.Config.Report(&report)
 	return control.Settings{Files: in.Config.Files, LogFile: in.Config.Log.Path(), RunDir: in.Config.OVS.RunDir, Report: report.String()}
-}
-
-// Port describes one port.
-func (in *Inspector) Port(name string) (control.PortDetail, error) {
-	if name == "" {
-		return control.PortDetail{}, errors.New("the port's name is empty")
-	}
-	detail, found := in.State.portDetail(name)
-	if !found {
-		row, err := flowdump.FindPort(name, in.Bridges.Int.Name(), in.explainer().Ports())
-		if err != nil {
-			return detail, err
-		}
-		detail, found = in.State.portDetail(row.ExternalIDs[pipeline.PortIDKey])
-		if !found {
-			return detail, fmt.Errorf("interface %s on %s is no port of this agent: that takes an external_ids:%s, on %s",
-				row.Name, row.Bridge, pipeline.PortIDKey, in.Bridges.Int.Name())
-		}
-	}
-	if b := in.Source.Port(detail.ID); b.State == source.Bound {
-		detail.DeviceOwner, detail.Filtered = b.Port.DeviceOwner, pipeline.Filtered(b.Port)
-		for _, ip := range b.Port.FixedIPs {
-			detail.Addresses = append(detail.Addresses, control.FixedIP{Addr: ip.Addr, SubnetID: ip.SubnetID})
-		}
-		for _, pair := range b.Port.AllowedAddressPairs {
-			detail.AddressPairs = append(detail.AddressPairs, control.AddressPair{Prefix: pair.Prefix, MAC: pair.MAC.String()})
-		}
-		for _, id := range b.Port.SecurityGroups {
-			group, _ := in.Source.SecurityGroup(id)
-			detail.SecurityGroups = append(detail.SecurityGroups, control.Group{ID: id, Name: group.Name})
-		}
-	}
-	return detail, nil
 }
 
 // Diff compares each bridge's flows with the wanted ones.

@@ -105,11 +105,6 @@ func (in *Inspector) flowRestoreProblem() string {
 		`; unless it is being restarted, run "ovs-vsctl remove Open_vSwitch . other_config flow-restore-wait"`
 }
 
-// Ports lists the ports by id.
-func (in *Inspector) Ports() []control.Port {
-	return in.State.sortedPorts()
-}
-
 // ExtensionStatus lists the extensions in their configured order.
 func (in *Inspector) ExtensionStatus() []control.Extension {
 	var perBridge []flowmgr.FlowCounts

@@ -14,14 +14,15 @@ import (
 )
 
 const (
-	routePort     = "/v1/port"
-	routeNames    = "/v1/names"
-	routeDiff     = "/v1/diff"
-	routeSettings = "/v1/settings"
-	routeTrace    = "/v1/trace"
-	routeResync   = "/v1/resync"
-	routeVerify   = "/v1/verify"
-	routePurge    = "/v1/purge"
+	routePort           = "/v1/port"
+	routeDescribedPorts = "/v1/ports/described"
+	routeNames          = "/v1/names"
+	routeDiff           = "/v1/diff"
+	routeSettings       = "/v1/settings"
+	routeTrace          = "/v1/trace"
+	routeResync         = "/v1/resync"
+	routeVerify         = "/v1/verify"
+	routePurge          = "/v1/purge"
 
 	maxQueryBytes = 16 << 10
 )
@@ -29,6 +30,7 @@ const (
 // Debugger answers what only a person asks. Unlike Status, these may visit every flow or port.
 type Debugger interface {
 	Port(name string) (PortDetail, error)
+	DescribePorts() []Port
 	Names() Names
 	Diff(context.Context) ([]Difference, error)
 	Settings() Settings
@@ -45,6 +47,7 @@ func (r Refusal) Error() string { return string(r) }
 
 func addDebugRoutes(mux *http.ServeMux, d Debugger) {
 	mux.Handle("GET "+routeNames, limitConcurrent(answer(d.Names)))
+	mux.Handle("GET "+routeDescribedPorts, limitConcurrent(answer(func() []Port { return append([]Port{}, d.DescribePorts()...) })))
 	mux.Handle("GET "+routeSettings, answer(d.Settings))
 	mux.Handle("GET "+routePort, try(func(r *http.Request) (PortDetail, error) { return d.Port(r.URL.Query().Get("name")) }))
 	mux.Handle("GET "+routeDiff, limitConcurrent(try(func(r *http.Request) ([]Difference, error) { return d.Diff(r.Context()) })))
@@ -98,6 +101,11 @@ func withQuery[Q, T any](get func(context.Context, Q) (T, error)) func(*http.Req
 // Port asks for one port, named as in a FlowQuery.
 func (c *Client) Port(ctx context.Context, name string) (PortDetail, error) {
 	return Get[PortDetail](ctx, c, routePort+"?name="+url.QueryEscape(name))
+}
+
+// DescribePorts is Ports, with their names, instances, projects and links.
+func (c *Client) DescribePorts(ctx context.Context) ([]Port, error) {
+	return Get[[]Port](ctx, c, routeDescribedPorts)
 }
 
 // Names asks what can be named in a query.

@@ -17,6 +17,7 @@ import (
 type echo struct{ purges []PurgeQuery }
 
 func (*echo) Status() Status                             { return Status{} }
+func (*echo) DescribePorts() []Port                      { return nil }
 func (*echo) Ports() []Port                              { return nil }
 func (*echo) ExtensionStatus() []Extension               { return nil }
 func (*echo) Names() Names                               { return Names{} }

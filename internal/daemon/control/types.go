@@ -88,6 +88,25 @@ type Port struct {
 	LocalVLAN      int    `json:"local_vlan,omitempty"`
 	// SavedState is true until the Source has answered for a port that runs on saved state.
 	SavedState bool `json:"saved_state,omitempty"`
+
+	// These are only in answers that describe ports. DeviceID names an instance or a router.
+	Name     string `json:"name,omitempty"`
+	DeviceID string `json:"device_id,omitempty"`
+	Project  string `json:"project_id,omitempty"`
+	Link     *Link  `json:"link,omitempty"`
+}
+
+// Link is the state of a port's interface. The counters are the switch's, so it receives what a guest sends.
+type Link struct {
+	// State is "up", "down", or empty where the switch cannot tell.
+	State     string `json:"state,omitempty"`
+	MTU       int    `json:"mtu,omitempty"`
+	RxPackets int    `json:"rx_packets"`
+	TxPackets int    `json:"tx_packets"`
+	RxBytes   int    `json:"rx_bytes"`
+	TxBytes   int    `json:"tx_bytes"`
+	RxDropped int    `json:"rx_dropped"`
+	TxDropped int    `json:"tx_dropped"`
 }
 
 // Extension is the state of an enabled extension.
@@ -174,7 +193,7 @@ type FlowQuery struct {
 	Bridge, Owner string
 	// Table is a number or a name.
 	Table string
-	// Port is an id, the start of one, an interface name or an ofport number.
+	// Port is an id or its start, a name, an address, an instance, an interface or an ofport.
 	Port string
 	// Stale takes only the flows that are ours and not wanted.
 	Stale bool

@@ -38,6 +38,8 @@ type Switch struct {
 	DB      *vswitch.Switch
 	Owners  cookie.Records
 	Bridges []Bridge
+	// Aliases lists a port's other names and its addresses. It is nil without an agent.
+	Aliases func(portID string) []string
 }
 
 // NewSwitch reads the names of the extensions' tables, so its result is for one task.
@@ -52,7 +54,7 @@ func NewSwitch(db *vswitch.Switch, owners cookie.Records, bridges []Bridge) Swit
 			bridges[i].externalIDs = records
 		}
 	}
-	return Switch{db, owners, bridges}
+	return Switch{DB: db, Owners: owners, Bridges: bridges}
 }
 
 // Ports returns the rows of all bridges.
@@ -76,12 +78,11 @@ func (sw Switch) Dump(ctx context.Context, q control.FlowQuery, each func(contro
 	if err != nil {
 		return err
 	}
-	rows := sw.Ports()
-	sel, err := newSelection(q, sw.Owners, bridges, rows)
+	sel, err := sw.newSelection(q, bridges)
 	if err != nil {
 		return err
 	}
-	scopes := knownScopes(rows)
+	scopes := knownScopes(sw.Ports())
 
 	var errs []error
 	for _, br := range bridges {

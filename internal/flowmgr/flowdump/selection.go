@@ -26,9 +26,9 @@ type selection struct {
 	port   *vswitch.Port
 }
 
-func newSelection(q control.FlowQuery, owners cookie.Records, bridges []Bridge, rows []vswitch.Port) (selection, error) {
-	s := selection{owner: strings.ToLower(q.Owner), owners: owners, stale: q.Stale}
-	if err := checkOwner(s.owner, owners); s.owner != "" && err != nil {
+func (sw Switch) newSelection(q control.FlowQuery, bridges []Bridge) (selection, error) {
+	s := selection{owner: strings.ToLower(q.Owner), owners: sw.Owners, stale: q.Stale}
+	if err := checkOwner(s.owner, sw.Owners); s.owner != "" && err != nil {
 		return s, err
 	}
 	var err error
@@ -39,7 +39,7 @@ func newSelection(q control.FlowQuery, owners cookie.Records, bridges []Bridge, 
 		}
 	}
 	if q.Port != "" {
-		s.port, err = FindPort(q.Port, bridges[0].Name, rows)
+		s.port, err = sw.FindPort(q.Port, bridges[0].Name)
 	}
 	return s, err
 }
@@ -92,29 +92,6 @@ func findTable(name string, bridges []Bridge) (map[pipeline.Role]flow.Table, err
 		return nil, fmt.Errorf("no table %q; give a number up to %d, or one of: %s", name, flow.MaxTable, strings.Join(known, ", "))
 	}
 	return tables, nil
-}
-
-// FindPort takes an interface's name, a port's id, an ofport of the bridge, or the start of an id, in that order.
-func FindPort(name, bridge string, rows []vswitch.Port) (*vswitch.Port, error) {
-	for _, matches := range []func(vswitch.Port) bool{
-		func(p vswitch.Port) bool { return p.Name == name },
-		func(p vswitch.Port) bool { return p.ExternalIDs[pipeline.PortIDKey] == name && p.OFPort > 0 },
-		func(p vswitch.Port) bool { return p.Bridge == bridge && strconv.Itoa(p.OFPort) == name },
-		func(p vswitch.Port) bool { return strings.HasPrefix(p.ExternalIDs[pipeline.PortIDKey], name) },
-	} {
-		found := slices.DeleteFunc(slices.Clone(rows), func(p vswitch.Port) bool { return !matches(p) })
-		// A trunk's port has its id on the trunk's bridge too.
-		if here := slices.DeleteFunc(slices.Clone(found), func(p vswitch.Port) bool { return p.Bridge != bridge }); len(here) > 0 {
-			found = here
-		}
-		switch {
-		case len(found) == 1:
-			return &found[0], nil
-		case len(found) > 1:
-			return nil, fmt.Errorf("port %q could be interface %s or %s; name one", name, found[0].Name, found[1].Name)
-		}
-	}
-	return nil, fmt.Errorf("no port %q is plugged in; give a port's id, an interface's name or an ofport", name)
 }
 
 func (s selection) selects(br Bridge, r flowmgr.Record) bool {

@@ -104,6 +104,7 @@ type wireAddress struct {
 type wirePort struct {
 	identity
 	wirePortExtras
+	Name         string                `json:"name"`
 	NetworkID    string                `json:"network_id"`
 	MAC          string                `json:"mac_address"`
 	AdminStateUp *bool                 `json:"admin_state_up"`

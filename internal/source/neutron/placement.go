@@ -18,7 +18,7 @@ const (
 // placement is what a port's bindings mean for this host.
 type placement struct {
 	resource.Port
-	segmentID string
+	name, segmentID string
 	// These lead to related resources.
 	project, policy, networkPolicy string
 	profile                        resource.Profile
@@ -46,7 +46,7 @@ type placement struct {
 // place applies the rules of Neutron's own agent, but is stricter in one point: of the hosts that a
 // migrating guest is not on, only its target may wire it.
 func (w *wirePort) place(details resource.Port, host string) *placement {
-	p := &placement{Port: details, project: w.Project, policy: w.Policy, networkPolicy: w.NetworkPolicy}
+	p := &placement{Port: details, name: w.Name, project: w.Project, policy: w.Policy, networkPolicy: w.NetworkPolicy}
 	p.active = w.Status == statusActive
 	p.down = w.Status == "DOWN"
 	var active, ours *wireBinding

@@ -25,6 +25,7 @@ import (
 type fakeServer struct {
 	source.Server
 	source.Verifier
+	source.Labeller
 
 	mu          sync.Mutex
 	notify      func(source.Change)

@@ -39,7 +39,7 @@ type network struct {
 type port struct {
 	resource.Port
 	host, policy     string
-	project          string
+	name, project    string
 	profile          resource.Profile
 	portSecuritySet  bool
 	place, hostPlace place

@@ -11,6 +11,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/l2agent/l2agent/extensions/yamlfile"
 	"github.com/l2agent/l2agent/internal/source"
 	"github.com/l2agent/l2agent/internal/source/sgrule"
 	"github.com/l2agent/l2agent/rpc/resource"
@@ -156,6 +157,10 @@ func (m *model) readPort(r *reader, n *yaml.Node) {
 	}}
 	p.policy = m.reference(o, "qos_policy_id", "QoS policy")
 	p.profile = readProfile(o)
+	// A name serves only people, so nothing about it is a fault.
+	if name := o.fields["name"]; name != nil && !yamlfile.IsNull(name) {
+		p.name = name.Value
+	}
 	p.project = o.textOrEmpty("project_id")
 	p.PortSecurity, p.portSecuritySet = o.flag("port_security_enabled")
 	m.define(r, "port", p.ID, o.where("id"))

@@ -17,6 +17,7 @@ import (
 type view struct {
 	ports   map[string]resource.Port
 	related map[string]resource.Related
+	labels  map[string]source.Label
 	// takenMACs holds, by port, the MAC addresses of its pairs that are other ports' own.
 	takenMACs map[string][]resource.MAC
 	// elsewhere holds the host of each other port.
@@ -34,7 +35,7 @@ func newView(m *model, opts Options, kinds ...resource.Kind) *view {
 	v := &view{
 		ports: map[string]resource.Port{}, elsewhere: map[string]string{}, groups: map[string]source.SecurityGroup{},
 		members: map[string][]resource.AddressPair{}, addressGroups: map[string][]netip.Prefix{}, remotes: map[string]source.Remotes{},
-		related: map[string]resource.Related{},
+		related: map[string]resource.Related{}, labels: map[string]source.Label{},
 	}
 	self := hostKey(opts.Host)
 	for _, p := range m.ports {
@@ -43,6 +44,7 @@ func newView(m *model, opts Options, kinds ...resource.Kind) *view {
 			continue
 		}
 		v.ports[p.ID] = p.Port
+		v.labels[p.ID] = source.Label{Name: p.name, ProjectID: p.project}
 		v.related[p.ID] = m.relatedTo(p, kinds)
 		for _, id := range p.SecurityGroups {
 			v.groups[id] = m.groups[id]

@@ -57,11 +57,12 @@ security_groups:
     name: db
     rules: [{id: sql, direction: ingress, protocol: tcp, port_range_min: 5432, port_range_max: 5432, remote_group_id: web}]
 ports:
-  - {id: web1, network_id: app, host: node1, mac_address: "fa:16:3e:00:00:0b", fixed_ips: [203.0.113.11, "2001:db8::b"], security_groups: [web]}
+  - {id: web1, network_id: app, host: node1, mac_address: "fa:16:3e:00:00:0b", fixed_ips: [203.0.113.11, "2001:db8::b"], security_groups: [web],
+     name: Front, device_id: 7c9e6679-7425-40de-944b-e07fc1f90ae7, project_id: shop}
   - {id: web2, network_id: app, host: node1, mac_address: "fa:16:3e:00:00:0c", fixed_ips: [203.0.113.12, "2001:db8::c"], security_groups: [web], qos_policy_id: slow}
   - {id: web3, network_id: app, host: node2, mac_address: "fa:16:3e:00:00:0d", fixed_ips: [203.0.113.13], security_groups: [web]}
-  - {id: db1, network_id: app, host: node1, mac_address: "fa:16:3e:00:00:15", fixed_ips: [203.0.113.21], security_groups: [admin, g-7]}
-  - {id: bare, network_id: app, host: node1, mac_address: "fa:16:3e:00:00:16", fixed_ips: [203.0.113.22]}
+  - {id: db1, network_id: app, host: node1, mac_address: "fa:16:3e:00:00:15", fixed_ips: [203.0.113.21], security_groups: [admin, g-7], device_id: twin, name: null}
+  - {id: bare, network_id: app, host: node1, mac_address: "fa:16:3e:00:00:16", fixed_ips: [203.0.113.22], device_id: twin, name: 203.0.113.41}
   - {id: gateway, network_id: lan, host: node1, mac_address: "fa:16:3e:00:00:1f", fixed_ips: [203.0.113.31], security_groups: [web]}
   - {id: alone, network_id: island, host: node1, mac_address: "fa:16:3e:00:00:29", fixed_ips: [203.0.113.41], port_security_enabled: false}
 `

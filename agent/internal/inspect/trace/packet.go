@@ -8,7 +8,6 @@ import (
 	"slices"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
-	"github.com/l2agent/l2agent/internal/flowmgr/flowdump"
 	"github.com/l2agent/l2agent/internal/ovs/vswitch"
 	"github.com/l2agent/l2agent/internal/pipeline"
 	"github.com/l2agent/l2agent/rpc/resource"
@@ -194,7 +193,7 @@ func (t *tracer) readEnd(name string) (end, error) {
 	}
 	id := name
 	if t.ports[id] == nil {
-		row, err := flowdump.FindPort(name, t.brInt, t.Switch.Ports())
+		row, err := t.Switch.FindPort(name, t.brInt)
 		if err != nil {
 			return end{}, fmt.Errorf("%w, or an IP address for what is on another host", err)
 		}

@@ -1,0 +1,113 @@
+package inspect
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/l2agent/l2agent/internal/daemon/control"
+	"github.com/l2agent/l2agent/internal/ovs/vswitch"
+	"github.com/l2agent/l2agent/internal/pipeline"
+	"github.com/l2agent/l2agent/internal/source"
+)
+
+// linksTimeout is how long an answer waits for ovsdb-server, before it goes without the links.
+const linksTimeout = time.Second
+
+// Ports lists the ports by id. It asks no one, so their names, instances, projects and links are missing.
+func (in *Inspector) Ports() []control.Port {
+	return in.State.sortedPorts()
+}
+
+// DescribePorts is Ports with nothing missing.
+func (in *Inspector) DescribePorts() []control.Port {
+	ports := in.Ports()
+	links := in.links()
+	for i := range ports {
+		in.describe(&ports[i], links)
+	}
+	return ports
+}
+
+// links is nil if ovsdb-server does not answer, which the status tells.
+func (in *Inspector) links() map[string][]vswitch.Link {
+	ctx, cancel := context.WithTimeout(context.Background(), linksTimeout)
+	defer cancel()
+	links, _ := in.DB.Links(ctx)
+	return links
+}
+
+func (in *Inspector) describe(p *control.Port, links map[string][]vswitch.Link) {
+	label := in.label(p.ID)
+	p.Name = label.Name
+	p.Project = label.ProjectID
+	p.DeviceID = in.Source.Port(p.ID).Port.DeviceID
+	if members := links[p.Interface]; len(members) == 1 {
+		l := members[0]
+		p.Link = &control.Link{
+			State: l.State, MTU: l.MTU, RxPackets: l.RxPackets, TxPackets: l.TxPackets, RxBytes: l.RxBytes, TxBytes: l.TxBytes,
+			RxDropped: l.RxDropped, TxDropped: l.TxDropped,
+		}
+	}
+}
+
+func (in *Inspector) label(portID string) source.Label {
+	if labeller, ok := in.Source.(source.Labeller); ok {
+		return labeller.Label(portID)
+	}
+	return source.Label{}
+}
+
+// aliases lists what an operator may call a port, besides its id and interface.
+func (in *Inspector) aliases(portID string) []string {
+	b := in.Source.Port(portID)
+	if b.State != source.Bound {
+		return []string{in.label(portID).Name}
+	}
+	all := []string{in.label(portID).Name, b.Port.DeviceID, b.Port.MAC.String(), pipeline.LinkLocal(b.Port.MAC).String()}
+	for _, ip := range b.Port.FixedIPs {
+		all = append(all, ip.Addr.String())
+	}
+	for _, pair := range b.Port.AllowedAddressPairs {
+		all = append(all, pair.MAC.String())
+		if pair.Prefix.IsSingleIP() {
+			all = append(all, pair.Prefix.Addr().String())
+		}
+	}
+	return all
+}
+
+// Port describes one port.
+func (in *Inspector) Port(name string) (control.PortDetail, error) {
+	if name == "" {
+		return control.PortDetail{}, errors.New("the port's name is empty")
+	}
+	detail, found := in.State.portDetail(name)
+	if !found {
+		row, err := in.explainer().FindPort(name, in.Bridges.Int.Name())
+		if err != nil {
+			return detail, err
+		}
+		detail, found = in.State.portDetail(row.ExternalIDs[pipeline.PortIDKey])
+		if !found {
+			return detail, fmt.Errorf("interface %s on %s is no port of this agent: that takes an external_ids:%s, on %s",
+				row.Name, row.Bridge, pipeline.PortIDKey, in.Bridges.Int.Name())
+		}
+	}
+	in.describe(&detail.Port, in.links())
+	if b := in.Source.Port(detail.ID); b.State == source.Bound {
+		detail.DeviceOwner, detail.Filtered = b.Port.DeviceOwner, pipeline.Filtered(b.Port)
+		for _, ip := range b.Port.FixedIPs {
+			detail.Addresses = append(detail.Addresses, control.FixedIP{Addr: ip.Addr, SubnetID: ip.SubnetID})
+		}
+		for _, pair := range b.Port.AllowedAddressPairs {
+			detail.AddressPairs = append(detail.AddressPairs, control.AddressPair{Prefix: pair.Prefix, MAC: pair.MAC.String()})
+		}
+		for _, id := range b.Port.SecurityGroups {
+			group, _ := in.Source.SecurityGroup(id)
+			detail.SecurityGroups = append(detail.SecurityGroups, control.Group{ID: id, Name: group.Name})
+		}
+	}
+	return detail, nil
+}

@@ -1,0 +1,78 @@
+package vswitch
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/l2agent/l2agent/internal/ovs/ovsdb"
+)
+
+// Link is the state of an Interface row. It changes too often to be mirrored.
+type Link struct {
+	Name, Type string
+	// State is LinkUp, LinkDown, or empty where the switch cannot tell.
+	State string
+	// Error says why the switch cannot use the interface.
+	Error string
+	// LACPExpired is true for a bond's member that does not hear its LACP partner.
+	LACPExpired bool
+	// MTU is zero if it is not known.
+	MTU int
+	// The counters are the switch's, so it receives what a guest sends. They are up to 5 s old.
+	RxPackets, TxPackets, RxBytes, TxBytes, RxDropped, TxDropped int
+}
+
+// The states of a Link.
+const (
+	LinkUp   = "up"
+	LinkDown = "down"
+)
+
+// Carries reports whether nothing is known to keep frames from the link.
+func (l Link) Carries() bool { return l.State != LinkDown && l.Error == "" && !l.LACPExpired }
+
+// Links asks the database for each port's interfaces, by the port's name. Only a bond has several.
+func (s *Switch) Links(ctx context.Context) (map[string][]Link, error) {
+	s.mu.RLock()
+	conn := s.conn
+	s.mu.RUnlock()
+	if conn == nil {
+		return nil, ErrDisconnected
+	}
+	results, err := conn.Transact(ctx,
+		ovsdb.Select(tablePort, []string{"name", "interfaces"}),
+		ovsdb.Select(tableInterface, []string{"name", "type", "link_state", "error", "lacp_current", "mtu", "statistics"}))
+	if err != nil {
+		return nil, err
+	}
+	byUUID := map[string]Link{}
+	for _, row := range results[1].Rows {
+		byUUID[row.UUID] = linkOf(row)
+	}
+	links := map[string][]Link{}
+	for _, port := range results[0].Rows {
+		var members []Link
+		for _, uuid := range port.Set("interfaces") {
+			members = append(members, byUUID[uuid])
+		}
+		slices.SortFunc(members, func(a, b Link) int { return strings.Compare(a.Name, b.Name) })
+		links[port.Text("name")] = members
+	}
+	return links, nil
+}
+
+func linkOf(row *ovsdb.Row) Link {
+	count := func(name string) int { return integer(row.Key("statistics", name)) }
+	l := Link{
+		Name: row.Text("name"), Type: row.Text("type"), Error: row.Text("error"), LACPExpired: row.Text("lacp_current") == "false",
+		RxPackets: count("rx_packets"), TxPackets: count("tx_packets"), RxBytes: count("rx_bytes"), TxBytes: count("tx_bytes"),
+		RxDropped: count("rx_dropped"), TxDropped: count("tx_dropped"),
+	}
+	// The switch loses sight of a device of its own that is moved to a namespace, as those of routers are.
+	if l.Type != "internal" && l.Type != "tap" {
+		l.State = row.Text("link_state")
+		l.MTU = int(row.Int("mtu"))
+	}
+	return l
+}
