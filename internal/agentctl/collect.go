@@ -54,7 +54,7 @@ func (c *collection) add(ctx context.Context, name string, get func(context.Cont
 func (s *session) collect(ctx context.Context, logs []string) *collection {
 	c := &collection{session: s}
 	agent := control.NewClient(s.socket)
-	answers := c.addDaemon(ctx, l2agent, agent, "ports", "extensions", "diff")
+	answers := c.addDaemon(ctx, l2agent, agent, "ports", "extensions", "diff", "doctor")
 	for _, name := range daemons[1:] {
 		socket := filepath.Join(filepath.Dir(s.socket), name+socketSuffix)
 		if _, err := os.Stat(socket); err == nil {

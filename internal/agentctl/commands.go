@@ -19,6 +19,7 @@ var commands = []func(*session) *cobra.Command{
 	(*session).bundle,
 	(*session).chassis,
 	(*session).diff,
+	(*session).doctor,
 	(*session).dumpFlows,
 	(*session).extensions,
 	(*session).newExtension,

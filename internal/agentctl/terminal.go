@@ -16,7 +16,7 @@ import (
 var stateColours = map[string]table.Colour{
 	control.PortActive: table.Green, control.PortBuild: table.Yellow, control.PortDown: table.Red, control.PortError: table.Red,
 	control.Delivered: table.Green, control.Sent: table.Green, control.Diverted: table.Yellow, control.Unknown: table.Yellow, control.Dropped: table.Red,
-	vswitch.LinkDown: table.Red,
+	vswitch.LinkDown: table.Red, control.Fault: table.Red, control.Notice: table.Yellow,
 }
 
 // screen returns the size of the terminal, or zeros if the output goes elsewhere.

@@ -48,6 +48,7 @@ func allJobs() (jobs []*job) {
 	add(platform{"13-kernel", trixie + " " + kernel + " --neutron", nil}, suites("test/e2e/dvr", "test/e2e/nova", "test/e2e/trunks")...)
 	onServer := []string{"-run=TestServer|TestMetadataPath"}
 	add(platform{"13-kernel", trixie + " " + kernel + " --neutron", nil}, suite{"contrib/taas", onServer}, suite{"contrib/sfc", onServer}, suite{"test/e2e/extensions", onServer})
+	add(platform{"13-kernel", trixie + " " + kernel + " --neutron", nil}, suite{"test/e2e/neutron", []string{"-run=TestDoctor"}})
 	add(platform{"13-kernel", trixie + " " + kernel, nil}, packets...)
 	add(platform{"12-kernel", kernel, nil}, packets...)
 	// This suite starts the emulator itself, once for each boot.

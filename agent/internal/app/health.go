@@ -1,6 +1,7 @@
 package app
 
 import (
+	"context"
 	"os"
 	"time"
 
@@ -18,6 +19,10 @@ type health struct {
 }
 
 func (h health) Status() control.Status { return h.status(h.Inspector.Status) }
+
+func (h health) Doctor(ctx context.Context) control.Diagnosis {
+	return h.Examine(ctx, h.status(h.Brief))
+}
 
 func (h health) status(fromLoop func(*control.Status)) control.Status {
 	source := h.Source.Health()

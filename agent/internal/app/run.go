@@ -2,10 +2,7 @@ package app
 
 import (
 	"context"
-	"fmt"
-	"net"
 	"net/netip"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -14,6 +11,7 @@ import (
 
 	"github.com/l2agent/l2agent/agent/internal/extmgr"
 	"github.com/l2agent/l2agent/agent/internal/inspect"
+	"github.com/l2agent/l2agent/agent/internal/inspect/doctor"
 	"github.com/l2agent/l2agent/agent/internal/rpcloop"
 	"github.com/l2agent/l2agent/internal/daemon"
 	"github.com/l2agent/l2agent/internal/daemon/config"
@@ -133,15 +131,6 @@ func checkLocalIP(cfg *config.Config) error {
 	if len(cfg.Agent.TunnelTypes) == 0 {
 		return nil
 	}
-	addrs, err := net.InterfaceAddrs()
-	if err != nil {
-		return fmt.Errorf("looking for [ovs] local_ip: %w", err)
-	}
-	if !slices.ContainsFunc(addrs, func(a net.Addr) bool {
-		prefix, err := netip.ParsePrefix(a.String())
-		return err == nil && prefix.Addr() == cfg.OVS.LocalIP
-	}) {
-		return fmt.Errorf("[ovs] local_ip: no interface of this host has the address %s; assign it, or correct the option", cfg.OVS.LocalIP)
-	}
-	return nil
+	_, err := doctor.FindLocalIP(cfg.OVS.LocalIP)
+	return err
 }

@@ -5,13 +5,12 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/l2agent/l2agent/agent/internal/inspect/doctor"
 	"github.com/l2agent/l2agent/agent/internal/inspect/trace"
 	"github.com/l2agent/l2agent/internal/daemon/control"
 	"github.com/l2agent/l2agent/internal/flowmgr"
 	"github.com/l2agent/l2agent/internal/flowmgr/flowdump"
 )
-
-var _ control.Debugger = (*Inspector)(nil)
 
 func (in *Inspector) explainer() flowdump.Switch { return in.explainerOf(in.shownBridges()) }
 
@@ -64,9 +63,18 @@ func (in *Inspector) Diff(ctx context.Context) ([]control.Difference, error) {
 
 // Trace finds what would become of a packet.
 func (in *Inspector) Trace(ctx context.Context, q control.TraceQuery) (control.Trace, error) {
-	host := trace.Host{Switch: in.explainer(), RunDir: in.Config.OVS.RunDir, Physical: map[string]string{}, Source: in.Source, Ports: in.Ports(), Paused: in.SwitchPaused()}
-	for name, br := range in.Bridges.Physical {
-		host.Physical[name] = br.Name()
+	host := trace.Host{
+		Switch: in.explainer(), RunDir: in.Config.OVS.RunDir, Physical: in.physicalBridges(), Source: in.Source,
+		Ports: in.Ports(), Links: in.links(), HasAddress: doctor.HasAddress, Paused: in.SwitchPaused(),
 	}
 	return host.Trace(ctx, q)
+}
+
+// physicalBridges gives each physical network's bridge.
+func (in *Inspector) physicalBridges() map[string]string {
+	names := map[string]string{}
+	for physical, br := range in.Bridges.Physical {
+		names[physical] = br.Name()
+	}
+	return names
 }

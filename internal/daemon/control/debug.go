@@ -16,6 +16,7 @@ import (
 const (
 	routePort           = "/v1/port"
 	routeDescribedPorts = "/v1/ports/described"
+	routeDoctor         = "/v1/doctor"
 	routeNames          = "/v1/names"
 	routeDiff           = "/v1/diff"
 	routeSettings       = "/v1/settings"
@@ -32,6 +33,7 @@ type Debugger interface {
 	Port(name string) (PortDetail, error)
 	DescribePorts() []Port
 	Names() Names
+	Doctor(context.Context) Diagnosis
 	Diff(context.Context) ([]Difference, error)
 	Settings() Settings
 	Trace(context.Context, TraceQuery) (Trace, error)
@@ -57,6 +59,7 @@ func addDebugRoutes(mux *http.ServeMux, d Debugger) {
 		return d.Resync(r.Context())
 	}))
 	mux.Handle("GET "+routeVerify, limitConcurrent(try(func(r *http.Request) (Verified, error) { return d.Verify(r.Context()) })))
+	mux.Handle("GET "+routeDoctor, limitConcurrent(try(func(r *http.Request) (Diagnosis, error) { return d.Doctor(r.Context()), nil })))
 	mux.Handle("POST "+routeTrace, limitConcurrent(try(withQuery(d.Trace))))
 	mux.Handle("POST "+routePurge, limitConcurrent(try(withQuery(d.Purge))))
 }
@@ -114,6 +117,11 @@ func (c *Client) Names(ctx context.Context) (Names, error) { return Get[Names](c
 // Diff asks how the switch's flows differ from the wanted ones.
 func (c *Client) Diff(ctx context.Context) ([]Difference, error) {
 	return Get[[]Difference](ctx, c, routeDiff)
+}
+
+// Doctor has the agent examine the host.
+func (c *Client) Doctor(ctx context.Context) (Diagnosis, error) {
+	return Get[Diagnosis](ctx, c, routeDoctor)
 }
 
 // Settings asks how the agent is configured.

@@ -115,6 +115,29 @@ type Mismatch struct {
 	Ports []string `json:"ports,omitempty"`
 }
 
+// Diagnosis is what an examination of the host has found.
+type Diagnosis struct {
+	Version  int       `json:"version"`
+	Findings []Finding `json:"findings"`
+	// Unchecked names what could not be looked at.
+	Unchecked []string `json:"unchecked"`
+}
+
+// The severities of a Finding.
+const (
+	Fault = "fault"
+	// Notice is for what keeps traffic away, but may be meant.
+	Notice = "notice"
+)
+
+// Finding is a cause of lost traffic.
+type Finding struct {
+	Check    string `json:"check"`
+	Severity string `json:"severity"`
+	Cause    string `json:"cause"`
+	Remedy   string `json:"remedy"`
+}
+
 // PurgeQuery asks for all that an owner has on the switch to be removed.
 type PurgeQuery struct {
 	Owner  string `json:"owner"`

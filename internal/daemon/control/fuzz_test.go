@@ -18,6 +18,7 @@ type echo struct{ purges []PurgeQuery }
 
 func (*echo) Status() Status                             { return Status{} }
 func (*echo) DescribePorts() []Port                      { return nil }
+func (*echo) Doctor(context.Context) Diagnosis           { return Diagnosis{} }
 func (*echo) Ports() []Port                              { return nil }
 func (*echo) ExtensionStatus() []Extension               { return nil }
 func (*echo) Names() Names                               { return Names{} }

@@ -29,9 +29,6 @@ const (
 	LinkDown = "down"
 )
 
-// Carries reports whether nothing is known to keep frames from the link.
-func (l Link) Carries() bool { return l.State != LinkDown && l.Error == "" && !l.LACPExpired }
-
 // Links asks the database for each port's interfaces, by the port's name. Only a bond has several.
 func (s *Switch) Links(ctx context.Context) (map[string][]Link, error) {
 	s.mu.RLock()

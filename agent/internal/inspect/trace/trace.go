@@ -37,6 +37,10 @@ type Host struct {
 	Physical map[string]string
 	Source   source.Source
 	Ports    []control.Port
+	// Links is by the port's name.
+	Links map[string][]vswitch.Link
+	// HasAddress reports whether the host itself has an address on an interface.
+	HasAddress func(name string) bool
 	// Paused is true while the switch waits for its saved flows. It still traces, but sets up no datapath flow.
 	Paused bool
 }

@@ -17,10 +17,19 @@ func (t *tracer) verdict() (fate, why string) {
 	if t.Paused {
 		return control.Dropped, `the switch passes no new traffic while other_config:flow-restore-wait is set; see "agentctl status"`
 	}
+	if port := p.from.port; port != nil && t.isDown(port.Interface) {
+		return control.Dropped, fmt.Sprintf("the link of %s, on %s, is down, so it can send nothing", p.from, port.Interface)
+	}
 	if port := p.next.port; port != nil && t.reaches(port) {
+		if t.isDown(port.Interface) {
+			return control.Dropped, fmt.Sprintf("the flows lead it to %s, but the link of %s is down", p.next, port.Interface)
+		}
 		return control.Delivered, fmt.Sprintf("to %s on %s", p.next, port.Interface) + t.allowedBy()
 	}
 	if ways := t.exits(); p.next.port == nil && ways != "" {
+		if why := t.deadEnd(ways); why != "" {
+			return control.Dropped, why
+		}
 		if p.dstMAC == someReceiver {
 			return control.Sent, ways + ", but this host knows of no port that has " + p.next.String()
 		}
@@ -74,18 +83,45 @@ func (t *tracer) allowedBy() string {
 	return ""
 }
 
+func (t *tracer) isTunnel(name string) bool { return isTunnel(t.rows[name]) }
+
+// deadEnd says why the ways out lead nowhere. It is empty if one may lead on.
+func (t *tracer) deadEnd(ways string) string {
+	uplinks := t.uplinksTaken()
+	if len(uplinks) == 0 || slices.ContainsFunc(t.outputs, t.isTunnel) {
+		return ""
+	}
+	if own := t.rows[uplinks[0]]; own.Name != "" && own.Name == own.Bridge && !t.HasAddress(own.Name) {
+		return fmt.Sprintf(`no uplink of %s takes it, and this host has no address there; run "agentctl doctor"`, own.Bridge)
+	}
+	if slices.ContainsFunc(uplinks, func(name string) bool { return !t.isDown(name) }) {
+		return ""
+	}
+	return fmt.Sprintf("the flows lead it %s, but that link is down", ways)
+}
+
+// isDown is false for a bond's member, as the switch sends to none that is down.
+func (t *tracer) isDown(name string) bool {
+	members := t.Links[name]
+	return len(members) == 1 && members[0].State == vswitch.LinkDown
+}
+
+func (t *tracer) uplinksTaken() []string {
+	return slices.DeleteFunc(slices.Clone(t.outputs), func(name string) bool {
+		row, known := t.rows[name] // A bond's members have no rows.
+		physical := t.roles[row.Bridge] == pipeline.Physical && (row.Name != row.Bridge || len(t.outputs) == 1)
+		return isTunnel(row) || known && !physical
+	})
+}
+
 func (t *tracer) exits() string {
-	var hosts, uplinks []string
+	var hosts []string
 	for _, name := range t.outputs {
-		switch row := t.rows[name]; {
-		case isTunnel(row):
-			hosts = append(hosts, row.Options["remote_ip"])
-		case t.roles[row.Bridge] == pipeline.Physical && (row.Name != row.Bridge || len(t.outputs) == 1):
-			uplinks = append(uplinks, name)
-		case row.Name == "": // A bond's members have no rows.
-			uplinks = append(uplinks, name)
+		if t.isTunnel(name) {
+			hosts = append(hosts, t.rows[name].Options["remote_ip"])
 		}
 	}
+	uplinks := t.uplinksTaken()
 	var segment resource.Segment
 	if port := t.packet.from.port; port != nil {
 		segment = port.binding.Segment

@@ -1,0 +1,79 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/l2agent/l2agent/internal/daemon/control"
+	"github.com/l2agent/l2agent/internal/ovs/vswitch"
+	"github.com/l2agent/l2agent/internal/source"
+	"github.com/l2agent/l2agent/rpc/resource"
+)
+
+// slowBuild is how long a port may be on its way to being wired.
+const slowBuild = 10 * time.Second
+
+// network is one that has ACTIVE ports here.
+type network struct {
+	id      string
+	segment resource.Segment
+	// mtu is the Source's or, failing that, the largest of its ports'. It is zero if neither is known.
+	mtu int
+}
+
+func (h Host) linkOf(p Port) vswitch.Link {
+	if members := h.Links[p.Interface]; len(members) == 1 {
+		return members[0]
+	}
+	return vswitch.Link{}
+}
+
+// networks is by id.
+func (h Host) networks() map[string]network {
+	all := map[string]network{}
+	for _, p := range h.Ports {
+		if p.State != control.PortActive || p.Binding.State != source.Bound {
+			continue
+		}
+		id := p.Binding.Port.NetworkID
+		all[id] = network{id, p.Binding.Port.Segment, cmp.Or(p.Binding.Related.Network.MTU, max(all[id].mtu, h.linkOf(p).MTU))}
+	}
+	return all
+}
+
+func (h Host) checkPorts(_ context.Context, r *report) {
+	networks := h.networks()
+	for _, p := range h.Ports {
+		if p.State != control.PortActive {
+			checkUnwired(p, r)
+			continue
+		}
+		link := h.linkOf(p)
+		if link.State == vswitch.LinkDown {
+			r.fault(fmt.Sprintf("the link of port %s, on %s, is down", p.ID, p.Interface), "see that its guest runs, and that the interface is up at both ends")
+		}
+		if n := networks[p.Binding.Port.NetworkID]; link.MTU != 0 && link.MTU < n.mtu {
+			r.fault(fmt.Sprintf("port %s, on %s, has MTU %d, and network %s has %d", p.ID, p.Interface, link.MTU, n.id, n.mtu),
+				"give all of the network's guests its MTU, as a hard reboot does")
+		}
+	}
+	if labeller, ok := h.Source.(source.Labeller); ok {
+		for _, id := range labeller.Unplugged() {
+			r.notice(fmt.Sprintf("port %s is bound to this host, and not plugged in", id), "if its guest should run, see the log of nova-compute, or of whatever plugs it")
+		}
+	}
+}
+
+func checkUnwired(p Port, r *report) {
+	cause := fmt.Sprintf("port %s is %s: %s", p.ID, p.State, p.Reason)
+	remedy := fmt.Sprintf(`see "agentctl ports %s"`, p.ID)
+	disabled := p.Binding.State == source.Bound && !p.Binding.Port.AdminStateUp
+	// A guest that is shut off leaves a port with no device.
+	if disabled || p.OFPort < 0 {
+		r.notice(cause, remedy)
+	} else if p.State != control.PortBuild || p.InState > slowBuild {
+		r.fault(cause, remedy)
+	}
+}

@@ -1,0 +1,127 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"net/netip"
+	"slices"
+
+	"github.com/l2agent/l2agent/internal/pipeline"
+	"github.com/l2agent/l2agent/rpc/resource"
+)
+
+// maxPeers keeps the pings well within the kernel's table of neighbours.
+const maxPeers = 256
+
+// outerSize is the size of the IP packet that carries a guest's.
+func outerSize(inner int, kind resource.NetworkType, peer netip.Addr) int {
+	const ethernet, gre, udpAndVNI = 14, 8, 16
+	if kind == resource.GRE {
+		return ipHeader(peer) + gre + ethernet + inner
+	}
+	return ipHeader(peer) + udpAndVNI + ethernet + inner
+}
+
+// peers gives the size of packet that each peer in use has to take, or zero if that does not matter or is not known.
+func (h Host) peers() map[netip.Addr]int {
+	sizes := map[netip.Addr]int{}
+	mesh := h.tunnels()
+	for _, n := range h.networks() {
+		if !n.segment.Type.Tunneled() {
+			continue
+		}
+		peers := h.Source.Remotes(n.id).Flood
+		if len(peers) == 0 && !h.Config.Agent.L2Population {
+			peers = mesh[n.segment.Type]
+		}
+		for _, peer := range peers {
+			size := 0
+			if n.mtu != 0 && h.Config.Agent.DontFragment {
+				size = outerSize(n.mtu, n.segment.Type, peer)
+			}
+			sizes[peer] = max(sizes[peer], size)
+		}
+	}
+	return sizes
+}
+
+func (h Host) tunnels() map[resource.NetworkType][]netip.Addr {
+	all := map[resource.NetworkType][]netip.Addr{}
+	for _, br := range h.Switch.Bridges {
+		if br.Role != pipeline.Tunnel {
+			continue
+		}
+		for _, row := range h.Switch.DB.Ports(br.Name) {
+			kind := resource.NetworkType(row.Type)
+			if row.Type == "ip6gre" {
+				kind = resource.GRE
+			}
+			if peer, err := netip.ParseAddr(row.Options["remote_ip"]); err == nil {
+				all[kind] = append(all[kind], peer)
+			}
+		}
+	}
+	return all
+}
+
+func (h Host) checkUnderlay(ctx context.Context, r *report) {
+	local := h.Config.OVS.LocalIP
+	if len(h.Config.Agent.TunnelTypes) == 0 || !checkLocalIP(local, r) {
+		return
+	}
+	sizes := h.peers()
+	peers := slices.SortedFunc(maps.Keys(sizes), netip.Addr.Compare)
+	if len(peers) > maxPeers {
+		r.skip("the last %d of %d tunnel peers", len(peers)-maxPeers, len(peers))
+		peers = peers[:maxPeers]
+	}
+	var probes []probe
+	for _, peer := range peers {
+		probes = append(probes, probe{peer, smallProbe})
+		if sizes[peer] != 0 {
+			probes = append(probes, probe{peer, sizes[peer]})
+		}
+	}
+	answered, err := ping(ctx, local, probes)
+	if err != nil {
+		r.skip("the tunnel peers: %v", err)
+		return
+	}
+	silent := slices.DeleteFunc(slices.Clone(peers), func(peer netip.Addr) bool { return answered.Has(probe{peer, smallProbe}) })
+	if len(silent) > 1 && len(silent) == len(peers) {
+		r.fault(fmt.Sprintf("none of %d tunnel peers answers a ping from %s", len(peers), local), "check this host's cable and routes on the underlay, and that ICMP echo is allowed")
+		return
+	}
+	for _, peer := range peers {
+		size := sizes[peer]
+		if slices.Contains(silent, peer) {
+			r.fault(fmt.Sprintf("tunnel peer %s does not answer a ping from %s", peer, local), "check that host and the underlay to it, and that ICMP echo is allowed")
+		} else if size != 0 && !answered.Has(probe{peer, size}) {
+			r.fault(fmt.Sprintf("the underlay to tunnel peer %s does not carry packets of %d bytes, which its networks need", peer, size),
+				fmt.Sprintf("raise the underlay's MTU to %d at both hosts and between them, or lower the networks' MTU", size))
+		}
+	}
+}
+
+// checkLocalIP reports whether the host can send from it.
+func checkLocalIP(local netip.Addr, r *report) bool {
+	index, err := FindLocalIP(local)
+	if errors.Is(err, errNoLocalIP) {
+		r.fault(fmt.Sprintf("no interface has local_ip %s, so no tunnel works", local), "assign the address again")
+		return false
+	}
+	device, deviceErr := net.InterfaceByIndex(index)
+	if err != nil || deviceErr != nil {
+		r.skip("local_ip and the tunnel peers: %v", cmp.Or(err, deviceErr))
+		return false
+	}
+	if device.Flags&net.FlagRunning == 0 {
+		r.fault(fmt.Sprintf("%s, which has local_ip %s, is down", device.Name, local), fmt.Sprintf(`run "ip link set %s up", and check its cable`, device.Name))
+		return false
+	}
+	return true
+}
