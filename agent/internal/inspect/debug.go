@@ -63,11 +63,16 @@ func (in *Inspector) Diff(ctx context.Context) ([]control.Difference, error) {
 
 // Trace finds what would become of a packet.
 func (in *Inspector) Trace(ctx context.Context, q control.TraceQuery) (control.Trace, error) {
+	links, linksErr := in.links(ctx)
 	host := trace.Host{
 		Switch: in.explainer(), RunDir: in.Config.OVS.RunDir, Physical: in.physicalBridges(), Source: in.Source,
-		Ports: in.Ports(), Links: in.links(), HasAddress: doctor.HasAddress, Paused: in.SwitchPaused(),
+		Ports: in.Ports(), Links: links, HasAddress: doctor.HasAddress, Paused: in.SwitchPaused(),
 	}
-	return host.Trace(ctx, q)
+	result, err := host.Trace(ctx, q)
+	if linksErr != nil {
+		result.Notes = append(result.Notes, "all links are taken to be up, as their state cannot be read: "+linksErr.Error())
+	}
+	return result, err
 }
 
 // physicalBridges gives each physical network's bridge.

@@ -10,7 +10,8 @@ import (
 
 // Examine looks for the causes of outages, given the agent's whole status.
 func (in *Inspector) Examine(ctx context.Context, status control.Status) control.Diagnosis {
-	host := doctor.Host{Config: in.Config, Status: status, Switch: in.explainer(), Source: in.Source, Physical: in.physicalBridges(), Links: in.links()}
+	host := doctor.Host{Config: in.Config, Status: status, Switch: in.explainer(), Source: in.Source, Physical: in.physicalBridges()}
+	host.Links, host.LinksErr = in.links(ctx)
 	for _, p := range in.Ports() {
 		port := doctor.Port{Port: p, Binding: in.Source.Port(p.ID)}
 		if detail, _ := in.State.portDetail(p.ID); len(detail.Steps) > 0 {

@@ -4,16 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
+	"github.com/l2agent/l2agent/internal/flowmgr/flowdump"
 	"github.com/l2agent/l2agent/internal/ovs/vswitch"
 	"github.com/l2agent/l2agent/internal/pipeline"
 	"github.com/l2agent/l2agent/internal/source"
 )
-
-// linksTimeout is how long an answer waits for ovsdb-server, before it goes without the links.
-const linksTimeout = time.Second
 
 // Ports lists the ports by id. It asks no one, so their names, instances, projects and links are missing.
 func (in *Inspector) Ports() []control.Port {
@@ -23,19 +20,11 @@ func (in *Inspector) Ports() []control.Port {
 // DescribePorts is Ports with nothing missing.
 func (in *Inspector) DescribePorts() []control.Port {
 	ports := in.Ports()
-	links := in.links()
+	links, _ := in.links(context.Background()) // The ports are worth showing without them.
 	for i := range ports {
 		in.describe(&ports[i], links)
 	}
 	return ports
-}
-
-// links is nil if ovsdb-server does not answer, which the status tells.
-func (in *Inspector) links() map[string][]vswitch.Link {
-	ctx, cancel := context.WithTimeout(context.Background(), linksTimeout)
-	defer cancel()
-	links, _ := in.DB.Links(ctx)
-	return links
 }
 
 func (in *Inspector) describe(p *control.Port, links map[string][]vswitch.Link) {
@@ -59,20 +48,20 @@ func (in *Inspector) label(portID string) source.Label {
 	return source.Label{}
 }
 
-// aliases lists what an operator may call a port, besides its id and interface.
-func (in *Inspector) aliases(portID string) []string {
+func (in *Inspector) aliases(portID string) flowdump.Aliases {
 	b := in.Source.Port(portID)
+	all := flowdump.Aliases{Name: in.label(portID).Name, Instance: b.Port.DeviceID}
 	if b.State != source.Bound {
-		return []string{in.label(portID).Name}
+		return all
 	}
-	all := []string{in.label(portID).Name, b.Port.DeviceID, b.Port.MAC.String(), pipeline.LinkLocal(b.Port.MAC).String()}
+	all.Addresses = []string{b.Port.MAC.String(), pipeline.LinkLocal(b.Port.MAC).String()}
 	for _, ip := range b.Port.FixedIPs {
-		all = append(all, ip.Addr.String())
+		all.Addresses = append(all.Addresses, ip.Addr.String())
 	}
 	for _, pair := range b.Port.AllowedAddressPairs {
-		all = append(all, pair.MAC.String())
+		all.Addresses = append(all.Addresses, pair.MAC.String())
 		if pair.Prefix.IsSingleIP() {
-			all = append(all, pair.Prefix.Addr().String())
+			all.Addresses = append(all.Addresses, pair.Prefix.Addr().String())
 		}
 	}
 	return all
@@ -95,7 +84,8 @@ func (in *Inspector) Port(name string) (control.PortDetail, error) {
 				row.Name, row.Bridge, pipeline.PortIDKey, in.Bridges.Int.Name())
 		}
 	}
-	in.describe(&detail.Port, in.links())
+	links, _ := in.links(context.Background(), detail.Interface) // The port is worth showing without it.
+	in.describe(&detail.Port, links)
 	if b := in.Source.Port(detail.ID); b.State == source.Bound {
 		detail.DeviceOwner, detail.Filtered = b.Port.DeviceOwner, pipeline.Filtered(b.Port)
 		for _, ip := range b.Port.FixedIPs {

@@ -51,7 +51,7 @@ func addDebugRoutes(mux *http.ServeMux, d Debugger) {
 	mux.Handle("GET "+routeNames, limitConcurrent(answer(d.Names)))
 	mux.Handle("GET "+routeDescribedPorts, limitConcurrent(answer(func() []Port { return append([]Port{}, d.DescribePorts()...) })))
 	mux.Handle("GET "+routeSettings, answer(d.Settings))
-	mux.Handle("GET "+routePort, try(func(r *http.Request) (PortDetail, error) { return d.Port(r.URL.Query().Get("name")) }))
+	mux.Handle("GET "+routePort, limitConcurrent(try(func(r *http.Request) (PortDetail, error) { return d.Port(r.URL.Query().Get("name")) })))
 	mux.Handle("GET "+routeDiff, limitConcurrent(try(func(r *http.Request) ([]Difference, error) { return d.Diff(r.Context()) })))
 	mux.Handle("POST "+routeResync, try(func(r *http.Request) ([]Resynced, error) {
 		// Until the body has been read, the context does not end when the client hangs up.

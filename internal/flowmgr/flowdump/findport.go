@@ -1,8 +1,10 @@
 package flowdump
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,9 +16,7 @@ import (
 
 const (
 	// minIDStart keeps a short name, or a slip of the hand, from passing for the start of an id.
-	minIDStart = 4
-	// shortIDLength is how much of an instance's id a narrow terminal shows.
-	shortIDLength = 8
+	minIDStart    = 4
 	maxCandidates = 10
 )
 
@@ -24,7 +24,7 @@ const (
 // of the bridge, the start of an id, or an alias. Those rank alike, since tenants choose their ports' names and addresses.
 func (sw Switch) FindPort(name, bridge string) (*vswitch.Port, error) {
 	rows := sw.Ports()
-	alias := canonical(name)
+	alias := newAlias(name)
 	startsID := func(p vswitch.Port) bool { return strings.HasPrefix(p.ExternalIDs[pipeline.PortIDKey], name) }
 	for _, matches := range []func(vswitch.Port) bool{
 		func(p vswitch.Port) bool { return p.Name == name },
@@ -58,29 +58,52 @@ func matching(rows []vswitch.Port, bridge string, matches func(vswitch.Port) boo
 	return found
 }
 
-// canonical spells an address in its one usual way.
-func canonical(name string) string {
-	if ip, err := netip.ParseAddr(name); err == nil {
-		return ip.Unmap().WithZone("").String()
-	}
-	if mac, err := resource.ParseMAC(name); err == nil {
-		return mac.String()
-	}
-	return name
+// Aliases is what else a port goes by. Its addresses are spelt in their usual way.
+type Aliases struct {
+	Name, Instance string
+	Addresses      []string
 }
 
-func (sw Switch) hasAlias(p vswitch.Port, name string) bool {
+// alias is what an operator has typed. Its shape decides what it may stand for, so that a tenant's port cannot
+// pass for one that is away by taking that port's id, interface or address as its name.
+type alias struct {
+	text                         string
+	isAddress, isID, isInterface bool
+}
+
+var (
+	idShape        = regexp.MustCompile(`^[0-9a-f]{8}(-[0-9a-f-]*)?$`)
+	interfaceShape = regexp.MustCompile(`^[a-z]{2,3}-?[0-9a-f]{8}-[0-9a-f]{1,2}$`)
+)
+
+func newAlias(name string) alias {
+	if ip, err := netip.ParseAddr(name); err == nil {
+		return alias{text: ip.Unmap().WithZone("").String(), isAddress: true}
+	}
+	if mac, err := resource.ParseMAC(name); err == nil {
+		return alias{text: mac.String(), isAddress: true}
+	}
+	name = strings.ToLower(name)
+	return alias{text: name, isID: idShape.MatchString(name), isInterface: interfaceShape.MatchString(name)}
+}
+
+func (sw Switch) hasAlias(p vswitch.Port, a alias) bool {
 	id := p.ExternalIDs[pipeline.PortIDKey]
 	if id == "" {
 		return false
 	}
-	aliases := []string{p.ExternalIDs["attached-mac"], p.ExternalIDs["vm-uuid"]}
+	var has Aliases
 	if sw.Aliases != nil {
-		aliases = append(aliases, sw.Aliases(id)...)
+		has = sw.Aliases(id)
 	}
-	return slices.ContainsFunc(aliases, func(alias string) bool {
-		return strings.EqualFold(canonical(alias), name) || len(name) == shortIDLength && strings.HasPrefix(alias, name+"-")
-	})
+	instance := strings.ToLower(cmp.Or(has.Instance, p.ExternalIDs["vm-uuid"]))
+	switch {
+	case a.isAddress:
+		return slices.Contains(has.Addresses, a.text) || strings.EqualFold(p.ExternalIDs["attached-mac"], a.text)
+	case a.isID:
+		return strings.HasPrefix(instance, a.text)
+	}
+	return !a.isInterface && (instance == a.text || strings.EqualFold(has.Name, a.text))
 }
 
 func candidates(rows []vswitch.Port) string {

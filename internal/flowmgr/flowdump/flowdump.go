@@ -38,8 +38,8 @@ type Switch struct {
 	DB      *vswitch.Switch
 	Owners  cookie.Records
 	Bridges []Bridge
-	// Aliases lists a port's other names and its addresses. It is nil without an agent.
-	Aliases func(portID string) []string
+	// Aliases is nil without an agent.
+	Aliases func(portID string) Aliases
 }
 
 // NewSwitch reads the names of the extensions' tables, so its result is for one task.

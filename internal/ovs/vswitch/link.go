@@ -29,34 +29,53 @@ const (
 	LinkDown = "down"
 )
 
-// Links asks the database for each port's interfaces, by the port's name. Only a bond has several.
-func (s *Switch) Links(ctx context.Context) (map[string][]Link, error) {
+// Links asks the database for the interfaces of the named ports, or of all if none is named. The answer is by the
+// port's name. Only a bond has several, and it cannot be named.
+func (s *Switch) Links(ctx context.Context, only ...string) (map[string][]Link, error) {
 	s.mu.RLock()
 	conn := s.conn
 	s.mu.RUnlock()
 	if conn == nil {
 		return nil, ErrDisconnected
 	}
-	results, err := conn.Transact(ctx,
-		ovsdb.Select(tablePort, []string{"name", "interfaces"}),
-		ovsdb.Select(tableInterface, []string{"name", "type", "link_state", "error", "lacp_current", "mtu", "statistics"}))
+	ops := selectLinks()
+	if len(only) > 0 {
+		ops = nil
+	}
+	for _, name := range only {
+		ops = append(ops, selectLinks(ovsdb.Equal("name", ovsdb.Text(name)))...)
+	}
+	results, err := conn.Transact(ctx, ops...)
 	if err != nil {
 		return nil, err
 	}
+	links := map[string][]Link{}
+	for pair := range slices.Chunk(results, 2) {
+		joinLinks(links, pair[0].Rows, pair[1].Rows)
+	}
+	return links, nil
+}
+
+func selectLinks(where ...ovsdb.Clause) []ovsdb.Op {
+	return []ovsdb.Op{
+		ovsdb.Select(tablePort, []string{"name", "interfaces"}, where...),
+		ovsdb.Select(tableInterface, []string{"name", "type", "link_state", "error", "lacp_current", "mtu", "statistics"}, where...),
+	}
+}
+
+func joinLinks(into map[string][]Link, ports, interfaces []*ovsdb.Row) {
 	byUUID := map[string]Link{}
-	for _, row := range results[1].Rows {
+	for _, row := range interfaces {
 		byUUID[row.UUID] = linkOf(row)
 	}
-	links := map[string][]Link{}
-	for _, port := range results[0].Rows {
+	for _, port := range ports {
 		var members []Link
 		for _, uuid := range port.Set("interfaces") {
 			members = append(members, byUUID[uuid])
 		}
 		slices.SortFunc(members, func(a, b Link) int { return strings.Compare(a.Name, b.Name) })
-		links[port.Text("name")] = members
+		into[port.Text("name")] = members
 	}
-	return links, nil
 }
 
 func linkOf(row *ovsdb.Row) Link {

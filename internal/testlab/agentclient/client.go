@@ -95,3 +95,14 @@ func (c Client) Written() (added, deleted uint64) {
 	}
 	return added, deleted
 }
+
+// AwaitLink waits until a port's link has a state, both in the list of ports and for the port alone.
+func (c Client) AwaitLink(id, state string) {
+	c.t.Helper()
+	has := func(p control.Port) bool { return p.ID == id && p.Link != nil && p.Link.State == state }
+	testlab.Eventually(c.t, fmt.Sprintf("the link of port %s to be %s", id, state), func() bool {
+		all, _ := c.DescribePorts(context.Background())
+		one, _ := c.Port(context.Background(), id)
+		return slices.ContainsFunc(all, has) && has(one.Port)
+	})
+}

@@ -62,7 +62,7 @@ ports:
   - {id: web2, network_id: app, host: node1, mac_address: "fa:16:3e:00:00:0c", fixed_ips: [203.0.113.12, "2001:db8::c"], security_groups: [web], qos_policy_id: slow}
   - {id: web3, network_id: app, host: node2, mac_address: "fa:16:3e:00:00:0d", fixed_ips: [203.0.113.13], security_groups: [web]}
   - {id: db1, network_id: app, host: node1, mac_address: "fa:16:3e:00:00:15", fixed_ips: [203.0.113.21], security_groups: [admin, g-7], device_id: twin, name: null}
-  - {id: bare, network_id: app, host: node1, mac_address: "fa:16:3e:00:00:16", fixed_ips: [203.0.113.22], device_id: twin, name: 203.0.113.41}
+  - {id: bare, network_id: app, host: node1, mac_address: "fa:16:3e:00:00:16", fixed_ips: [203.0.113.22], device_id: twin, name: 203.0.113.13}
   - {id: gateway, network_id: lan, host: node1, mac_address: "fa:16:3e:00:00:1f", fixed_ips: [203.0.113.31], security_groups: [web]}
   - {id: alone, network_id: island, host: node1, mac_address: "fa:16:3e:00:00:29", fixed_ips: [203.0.113.41], port_security_enabled: false}
 `

@@ -44,12 +44,21 @@ func TestHybrid(t *testing.T) {
 		{"a dry run names a port that iptables does not see", c.namesDirectPort},
 		{"a takeover that is killed twice", c.takesOver},
 		{"our verdicts", c.checkVerdicts},
+		{"the link behind the Linux bridge", c.showsLink},
 		{"live migration to the Python agent and back", c.migratesToPython},
 		{"a takeover with the openvswitch driver", c.takesOverAsOpenvswitch},
 		{"a host with no rules of Neutron's", c.startsAfresh},
 		{"hand-back", c.handsBack},
 	} {
 		agentlab.Step(t, step.name, step.run)
+	}
+}
+
+func (c *hybridCloud) showsLink(*testing.T) {
+	h := c.hosts[0]
+	for _, state := range []string{"down", "up"} {
+		h.Run("ip", "link", "set", c.neighbour.tapName(), state)
+		h.AwaitLink(c.neighbour.PortID, state)
 	}
 }
 

@@ -38,6 +38,7 @@ func TestTrunks(t *testing.T) {
 	}{
 		{"frames for no subport", tr.strayFrames},
 		{"security groups and extensions", tr.filters},
+		{"the guest's link", tr.showLink},
 		{"subports come and go", tr.changeSubports},
 		{"subports that cannot be wired", tr.degrade},
 		{"kill -9 under traffic", tr.killAgent},
@@ -66,6 +67,16 @@ func (tr *trunk) strayFrames(t *testing.T) {
 		"the dead VLAN's tag":       testlab.Tagged(flood(), 4095),
 		"a tag behind an empty one": testlab.Tagged(testlab.Tagged(flood(), 100), 0),
 	}, tr.everywhereElse()...)
+}
+
+func (tr *trunk) showLink(*testing.T) {
+	for _, state := range []string{"down", "up"} {
+		tr.cloud.a.Run("ip", "link", "set", tr.guest.Tap, state)
+		for _, vif := range tr.vifs {
+			tr.cloud.a.AwaitLink(vif.Port.ID, state)
+		}
+	}
+	tr.awaitWorking()
 }
 
 // everywhereElse lists where a stray frame could show: the wires, the other guests, and the host's own end of the bridge.

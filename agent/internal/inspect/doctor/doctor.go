@@ -18,7 +18,7 @@ import (
 
 const (
 	// timeout bounds a whole examination.
-	timeout = 5 * time.Second
+	timeout = 6 * time.Second
 	// maxFindings bounds those of one check, as one cause may touch every port or peer.
 	maxFindings = 20
 )
@@ -32,8 +32,9 @@ type Host struct {
 	// Physical gives each physical network's bridge.
 	Physical map[string]string
 	Ports    []Port
-	// Links is nil if ovsdb-server does not answer.
-	Links map[string][]vswitch.Link
+	// Links is by the port's name. It is nil if there is a LinksErr.
+	Links    map[string][]vswitch.Link
+	LinksErr error
 }
 
 // Port is a port that is plugged in.
@@ -120,8 +121,8 @@ func (h Host) checkAgent(_ context.Context, r *report) {
 	if len(r.findings) == 0 && h.Status.State != control.Ready {
 		r.fault("the agent is still "+h.Status.State, `see "agentctl status" and "agentctl extensions"`)
 	}
-	if h.Links == nil {
-		r.fault("ovsdb-server does not answer", "start it again")
-		r.skip("links and MTUs")
+	if h.LinksErr != nil {
+		r.fault("ovsdb-server does not answer in time, so new ports wait too", "see that it runs, and look at its load and its log")
+		r.skip("links and MTUs: %v", h.LinksErr)
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/netip"
+	"os"
 	"syscall"
 	"time"
 
@@ -18,10 +19,12 @@ import (
 )
 
 const (
-	smallProbe = 84
+	smallProbe, maxProbe = 84, 65535
+	// sendBuffer has room for all probes, as those for a neighbour who is gone wait in it for seconds.
+	sendBuffer = 8 << 20
 	pingRounds = 3
 	// pingWait is how long a round waits for its answers.
-	pingWait = 700 * time.Millisecond
+	pingWait = 500 * time.Millisecond
 	// pingPace is the pause after each ping, in which answers are read.
 	pingPace   = time.Millisecond
 	echoHeader = 8
@@ -66,7 +69,11 @@ func ping(ctx context.Context, local netip.Addr, probes []probe) (set.Set[probe]
 		p.request, p.reply = layers.ICMPv6TypeEchoRequest, layers.ICMPv6TypeEchoReply
 	}
 	unfragmented := net.ListenConfig{Control: func(_, _ string, socket syscall.RawConn) (err error) {
-		return cmp.Or(socket.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), level, option, unix.IP_PMTUDISC_PROBE) }), err)
+		controlErr := socket.Control(func(fd uintptr) {
+			_ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, sendBuffer) // Then send tells if the room runs out.
+			err = unix.SetsockoptInt(int(fd), level, option, unix.IP_PMTUDISC_PROBE)
+		})
+		return cmp.Or(controlErr, err)
 	}}
 	conn, err := unfragmented.ListenPacket(ctx, network, local.String())
 	if errors.Is(err, unix.EPERM) {
@@ -76,31 +83,50 @@ func ping(ctx context.Context, local netip.Addr, probes []probe) (set.Set[probe]
 		return nil, err
 	}
 	defer func() { _ = conn.Close() }()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 	p.conn = conn
 
-	for range pingRounds {
-		for i, probe := range probes {
-			if !p.answered.Has(probe) && ctx.Err() == nil {
-				p.send(i)
-				p.listen(pingPace)
-			}
+	for round := range pingRounds {
+		err := cmp.Or(p.round(), ctx.Err())
+		if err != nil && round == 0 {
+			return nil, err
 		}
-		p.listen(pingWait)
+		if err != nil {
+			break
+		}
 	}
-	return p.answered, ctx.Err()
+	return p.answered, nil
 }
 
-// send treats a probe that cannot be sent, such as one over the device's MTU, as lost.
-func (p *pinger) send(i int) {
+// round tries the probes that are not answered yet.
+func (p *pinger) round() error {
+	for i, probe := range p.probes {
+		if p.answered.Has(probe) {
+			continue
+		}
+		if err := p.send(i); err != nil {
+			return err
+		}
+		p.listen(pingPace)
+	}
+	p.listen(pingWait)
+	return nil
+}
+
+// send treats a probe that the kernel refuses, such as one over the device's MTU, as lost.
+func (p *pinger) send(i int) error {
 	probe := p.probes[i]
 	packet := gopacket.NewSerializeBuffer()
 	// ICMPv6's echo is laid out alike, and the kernel writes its checksum.
 	_ = gopacket.SerializeLayers(packet, gopacket.SerializeOptions{ComputeChecksums: probe.peer.Is4()},
 		&layers.ICMPv4{TypeCode: layers.CreateICMPv4TypeCode(p.request, 0), Id: p.id, Seq: uint16(i)},
 		make(gopacket.Payload, probe.size-ipHeader(probe.peer)-echoHeader))
-	// Packets that wait for a neighbour who is gone can fill the socket.
-	_ = p.conn.SetWriteDeadline(time.Now().Add(pingPace))
-	_, _ = p.conn.WriteTo(packet.Bytes(), &net.IPAddr{IP: probe.peer.AsSlice()})
+	_ = p.conn.SetWriteDeadline(time.Now().Add(pingWait))
+	_, err := p.conn.WriteTo(packet.Bytes(), &net.IPAddr{IP: probe.peer.AsSlice()})
+	if errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, unix.ENOBUFS) {
+		return errors.New("the pings that wait for their neighbours have filled the socket")
+	}
+	return nil
 }
 
 // listen returns early once all probes are answered.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
@@ -52,17 +53,37 @@ func (h Host) checkPorts(_ context.Context, r *report) {
 		}
 		link := h.linkOf(p)
 		if link.State == vswitch.LinkDown {
-			r.fault(fmt.Sprintf("the link of port %s, on %s, is down", p.ID, p.Interface), "see that its guest runs, and that the interface is up at both ends")
+			reportLinkDown(p, link, r)
 		}
 		if n := networks[p.Binding.Port.NetworkID]; link.MTU != 0 && link.MTU < n.mtu {
 			r.fault(fmt.Sprintf("port %s, on %s, has MTU %d, and network %s has %d", p.ID, p.Interface, link.MTU, n.id, n.mtu),
 				"give all of the network's guests its MTU, as a hard reboot does")
 		}
 	}
+	unknown := 0
+	for _, n := range networks {
+		if n.mtu == 0 {
+			unknown++
+		}
+	}
+	if unknown > 0 {
+		r.skip("the MTU of %d network(s), which no interface on this host shows", unknown)
+	}
 	if labeller, ok := h.Source.(source.Labeller); ok {
 		for _, id := range labeller.Unplugged() {
 			r.notice(fmt.Sprintf("port %s is bound to this host, and not plugged in", id), "if its guest should run, see the log of nova-compute, or of whatever plugs it")
 		}
+	}
+}
+
+func reportLinkDown(p Port, link vswitch.Link, r *report) {
+	cause := fmt.Sprintf("the link of port %s, on %s, is down", p.ID, p.Interface)
+	const remedy = "see that its guest runs, and that the interface is up at both ends"
+	// It is so for a vhost-user guest that is shut off, on one host of a migration, and for a router that stands by.
+	if strings.HasPrefix(link.Type, "dpdkvhostuser") || p.Binding.Migrating || strings.HasPrefix(p.Binding.Port.DeviceOwner, "network:") {
+		r.notice(cause, remedy)
+	} else {
+		r.fault(cause, remedy)
 	}
 }
 

@@ -26,27 +26,35 @@ func outerSize(inner int, kind resource.NetworkType, peer netip.Addr) int {
 	return ipHeader(peer) + udpAndVNI + ethernet + inner
 }
 
-// peers gives the size of packet that each peer in use has to take, or zero if that does not matter or is not known.
-func (h Host) peers() map[netip.Addr]int {
-	sizes := map[netip.Addr]int{}
+// need is what the networks in use ask of a peer.
+type need struct {
+	// size is that of their largest packet, or zero if that does not matter or is not known.
+	size int
+	// hasPorts is false for a peer that is known only as part of the mesh, and may be a host that has been retired.
+	hasPorts bool
+}
+
+func (h Host) peers() map[netip.Addr]need {
+	needs := map[netip.Addr]need{}
 	mesh := h.tunnels()
 	for _, n := range h.networks() {
 		if !n.segment.Type.Tunneled() {
 			continue
 		}
-		peers := h.Source.Remotes(n.id).Flood
-		if len(peers) == 0 && !h.Config.Agent.L2Population {
+		flood := h.Source.Remotes(n.id).Flood
+		peers := flood
+		if len(flood) == 0 && !h.Config.Agent.L2Population {
 			peers = mesh[n.segment.Type]
 		}
 		for _, peer := range peers {
 			size := 0
 			if n.mtu != 0 && h.Config.Agent.DontFragment {
-				size = outerSize(n.mtu, n.segment.Type, peer)
+				size = min(outerSize(n.mtu, n.segment.Type, peer), maxProbe)
 			}
-			sizes[peer] = max(sizes[peer], size)
+			needs[peer] = need{max(needs[peer].size, size), needs[peer].hasPorts || len(flood) > 0}
 		}
 	}
-	return sizes
+	return needs
 }
 
 func (h Host) tunnels() map[resource.NetworkType][]netip.Addr {
@@ -73,36 +81,61 @@ func (h Host) checkUnderlay(ctx context.Context, r *report) {
 	if len(h.Config.Agent.TunnelTypes) == 0 || !checkLocalIP(local, r) {
 		return
 	}
-	sizes := h.peers()
-	peers := slices.SortedFunc(maps.Keys(sizes), netip.Addr.Compare)
+	needs := h.peers()
+	peers := slices.SortedFunc(maps.Keys(needs), netip.Addr.Compare)
 	if len(peers) > maxPeers {
 		r.skip("the last %d of %d tunnel peers", len(peers)-maxPeers, len(peers))
 		peers = peers[:maxPeers]
 	}
+	var large []probe
+	for _, peer := range checkReach(ctx, local, peers, needs, r) {
+		if size := needs[peer].size; size > smallProbe {
+			large = append(large, probe{peer, size})
+		}
+	}
+	checkSizes(ctx, local, large, r)
+}
+
+// checkReach returns the peers that answer.
+func checkReach(ctx context.Context, local netip.Addr, peers []netip.Addr, needs map[netip.Addr]need, r *report) (reached []netip.Addr) {
 	var probes []probe
 	for _, peer := range peers {
 		probes = append(probes, probe{peer, smallProbe})
-		if sizes[peer] != 0 {
-			probes = append(probes, probe{peer, sizes[peer]})
-		}
 	}
 	answered, err := ping(ctx, local, probes)
 	if err != nil {
 		r.skip("the tunnel peers: %v", err)
-		return
+		return nil
 	}
-	silent := slices.DeleteFunc(slices.Clone(peers), func(peer netip.Addr) bool { return answered.Has(probe{peer, smallProbe}) })
-	if len(silent) > 1 && len(silent) == len(peers) {
+	if len(answered) == 0 && len(peers) > 1 {
 		r.fault(fmt.Sprintf("none of %d tunnel peers answers a ping from %s", len(peers), local), "check this host's cable and routes on the underlay, and that ICMP echo is allowed")
+		return nil
+	}
+	const remedy = "check that host and the underlay to it, and that ICMP echo is allowed"
+	for _, p := range probes {
+		cause := fmt.Sprintf("tunnel peer %s does not answer a ping from %s", p.peer, local)
+		switch {
+		case answered.Has(p):
+			reached = append(reached, p.peer)
+		case needs[p.peer].hasPorts || len(answered) == 0:
+			r.fault(cause, remedy)
+		default:
+			r.notice(cause, "unless it has been retired, "+remedy)
+		}
+	}
+	return reached
+}
+
+func checkSizes(ctx context.Context, local netip.Addr, probes []probe, r *report) {
+	answered, err := ping(ctx, local, probes)
+	if err != nil {
+		r.skip("the underlay's MTU: %v", err)
 		return
 	}
-	for _, peer := range peers {
-		size := sizes[peer]
-		if slices.Contains(silent, peer) {
-			r.fault(fmt.Sprintf("tunnel peer %s does not answer a ping from %s", peer, local), "check that host and the underlay to it, and that ICMP echo is allowed")
-		} else if size != 0 && !answered.Has(probe{peer, size}) {
-			r.fault(fmt.Sprintf("the underlay to tunnel peer %s does not carry packets of %d bytes, which its networks need", peer, size),
-				fmt.Sprintf("raise the underlay's MTU to %d at both hosts and between them, or lower the networks' MTU", size))
+	for _, p := range probes {
+		if !answered.Has(p) {
+			r.fault(fmt.Sprintf("the underlay to tunnel peer %s does not carry packets of %d bytes, which its networks need", p.peer, p.size),
+				fmt.Sprintf("raise the underlay's MTU to %d at both hosts and between them, or lower the networks' MTU", p.size))
 		}
 	}
 }

@@ -27,10 +27,12 @@ func (t *tracer) verdict() (fate, why string) {
 		return control.Delivered, fmt.Sprintf("to %s on %s", p.next, port.Interface) + t.allowedBy()
 	}
 	if ways := t.exits(); p.next.port == nil && ways != "" {
-		if why := t.deadEnd(ways); why != "" {
+		switch why := t.deadEnd(ways); {
+		case why != "" && t.flooded() != "":
+			return control.Delivered, t.flooded() + ", but not to other hosts: " + why
+		case why != "":
 			return control.Dropped, why
-		}
-		if p.dstMAC == someReceiver {
+		case p.dstMAC == someReceiver:
 			return control.Sent, ways + ", but this host knows of no port that has " + p.next.String()
 		}
 		return control.Sent, ways + t.allowedBy()
@@ -42,15 +44,23 @@ func (t *tracer) verdict() (fate, why string) {
 	if i := slices.IndexFunc(way, (*lookup).toController); i >= 0 {
 		return control.Diverted, "handed to " + describeFlow(way[i])
 	}
-	guests := slices.DeleteFunc(slices.Clone(t.outputs), func(name string) bool { return t.rows[name].ExternalIDs[pipeline.PortIDKey] == "" })
 	switched := slices.ContainsFunc(way, func(l *lookup) bool { return l.bridge == t.brInt && (l.table == pipeline.Switch || l.has("NORMAL")) })
 	switch {
-	case len(guests) > 0 && p.dstMAC[0]&1 != 0:
-		return control.Delivered, "flooded to " + list(guests)
+	case t.flooded() != "":
+		return control.Delivered, t.flooded()
 	case len(t.outputs) > 0 && !switched:
 		return control.Diverted, "it leaves by " + list(t.outputs) + ", and does not get to " + p.next.String()
 	}
 	return control.Dropped, t.whyDropped(way)
+}
+
+// flooded is empty unless the packet is a broadcast or multicast that guests on this host get.
+func (t *tracer) flooded() string {
+	guests := slices.DeleteFunc(slices.Clone(t.outputs), func(name string) bool { return t.rows[name].ExternalIDs[pipeline.PortIDKey] == "" || t.isDown(name) })
+	if len(guests) == 0 || t.packet.dstMAC[0]&1 == 0 {
+		return ""
+	}
+	return "flooded to " + list(guests)
 }
 
 // reaches reports whether the packet leaves by a port. A trunk's ports are patch ports, which the datapath does

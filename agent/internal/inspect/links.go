@@ -1,0 +1,67 @@
+package inspect
+
+import (
+	"context"
+	"net"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/vishvananda/netlink"
+
+	"github.com/l2agent/l2agent/internal/ovs/vswitch"
+	"github.com/l2agent/l2agent/internal/pipeline"
+)
+
+// linksTimeout is how long an answer waits for ovsdb-server, before it goes without the links.
+const linksTimeout = 3 * time.Second
+
+// links reads those of the named interfaces, or all. Where a bridge stands between br-int and a guest, the state is
+// that of the guest's own device.
+func (in *Inspector) links(ctx context.Context, only ...string) (map[string][]vswitch.Link, error) {
+	ctx, cancel := context.WithTimeout(ctx, linksTimeout)
+	defer cancel()
+	asked := slices.Clone(only)
+	for _, name := range only {
+		asked = append(asked, in.trunkDevice(name))
+	}
+	links, err := in.DB.Links(ctx, asked...)
+	for name, members := range links {
+		if len(members) != 1 {
+			continue
+		}
+		if members[0].Type == "patch" {
+			if device := links[in.trunkDevice(name)]; len(device) == 1 {
+				members[0].State = device[0].State
+			}
+		} else if hybridTapIsDown(name) {
+			members[0].State = vswitch.LinkDown
+		}
+	}
+	return links, err
+}
+
+// trunkDevice returns the guest's interface, for a patch port that stands for a trunk's port. Otherwise it is empty.
+func (in *Inspector) trunkDevice(name string) string {
+	row, _ := in.DB.Port(name)
+	if row.Type != "patch" || row.ExternalIDs[pipeline.PortIDKey] == "" {
+		return ""
+	}
+	peer, _ := in.DB.Port(row.Options["peer"])
+	for _, beyond := range in.DB.Ports(peer.Bridge) {
+		if beyond.Type != "patch" && beyond.ExternalIDs[pipeline.PortIDKey] != "" {
+			return beyond.Name
+		}
+	}
+	return ""
+}
+
+// hybridTapIsDown looks behind the Linux bridge of a qvo port.
+func hybridTapIsDown(name string) bool {
+	id, hybrid := strings.CutPrefix(name, "qvo")
+	if !hybrid {
+		return false
+	}
+	tap, err := netlink.LinkByName("tap" + id)
+	return err == nil && tap.Attrs().Flags&net.FlagRunning == 0
+}
