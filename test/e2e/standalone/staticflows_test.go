@@ -22,16 +22,16 @@ func TestStaticFlowsFollowTheFile(t *testing.T) {
 	h.wire(a1, a2)
 	h.check(h.awaitExtension("static_flows", control.Ready).Flows > 0, "the sample gives no flow")
 
-	h.Write("static-flows.yaml", dropEntry(26)+"- {bridge: br-tun, each_port: yes, flow: 'table=150,dl_vlan={vlan},actions=drop'}\n")
+	h.Write("static-flows.yaml", dropEntry(26)+"- {bridge: br-tun, each_port: yes, flow: 'table=250,dl_vlan={vlan},actions=drop'}\n")
 	h.awaitFlows(2, "br-int", "tp_dst=26")
-	h.awaitFlows(1, "br-tun", "table=150", fmt.Sprint("dl_vlan=", h.tag(a1.Name)))
+	h.awaitFlows(1, "br-tun", "table=250", fmt.Sprint("dl_vlan=", h.tag(a1.Name)))
 	h.check(h.drops(a1, a2, 26) && !h.drops(a1, a2, 25), "the edit is not in force")
 	h.Unplug(a1.Name)
 	h.awaitFlows(1, "br-int", "tp_dst=26")
-	h.awaitFlows(1, "br-tun", "table=150")
+	h.awaitFlows(1, "br-tun", "table=250")
 	h.Write("static-flows.yaml", "[]")
 	h.awaitFlows(0, "br-int", "tp_dst=26")
-	h.awaitFlows(0, "br-tun", "table=150")
+	h.awaitFlows(0, "br-tun", "table=250")
 }
 
 func TestBadStaticFlowIsReportedAndTakesNothingAway(t *testing.T) {
