@@ -62,7 +62,7 @@ func (l *Loop) carryOut(w *pass, p *localPort, a port.Action, f port.Facts) {
 		l.show(p, control.PortError, a.Reason)
 	case port.ShowDown:
 		l.due.Reset(p.id)
-		l.show(p, control.PortDown, a.Reason)
+		l.showDown(w, p, a.Reason)
 	case port.ShowActive:
 		l.due.Reset(p.id)
 		l.show(p, control.PortActive, "")

@@ -83,6 +83,8 @@ type pass struct {
 	now time.Time
 	// afterWrite is true once the switch has answered for the pass's flows.
 	afterWrite bool
+	// closing holds the ports that are to be shown as DOWN by then.
+	closing []closingPort
 }
 
 // Run sets up the switch and keeps it wired until ctx ends, and returns why it stopped. It leaves all
@@ -170,6 +172,7 @@ func (l *Loop) runPass(ctx context.Context) {
 
 	// Tag and report the ports whose flows are in.
 	w.afterWrite = true
+	l.showClosed(w)
 	l.releaseFrames(ctx, open)
 	for _, p := range open {
 		l.advance(w, p)

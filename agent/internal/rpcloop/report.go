@@ -51,6 +51,29 @@ func (l *Loop) show(p *localPort, status, reason string) {
 	}
 }
 
+type closingPort struct {
+	*localPort
+	reason string
+}
+
+// showDown leaves a port ACTIVE for as long as its flows may be in.
+func (l *Loop) showDown(w *pass, p *localPort, reason string) {
+	if !w.afterWrite && l.state.Port(p.id).State == control.PortActive {
+		w.closing = append(w.closing, closingPort{p, reason})
+		return
+	}
+	l.show(p, control.PortDown, reason)
+}
+
+// showClosed passes over a port that has gone, or been shown otherwise, since showDown.
+func (l *Loop) showClosed(w *pass) {
+	for _, p := range w.closing {
+		if l.state.Port(p.id).State == control.PortActive {
+			l.show(p.localPort, control.PortDown, p.reason)
+		}
+	}
+}
+
 // describe makes the port's row in "agentctl ports".
 func (p *localPort) describe(status, reason string) control.Port {
 	shown := control.Port{ID: p.id, State: status, Reason: reason, SavedState: p.binding.Saved}

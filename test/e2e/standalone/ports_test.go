@@ -222,3 +222,15 @@ func TestAntiSpoofing(t *testing.T) {
 	}
 	h.check(h.Delivered(a2.Name, a1.Name, testlab.ARP(outsider, a1.IP)), "a port without port security is checked")
 }
+
+func TestAPortIsNotShownDownWhileItsFlowsAreIn(t *testing.T) {
+	h := newHost(t, "", twoLocal+a1.On("a")+a2.On("a")).wire(a1, a2)
+	h.expectReach(a1, a2)
+	h.Vswitchd.Freeze()
+	h.Write("network.yaml", twoLocal+a1.On("a")+a2.On("a", "admin_state_up: false"))
+	status := h.AwaitStatus("flows that are no longer wanted", func(s control.Status) bool { return s.Bridges[0].Stale > 0 })
+	h.check(status.ActivePorts == 2, "%d ports are ACTIVE, and the switch still serves both", status.ActivePorts)
+	h.Vswitchd.Thaw()
+	h.AwaitPort(a2.Name, control.PortDown)
+	h.expectCut(a1, a2)
+}
