@@ -132,7 +132,7 @@ func TestDoctorNamesEachPlantedCause(t *testing.T) {
 			run(fabric, "ip link set %s down", uplinkCable), run(fabric, "ip link set %s up", uplinkCable), cabled, "but that link is down"},
 		{"fault: bridge br-phys has no uplink", run(here, "ovs-vsctl del-port %s", uplink), restoreUplink, cabled, "dropped: no uplink of br-phys"},
 		{"fault: the switch cannot use uplink gone of br-phys",
-			run(here, "ovs-vsctl del-port %s -- add-port br-phys gone", uplink), run(here, "ovs-vsctl del-port gone -- add-port br-phys %s", uplink), cabled, "dropped"},
+			run(here, "ovs-vsctl --no-wait del-port %s -- add-port br-phys gone", uplink), run(here, "ovs-vsctl del-port gone -- add-port br-phys %s", uplink), cabled, "dropped"},
 		{fmt.Sprintf("fault: uplink %s of br-phys has MTU 1300, and its networks need 1500", uplink),
 			run(here, "ip link set %s mtu 1300", uplink), run(here, "ip link set %s mtu 1600", uplink), nil, ""},
 		{"fault: member spare of bond bond on br-phys is down",
