@@ -227,6 +227,8 @@ func (p *pair) checkMigration(t *testing.T) {
 		})
 	})
 	settle(first, second)
+	// The Python agent acts on a deactivated binding at its next pass, and would then unplug the guest that has come back.
+	p.b.AwaitPythonRest()
 
 	third := migrate(second, p.b, func(target *cloudlab.Guest) {
 		awaitBroadcast(t, target, s.b)
