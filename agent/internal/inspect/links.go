@@ -18,7 +18,7 @@ const linksTimeout = 3 * time.Second
 
 // links reads those of the named interfaces, or all. Where a bridge stands between br-int and a guest, the state is
 // that of the guest's own device.
-func (in *Inspector) links(ctx context.Context, only ...string) (map[string][]vswitch.Link, error) {
+func (in *Inspector) links(ctx context.Context, only ...string) (vswitch.Links, error) {
 	ctx, cancel := context.WithTimeout(ctx, linksTimeout)
 	defer cancel()
 	asked := slices.Clone(only)
@@ -27,14 +27,12 @@ func (in *Inspector) links(ctx context.Context, only ...string) (map[string][]vs
 	}
 	links, err := in.DB.Links(ctx, asked...)
 	for name, members := range links {
-		if len(members) != 1 {
-			continue
-		}
-		if members[0].Type == "patch" {
-			if device := links[in.trunkDevice(name)]; len(device) == 1 {
-				members[0].State = device[0].State
+		link, single := links.One(name)
+		if link.Type == "patch" {
+			if device, found := links.One(in.trunkDevice(name)); found {
+				members[0].State = device.State
 			}
-		} else if hybridTapIsDown(name) {
+		} else if single && hybridTapIsDown(name) {
 			members[0].State = vswitch.LinkDown
 		}
 	}

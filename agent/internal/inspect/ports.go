@@ -27,13 +27,12 @@ func (in *Inspector) DescribePorts() []control.Port {
 	return ports
 }
 
-func (in *Inspector) describe(p *control.Port, links map[string][]vswitch.Link) {
+func (in *Inspector) describe(p *control.Port, links vswitch.Links) {
 	label := in.label(p.ID)
 	p.Name = label.Name
 	p.Project = label.ProjectID
 	p.DeviceID = in.Source.Port(p.ID).Port.DeviceID
-	if members := links[p.Interface]; len(members) == 1 {
-		l := members[0]
+	if l, found := links.One(p.Interface); found {
 		p.Link = &control.Link{
 			State: l.State, MTU: l.MTU, RxPackets: l.RxPackets, TxPackets: l.TxPackets, RxBytes: l.RxBytes, TxBytes: l.TxBytes,
 			RxDropped: l.RxDropped, TxDropped: l.TxDropped,

@@ -29,9 +29,19 @@ const (
 	LinkDown = "down"
 )
 
-// Links asks the database for the interfaces of the named ports, or of all if none is named. The answer is by the
-// port's name. Only a bond has several, and it cannot be named.
-func (s *Switch) Links(ctx context.Context, only ...string) (map[string][]Link, error) {
+// Links holds each port's interfaces, by the port's name. Only a bond has several.
+type Links map[string][]Link
+
+// One returns a port's only interface. For a bond or an unknown port, that is zero.
+func (l Links) One(port string) (link Link, ok bool) {
+	if len(l[port]) != 1 {
+		return Link{}, false
+	}
+	return l[port][0], true
+}
+
+// Links asks the database for those of the named ports, or of all if none is named. A bond cannot be named.
+func (s *Switch) Links(ctx context.Context, only ...string) (Links, error) {
 	s.mu.RLock()
 	conn := s.conn
 	s.mu.RUnlock()
@@ -49,7 +59,7 @@ func (s *Switch) Links(ctx context.Context, only ...string) (map[string][]Link, 
 	if err != nil {
 		return nil, err
 	}
-	links := map[string][]Link{}
+	links := Links{}
 	for pair := range slices.Chunk(results, 2) {
 		joinLinks(links, pair[0].Rows, pair[1].Rows)
 	}
@@ -63,7 +73,7 @@ func selectLinks(where ...ovsdb.Clause) []ovsdb.Op {
 	}
 }
 
-func joinLinks(into map[string][]Link, ports, interfaces []*ovsdb.Row) {
+func joinLinks(into Links, ports, interfaces []*ovsdb.Row) {
 	byUUID := map[string]Link{}
 	for _, row := range interfaces {
 		byUUID[row.UUID] = linkOf(row)

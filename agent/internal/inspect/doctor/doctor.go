@@ -32,8 +32,8 @@ type Host struct {
 	// Physical gives each physical network's bridge.
 	Physical map[string]string
 	Ports    []Port
-	// Links is by the port's name. It is nil if there is a LinksErr.
-	Links    map[string][]vswitch.Link
+	// Links is nil if there is a LinksErr.
+	Links    vswitch.Links
 	LinksErr error
 }
 

@@ -24,13 +24,6 @@ type network struct {
 	mtu int
 }
 
-func (h Host) linkOf(p Port) vswitch.Link {
-	if members := h.Links[p.Interface]; len(members) == 1 {
-		return members[0]
-	}
-	return vswitch.Link{}
-}
-
 // networks is by id.
 func (h Host) networks() map[string]network {
 	all := map[string]network{}
@@ -39,7 +32,8 @@ func (h Host) networks() map[string]network {
 			continue
 		}
 		id := p.Binding.Port.NetworkID
-		all[id] = network{id, p.Binding.Port.Segment, cmp.Or(p.Binding.Related.Network.MTU, max(all[id].mtu, h.linkOf(p).MTU))}
+		link, _ := h.Links.One(p.Interface)
+		all[id] = network{id, p.Binding.Port.Segment, cmp.Or(p.Binding.Related.Network.MTU, max(all[id].mtu, link.MTU))}
 	}
 	return all
 }
@@ -51,7 +45,7 @@ func (h Host) checkPorts(_ context.Context, r *report) {
 			checkUnwired(p, r)
 			continue
 		}
-		link := h.linkOf(p)
+		link, _ := h.Links.One(p.Interface)
 		if link.State == vswitch.LinkDown {
 			reportLinkDown(p, link, r)
 		}

@@ -37,8 +37,7 @@ type Host struct {
 	Physical map[string]string
 	Source   source.Source
 	Ports    []control.Port
-	// Links is by the port's name.
-	Links map[string][]vswitch.Link
+	Links    vswitch.Links
 	// HasAddress reports whether the host itself has an address on an interface.
 	HasAddress func(name string) bool
 	// Paused is true while the switch waits for its saved flows. It still traces, but sets up no datapath flow.

@@ -112,8 +112,8 @@ func (t *tracer) deadEnd(ways string) string {
 
 // isDown is false for a bond's member, as the switch sends to none that is down.
 func (t *tracer) isDown(name string) bool {
-	members := t.Links[name]
-	return len(members) == 1 && members[0].State == vswitch.LinkDown
+	link, _ := t.Links.One(name)
+	return link.State == vswitch.LinkDown
 }
 
 func (t *tracer) uplinksTaken() []string {
