@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"net"
 	"slices"
 
 	"github.com/l2agent/l2agent/bridge"
@@ -165,7 +164,7 @@ func (p *plan) onward(r rule) flow.Actions {
 	for _, next := range r.NextHops {
 		mac, err := r.addressOf(next)
 		if err == nil && next.NetworkID != p.port.NetworkID {
-			err = fmt.Errorf("the next function's port %s is on another network; put both on one", net.HardwareAddr(mac[:]))
+			err = fmt.Errorf("the next function's port %s is on another network; put both on one", mac)
 		}
 		if err != nil {
 			p.refuse(r, err)
@@ -193,12 +192,10 @@ func (p *plan) onward(r rule) flow.Actions {
 }
 
 // addressOf returns that of the port by which packets enter a next hop.
-func (r rule) addressOf(next hop) (mac [6]byte, err error) {
+func (r rule) addressOf(next hop) (resource.MAC, error) {
 	text := next.IngressMAC
 	if !r.Forward {
 		text = next.EgressMAC
 	}
-	parsed, err := net.ParseMAC(text)
-	copy(mac[:], parsed)
-	return mac, err
+	return resource.ParseMAC(text)
 }
