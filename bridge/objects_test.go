@@ -89,6 +89,7 @@ func TestGroupsAndMetersAreHardened(t *testing.T) {
 		"plain id":    r.b.SetMeters(ctx, bridge.Scope{}, bridge.Meter{ID: 1, Rate: 2}),
 		"past limit":  r.b.SetGroups(ctx, bridge.Scope{}, bridge.Group{ID: r.b.ID(bridge.MaxNumber + 1)}),
 		"in a flow":   r.b.AddFlow(ctx, flow.Flow{Actions: flow.Actions{flow.Meter{ID: theirs}}}),
+		"in the set":  r.b.AddFlow(ctx, flow.Flow{Actions: flow.Actions{flow.WriteActions{Actions: flow.Actions{flow.Group{ID: theirs}}}}}),
 		"in a bucket": r.b.SetGroups(ctx, bridge.Scope{}, bridge.Group{ID: r.b.ID(1), Buckets: []bridge.Bucket{{Actions: flow.Actions{flow.Group{ID: theirs}}}}}),
 	} {
 		if !errors.Is(err, bridge.ErrForeignID) {

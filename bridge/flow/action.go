@@ -50,7 +50,7 @@ const (
 
 func stageOf(a Action) stage {
 	switch a := a.(type) {
-	case Output, OutputField, Resubmit, SetField, Move, Push, Pop, PushVLAN, PopVLAN, CT, NAT, CTClear, Learn,
+	case Output, OutputField, Resubmit, SetField, Move, Push, Pop, PushVLAN, PopVLAN, CT, NAT, CTClear, DeleteField, Learn,
 		Conjunction, Group, SetQueue, PopQueue, Controller, Clone, DecTTL, Note, Multipath,
 		PushMPLS, PopMPLS, DecMPLSTTL, Encap, Decap, DecNSHTTL, Sample, CheckPacketLarger, Bundle, Exit:
 		return stageApply

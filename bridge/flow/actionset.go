@@ -7,7 +7,7 @@ import (
 
 // WriteActions adds to the packet's action set, which the switch runs when the
 // pipeline ends, even if it ends in a flow that drops. The set runs in the order
-// of ovs-actions(7), and only if it has an Output, a Resubmit, a CT or a CTClear.
+// of ovs-actions(7), and only if it has an Output, a Group, a Resubmit, a CT or a CTClear.
 type WriteActions struct{ Actions Actions }
 
 func (a WriteActions) check() error {
@@ -19,15 +19,14 @@ func (a WriteActions) check() error {
 	return nil
 }
 
-// fitsActionSet is as strict as the switch, and also refuses Group: the flow
-// manager checks whose groups a flow uses, and does not look into the set.
+// fitsActionSet is as strict as the switch.
 func fitsActionSet(a Action) bool {
 	switch a := a.(type) {
 	case Output:
 		return a.MaxLen == 0
 	case Controller:
 		return a.plain()
-	case SetField, Move, SetQueue, PushVLAN, PopVLAN, PushMPLS, PopMPLS, Encap, Decap,
+	case SetField, Move, Group, SetQueue, PushVLAN, PopVLAN, PushMPLS, PopMPLS, Encap, Decap,
 		DecTTL, DecMPLSTTL, DecNSHTTL, Resubmit, CT, CTClear:
 		return true
 	}

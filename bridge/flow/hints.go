@@ -24,7 +24,7 @@ func matchWords() []string {
 }
 
 func actionWords() []string {
-	words := append(slices.Sorted(maps.Keys(kindsByName)), "drop")
+	words := append(slices.Sorted(maps.Keys(kindsByName)), "drop", "enqueue")
 	for _, name := range portNames[:PortLocal-PortIn+1] {
 		words = append(words, strings.ToLower(name))
 	}
@@ -58,9 +58,7 @@ func unsupportedField(name string) error {
 
 // unsupportedActions has the remedy for each action that Open vSwitch has and this package lacks.
 var unsupportedActions = map[string]string{
-	"enqueue":      "use set_queue, output and pop_queue",
 	"fin_timeout":  "use it in learn, as fin_idle_timeout and fin_hard_timeout", // it changes its own flow, which would look like drift
-	"delete_field": "remove it",
 	"debug_recirc": "remove it",
 	"debug_slow":   "remove it",
 }

@@ -52,6 +52,7 @@ const (
 	codeDecap           = nx | 47
 	codeDecNSHTTL       = nx | 48
 	codeCheckLarger     = nx | 49
+	codeDeleteField     = nx | 50
 )
 
 // kind ties an action's names to its parser, and its wire code to its decoder.
@@ -128,6 +129,7 @@ func init() {
 		{checkLargerName, parseCheckLarger, codeCheckLarger, 24, decodeCheckLarger},
 		{"bundle", parseBundle, codeBundle, -32, decodeBundle},
 		{"bundle_load", parseBundleLoad, codeBundleLoad, -32, decodeBundle},
+		{"delete_field", parseDeleteField, codeDeleteField, 24, decodeDeleteField},
 		{"exit", bare(Exit{}), codeExit, 16, always(Exit{})},
 		{names: "clear_actions", parse: bare(ClearActions{})},
 		{names: "write_actions", parse: parseWriteActions},
@@ -196,6 +198,14 @@ func parseActions(text string, s scope) (Actions, error) {
 		name := strings.ToLower(t.name)
 		if name == "drop" && t.value == "" {
 			drop = true
+			continue
+		}
+		if name == "enqueue" {
+			queued, err := parseEnqueue(t.value)
+			if err != nil {
+				return nil, t.blame(err)
+			}
+			out = append(out, queued...)
 			continue
 		}
 		if (name == "mod_vlan_vid" || name == "mod_vlan_pcp") && !s.tagged() {

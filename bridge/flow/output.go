@@ -474,3 +474,14 @@ func setName[T unsigned](dst *T, names []string, s string) error {
 	*dst = T(i)
 	return nil
 }
+
+// parseEnqueue returns what ovs-ofctl sends for enqueue, which only OpenFlow 1.0 has.
+func parseEnqueue(arg string) (Actions, error) {
+	parts := strings.FieldsFunc(arg, func(r rune) bool { return r == ':' || r == ',' || r == 'q' || r == ' ' })
+	if len(parts) != 2 {
+		return nil, errors.New("write enqueue(port,queue)")
+	}
+	port, portErr := parsePort(parts[0])
+	queue, queueErr := parseNumber[uint32](parts[1])
+	return Actions{newSetQueue(queue), Output{Port: port}, PopQueue{}}, errors.Join(portErr, queueErr)
+}

@@ -192,6 +192,7 @@ func TestTunnelMetadata(t *testing.T) {
 		"tun_metadata15=0,tun_metadata0=0x500/0xff00,tun_id=3,reg1=2,actions=move:tun_metadata0[0..31]->reg0,move:reg1[0..7]->tun_metadata15[8..15]",
 		"tun_metadata0=0xffffffff,tun_erspan_idx=1,actions=set_field:7->tun_metadata0,set_field:0->tun_metadata15,set_field:0x10000000->tun_metadata0",
 		"actions=set_field:0x100/0xff00->tun_metadata0,output:1,load:0->tun_metadata15[30..31],output:2,load:5->tun_metadata0[0..31]",
+		"actions=delete_field:tun_metadata15,output:1,delete_field:tun_metadata0",
 		"actions=learn(table=1,tun_metadata0[0..31],load:tun_metadata15[0..7]->reg0[0..7]),push:tun_metadata0[0..31],pop:tun_metadata15[0..31]",
 	} {
 		f := mustParse(t, text)

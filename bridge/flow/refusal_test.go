@@ -98,11 +98,9 @@ func TestUnsupportedIsRefusedByName(t *testing.T) {
 		"tun_metadata0=0x100000000,actions=drop":            "four bytes",
 		"actions=set_field:0x100000000->tun_metadata0":      "four bytes",
 		"tun_metadata0,actions=drop":                        "without a value",
-		"actions=enqueue:1:2":                               "enqueue",
 		"tcp,actions=fin_timeout(idle_timeout=1)":           "fin_timeout",
 		"actions=debug_slow":                                "debug_slow",
 		"ip,actions=dec_ttl(1,2)":                           "dec_ttl with controller IDs",
-		"actions=write_actions(group:1)":                    "group:1",
 		"actions=sample(probability=1,obs_point_id=reg0[])": "sample with an ID from a field",
 	} {
 		_, err := Parse(text)
@@ -212,7 +210,7 @@ var refusals = []struct {
 	{"actions=goto_table:254", true}, {"ip actions=ct(table=254)", true}, {"actions=learn(table=254)", true},
 	{"actions=clone(conjunction(1,1/2))", true}, {"ip actions=pop:ct_mark", true},
 	{"actions=learn(ct_state[]=0x100)", true}, {"actions=learn(dl_type=0x800,ip_frag=2)", true}, {"actions=learn(in_port_oxm=0x10001)", true},
-	{"actions=output(port=IN_PORT,max_len=99)", true}, {"mpls actions=pop_mpls:0", true}, {"tun_erspan_ver=1 actions=", true}, {"actions=write_actions(group:1)", true},
+	{"actions=output(port=IN_PORT,max_len=99)", true}, {"mpls actions=pop_mpls:0", true}, {"tun_erspan_ver=1 actions=", true},
 	{"packet_type=(1,0x800) actions=push_vlan:0x8100", true},
 	{"actions=write_actions(pop_vlan)", true}, {"actions=check_pkt_larger(1)->ct_mark[0]", true},
 }

@@ -41,7 +41,7 @@ var (
 		check_pkt_larger(0)->nsh_c1[31] sample(probability=1) sample(probability=2,sampling_port=LOCAL) sample(probability=3,egress)
 		sample(probability=65535,collector_set_id=1,obs_domain_id=2,obs_point_id=3,sampling_port=4,ingress) exit clear_actions
 		bundle(eth_src,50,active_backup,ofport,members:1,2,LOCAL) bundle_load(nw_dst,0,hrw,ofport,reg0[0..15],members:) set_vlan_vid:4
-		write_actions(set_field:1->reg0,controller,output:2) set_vlan_pcp:1 set_nw_ttl:9 ct(commit,nat(src=0.0.0.0))`)
+		enqueue:1:2 enqueue(LOCAL,3) write_actions(group:1) write_actions(set_field:1->reg0,controller,output:2) set_vlan_pcp:1 set_nw_ttl:9 ct(commit,nat(src=0.0.0.0))`)
 )
 
 func drawValue(t *rapid.T, width uint) Value {

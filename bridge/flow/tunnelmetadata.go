@@ -57,3 +57,45 @@ func padTunnelMetadata(body []byte, masked bool) []byte {
 	}
 	return pad(body)
 }
+
+// DeleteField takes a Geneve option, which is one of the tun_metadata fields, off the packet. It needs Open vSwitch 2.14.
+type DeleteField struct{ Field Field }
+
+func (a DeleteField) check() error {
+	if !a.Field.isTunnelMetadata() {
+		return errors.New("delete_field works on Geneve options alone; name a tun_metadata field")
+	}
+	return nil
+}
+
+func (a DeleteField) encode(b []byte, _ int) ([]byte, error) {
+	if err := a.check(); err != nil {
+		return b, err
+	}
+	start, info := len(b), &fields[a.Field]
+	b = begin(b, codeDeleteField, 24)
+	be.PutUint32(b[start+10:], info.nxm|uint32(info.size))
+	return b, nil
+}
+
+func (a DeleteField) format(b []byte, _ int) []byte {
+	return append(append(b, "delete_field:"...), a.Field.String()...)
+}
+
+func parseDeleteField(arg string, _ scope) (Action, error) {
+	field, known := lookupField(arg)
+	if !known {
+		return nil, unknownField(arg)
+	}
+	return DeleteField{field}, nil
+}
+
+func decodeDeleteField(raw []byte, _ int) Action {
+	const lengthBits = 0xff
+	for n := range TunnelMetadataFields {
+		if field := TunnelMetadataField(n); fields[field].nxm == be.Uint32(raw[10:])&^lengthBits {
+			return DeleteField{field}
+		}
+	}
+	return nil
+}

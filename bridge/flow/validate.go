@@ -240,6 +240,8 @@ func (f facts) checkAction(act Action, table Table, where place) error {
 		if a.loads() {
 			return f.checkWrite(a.Dst.Field, where)
 		}
+	case DeleteField:
+		return a.check()
 	case WriteActions:
 		return cmp.Or(a.check(), a.Actions.check(f, table, inClone))
 	case Meter:

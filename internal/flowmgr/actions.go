@@ -28,6 +28,9 @@ func stampActions(actions flow.Actions, c flow.Cookie) (stamped flow.Actions, le
 			if changed {
 				action = a
 			}
+		case flow.WriteActions:
+			a.Actions, changed, err = stampActions(a.Actions, c)
+			action = a
 		case flow.Group:
 			err = checkID(a.ID, c)
 		case flow.Meter:
