@@ -33,6 +33,12 @@ type Listener struct {
 	// FanoutOnly leaves out what is sent to any listener or to this host, and the lasting queues for that.
 	// Such a listener may share its topic with others.
 	FanoutOnly bool
+	// Keep is for fanouts that the server cannot repeat. The broker keeps them for up to a week while the agent is
+	// stopped or cut off, and until their handler has returned, so one may come twice. It needs OnLoss.
+	Keep bool
+	// OnLoss is called, in order with the casts, where kept fanouts may have been lost all the same: at the first start,
+	// after a longer absence, and when all nodes of a broker without durable exchanges have been down at once.
+	OnLoss func(ctx context.Context) error
 	// Sync, if set, is the place to ask the server for all that casts tell of. It is called once the topic is
 	// listened to, and again whenever casts may have been missed: after each reconnection, and when the agent resyncs.
 	//

@@ -52,7 +52,7 @@ func (b *Bus) Serve(at rpc.Target, methods map[string]rpc.Handler) {
 	testlab.Eventually(b.t, "the server to listen on "+at.Topic, func() bool { return b.broker.Listens(serverName, at.Topic) })
 }
 
-// Disconnect stops the broker. Casts to the hosts are lost from now on, and their requests wait.
+// Disconnect stops the broker. Casts to the hosts are lost from now on, unless a listener keeps them, and their requests wait.
 func (b *Bus) Disconnect() { b.broker.Stop(serverName) }
 
 // Reconnect starts it again. Each listener then syncs, which [Host.Settle] waits for.

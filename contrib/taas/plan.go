@@ -81,6 +81,10 @@ func (e *extension) apply(ctx context.Context) error {
 		return nil
 	}
 	services, problem := e.serviceOutlets()
+	if len(e.stopped) > 0 {
+		problem = errors.Join(problem, fmt.Errorf("tap mirrors %s were stopped, as the broker may have lost their deletion; delete them and create them again",
+			strings.Join(e.stopped, ", ")))
+	}
 	e.api.SetProblem(problem)
 	outlets := append(services, e.mirrorOutlets()...)
 

@@ -43,7 +43,7 @@ func (e *extension) Run(ctx context.Context) error {
 		return nil
 	}
 	s := server{e, bus, e.api.Host().Name}
-	return bus.Listen(ctx, rpc.Listener{Target: agents, FanoutOnly: true, Sync: s.sync, Methods: map[string]rpc.Handler{
+	return bus.Listen(ctx, rpc.Listener{Target: agents, FanoutOnly: true, Keep: true, OnLoss: s.stopMirrors, Sync: s.sync, Methods: map[string]rpc.Handler{
 		"create_tap_service": rpc.CastMethod(s.createService), "delete_tap_service": rpc.CastMethod(s.deleteService),
 		"create_tap_flow": rpc.CastMethod(s.createFlow), "delete_tap_flow": rpc.CastMethod(s.deleteFlow),
 		"create_tap_mirror": rpc.CastMethod(s.createMirror), "delete_tap_mirror": rpc.CastMethod(s.deleteMirror),
@@ -124,7 +124,32 @@ func (s server) deleteMirror(ctx context.Context, c cast) error {
 	if c.Mirror == nil {
 		return nil
 	}
-	_, err := s.remove(ctx, c.Mirror.Mirror.ID)
+	id := c.Mirror.Mirror.ID
+	if _, err := s.remove(ctx, id); err != nil {
+		return err
+	}
+	return s.api.Do(ctx, func(ctx context.Context) error {
+		at := slices.Index(s.stopped, id)
+		if at < 0 {
+			return nil
+		}
+		s.stopped = slices.Delete(s.stopped, at, at+1)
+		return s.apply(ctx)
+	})
+}
+
+// stopMirrors ends all mirrors, since any may have been deleted unheard, and the server cannot be asked.
+func (s server) stopMirrors(ctx context.Context) error {
+	var ids []string
+	err := s.api.Do(ctx, func(context.Context) error {
+		ids = slices.Sorted(maps.Keys(s.taps.Mirrors))
+		s.stopped = append(s.stopped, ids...)
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	_, err = s.remove(ctx, ids...)
 	return err
 }
 

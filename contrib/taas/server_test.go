@@ -213,6 +213,42 @@ func TestServerTapMirrors(t *testing.T) {
 	}
 }
 
+// The server cannot tell a mirror again, so only the broker can make up for an agent's absence.
+func TestServerTapMirrorsWhileAway(t *testing.T) {
+	testlab.NeedPlatform(t, testlab.OwnServer)
+	c := newCloud(t)
+	h, collector := c.addHost("openvswitch", false), c.AddHost()
+	h.StartOurs()
+	watched, other := c.boot(h), c.boot(h)
+	h.AwaitPing(collector.TunnelIP)
+	wanted := tap{PortID: watched.PortID, MirrorType: "gre", Remote: collector.TunnelIP.String(), Directions: map[string]uint32{"IN": 101, "OUT": 102}}
+	w := watch{t, watched, other, h.Link(cloudlab.Underlay).Capture()}
+
+	h.Ours.Stop()
+	mirror := c.post("tap_mirror", wanted)
+	h.StartOurs()
+	w.expectCopies()
+	h.Ours.Kill()
+	c.remove("tap_mirror", mirror)
+	h.StartOurs()
+	w.expectNoCopies()
+
+	// A restart of the broker takes the exchange away, unless that is durable.
+	mirror = c.post("tap_mirror", wanted)
+	w.expectCopies()
+	h.Ours.Kill()
+	for _, broker := range c.Controller.Brokers {
+		broker.Stop()
+	}
+	c.Controller.Resume()
+	c.remove("tap_mirror", mirror)
+	h.Ours.Launch()
+	w.expectNoCopies()
+	if stopped := h.Logged(mirror.ID, "were stopped") > 0; stopped == testlab.QuorumQueues.Present {
+		t.Errorf("the mirror is named as stopped for a loss: %t", stopped)
+	}
+}
+
 // The Python extension turns the groups of a watched port off, so its host has none.
 func TestServerBesideThePythonExtension(t *testing.T) {
 	testlab.NeedPlatform(t, testlab.OwnServer)

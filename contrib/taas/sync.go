@@ -17,6 +17,7 @@ import (
 func (s server) sync(ctx context.Context) error {
 	hosts := map[string]bool{s.host: true}
 	mark := "end of sync " + rand.Text()
+	var hasTaps bool
 	err := s.api.Do(ctx, func(context.Context) error {
 		s.endMark = mark
 		s.unconfirmed = map[string]bool{}
@@ -27,6 +28,7 @@ func (s server) sync(ctx context.Context) error {
 			s.unconfirmed[id] = true
 			hosts[f.ServiceHost] = true
 		}
+		hasTaps = len(s.unconfirmed) > 0
 		return nil
 	})
 	if err != nil {
@@ -40,6 +42,10 @@ func (s server) sync(ctx context.Context) error {
 		if err := call(ctx, s.bus, "sync_tap_resources", args{Host: host}); err != nil {
 			return fmt.Errorf("%w; is taas among the server's service_plugins?", err)
 		}
+	}
+	// Every host gets the mark, and the broker keeps it for those that are away.
+	if !hasTaps {
+		return nil
 	}
 	return rpc.Cast(ctx, s.bus, agents, "create_tap_flow", cast{Host: mark, Flow: &message{}})
 }

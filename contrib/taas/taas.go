@@ -24,6 +24,8 @@ type extension struct {
 	unconfirmed map[string]bool
 	// endMark is what ends that sync.
 	endMark string
+	// stopped holds the ids of the mirrors that were ended in this run because casts were lost, until the server deletes them.
+	stopped []string
 }
 
 var (

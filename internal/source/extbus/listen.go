@@ -35,6 +35,13 @@ func (b *Bus) Listen(ctx context.Context, l rpc.Listener) error {
 	for name, handle := range l.Methods {
 		e.Methods[name] = s.handler(handle)
 	}
+	if l.Keep != (l.OnLoss != nil) {
+		return fmt.Errorf("topic %.100q: a Listener needs both Keep and OnLoss, or neither", at.Topic)
+	}
+	if l.Keep {
+		e.Keep = true
+		e.Methods[oslo.LossMethod] = s.handler(rpc.CastMethod(func(ctx context.Context, _ struct{}) error { return l.OnLoss(ctx) }))
+	}
 	if l.Sync == nil {
 		return b.transport.Listen(ctx, e)
 	}

@@ -18,11 +18,18 @@ import (
 type Memory struct {
 	mu        sync.Mutex
 	listeners []*listener
-	stopped   bool
+	// kept has a queue for each host and topic that has ever been listened to with Keep.
+	kept    map[keptQueue][]keptCast
+	stopped bool
 	// spared is the host that stays connected while the broker is stopped.
 	spared  string
 	started wake.Broadcast
 }
+
+type keptQueue struct{ host, topic string }
+
+// keptCast is a fanout that waits for its listener to return.
+type keptCast func(*listener)
 
 // listener is an endpoint and its casts, of which the first is being handled.
 type listener struct {
@@ -34,7 +41,7 @@ type listener struct {
 }
 
 // NewMemory returns a broker that is running.
-func NewMemory() *Memory { return &Memory{} }
+func NewMemory() *Memory { return &Memory{kept: map[keptQueue][]keptCast{}} }
 
 // Connect returns a host's connection.
 func (m *Memory) Connect(host string, log *logrus.Entry) Transport {
@@ -55,7 +62,7 @@ func (m *Memory) Start() {
 	defer m.mu.Unlock()
 	m.stopped = false
 	for _, l := range m.listeners {
-		l.announce()
+		m.announce(l)
 	}
 	m.started.Send()
 }
@@ -102,7 +109,28 @@ func (l *listener) add(job func(context.Context)) {
 	l.bell.Ring()
 }
 
-func (l *listener) announce() {
+func (l *listener) addCast(to oslo.Target, method string, r oslo.Request) {
+	l.add(func(ctx context.Context) {
+		_, err := l.Invoke(ctx, to, method, r)
+		if err != nil {
+			l.log.WithError(err).WithField("method", method).Warn("a cast was dropped")
+		}
+	})
+}
+
+// announce hands a listener what was kept for it, and tells it that it listens.
+func (m *Memory) announce(l *listener) {
+	if l.Keep {
+		queue := keptQueue{l.host, l.Topic}
+		casts, known := m.kept[queue]
+		if !known {
+			l.addCast(oslo.Target{Namespace: l.Namespace, Version: l.Version}, oslo.LossMethod, oslo.Request{Fanout: true})
+		}
+		for _, deliver := range casts {
+			deliver(l)
+		}
+		m.kept[queue] = nil
+	}
 	if l.OnListening != nil {
 		l.add(func(context.Context) { l.OnListening() })
 	}
@@ -172,13 +200,15 @@ func (c connection) cast(to oslo.Target, method string, args any, fanout bool) e
 	if len(receivers) == 0 && to.Mandatory {
 		return rpc.ErrNoListener
 	}
+	deliver := func(l *listener) { l.addCast(to, method, oslo.Request{Args: encoded, Fanout: fanout}) }
 	for _, l := range receivers {
-		l.add(func(ctx context.Context) {
-			_, err := l.Invoke(ctx, to, method, oslo.Request{Args: encoded, Fanout: fanout})
-			if err != nil {
-				l.log.WithError(err).WithField("method", method).Warn("a cast was dropped")
-			}
-		})
+		deliver(l)
+	}
+	for queue := range c.kept {
+		heard := slices.ContainsFunc(receivers, func(l *listener) bool { return l.Keep && l.host == queue.host })
+		if fanout && queue.topic == to.Topic && !heard {
+			c.kept[queue] = append(c.kept[queue], deliver)
+		}
 	}
 	return nil
 }
@@ -224,7 +254,7 @@ func (c connection) join(e oslo.Endpoint) (*listener, error) {
 	l := &listener{Endpoint: e, host: c.host, log: c.log, bell: wake.NewBell()}
 	c.listeners = append(c.listeners, l)
 	if c.connected(c.host) {
-		l.announce()
+		c.announce(l)
 	}
 	return l, nil
 }

@@ -137,6 +137,12 @@ func (e Endpoint) Check(host string, others []Endpoint) error {
 	if err := (Target{Topic: e.Topic, Server: host, Version: e.Version}).Check(); err != nil {
 		return err
 	}
+	if e.Keep && len(keptQueueName(e.Topic, host)) > maxNameSize {
+		return fmt.Errorf("the name of its kept queue is over the limit of %d bytes", maxNameSize)
+	}
+	if e.Keep && slices.ContainsFunc(others, func(other Endpoint) bool { return other.Keep && other.Topic == e.Topic }) {
+		return errors.New("another listener here keeps its fanouts already")
+	}
 	if e.Queues == Fanout {
 		return nil // It takes no message from another.
 	}

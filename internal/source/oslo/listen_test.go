@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	amqp "github.com/rabbitmq/amqp091-go"
+
 	"github.com/l2agent/l2agent/internal/testlab"
 )
 
@@ -100,4 +102,46 @@ func TestListen(t *testing.T) {
 	if n.connects != 2 {
 		t.Errorf("%d connections, want 2", n.connects)
 	}
+}
+
+func TestKeptFanoutsOutliveTheListener(t *testing.T) {
+	s := newSite(t, "")
+	n, send := s.node(), s.python()
+	topic := s.goTopic + "-kept"
+	heard := make(chan string, 8)
+	var hangs atomic.Bool
+	note := func(name string) Handler {
+		return func(ctx context.Context, _ Request) (any, error) {
+			heard <- name
+			if hangs.Load() {
+				<-ctx.Done()
+			}
+			return nil, nil
+		}
+	}
+	endpoint := Endpoint{Topic: topic, Queues: Fanout, Keep: true, Methods: map[string]Handler{"one": note("one"), "two": note("two"), LossMethod: note("loss")}}
+	expect := func(names ...string) {
+		t.Helper()
+		ctx, cancel := context.WithCancel(t.Context())
+		var listening sync.WaitGroup
+		listening.Go(func() { must(0, n.Listen(ctx, endpoint)) })
+		defer listening.Wait()
+		defer cancel()
+		for _, want := range names {
+			if got := <-heard; got != want {
+				t.Fatalf("heard %s, want %s", got, want)
+			}
+		}
+	}
+	cast := func(method string) { send(order{Op: "fanout", Topic: topic, Method: method}) }
+
+	// A cast whose handler is cut short comes again, which also makes each stop's place in the queue certain.
+	hangs.Store(true)
+	expect("loss")
+	cast("one")
+	expect("loss")
+	must(0, admin(func(ch *amqp.Channel) error { return ch.ExchangeDelete(keptQueueName(topic, "go"), false, false) }))
+	cast("two")
+	hangs.Store(false)
+	expect("loss", "one", "two", "loss")
 }

@@ -201,7 +201,11 @@ func (d *declarer) subscribeTopics(topics ...*topic) error {
 		if err := d.subscribeTopic(t); err != nil {
 			return err
 		}
-		if t.Queues&Fanout != 0 {
+		if t.Keep {
+			if err := d.subscribeKept(t); err != nil {
+				return err
+			}
+		} else if t.Queues&Fanout != 0 {
 			fanouts = append(fanouts, t)
 		}
 	}

@@ -61,6 +61,8 @@ type Endpoint struct {
 	// Version is the highest that the methods implement; empty means 1.0.
 	Version string
 	Methods map[string]Handler
+	// Keep, for Listen, has the broker keep fanouts until they are handled. Methods then needs LossMethod.
+	Keep bool
 	// OnListening, if set, is called by Listen each time that the queues have begun to be consumed, after the casts that
 	// were read before. It must not block.
 	OnListening func()
@@ -87,6 +89,8 @@ type incoming struct {
 	fanout, call bool
 	// listening marks the place of a call of OnListening among the casts.
 	listening bool
+	// handled, for a kept cast, is closed once the broker may forget it.
+	handled chan struct{}
 }
 
 // Serve adds an endpoint. It must be called before Run.
@@ -182,12 +186,18 @@ func (s *session) dispatch(t *topic, msg *amqp.Delivery, fanout bool) bool {
 	if t.room.Acquire(s.ctx, in.weight()) != nil {
 		return false
 	}
-	if t.markSeen(r.UniqueID) {
-		t.casts <- in
-	} else {
+	if !t.markSeen(r.UniqueID) {
 		t.room.Release(in.weight())
+		return true
 	}
-	return true
+	if !t.Keep || !fanout {
+		t.casts <- in
+		return true
+	}
+	in.handled = make(chan struct{})
+	t.casts <- in
+	_, err = await(s.ctx, s, in.handled)
+	return err == nil
 }
 
 // weight is a cast's share of the backlog. Its floor keeps the number of casts within the channel's capacity.
@@ -211,6 +221,10 @@ func (b *Bus) handleCast(ctx context.Context, t *topic, in *incoming) {
 		return
 	}
 	_, err := t.invoke(ctx, in, b.ping)
+	// A handler that the stop has cut short gets its cast again at the next start.
+	if in.handled != nil && ctx.Err() == nil {
+		close(in.handled)
+	}
 	if err != nil {
 		b.Drop(t.Topic, fmt.Errorf("%s: %w", in.Method, err))
 	}
