@@ -39,6 +39,24 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "ovs-vswitchd on {{ $labels.instance }} does not answer for {{ $labels.bridge }}."
+      - alert: L2AgentHostFault
+        expr: l2agent_host_faults{check!="ports"} > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has a fault in its {{ $labels.check }} that cuts guests off; see agentctl doctor."
+      - alert: L2AgentGuestLinkFault
+        expr: l2agent_host_faults{check="ports"} > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A guest on {{ $labels.instance }} has its link down, or too small an MTU; see agentctl doctor."
+      - alert: L2AgentDatapathLosing
+        expr: rate(l2agent_datapath_lost_total[5m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The datapath on {{ $labels.instance }} loses packets on their way to ovs-vswitchd; see agentctl doctor."
       - alert: L2AgentFlowRestoreWait
         expr: l2agent_flow_restore_wait == 1
         for: 2m

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"strings"
 	"time"
@@ -69,10 +68,8 @@ func (s *session) writeBundle(ctx context.Context, path string, logs []string) e
 		_, err := s.collect(ctx, logs).write(s.stdout)
 		return err
 	}
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if errors.Is(err, fs.ErrExist) {
-		return fmt.Errorf("%s exists already; remove it, or name another file", path)
-	} else if err != nil {
+	file, err := createPrivate(path)
+	if err != nil {
 		return err
 	}
 	m, err := s.collect(ctx, logs).write(file)

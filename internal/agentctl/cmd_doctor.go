@@ -35,6 +35,9 @@ func (s *session) doctor() *cobra.Command {
 func (s *session) printDiagnosis(d control.Diagnosis, healthy bool) error {
 	var out strings.Builder
 	for _, f := range d.Findings {
+		if f.Figures != "" {
+			f.Cause += " (" + f.Figures + ")"
+		}
 		fmt.Fprintf(&out, "%s: %s\n  remedy: %s\n", s.printer().Paint(stateColours[f.Severity], f.Severity), table.Printable(f.Cause), table.Printable(f.Remedy))
 	}
 	for _, what := range d.Unchecked {

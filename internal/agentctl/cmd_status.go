@@ -48,6 +48,11 @@ func (s *session) printStatus(status control.Status) error {
 	for _, problem := range status.Problems {
 		t.Row("Problem:", problem)
 	}
+	for _, f := range status.Findings {
+		if f.Severity == control.Notice {
+			t.Row("Notice:", f.Cause)
+		}
+	}
 	t.Row()
 	if err := t.Flush(); err != nil {
 		return err

@@ -61,6 +61,8 @@ func (s *session) collect(ctx context.Context, logs []string) *collection {
 			c.addDaemon(ctx, name, control.NewClient(socket))
 		}
 	}
+	c.addEvents(ctx, agent)
+	c.addHost(ctx)
 	if !answers {
 		agent = nil
 	}

@@ -3,6 +3,7 @@ package agentctl
 import (
 	"io"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -20,7 +21,7 @@ func TestEveryCommandHasExamplesThatParse(t *testing.T) {
 				continue
 			}
 			rest = strings.FieldsFunc(rest, func(r rune) bool { return strings.ContainsRune("|>&#", r) })[0]
-			found, args, err := Command().Find(strings.Fields(rest))
+			found, args, err := Command().Find(regexp.MustCompile(`'[^']*'|\S+`).FindAllString(rest, -1))
 			if err == nil {
 				err = found.ParseFlags(args)
 			}

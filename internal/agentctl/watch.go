@@ -3,7 +3,6 @@ package agentctl
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"fmt"
 	"io"
 	"os"
@@ -64,9 +63,14 @@ func (c *counters) advance(flows []control.Flow) (moved []movement) {
 	return moved
 }
 
+// untilInterrupted frees a command from --timeout.
+func untilInterrupted(ctx context.Context) (context.Context, context.CancelFunc) {
+	return signal.NotifyContext(context.WithoutCancel(ctx), os.Interrupt, syscall.SIGTERM)
+}
+
 // watchFlows outlasts restarts of the agent and the switch. Only a first look that fails ends it.
 func (s *session) watchFlows(ctx context.Context, c *control.Client, q control.FlowQuery, w watch) error {
-	ctx, stop := signal.NotifyContext(context.WithoutCancel(ctx), os.Interrupt, syscall.SIGTERM)
+	ctx, stop := untilInterrupted(ctx)
 	defer stop()
 	var seen counters
 	for look := uint(0); ; look++ {
@@ -102,8 +106,7 @@ func (s *session) showMovements(moved []movement, watched int, first bool) error
 	if first {
 		s.remark("watching %d flows", watched)
 	}
-	encoder, t := json.NewEncoder(s.stdout), s.newTable()
-	encoder.SetEscapeHTML(false)
+	t := s.newTable()
 	for _, m := range moved {
 		if m.NewPackets == 0 {
 			continue
@@ -111,7 +114,7 @@ func (s *session) showMovements(moved []movement, watched int, first bool) error
 		if !s.json {
 			t.Cells(text(m.Time.Format(time.TimeOnly)), text("+"+number(m.NewPackets)), text(m.Bridge), text(tableOf(m.Flow)), ownerOf(m.Flow),
 				text(servesOf(m.Flow)), text(flowText(m.Flow)))
-		} else if err := encoder.Encode(m); err != nil {
+		} else if err := printJSONLine(s.stdout, m); err != nil {
 			return err
 		}
 	}

@@ -42,7 +42,9 @@ type Options struct {
 	RunDir string
 	// OnState, if set, is called whenever Connected may have changed, or Backlogged has ended. It must not block.
 	OnState func()
-	Log     *logrus.Entry
+	// Historian may be nil.
+	Historian Historian
+	Log       *logrus.Entry
 }
 
 // Bridge manages the flows of one bridge. It writes nothing until Change.EnableWrites, and until then a change

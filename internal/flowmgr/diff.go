@@ -64,7 +64,7 @@ func (b *Bridge) Diff(ctx context.Context) ([]Difference, error) {
 				diffs = append(diffs, wantedBy(e, c, Waiting, "its table, priority and match are held by "+t.holder(e).Name))
 			}
 		}
-		if f, present := installed[e]; !t.waits(e, e.claims[0]) && (!present || !e.isMetBy(f)) {
+		if f, present := installed[e]; !t.waits(e, e.claims[0]) && (!present || !b.tracker.isMetBy(e, f)) {
 			d := wantedBy(e, e.claims[0], Missing, b.whyAbsent(e))
 			if present {
 				d.State, d.Installed = Changed, new(newRecord(f).Flow)
@@ -75,15 +75,15 @@ func (b *Bridge) Diff(ctx context.Context) ([]Difference, error) {
 	return diffs, nil
 }
 
-func (e *entry) isMetBy(f openflow.Flow) bool {
-	want, err := e.wanted()
+func (t *tracker) isMetBy(e *entry, f openflow.Flow) bool {
+	want, err := t.wanted(e)
 	id, ours := cookie.OwnerOf(flow.Cookie(f.Cookie))
 	return err == nil && ours && id == e.claims[0].scope.owner.ID &&
 		sameBody(bodyOf(f), want)
 }
 
 func wantedBy(e *entry, c claim, state State, reason string) Difference {
-	if merged, err := e.wanted(); state != Waiting && err == nil {
+	if merged, err := e.claimed(); state != Waiting && err == nil {
 		c.body = merged
 	}
 	return Difference{Record: Record{Flow: decode(e.key, c.scope.cookie, c.body), State: state, Scopes: []cookie.Scope{c.scope.name}}, Reason: reason}

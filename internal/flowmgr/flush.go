@@ -147,6 +147,7 @@ func (b *Bridge) write(ctx context.Context, conn *openflow.Conn, txs []*transact
 		restore()
 		return refused, err
 	}
+	b.tellWritten(p, txs)
 	b.tracker.record(p)
 	b.remove = nil
 	return nil, nil

@@ -13,6 +13,7 @@ type observer struct {
 	tracker *tracker
 	// changed holds the wanted flows that have changed, as they were before.
 	changed []write
+	foreign Edits
 	buf     []byte
 }
 
@@ -69,8 +70,16 @@ func (o *observer) set(e *entry, c flow.Cookie, b body) {
 	if e.confirmed && len(e.claims) > 0 {
 		o.changed = append(o.changed, write{e, e.cookie, e.body})
 	}
+	if isForeign(c, b) || b == "" && isForeign(e.cookie, e.body) {
+		o.foreign.add(e.key, write{cookie: e.cookie, body: e.body}, write{cookie: c, body: b})
+	}
 	e.body, e.cookie, e.confirmed = b, c, false
 	o.tracker.touch(e)
+}
+
+func isForeign(c flow.Cookie, b body) bool {
+	_, ours := cookie.OwnerOf(c)
+	return b != "" && !ours
 }
 
 func (o *observer) event(ev openflow.FlowEvent) {

@@ -45,7 +45,7 @@ func (t *tracker) planWanted(p *plan, e *entry) {
 	if t.holder(e) != winner {
 		return
 	}
-	want, err := e.wanted()
+	want, err := t.wanted(e)
 	if err != nil {
 		p.invalid[e] = err
 		return

@@ -213,6 +213,7 @@ func (b *Bridge) dump(ctx context.Context, conn *openflow.Conn) ([]*entry, error
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	o.endDump(err == nil)
+	b.tellForeign(&o)
 	return o.drifted(), err
 }
 
@@ -236,6 +237,7 @@ func (b *Bridge) catchUp(ctx context.Context, conn *openflow.Conn) ([]*entry, er
 		}
 		complete = b.applyEvents(&o)
 	}
+	b.tellForeign(&o)
 	if complete {
 		return o.drifted(), nil
 	}
@@ -265,6 +267,7 @@ func (b *Bridge) reportDrift(drifted []*entry) {
 	b.mu.Lock()
 	b.counters.Drift += uint64(len(drifted))
 	b.mu.Unlock()
+	b.tellDrift(drifted)
 	for _, e := range drifted[:min(len(drifted), driftLines)] {
 		fields := logrus.Fields{"flows": len(drifted), "drift": "deleted"}
 		if e.body != "" {

@@ -31,6 +31,8 @@ type tracker struct {
 	objectScopes map[objectScope][]uint32
 	dirtyObjects set.Set[*object]
 
+	amendment Amendment
+
 	coreSynced    bool
 	deleteForeign bool
 	// sweepStale asks the next write to look at every entry, and sweepLearned for learned flows whose scope is gone.
@@ -206,8 +208,8 @@ func (e *entry) setClaim(c claim) claim {
 	return old
 }
 
-// wanted returns the body that the claims on e add up to.
-func (e *entry) wanted() (body, error) {
+// claimed returns the body that the claims on e add up to.
+func (e *entry) claimed() (body, error) {
 	first := e.claims[0]
 	if !first.conjunctive || len(e.claims) == 1 {
 		return first.body, nil

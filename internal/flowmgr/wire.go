@@ -42,11 +42,12 @@ func (b body) header() (idle, hard, importance uint16) {
 }
 
 func (k key) table() flow.Table { return flow.Table(k[0]) }
+func (k key) priority() uint16  { return uint16At(string(k), 1) }
 
 // mod returns the command that puts b at k, or with an empty body, the start of one that removes k.
 func (k key) mod(command openflow.Command, c flow.Cookie, b body) openflow.FlowMod {
 	m := openflow.FlowMod{
-		Command: command, Table: k[0], Priority: uint16At(string(k), 1), Match: string(k[keyHeader:]), Cookie: uint64(c),
+		Command: command, Table: k[0], Priority: k.priority(), Match: string(k[keyHeader:]), Cookie: uint64(c),
 	}
 	if b != "" {
 		m.IdleTimeout, m.HardTimeout, m.Importance = b.header()
@@ -57,7 +58,7 @@ func (k key) mod(command openflow.Command, c flow.Cookie, b body) openflow.FlowM
 
 // decode returns as much of a flow as can be read. Whatever we encoded can be read whole.
 func decode(k key, c flow.Cookie, b body) flow.Flow {
-	f := flow.Flow{Table: k.table(), Priority: uint16At(string(k), 1), Cookie: c}
+	f := flow.Flow{Table: k.table(), Priority: k.priority(), Cookie: c}
 	_ = f.Match.UnmarshalBinary([]byte(k[keyHeader:]))
 	if b != "" {
 		f.IdleTimeout, f.HardTimeout, f.Importance = b.header()

@@ -46,6 +46,8 @@ const (
 	// lets open a connection or pass a stateless port, the second each packet that the firewall drops.
 	FirewallAccepted
 	FirewallDropped
+	// DropWatch is empty unless someone watches the dropped packets.
+	DropWatch
 )
 
 // The firewall's registers. The first two mean what they do in Neutron.
@@ -69,6 +71,8 @@ const (
 	FirewallToGuest    = 1 << 0
 	FirewallStateless  = 1 << 1
 	FirewallAllowedBit = 3
+	// FirewallDroppedInShift is that of the byte that holds, in FirewallDropped, the table that has dropped the packet.
+	FirewallDroppedInShift = 24
 )
 
 // GroupName returns what stands for a security group in RegGroup, on a stateless port or a stateful one.

@@ -60,7 +60,7 @@ var tableNames = map[Role]map[flow.Table]string{
 		FirewallState: "fw-state", FirewallGroups: "fw-groups", FirewallRules: "fw-rules",
 		FirewallRemoteRules: "fw-remote-rules", FirewallVerdict: "fw-verdict", FirewallPass: "fw-pass",
 		FirewallCommit: "fw-commit", FirewallOutput: "fw-output", FirewallAccepted: "fw-accepted",
-		FirewallDropped: "fw-dropped", Delivery: "delivery", StageEntry: "stage-entry", StageReturn: "stage-return",
+		FirewallDropped: "fw-dropped", DropWatch: "drop-watch", Delivery: "delivery", StageEntry: "stage-entry", StageReturn: "stage-return",
 		Snoop: "snoop", Members: "members", LearnSource: "learn", Learned: "learned", Arrival: "arrival", Switch: "switch",
 		Pairs: "pairs", Located: "located", OperatorPorts: "operator-ports", Uplink: "way-out", Receive: "receive",
 	},

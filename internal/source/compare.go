@@ -13,9 +13,24 @@ import (
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
+// The kinds of object.
+const (
+	KindPort         = "port"
+	KindGroup        = "security_group"
+	KindMembers      = "remote_group"
+	KindAddressGroup = "address_group"
+	KindNetwork      = "network"
+	KindTunnels      = "tunnels"
+)
+
+// Two items of a port. The first is followed by the group's id.
+const (
+	GroupItem  = "security_group "
+	PolicyItem = "qos_policy"
+)
+
 // Mismatch is one item of an object on which two views disagree.
 type Mismatch struct {
-	// Kind is "port", "security_group", "remote_group", "address_group", "network" or "tunnels".
 	Kind, ID string
 	// Item is a field, a rule or an address.
 	Item string
@@ -38,12 +53,12 @@ const present = "present"
 // names it is the difference.
 func Compare(host, server View) []Difference {
 	all := slices.Concat(
-		compareKind("port", host.Ports, server.Ports, portItems),
-		compareKind("security_group", host.Groups, server.Groups, groupItems),
-		compareKind("remote_group", host.Members, server.Members, memberItems),
-		compareKind("address_group", host.AddressGroups, server.AddressGroups, addressItems[netip.Prefix]),
-		compareKind("network", host.Remotes, server.Remotes, remoteItems),
-		compareItems("tunnels", "", addressItems(host.Peers), addressItems(server.Peers)),
+		compareKind(KindPort, host.Ports, server.Ports, portItems),
+		compareKind(KindGroup, host.Groups, server.Groups, groupItems),
+		compareKind(KindMembers, host.Members, server.Members, memberItems),
+		compareKind(KindAddressGroup, host.AddressGroups, server.AddressGroups, addressItems[netip.Prefix]),
+		compareKind(KindNetwork, host.Remotes, server.Remotes, remoteItems),
+		compareItems(KindTunnels, "", addressItems(host.Peers), addressItems(server.Peers)),
 	)
 	var ports []string
 	for i, d := range all {
@@ -80,20 +95,20 @@ func compareItems(kind, id string, host, server items) (found []Difference) {
 }
 
 func (v View) portsUsing(kind, id string) (ports []string) {
-	if kind == "port" {
+	if kind == KindPort {
 		return []string{id}
 	}
 	groups := set.Of[string]()
 	for groupID, group := range v.Groups {
 		names := slices.ContainsFunc(group.Rules, func(r SecurityGroupRule) bool {
-			return kind == "remote_group" && r.RemoteGroupID == id || kind == "address_group" && r.RemoteAddressGroupID == id
+			return kind == KindMembers && r.RemoteGroupID == id || kind == KindAddressGroup && r.RemoteAddressGroupID == id
 		})
-		if names || kind == "security_group" && groupID == id {
+		if names || kind == KindGroup && groupID == id {
 			groups.Add(groupID)
 		}
 	}
 	for portID, b := range v.Ports {
-		if slices.ContainsFunc(b.Port.SecurityGroups, groups.Has) || kind == "network" && b.Port.NetworkID == id {
+		if slices.ContainsFunc(b.Port.SecurityGroups, groups.Has) || kind == KindNetwork && b.Port.NetworkID == id {
 			ports = append(ports, portID)
 		}
 	}
@@ -116,7 +131,7 @@ func portItems(b Binding) items {
 		"device_owner": p.DeviceOwner, "device_id": p.DeviceID, "admin_state_up": asJSON(p.AdminStateUp),
 		"port_security_enabled": asJSON(p.PortSecurity), "extra_dhcp_opts": asJSON(p.DHCPOptions),
 		"migrating": asJSON(b.Migrating), "taken_macs": asJSON(b.TakenMACs), "mtu": asJSON(b.Related.Network.MTU),
-		"subnets": asJSON(b.Related.Subnets), "qos_policy": asJSON(b.Related.QoSPolicy),
+		"subnets": asJSON(b.Related.Subnets), PolicyItem: asJSON(b.Related.QoSPolicy),
 		"logs": asJSON(b.Related.Logs), "local_ips": asJSON(b.Related.LocalIPs),
 	}
 	if b.Related.ProjectID != "" {
@@ -135,7 +150,7 @@ func portItems(b Binding) items {
 		all["allowed_address_pair "+pairText(pair)] = present
 	}
 	for _, id := range p.SecurityGroups {
-		all["security_group "+id] = present
+		all[GroupItem+id] = present
 	}
 	return all
 }

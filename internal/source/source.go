@@ -70,6 +70,8 @@ type Server interface {
 	DVRMACs() (own resource.MAC, others []resource.MAC)
 	// PredatesDalmatian reports whether the server is known to be of a release before 2024.2.
 	PredatesDalmatian() bool
+	// TakeRequests returns the ids of the last few API requests that have changed an object since the last call for it.
+	TakeRequests(kind, id string) []string
 }
 
 // Change names what is worth reading again. It may name more than has changed.
@@ -107,6 +109,8 @@ type Health struct {
 	Dropped uint64
 	// Mended counts the differences from the server that timed resyncs have removed.
 	Mended uint64
+	// Reconnections counts the times that the message bus came back.
+	Reconnections uint64
 }
 
 // BindingState says what a Source knows about a port.

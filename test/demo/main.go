@@ -73,7 +73,26 @@ func (d demo) run() {
 	d.agentctl("dump-flows", "br-int", "--owner", "static_flows")
 	d.agentctl("dump-flows", "br-int", "--owner", "foreign")
 	d.packets()
-	step("Done: only the stale flow went. The private switch is now removed.")
+	d.diagnose()
+	step("Done. The private switch is now removed.")
+}
+
+func (d demo) diagnose() {
+	const culprit = "priority=900,tcp"
+	step("An outage: someone adds a flow that drops all TCP")
+	d.h.Ofctl("add-flow", "br-int", "cookie=0xbad,"+culprit+",actions=drop")
+	if d.h.Reaches(web1, web2) {
+		d.Fatalf("web1 still reaches web2")
+	}
+	fmt.Println("web1 -> web2 tcp/80: lost")
+	d.agentctlSaysNo("a foreign flow on br-int outranks", "doctor")
+	d.agentctlSaysNo("dropped: by a foreign flow", "trace", "--from", web1.IP.String(), "--to", web2.IP.String(), "--tcp", "80")
+
+	step("Applying the remedy")
+	d.h.Ofctl("--strict", "del-flows", "br-int", culprit)
+	d.agentctl("doctor")
+	d.packets()
+	d.agentctl("events", "--port", "web1")
 }
 
 func (d demo) restart() {
@@ -114,12 +133,28 @@ func (d demo) packets() {
 }
 
 func (d demo) agentctl(args ...string) {
-	fmt.Printf("\n$ agentctl %s\n", strings.Join(args, " "))
-	cmd := exec.Command("bin/agentctl", append(args, "--socket", d.h.Socket())...)
-	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
+	cmd := d.command(args)
+	cmd.Stdout = os.Stdout
 	if err := cmd.Run(); err != nil {
 		d.Fatalf("agentctl: %v", err)
 	}
+}
+
+func (d demo) agentctlSaysNo(reason string, args ...string) {
+	const exitNo = 4
+	cmd := d.command(args)
+	out, err := cmd.Output()
+	fmt.Print(string(out))
+	if cmd.ProcessState.ExitCode() != exitNo || !strings.Contains(string(out), reason) {
+		d.Fatalf("agentctl should have said %q: %v", reason, err)
+	}
+}
+
+func (d demo) command(args []string) *exec.Cmd {
+	fmt.Printf("\n$ agentctl %s\n", strings.Join(args, " "))
+	cmd := exec.Command("bin/agentctl", append(args, "--socket", d.h.Socket())...)
+	cmd.Stderr = os.Stderr
+	return cmd
 }
 
 func step(title string) { fmt.Printf("\n== %s\n", title) }

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/l2agent/l2agent/internal/daemon/control"
 	"github.com/l2agent/l2agent/internal/testlab"
 	"github.com/l2agent/l2agent/internal/testlab/agentlab"
 )
@@ -21,12 +20,17 @@ type fresh struct {
 	input string
 }
 
+// isUnexpected is false for the foreign flow that the soak has planted, which the agent is right to name.
+func isUnexpected(problem string) bool {
+	return testlab.CountLines(problem+"\n", "a foreign flow", "dl_type=0x88b5") == 0
+}
+
 func (c *cloud) checkAgainstFresh(h *host) error {
 	ctx, cancel := context.WithTimeout(context.Background(), testlab.Patience)
 	defer cancel()
 	if status, err := h.Status(ctx); err != nil {
 		return fmt.Errorf("%s: %w", h.Name, err)
-	} else if status.State != control.Ready {
+	} else if !status.Synced || slices.ContainsFunc(status.Problems, isUnexpected) {
 		return fmt.Errorf("%s: the agent is %s with the problems %q", h.Name, status.State, status.Problems)
 	}
 	rows := readRows(h.T, h.Switch)

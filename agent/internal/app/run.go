@@ -16,6 +16,8 @@ import (
 	"github.com/l2agent/l2agent/internal/daemon"
 	"github.com/l2agent/l2agent/internal/daemon/config"
 	"github.com/l2agent/l2agent/internal/daemon/control"
+	"github.com/l2agent/l2agent/internal/daemon/events"
+	"github.com/l2agent/l2agent/internal/daemon/version"
 	"github.com/l2agent/l2agent/internal/ovs/ofdial"
 	"github.com/l2agent/l2agent/internal/ovs/vswitch"
 	"github.com/l2agent/l2agent/internal/source"
@@ -48,6 +50,7 @@ type Service struct {
 	saved   *saved.Source
 	enabled []extmgr.Member
 	db      *vswitch.Switch
+	events  *events.Journal
 	// inspector is nil until ovsdb-server has answered.
 	inspector atomic.Pointer[inspect.Inspector]
 	started   time.Time
@@ -69,6 +72,7 @@ func newService(p *daemon.Process, enabled []extmgr.Member) (*Service, error) {
 		DryRun: cfg.DryRun,
 	}, p.Log)
 	s := &Service{Process: p, Bus: src.Bus(), source: src, enabled: enabled, db: db, started: time.Now()}
+	s.events = events.NewJournal(events.Dir(cfg.StatePath), p.Log)
 	if cfg.Agent.SavedStateMaxAge > 0 && !cfg.DryRun {
 		s.saved = saved.New(src, savedStateOptions(cfg, p.Log))
 		s.source = s.saved.ForAgent()
@@ -113,7 +117,7 @@ func (s *Service) Run(ctx context.Context) error {
 		}
 		loop, err := rpcloop.New(rpcloop.Options{
 			Config: cfg, DB: s.db, Source: s.source, Bus: s.Bus, Extensions: s.enabled, Dial: dial, Controller: dialer.Controller(), Log: log,
-			StateMark: s.stateMark, OnSynced: s.HealthChanged, Watchdog: s.Watchdog,
+			StateMark: s.stateMark, OnSynced: s.HealthChanged, Watchdog: s.Watchdog, Events: s.events,
 		})
 		if err != nil {
 			return err
@@ -122,9 +126,30 @@ func (s *Service) Run(ctx context.Context) error {
 		inspector := loop.Inspector()
 		s.inspector.Store(inspector)
 		s.Handle(control.Routes(health{inspector, s.started}))
+		if !cfg.DryRun {
+			group.Go(func() error { inspector.Watch(ctx); return nil })
+			group.Go(func() error { s.keepHistory(ctx); return nil })
+		}
 		return loop.Run(ctx)
 	})
 	return group.Wait()
+}
+
+// keepHistory writes the events until ctx ends. A disk that hangs does not hold up the stop.
+func (s *Service) keepHistory(ctx context.Context) {
+	s.events.Add(control.Event{Kind: control.EventAgent, What: "started, version " + version.String()})
+	written := make(chan struct{})
+	go func() {
+		defer close(written)
+		s.events.Run(ctx)
+		s.events.Add(control.Event{Kind: control.EventAgent, What: "stopped"})
+		_ = s.events.Flush() // Run has logged why it would fail.
+	}()
+	<-ctx.Done()
+	select {
+	case <-written:
+	case <-time.After(time.Second):
+	}
 }
 
 func checkLocalIP(cfg *config.Config) error {

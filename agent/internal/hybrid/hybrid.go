@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
+	"strings"
 
 	"github.com/sirupsen/logrus"
 	"github.com/vishvananda/netlink"
@@ -27,6 +28,14 @@ func HasBridge(portID string) bool {
 	_, err := netlink.LinkByName(deviceName("qbr", portID))
 	return err == nil
 }
+
+// TapBehind returns the guest's own device, if a port of br-int leads to such a bridge.
+func TapBehind(name string) (tap string, ok bool) {
+	id, ok := strings.CutPrefix(name, vethPrefix)
+	return deviceName("tap", id), ok
+}
+
+const vethPrefix = "qvo"
 
 // deviceName returns the name that Nova and Neutron give one of a port's devices.
 func deviceName(prefix, portID string) string { return fmt.Sprintf("%s%.11s", prefix, portID) }

@@ -65,7 +65,7 @@ func NewKeeper(opts Options) *Keeper {
 
 // Scan takes note of an interface, on any bridge of the switch.
 func (k *Keeper) Scan(name string, present bool) {
-	id, isVeth := strings.CutPrefix(name, "qvo")
+	id, isVeth := strings.CutPrefix(name, vethPrefix)
 	switch {
 	case !present:
 		delete(k.veths, name)

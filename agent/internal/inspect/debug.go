@@ -63,16 +63,33 @@ func (in *Inspector) Diff(ctx context.Context) ([]control.Difference, error) {
 
 // Trace finds what would become of a packet.
 func (in *Inspector) Trace(ctx context.Context, q control.TraceQuery) (control.Trace, error) {
-	links, linksErr := in.links(ctx)
+	links, linksErr := in.links(ctx, in.DB.LinkStates)
 	host := trace.Host{
 		Switch: in.explainer(), RunDir: in.Config.OVS.RunDir, Physical: in.physicalBridges(), Source: in.Source,
 		Ports: in.Ports(), Links: links, HasAddress: doctor.HasAddress, Paused: in.SwitchPaused(),
+		Name: in.Config.Host, LocalIP: in.Config.OVS.LocalIP,
 	}
+	host.TryPath = doctor.Host{Config: in.Config, Switch: host.Switch}.TryPath
 	result, err := host.Trace(ctx, q)
 	if linksErr != nil {
 		result.Notes = append(result.Notes, "all links are taken to be up, as their state cannot be read: "+linksErr.Error())
 	}
 	return result, err
+}
+
+// Drops sends the dropped packets until ctx ends.
+func (in *Inspector) Drops(ctx context.Context, q control.DropQuery) (<-chan control.Drop, error) {
+	if !in.hasSynced() {
+		return nil, errFirstSync
+	}
+	if q.Port == "" {
+		return in.DropWatcher.Watch(ctx, "", q.Frames)
+	}
+	id, err := in.findPortID(q.Port)
+	if err != nil {
+		return nil, err
+	}
+	return in.DropWatcher.Watch(ctx, id, q.Frames)
 }
 
 // physicalBridges gives each physical network's bridge.

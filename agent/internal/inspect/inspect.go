@@ -11,10 +11,12 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/l2agent/l2agent/agent/internal/extmgr"
+	"github.com/l2agent/l2agent/agent/internal/inspect/drops"
 	"github.com/l2agent/l2agent/agent/internal/reconcile"
 	"github.com/l2agent/l2agent/agent/internal/topology"
 	"github.com/l2agent/l2agent/internal/base/wake"
 	"github.com/l2agent/l2agent/internal/daemon/config"
+	"github.com/l2agent/l2agent/internal/daemon/events"
 	"github.com/l2agent/l2agent/internal/flowmgr"
 	"github.com/l2agent/l2agent/internal/ovs/vswitch"
 	"github.com/l2agent/l2agent/internal/pipeline"
@@ -23,13 +25,15 @@ import (
 
 // Inspector reads the parts of one agent.
 type Inspector struct {
-	Config     *config.Config
-	DB         *vswitch.Switch
-	Source     source.Source
-	Bridges    *topology.Topology
-	Extensions *extmgr.Manager
-	Tasks      *reconcile.Tasks
-	State      *State
+	Config      *config.Config
+	DB          *vswitch.Switch
+	Source      source.Source
+	Bridges     *topology.Topology
+	Extensions  *extmgr.Manager
+	Tasks       *reconcile.Tasks
+	State       *State
+	Events      *events.Journal
+	DropWatcher *drops.Watcher
 	// TrunkBridges lists the bridges of trunks.
 	TrunkBridges func() []*flowmgr.Bridge
 	// IptablesPreview says, in a dry run, what a start would do to iptables.

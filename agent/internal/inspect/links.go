@@ -4,11 +4,11 @@ import (
 	"context"
 	"net"
 	"slices"
-	"strings"
+	"sync"
 	"time"
 
-	"github.com/vishvananda/netlink"
-
+	"github.com/l2agent/l2agent/agent/internal/hybrid"
+	"github.com/l2agent/l2agent/internal/base/set"
 	"github.com/l2agent/l2agent/internal/ovs/vswitch"
 	"github.com/l2agent/l2agent/internal/pipeline"
 )
@@ -18,21 +18,22 @@ const linksTimeout = 3 * time.Second
 
 // links reads those of the named interfaces, or all. Where a bridge stands between br-int and a guest, the state is
 // that of the guest's own device.
-func (in *Inspector) links(ctx context.Context, only ...string) (vswitch.Links, error) {
+func (in *Inspector) links(ctx context.Context, read func(context.Context, ...string) (vswitch.Links, error), only ...string) (vswitch.Links, error) {
 	ctx, cancel := context.WithTimeout(ctx, linksTimeout)
 	defer cancel()
 	asked := slices.Clone(only)
 	for _, name := range only {
 		asked = append(asked, in.trunkDevice(name))
 	}
-	links, err := in.DB.Links(ctx, asked...)
+	links, err := read(ctx, asked...)
+	stopped := sync.OnceValue(stoppedDevices)
 	for name, members := range links {
 		link, single := links.One(name)
 		if link.Type == "patch" {
 			if device, found := links.One(in.trunkDevice(name)); found {
-				members[0].State = device.State
+				members[0].State, members[0].MTU = device.State, device.MTU
 			}
-		} else if single && hybridTapIsDown(name) {
+		} else if tap, isHybrid := hybrid.TapBehind(name); single && isHybrid && stopped().Has(tap) {
 			members[0].State = vswitch.LinkDown
 		}
 	}
@@ -54,12 +55,14 @@ func (in *Inspector) trunkDevice(name string) string {
 	return ""
 }
 
-// hybridTapIsDown looks behind the Linux bridge of a qvo port.
-func hybridTapIsDown(name string) bool {
-	id, hybrid := strings.CutPrefix(name, "qvo")
-	if !hybrid {
-		return false
+// stoppedDevices names those of the host that are down.
+func stoppedDevices() set.Set[string] {
+	names := set.Of[string]()
+	all, _ := net.Interfaces() // Then none is known to be.
+	for _, device := range all {
+		if device.Flags&net.FlagRunning == 0 {
+			names.Add(device.Name)
+		}
 	}
-	tap, err := netlink.LinkByName("tap" + id)
-	return err == nil && tap.Attrs().Flags&net.FlagRunning == 0
+	return names
 }

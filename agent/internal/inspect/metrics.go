@@ -3,6 +3,7 @@ package inspect
 import (
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/l2agent/l2agent/agent/internal/inspect/doctor"
 	"github.com/l2agent/l2agent/internal/daemon"
 	"github.com/l2agent/l2agent/internal/daemon/control"
 	"github.com/l2agent/l2agent/internal/flowmgr"
@@ -11,6 +12,10 @@ import (
 // No metric has a label for a port or a network, so the number of series does not grow with the host.
 var (
 	portsMetric = daemon.Gauge("l2agent_ports", "The ports that are plugged in.", "state")
+
+	hostFaults      = daemon.Gauge("l2agent_host_faults", "The faults that the agent's own watch of the host has found.", "check")
+	datapathUpcalls = daemon.Counter("l2agent_datapath_upcalls_total", "The packets for which the kernel's datapath had no flow.")
+	datapathLost    = daemon.Counter("l2agent_datapath_lost_total", "Those of them that never reached ovs-vswitchd.")
 
 	bridgeConnected   = daemon.Gauge("l2agent_bridge_connected", "Whether ovs-vswitchd answers for the bridge.", "bridge")
 	bridgeConnections = daemon.Counter("l2agent_bridge_connections_total", "The times that the bridge was reached.", "bridge")
@@ -57,7 +62,8 @@ func (in *Inspector) Collect(out chan<- prometheus.Metric) {
 	out <- in.State.timings.passes
 	out <- in.State.timings.wiring
 	out <- in.State.timings.waits
-	_, byStatus := in.State.summarize()
+	now, byStatus := in.State.summarize()
+	collectHost(out, now.findings)
 	for _, status := range []string{control.PortBuild, control.PortActive, control.PortDown, control.PortError} {
 		out <- portsMetric.Of(float64(byStatus[status]), status)
 	}
@@ -78,6 +84,21 @@ func (in *Inspector) Collect(out chan<- prometheus.Metric) {
 			}
 		}
 	}
+}
+
+func collectHost(out chan<- prometheus.Metric, findings []control.Finding) {
+	for _, check := range doctor.Watched() {
+		faults := 0
+		for _, f := range findings {
+			if f.Check == check && f.Severity == control.Fault {
+				faults++
+			}
+		}
+		out <- hostFaults.Of(float64(faults), check)
+	}
+	upcalls, _ := doctor.ReadUpcalls()
+	out <- datapathUpcalls.Of(float64(upcalls.Missed))
+	out <- datapathLost.Of(float64(upcalls.Lost))
 }
 
 func (in *Inspector) collectBridge(out chan<- prometheus.Metric, br *flowmgr.Bridge) {

@@ -20,7 +20,7 @@ func (in *Inspector) Ports() []control.Port {
 // DescribePorts is Ports with nothing missing.
 func (in *Inspector) DescribePorts() []control.Port {
 	ports := in.Ports()
-	links, _ := in.links(context.Background()) // The ports are worth showing without them.
+	links, _ := in.links(context.Background(), in.DB.Links) // The ports are worth showing without them.
 	for i := range ports {
 		in.describe(&ports[i], links)
 	}
@@ -68,22 +68,12 @@ func (in *Inspector) aliases(portID string) flowdump.Aliases {
 
 // Port describes one port.
 func (in *Inspector) Port(name string) (control.PortDetail, error) {
-	if name == "" {
-		return control.PortDetail{}, errors.New("the port's name is empty")
+	id, err := in.findPortID(name)
+	if err != nil {
+		return control.PortDetail{}, err
 	}
-	detail, found := in.State.portDetail(name)
-	if !found {
-		row, err := in.explainer().FindPort(name, in.Bridges.Int.Name())
-		if err != nil {
-			return detail, err
-		}
-		detail, found = in.State.portDetail(row.ExternalIDs[pipeline.PortIDKey])
-		if !found {
-			return detail, fmt.Errorf("interface %s on %s is no port of this agent: that takes an external_ids:%s, on %s",
-				row.Name, row.Bridge, pipeline.PortIDKey, in.Bridges.Int.Name())
-		}
-	}
-	links, _ := in.links(context.Background(), detail.Interface) // The port is worth showing without it.
+	detail, _ := in.State.portDetail(id)
+	links, _ := in.links(context.Background(), in.DB.Links, detail.Interface) // The port is worth showing without it.
 	in.describe(&detail.Port, links)
 	if b := in.Source.Port(detail.ID); b.State == source.Bound {
 		detail.DeviceOwner, detail.Filtered = b.Port.DeviceOwner, pipeline.Filtered(b.Port)
@@ -99,4 +89,24 @@ func (in *Inspector) Port(name string) (control.PortDetail, error) {
 		}
 	}
 	return detail, nil
+}
+
+// findPortID takes any of the names of a port that is plugged in.
+func (in *Inspector) findPortID(name string) (string, error) {
+	if name == "" {
+		return "", errors.New("the port's name is empty")
+	}
+	if in.State.Port(name).ID != "" {
+		return name, nil
+	}
+	row, err := in.explainer().FindPort(name, in.Bridges.Int.Name())
+	if err != nil {
+		return "", err
+	}
+	id := row.ExternalIDs[pipeline.PortIDKey]
+	if in.State.Port(id).ID == "" {
+		return "", fmt.Errorf("interface %s on %s is no port of this agent: that takes an external_ids:%s, on %s",
+			row.Name, row.Bridge, pipeline.PortIDKey, in.Bridges.Int.Name())
+	}
+	return id, nil
 }

@@ -14,11 +14,13 @@ import (
 	"github.com/l2agent/l2agent/internal/source"
 )
 
+const errFirstSync = control.Refusal(`the agent is still at its first sync; "agentctl status" says what it waits for`)
+
 // Resync reads the switch anew, makes all flows again, and hands every port to the extensions again. A Source
 // that can be asked again is, and is waited for. If it fails, the rest is still done.
 func (in *Inspector) Resync(ctx context.Context) ([]control.Resynced, error) {
 	if !in.hasSynced() {
-		return nil, control.Refusal(`the agent is still at its first sync; "agentctl status" says what it waits for`)
+		return nil, errFirstSync
 	}
 	in.Log.Info("resyncing at an operator's request")
 	before := make([]flowmgr.Counters, len(in.Bridges.All))

@@ -42,8 +42,10 @@ type summary struct {
 	// onSavedState counts the ports that run on it.
 	onSavedState int
 	ancillary    []string
-	passes       uint64
-	busy         time.Duration
+	// findings is what the watch has last found.
+	findings []control.Finding
+	passes   uint64
+	busy     time.Duration
 }
 
 type portRecord struct {
@@ -91,6 +93,14 @@ func (s *State) SetAncillaryBridges(names []string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.ancillary = names
+}
+
+func (s *State) swapFindings(now []control.Finding) (before []control.Finding) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	before = s.findings
+	s.findings = now
+	return before
 }
 
 // CountPass records how long a pass has worked, and how long it has waited for the switch.
@@ -181,6 +191,19 @@ func (s *State) Port(id string) control.Port {
 	defer s.mu.Unlock()
 	if r := s.ports[id]; r != nil {
 		return r.Port
+	}
+	return control.Port{}
+}
+
+// PortAt is Port by its ofport on br-int.
+func (s *State) PortAt(ofport int) control.Port {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, r := range s.ports {
+		onAncillaryBridge := r.State == control.PortActive && r.Network == ""
+		if r.OFPort == ofport && ofport > 0 && !onAncillaryBridge {
+			return r.Port
+		}
 	}
 	return control.Port{}
 }

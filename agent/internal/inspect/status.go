@@ -68,6 +68,7 @@ func (in *Inspector) Brief(s *control.Status) {
 			s.Problems = append(s.Problems, "bridge "+br.Name()+": too many changes wait for ovs-vswitchd, so the agent plans no more until it answers")
 		}
 	}
+	addFindings(s, now.findings)
 	for _, name := range now.ancillary {
 		s.Bridges = append(s.Bridges, control.Bridge{Name: name, Role: "ancillary"})
 	}

@@ -103,6 +103,8 @@ type Options struct {
 	ProviderTable flow.Table
 	// OnMended is called with the ports of a network whose Err has just gone.
 	OnMended func(portIDs ...string)
+	// OnTunnel hears of each tunnel that has come or gone since the start.
+	OnTunnel func(tunnel, what string)
 	// OnPeers is set if extensions use the tunnels, and is called with those that are up, sorted.
 	OnPeers func([]pipeline.Peer)
 	// AllPeers keeps the full mesh even with l2population.

@@ -196,6 +196,9 @@ func (ts *tunnels) sync(w *reconcile.Writes) {
 		ts.writeEntry(w, t)
 		switch {
 		case !t.removing:
+			if t.name == "" {
+				ts.opts.OnTunnel(string(t.key.kind)+" "+t.key.remote.String(), "added")
+			}
 			w.Before.EnsurePort(ts.portSpec(t))
 		case t.name != "":
 			w.Before.DeletePort(t.name)

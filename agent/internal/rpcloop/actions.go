@@ -179,6 +179,7 @@ func (l *Loop) forget(p *localPort) {
 		l.report(p, port.ReportDown)
 		l.state.RemovePort(p.id)
 	}
+	l.history.RemovePort(p.id)
 	l.Source.Forget(p.id)
 	l.due.Remove(p.id)
 	delete(l.ports, p.id)

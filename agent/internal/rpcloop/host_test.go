@@ -20,6 +20,7 @@ import (
 	"github.com/l2agent/l2agent/extensions"
 	"github.com/l2agent/l2agent/internal/daemon/config"
 	"github.com/l2agent/l2agent/internal/daemon/control"
+	"github.com/l2agent/l2agent/internal/daemon/events"
 	"github.com/l2agent/l2agent/internal/ovs/openflow"
 	"github.com/l2agent/l2agent/internal/ovs/vswitch"
 	"github.com/l2agent/l2agent/internal/pipeline"
@@ -106,7 +107,7 @@ func (h *host) start() {
 	h.commit(tx)
 	bridges := map[string]*fakeswitch.Bridge{"br-int": h.brInt, "br-tun": h.brTun}
 	loop, err := New(Options{
-		Config: h.cfg, DB: h.db, Source: h.source, Extensions: members, OnSynced: func() {}, Log: h.log,
+		Config: h.cfg, DB: h.db, Source: h.source, Extensions: members, OnSynced: func() {}, Log: h.log, Events: events.NewJournal(h.t.TempDir(), h.log),
 		Dial: func(ctx context.Context, bridge string, handlers openflow.Handlers) (*openflow.Conn, error) {
 			return bridges[bridge].Dial(ctx, handlers)
 		},

@@ -22,14 +22,17 @@ import (
 	"github.com/l2agent/l2agent/agent/internal/extmgr/ownrows"
 	"github.com/l2agent/l2agent/agent/internal/flows/firewall"
 	"github.com/l2agent/l2agent/agent/internal/flows/switching"
+	"github.com/l2agent/l2agent/agent/internal/history"
 	"github.com/l2agent/l2agent/agent/internal/hybrid"
 	"github.com/l2agent/l2agent/agent/internal/inspect"
+	"github.com/l2agent/l2agent/agent/internal/inspect/drops"
 	"github.com/l2agent/l2agent/agent/internal/network"
 	"github.com/l2agent/l2agent/agent/internal/reconcile"
 	"github.com/l2agent/l2agent/agent/internal/routers"
 	"github.com/l2agent/l2agent/agent/internal/topology"
 	"github.com/l2agent/l2agent/internal/base/set"
 	"github.com/l2agent/l2agent/internal/base/workqueue"
+	"github.com/l2agent/l2agent/internal/daemon/control"
 	"github.com/l2agent/l2agent/internal/ovs/conntrack"
 	"github.com/l2agent/l2agent/internal/source"
 )
@@ -37,10 +40,12 @@ import (
 // Loop keeps one host wired.
 type Loop struct {
 	Options
-	inbox *source.Inbox
-	tasks *reconcile.Tasks
-	clock reconcile.Stopwatch
-	state *inspect.State
+	inbox   *source.Inbox
+	tasks   *reconcile.Tasks
+	clock   reconcile.Stopwatch
+	state   *inspect.State
+	history *history.Recorder
+	drops   *drops.Watcher
 
 	// The parts, each with its own state.
 	bridges    *topology.Topology
@@ -119,6 +124,8 @@ func (l *Loop) serve(ctx context.Context) {
 			l.state.CountPass(worked, waited)
 		}
 		l.reportHost()
+		l.recordConnections()
+		l.history.EndPass()
 		select {
 		case <-l.inbox.Bell:
 		case <-l.DB.Wake():
@@ -184,6 +191,7 @@ func (l *Loop) runPass(ctx context.Context) {
 // readInbox turns what the Source has said into dirty marks.
 func (l *Loop) readInbox() {
 	c := l.inbox.Take()
+	l.history.ReadShared(c)
 	l.dirtyPorts.Add(c.Ports...)
 	l.invalidateFlows(l.firewall.Invalidate(c)...)
 	for _, id := range c.Remotes {
@@ -213,6 +221,7 @@ func (l *Loop) watchConnections(w *pass) {
 		}
 		if br == l.bridges.Int && restarted {
 			l.host.SwitchRestarts++
+			l.history.Link(control.EventSwitch, br.Name(), noAnswer)
 			// Extensions may have things on the switch besides flows.
 			l.extensions.Resync()
 			l.findInheritedPorts()

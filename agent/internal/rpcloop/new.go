@@ -2,6 +2,7 @@ package rpcloop
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -11,8 +12,10 @@ import (
 	"github.com/l2agent/l2agent/agent/internal/flows/antispoof"
 	"github.com/l2agent/l2agent/agent/internal/flows/firewall"
 	"github.com/l2agent/l2agent/agent/internal/flows/switching"
+	"github.com/l2agent/l2agent/agent/internal/history"
 	"github.com/l2agent/l2agent/agent/internal/hybrid"
 	"github.com/l2agent/l2agent/agent/internal/inspect"
+	"github.com/l2agent/l2agent/agent/internal/inspect/drops"
 	"github.com/l2agent/l2agent/agent/internal/network"
 	"github.com/l2agent/l2agent/agent/internal/reconcile"
 	"github.com/l2agent/l2agent/agent/internal/routers"
@@ -24,9 +27,12 @@ import (
 	"github.com/l2agent/l2agent/internal/base/workqueue"
 	"github.com/l2agent/l2agent/internal/daemon"
 	"github.com/l2agent/l2agent/internal/daemon/config"
+	"github.com/l2agent/l2agent/internal/daemon/control"
+	"github.com/l2agent/l2agent/internal/daemon/events"
 	"github.com/l2agent/l2agent/internal/flowmgr"
 	"github.com/l2agent/l2agent/internal/ovs/conntrack"
 	"github.com/l2agent/l2agent/internal/ovs/vswitch"
+	"github.com/l2agent/l2agent/internal/pipeline"
 	"github.com/l2agent/l2agent/internal/source"
 	"github.com/l2agent/l2agent/rpc"
 )
@@ -51,6 +57,7 @@ type Options struct {
 	OnSynced func()
 	// Watchdog, if set, is kicked while a pass is at work.
 	Watchdog *daemon.Watchdog
+	Events   *events.Journal
 	Log      *logrus.Entry
 }
 
@@ -62,6 +69,7 @@ func New(opts Options) (*Loop, error) {
 		interfaces: map[string]*iface{}, ports: map[string]*localPort{}, byOFPort: map[int]*localPort{},
 		dirtyInterfaces: set.Of[string](), dirtyPorts: set.Of[string](), awaitingSwitch: set.Of[string](),
 	}
+	l.history = history.New(opts.Source, opts.Events, opts.Log)
 	l.due = workqueue.New[string](portRetries.After, l.inbox.Bell)
 	l.firewall = newFirewall(opts)
 	l.iptables = hybrid.NewKeeper(hybrid.Options{Config: l.Config, Ports: l.attachedPorts, AwaitFlows: l.awaitOwnFlows, Bell: l.inbox.Bell, Log: l.Log})
@@ -70,6 +78,7 @@ func New(opts Options) (*Loop, error) {
 			return nil, err
 		}
 	}
+	l.drops = l.newDropWatcher()
 	l.switching = newSwitching(opts.Config, l.firewall, l.bridges)
 	l.ancillary = ancillary.New(ancillary.Options{
 		DB: l.DB, Source: l.Source, Managed: l.bridges.All, State: l.state, Log: l.Log,
@@ -81,7 +90,7 @@ func New(opts Options) (*Loop, error) {
 // Inspector returns the view of the loop that other goroutines may use.
 func (l *Loop) Inspector() *inspect.Inspector {
 	return &inspect.Inspector{
-		Config: l.Config, DB: l.DB, Source: l.Source, Bridges: l.bridges, Extensions: l.extensions, Tasks: l.tasks, State: l.state,
+		Config: l.Config, DB: l.DB, Source: l.Source, Bridges: l.bridges, Extensions: l.extensions, Tasks: l.tasks, State: l.state, Events: l.Events, DropWatcher: l.drops,
 		TrunkBridges: l.trunks.Bridges, IptablesPreview: l.iptables.Preview, Bell: l.inbox.Bell, Log: l.Log,
 		Invalidate: func() { l.inbox.Notify(source.Change{All: true}) },
 	}
@@ -90,7 +99,7 @@ func (l *Loop) Inspector() *inspect.Inspector {
 func (l *Loop) addBridges() (err error) {
 	opts := topology.Options{
 		Config: l.Config, DB: l.DB, Dial: l.Dial, Controller: l.Controller, StateMark: l.StateMark,
-		Tasks: l.tasks, Bell: l.inbox.Bell, Log: l.Log, OwnBridges: l.ownBridges(),
+		Tasks: l.tasks, Bell: l.inbox.Bell, Log: l.Log, OwnBridges: l.ownBridges(), Historian: l.history,
 		BaseFlows: func(c *flowmgr.Change, br *topology.Bridge) error {
 			return errors.Join(l.setStageFlows(c, br), l.routers.SetBaseFlows(c, br))
 		},
@@ -125,6 +134,7 @@ func (l *Loop) addNetworks() {
 	opts := network.Options{
 		Config: l.Config, Source: l.Source, Bridges: l.bridges, Flusher: l.flusher, Tasks: l.tasks, Bell: l.inbox.Bell,
 		Stateful: l.firewall.Stateful(), ProviderTable: l.routers.ProviderTable(), OnMended: l.retryPorts,
+		OnTunnel:      func(tunnel, what string) { l.history.Note(control.EventTunnel, tunnel, what) },
 		ReservedVLANs: l.reserved.VLANs, FirstZones: l.reserved.FirstZones, NewZones: l.reserved.NewZones,
 	}
 	if reach := extmgr.Reach(l.Extensions); reach != extensions.NoPeers {
@@ -132,6 +142,17 @@ func (l *Loop) addNetworks() {
 		opts.AllPeers = reach == extensions.AllPeers
 	}
 	l.networks = network.New(opts)
+}
+
+func (l *Loop) newDropWatcher() *drops.Watcher {
+	owners := &l.bridges.Owners
+	opts := drops.Options{
+		Bridge: l.bridges.Int.Bridge, Owner: owners.Forwarding, OwnerName: owners.Records.Name, Source: l.Source, Port: l.state.Port, PortAt: l.state.PortAt,
+	}
+	for _, hook := range slices.Concat(l.hooks.configured[pipeline.StageEgress], l.hooks.configured[pipeline.StageIngress]) {
+		opts.Hooks = append(opts.Hooks, hook.Table)
+	}
+	return drops.New(opts)
 }
 
 func newFirewall(opts Options) firewall.Driver {

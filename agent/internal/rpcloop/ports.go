@@ -79,6 +79,7 @@ func (l *Loop) readBinding(p *localPort) {
 	}
 	before := p.binding
 	p.binding = l.Source.Port(p.id)
+	l.history.ReadPort(p.id, p.binding)
 	if l.due.BackingOff(p.id) && !reflect.DeepEqual(before, p.binding) {
 		l.due.RetryNow(p.id)
 	}

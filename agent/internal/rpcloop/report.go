@@ -35,6 +35,9 @@ func (l *Loop) show(p *localPort, status, reason string) {
 	shown := p.describe(status, reason)
 	changed := l.state.SetPort(shown)
 	l.trunks.PortChanged(shown.Interface)
+	if changed {
+		l.history.ShowPort(shown, p.at != nil && p.at.adopted)
+	}
 	if !changed || status == control.PortBuild && !l.Log.Logger.IsLevelEnabled(logrus.DebugLevel) {
 		return
 	}
@@ -49,6 +52,25 @@ func (l *Loop) show(p *localPort, status, reason string) {
 	default:
 		log.WithField("reason", reason).Debug("port waits")
 	}
+}
+
+const noAnswer = "no answer from ovs-vswitchd"
+
+// recordConnections puts the changes to their health into the history.
+func (l *Loop) recordConnections() {
+	for _, br := range l.bridges.All {
+		var problem string
+		if !br.Connected() {
+			problem = noAnswer
+		}
+		l.history.Link(control.EventSwitch, br.Name(), problem)
+	}
+	var problem string
+	if err := l.DB.Err(); err != nil {
+		problem = err.Error()
+	}
+	l.history.Link(control.EventSwitch, "ovsdb-server", problem)
+	l.history.SourceHealth(l.Source.Health())
 }
 
 type closingPort struct {

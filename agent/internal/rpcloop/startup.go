@@ -13,6 +13,7 @@ import (
 	"github.com/l2agent/l2agent/agent/internal/network"
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/base/set"
+	"github.com/l2agent/l2agent/internal/daemon/control"
 	"github.com/l2agent/l2agent/internal/flowmgr"
 	"github.com/l2agent/l2agent/internal/flowmgr/cookie"
 	"github.com/l2agent/l2agent/internal/ovs/openflow"
@@ -217,6 +218,7 @@ func (l *Loop) endFirstPass(ctx context.Context) {
 		}
 	}
 	l.Log.WithFields(logrus.Fields{"ports": len(l.ports), "networks": l.networks.Len()}).Info("first pass done")
+	l.history.Note(control.EventAgent, "", fmt.Sprintf("first pass done, with %d ports", len(l.ports)))
 	l.state.SetPhase(inspect.Synced)
 	l.OnSynced()
 }

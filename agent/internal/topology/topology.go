@@ -48,6 +48,7 @@ type Options struct {
 	BaseFlows func(*flowmgr.Change, *Bridge) error
 	// OnRenumbered is called when an outer bridge's patch ports have other ofports, and OnLinked when it has become Linked.
 	OnRenumbered, OnLinked func(*Bridge)
+	Historian              flowmgr.Historian
 	Tasks                  *reconcile.Tasks
 	// Bell asks for a pass.
 	Bell wake.Bell
@@ -136,12 +137,13 @@ func New(opts Options) (*Topology, error) {
 			Name:            br.name,
 			Owners:          slices.Concat(t.Owners.Configured, t.Owners.Removed),
 			DeleteForeign:   cfg.Agent.DeleteForeignFlows,
-			Packets:         br == t.Int && len(opts.Extensions) > 0,
+			Packets:         br == t.Int,
 			RequestTimeout:  cfg.OVS.OFRequestTimeout,
 			ProbeInterval:   cfg.OVS.OFInactivityProbe,
 			FlowRestoreWait: opts.DB.FlowRestoreWait,
 			OnState:         opts.Bell.Ring,
 			Gate:            gate,
+			Historian:       opts.Historian,
 			RunDir:          cfg.OVS.RunDir,
 			Log:             opts.Log,
 			Dial: func(ctx context.Context, h openflow.Handlers) (*openflow.Conn, error) {

@@ -36,6 +36,9 @@ type Debugger interface {
 	Doctor(context.Context) Diagnosis
 	Diff(context.Context) ([]Difference, error)
 	Settings() Settings
+	// Drops returns once the switch is watching. It closes the channel when the context ends.
+	Drops(context.Context, DropQuery) (<-chan Drop, error)
+	History(context.Context, EventQuery) ([]Event, error)
 	Trace(context.Context, TraceQuery) (Trace, error)
 	Resync(context.Context) ([]Resynced, error)
 	Verify(context.Context) (Verified, error)
@@ -60,6 +63,8 @@ func addDebugRoutes(mux *http.ServeMux, d Debugger) {
 	}))
 	mux.Handle("GET "+routeVerify, limitConcurrent(try(func(r *http.Request) (Verified, error) { return d.Verify(r.Context()) })))
 	mux.Handle("GET "+routeDoctor, limitConcurrent(try(func(r *http.Request) (Diagnosis, error) { return d.Doctor(r.Context()), nil })))
+	mux.Handle("POST "+routeDrops, serveDrops(d))
+	mux.Handle("POST "+routeEvents, limitConcurrent(try(withQuery(d.History))))
 	mux.Handle("POST "+routeTrace, limitConcurrent(try(withQuery(d.Trace))))
 	mux.Handle("POST "+routePurge, limitConcurrent(try(withQuery(d.Purge))))
 }
@@ -67,14 +72,20 @@ func addDebugRoutes(mux *http.ServeMux, d Debugger) {
 func try[T any](get func(*http.Request) (T, error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		value, err := get(r)
-		if _, refused := errors.AsType[Refusal](err); refused {
-			http.Error(w, err.Error(), http.StatusConflict)
-		} else if err != nil {
-			http.Error(w, err.Error(), http.StatusUnprocessableEntity)
-		} else {
-			answer(func() T { return value })(w, r)
+		if err != nil {
+			fail(w, err)
+			return
 		}
+		answer(func() T { return value })(w, r)
 	}
+}
+
+func fail(w http.ResponseWriter, err error) {
+	code := http.StatusUnprocessableEntity
+	if _, refused := errors.AsType[Refusal](err); refused {
+		code = http.StatusConflict
+	}
+	http.Error(w, err.Error(), code)
 }
 
 // withQuery refuses unknown fields, as to pass over a misspelt "dry_run" would delete flows.

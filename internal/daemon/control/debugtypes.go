@@ -136,7 +136,12 @@ type Finding struct {
 	Severity string `json:"severity"`
 	Cause    string `json:"cause"`
 	Remedy   string `json:"remedy"`
+	// Figures holds what changes while the cause lasts.
+	Figures string `json:"figures,omitempty"`
 }
+
+// Problem is how a fault stands among the Problems of a Status.
+func (f Finding) Problem() string { return f.Cause + "; " + f.Remedy }
 
 // PurgeQuery asks for all that an owner has on the switch to be removed.
 type PurgeQuery struct {
@@ -177,6 +182,33 @@ type TraceQuery struct {
 	// SourceIP and SourceMAC replace the sender's own.
 	SourceIP  netip.Addr `json:"source_ip,omitzero"`
 	SourceMAC string     `json:"source_mac,omitempty"`
+	// Size is that of the IP packet, which may not be fragmented. Zero stands for a small one.
+	Size int `json:"size,omitempty"`
+	// FindHost has the Source asked for the host of the next hop.
+	FindHost bool `json:"find_host,omitempty"`
+	// Arrival is for a packet that is under way. From and To are then addresses, of whatever host.
+	Arrival *Arrival `json:"arrival,omitempty"`
+}
+
+// Arrival says how a packet comes to this host.
+type Arrival struct {
+	// Port is its next hop here, and MAC the address that it is sent to, if not that port's.
+	Port string `json:"port"`
+	MAC  string `json:"mac_address,omitempty"`
+	// Tunnel is the sending host's local_ip, and SegmentationID what that host has for the network.
+	Tunnel         netip.Addr `json:"tunnel,omitzero"`
+	SegmentationID uint32     `json:"segmentation_id,omitempty"`
+}
+
+// Hop is where a packet goes after one switch. One of the first three fields is set.
+type Hop struct {
+	// RouterMAC is that of a router's port on this host.
+	RouterMAC string `json:"router_mac,omitempty"`
+	Host      string `json:"host,omitempty"`
+	// Unlocated is a next hop that no known port has.
+	Unlocated netip.Addr `json:"unlocated,omitzero"`
+	// Query describes the packet, and is the one to put to the agent of Host.
+	Query TraceQuery `json:"query"`
 }
 
 // The fates of a packet.
@@ -188,7 +220,7 @@ const (
 	// Diverted means that it goes to an extension, or to a port that it was not addressed to.
 	Diverted = "diverted"
 	Dropped  = "dropped"
-	// Unknown means that the switch cannot trace it to the end.
+	// Unknown means that it cannot be followed to the end.
 	Unknown = "unknown"
 )
 
@@ -207,6 +239,7 @@ type Trace struct {
 	Fate    string   `json:"fate"`
 	// Verdict is one line that starts with Fate.
 	Verdict string `json:"verdict"`
+	Onward  *Hop   `json:"onward,omitempty"`
 }
 
 // TraceStep is one lookup. If it found no flow, only the bridge and the table are set.
@@ -215,4 +248,6 @@ type TraceStep struct {
 	Reason string `json:"reason"`
 	// Minor marks a step that only passes the packet on.
 	Minor bool `json:"minor,omitempty"`
+	// Host is empty for a step on the host where the trace began.
+	Host string `json:"host,omitempty"`
 }

@@ -28,7 +28,9 @@ func (*echo) Resync(context.Context) ([]Resynced, error) { return nil, Refusal("
 func (*echo) Verify(context.Context) (Verified, error)   { return Verified{}, nil }
 func (*echo) Port(name string) (PortDetail, error)       { return PortDetail{}, errors.New(name) }
 
-func (*echo) Trace(context.Context, TraceQuery) (Trace, error) { return Trace{}, nil }
+func (*echo) History(context.Context, EventQuery) ([]Event, error)  { return nil, nil }
+func (*echo) Drops(context.Context, DropQuery) (<-chan Drop, error) { return nil, Refusal("not now") }
+func (*echo) Trace(context.Context, TraceQuery) (Trace, error)      { return Trace{}, nil }
 
 func (*echo) DumpFlows(_ context.Context, q FlowQuery, each func(Flow)) error {
 	if q.Bridge != "" {

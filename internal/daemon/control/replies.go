@@ -51,6 +51,9 @@ func (w timedWriter) Write(p []byte) (written int, err error) {
 	return written, nil
 }
 
+// Unwrap lets a stream be flushed.
+func (w timedWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+
 func (w timedWriter) renew() {
 	_ = http.NewResponseController(w.ResponseWriter).SetWriteDeadline(time.Now().Add(replyTimeout)) // If this fails, so does the write.
 }

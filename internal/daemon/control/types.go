@@ -33,6 +33,8 @@ type Status struct {
 	// Passes counts the passes of the loop. BusySeconds is the time that they took, less their waits for the switch.
 	Passes      uint64  `json:"passes"`
 	BusySeconds float64 `json:"busy_seconds"`
+	// Findings is what the agent's own watch of the host has found. The faults are among the Problems too.
+	Findings []Finding `json:"findings,omitempty"`
 }
 
 // Source is the state of the link to the server, or of the files.

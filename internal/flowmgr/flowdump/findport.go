@@ -2,6 +2,7 @@ package flowdump
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"net/netip"
 	"regexp"
@@ -19,6 +20,9 @@ const (
 	minIDStart    = 4
 	maxCandidates = 10
 )
+
+// ErrNoPort is part of the error for a name that fits none.
+var ErrNoPort = errors.New("no port")
 
 // FindPort takes an interface's name or a port's id or, failing those, whatever else fits one port alone: an ofport
 // of the bridge, the start of an id, or an alias. Those rank alike, since tenants choose their ports' names and addresses.
@@ -45,7 +49,7 @@ func (sw Switch) FindPort(name, bridge string) (*vswitch.Port, error) {
 	if found := matching(rows, bridge, startsID); len(found) > 0 {
 		return nil, fmt.Errorf("port %q could be %s, but is too short for the start of an id; give %d characters or more", name, candidates(found), minIDStart)
 	}
-	return nil, fmt.Errorf("no port %q is plugged in; give a port's id, name, address, instance, interface or ofport", name)
+	return nil, fmt.Errorf("%w %q is plugged in; give a port's id, name, address, instance, interface or ofport", ErrNoPort, name)
 }
 
 // matching prefers the rows of one bridge, as a trunk's port has its id on the trunk's bridge too.

@@ -42,18 +42,29 @@ func (l Links) One(port string) (link Link, ok bool) {
 
 // Links asks the database for those of the named ports, or of all if none is named. A bond cannot be named.
 func (s *Switch) Links(ctx context.Context, only ...string) (Links, error) {
+	return s.links(ctx, append([]string{"statistics"}, stateColumns...), only)
+}
+
+// LinkStates is Links without the counters, which are most of its cost.
+func (s *Switch) LinkStates(ctx context.Context, only ...string) (Links, error) {
+	return s.links(ctx, stateColumns, only)
+}
+
+var stateColumns = []string{"name", "type", "link_state", "error", "lacp_current", "mtu"}
+
+func (s *Switch) links(ctx context.Context, columns, only []string) (Links, error) {
 	s.mu.RLock()
 	conn := s.conn
 	s.mu.RUnlock()
 	if conn == nil {
 		return nil, ErrDisconnected
 	}
-	ops := selectLinks()
+	ops := selectLinks(columns)
 	if len(only) > 0 {
 		ops = nil
 	}
 	for _, name := range only {
-		ops = append(ops, selectLinks(ovsdb.Equal("name", ovsdb.Text(name)))...)
+		ops = append(ops, selectLinks(columns, ovsdb.Equal("name", ovsdb.Text(name)))...)
 	}
 	results, err := conn.Transact(ctx, ops...)
 	if err != nil {
@@ -66,10 +77,10 @@ func (s *Switch) Links(ctx context.Context, only ...string) (Links, error) {
 	return links, nil
 }
 
-func selectLinks(where ...ovsdb.Clause) []ovsdb.Op {
+func selectLinks(columns []string, where ...ovsdb.Clause) []ovsdb.Op {
 	return []ovsdb.Op{
 		ovsdb.Select(tablePort, []string{"name", "interfaces"}, where...),
-		ovsdb.Select(tableInterface, []string{"name", "type", "link_state", "error", "lacp_current", "mtu", "statistics"}, where...),
+		ovsdb.Select(tableInterface, columns, where...),
 	}
 }
 

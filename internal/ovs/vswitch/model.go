@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/l2agent/l2agent/internal/ovs/ovsdb"
+	"github.com/l2agent/l2agent/rpc/resource"
 )
 
 const (
@@ -93,6 +94,17 @@ type Port struct {
 	TxSteering string
 	// PolicingRate and PolicingBurst are in kilobits.
 	PolicingRate, PolicingBurst int
+}
+
+// TunnelType is empty unless the port is a tunnel of a type that carries networks.
+func (p Port) TunnelType() resource.NetworkType {
+	if p.Type == "ip6gre" {
+		return resource.GRE
+	}
+	if kind := resource.NetworkType(p.Type); kind.Tunneled() {
+		return kind
+	}
+	return ""
 }
 
 // QoS is a QoS row joined with its Queue rows.

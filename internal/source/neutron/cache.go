@@ -66,6 +66,7 @@ type cache struct {
 	firewall bool
 	changes  *changes
 	needs    needs
+	requests requests
 	// resynced is when pushes were last found to be missing.
 	resynced stamp
 
@@ -109,7 +110,7 @@ func newCache(firewall bool, changes *changes, retryDue wake.Bell, log *logrus.E
 		dirtyGroups:   set.Of[string](),
 		waiting:       set.Of[string](),
 	}
-	c.needs = needs{clock: &c.clock, open: map[needKey]*need{}, retries: workqueue.New[needKey](retryAfter, retryDue)}
+	c.needs = needs{clock: &c.clock, requests: &c.requests, open: map[needKey]*need{}, retries: workqueue.New[needKey](retryAfter, retryDue)}
 	return c
 }
 
@@ -383,7 +384,7 @@ func (c *cache) publishPort(id string) {
 	}
 	fp.binding = now
 	if !reflect.DeepEqual(was, now) {
-		c.changes.ports.Add(id)
+		c.markChanged(c.changes.ports, source.KindPort, id)
 		c.relink = c.relink || was.State == source.Bound && !slices.Equal(was.Port.SecurityGroups, now.Port.SecurityGroups)
 	}
 }

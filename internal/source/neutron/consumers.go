@@ -24,13 +24,13 @@ const (
 type methods = map[string]oslo.Handler
 
 // cast makes a Handler of a function that takes typed arguments.
-func cast[T any](f func(args T, fanout bool) error) oslo.Handler {
+func cast[T any](f func(args T, r oslo.Request) error) oslo.Handler {
 	return func(_ context.Context, r oslo.Request) (any, error) {
 		var args T
 		if err := json.Unmarshal(r.Args, &args); err != nil {
 			return nil, err
 		}
-		return nil, f(args, r.Fanout)
+		return nil, f(args, r)
 	}
 }
 
@@ -85,18 +85,18 @@ func watch[T any](s *Source, t objectType, read func(json.RawMessage) decoded[T]
 		id, err := decode[identity](raw, t)
 		return decoded[struct{}]{identity: id, err: err}
 	}
-	push := cast(func(args pushArgs, _ bool) error {
+	push := cast(func(args pushArgs, r oslo.Request) error {
 		switch args.Event {
 		case "created", "updated":
 			objects := decodeAll(s, t, args.Objects, read)
-			s.updateCache(func() {
+			s.updateCache(r, func() {
 				for _, d := range objects {
 					put(d)
 				}
 			})
 		case "deleted":
 			objects := decodeAll(s, t, args.Objects, readID)
-			s.updateCache(func() {
+			s.updateCache(r, func() {
 				for _, d := range objects {
 					if d.ID != "" {
 						remove(d.ID)

@@ -120,7 +120,7 @@ func (s *Source) setDVRMACs(own resource.MAC, all []resource.MAC) {
 	}
 }
 
-func (s *Source) dvrUpdate(args dvrUpdateArgs, _ bool) error {
+func (s *Source) dvrUpdate(args dvrUpdateArgs, r oslo.Request) error {
 	listed, err := s.parseDVRList(args.MACs)
 	if err != nil {
 		return err

@@ -118,7 +118,7 @@ func TestBadDVRListsLeaveTheLastGoodOne(t *testing.T) {
 	simulateDVR(t, func(w *world, d *dvrServer) {
 		w.cast(dvrUpdateTopic, "dvr_mac_address_update", true, fields{"dvr_macs": append(dvrList(1, 2, 3), wireDVRMAC{"bad", "x"})})
 		d.expect(2, 3)
-		if w.dvrUpdate(dvrUpdateArgs{make([]wireDVRMAC, maxDVRHosts+1)}, true) == nil {
+		if w.dvrUpdate(dvrUpdateArgs{make([]wireDVRMAC, maxDVRHosts+1)}, oslo.Request{}) == nil {
 			t.Error("a list over the limit was taken")
 		}
 		w.do(func() { d.hosts = nil })

@@ -8,6 +8,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/l2agent/l2agent/internal/source"
 	"github.com/l2agent/l2agent/internal/source/oslo"
 )
 
@@ -62,7 +63,7 @@ func (c *cache) stopWaiting(key needKey, reason error) {
 		c.dirtyGroups.Add(key.id)
 	case needMembers:
 		c.markLoaded(&c.members[key.id].loaded)
-		c.changes.members.Add(key.id)
+		c.markChanged(c.changes.members, source.KindMembers, key.id)
 	case needAddressGroup:
 		c.markLoaded(&c.addressGroups[key.id].loaded)
 	case needMACOwner:

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/netip"
 
+	"github.com/l2agent/l2agent/internal/source/oslo"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
@@ -66,12 +67,12 @@ func parseEntry(raw json.RawMessage, endpoint netip.Addr) (e fdbEntry, err error
 	return e, err
 }
 
-func (s *Source) addEntries(args fdbArgs, fanout bool) error {
-	s.updateCache(func() {
-		s.eachEntry(args, !fanout, func(t *table, e fdbEntry) {
+func (s *Source) addEntries(args fdbArgs, r oslo.Request) error {
+	s.updateCache(r, func() {
+		s.eachEntry(args, !r.Fanout, func(t *table, e fdbEntry) {
 			// What is sent to one host is a table, which has only ACTIVE ports.
 			s.l2pop.add(t, e)
-			if !fanout && !e.floods() {
+			if !r.Fanout && !e.floods() {
 				t.noteActive(e.MAC)
 			}
 		})
@@ -79,8 +80,8 @@ func (s *Source) addEntries(args fdbArgs, fanout bool) error {
 	return nil
 }
 
-func (s *Source) removeEntries(args fdbArgs, _ bool) error {
-	s.updateCache(func() { s.eachEntry(args, false, s.l2pop.remove) })
+func (s *Source) removeEntries(args fdbArgs, r oslo.Request) error {
+	s.updateCache(r, func() { s.eachEntry(args, false, s.l2pop.remove) })
 	return nil
 }
 
@@ -101,8 +102,8 @@ func (s *Source) eachEntry(args fdbArgs, addressedToUs bool, apply func(*table, 
 	}
 }
 
-func (s *Source) updateEntries(args fdbUpdateArgs, _ bool) error {
-	s.updateCache(func() {
+func (s *Source) updateEntries(args fdbUpdateArgs, r oslo.Request) error {
+	s.updateCache(r, func() {
 		for id, endpoints := range args.Entries.Networks {
 			t := s.l2pop.find(id, false)
 			if t == nil {

@@ -174,7 +174,7 @@ func (c *cache) publishGroup(id string) {
 	}
 	// No Bound port has a group that is published for the first time.
 	if g.view.ID != "" && !sameGroup(view, g.view) {
-		c.changes.groups.Add(id)
+		c.markChanged(c.changes.groups, source.KindGroup, id)
 	}
 	if !maps.Equal(remoteGroups, g.remoteGroups) || !maps.Equal(addressGroups, g.addressGroups) {
 		c.relink = true
@@ -303,7 +303,7 @@ func (c *cache) countMember(p *port, step int) {
 			}
 			if m.loaded && (before == 0 || before+step == 0) {
 				m.view = nil
-				c.changes.members.Add(id)
+				c.markChanged(c.changes.members, source.KindMembers, id)
 			}
 		}
 	}
@@ -323,7 +323,7 @@ func (c *cache) membersPulled(id string, listed set.Set[string]) {
 		return
 	}
 	if !m.loaded {
-		c.changes.members.Add(id)
+		c.markChanged(c.changes.members, source.KindMembers, id)
 	}
 	c.markLoaded(&m.loaded)
 	// A port that is left out has left, or has just joined. Only its own revision can say which.
@@ -348,7 +348,7 @@ func (c *cache) putAddressGroup(d decoded[[]netip.Prefix], began stamp) {
 
 func (c *cache) addressGroupLoaded(id string, g *addressGroup) {
 	if !g.loaded {
-		c.changes.addressGroups.Add(id)
+		c.markChanged(c.changes.addressGroups, source.KindAddressGroup, id)
 	}
 	c.markLoaded(&g.loaded)
 }
@@ -361,7 +361,7 @@ func (c *cache) setPrefixes(id string, prefixes []netip.Prefix) {
 	c.addressGroupLoaded(id, g)
 	if !slices.Equal(g.prefixes, prefixes) {
 		g.prefixes = prefixes
-		c.changes.addressGroups.Add(id)
+		c.markChanged(c.changes.addressGroups, source.KindAddressGroup, id)
 	}
 }
 

@@ -66,7 +66,7 @@ func (l *l2pop) note(t *table, changed bool) {
 	}
 	t.view = nil
 	if len(t.ports) > 0 {
-		l.cache.changes.remotes.Add(t.network)
+		l.cache.markChanged(l.cache.changes.remotes, source.KindNetwork, t.network)
 	}
 }
 

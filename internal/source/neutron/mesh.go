@@ -173,18 +173,18 @@ func (s *Source) tunnelSync(ctx context.Context, t resource.NetworkType) (all []
 	return all, nil
 }
 
-func (s *Source) tunnelUpdate(args tunnelArgs, _ bool) error {
+func (s *Source) tunnelUpdate(args tunnelArgs, r oslo.Request) error {
 	addr, err := parseEndpoint(args.IP, s.cfg.OVS.LocalIP)
 	if err == nil {
-		s.updateCache(func() { s.mesh.set(args.Type, addr, true) })
+		s.updateCache(r, func() { s.mesh.set(args.Type, addr, true) })
 	}
 	return err
 }
 
-func (s *Source) tunnelDelete(args tunnelArgs, _ bool) error {
+func (s *Source) tunnelDelete(args tunnelArgs, r oslo.Request) error {
 	addr, err := parseAddr(args.IP)
 	if err == nil {
-		s.updateCache(func() {
+		s.updateCache(r, func() {
 			s.mesh.set(args.Type, addr, false)
 			s.l2pop.dropEndpoint(args.Type, addr)
 		})

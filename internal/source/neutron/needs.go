@@ -57,12 +57,14 @@ type need struct {
 	// serverError is the server's exception for a pull of it. Unlike calls.problems, which any good pull clears,
 	// it stays a problem until this need is met.
 	serverError string
+	requests    requestIDs
 }
 
 // needs is the list of what is to be pulled.
 type needs struct {
-	clock *clock
-	open  map[needKey]*need
+	clock    *clock
+	requests *requests
+	open     map[needKey]*need
 	// retries only times the back-off, as batches are picked by kind and urgency.
 	retries    *workqueue.Queue[needKey]
 	background int
@@ -75,6 +77,8 @@ type pull struct {
 	began  stamp
 	needs  []*need
 	urgent bool
+	// requests holds those of its needs.
+	requests requestIDs
 }
 
 func (n *needs) add(kind needKind, id string, urgent bool) {
@@ -85,6 +89,7 @@ func (n *needs) add(kind needKind, id string, urgent bool) {
 	open := n.open[key]
 	open.since = n.clock.tick()
 	open.urgent = open.urgent || urgent
+	open.requests = open.requests.with(n.requests.current)
 }
 
 func (n *needs) remove(kind needKind, id string) {
@@ -153,6 +158,7 @@ func (n *needs) next() *pull {
 			open.inFlight = true
 			p.ids = append(p.ids, open.id)
 			p.needs = append(p.needs, open)
+			p.requests = p.requests.with(open.requests)
 		}
 	}
 	if !p.urgent {

@@ -25,6 +25,8 @@ type placement struct {
 	// unbound says why the port may not be wired here, and is empty if it may.
 	unbound string
 
+	// host is that of the active binding.
+	host string
 	// boundHere is true if the active binding is here. Only then does the server act on the status we report.
 	boundHere bool
 	// boundToOVS is true if that binding is for this agent, and not for another on the host, such as SR-IOV's.
@@ -66,6 +68,7 @@ func (w *wirePort) place(details resource.Port, host string) *placement {
 	}
 	p.profile = cmp.Or(ours, active).profile()
 	level, own := w.bottomLevel(host)
+	p.host = active.Host
 	p.boundHere = active.Host == host
 	p.target = active.migratingTo()
 	p.migratingHere = p.target == host && !p.boundHere

@@ -106,7 +106,7 @@ func (s *Source) nextPull(*alarm) job {
 		case needAddressGroup:
 			result.addressGroups = decodeAll(s, addressGroupType, objects, decodeAddressGroup)
 		}
-		s.update(func() { s.cache.applyPull(p, result) })
+		s.updateFor(p.requests, func() { s.cache.applyPull(p, result) })
 	}
 }
 

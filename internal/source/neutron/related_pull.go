@@ -33,11 +33,11 @@ func (s *Source) Subscribe(kinds ...resource.Kind) {
 // watchRelated is like watch, for types whose deletions say more than an id.
 func (s *Source) watchRelated(kind needKind) {
 	t := relatedType(kind)
-	s.servePushes(t, cast(func(args pushArgs, _ bool) error {
+	s.servePushes(t, cast(func(args pushArgs, r oslo.Request) error {
 		switch args.Event {
 		case "created", "updated":
 			items := decodeAll(s, t, args.Objects, itemDecoder(kind))
-			s.updateCache(func() {
+			s.updateCache(r, func() {
 				for _, d := range items {
 					s.cache.putItem(d)
 				}
@@ -47,7 +47,7 @@ func (s *Source) watchRelated(kind needKind) {
 			for i, raw := range args.Objects {
 				keys[i] = itemDecoder(kind)(raw).value.query
 			}
-			s.updateCache(func() {
+			s.updateCache(r, func() {
 				for _, key := range keys {
 					s.cache.deleteItem(key)
 				}
@@ -107,7 +107,7 @@ func (s *Source) pullRelated(ctx context.Context, p *pull) {
 		s.pullFailed(p, args.Type, err)
 	default:
 		items := decodeAll(s, relatedType(p.kind), objects, itemDecoder(p.kind))
-		s.update(func() { s.cache.applyRelated(p, items) })
+		s.updateFor(p.requests, func() { s.cache.applyRelated(p, items) })
 	}
 }
 

@@ -146,7 +146,7 @@ func TestATypeThatTheServerLacks(t *testing.T) {
 		w.gap()
 		w.find(guest("q", 2, "here"))
 		equal(t, []source.BindingState{w.Port("p").State, w.Port("q").State}, []source.BindingState{source.Bound, source.Bound})
-		equal(t, w.Health(), source.Health{Ready: true})
+		equal(t, w.Health(), source.Health{Ready: true, Reconnections: 1})
 		var reported []string
 		for _, e := range logs.AllEntries() {
 			reported = append(reported, e.Level.String())

@@ -64,6 +64,7 @@ type Source struct {
 	// link is nil while the bus is up.
 	link            error
 	connectedBefore bool
+	reconnections   uint64
 }
 
 var _ source.Server = (*Source)(nil)
@@ -143,18 +144,23 @@ func (s *Source) Run(ctx context.Context, notify func(source.Change)) error {
 }
 
 // update changes the state under the lock, and wakes the workers.
-func (s *Source) update(change func()) {
+func (s *Source) update(change func()) { s.updateFor(nil, change) }
+
+// updateFor is update for what these requests have led to.
+func (s *Source) updateFor(requests requestIDs, change func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	defer s.cache.requests.begin(requests)()
 	change()
 	s.settle()
 	s.wakeWorkers()
 }
 
 // updateCache is update for the cloud's broadcasts, most of which do not concern this host and wake no one.
-func (s *Source) updateCache(change func()) {
+func (s *Source) updateCache(r oslo.Request, change func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	defer s.cache.requests.begin(requestIDs(nil).with(requestIDs{r.ID}))()
 	change()
 	if s.settle() || !s.changes.empty() || len(s.cache.needs.open) > 0 {
 		s.wakeWorkers()
@@ -180,6 +186,7 @@ func (s *Source) linkChanged(err error) {
 			return
 		}
 		if s.connectedBefore {
+			s.reconnections++
 			// The extensions' listeners sync by themselves, once their own queues are back.
 			s.resyncOwn("the message bus is back")
 		}
@@ -211,7 +218,7 @@ func (s *Source) resyncOwn(reason string) {
 func (s *Source) Health() source.Health {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	h := source.Health{Ready: s.ready && !s.dvr.lacking(), Dropped: s.bus.Dropped(), Mended: s.mending.count, Behind: !s.cache.needs.answered()}
+	h := source.Health{Ready: s.ready && !s.dvr.lacking(), Dropped: s.bus.Dropped(), Mended: s.mending.count, Reconnections: s.reconnections, Behind: !s.cache.needs.answered()}
 	h.Problem = s.versionProblem()
 	if s.link != nil {
 		h.Problem = "cut off from the message bus: " + s.link.Error()

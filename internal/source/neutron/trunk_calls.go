@@ -75,7 +75,7 @@ func decodeTrunk(raw json.RawMessage) (trunkContent, error) {
 }
 
 // trunksPushed takes a push of trunks or of subports, whatever its event.
-func (s *Source) trunksPushed(args pushArgs, _ bool) error {
+func (s *Source) trunksPushed(args pushArgs, r oslo.Request) error {
 	trunkIDs := set.Of[string]()
 	portIDs := set.Of[string]()
 	var errs []error

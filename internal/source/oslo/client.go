@@ -52,14 +52,14 @@ func (b *Bus) prepare(to Target, method string, args any, call bool) (*session, 
 	if err != nil {
 		return nil, amqp.Publishing{}, err
 	}
-	r := request{Method: method, Args: encoded, Version: to.Version, Namespace: to.Namespace, UniqueID: newID()}
+	r := request{Method: method, Args: encoded, Version: to.Version, Namespace: to.Namespace, UniqueID: newID(), RequestID: "req-" + NewUUID()}
 	if call {
 		r.MsgID = r.UniqueID
 		r.ReplyQueue = b.replyQueue
 	}
 	msg, err := publishing(r.UniqueID, adminRequest{
 		request: r, IsAdmin: true, IsAdminProject: true,
-		Roles: []string{"admin", "member", "reader"}, RequestID: "req-" + NewUUID(),
+		Roles: []string{"admin", "member", "reader"},
 	})
 	return s, msg, err
 }

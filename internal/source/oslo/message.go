@@ -43,6 +43,8 @@ type request struct {
 	ReplyQueue string          `json:"_reply_q,omitempty"`
 	// KeepAlive is the silence, in seconds, after which the caller gives up.
 	KeepAlive float64 `json:"_timeout,omitempty"`
+	// RequestID names, in the logs of all services, the API request that has led to this one.
+	RequestID string `json:"_context_request_id"`
 }
 
 // adminRequest adds the request context. Without is_admin, Neutron answers queries with empty lists.
@@ -51,7 +53,6 @@ type adminRequest struct {
 	IsAdmin        bool     `json:"_context_is_admin"`
 	IsAdminProject bool     `json:"_context_is_admin_project"`
 	Roles          []string `json:"_context_roles"`
-	RequestID      string   `json:"_context_request_id"`
 }
 
 // reply answers a call. Those before the one with Ending only keep the call alive.
@@ -124,7 +125,7 @@ func decodeRequest(body []byte) (request, error) {
 	switch {
 	case r.Method == "":
 		return r, errors.New("the message names no method")
-	case max(len(r.Method), len(r.Version), len(r.UniqueID), len(r.MsgID), len(r.ReplyQueue)) > maxNameSize:
+	case max(len(r.Method), len(r.Version), len(r.UniqueID), len(r.MsgID), len(r.ReplyQueue), len(r.RequestID)) > maxNameSize:
 		return r, fmt.Errorf("a name or id is longer than the limit of %d bytes", maxNameSize)
 	}
 	if r.Version == "" {

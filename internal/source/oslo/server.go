@@ -48,6 +48,8 @@ type Request struct {
 	Fanout bool
 	// Call is true if the sender waits for the result.
 	Call bool
+	// ID is that of the API request that has led to this one, if any.
+	ID string
 }
 
 // Handler serves a method. Its result goes to a caller as JSON. An error in a cast counts as a dropped message.
@@ -263,7 +265,7 @@ func (e Endpoint) invoke(ctx context.Context, in *incoming, ping bool) (result a
 	if len(in.Args) == 0 {
 		in.Args = json.RawMessage("{}")
 	}
-	return handler(ctx, Request{Args: in.Args, Fanout: in.fanout, Call: in.call})
+	return handler(ctx, Request{Args: in.Args, Fanout: in.fanout, Call: in.call, ID: in.RequestID})
 }
 
 func (s *session) startCall(t *topic, in *incoming) {

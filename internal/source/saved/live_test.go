@@ -26,6 +26,7 @@ type fakeServer struct {
 	source.Server
 	source.Verifier
 	source.Labeller
+	source.Directory
 
 	mu          sync.Mutex
 	notify      func(source.Change)

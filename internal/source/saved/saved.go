@@ -34,6 +34,7 @@ type Live interface {
 	source.Source
 	source.Verifier
 	source.Labeller
+	source.Directory
 	// Keep is Follow for ports that are not plugged in, and Follow undoes it.
 	Keep(portIDs ...string)
 	// Loaded tells an empty answer of Members or AddressGroup from none. A Change follows when it turns true.
@@ -162,12 +163,6 @@ func (s *Source) Report(status source.PortStatus) { s.live.Report(status) }
 
 // SetHost implements source.Source.
 func (s *Source) SetHost(host source.HostStatus) { s.live.SetHost(host) }
-
-// Label implements source.Labeller.
-func (s *Source) Label(portID string) source.Label { return s.live.Label(portID) }
-
-// Unplugged implements source.Labeller.
-func (s *Source) Unplugged() []string { return s.live.Unplugged() }
 
 // Verify implements source.Verifier.
 func (s *Source) Verify(ctx context.Context) ([]source.Difference, []string, error) {

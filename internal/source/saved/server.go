@@ -176,3 +176,6 @@ func (s *server) sweep(u *update) {
 		}
 	}
 }
+
+// TakeRequests implements source.Server.
+func (s *server) TakeRequests(kind, id string) []string { return s.liveServer.TakeRequests(kind, id) }

@@ -135,12 +135,7 @@ func (m *model) relatedTo(p *port, kinds []resource.Kind) resource.Related {
 	network := m.networks[p.NetworkID]
 	rel := resource.Related{Network: resource.Network{ID: p.NetworkID, MTU: network.mtu}}
 	if slices.Contains(kinds, resource.Subnets) {
-		for _, ip := range p.FixedIPs {
-			if s := m.subnets[ip.SubnetID]; s != nil {
-				rel.Subnets = append(rel.Subnets, s.Subnet)
-			}
-		}
-		rel.Subnets = sortedSet(rel.Subnets, func(a, b resource.Subnet) int { return strings.Compare(a.ID, b.ID) })
+		rel.Subnets = m.subnetsOfPort(p)
 	}
 	if slices.Contains(kinds, resource.QoSPolicies) {
 		rel.QoSPolicy = m.policies[p.policy]
@@ -165,4 +160,13 @@ func (m *model) relatedTo(p *port, kinds []resource.Kind) resource.Related {
 		rel.LocalIPs = sortedSet(m.localIPs[p.ID], func(a, b resource.LocalIP) int { return cmp.Or(a.Addr.Compare(b.Addr), strings.Compare(a.ID, b.ID)) })
 	}
 	return rel
+}
+
+func (m *model) subnetsOfPort(p *port) (subnets []resource.Subnet) {
+	for _, ip := range p.FixedIPs {
+		if s := m.subnets[ip.SubnetID]; s != nil {
+			subnets = append(subnets, s.Subnet)
+		}
+	}
+	return sortedSet(subnets, func(a, b resource.Subnet) int { return strings.Compare(a.ID, b.ID) })
 }

@@ -46,7 +46,8 @@ func (s *Source) followedPorts() []string {
 	return set.Sorted(s.followed)
 }
 
-func (s *Source) compareWithFiles(ids []string) ([]source.Difference, error) {
+// readModel reads the files as they are now.
+func (s *Source) readModel() (*model, error) {
 	files, err := readFiles(s.opts.Path)
 	if err != nil {
 		return nil, fmt.Errorf("the network description cannot be read: %w", err)
@@ -54,6 +55,14 @@ func (s *Source) compareWithFiles(ids []string) ([]source.Difference, error) {
 	m, err := parse(files)
 	if err != nil {
 		return nil, fmt.Errorf("the network description is wrong: %w", err)
+	}
+	return m, nil
+}
+
+func (s *Source) compareWithFiles(ids []string) ([]source.Difference, error) {
+	m, err := s.readModel()
+	if err != nil {
+		return nil, err
 	}
 	fresh := &Source{opts: s.opts, view: newView(m, s.opts, s.kinds...), health: source.Health{Ready: true}}
 	return source.Compare(s.viewOf(ids), fresh.viewOf(ids)), nil

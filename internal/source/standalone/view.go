@@ -18,6 +18,8 @@ type view struct {
 	ports   map[string]resource.Port
 	related map[string]resource.Related
 	labels  map[string]source.Label
+	// subnets is by port, whether or not an extension has asked for them.
+	subnets map[string][]resource.Subnet
 	// takenMACs holds, by port, the MAC addresses of its pairs that are other ports' own.
 	takenMACs map[string][]resource.MAC
 	// elsewhere holds the host of each other port.
@@ -35,7 +37,7 @@ func newView(m *model, opts Options, kinds ...resource.Kind) *view {
 	v := &view{
 		ports: map[string]resource.Port{}, elsewhere: map[string]string{}, groups: map[string]source.SecurityGroup{},
 		members: map[string][]resource.AddressPair{}, addressGroups: map[string][]netip.Prefix{}, remotes: map[string]source.Remotes{},
-		related: map[string]resource.Related{}, labels: map[string]source.Label{},
+		related: map[string]resource.Related{}, labels: map[string]source.Label{}, subnets: map[string][]resource.Subnet{},
 	}
 	self := hostKey(opts.Host)
 	for _, p := range m.ports {
@@ -46,6 +48,7 @@ func newView(m *model, opts Options, kinds ...resource.Kind) *view {
 		v.ports[p.ID] = p.Port
 		v.labels[p.ID] = source.Label{Name: p.name, ProjectID: p.project}
 		v.related[p.ID] = m.relatedTo(p, kinds)
+		v.subnets[p.ID] = m.subnetsOfPort(p)
 		for _, id := range p.SecurityGroups {
 			v.groups[id] = m.groups[id]
 		}

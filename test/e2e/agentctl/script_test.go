@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"encoding/xml"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"os/exec"
@@ -16,6 +17,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/gopacket/gopacket"
+	"github.com/gopacket/gopacket/pcapgo"
 	"github.com/rogpeppe/go-internal/testscript"
 	"golang.org/x/sys/unix"
 
@@ -26,12 +29,16 @@ import (
 // Each script has a host of its own, whose folder is $HOST. Besides testscript's commands there are:
 //
 //	agent start|launch|stop|kill|freeze|thaw   start waits until the guests are wired, and launch for nothing
-//	switch stop                                stops both daemons
+//	switch stop|restart                        stops both daemons, or restarts ovs-vswitchd
+//	edit FILE OLD NEW                          replaces a text in one of the host's files
 //	configure FILE                             adds a file's text to the agent's configuration
 //	exits CODE PROGRAM...                      is exec, for one exit code
 //	await REGEXP PROGRAM...                    is exec, again and again until the output matches
 //	terminal COLUMNS PROGRAM...                is exec on a pseudo-terminal
 //	[!] reaches FROM TO PORT                   sends a TCP segment between two guests
+//	forges FROM TO ip|mac                      sends one under the stray guest's address, which must not arrive
+//	awaitflows BRIDGE FILE                     waits until flows would print what a file has
+//	packets FILE                               prints the layers and the comments of a capture's packets
 //	flows BRIDGE                               prints a bridge's flows as ovs-ofctl has them, sorted
 //	wellformed json|xml                        checks the last output
 //	unpack ARCHIVE                             writes out its files, and all of them joined as "all"
@@ -47,7 +54,17 @@ func TestScripts(t *testing.T) {
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"agent": agent, "exits": exits, "await": await, "terminal": terminal, "reaches": reaches, "wellformed": wellformed, "unpack": unpack,
-			"switch": func(ts *testscript.TestScript, _ bool, _ []string) {
+			"edit": edit, "forges": forges, "packets": packets,
+			"awaitflows": func(ts *testscript.TestScript, _ bool, args []string) {
+				want := ts.ReadFile(args[1])
+				testlab.Await(scriptT{ts: ts}, testlab.Patience, "the flows of "+args[1], func() string { return hostOf(ts).Flows(args[0]) + "\n" },
+					func(got string) bool { return got == want })
+			},
+			"switch": func(ts *testscript.TestScript, _ bool, args []string) {
+				if args[0] == "restart" {
+					hostOf(ts).Vswitchd.Restart()
+					return
+				}
 				hostOf(ts).Vswitchd.Stop()
 				hostOf(ts).OVSDB.Stop()
 			},
@@ -127,10 +144,47 @@ func terminal(ts *testscript.TestScript, _ bool, args []string) {
 	_, _ = io.WriteString(ts.Stdout(), strings.ReplaceAll(string(screen), "\r\n", "\n"))
 }
 
-func reaches(ts *testscript.TestScript, neg bool, args []string) {
-	guest := func(name string) testlab.Endpoint {
-		return guests[slices.IndexFunc(guests, func(g testlab.Endpoint) bool { return g.Name == name })]
+func guest(name string) testlab.Endpoint {
+	return guests[slices.IndexFunc(guests, func(g testlab.Endpoint) bool { return g.Name == name })]
+}
+
+func edit(ts *testscript.TestScript, _ bool, args []string) {
+	text := ts.ReadFile(hostOf(ts).Path(args[0]))
+	if !strings.Contains(text, args[1]) {
+		ts.Fatalf("the file has no such text")
 	}
+	hostOf(ts).Write(args[0], strings.Replace(text, args[1], args[2], 1))
+}
+
+func forges(ts *testscript.TestScript, _ bool, args []string) {
+	from := guest(args[0])
+	if args[2] == "mac" {
+		from.MAC = stray.MAC
+	} else {
+		from.IP = stray.IP
+	}
+	if hostOf(ts).Delivered(args[0], args[1], testlab.TCP(from, guest(args[1]), 80)) {
+		ts.Fatalf("the segment arrived")
+	}
+}
+
+func packets(ts *testscript.TestScript, _ bool, args []string) {
+	reader, err := pcapgo.NewNgReader(strings.NewReader(ts.ReadFile(args[0])), pcapgo.DefaultNgReaderOptions)
+	ts.Check(err)
+	for {
+		frame, _, options, err := reader.ReadPacketDataWithOptions()
+		if errors.Is(err, io.EOF) {
+			return
+		}
+		ts.Check(err)
+		for _, layer := range gopacket.NewPacket(frame, reader.LinkType(), gopacket.Default).Layers() {
+			fmt.Fprint(ts.Stdout(), layer.LayerType(), " ")
+		}
+		fmt.Fprintln(ts.Stdout(), options.Comments)
+	}
+}
+
+func reaches(ts *testscript.TestScript, neg bool, args []string) {
 	port, err := strconv.ParseUint(args[2], 10, 16)
 	ts.Check(err)
 	if hostOf(ts).Delivered(args[0], args[1], testlab.TCP(guest(args[0]), guest(args[1]), uint16(port))) == neg {

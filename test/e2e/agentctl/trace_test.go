@@ -95,7 +95,7 @@ func TestVerdictsAreThoseOfRealPackets(t *testing.T) {
 		{"alone --to 203.0.113.77 --tcp 80", "dropped: no port on this host has 203.0.113.77, and network island has no way", "alone", tunnel, testlab.TCP(alone, nobody, 80)},
 		{"web1 --to 203.0.113.77 --tcp 80", "sent: over vxlan 5001 to host 198.51.100.2, but this host knows of no port that has 203.0.113.77", "web1", tunnel, testlab.TCP(web1, nobody, 80)},
 		{"web1 --to gateway --tcp 80", "dropped: port web1 is on network app and port gateway on network lan", "web1", "gateway", testlab.TCP(web1, gateway, 80)},
-		{"web1 --to 192.0.2.1 --via web2 --tcp 80", "delivered: to port web2", "web1", "web2", testlab.TCP(web1, at(web2, "192.0.2.1"), 80)},
+		{"web1 --to 192.0.2.1 --via web2 --tcp 80", "sent: to its next hop, port web2", "web1", "web2", testlab.TCP(web1, at(web2, "192.0.2.1"), 80)},
 
 		{"web1 --to 203.0.113.13 --tcp 22", "sent: over vxlan 5001 to host 198.51.100.2; egress rule out", "web1", tunnel, testlab.TCP(web1, web3, 22)},
 		{"db1 --to 203.0.113.13 --tcp 80", "dropped: no egress rule", "db1", tunnel, testlab.TCP(db1, web3, 80)},

@@ -47,6 +47,7 @@ func TestFloatingIPs(t *testing.T) {
 		{"SNAT", e.translates},
 		{"distributed", e.floatsAtTheGuest},
 		{"centralised", e.floatsAtTheGateway},
+		{"trace", e.tracesAllTheWay},
 		{"security groups", e.filtersTheOutside},
 		{"kill -9", e.floatsThroughKill},
 	} {

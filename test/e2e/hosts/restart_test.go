@@ -70,7 +70,7 @@ func (h *host) writtenSince(moment time.Time) []string {
 // ovsdb-server logged them. No other client comes by TCP.
 func (h *host) transactions() (lines []string) {
 	for line := range strings.Lines(h.Switch.OVSDB.Log()) {
-		if testlab.CountLines(line, "tcp:", `received request, method="transact"`) > 0 {
+		if testlab.CountLines(line, "tcp:", `received request, method="transact"`) > 0 && strings.Count(line, `"op":`) > strings.Count(line, `"op":"select"`) {
 			lines = append(lines, line)
 		}
 	}

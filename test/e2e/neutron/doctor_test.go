@@ -1,10 +1,13 @@
 package neutron_test
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
@@ -55,6 +58,11 @@ func awaitHealthy(t *testing.T, h *agentlab.Compute) {
 	testlab.Await(t, testlab.Patience, "no finding", func() []string { return findings(t, h) }, func(all []string) bool { return len(all) == 0 })
 }
 
+// isWatched reports whether the agent should find a fault by itself: it takes no probe, and shows in no other way.
+func isWatched(finding string) bool {
+	return strings.HasPrefix(finding, "fault") && !regexp.MustCompile("tunnel peer|is DOWN|does not answer").MatchString(finding)
+}
+
 func (o cause) check(t *testing.T, h *agentlab.Compute) {
 	t.Helper()
 	t.Log(o.finding)
@@ -62,6 +70,9 @@ func (o cause) check(t *testing.T, h *agentlab.Compute) {
 	testlab.Await(t, testlab.Patience, o.finding, func() []string { return findings(t, h) }, func(all []string) bool {
 		return slices.ContainsFunc(all, func(f string) bool { return strings.HasPrefix(f, o.finding) })
 	})
+	if isWatched(o.finding) {
+		h.AwaitProblem(strings.TrimPrefix(o.finding, "fault: "))
+	}
 	if o.cuts != nil {
 		testlab.Eventually(t, "pings to fail", func() bool { return !o.cuts.near.Ping(o.cuts.far.IP) })
 	}
@@ -72,6 +83,7 @@ func (o cause) check(t *testing.T, h *agentlab.Compute) {
 	}
 	o.mend()
 	awaitHealthy(t, h)
+	h.AwaitReady()
 	if o.cuts != nil {
 		o.cuts.near.AwaitPing(o.cuts.far.IP)
 	}
@@ -141,10 +153,10 @@ func TestDoctorNamesEachPlantedCause(t *testing.T) {
 			run(here, "ovs-vsctl del-port %s -- add-bond br-phys bond %[1]s spare lacp=active other_config:lacp-time=fast", uplink), restoreUplink, cabled, "dropped"},
 
 		{fmt.Sprintf("fault: no interface has local_ip %s", h.TunnelIP),
-			run(here, "ip address del %s/24 dev br-under", h.TunnelIP), run(here, "ip address add %s/24 dev br-under", h.TunnelIP), tunneled, ""},
+			run(here, "ip address del %s/24 dev br-under", h.TunnelIP), run(here, "ip address add %s/24 dev br-under", h.TunnelIP), tunneled, "dropped"},
 		{"fault: br-under, which has local_ip", run(here, "ip link set br-under down"), run(here, "ip link set br-under up"), nil, ""},
 		{fmt.Sprintf("fault: tunnel peer %s does not answer", next.TunnelIP),
-			run(fabric, "ip link set %s nomaster", underlayCable), run(fabric, "ip link set %s master %s", underlayCable, underlay), tunneled, ""},
+			run(fabric, "ip link set %s nomaster", underlayCable), run(fabric, "ip link set %s master %s", underlayCable, underlay), tunneled, "does not answer a ping"},
 		{smallUnderlay, run(fabric, "ip link set %s mtu 1450", underlayCable), run(fabric, "ip link set %s mtu 1600", underlayCable), nil, ""},
 		{smallUnderlay, run(here, "ovs-vsctl set Interface br-under mtu_request=1499"), run(here, "ovs-vsctl set Interface br-under mtu_request=1500"), nil, ""},
 
@@ -159,6 +171,7 @@ func TestDoctorNamesEachPlantedCause(t *testing.T) {
 		{"notice: port ",
 			func() {
 				unplugged = l.Controller.CreatePort(cloudlab.Port{NetworkID: lan.ID, Host: h.Name, DeviceOwner: "compute:nova"})
+				h.RestartOurs("")
 			},
 			func() { l.Controller.Delete("ports", unplugged.ID) }, nil, ""},
 
@@ -175,9 +188,30 @@ func TestDoctorNamesEachPlantedCause(t *testing.T) {
 			tunneled.near.AwaitPing(tunneled.far.IP)
 			h.Switch.Appctl("dpctl/ct-set-maxconns", "1")
 		}
-		causes = append(causes, cause{"fault: conntrack holds", fill, run(here, "ovs-appctl dpctl/ct-set-maxconns 100000"), tunneled, ""})
+		causes = append(causes, cause{"fault: conntrack is nearly full", fill, run(here, "ovs-appctl dpctl/ct-set-maxconns 100000"), tunneled, ""})
+	} else {
+		causes = append(causes, floodOfUpcalls(h, tunneled.near))
 	}
 	for _, o := range causes {
 		o.check(t, h)
 	}
+}
+
+// floodOfUpcalls keeps ovs-vswitchd from its work for most of the time, while a guest sends what it has no flow for.
+func floodOfUpcalls(h *agentlab.Compute, g *cloudlab.Guest) cause {
+	ctx, stop := context.WithCancel(context.Background())
+	var flooding sync.WaitGroup
+	flood := func() {
+		stranger := g.Endpoint()
+		for ctx.Err() == nil {
+			stranger.MAC[5]++
+			stranger.MAC[4] += 3
+			burst := slices.Repeat([][]byte{testlab.UDP(g.Endpoint(), stranger, 9)}, 3000)
+			h.Switch.Vswitchd.Freeze()
+			g.Link().Inject(burst...)
+			h.Switch.Vswitchd.Thaw()
+			h.Settle()
+		}
+	}
+	return cause{"fault: the datapath loses packets", func() { flooding.Go(flood) }, func() { stop(); flooding.Wait() }, nil, ""}
 }

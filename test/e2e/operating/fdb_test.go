@@ -73,6 +73,8 @@ ports:
 	for _, bridge := range []string{"br-int", "br-one", "br-other"} {
 		h.AddBridge(bridge)
 	}
+	h.Plug("br-one", "uplink1", "", "")
+	h.Plug("br-other", "uplink2", "", "")
 	return h
 }
 

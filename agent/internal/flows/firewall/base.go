@@ -52,7 +52,11 @@ func FromOperator() flow.Actions {
 	return flow.Actions{flow.SetReg(pipeline.RegFirewallFlags, uint32(fromLocal)), flow.SetReg(pipeline.RegSender, labelElsewhere), forward()}
 }
 
-func drop() flow.Action { return to(pipeline.FirewallDropped) }
+// refuse returns a flow that drops, and tells observers its table.
+func refuse(table flow.Table, priority uint16, m flow.Match, then ...flow.Action) flow.Flow {
+	const shift = pipeline.FirewallDroppedInShift
+	return entry(table, priority, m, append(flow.Actions{assign(0xff<<shift, flags(table)<<shift), to(pipeline.FirewallDropped)}, then...)...)
+}
 
 // deliver hands a packet to the port in RegPort.
 func deliver() flow.Actions {
@@ -74,16 +78,16 @@ func sourceFlows() []flow.Flow {
 	return []flow.Flow{
 		// A tag with only a priority is valid on an access port.
 		entry(source, 110, match(flow.VLANID(0)), flow.PopVLAN{}, to(source)),
-		entry(source, 100, match(flow.AnyVLAN()), drop()),
-		entry(source, 0, nil, drop()),
+		refuse(source, 100, match(flow.AnyVLAN())),
+		refuse(source, 0, nil),
 
 		// Duplicate address detection, and the report that comes before it.
 		entry(bare, 10, with(icmpv6(neighbourSolicitation), unspecified), to(pipeline.FirewallClaims)),
 		entry(bare, 10, with(icmpv6(listenerReport), unspecified, flow.Multicast()), forward()),
 		entry(bare, 10, with(icmpv6(listenerReportV2), unspecified, flow.Multicast()), forward()),
-		entry(bare, 0, nil, drop()),
+		refuse(bare, 0, nil),
 
-		entry(pipeline.FirewallClaims, 0, nil, drop()),
+		refuse(pipeline.FirewallClaims, 0, nil),
 	}
 }
 
@@ -92,7 +96,7 @@ func egressFlows() []flow.Flow {
 	const table = pipeline.FirewallEgress
 	flows := []flow.Flow{
 		entry(table, 10, icmpv6(neighbourAdvertisement), to(pipeline.FirewallClaims)),
-		entry(table, 10, icmpv6(routerAdvertisement), drop()),
+		refuse(table, 10, icmpv6(routerAdvertisement)),
 		entry(table, 0, nil, to(pipeline.FirewallTrack)),
 	}
 	for _, kind := range []uint8{listenerQuery, routerSolicitation, neighbourSolicitation} {
@@ -102,7 +106,7 @@ func egressFlows() []flow.Flow {
 		flows = append(flows, entry(table, 10, with(icmpv6(kind), flow.Multicast()), forward()))
 	}
 	for _, d := range dhcpVersions {
-		flows = append(flows, entry(table, 10, d.request(), forward()), entry(table, 10, d.answer(), drop()))
+		flows = append(flows, entry(table, 10, d.request(), forward()), refuse(table, 10, d.answer()))
 	}
 	return flows
 }
@@ -111,11 +115,11 @@ func egressFlows() []flow.Flow {
 func ingressFlows() []flow.Flow {
 	const table = pipeline.FirewallIngress
 	flows := []flow.Flow{
-		entry(table, 100, match(flow.AnyVLAN()), drop()),
+		refuse(table, 100, match(flow.AnyVLAN())),
 		entry(table, 10, match(flow.ARP()), deliver()...),
 		entry(table, 5, match(flow.IPv4()), to(pipeline.FirewallTrack)),
 		entry(table, 5, match(flow.IPv6()), to(pipeline.FirewallTrack)),
-		entry(table, 0, nil, drop()),
+		refuse(table, 0, nil),
 	}
 	for _, kind := range []uint8{listenerQuery, neighbourSolicitation, neighbourAdvertisement} {
 		flows = append(flows, entry(table, 10, icmpv6(kind), deliver()...))

@@ -60,18 +60,18 @@ func stateFlows() []flow.Flow {
 	const reply, valid = flow.StateReply, flow.StateTracked
 	related := flow.CTState(flow.StateRelated, flow.StateNew|flow.StateEstablished|flow.StateInvalid)
 	flows := []flow.Flow{
-		entry(table, 90, match(when(toGuest|notOpener, stateless), flow.CTState(reply, 0)), drop()),
+		refuse(table, 90, match(when(toGuest|notOpener, stateless), flow.CTState(reply, 0))),
 		tryRules(80, ingressRules, when(stateless|toGuest, 0)),
 		tryRules(80, 0, when(stateless, toGuest)),
 		// An error in this direction is about a reply.
-		entry(table, 62, match(when(toGuest|unanswered, 0), flow.CTState(flow.StateRelated, reply)), drop()),
+		refuse(table, 62, match(when(toGuest|unanswered, 0), flow.CTState(flow.StateRelated, reply))),
 		entry(table, 61, match(related, flow.CTMark(markLive)), to(pipeline.FirewallPass)),
-		entry(table, 60, match(related), drop()),
+		refuse(table, 60, match(related)),
 		tryRules(50, ingressRules, when(toGuest, 0), flow.CTState(valid, reply|flow.StateInvalid)),
 		tryRules(50, 0, when(0, toGuest), flow.CTState(valid, reply|flow.StateInvalid)),
 		tryRules(50, 0, when(toGuest, 0), flow.CTState(valid|reply, flow.StateInvalid)),
 		tryRules(50, ingressRules, when(0, toGuest), flow.CTState(valid|reply, flow.StateInvalid)),
-		entry(table, 0, nil, drop()),
+		refuse(table, 0, nil),
 	}
 	// A DHCP server's answer in fragments got past FirewallEgress. The kernel's datapath has made it whole
 	// by now; the userspace one shows its ports only as those of the connection.
@@ -79,17 +79,17 @@ func stateFlows() []flow.Flow {
 	for _, d := range dhcpVersions {
 		udp := match(sent, family(d.ipv6), flow.CTProto(protoUDP))
 		flows = append(flows,
-			entry(table, 100, with(d.answer(), sent), drop()),
-			entry(table, 100, with(udp, flow.CTState(valid, reply|flow.StateInvalid), flow.CTSrcPort(d.server), flow.CTDstPort(d.client)), drop()),
-			entry(table, 100, with(udp, flow.CTState(valid|reply, flow.StateInvalid), flow.CTSrcPort(d.client), flow.CTDstPort(d.server)), drop()),
-			entry(table, 100, match(sent, family(d.ipv6), flow.UDP(), flow.CTState(flow.StateInvalid, 0)), drop()))
+			refuse(table, 100, with(d.answer(), sent)),
+			refuse(table, 100, with(udp, flow.CTState(valid, reply|flow.StateInvalid), flow.CTSrcPort(d.server), flow.CTDstPort(d.client))),
+			refuse(table, 100, with(udp, flow.CTState(valid|reply, flow.StateInvalid), flow.CTSrcPort(d.client), flow.CTDstPort(d.server))),
+			refuse(table, 100, match(sent, family(d.ipv6), flow.UDP(), flow.CTState(flow.StateInvalid, 0))))
 	}
 	// So did neighbour discovery, router advertisements among it, which a stateless port's rules may allow.
 	// It is never sent in fragments (RFC 6980), has this hop limit, and belongs to no connection.
 	discovery := match(sent, flow.IPv6(), flow.TTL(255), flow.CTState(flow.StateInvalid, 0))
 	return append(flows,
-		entry(table, 100, with(discovery, flow.ICMPv6()), drop()),
-		entry(table, 100, with(discovery, flow.IPFrag(flow.FragmentLater)), drop()))
+		refuse(table, 100, with(discovery, flow.ICMPv6())),
+		refuse(table, 100, with(discovery, flow.IPFrag(flow.FragmentLater))))
 }
 
 // verdictFlows acts on what the rules said. The mark follows the last verdict on a connection: it stops
@@ -111,7 +111,7 @@ func verdictFlows() []flow.Flow {
 		entry(table, 50, match(when(allowed, 0), isNew), setFlag(commit), observe, to(pass)),
 		entry(table, 40, match(when(allowed, 0), flow.CTMark(markEnded)), setFlag(commit), to(pass)),
 		entry(table, 30, match(when(allowed, 0)), to(pass)),
-		entry(table, 0, nil, drop()),
+		refuse(table, 0, nil),
 
 		entry(pass, 10, match(when(toGuest, 0)), deliver()...),
 		entry(pass, 10, match(when(0, toGuest)), forward()),
@@ -126,7 +126,7 @@ func verdictFlows() []flow.Flow {
 		// A refused copy says nothing about the connection, which may be another port's.
 		live := match(ip, when(0, stateless|fragmented|copied), flow.CTState(flow.StateEstablished, 0), flow.CTMark(markLive))
 		flows = append(flows,
-			entry(table, 10, live, drop(), record(markEnded)),
+			refuse(table, 10, live, record(markEnded)),
 			entry(pipeline.FirewallCommit, 20, match(ip, when(label, 0)), record(markLive, makeRoom, sender)),
 			entry(pipeline.FirewallCommit, 18, match(ip, when(answer, 0)), record(markLive, answerer)),
 			// The sender has no filter that tracks connections, or is on another host.

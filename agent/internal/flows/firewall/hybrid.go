@@ -29,7 +29,7 @@ func otherEthertypeFlows() []flow.Flow {
 	const bare, ingress = pipeline.FirewallUnaddressed, pipeline.FirewallIngress
 	flows := []flow.Flow{entry(bare, 1, nil, forward()), entry(ingress, 1, nil, deliver()...)}
 	for _, t := range filteredEthertypes {
-		flows = append(flows, entry(bare, 2, match(flow.EthType(t)), drop()), entry(ingress, 2, match(flow.EthType(t)), drop()))
+		flows = append(flows, refuse(bare, 2, match(flow.EthType(t))), refuse(ingress, 2, match(flow.EthType(t))))
 	}
 	return flows
 }

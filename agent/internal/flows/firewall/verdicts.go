@@ -46,7 +46,7 @@ func (v openvswitchVerdicts) baseFlows() []flow.Flow {
 		// QEMU announces a migrated guest with RARP.
 		entry(bare, 20, match(flow.EthType(etherTypeRARP), flow.Multicast()), forward()),
 		entry(bare, 10, icmpv6(neighbourAdvertisement), to(pipeline.FirewallClaims)),
-		entry(pipeline.FirewallEgress, 10, icmpv6(redirect), drop()),
+		refuse(pipeline.FirewallEgress, 10, icmpv6(redirect)),
 		entry(ingress, 10, icmpv6(routerAdvertisement), deliver()...),
 	}
 	for _, d := range dhcpVersions {

@@ -25,6 +25,15 @@ func FindLocalIP(ip netip.Addr) (int, error) {
 	return all[i].LinkIndex, nil
 }
 
+// HasDevice reports whether the agent's network namespace has an interface.
+func HasDevice(name string) bool {
+	_, err := netlink.LinkByName(name)
+	return err == nil
+}
+
+// SharesNetwork reports whether the switch uses the devices, addresses and connections that the agent sees. The dummy datapath does not.
+func (h Host) SharesNetwork() bool { return HasDevice(h.Switch.Bridges[0].Name) }
+
 // HasAddress reports whether the host has an address on an interface, other than a link-local one.
 func HasAddress(name string) bool {
 	link, err := netlink.LinkByName(name)

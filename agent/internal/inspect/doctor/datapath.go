@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"regexp"
 	"strconv"
@@ -17,10 +16,7 @@ import (
 // lossWindow is for how long lost packets are counted.
 const lossWindow = time.Second
 
-var (
-	lostPackets = regexp.MustCompile(`lookups: hit:\d+ missed:\d+ lost:(\d+)`)
-	cachedFlows = regexp.MustCompile(`flows\s*: \(current (\d+)\).*\(limit (\d+)\)`)
-)
+var cachedFlows = regexp.MustCompile(`flows\s*: \(current (\d+)\).*\(limit (\d+)\)`)
 
 func nearlyFull(used, limit int) bool { return limit > 0 && used >= limit-limit/10 }
 
@@ -41,7 +37,7 @@ func (h Host) checkConntrack(ctx context.Context, r *report) {
 		used, usedErr = h.ask(ctx, "dpctl/ct-get-nconns", "netdev@ovs-netdev")
 		limit, limitErr = h.ask(ctx, "dpctl/ct-get-maxconns", "netdev@ovs-netdev")
 		remedy = `raise the limit with "ovs-appctl dpctl/ct-set-maxconns"`
-	} else {
+	} else if h.SharesNetwork() {
 		used, usedErr = readSysctl("nf_conntrack_count")
 		limit, limitErr = readSysctl("nf_conntrack_max")
 		remedy = "raise the sysctl net.netfilter.nf_conntrack_max"
@@ -49,8 +45,8 @@ func (h Host) checkConntrack(ctx context.Context, r *report) {
 	if err := cmp.Or(usedErr, limitErr); err != nil {
 		r.skip("conntrack: %v", err)
 	} else if nearlyFull(number(used), number(limit)) {
-		r.fault(fmt.Sprintf("conntrack holds %d connections of %d, and drops new ones when it is full", number(used), number(limit)),
-			remedy+`, and find who opens them with "ovs-appctl dpctl/dump-conntrack"`)
+		r.fault("conntrack is nearly full, and drops new connections when it is", remedy+`, and find who opens them with "ovs-appctl dpctl/dump-conntrack"`)
+		r.measured("%d of %d", number(used), number(limit))
 	}
 }
 
@@ -59,40 +55,47 @@ func readSysctl(name string) (string, error) {
 	return string(text), err
 }
 
+const findSender = `look for a flood or a scan in "ovs-appctl dpctl/dump-flows"`
+
 func (h Host) checkDatapath(ctx context.Context, r *report) {
-	before, beforeErr := h.ask(ctx, "dpctl/show")
-	select {
-	case <-time.After(lossWindow):
-	case <-ctx.Done():
+	if lost := h.countLost(ctx); lost > 0 {
+		r.fault("the datapath loses packets on their way to ovs-vswitchd", findSender+", and see that ovs-vswitchd gets its CPU")
+		r.measured("%d just now", lost)
 	}
-	after, afterErr := h.ask(ctx, "dpctl/show")
-	upcalls, upcallsErr := h.ask(ctx, "upcall/show")
-	err := cmp.Or(beforeErr, afterErr, upcallsErr)
+	upcalls, err := h.ask(ctx, "upcall/show")
 	switch {
 	case errors.Is(err, context.DeadlineExceeded):
 		r.fault("ovs-vswitchd does not answer, and no new connection passes without it", "see its log, and restart it if it hangs")
 	case err != nil:
 		r.skip("the datapath: %v", err)
 	default:
-		judgeDatapath(before, after, upcalls, r)
+		judgeCache(upcalls, r)
 	}
 }
 
-func judgeDatapath(before, after, upcalls string, r *report) {
-	const findSender = `look for a flood or a scan in "ovs-appctl dpctl/dump-flows"`
-	if lost := countLost(after) - countLost(before); lost > 0 {
-		r.fault(fmt.Sprintf("the datapath has just lost %d packets on their way to ovs-vswitchd", lost), findSender+", and see that ovs-vswitchd gets its CPU")
+// countLost counts since the last Glance, or else for a moment.
+func (h Host) countLost(ctx context.Context) uint64 {
+	now, onKernel := ReadUpcalls()
+	before := now
+	if h.passive {
+		before = *h.upcalls
+		*h.upcalls = now
+	} else if onKernel {
+		select {
+		case <-time.After(lossWindow):
+		case <-ctx.Done():
+		}
+		now, _ = ReadUpcalls()
 	}
+	// A datapath that is made anew counts from zero.
+	return now.Lost - min(before.Lost, now.Lost)
+}
+
+func judgeCache(upcalls string, r *report) {
 	for _, match := range cachedFlows.FindAllStringSubmatch(upcalls, -1) {
 		if used, limit := number(match[1]), number(match[2]); nearlyFull(used, limit) {
-			r.fault(fmt.Sprintf("the datapath holds %d flows of %d, and beyond that every packet is an upcall", used, limit), findSender+", or raise other_config:flow-limit")
+			r.fault("the datapath is nearly out of room for flows, and beyond that every packet is an upcall", findSender+", or raise other_config:flow-limit")
+			r.measured("%d of %d", used, limit)
 		}
 	}
-}
-
-func countLost(show string) (lost int) {
-	for _, match := range lostPackets.FindAllStringSubmatch(show, -1) {
-		lost += number(match[1])
-	}
-	return lost
 }

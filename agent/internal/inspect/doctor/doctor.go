@@ -5,10 +5,12 @@ package doctor
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"time"
 
+	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/daemon/config"
 	"github.com/l2agent/l2agent/internal/daemon/control"
 	"github.com/l2agent/l2agent/internal/flowmgr/flowdump"
@@ -35,6 +37,13 @@ type Host struct {
 	// Links is nil if there is a LinksErr.
 	Links    vswitch.Links
 	LinksErr error
+	// Hiding holds, by bridge, the foreign flows that outrank one of the agent's.
+	Hiding map[string][]flow.Flow
+
+	// passive is true in a Glance.
+	passive bool
+	// upcalls is the datapath's counters at the last Glance.
+	upcalls *Upcalls
 }
 
 // Port is a port that is plugged in.
@@ -61,26 +70,54 @@ func (r *report) notice(cause, remedy string) {
 	r.findings = append(r.findings, control.Finding{Check: r.check, Severity: control.Notice, Cause: cause, Remedy: remedy})
 }
 
+// measured adds figures to the last finding. They are apart from its cause, which stays the same while it lasts.
+func (r *report) measured(format string, args ...any) {
+	r.findings[len(r.findings)-1].Figures = fmt.Sprintf(format, args...)
+}
+
 func (r *report) skip(format string, args ...any) {
 	r.unchecked = append(r.unchecked, fmt.Sprintf(format, args...))
 }
 
-// Examine runs all checks at once.
+type check struct {
+	name string
+	run  func(Host, context.Context, *report)
+}
+
+var hostChecks = []check{
+	{"uplinks", Host.checkUplinks}, {"underlay", Host.checkUnderlay}, {"ports", Host.checkPorts},
+	{"flows", Host.checkForeignFlows}, {"conntrack", Host.checkConntrack}, {"datapath", Host.checkDatapath},
+}
+
+// Watched names the checks of a Glance.
+func Watched() (names []string) {
+	for _, c := range hostChecks {
+		names = append(names, c.name)
+	}
+	return names
+}
+
+// Examine runs all checks.
 func (h Host) Examine(ctx context.Context) control.Diagnosis {
+	return h.run(ctx, append([]check{{"agent", Host.checkAgent}}, hostChecks...))
+}
+
+// Glance finds what takes no probe and no wait, and is not in the agent's status already. It counts lost packets
+// from the given counters on, and brings those up to date.
+func (h Host) Glance(ctx context.Context, upcalls *Upcalls) []control.Finding {
+	h.passive = true
+	h.upcalls = upcalls
+	return h.run(ctx, hostChecks).Findings
+}
+
+func (h Host) run(ctx context.Context, checks []check) control.Diagnosis {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	checks := []struct {
-		name string
-		run  func(context.Context, *report)
-	}{
-		{"agent", h.checkAgent}, {"uplinks", h.checkUplinks}, {"underlay", h.checkUnderlay}, {"ports", h.checkPorts},
-		{"flows", h.checkForeignFlows}, {"conntrack", h.checkConntrack}, {"datapath", h.checkDatapath},
-	}
 	reports := make([]report, len(checks))
 	var running sync.WaitGroup
 	for i, check := range checks {
 		reports[i].check = check.name
-		running.Go(func() { check.run(ctx, &reports[i]) })
+		running.Go(func() { check.run(h, ctx, &reports[i]) })
 	}
 	running.Wait()
 
@@ -103,6 +140,7 @@ func (r *report) worst() (all []control.Finding) {
 	}
 	if len(all) > maxFindings {
 		all[maxFindings].Cause = fmt.Sprintf("%d more", len(all)-maxFindings)
+		all[maxFindings].Figures = ""
 		all[maxFindings].Remedy = "mend those above, and ask again"
 		return all[:maxFindings+1]
 	}
@@ -112,13 +150,17 @@ func (r *report) worst() (all []control.Finding) {
 // checkAgent passes on the status's problems, most of which end with their remedy.
 func (h Host) checkAgent(_ context.Context, r *report) {
 	for _, problem := range h.Status.Problems {
+		// The other checks look afresh at what the watch has found.
+		if slices.ContainsFunc(h.Status.Findings, func(f control.Finding) bool { return f.Problem() == problem }) {
+			continue
+		}
 		cause, remedy, found := strings.Cut(problem, "; ")
 		if !found {
 			remedy = "see the agent's log"
 		}
 		r.fault(cause, remedy)
 	}
-	if len(r.findings) == 0 && h.Status.State != control.Ready {
+	if len(h.Status.Problems) == 0 && h.Status.State != control.Ready {
 		r.fault("the agent is still "+h.Status.State, `see "agentctl status" and "agentctl extensions"`)
 	}
 	if h.LinksErr != nil {

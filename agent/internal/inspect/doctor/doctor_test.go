@@ -8,23 +8,14 @@ import (
 	"github.com/l2agent/l2agent/internal/daemon/control"
 )
 
-// No test can have a switch lose packets at a given second. The texts are laid out as ovs-appctl prints them.
-func TestOnlyPresentLossesAndAFullCacheAreFaults(t *testing.T) {
-	const show = "system@ovs-system:\n  lookups: hit:900 missed:80 lost:%d\n  flows: 4\n"
+// The switch sets its own limit by its load. The text is laid out as ovs-appctl prints it.
+func TestAFullCacheIsAFault(t *testing.T) {
 	const upcalls = "system@ovs-system:\n  flows         : (current %d) (avg 3) (max 9) (limit 1000)\n  dump duration : 1ms\n"
-	for _, c := range []struct {
-		lostBefore, lostAfter, flows int
-		want                         string
-	}{
-		{7, 7, 899, ""},
-		{7, 0, 0, ""},
-		{7, 10, 0, "has just lost 3 packets"},
-		{0, 0, 900, "holds 900 flows of 1000"},
-	} {
+	for flows, want := range map[int]string{899: "", 900: "900 of 1000"} {
 		var r report
-		judgeDatapath(fmt.Sprintf(show, c.lostBefore), fmt.Sprintf(show, c.lostAfter), fmt.Sprintf(upcalls, c.flows), &r)
-		if got := fmt.Sprint(r.findings); (len(r.findings) == 0) != (c.want == "") || !strings.Contains(got, c.want) {
-			t.Errorf("%+v: got %s", c, got)
+		judgeCache(fmt.Sprintf(upcalls, flows), &r)
+		if got := fmt.Sprint(r.findings); (len(r.findings) == 0) != (want == "") || !strings.Contains(got, want) {
+			t.Errorf("%d flows: got %s", flows, got)
 		}
 	}
 }

@@ -3,7 +3,6 @@ package doctor
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/l2agent/l2agent/bridge/flow"
@@ -15,39 +14,30 @@ import (
 
 func (h Host) checkForeignFlows(ctx context.Context, r *report) {
 	for _, br := range h.Switch.Bridges {
-		hiding, err := hidingFlows(ctx, br)
-		if err != nil {
-			r.skip("the flows of %s: %v", br.Name, err)
-		}
-		for _, record := range hiding {
-			f := h.Switch.Explain(br, record)
+		for i, f := range h.Hiding[br.Name] {
 			match := strings.TrimSuffix(fmt.Sprintf("table=%d,priority=%d,%s", f.Table, f.Priority, f.Match), ",")
-			cause := fmt.Sprintf("a foreign flow on %s outranks the agent's, and has taken %d packets: %s actions=%s", br.Name, f.Packets, match, f.Actions)
-			remedy := fmt.Sprintf(`find who wrote it, by its cookie %s, and remove it with "ovs-ofctl --strict del-flows %s '%s'"`, f.Cookie, br.Name, match)
-			// Operators do steer traffic on their own bridges.
-			if br.Role == pipeline.Physical && len(record.Flow.Actions) > 0 {
+			cause := fmt.Sprintf("a foreign flow on %s outranks the agent's: %s actions=%s", br.Name, match, f.Actions)
+			remedy := fmt.Sprintf(`find who wrote it, by its cookie %#x, and remove it with "ovs-ofctl --strict del-flows %s '%s'"`, uint64(f.Cookie), br.Name, match)
+			// Operators do steer traffic on their own bridges, and watch or mark it on the others.
+			if len(f.Actions) > 0 && (br.Role == pipeline.Physical || h.passive) {
 				r.notice(cause, remedy)
 			} else {
 				r.fault(cause, remedy)
+			}
+			if !h.passive && i < maxFindings {
+				r.measured("it has taken %d packets", packetsOf(ctx, br, f))
 			}
 		}
 	}
 }
 
-// hidingFlows returns the foreign flows that are looked at before a wanted one of their table.
-func hidingFlows(ctx context.Context, br flowdump.Bridge) ([]flowmgr.Record, error) {
-	var foreign []flowmgr.Record
-	lowest := map[flow.Table]uint16{}
-	err := br.Dump(ctx, openflow.Filter{}, func(r flowmgr.Record) {
-		priority, seen := lowest[r.Flow.Table]
-		if r.State == flowmgr.Foreign {
-			foreign = append(foreign, r)
-		} else if !seen || r.Flow.Priority < priority {
-			lowest[r.Flow.Table] = r.Flow.Priority
+// packetsOf is zero if the switch does not say.
+func packetsOf(ctx context.Context, br flowdump.Bridge, f flow.Flow) (packets uint64) {
+	only := openflow.Filter{OneTable: true, Table: uint8(f.Table), Cookie: uint64(f.Cookie), CookieMask: ^uint64(0)}
+	_ = br.Dump(ctx, only, func(r flowmgr.Record) {
+		if r.Flow.Priority == f.Priority && r.Flow.Match.String() == f.Match.String() {
+			packets = r.Packets
 		}
 	})
-	return slices.DeleteFunc(foreign, func(r flowmgr.Record) bool {
-		priority, used := lowest[r.Flow.Table]
-		return !used || r.Flow.Priority <= priority
-	}), err
+	return packets
 }

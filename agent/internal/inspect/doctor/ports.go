@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/l2agent/l2agent/internal/base/set"
 	"github.com/l2agent/l2agent/internal/daemon/control"
 	"github.com/l2agent/l2agent/internal/ovs/vswitch"
 	"github.com/l2agent/l2agent/internal/source"
@@ -38,11 +39,14 @@ func (h Host) networks() map[string]network {
 	return all
 }
 
-func (h Host) checkPorts(_ context.Context, r *report) {
+func (h Host) checkPorts(ctx context.Context, r *report) {
 	networks := h.networks()
 	for _, p := range h.Ports {
 		if p.State != control.PortActive {
-			checkUnwired(p, r)
+			// The agent logs these itself, and counts them by state.
+			if !h.passive {
+				checkUnwired(p, r)
+			}
 			continue
 		}
 		link, _ := h.Links.One(p.Interface)
@@ -63,11 +67,28 @@ func (h Host) checkPorts(_ context.Context, r *report) {
 	if unknown > 0 {
 		r.skip("the MTU of %d network(s), which no interface on this host shows", unknown)
 	}
-	if labeller, ok := h.Source.(source.Labeller); ok {
-		for _, id := range labeller.Unplugged() {
-			r.notice(fmt.Sprintf("port %s is bound to this host, and not plugged in", id), "if its guest should run, see the log of nova-compute, or of whatever plugs it")
-		}
+	for _, id := range h.unplugged(ctx, r) {
+		r.notice(fmt.Sprintf("port %s is bound to this host, and not plugged in", id), "if its guest should run, see the log of nova-compute, or of whatever plugs it")
 	}
+}
+
+// unplugged also asks the server, as the agent hears only of the ports that have changed since its start.
+func (h Host) unplugged(ctx context.Context, r *report) []string {
+	ids := set.Of[string]()
+	if labeller, ok := h.Source.(source.Labeller); ok {
+		ids.Add(labeller.Unplugged()...)
+	}
+	if directory, ok := h.Source.(source.Directory); ok && !h.passive {
+		notUp, err := directory.NotUp(ctx)
+		if err != nil {
+			r.skip("ports that were bound here before the agent's start: %v", err)
+		}
+		ids.Add(notUp...)
+	}
+	for _, p := range h.Ports {
+		delete(ids, p.ID)
+	}
+	return set.Sorted(ids)
 }
 
 func reportLinkDown(p Port, link vswitch.Link, r *report) {

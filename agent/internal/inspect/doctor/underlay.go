@@ -64,10 +64,7 @@ func (h Host) tunnels() map[resource.NetworkType][]netip.Addr {
 			continue
 		}
 		for _, row := range h.Switch.DB.Ports(br.Name) {
-			kind := resource.NetworkType(row.Type)
-			if row.Type == "ip6gre" {
-				kind = resource.GRE
-			}
+			kind := row.TunnelType()
 			if peer, err := netip.ParseAddr(row.Options["remote_ip"]); err == nil {
 				all[kind] = append(all[kind], peer)
 			}
@@ -78,7 +75,14 @@ func (h Host) tunnels() map[resource.NetworkType][]netip.Addr {
 
 func (h Host) checkUnderlay(ctx context.Context, r *report) {
 	local := h.Config.OVS.LocalIP
-	if len(h.Config.Agent.TunnelTypes) == 0 || !checkLocalIP(local, r) {
+	if len(h.Config.Agent.TunnelTypes) == 0 {
+		return
+	}
+	if !h.SharesNetwork() {
+		r.skip("the underlay, as the switch's devices are not in the agent's network namespace")
+		return
+	}
+	if usable := checkLocalIP(local, r); !usable || h.passive {
 		return
 	}
 	needs := h.peers()

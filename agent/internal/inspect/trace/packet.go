@@ -2,14 +2,17 @@ package trace
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
 	"github.com/l2agent/l2agent/internal/ovs/vswitch"
 	"github.com/l2agent/l2agent/internal/pipeline"
+	"github.com/l2agent/l2agent/internal/source"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
@@ -17,6 +20,7 @@ const (
 	tcp, udp, icmp = "tcp", "udp", "icmp"
 
 	defaultSourcePort = 49152
+	minSize, maxSize  = 28, 65535
 )
 
 // Stand-ins for what is not known: addresses that are set aside for documentation.
@@ -66,10 +70,33 @@ type packet struct {
 	srcMAC, dstMAC   resource.MAC
 	protocol         string
 	srcPort, dstPort uint16
+	// size is zero for a small packet.
+	size int
+	// remote is the next hop, if the Source has been asked and has it on another host.
+	remote source.Located
+	// arrivesFrom is the tunnel endpoint of the host that has been traced to send it.
+	arrivesFrom netip.Addr
 	// in is the interface that it arrives by, and outer the tunnel id or VLAN that it has there.
 	in    vswitch.Port
 	outer string
 	notes []string
+}
+
+// endsAt reports whether a port is the packet's receiver.
+func (p packet) endsAt(port *localPort) bool {
+	isFixed := slices.ContainsFunc(port.binding.FixedIPs, func(f resource.FixedIP) bool { return f.Addr == p.dst })
+	isPaired := slices.ContainsFunc(port.binding.AllowedAddressPairs, func(pair resource.AddressPair) bool {
+		return pair.Prefix.IsSingleIP() && pair.Prefix.Addr() == p.dst
+	})
+	return port == p.to.port || isFixed || isPaired || p.dst == pipeline.LinkLocal(port.binding.MAC)
+}
+
+// segment is that of the network that the packet crosses.
+func (p packet) segment() resource.Segment {
+	if port := cmp.Or(p.from.port, p.next.port); port != nil {
+		return port.binding.Segment
+	}
+	return resource.Segment{}
 }
 
 func (p packet) service() string {
@@ -122,36 +149,53 @@ func (p packet) summary() string {
 		return fmt.Sprintf("%s (%s)", e, ip)
 	}
 	text := fmt.Sprintf("%s from %s to %s", p.service(), describe(p.from, p.src), describe(p.to, p.dst))
-	if p.next != p.to {
+	if p.size != 0 {
+		text += fmt.Sprintf(", of %d bytes,", p.size)
+	}
+	if p.next.port != p.to.port || p.next.ip != p.to.ip {
 		text += " via " + p.next.String()
 	}
+	text = strings.TrimSuffix(text, ",")
 	if p.from.port == nil {
 		text += ", arriving by " + p.in.Name
 	}
 	return text
 }
 
-func (t *tracer) newPacket(q control.TraceQuery) (p packet, err error) {
-	p = packet{protocol: q.Protocol, srcPort: cmp.Or(q.SourcePort, defaultSourcePort), dstPort: q.Port}
+func (t *tracer) newPacket(ctx context.Context, q control.TraceQuery) (p packet, err error) {
+	p = packet{protocol: q.Protocol, srcPort: cmp.Or(q.SourcePort, defaultSourcePort), dstPort: q.Port, size: q.Size}
 	if !slices.Contains([]string{tcp, udp, icmp}, q.Protocol) {
 		return p, fmt.Errorf("protocol %q is not tcp, udp or icmp", q.Protocol)
 	}
-	p.from, p.to, err = t.findEnds(q)
+	if q.Size != 0 && (q.Size < minSize || q.Size > maxSize) {
+		return p, fmt.Errorf("size %d is not that of an IP packet; give %d to %d", q.Size, minSize, maxSize)
+	}
+	if q.Arrival != nil {
+		err = t.findArrivingEnds(q, &p)
+	} else {
+		p.from, p.to, err = t.findEnds(q)
+		p.next = p.to
+	}
+	if err == nil && q.Via != "" {
+		p.next, err = t.findNextHop(q.Via, p.from)
+	}
+	if err == nil {
+		err = p.setIPs(q)
+	}
 	if err != nil {
 		return p, err
 	}
-	p.next = p.to
-	if q.Via != "" {
-		p.next, err = t.findNextHop(q.Via, p.from)
-		if err != nil {
-			return p, err
-		}
+	if q.Via == "" {
+		t.route(ctx, &p)
 	}
-	if err := p.address(q); err != nil {
+	if q.FindHost {
+		t.findHost(ctx, &p)
+	}
+	if err := p.setMACs(q); err != nil {
 		return p, err
 	}
 	if p.from.port == nil {
-		return p, t.arrive(&p)
+		return p, t.arrive(&p, q.Arrival)
 	}
 	p.in = t.rows[p.from.port.Interface]
 	if p.in.OFPort <= 0 {
@@ -182,6 +226,25 @@ func (t *tracer) findEnds(q control.TraceQuery) (from, to end, err error) {
 	}
 	network := cmp.Or(from.network(), to.network())
 	return t.locate(from, network), t.locate(to, network), nil
+}
+
+// findArrivingEnds takes the addresses as they are, as they may be those of any network.
+func (t *tracer) findArrivingEnds(q control.TraceQuery, p *packet) (err error) {
+	src, srcErr := netip.ParseAddr(q.From)
+	dst, dstErr := netip.ParseAddr(q.To)
+	p.next, err = t.readEnd(q.Arrival.Port)
+	if err := cmp.Or(srcErr, dstErr, err); err != nil {
+		return err
+	}
+	if p.next.port == nil {
+		return errors.New("a packet arrives at a port, and not at an address")
+	}
+	if q.Arrival.MAC != "" {
+		p.next.mac, err = resource.ParseMAC(q.Arrival.MAC)
+	}
+	p.from, p.to = end{ip: src.WithZone(""), host: q.Arrival.Tunnel}, end{ip: dst.WithZone("")}
+	p.arrivesFrom = q.Arrival.Tunnel
+	return err
 }
 
 func (t *tracer) readEnd(name string) (end, error) {
@@ -219,7 +282,13 @@ func (t *tracer) findNextHop(via string, from end) (end, error) {
 			return end{port: port, mac: mac}, nil
 		}
 	}
-	return end{mac: mac}, nil
+	next := end{mac: mac}
+	for _, entry := range t.Source.Remotes(from.network()).FDB {
+		if entry.MAC == mac {
+			next.host = entry.Endpoint
+		}
+	}
+	return next, nil
 }
 
 // holders returns the local ports that have an address, on one network or on any. An address pair counts only
@@ -287,8 +356,7 @@ func (e end) address(ipv6 bool) netip.Addr {
 	return netip.Addr{}
 }
 
-// address fills in the packet's addresses.
-func (p *packet) address(q control.TraceQuery) (err error) {
+func (p *packet) setIPs(q control.TraceQuery) error {
 	q.SourceIP = q.SourceIP.Unmap().WithZone("")
 	given := cmp.Or(p.to.ip, q.SourceIP, p.from.ip)
 	ipv6 := q.IPv6 || given.Is6() || !given.IsValid() && (!p.from.address(false).IsValid() || !p.to.address(false).IsValid())
@@ -301,6 +369,10 @@ func (p *packet) address(q control.TraceQuery) (err error) {
 	case p.src.Is6() != ipv6 || p.dst.Is6() != ipv6:
 		return fmt.Errorf("the addresses %s and %s must both be IPv6, or both IPv4 if IPv6 is not asked for", p.src, p.dst)
 	}
+	return nil
+}
+
+func (p *packet) setMACs(q control.TraceQuery) (err error) {
 	p.srcMAC, p.dstMAC = cmp.Or(p.from.mac, someSender), cmp.Or(p.next.mac, someReceiver)
 	if p.next.port == nil && p.dstMAC == someReceiver {
 		p.notes = append(p.notes, fmt.Sprintf("this host knows no MAC address for %s, so %s stands in; "+
@@ -313,16 +385,19 @@ func (p *packet) address(q control.TraceQuery) (err error) {
 }
 
 // arrive finds the way in for a packet from another host.
-func (t *tracer) arrive(p *packet) error {
-	segment := p.to.port.binding.Segment
+func (t *tracer) arrive(p *packet, arrival *control.Arrival) error {
+	segment := p.segment()
+	if arrival != nil {
+		segment.ID = cmp.Or(arrival.SegmentationID, segment.ID)
+	}
 	var ways []vswitch.Port
 	switch {
-	case p.to.port.binding.ID == "":
-		return fmt.Errorf("%s is on no network: %s", p.to, p.to.port.Reason)
+	case p.next.port.binding.ID == "":
+		return fmt.Errorf("%s is on no network: %s", p.next, p.next.port.Reason)
 	case segment.Type.Tunneled():
 		p.outer = fmt.Sprintf("tun_id=%d,", segment.ID)
 		ways = slices.DeleteFunc(t.Switch.Ports(), func(row vswitch.Port) bool {
-			return t.roles[row.Bridge] != pipeline.Tunnel || row.Type != string(segment.Type) || row.OFPort <= 0 ||
+			return t.roles[row.Bridge] != pipeline.Tunnel || row.TunnelType() != segment.Type || row.OFPort <= 0 ||
 				p.from.host.IsValid() && row.Options["remote_ip"] != p.from.host.String()
 		})
 	case segment.Type != resource.Local:
@@ -338,7 +413,7 @@ func (t *tracer) arrive(p *packet) error {
 		}
 	}
 	if len(ways) == 0 {
-		return fmt.Errorf("%s is not on this host, and the %s network %s has no tunnel or uplink that it could arrive by", p.from, segment.Type, p.to.network())
+		return fmt.Errorf("%s is not on this host, and the %s network %s has no tunnel or uplink that it could arrive by", p.from, segment.Type, p.next.network())
 	}
 	p.in = ways[0]
 	if len(ways) > 1 {

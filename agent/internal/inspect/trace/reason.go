@@ -6,7 +6,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/l2agent/l2agent/agent/internal/inspect/drops"
 	"github.com/l2agent/l2agent/bridge/flow"
+	"github.com/l2agent/l2agent/internal/base/usertext"
 	"github.com/l2agent/l2agent/internal/daemon/control"
 	"github.com/l2agent/l2agent/internal/flowmgr"
 	"github.com/l2agent/l2agent/internal/flowmgr/cookie"
@@ -67,8 +69,10 @@ func (l *lookup) has(prefixes ...string) bool {
 
 // leadsTo reports whether the lookup's flow searches a table.
 func (l *lookup) leadsTo(table flow.Table) bool {
-	return slices.Contains(l.lines, fmt.Sprintf("resubmit(,%d)", table))
+	return slices.Contains(l.lines, resubmitTo(table))
 }
+
+func resubmitTo(table flow.Table) string { return fmt.Sprintf("resubmit(,%d)", table) }
 
 func (l *lookup) toController() bool { return l.has("CONTROLLER", "controller") }
 
@@ -142,7 +146,7 @@ func (t *tracer) effect(l *lookup) string {
 		outputs = append(outputs, row.Name)
 	}
 	if len(outputs) > 0 {
-		parts = append(parts, "output to "+list(outputs))
+		parts = append(parts, "output to "+usertext.List(outputs))
 	}
 	for _, line := range l.lines {
 		if isWarning(line) && !strings.Contains(line, "side effects") || l.has("NORMAL") && strings.Contains(line, "learned") && isRemark(line) {
@@ -237,32 +241,12 @@ func (t *tracer) allowReason(l *lookup) string {
 
 // dropReason says why port security or the firewall drops the packet at l.
 func (t *tracer) dropReason(l *lookup) string {
-	p, f := t.packet, l.filter
-	switch l.table {
-	case pipeline.FirewallSource, pipeline.MACSpoof:
-		return fmt.Sprintf("port security: %s is not a MAC address of %s; an allowed address pair would permit it", p.srcMAC, f.portName())
-	case pipeline.FirewallUnaddressed, pipeline.FirewallClaims, pipeline.ARPSpoof:
-		return fmt.Sprintf("port security: %s is not an address of %s; an allowed address pair would permit it", p.src, f.portName())
-	case pipeline.FirewallEgress:
-		return "port security: " + f.portName() + " may not act as a DHCP server"
-	case pipeline.FirewallVerdict:
-		if f.port == nil {
-			break
-		}
-		var groups []string
-		for _, id := range f.port.binding.SecurityGroups {
-			groups = append(groups, t.groupName(id))
-		}
-		peer := "from " + p.src.String()
-		if f.direction == resource.Egress {
-			peer = "to " + p.dst.String()
-		}
-		if len(groups) == 0 {
-			return fmt.Sprintf("%s has no security group, so no %s rule allows %s %s", f.portName(), f.direction, p.service(), peer)
-		}
-		return fmt.Sprintf("no %s rule of %s allows %s %s", f.direction, plural("group", groups), p.service(), peer)
+	p := t.packet
+	r := drops.Refusal{Table: l.table, Direction: l.filter.direction, Packet: drops.Packet{SrcMAC: p.srcMAC, Src: p.src, Dst: p.dst, Service: p.service()}}
+	if l.filter.port != nil {
+		r.PortID = l.filter.port.ID
 	}
-	return fmt.Sprintf("the %s filter of %s refuses it in table %d (%s)", f.direction, f.portName(), l.table, l.TableName)
+	return r.Reason(t.Source)
 }
 
 // outerReason is integrationReason for the tunnel bridge and the physical ones.
@@ -292,19 +276,4 @@ func (t *tracer) outerReason(l *lookup) string {
 		return "flooded to the network's other hosts; " + t.effect(l)
 	}
 	return ""
-}
-
-func list(names []string) string {
-	const most = 4
-	if len(names) > most {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:most-1], ", "), len(names)-most+1)
-	}
-	return strings.Join(names, ", ")
-}
-
-func plural(noun string, names []string) string {
-	if len(names) > 1 {
-		noun += "s"
-	}
-	return noun + " " + list(names)
 }

@@ -1,8 +1,8 @@
 // Package trace follows the first packet of a connection through the switch, and explains its fate.
 //
 // The switch does the tracing (ofproto/trace in ovs-vswitchd(8)), so the fate is that of the installed flows,
-// whoever wrote them. No packet is sent, and nothing is learned or committed to conntrack. The Source serves
-// only to make the packet and to word the reasons.
+// whoever wrote them. Nothing is learned or committed to conntrack, and only tunnel peers are pinged. The Source
+// serves to make the packet, to find its next hop and to word the reasons.
 package trace
 
 import (
@@ -10,10 +10,12 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/l2agent/l2agent/agent/internal/inspect/doctor"
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/daemon/control"
 	"github.com/l2agent/l2agent/internal/flowmgr"
@@ -42,6 +44,10 @@ type Host struct {
 	HasAddress func(name string) bool
 	// Paused is true while the switch waits for its saved flows. It still traces, but sets up no datapath flow.
 	Paused bool
+	// Name is the host's.
+	Name    string
+	LocalIP netip.Addr
+	TryPath func(ctx context.Context, kind resource.NetworkType, peers []netip.Addr, size int) doctor.Path
 }
 
 // tracer is one trace.
@@ -74,7 +80,7 @@ func (h Host) Trace(ctx context.Context, q control.TraceQuery) (control.Trace, e
 		t.ports[p.ID] = &localPort{p, h.Source.Port(p.ID).Port}
 	}
 	var err error
-	t.packet, err = t.newPacket(q)
+	t.packet, err = t.newPacket(ctx, q)
 	if err != nil {
 		return control.Trace{}, err
 	}
@@ -95,6 +101,8 @@ func (h Host) Trace(ctx context.Context, q control.TraceQuery) (control.Trace, e
 	}
 	fate, why := t.verdict()
 	result.Fate, result.Verdict = fate, fate+": "+why
+	t.crossUnderlay(ctx, &result)
+	result.Onward = t.onward(result.Fate)
 	return result, nil
 }
 
@@ -147,13 +155,24 @@ func (t *tracer) run(ctx context.Context, f fork) (pass, error) {
 		return pass{}, err
 	}
 	p, err := parse(text)
+	t.hideDropWatch(&p)
 	if len(p.lookups) > 0 {
 		p.lookups[0].parent = f.from
 	}
 	return p, err
 }
 
-func isTunnel(row vswitch.Port) bool { return resource.NetworkType(row.Type).Tunneled() }
+// hideDropWatch shows the flows as they are while no one watches the drops.
+func (t *tracer) hideDropWatch(p *pass) {
+	p.lookups = slices.DeleteFunc(p.lookups, func(l *lookup) bool { return l.bridge == t.brInt && l.table == pipeline.DropWatch })
+	for _, l := range p.lookups {
+		if l.bridge == t.brInt {
+			l.lines = slices.DeleteFunc(l.lines, func(line string) bool { return line == resubmitTo(pipeline.DropWatch) })
+		}
+	}
+}
+
+func isTunnel(row vswitch.Port) bool { return row.TunnelType() != "" }
 
 // outputsOf returns the ports that a lookup's flow names for output, less those that the switch warns of.
 func (t *tracer) outputsOf(l *lookup) (rows []vswitch.Port) {

@@ -2,9 +2,11 @@ package trace
 
 import (
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 
+	"github.com/l2agent/l2agent/internal/base/usertext"
 	"github.com/l2agent/l2agent/internal/daemon/control"
 	"github.com/l2agent/l2agent/internal/ovs/vswitch"
 	"github.com/l2agent/l2agent/internal/pipeline"
@@ -20,11 +22,23 @@ func (t *tracer) verdict() (fate, why string) {
 	if port := p.from.port; port != nil && t.isDown(port.Interface) {
 		return control.Dropped, fmt.Sprintf("the link of %s, on %s, is down, so it can send nothing", p.from, port.Interface)
 	}
+	if port := p.from.port; port != nil && t.tooSmall(port.Interface) != "" {
+		return control.Dropped, fmt.Sprintf("%s cannot send it: %s", p.from, t.tooSmall(port.Interface))
+	}
 	if port := p.next.port; port != nil && t.reaches(port) {
+		if why := t.tooSmall(port.Interface); why != "" {
+			return control.Dropped, fmt.Sprintf("the flows lead it to %s, but %s", p.next, why)
+		}
 		if t.isDown(port.Interface) {
 			return control.Dropped, fmt.Sprintf("the flows lead it to %s, but the link of %s is down", p.next, port.Interface)
 		}
+		if !isRouter(port.binding) && !p.endsAt(port) {
+			return control.Sent, fmt.Sprintf("to its next hop, %s on %s, which may pass it on", p.next, port.Interface) + t.allowedBy()
+		}
 		return control.Delivered, fmt.Sprintf("to %s on %s", p.next, port.Interface) + t.allowedBy()
+	}
+	if port := p.next.port; port != nil && (pipeline.Port{Port: port.binding}).MayBeRemote() && t.exits() != "" {
+		return control.Unknown, fmt.Sprintf("it goes %s, where %s was last heard from; trace with --exec to follow it", t.exits(), p.next)
 	}
 	if ways := t.exits(); p.next.port == nil && ways != "" {
 		switch why := t.deadEnd(ways); {
@@ -49,7 +63,7 @@ func (t *tracer) verdict() (fate, why string) {
 	case t.flooded() != "":
 		return control.Delivered, t.flooded()
 	case len(t.outputs) > 0 && !switched:
-		return control.Diverted, "it leaves by " + list(t.outputs) + ", and does not get to " + p.next.String()
+		return control.Diverted, "it leaves by " + usertext.List(t.outputs) + ", and does not get to " + p.next.String()
 	}
 	return control.Dropped, t.whyDropped(way)
 }
@@ -60,7 +74,7 @@ func (t *tracer) flooded() string {
 	if len(guests) == 0 || t.packet.dstMAC[0]&1 == 0 {
 		return ""
 	}
-	return "flooded to " + list(guests)
+	return "flooded to " + usertext.List(guests)
 }
 
 // reaches reports whether the packet leaves by a port. A trunk's ports are patch ports, which the datapath does
@@ -104,8 +118,11 @@ func (t *tracer) deadEnd(ways string) string {
 	if own := t.rows[uplinks[0]]; own.Name != "" && own.Name == own.Bridge && !t.HasAddress(own.Name) {
 		return fmt.Sprintf(`no uplink of %s takes it, and this host has no address there; run "agentctl doctor"`, own.Bridge)
 	}
-	if slices.ContainsFunc(uplinks, func(name string) bool { return !t.isDown(name) }) {
+	if slices.ContainsFunc(uplinks, func(name string) bool { return !t.isDown(name) && t.tooSmall(name) == "" }) {
 		return ""
+	}
+	if why := t.tooSmall(uplinks[0]); why != "" {
+		return fmt.Sprintf("the flows lead it %s, but %s", ways, why)
 	}
 	return fmt.Sprintf("the flows lead it %s, but that link is down", ways)
 }
@@ -114,6 +131,27 @@ func (t *tracer) deadEnd(ways string) string {
 func (t *tracer) isDown(name string) bool {
 	link, _ := t.Links.One(name)
 	return link.State == vswitch.LinkDown
+}
+
+// tooSmall is empty unless the packet is over the MTU of an interface, which may be a bond's member.
+func (t *tracer) tooSmall(name string) string {
+	for _, members := range t.Links {
+		for _, link := range members {
+			if link.Name == name && link.MTU != 0 && link.MTU < t.packet.size {
+				return fmt.Sprintf("it has %d bytes, and %s has MTU %d", t.packet.size, name, link.MTU)
+			}
+		}
+	}
+	return ""
+}
+
+func (t *tracer) peersTaken() (peers []netip.Addr) {
+	for _, name := range t.outputs {
+		if peer, err := netip.ParseAddr(t.rows[name].Options["remote_ip"]); err == nil && t.isTunnel(name) {
+			peers = append(peers, peer)
+		}
+	}
+	return peers
 }
 
 func (t *tracer) uplinksTaken() []string {
@@ -126,10 +164,8 @@ func (t *tracer) uplinksTaken() []string {
 
 func (t *tracer) exits() string {
 	var hosts []string
-	for _, name := range t.outputs {
-		if t.isTunnel(name) {
-			hosts = append(hosts, t.rows[name].Options["remote_ip"])
-		}
+	for _, peer := range t.peersTaken() {
+		hosts = append(hosts, peer.String())
 	}
 	uplinks := t.uplinksTaken()
 	var segment resource.Segment
@@ -138,11 +174,11 @@ func (t *tracer) exits() string {
 	}
 	switch {
 	case len(hosts) > 0 && (!t.packet.next.host.IsValid() || slices.Contains(hosts, t.packet.next.host.String())):
-		return fmt.Sprintf("over %s %d to %s", segment.Type, segment.ID, plural("host", hosts))
+		return fmt.Sprintf("over %s %d to %s", segment.Type, segment.ID, usertext.Plural("host", hosts))
 	case len(uplinks) > 0 && segment.Type == resource.VLAN:
-		return fmt.Sprintf("out of %s, on VLAN %d of %s", list(uplinks), segment.ID, segment.PhysicalNetwork)
+		return fmt.Sprintf("out of %s, on VLAN %d of %s", usertext.List(uplinks), segment.ID, segment.PhysicalNetwork)
 	case len(uplinks) > 0:
-		return "out of " + list(uplinks)
+		return "out of " + usertext.List(uplinks)
 	}
 	return ""
 }

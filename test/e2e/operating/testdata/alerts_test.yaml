@@ -15,6 +15,12 @@ tests:
       - {series: 'process_start_time_seconds{job="l2agent",instance="ill"}', values: 1+1x40}
       - {series: 'l2agent_bridge_connected{job="l2agent",instance="well"}', values: 1x40}
       - {series: 'l2agent_bridge_connected{job="l2agent",instance="ill"}', values: 0x40}
+      - {series: 'l2agent_host_faults{job="l2agent",instance="well",check="uplinks"}', values: 0x38 1 0}
+      - {series: 'l2agent_host_faults{job="l2agent",instance="ill",check="uplinks"}', values: 1x40}
+      - {series: 'l2agent_host_faults{job="l2agent",instance="well",check="ports"}', values: 0x36 1 1 1 0}
+      - {series: 'l2agent_host_faults{job="l2agent",instance="ill",check="ports"}', values: 1x40}
+      - {series: 'l2agent_datapath_lost_total{job="l2agent",instance="well"}', values: 0x10 9x29}
+      - {series: 'l2agent_datapath_lost_total{job="l2agent",instance="ill"}', values: 0+9x40}
       - {series: 'l2agent_flow_restore_wait{job="l2agent",instance="well"}', values: 0x38 1 0}
       - {series: 'l2agent_flow_restore_wait{job="l2agent",instance="ill"}', values: 1x40}
       - {series: 'l2agent_bus_connected{job="l2agent",instance="well"}', values: 1x38 0 1}
@@ -55,5 +61,5 @@ tests:
       - expr: count by (instance, alertstate) (ALERTS)
         eval_time: 40m
         exp_samples:
-          - {labels: '{instance="ill",alertstate="firing"}', value: 17}
+          - {labels: '{instance="ill",alertstate="firing"}', value: 20}
           - {labels: '{alertstate="firing"}', value: 1}
