@@ -6,7 +6,7 @@ CONTRIB := $(patsubst %/go.mod,./%,$(wildcard contrib/*/go.mod))
 PACKAGES := ./... $(CONTRIB:%=%/...)
 
 .DEFAULT_GOAL := help
-.PHONY: help build demo test test-unit test-kernel test-matrix bench bench-peer bench-trunk bench-metadata bench-monitor soak fuzz apidiff deb rpm image test-packages lint clean
+.PHONY: help build demo test test-unit test-kernel test-matrix test-upgrade bench bench-peer bench-trunk bench-metadata bench-monitor soak fuzz apidiff deb rpm image test-packages lint clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -70,6 +70,13 @@ soak: ## Run the agent under churn and faults for a long time; SOAK='...' passes
 fuzz: ## Run each fuzz target for a while
 	@scripts/setup demo
 	scripts/fuzz
+
+test-upgrade: ## Upgrade hosts under traffic from the agent of a commit, given as BASE=...
+	@scripts/setup test
+	rm -rf bin/earlier && mkdir -p bin/earlier
+	git archive '$(BASE)' | tar -x -C bin/earlier
+	cd bin/earlier && GOWORK=off go build ./cmd/l2agent
+	L2AGENT_EARLIER=$(CURDIR)/bin/earlier/l2agent go test -count=1 -tags upgrade -run Upgrade ./test/e2e/hosts
 
 apidiff: ## Compare the public API with that of a commit, given as BASE=...
 	@scripts/setup build

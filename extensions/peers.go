@@ -37,12 +37,12 @@ type Peer struct {
 }
 
 // Send returns the action that sends a copy of the frame to p, with key as its VNI or GRE key. It sends nothing while
-// there is no tunnel to p, nor back by the tunnel that the frame came from; for that, output to [flow.PortIn].
+// there is no tunnel to p. To answer whichever peer has sent the frame, output to [flow.PortIn].
 func (p Peer) Send(key uint32) flow.Action {
 	return sendBy(pipeline.ToPeer, key, pipeline.SelectPeer(pipeline.Peer(p))...)
 }
 
-// SendToAll is [Peer.Send] for every peer of one type.
+// SendToAll is [Peer.Send] for every peer of one type. It sends nothing of a frame that came by that type, which would loop.
 func SendToAll(t resource.NetworkType, key uint32) flow.Action {
 	return sendBy(pipeline.ToAllPeers, key, pipeline.SelectType(t))
 }
@@ -57,6 +57,11 @@ func (p Peer) From() flow.Match { return flow.Match{OverTunnel(p.Type), flow.Tun
 // OverTunnel matches, in FromTunnels, the frames that came by one type of tunnel. Each type has its own keys.
 func OverTunnel(t resource.NetworkType) flow.Condition {
 	return pipeline.ReturnsTo(pipeline.InboundTable(t))
+}
+
+// LearnWayBack returns the last parts of a learn action in FromTunnels, by which the learned flow outputs to the peer that has sent the frame.
+func (a *API) LearnWayBack() []flow.LearnSpec {
+	return pipeline.LearnWayBack(a.host().Config.OVS.LocalIP)
 }
 
 // Peers lists the tunnels that are up, by address. It is empty without [Needs.Peers].

@@ -162,9 +162,6 @@ func (h *Host) Settle() {
 func (h *Host) settle() {
 	h.t.Helper()
 	h.awaitLoop()
-	if h.paired() {
-		h.awaitTunnels()
-	}
 	h.await("the agent to reach its bridges", func(s control.Status) bool {
 		return !slices.ContainsFunc(s.Bridges, func(b control.Bridge) bool { return !b.Connected })
 	})

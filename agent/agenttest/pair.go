@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"slices"
 	"testing"
-	"time"
 
 	"github.com/l2agent/l2agent/extensions"
 )
@@ -77,14 +76,6 @@ func (h *Host) routeUnderlay() {
 	for _, other := range h.hosts {
 		h.sw.Appctl("tnl/neigh/set", underlayBridge, other.tunnelIP(), other.underlayMAC())
 	}
-}
-
-// awaitTunnels waits until the switch has made the ports that the agent has asked for, and the agent has seen them.
-func (h *Host) awaitTunnels() {
-	h.t.Helper()
-	// ovs-vsctl waits for the switch only if it has changed something.
-	h.sw.Vsctl("set", "Open_vSwitch", ".", fmt.Sprint("external_ids:agenttest=", time.Now().UnixNano()))
-	h.awaitLoop()
 }
 
 // carry takes tunnelled frames from each switch to the other, until there are none.

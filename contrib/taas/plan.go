@@ -119,7 +119,7 @@ func (e *extension) apply(ctx context.Context) error {
 		return e.links.tap.SetFlows(ctx, tapsScope, flows)
 	}
 	flows = append(flows, flow.Flow{Priority: priority, Match: flow.Match{flow.InPort(e.links.tapToTun)}, Actions: flow.Actions{flow.Output{Port: e.links.tapToInt}}})
-	return errors.Join(e.links.tap.SetFlows(ctx, tapsScope, flows), e.links.tun.SetFlows(ctx, tapsScope, e.tunnelFlows()...))
+	return errors.Join(e.links.tap.SetFlows(ctx, tapsScope, flows), e.links.tun.SetFlows(ctx, tapsScope, e.tunnelFlows()))
 }
 
 // serviceOutlets returns one for each service that has a flow here, and what it has had to leave out.

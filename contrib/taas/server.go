@@ -231,7 +231,12 @@ func (s server) report(ctx context.Context, method, id string, outcome error) er
 	if outcome != nil {
 		return s.setStatus(ctx, method, id, failed)
 	}
-	return s.setStatus(ctx, method, id, active)
+	err := s.setStatus(ctx, method, id, active)
+	// The server sends no cast when it deletes a tap that was never ACTIVE.
+	if remote, raised := errors.AsType[*rpc.RemoteError](err); raised && strings.HasSuffix(remote.Class, "NotFound") {
+		_, err = s.remove(ctx, id)
+	}
+	return err
 }
 
 // setStatus is a call, so that a later sync finds the status.

@@ -180,6 +180,13 @@ func TestServerTapFlows(t *testing.T) {
 	c.Controller.Delete("taas/tap_flows", flows[1].ID)
 	here.StartOurs()
 	watches[1].expectNoCopies()
+
+	// The broker keeps the cast that creates this flow. A later one, which stays, shows that it has been handled.
+	here.Ours.Kill()
+	c.remove("tap_flow", c.post("tap_flow", tap{ServiceID: services[1].ID, SourcePort: watched.PortID, Direction: "BOTH"}))
+	here.StartOurs()
+	c.create("tap_flow", tap{ServiceID: services[1].ID, SourcePort: near.PortID, Direction: "BOTH"})
+	watches[1].expectNoCopies()
 }
 
 func TestServerTapMirrors(t *testing.T) {

@@ -1,10 +1,8 @@
 package taas
 
 import (
-	"fmt"
 	"slices"
 
-	"github.com/l2agent/l2agent/bridge"
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/extensions"
 	"github.com/l2agent/l2agent/rpc/resource"
@@ -27,7 +25,7 @@ func tagged(tag flow.VLAN) flow.Condition {
 	return flow.VLANTCI(present | uint16(tag)).Masked(present | idBits)
 }
 
-func (e *extension) tunnelFlows() []bridge.Flow {
+func (e *extension) tunnelFlows() flow.List {
 	hook, tables := e.api.Hook(extensions.FromTunnels), e.api.TunnelTables()
 	found, flood := tables[0], tables[1]
 	flows := flow.List{
@@ -48,7 +46,6 @@ func (e *extension) tunnelFlows() []bridge.Flow {
 			flow.Flow{Table: hook.Table, Priority: 2, Match: flow.Match{key, tagged(tagFlooded)}, Actions: slices.Concat(answer, deliver)})
 	}
 
-	var all []bridge.Flow
 	sent := map[flow.VLAN]bool{}
 	for _, f := range e.taps.Flows {
 		if sent[f.Number] || e.hasService(f.Number) {
@@ -59,11 +56,23 @@ func (e *extension) tunnelFlows() []bridge.Flow {
 			Table: flood, Priority: 1, Match: flow.Match{flow.VLANID(f.Number)},
 			Actions: flow.Actions{flow.SetVLAN(tagFlooded), extensions.SendToAll(e.tunnelType(), uint32(f.Number))},
 		})
-		all = append(all, flow.Text(fmt.Sprintf("table=%d,priority=2,tun_id=%d,dl_vlan=%d,actions=learn(table=%d,priority=1,hard_timeout=%d,"+
-			"vlan_tci[0..11]=%[2]d,load:%[6]d->vlan_tci[0..11],load:%[2]d->tun_id[],output:in_port[])",
-			hook.Table, f.Number, tagFound, found, foundSeconds, tagDirect)))
+		flows = append(flows, flow.Flow{
+			Table: hook.Table, Priority: 2, Match: flow.Match{flow.TunnelID(uint64(f.Number)), flow.VLANID(tagFound)},
+			Actions: flow.Actions{e.learnService(f.Number, found)},
+		})
 	}
-	return append(all, flows)
+	return flows
+}
+
+// learnService has a service's copies go straight to the host that has answered for it.
+func (e *extension) learnService(number flow.VLAN, table flow.Table) flow.Action {
+	vlan := flow.FieldVLANTCI.Bits(0, 11)
+	specs := []flow.LearnSpec{
+		{Kind: flow.LearnMatch, Dst: vlan, Value: flow.Uint(uint64(number))},
+		{Kind: flow.LearnLoad, Dst: vlan, Value: flow.Uint(uint64(tagDirect))},
+		{Kind: flow.LearnLoad, Dst: flow.FieldTunnelID.All(), Value: flow.Uint(uint64(number))},
+	}
+	return flow.Learn{Table: table, Priority: 1, HardTimeout: foundSeconds, Specs: append(specs, e.api.LearnWayBack()...)}
 }
 
 // tunnelType picks one, so that a service gets each copy once.

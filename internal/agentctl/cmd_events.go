@@ -38,10 +38,10 @@ func (s *session) events() *cobra.Command {
 			return nil
 		},
 		RunE: s.action(func(ctx context.Context, c *control.Client, _ []string) error {
-			if err := s.showEvents(ctx, c, &q); err != nil || !follow {
-				return err
+			if follow {
+				return s.followEvents(ctx, c, q)
 			}
-			return s.followEvents(ctx, c, q)
+			return s.showEvents(ctx, c, &q)
 		}),
 	}
 	flags := cmd.Flags()
@@ -88,8 +88,26 @@ func (s *session) showEvents(ctx context.Context, c *control.Client, q *control.
 	return nil
 }
 
+// showNews asks q, for which the agent may have to read its whole history, only if any event at all has come.
+func (s *session) showNews(ctx context.Context, c *control.Client, all, q *control.EventQuery) error {
+	news, err := s.readEvents(ctx, c, *all)
+	if err != nil || len(news) == 0 {
+		return err
+	}
+	if err := s.showEvents(ctx, c, q); err != nil {
+		return err
+	}
+	all.After = news[len(news)-1].Sequence
+	q.After = max(q.After, all.After)
+	return nil
+}
+
 // followEvents outlasts restarts of the agent.
 func (s *session) followEvents(ctx context.Context, c *control.Client, q control.EventQuery) error {
+	var all control.EventQuery
+	if err := s.showNews(ctx, c, &all, &q); err != nil {
+		return err
+	}
 	ctx, stop := untilInterrupted(ctx)
 	defer stop()
 	for {
@@ -99,7 +117,7 @@ func (s *session) followEvents(ctx context.Context, c *control.Client, q control
 		case <-time.After(followInterval):
 		}
 		limited, cancel := context.WithTimeout(ctx, s.timeout)
-		err := s.showEvents(limited, c, &q)
+		err := s.showNews(limited, c, &all, &q)
 		cancel()
 		if err != nil && ctx.Err() == nil {
 			s.remark("%v", err)

@@ -109,9 +109,8 @@ func traceHere(ctx context.Context, c *control.Client, q control.TraceQuery) (co
 func traceSwitch(ctx context.Context, c *control.Client, q control.TraceQuery) (control.Trace, error) {
 	leg, err := c.Trace(ctx, q)
 	to, toErr := netip.ParseAddr(q.To)
-	_, fromErr := netip.ParseAddr(q.From)
 	switch {
-	case err != nil && toErr == nil && fromErr == nil && q.Arrival == nil:
+	case err != nil && toErr == nil && strings.HasSuffix(err.Error(), control.NoLocalEnd):
 		mac := router.FindFloating(to)
 		if mac == "" {
 			return leg, err

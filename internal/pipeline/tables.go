@@ -68,6 +68,7 @@ var tableNames = map[Role]map[flow.Table]string{
 		Entry: "entry", FromIntegration: "from-br-int", FromGRE: "from-gre", FromVXLAN: "from-vxlan",
 		FromGeneve: "from-geneve", Learn: "learn", Unicast: "unicast", ARPResponder: "arp-responder", Flood: "flood",
 		DVRProcess: "router-guard", ToPeer: "to-peer", ToAllPeers: "to-all-peers", StageReturn: "stage-return",
+		KnownPeers: "known-peers", HeardBy: "heard-by", FloodMore: "flood-more",
 	},
 	Physical: {Entry: "entry", DVRProcess: "router-guard", ToProvider: "to-provider", FromProvider: "from-provider"},
 }

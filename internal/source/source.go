@@ -68,8 +68,6 @@ type Server interface {
 	// DVRMACs returns this host's DVR MAC and, sorted, the other hosts'. With enable_distributed_routing they are
 	// known once the Source is ready, and a Change with Peers follows each change.
 	DVRMACs() (own resource.MAC, others []resource.MAC)
-	// PredatesDalmatian reports whether the server is known to be of a release before 2024.2.
-	PredatesDalmatian() bool
 	// TakeRequests returns the ids of the last few API requests that have changed an object since the last call for it.
 	TakeRequests(kind, id string) []string
 }

@@ -42,6 +42,15 @@ func (r *Recorder) Note(kind, id, what string) {
 	r.pending = append(r.pending, control.Event{Kind: kind, ID: id, What: what})
 }
 
+// Tunnel records that a peer is let in, or no longer.
+func (r *Recorder) Tunnel(peer string, open bool) {
+	what := "removed"
+	if open {
+		what = "added"
+	}
+	r.Note(control.EventTunnel, peer, what)
+}
+
 // Link records the state of a connection, whenever that is new. One that is well from the start is no news.
 func (r *Recorder) Link(kind, name, problem string) {
 	if problem == r.links[name] {

@@ -3,12 +3,12 @@ package network
 import (
 	"cmp"
 	"maps"
-	"net/netip"
 	"slices"
 
 	"github.com/l2agent/l2agent/agent/internal/flows/forwarding"
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/base/set"
+	"github.com/l2agent/l2agent/internal/pipeline"
 )
 
 // lastRun is what the last agent left on the switch. It is zero but during the first pass.
@@ -18,8 +18,7 @@ type lastRun struct {
 	// translated holds those that its flows name. The bridges change over one by one, so a new network on
 	// such a VLAN would meet the old one in between.
 	translated set.Set[flow.VLAN]
-	// known holds what it knew of each VLAN's remotes, and written what it wrote.
-	known   map[flow.VLAN]*knownRemotes
+	// written holds what it wrote of each VLAN's remotes.
 	written map[flow.VLAN]*forwarding.Remotes
 	// inbound holds the text of its flows from tunnels, less their learn actions.
 	inbound set.Set[string]
@@ -86,28 +85,29 @@ func (m *Manager) recoverVLANs(former []FormerVLAN) {
 // late, and learned entries have to follow whatever changed in between.
 func (m *Manager) recoverRemotes() {
 	brTun := m.opts.Bridges.Tun
-	m.lastRun.written = forwarding.RecoverRemotes(brTun.Installed(forwarding.RemoteTables...))
+	for _, p := range m.others.byName {
+		if p.peer.IP.IsValid() {
+			m.tunnels.inherit(p.peer)
+		}
+	}
+	for _, p := range forwarding.RecoverPeers(brTun.Installed(pipeline.KnownPeers)) {
+		m.tunnels.inherit(p)
+	}
+	m.lastRun.written = forwarding.RecoverRemotes(brTun.Installed(forwarding.RemoteTables...), m.others.endpoints())
 	m.lastRun.inbound = set.Of[string]()
 	for _, f := range brTun.Installed(forwarding.InboundTables...) {
 		m.lastRun.inbound.Add(withoutLearning(f).String())
 	}
-	if !m.opts.Config.Agent.L2Population {
+}
+
+// inherit gives a network that has kept its VLAN what the last run knew of its other hosts.
+func (m *Manager) inherit(n *Network) {
+	n.written = m.lastRun.written[n.VLAN]
+	if n.written == nil || !m.opts.Config.Agent.L2Population {
 		return
 	}
-	endpoints := map[flow.OFPort]netip.Addr{}
-	for _, t := range m.tunnels.byName {
-		endpoints[t.ofport] = t.key.remote
+	if n.written.Mesh {
+		n.written.Flood = addressesOf(m.tunnels.peers(), n.Key.Segment.Type)
 	}
-	m.lastRun.known = map[flow.VLAN]*knownRemotes{}
-	for vlan, r := range m.lastRun.written {
-		known := newKnownRemotes()
-		known.arp = r.ARP
-		for _, ofport := range r.Flood {
-			known.flood.Add(endpoints[ofport])
-		}
-		for mac, ofport := range r.Unicast {
-			known.unicast[mac] = endpoints[ofport]
-		}
-		m.lastRun.known[vlan] = known
-	}
+	n.inherited = n.written
 }

@@ -1,12 +1,14 @@
 package network
 
 import (
+	"net/netip"
 	"slices"
 	"time"
 
 	"github.com/l2agent/l2agent/agent/internal/flows/forwarding"
 	"github.com/l2agent/l2agent/agent/internal/reconcile"
 	"github.com/l2agent/l2agent/bridge/flow"
+	"github.com/l2agent/l2agent/internal/base/set"
 	"github.com/l2agent/l2agent/internal/flowmgr"
 	"github.com/l2agent/l2agent/internal/flowmgr/cookie"
 	"github.com/l2agent/l2agent/internal/pipeline"
@@ -38,8 +40,8 @@ func (m *Manager) unlearn(c *flowmgr.Change, n *Network, r *forwarding.Remotes) 
 		return nil
 	}
 	var left []resource.MAC
-	for mac, port := range old.Unicast {
-		if r.Unicast[mac] != port {
+	for mac, peer := range old.Unicast {
+		if r.Unicast[mac] != peer {
 			left = append(left, mac)
 		}
 	}
@@ -52,14 +54,26 @@ func (m *Manager) unlearn(c *flowmgr.Change, n *Network, r *forwarding.Remotes) 
 			moved = append(moved, mac)
 		}
 	}
-	lostPeer := slices.ContainsFunc(old.Flood, func(port flow.OFPort) bool {
-		_, stays := slices.BinarySearch(r.Flood, port)
+	lostPeer := slices.ContainsFunc(old.Flood, func(peer netip.Addr) bool {
+		_, stays := slices.BinarySearchFunc(r.Flood, peer, netip.Addr.Compare)
 		return !stays
 	})
 	if lostPeer {
 		return c.Unlearn(m.owner, n.scope(), pipeline.Unicast, nil)
 	}
 	return m.unlearnMACs(c, n, moved)
+}
+
+// unlearnMesh has the networks of a full mesh forget where addresses are, when a peer of their type has gone.
+func (m *Manager) unlearnMesh(w *reconcile.Writes, shrunk set.Set[resource.NetworkType]) {
+	if len(shrunk) == 0 || m.opts.Config.Agent.L2Population {
+		return
+	}
+	for _, n := range m.byKey {
+		if shrunk.Has(n.Key.Segment.Type) {
+			w.Flows(m.opts.Bridges.Tun.Bridge, func(c *flowmgr.Change) error { return c.Unlearn(m.owner, n.scope(), pipeline.Unicast, nil) }, func(error) {})
+		}
+	}
 }
 
 // relearnTime is twice the period at which the switch reads its datapath's counters by default.

@@ -103,8 +103,8 @@ type Options struct {
 	ProviderTable flow.Table
 	// OnMended is called with the ports of a network whose Err has just gone.
 	OnMended func(portIDs ...string)
-	// OnTunnel hears of each tunnel that has come or gone since the start.
-	OnTunnel func(tunnel, what string)
+	// OnTunnel hears of each peer that is let in or shut out, unless the last run had it so.
+	OnTunnel func(p pipeline.Peer, open bool)
 	// OnPeers is set if extensions use the tunnels, and is called with those that are up, sorted.
 	OnPeers func([]pipeline.Peer)
 	// AllPeers keeps the full mesh even with l2population.
@@ -132,19 +132,19 @@ type Manager struct {
 
 	vlans   vlans
 	tunnels *tunnels
+	others  otherPorts
 	moved   []movedMACs
 	lastRun lastRun
 }
 
 // New returns a Manager without networks.
 func New(opts Options) *Manager {
-	m := &Manager{
+	return &Manager{
 		opts: opts, owner: opts.Bridges.Owners.Forwarding,
 		byKey: map[Key]*Network{}, byID: map[string][]*Network{}, bySegment: map[resource.Segment]*Network{},
 		dirty: set.Of[*Network](), dirtyRemotes: set.Of[*Network](),
+		tunnels: newTunnels(opts), others: otherPorts{byName: map[string]otherPort{}},
 	}
-	m.tunnels = newTunnels(opts, func(n *Network) { m.dirtyRemotes.Add(n) })
-	return m
 }
 
 // Len counts the networks.
@@ -162,6 +162,9 @@ func (m *Manager) InvalidateAll() { m.dirty.Add(slices.Collect(maps.Values(m.byK
 
 // InvalidateUplink does so for those that leave the host by a bridge.
 func (m *Manager) InvalidateUplink(br *topology.Bridge) {
+	if br == m.opts.Bridges.Tun {
+		m.tunnels.invalidate()
+	}
 	for _, n := range m.byKey {
 		if n.Uplink == br {
 			m.dirty.Add(n)
@@ -246,8 +249,10 @@ func (m *Manager) Sync(w *reconcile.Writes) {
 	for n := range m.dirtyRemotes {
 		m.readRemotes(n)
 	}
-	m.tunnels.sync(w)
+	shrunk := m.tunnels.sync(w)
 	m.writeRemotes(w)
+	m.unlearnMesh(w, shrunk)
+	m.syncOtherPorts(w)
 	m.unlearnAgain(w)
 }
 
@@ -259,7 +264,7 @@ func (m *Manager) write(w *reconcile.Writes, n *Network) {
 	switch {
 	case !br.HasPatchPorts():
 	case tunneled:
-		outer = forwarding.FromTunnels(n.model(), br.OuterPatch(), uint32(m.opts.Config.OVS.BridgeMACTableSize))
+		outer = forwarding.FromTunnels(n.model(), m.opts.Bridges.Tunnel(n.Key.Segment.Type), br.OuterPatch(), uint32(m.opts.Config.OVS.BridgeMACTableSize))
 	default:
 		outer = []flow.Flow{forwarding.ToPhysical(n.model(), br.OuterPatch(), m.opts.ProviderTable)}
 		inner = []flow.Flow{forwarding.FromPhysical(n.model(), br.IntPatch())}

@@ -66,8 +66,7 @@ func (m *Manager) assignVLAN(n *Network) {
 		delete(m.lastRun.vlans, n.Key)
 		m.opts.Flusher.Inherit(uint16(n.VLAN))
 		m.opts.Flusher.Flush(extensionZones(m.opts.NewZones, n.VLAN)...)
-		n.inherited = m.lastRun.known[n.VLAN]
-		n.written = m.lastRun.written[n.VLAN]
+		m.inherit(n)
 		return
 	}
 	m.vlans.last = n.VLAN

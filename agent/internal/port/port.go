@@ -161,8 +161,11 @@ func activate(s State, f Facts) (State, []Action) {
 		return Tagging, join(hints, show(Fail, f.NetworkErr.Error()))
 	case f.Tag != OwnTag:
 		return Tagging, join(hints, do(WriteTag), show(ShowWaiting, waitingForDatabase+" to store its tag"))
-	case !f.TagApplied || needsNetwork && !f.LinkApplied:
+	// Only IGMP snooping switches by the tag. To apply it, the switch goes over all its ports once more.
+	case f.Snooping && !f.TagApplied:
 		return Tagging, join(hints, do(AwaitSwitch), show(ShowWaiting, waitingForSwitch+" to apply its tag"))
+	case needsNetwork && !f.LinkApplied:
+		return Tagging, join(hints, do(AwaitSwitch), show(ShowWaiting, waitingForSwitch+" to link its network's bridge"))
 	default:
 		return Active, join(hints, do(ReportUp, ShowActive))
 	}

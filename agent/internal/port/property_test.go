@@ -120,7 +120,7 @@ func (w *world) carryOut(from State, op Op) {
 		w.require(w.hasFlows && w.Flows == FlowsInstalled, "tagged before its filter was in")
 		w.setTag(OwnTag)
 	case ReportUp:
-		w.require(w.hasFlows && w.Flows == FlowsInstalled && w.Tag == OwnTag && w.TagApplied, "reported up before it was wired")
+		w.require(w.hasFlows && w.Flows == FlowsInstalled && w.Tag == OwnTag && (w.TagApplied || !w.Snooping), "reported up before it was wired")
 		w.require(from == Active || w.NetworkErr == nil && w.LinkApplied, "reported up without a way out")
 		w.ReportedUp = true
 	case ReportDown:

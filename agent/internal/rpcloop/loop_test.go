@@ -11,6 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/l2agent/l2agent/agent/internal/flows/forwarding"
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/extensions"
 	"github.com/l2agent/l2agent/internal/daemon/control"
@@ -310,7 +311,7 @@ func TestATunnelStaysUntilItIsCertainThatNothingNeedsIt(t *testing.T) {
 	onHost(t, "", func(t *testing.T, h *host) {
 		expectTunnel := func(want bool, when string) {
 			t.Helper()
-			if _, exists := h.db.Port("vxlan-c0000202"); exists != want {
+			if exists := len(forwarding.RecoverPeers(h.brTun.Flows())) == 1; exists != want {
 				t.Fatalf("%s, the tunnel exists: %t", when, exists)
 			}
 		}

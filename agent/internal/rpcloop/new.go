@@ -27,7 +27,6 @@ import (
 	"github.com/l2agent/l2agent/internal/base/workqueue"
 	"github.com/l2agent/l2agent/internal/daemon"
 	"github.com/l2agent/l2agent/internal/daemon/config"
-	"github.com/l2agent/l2agent/internal/daemon/control"
 	"github.com/l2agent/l2agent/internal/daemon/events"
 	"github.com/l2agent/l2agent/internal/flowmgr"
 	"github.com/l2agent/l2agent/internal/ovs/conntrack"
@@ -134,7 +133,10 @@ func (l *Loop) addNetworks() {
 	opts := network.Options{
 		Config: l.Config, Source: l.Source, Bridges: l.bridges, Flusher: l.flusher, Tasks: l.tasks, Bell: l.inbox.Bell,
 		Stateful: l.firewall.Stateful(), ProviderTable: l.routers.ProviderTable(), OnMended: l.retryPorts,
-		OnTunnel:      func(tunnel, what string) { l.history.Note(control.EventTunnel, tunnel, what) },
+		OnTunnel: func(p pipeline.Peer, open bool) {
+			l.history.Tunnel(p.String(), open)
+			l.ownRows.Invalidate()
+		},
 		ReservedVLANs: l.reserved.VLANs, FirstZones: l.reserved.FirstZones, NewZones: l.reserved.NewZones,
 	}
 	if reach := extmgr.Reach(l.Extensions); reach != extensions.NoPeers {

@@ -4,6 +4,7 @@ import (
 	"github.com/l2agent/l2agent/agent/internal/extmgr/ownrows"
 	"github.com/l2agent/l2agent/internal/base/set"
 	"github.com/l2agent/l2agent/internal/ovs/owned"
+	"github.com/l2agent/l2agent/internal/pipeline"
 )
 
 // ownBridges has an entry for each enabled extension.
@@ -17,6 +18,7 @@ func (l *Loop) ownBridges() map[string][]string {
 
 func (l *Loop) newRowKeeper() *ownrows.Keeper {
 	opts := ownrows.Options{DB: l.DB, Int: l.bridges.Int.Name(), Own: l.ownBridges(), IsAgents: l.bridges.IsLink, Bell: l.inbox.Bell}
+	opts.IsPeer = func(p pipeline.Peer) bool { return l.networks.IsPeer(p) }
 	opts.Shared = []string{opts.Int}
 	for _, br := range l.bridges.Outer() {
 		opts.Shared = append(opts.Shared, br.Name())

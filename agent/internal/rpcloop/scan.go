@@ -27,7 +27,7 @@ func (l *Loop) scan() {
 	}
 	l.host.DatapathTypes = system.DatapathTypes
 	l.host.InterfaceTypes = system.InterfaceTypes
-	l.networks.SetOffload(system.HardwareOffload)
+	l.bridges.SetOffload(system.HardwareOffload)
 
 	if changes.Connection && l.DB.Connected() {
 		l.forgetLostWrites()

@@ -56,10 +56,10 @@ func (t *Topology) Linked(br *Bridge) bool {
 // Invalidate has the rows and base flows of all bridges checked in the next Sync.
 func (t *Topology) Invalidate() { t.dirty = true }
 
-// Scan takes note of any row that has changed, and reports whether it is one of our patch ports.
+// Scan takes note of any row that has changed, and reports whether it is one of our patch or tunnel ports.
 func (t *Topology) Scan(name string, row vswitch.Port) (ours bool) {
 	t.ofports.scan(name, row)
-	ours = t.IsLink(name)
+	ours = t.IsLink(name) || t.Tun != nil && isTunnelPort(name)
 	if ours {
 		t.Invalidate()
 	}
@@ -91,6 +91,7 @@ func (t *Topology) Sync(w *reconcile.Writes) (checked bool) {
 	for _, br := range t.Outer() {
 		t.readLink(br)
 	}
+	t.readTunnelPorts()
 	t.writeBaseFlows(w)
 	t.enableWrites(w)
 
@@ -144,6 +145,7 @@ func (t *Topology) writeBaseFlows(w *reconcile.Writes) {
 		base := forwarding.PhysicalBase(br.OuterPatch())
 		if br == t.Tun {
 			base = forwarding.TunnelBase(br.OuterPatch(), t.opts.Config.Agent.ARPResponder)
+			base = append(base, forwarding.TunnelEntries(t.tunnels())...)
 			toTunnel = br.IntPatch()
 		} else if br.IntPatch() != 0 {
 			toPhysical = append(toPhysical, br.IntPatch())

@@ -42,6 +42,9 @@ func (t *Topology) ensureRows(tx *vswitch.Tx) error {
 			tx.SetBridgeExternalID(br.name, owned.Key, br.owner)
 			continue
 		}
+		if br == t.Tun {
+			t.ensureTunnelPorts(tx)
+		}
 		if br != t.Int {
 			t.ensureLink(tx, br)
 			continue

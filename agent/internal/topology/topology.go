@@ -1,4 +1,4 @@
-// Package topology owns the agent's bridges: their rows, the patch ports between them, their flow managers and base
+// Package topology owns the agent's bridges: their rows, the patch ports between them, the tunnel ports, their flow managers and base
 // flows, the owners of flows, and the takeover from the Python agent.
 //
 // A Topology belongs to the loop's goroutine. Its exported fields do not change after New, and anyone may read them.
@@ -46,7 +46,7 @@ type Options struct {
 	OwnBridges map[string][]string
 	// BaseFlows adds others' base flows to the change that has a bridge's own, so that neither is ever there alone.
 	BaseFlows func(*flowmgr.Change, *Bridge) error
-	// OnRenumbered is called when an outer bridge's patch ports have other ofports, and OnLinked when it has become Linked.
+	// OnRenumbered is called when an outer bridge's patch or tunnel ports have other ofports, and OnLinked when it has become Linked.
 	OnRenumbered, OnLinked func(*Bridge)
 	Historian              flowmgr.Historian
 	Tasks                  *reconcile.Tasks
@@ -73,7 +73,10 @@ type Topology struct {
 	tlvMap         []openflow.TLVMapping
 	mark           markState
 	ofports        *ofports
-	dirty          bool
+	// tunnelPorts holds the ofport for each type, and offload what their options depend on.
+	tunnelPorts map[resource.NetworkType]flow.OFPort
+	offload     bool
+	dirty       bool
 	// writable is true once the bridges that are not the Python agent's have been opened for writing.
 	writable        bool
 	admitExtensions func()
@@ -123,6 +126,8 @@ func (br *Bridge) Poll() (reached, lost, restarted bool) {
 // New checks the switch against the configuration. It writes nothing.
 func New(opts Options) (*Topology, error) {
 	t := &Topology{opts: opts, Physical: map[string]*Bridge{}, ofports: newOFPorts(), dirty: true}
+	t.tunnelPorts = map[resource.NetworkType]flow.OFPort{}
+	t.offload = opts.DB.System().HardwareOffload
 	if err := t.listBridges(); err != nil {
 		return nil, err
 	}

@@ -198,7 +198,12 @@ type Arrival struct {
 	// Tunnel is the sending host's local_ip, and SegmentationID what that host has for the network.
 	Tunnel         netip.Addr `json:"tunnel,omitzero"`
 	SegmentationID uint32     `json:"segmentation_id,omitempty"`
+	// SentTo holds the tunnel endpoints that the sending host sends it to.
+	SentTo []netip.Addr `json:"sent_to,omitempty"`
 }
+
+// NoLocalEnd ends the error for a trace between two addresses that no local port has.
+const NoLocalEnd = "is an address of a port on this host; trace on the host of one of them"
 
 // Hop is where a packet goes after one switch. One of the first three fields is set.
 type Hop struct {

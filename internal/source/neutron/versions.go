@@ -216,11 +216,3 @@ func (c *cache) pullSamples() {
 		c.needs.add(kind, id, false)
 	}
 }
-
-// PredatesDalmatian implements source.Server. That release brought Port 1.10.
-func (s *Source) PredatesDalmatian() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	pulled := s.subscriptions[portType.name].pulled
-	return pulled >= 0 && pulled < 10
-}

@@ -103,9 +103,6 @@ func (s *server) DVRMACs() (own resource.MAC, others []resource.MAC) {
 	return own, s.dvrMACs.shown[otherMACs]
 }
 
-// PredatesDalmatian implements source.Server. It only names new ports, and so is not saved.
-func (s *server) PredatesDalmatian() bool { return s.liveServer.PredatesDalmatian() }
-
 func (s *server) takeNews(u *update) {
 	if s == nil {
 		return

@@ -13,7 +13,7 @@ import (
 	"github.com/l2agent/l2agent/internal/testlab/agentlab"
 )
 
-const tunnel = "vxlan-c6336402"
+const tunnel = "l2agent-vxlan"
 
 func at(g testlab.Endpoint, ip string) testlab.Endpoint { return g.At(netip.MustParseAddr(ip)) }
 

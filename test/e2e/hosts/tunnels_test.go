@@ -3,8 +3,10 @@ package hosts_test
 import (
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/gopacket/gopacket/layers"
 
@@ -78,17 +80,103 @@ func marked(from, to testlab.Endpoint, dscp uint8) []byte {
 	})
 }
 
-// awaitTunnels waits until a host's tunnel ports are just these.
+// awaitTunnels waits until a host's peers are just these.
 func (c *cloud) awaitTunnels(h *host, want ...string) {
 	c.t.Helper()
-	want = slices.Sorted(slices.Values(append(want, "patch-int")))
-	testlab.Eventually(c.t, fmt.Sprintf("br-tun of %s to have the ports %s", h.Name, want), func() bool {
-		return slices.Equal(strings.Fields(h.Switch.Vsctl("list-ports", "br-tun")), want)
-	})
+	slices.Sort(want)
+	testlab.Eventually(c.t, fmt.Sprintf("%s to have the peers %s", h.Name, want), func() bool { return slices.Equal(h.Switch.TunnelPeers(), want) })
 }
 
-// tunnelTo is Neutron's name for the port.
-func tunnelTo(kind string, h *host) string { return fmt.Sprintf("%s-%x", kind, h.TunnelIP.AsSlice()) }
+func tunnelTo(kind string, h *host) string { return kind + " " + h.TunnelIP.String() }
+
+func TestOnlyPeersAreLetIn(t *testing.T) {
+	for _, config := range []cloudlab.AgentConfig{{}, {L2Population: true}, {IPv6Tunnels: true}} {
+		t.Run(fmt.Sprint("l2_population=", config.L2Population, ",ipv6=", config.IPv6Tunnels), func(t *testing.T) {
+			c := newCloud(t, 3, config)
+			c.addTunnelNetworks(0, 1, 2)
+			c.publish()
+			h, stranger := c.hosts[0], c.hosts[2]
+
+			// The third host goes on as before, but the first no longer knows it at that address.
+			elsewhere := c.endpoint(stranger).Next().String()
+			h.WriteFile("network.yaml", strings.Replace(c.description(), strconv.Quote(c.endpoint(stranger).String()), strconv.Quote(elsewhere), 1))
+			cable := h.arriving(cloudlab.Underlay)
+			for _, n := range c.networks {
+				testlab.Eventually(t, "the peer to change", func() bool {
+					return !slices.Contains(h.Switch.TunnelPeers(), n.kind+" "+c.endpoint(stranger).String())
+				})
+				c.awaitDatapaths()
+				refused := n.guests[2].sendTo(testlab.Everyone)
+				cable.Await("the stranger's frame on the cable", refused.is)
+				n.guests[0].heard.Await("a peer's frame", n.guests[1].sendTo(testlab.Everyone).is)
+				n.guests[1].heard.Await("the stranger's frame at a host that knows it", refused.is)
+				c.expect("a broadcast", refused, n.guests[1])
+			}
+		})
+	}
+}
+
+// The real peer is the last of all, and so in the last of the flows that the flood takes.
+func TestAFloodToThousandsOfPeers(t *testing.T) {
+	for _, l2pop := range []bool{false, true} {
+		t.Run(fmt.Sprint("l2_population=", l2pop), func(t *testing.T) {
+			c := newCloud(t, 2, cloudlab.AgentConfig{L2Population: l2pop, TunnelTypes: []string{"vxlan"}})
+			n := c.add(network{kind: "vxlan", segment: 100}, 0, 1)
+			c.publish()
+			hosts, ports := "hosts: [", "ports: ["
+			const absent = 2000
+			for i := range absent {
+				hosts += fmt.Sprintf("{name: far%d, tunnel_ip: 10.0.%d.%d},\n  ", i, i/250, i%250+1)
+				ports += fmt.Sprintf("{id: p%d, network_id: %s, host: far%[1]d, mac_address: \"fa:16:3f:00:%02[3]x:%02x\"},\n  ", i, n.id, i/250, i%250)
+			}
+			h := c.hosts[0]
+			h.WriteFile("network.yaml", strings.NewReplacer("hosts: [", hosts, "ports: [", ports).Replace(c.description()))
+			testlab.Eventually(t, "the peers", func() bool { return len(h.Switch.TunnelPeers()) == absent+1 })
+			h.awaitIdle()
+			c.awaitDatapaths()
+			c.checkBroadcasts()
+			n.guests[0].AwaitPing(n.guests[1].IP)
+		})
+	}
+}
+
+// A port for one peer takes that peer's packets from the agent's port.
+func TestOtherTunnelPorts(t *testing.T) {
+	for _, types := range [][]string{{"vxlan"}, {"gre", "vxlan"}} {
+		t.Run(strings.Join(types, ","), func(t *testing.T) {
+			c := newCloud(t, 2, cloudlab.AgentConfig{TunnelTypes: types})
+			n := c.add(network{kind: "vxlan", segment: 100}, 0, 1)
+			c.publish()
+			h := c.hosts[0]
+			addPort := func(name string) {
+				h.Switch.Vsctl("add-port", "br-tun", name, "--", "set", "Interface", name, "type=vxlan", "options:key=flow",
+					"options:local_ip="+h.TunnelIP.String(), "options:remote_ip="+c.hosts[1].TunnelIP.String())
+			}
+			// This is how a hand-back starts, and then a takeover.
+			h.agent.Stop()
+			addPort("vxlan-peer")
+			c.awaitDatapaths()
+			n.guests[0].heard.Await("a frame by a port that has no flow", n.guests[1].sendTo(testlab.Everyone).is)
+			ping := n.guests[0].StartPing(n.guests[1].IP, 5*time.Millisecond)
+			h.agent.Start()
+			testlab.Eventually(t, "the port to go", func() bool { return !strings.Contains(h.Switch.Vsctl("list-ports", "br-tun"), "vxlan-peer") })
+			c.checkNoLoss(map[string]*cloudlab.Pinger{n.id: ping})
+
+			addPort("operators")
+			testlab.Eventually(t, "the operator's port to be kept out of the networks", func() bool {
+				return strings.Contains(h.Switch.Flows("br-tun", "table=123"), fmt.Sprint("in_port=", h.Switch.OFPort("operators"), " "))
+			})
+			c.awaitDatapaths()
+			cable := h.arriving(cloudlab.Underlay)
+			refused := n.guests[1].sendTo(testlab.Everyone)
+			cable.Await("the frame on the cable", refused.is)
+			n.guests[1].heard.Await("a frame the other way", n.guests[0].sendTo(testlab.Everyone).is)
+			c.expect("a broadcast", refused)
+			h.Switch.Vsctl("del-port", "operators")
+			c.awaitPings()
+		})
+	}
+}
 
 func TestL2PopulationMakesTunnelsOnDemand(t *testing.T) {
 	c := newCloud(t, 3, cloudlab.AgentConfig{L2Population: true})
@@ -126,7 +214,7 @@ func TestL2PopulationMakesTunnelsOnDemand(t *testing.T) {
 		c.awaitTunnels(h)
 	}
 	testlab.Eventually(t, "the flows to other hosts to go", func() bool {
-		return testlab.CountLines(h1.Switch.Ofctl("dump-flows", "br-tun"), "fa:16:3e") == 0
+		return testlab.CountLines(h1.Switch.Flows("br-tun"), "fa:16:3e") == testlab.CountLines(h1.Switch.Flows("br-tun", "table=124"), "fa:16:3e")
 	})
 }
 

@@ -3,7 +3,7 @@ package neutron_test
 import (
 	"encoding/json"
 	"fmt"
-	"strconv"
+	"slices"
 	"strings"
 
 	"github.com/l2agent/l2agent/internal/testlab"
@@ -40,11 +40,11 @@ func (h *host) awaitListed(what string, ok func(reported) bool) (r reported) {
 	return r
 }
 
-// tunnelsTo names the host's tunnel ports that lead to an address.
+// tunnelsTo returns an entry for each type of tunnel that the host has to an address.
 func (h *host) tunnelsTo(endpoint fmt.Stringer) []string {
-	return strings.Fields(h.Switch.Vsctl("--bare", "--columns=name", "find", "Interface", "options:remote_ip="+strconv.Quote(endpoint.String())))
+	return slices.DeleteFunc(h.Switch.TunnelPeers(), func(peer string) bool { return !strings.HasSuffix(peer, " "+endpoint.String()) })
 }
 
 func (h *host) awaitTunnels(endpoint fmt.Stringer, count int) {
-	testlab.Eventually(h.T, fmt.Sprintf("%d tunnel ports to %s", count, endpoint), func() bool { return len(h.tunnelsTo(endpoint)) == count })
+	testlab.Eventually(h.T, fmt.Sprintf("%d tunnels to %s", count, endpoint), func() bool { return len(h.tunnelsTo(endpoint)) == count })
 }

@@ -3,7 +3,6 @@ package neutron_test
 import (
 	"net/netip"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -71,22 +70,7 @@ func TestIPv6Endpoints(t *testing.T) {
 	p := mixedPair(l, cloudlab.AgentConfig{IPv6Tunnels: true, L2Population: true}, tunnelTypes...)
 	agentlab.Step(t, "each network keeps to its segment", p.checkSegments)
 	agentlab.Step(t, "takeover", p.takeOver)
-	agentlab.Step(t, "ports are named as the Python agent names them", func(t *testing.T) {
-		want := p.b.tunnelsTo(p.a.TunnelIP6)
-		for _, name := range want {
-			p.b.Switch.Vsctl("del-port", name)
-		}
-		p.awaitTraffic()
-		got := p.b.tunnelsTo(p.a.TunnelIP6)
-		slices.Sort(want)
-		slices.Sort(got)
-		if len(got) != len(tunnelTypes) || !slices.Equal(got, want) {
-			t.Errorf("got %v, want %v", got, want)
-		}
-		if show := p.b.Switch.Vsctl("show"); strings.Contains(show, "error:") {
-			t.Error(show)
-		}
-	})
+	agentlab.Step(t, "hand-back", p.handBack)
 }
 
 // checkSegments looks at what leaves host a, and at who hears it.

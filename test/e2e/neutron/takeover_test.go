@@ -5,6 +5,7 @@ import (
 	"io"
 	"net"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -61,13 +62,8 @@ func (p *pair) tradePlaces(t *testing.T) {
 	})
 }
 
-// Unlike the Python agent, ours puts no checksum on GRE.
-var ignoreGREChecksums = cmpopts.AcyclicTransformer("row", func(row string) string {
-	if strings.HasPrefix(row, "gre-") {
-		return strings.Replace(row, `csum=""true"", `, "", 1)
-	}
-	return row
-})
+// Each agent has tunnel ports of its own kind.
+var ignoreTunnelPorts = cmpopts.IgnoreSliceElements(regexp.MustCompile(`^(l2agent-)?(gre|vxlan|geneve)\b`).MatchString)
 
 func (p *pair) takeOver(t *testing.T) {
 	h := p.b
@@ -84,6 +80,11 @@ func (p *pair) finishTakeover(t *testing.T, ping pings, rows []string) {
 		deliver(s.b.Link(), s.a.Link(), broadcast(s.b))
 		deliver(s.a.Link(), s.b.Link(), broadcast(s.a))
 	}
+	testlab.Eventually(t, "the Python agent's tunnel ports to go", func() bool {
+		return !slices.ContainsFunc(strings.Fields(h.Switch.Vsctl("list-ports", "br-tun")), func(name string) bool {
+			return name != "patch-int" && !strings.HasPrefix(name, "l2agent-")
+		})
+	})
 	ping.stop(t, 0)
 	if _, left := agentlab.ByAuthor(h.AllFlows()); len(left) > 0 {
 		t.Errorf("flows of the Python agent are left:\n%s", strings.Join(left, "\n"))
@@ -92,7 +93,7 @@ func (p *pair) finishTakeover(t *testing.T, ping pings, rows []string) {
 	if len(status.Problems) > 0 || slices.ContainsFunc(status.Bridges, func(b control.Bridge) bool { return b.Foreign+b.Stale > 0 }) {
 		t.Errorf("%+v", status)
 	}
-	if diff := cmp.Diff(rows, h.Rows(), ignoreGREChecksums); diff != "" {
+	if diff := cmp.Diff(rows, h.Rows(), ignoreTunnelPorts); diff != "" {
 		t.Errorf("ports changed:\n%s", diff)
 	}
 }
@@ -108,7 +109,7 @@ func (p *pair) handBack(t *testing.T) {
 	h.AwaitHandBack()
 	p.awaitTraffic()
 	ping.stop(t, time.Second-pingInterval)
-	if diff := cmp.Diff(rows, h.Rows(), ignoreGREChecksums); diff != "" {
+	if diff := cmp.Diff(rows, h.Rows(), ignoreTunnelPorts); diff != "" {
 		t.Errorf("ports changed:\n%s", diff)
 	}
 }

@@ -19,7 +19,7 @@ func TestLearnedFlowsDoNotOutliveTheirVLANOrTunnelID(t *testing.T) {
 	h := newHost(t, "[agent]\ntunnel_types = vxlan\n", network(100)).wire(b1).wire(a1)
 	restart := func(vni, learnedAfter int, meanwhile func()) {
 		t.Helper()
-		h.Appctl("ofproto/trace", "br-tun", fmt.Sprintf("in_port=%d,tun_id=%d,dl_src=%s", h.OFPort("vxlan-c6336402"), vni, outsider.MAC), "--generate")
+		h.Appctl("ofproto/trace", "br-tun", fmt.Sprintf("in_port=l2agent-vxlan,tun_src=198.51.100.2,tun_dst=%s,tun_id=%d,dl_src=%s", testlab.LocalIP, vni, outsider.MAC), "--generate")
 		h.awaitFlows(1, "br-tun", "table=20", outsider.MAC.String())
 		h.Agent.Kill()
 		meanwhile()

@@ -46,6 +46,8 @@ type Options struct {
 	Own map[string][]string
 	// IsAgents reports whether a name is that of one of the agent's patch ports.
 	IsAgents func(port string) bool
+	// IsPeer reports whether the agent takes a type of tunnel from an address.
+	IsPeer func(pipeline.Peer) bool
 	// Bell asks for a pass.
 	Bell wake.Bell
 }

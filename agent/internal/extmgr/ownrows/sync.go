@@ -3,8 +3,8 @@ package ownrows
 import (
 	"fmt"
 	"maps"
+	"net/netip"
 	"slices"
-	"sync"
 
 	"github.com/l2agent/l2agent/agent/internal/reconcile"
 	"github.com/l2agent/l2agent/internal/base/set"
@@ -33,9 +33,8 @@ func (k *Keeper) Scan(name string, row vswitch.Port) (isOwned bool) {
 	if isOwned {
 		k.found[name] = owner
 	}
-	// Any port may be one that is mirrored, and one that has gone may have been a tunnel.
-	mayBeTunnel := len(k.ports) > 0 && (row.Name == "" || row.Bridge == k.opts.Tun)
-	if wanted || wasOwned || isOwned || len(k.mirrors) > 0 || mayBeTunnel {
+	// Any port may be one that is mirrored.
+	if wanted || wasOwned || isOwned || len(k.mirrors) > 0 {
 		k.version++
 	}
 	return isOwned
@@ -75,20 +74,15 @@ func (k *Keeper) fail(owner, row string, err error) {
 	k.problems[owner] = append(k.problems[owner], row+": "+err.Error())
 }
 
-type tunnelEnd struct{ kind, remote string }
-
-func (k *Keeper) agentsTunnels() set.Set[tunnelEnd] {
-	ends := set.Of[tunnelEnd]()
-	for _, row := range k.opts.DB.Ports(k.opts.Tun) {
-		ends.Add(tunnelEnd{row.Type, row.Options["remote_ip"]})
-	}
-	return ends
+// joinsNetworks reports whether a tunnel port leads to a peer that takes its type for a network's.
+func (k *Keeper) joinsNetworks(kind, remote string) bool {
+	ip, err := netip.ParseAddr(remote)
+	return err == nil && k.opts.IsPeer(pipeline.Peer{Type: vswitch.Port{Type: kind}.TunnelType(), IP: ip})
 }
 
 // planPorts returns the names of the ports that it could plan.
 func (k *Keeper) planPorts(tx *vswitch.Tx) set.Set[string] {
 	outputs, planned := set.Of[string](), set.Of[string]()
-	agentsTunnels := sync.OnceValue(k.agentsTunnels)
 	for _, m := range k.mirrors {
 		outputs.Add(m.Output)
 	}
@@ -98,7 +92,7 @@ func (k *Keeper) planPorts(tx *vswitch.Tx) set.Set[string] {
 			k.fail(p.owner, "port "+name, err)
 			continue
 		}
-		if remote := p.Options["remote_ip"]; remote != "" && agentsTunnels().Has(tunnelEnd{p.Type, remote}) {
+		if remote := p.Options["remote_ip"]; k.joinsNetworks(p.Type, remote) {
 			k.fail(p.owner, "port "+name, fmt.Errorf("the agent has a %s tunnel to %s, whose networks it would join; choose another address", p.Type, remote))
 			tx.DeletePort(name)
 			continue

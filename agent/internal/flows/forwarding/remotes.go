@@ -1,7 +1,9 @@
 package forwarding
 
 import (
+	"cmp"
 	"net/netip"
+	"slices"
 
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/pipeline"
@@ -10,31 +12,37 @@ import (
 
 // Remotes is where a network's frames go when they leave by tunnel.
 type Remotes struct {
-	// Flood is in ascending order.
-	Flood []flow.OFPort
-	// Unicast gives the tunnel port behind which a MAC address lives.
-	Unicast map[resource.MAC]flow.OFPort
+	// Flood is sorted. In a full Mesh, all peers get the network's floods instead.
+	Flood []netip.Addr
+	Mesh  bool
+	// Unicast gives the peer that has a MAC address.
+	Unicast map[resource.MAC]netip.Addr
 	// ARP gives the answers of the ARP responder. Addresses other than IPv4 are passed over.
 	ARP map[netip.Addr]resource.MAC
 }
 
 // NewRemotes returns empty Remotes that are ready to be filled.
 func NewRemotes() *Remotes {
-	return &Remotes{Unicast: map[resource.MAC]flow.OFPort{}, ARP: map[netip.Addr]resource.MAC{}}
+	return &Remotes{Unicast: map[resource.MAC]netip.Addr{}, ARP: map[netip.Addr]resource.MAC{}}
 }
 
 // ToTunnels returns the flows that send a network's frames to other hosts, in no particular order.
-func ToTunnels(n Network, r *Remotes) []flow.Flow {
+func ToTunnels(n Network, t Tunnel, r *Remotes) []flow.Flow {
+	if t.Port == 0 {
+		return nil
+	}
 	vlan := flow.VLANID(n.LocalVLAN)
 	flows := make([]flow.Flow, 0, 1+len(r.Unicast)+2*len(r.ARP))
-	if len(r.Flood) > 0 {
-		flows = append(flows, flow.Flow{
-			Table: pipeline.Flood, Priority: priorityNetwork, Match: flow.Match{vlan}, Actions: encapsulate(n, r.Flood...),
-		})
+	flood := flow.Flow{Table: pipeline.Flood, Priority: priorityNetwork, Match: flow.Match{vlan}, Actions: encapsulate(n)}
+	if r.Mesh {
+		flood.Actions = append(flood.Actions, pipeline.SelectType(t.Type), toMesh)
+		flows = append(flows, flood)
+	} else if len(r.Flood) > 0 {
+		flows = append(flows, t.flood(flood, n.LocalVLAN, r.Flood)...)
 	}
-	for mac, port := range r.Unicast {
+	for mac, peer := range r.Unicast {
 		flows = append(flows, flow.Flow{
-			Table: pipeline.Unicast, Priority: priorityFDB, Match: flow.Match{vlan, flow.EthDst(mac)}, Actions: encapsulate(n, port),
+			Table: pipeline.Unicast, Priority: priorityFDB, Match: flow.Match{vlan, flow.EthDst(mac)}, Actions: encapsulate(n, t.outputs(peer)...),
 		})
 	}
 	for ip, mac := range r.ARP {
@@ -50,12 +58,10 @@ func ToTunnels(n Network, r *Remotes) []flow.Flow {
 	return flows
 }
 
-func encapsulate(n Network, ports ...flow.OFPort) flow.Actions {
-	actions := append(make(flow.Actions, 0, 2+len(ports)), flow.PopVLAN{}, flow.SetTunnelID(uint64(n.Segment.ID)))
-	for _, port := range ports {
-		actions = append(actions, flow.Output{Port: port})
-	}
-	return actions
+var toMesh flow.Action = flow.Resubmit{Table: pipeline.ToAllPeers}
+
+func encapsulate(n Network, then ...flow.Action) flow.Actions {
+	return append(flow.Actions{flow.PopVLAN{}, flow.SetTunnelID(uint64(n.Segment.ID))}, then...)
 }
 
 // answerARP turns a request into its reply and sends that back.
@@ -73,36 +79,50 @@ func answerARP(ip netip.Addr, mac resource.MAC) flow.Actions {
 }
 
 // RemoteTables are the tables that RecoverRemotes reads.
-var RemoteTables = []flow.Table{pipeline.Unicast, pipeline.ARPResponder, pipeline.Flood}
+var RemoteTables = []flow.Table{pipeline.Unicast, pipeline.ARPResponder, pipeline.Flood, pipeline.FloodMore}
 
-// RecoverRemotes undoes ToTunnels, by local VLAN. It reads the Python agent's flows as well.
-func RecoverRemotes(installed []flow.Flow) map[flow.VLAN]*Remotes {
+// RecoverRemotes undoes ToTunnels, by local VLAN. It also reads the flows of an agent that has a port for each peer,
+// given the peers behind those ports.
+func RecoverRemotes(installed []flow.Flow, endpoints map[flow.OFPort]netip.Addr) map[flow.VLAN]*Remotes {
 	byVLAN := map[flow.VLAN]*Remotes{}
 	for _, f := range installed {
-		vlan, tagged := f.Match.VLAN()
-		if !tagged {
+		vlan, _ := f.Match.VLAN()
+		if part, isPart := f.Match.Exact(flow.RegField(regFloodPart)); isPart {
+			vlan = flow.VLAN(part >> partBits)
+		}
+		if vlan == 0 {
 			continue
 		}
 		if byVLAN[vlan] == nil {
 			byVLAN[vlan] = NewRemotes()
 		}
-		r := byVLAN[vlan]
-		dst, _, hasDst := f.Match.Lookup(flow.FieldEthDst)
-		target, _, hasTarget := f.Match.Lookup(flow.FieldARPTPA)
-		for _, action := range f.Actions {
-			switch a := action.(type) {
-			case flow.Output:
-				if f.Table == pipeline.Flood {
-					r.Flood = append(r.Flood, a.Port)
-				} else if f.Table == pipeline.Unicast && f.Priority == priorityFDB && hasDst {
-					r.Unicast[dst.MAC()] = a.Port
-				}
-			case flow.SetField:
-				if f.Table == pipeline.ARPResponder && a.Field == flow.FieldARPSHA && hasTarget {
-					r.ARP[target.IPv4()] = a.Value.MAC()
-				}
+		byVLAN[vlan].recover(f, endpoints)
+	}
+	for _, r := range byVLAN {
+		slices.SortFunc(r.Flood, netip.Addr.Compare)
+	}
+	return byVLAN
+}
+
+func (r *Remotes) recover(f flow.Flow, endpoints map[flow.OFPort]netip.Addr) {
+	dst, _, hasDst := f.Match.Lookup(flow.FieldEthDst)
+	target, _, hasTarget := f.Match.Lookup(flow.FieldARPTPA)
+	for i, action := range f.Actions {
+		switch a := action.(type) {
+		case flow.Resubmit:
+			r.Mesh = r.Mesh || action == toMesh
+		case flow.Output:
+			switch peer := cmp.Or(pipeline.TunnelDstOf(f.Actions[max(i-1, 0):i]), endpoints[a.Port]); {
+			case !peer.IsValid():
+			case f.Table == pipeline.Flood || f.Table == pipeline.FloodMore:
+				r.Flood = append(r.Flood, peer)
+			case f.Table == pipeline.Unicast && f.Priority == priorityFDB && hasDst:
+				r.Unicast[dst.MAC()] = peer
+			}
+		case flow.SetField:
+			if f.Table == pipeline.ARPResponder && a.Field == flow.FieldARPSHA && hasTarget {
+				r.ARP[target.IPv4()] = a.Value.MAC()
 			}
 		}
 	}
-	return byVLAN
 }

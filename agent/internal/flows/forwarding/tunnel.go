@@ -55,32 +55,34 @@ func TunnelBase(toIntegration flow.OFPort, arpResponder bool) []flow.Flow {
 	return flows
 }
 
-// FromPeer admits what arrives by one tunnel port.
-func FromPeer(t resource.NetworkType, port flow.OFPort) flow.Flow {
-	return jump(pipeline.Entry, priorityLink, flow.Match{flow.InPort(port)}, pipeline.InboundTable(t))
-}
-
 // FromTunnels returns the flows that tag a network's tunnelled frames, learn their senders, and pass
 // them to br-int. At most macLimit addresses are learned, and never more than maxLearned.
-func FromTunnels(n Network, toIntegration flow.OFPort, macLimit uint32) []flow.Flow {
-	vid := flow.FieldVLANTCI.Bits(0, 11)
-	learn := flow.Learn{
-		Table: pipeline.Unicast, Priority: priorityLearned, HardTimeout: learnedSeconds, Limit: min(macLimit, maxLearned),
-		Specs: []flow.LearnSpec{
+func FromTunnels(n Network, t Tunnel, toIntegration flow.OFPort, macLimit uint32) []flow.Flow {
+	learn := func(table flow.Table, specs ...flow.LearnSpec) flow.Action {
+		return flow.Learn{Table: table, Priority: priorityLearned, HardTimeout: learnedSeconds, Limit: min(macLimit, maxLearned), Specs: specs}
+	}
+	var tag, pass flow.Actions
+	if !t.Alone {
+		tag = flow.Actions{learn(pipeline.HeardBy, pipeline.LearnHeardBy(t.Type, t.LocalIP)...)}
+	}
+	if t.Port != 0 {
+		vid := flow.FieldVLANTCI.Bits(0, 11)
+		specs := append([]flow.LearnSpec{
 			{Kind: flow.LearnMatch, Src: vid, Dst: vid},
 			{Kind: flow.LearnMatch, Src: flow.FieldEthSrc.All(), Dst: flow.FieldEthDst.All()},
 			{Kind: flow.LearnLoad, Dst: flow.FieldVLANTCI.All()},
 			{Kind: flow.LearnLoad, Src: flow.FieldTunnelID.All(), Dst: flow.FieldTunnelID.All()},
-			{Kind: flow.LearnOutput, Src: flow.FieldInPort16.All()},
-		},
+		}, pipeline.LearnWayBack(t.LocalIP)...)
+		// In a hand-back, frames come here by the Python agent's flows too.
+		pass = flow.Actions{pipeline.SelectTunnelPort(t.Port), learn(pipeline.Unicast, specs...)}
 	}
 	return []flow.Flow{{
 		Table: pipeline.InboundTable(n.Segment.Type), Priority: priorityNetwork,
 		Match:   flow.Match{flow.TunnelID(uint64(n.Segment.ID))},
-		Actions: flow.Actions{flow.PushVLAN{}, flow.SetVLAN(n.LocalVLAN), flow.Goto(pipeline.Learn)},
+		Actions: append(tag, flow.PushVLAN{}, flow.SetVLAN(n.LocalVLAN), flow.Goto(pipeline.Learn)),
 	}, {
 		Table: pipeline.Learn, Priority: priorityLearnNetwork,
 		Match:   flow.Match{flow.VLANID(n.LocalVLAN)},
-		Actions: flow.Actions{learn, flow.Output{Port: toIntegration}},
+		Actions: append(pass, flow.Output{Port: toIntegration}),
 	}}
 }

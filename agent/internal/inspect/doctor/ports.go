@@ -94,8 +94,8 @@ func (h Host) unplugged(ctx context.Context, r *report) []string {
 func reportLinkDown(p Port, link vswitch.Link, r *report) {
 	cause := fmt.Sprintf("the link of port %s, on %s, is down", p.ID, p.Interface)
 	const remedy = "see that its guest runs, and that the interface is up at both ends"
-	// It is so for a vhost-user guest that is shut off, on one host of a migration, and for a router that stands by.
-	if strings.HasPrefix(link.Type, "dpdkvhostuser") || p.Binding.Migrating || strings.HasPrefix(p.Binding.Port.DeviceOwner, "network:") {
+	// It is so for a vhost-user or hybrid guest that is shut off, on one host of a migration, and for a router that stands by.
+	if strings.HasPrefix(link.Type, "dpdkvhostuser") || link.Error != "" || p.Binding.Migrating || strings.HasPrefix(p.Binding.Port.DeviceOwner, "network:") {
 		r.notice(cause, remedy)
 	} else {
 		r.fault(cause, remedy)

@@ -10,7 +10,6 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/l2agent/l2agent/internal/pipeline"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
@@ -36,7 +35,6 @@ type need struct {
 
 func (h Host) peers() map[netip.Addr]need {
 	needs := map[netip.Addr]need{}
-	mesh := h.tunnels()
 	for _, n := range h.networks() {
 		if !n.segment.Type.Tunneled() {
 			continue
@@ -44,7 +42,8 @@ func (h Host) peers() map[netip.Addr]need {
 		flood := h.Source.Remotes(n.id).Flood
 		peers := flood
 		if len(flood) == 0 && !h.Config.Agent.L2Population {
-			peers = mesh[n.segment.Type]
+			peers, _ = h.Source.Peers(n.segment.Type)
+			peers = slices.DeleteFunc(slices.Clone(peers), func(peer netip.Addr) bool { return peer == h.Config.OVS.LocalIP })
 		}
 		for _, peer := range peers {
 			size := 0
@@ -55,22 +54,6 @@ func (h Host) peers() map[netip.Addr]need {
 		}
 	}
 	return needs
-}
-
-func (h Host) tunnels() map[resource.NetworkType][]netip.Addr {
-	all := map[resource.NetworkType][]netip.Addr{}
-	for _, br := range h.Switch.Bridges {
-		if br.Role != pipeline.Tunnel {
-			continue
-		}
-		for _, row := range h.Switch.DB.Ports(br.Name) {
-			kind := row.TunnelType()
-			if peer, err := netip.ParseAddr(row.Options["remote_ip"]); err == nil {
-				all[kind] = append(all[kind], peer)
-			}
-		}
-	}
-	return all
 }
 
 func (h Host) checkUnderlay(ctx context.Context, r *report) {

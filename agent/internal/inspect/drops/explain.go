@@ -30,6 +30,9 @@ func (w *Watcher) explain(in packetIn) control.Drop {
 			direction = resource.Ingress
 		}
 		state, _, _ := in.metadata.Lookup(flow.FieldCTState)
+		if flags&pipeline.FirewallStateless != 0 {
+			state = flow.Value{} // It is that of another port's filter.
+		}
 		reason = Refusal{Packet: p, Table: table, PortID: port.ID, Direction: direction, State: flow.ConnState(state.Lo)}.Reason(w.Source)
 	case table == pipeline.ARPSpoof || table == pipeline.MACSpoof:
 		reason = Refusal{Packet: p, Table: table, PortID: port.ID, Direction: direction}.Reason(w.Source)

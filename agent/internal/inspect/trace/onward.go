@@ -66,10 +66,16 @@ func (t *tracer) findHost(ctx context.Context, p *packet) {
 	ctx, cancel := context.WithTimeout(ctx, locateTimeout)
 	defer cancel()
 	found, err := directory.Locate(ctx, p.from.network(), p.next.mac, p.next.ip)
-	if err != nil {
-		p.notes = append(p.notes, fmt.Sprintf("the server does not tell where %s is: %v", p.next, err))
+	here := strings.EqualFold(found.Host, t.Name)
+	switch {
+	case err != nil:
+		p.unlocated = fmt.Sprintf("the server does not tell where %s is: %v", p.next, err)
+	case here:
+		p.unlocated = fmt.Sprintf("%s is on port %s, which is bound to this host", p.next, found.PortID)
+	case found.Host == "" && p.segment().Type.Tunneled():
+		p.unlocated = "no bound port of its network has " + p.next.String()
 	}
-	if found.Host == "" || strings.EqualFold(found.Host, t.Name) {
+	if found.Host == "" || here {
 		return
 	}
 	// A router that stands by here has its port all the same.
@@ -81,10 +87,13 @@ func (t *tracer) findHost(ctx context.Context, p *packet) {
 // crossUnderlay judges what the flows cannot: the way between this host and the other end of a tunnel.
 func (t *tracer) crossUnderlay(ctx context.Context, result *control.Trace) {
 	p := t.packet
-	peers, segment := t.peersTaken(), p.segment()
+	peers, segment := t.peers, p.segment()
 	switch {
-	case result.Fate == control.Delivered && p.arrivesFrom.IsValid():
-		peers = []netip.Addr{p.arrivesFrom}
+	case result.Fate == control.Delivered && p.from.port == nil && segment.Type.Tunneled():
+		peers = nil
+		if p.from.host.IsValid() {
+			peers = append(peers, p.from.host)
+		}
 	case result.Fate != control.Sent || len(peers) == 0:
 		return
 	case p.next.host.IsValid():
@@ -115,6 +124,7 @@ func (t *tracer) onward(fate string) *control.Hop {
 		hop.Query.Arrival = &control.Arrival{Port: p.remote.PortID, MAC: p.dstMAC.String(), SegmentationID: p.segment().ID}
 		if p.segment().Type.Tunneled() {
 			hop.Query.Arrival.Tunnel = t.LocalIP
+			hop.Query.Arrival.SentTo = t.peers
 		}
 	case p.next.port == nil && p.next.ip.IsValid():
 		hop.Unlocated = p.next.ip

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/daemon/control"
 	"github.com/l2agent/l2agent/internal/ovs/vswitch"
 	"github.com/l2agent/l2agent/internal/pipeline"
@@ -74,8 +75,11 @@ type packet struct {
 	size int
 	// remote is the next hop, if the Source has been asked and has it on another host.
 	remote source.Located
-	// arrivesFrom is the tunnel endpoint of the host that has been traced to send it.
+	// unlocated says why the next hop's host is not known, though it has been asked for.
+	unlocated string
+	// arrivesFrom is the tunnel endpoint that it comes from, and sentTo holds those that the trace on that host has it go to.
 	arrivesFrom netip.Addr
+	sentTo      []netip.Addr
 	// in is the interface that it arrives by, and outer the tunnel id or VLAN that it has there.
 	in    vswitch.Port
 	outer string
@@ -222,7 +226,7 @@ func (t *tracer) findEnds(q control.TraceQuery) (from, to end, err error) {
 		}
 	}
 	if from.port == nil && to.port == nil {
-		return from, to, fmt.Errorf("neither %s nor %s is an address of a port on this host; trace on the host of one of them", from, to)
+		return from, to, fmt.Errorf("neither %s nor %s %s", from, to, control.NoLocalEnd)
 	}
 	network := cmp.Or(from.network(), to.network())
 	return t.locate(from, network), t.locate(to, network), nil
@@ -243,7 +247,7 @@ func (t *tracer) findArrivingEnds(q control.TraceQuery, p *packet) (err error) {
 		p.next.mac, err = resource.ParseMAC(q.Arrival.MAC)
 	}
 	p.from, p.to = end{ip: src.WithZone(""), host: q.Arrival.Tunnel}, end{ip: dst.WithZone("")}
-	p.arrivesFrom = q.Arrival.Tunnel
+	p.sentTo = q.Arrival.SentTo
 	return err
 }
 
@@ -384,6 +388,17 @@ func (p *packet) setMACs(q control.TraceQuery) (err error) {
 	return err
 }
 
+// somePeer stands in for the sender's host where that is not known.
+func (t *tracer) somePeer(p *packet) netip.Addr {
+	mesh, _ := t.Source.Peers(p.segment().Type)
+	for _, peer := range slices.Concat(t.Source.Remotes(p.next.network()).Flood, mesh) {
+		if peer != t.LocalIP {
+			return peer
+		}
+	}
+	return netip.Addr{}
+}
+
 // arrive finds the way in for a packet from another host.
 func (t *tracer) arrive(p *packet, arrival *control.Arrival) error {
 	segment := p.segment()
@@ -395,18 +410,16 @@ func (t *tracer) arrive(p *packet, arrival *control.Arrival) error {
 	case p.next.port.binding.ID == "":
 		return fmt.Errorf("%s is on no network: %s", p.next, p.next.port.Reason)
 	case segment.Type.Tunneled():
-		p.outer = fmt.Sprintf("tun_id=%d,", segment.ID)
-		ways = slices.DeleteFunc(t.Switch.Ports(), func(row vswitch.Port) bool {
-			return t.roles[row.Bridge] != pipeline.Tunnel || row.TunnelType() != segment.Type || row.OFPort <= 0 ||
-				p.from.host.IsValid() && row.Options["remote_ip"] != p.from.host.String()
-		})
+		p.arrivesFrom = cmp.Or(p.from.host, t.somePeer(p))
+		p.outer = flow.Match{flow.TunnelID(uint64(segment.ID)), flow.TunnelSrc(p.arrivesFrom), flow.TunnelDst(t.LocalIP)}.String() + ","
+		if row := t.rows[pipeline.TunnelPortName(segment.Type)]; row.OFPort > 0 && p.arrivesFrom.IsValid() {
+			ways = append(ways, row)
+		}
 	case segment.Type != resource.Local:
 		if segment.Type == resource.VLAN {
 			p.outer = fmt.Sprintf("dl_vlan=%d,", segment.ID)
 		}
-		ways = slices.DeleteFunc(t.Switch.DB.Ports(t.Physical[segment.PhysicalNetwork]), func(row vswitch.Port) bool {
-			return row.Name == row.Bridge || row.OFPort <= 0 || t.rows[row.Options["peer"]].Bridge == t.brInt
-		})
+		ways = slices.DeleteFunc(t.uplinks(t.Physical[segment.PhysicalNetwork]), func(row vswitch.Port) bool { return row.OFPort <= 0 })
 		// A bond has no ofport of its own. The bridge's own port is switched just as it is.
 		if own := t.rows[t.Physical[segment.PhysicalNetwork]]; len(ways) == 0 && own.OFPort > 0 {
 			ways = append(ways, own)

@@ -142,8 +142,8 @@ func (t *tracer) effect(l *lookup) string {
 		parts = append(parts, "sent back to where it came from")
 	}
 	var outputs []string
-	for _, row := range t.outputsOf(l) {
-		outputs = append(outputs, row.Name)
+	for _, out := range t.outputsOf(l) {
+		outputs = append(outputs, out.String())
 	}
 	if len(outputs) > 0 {
 		parts = append(parts, "output to "+usertext.List(outputs))
@@ -260,6 +260,11 @@ func (t *tracer) outerReason(l *lookup) string {
 		return ""
 	}
 	switch l.table {
+	case pipeline.KnownPeers:
+		if l.isDeadEnd() {
+			return fmt.Sprintf("%s is no peer of this host", t.packet.arrivesFrom)
+		}
+		return fmt.Sprintf("%s is a peer of this host", t.packet.arrivesFrom)
 	case pipeline.FromGRE, pipeline.FromVXLAN, pipeline.FromGeneve:
 		if l.isDeadEnd() {
 			return "no network of this host has its tunnel id"
@@ -274,6 +279,10 @@ func (t *tracer) outerReason(l *lookup) string {
 			return "its network has no tunnel to flood to"
 		}
 		return "flooded to the network's other hosts; " + t.effect(l)
+	case pipeline.ToAllPeers:
+		if l.isDeadEnd() {
+			return "this host has no peer to flood to"
+		}
 	}
 	return ""
 }

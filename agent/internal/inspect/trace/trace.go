@@ -6,6 +6,7 @@
 package trace
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -63,6 +64,8 @@ type tracer struct {
 	lookups []*lookup
 	// outputs names the interfaces that the packet leaves by.
 	outputs []string
+	// peers holds the hosts that it is tunnelled to.
+	peers []netip.Addr
 	// untraceable is true if the switch would go on with the packet in a way that it does not trace.
 	untraceable bool
 }
@@ -135,9 +138,13 @@ func (t *tracer) follow(ctx context.Context) error {
 			}
 		}
 		for _, l := range p.lookups {
-			for _, row := range t.outputsOf(l) {
-				if isTunnel(row) {
-					t.outputs = append(t.outputs, row.Name)
+			for _, out := range t.outputsOf(l) {
+				if !isTunnel(out.Port) {
+					continue
+				}
+				t.peers = append(t.peers, out.peer)
+				if !slices.Contains(t.outputs, out.Name) {
+					t.outputs = append(t.outputs, out.Name)
 				}
 			}
 		}
@@ -174,9 +181,28 @@ func (t *tracer) hideDropWatch(p *pass) {
 
 func isTunnel(row vswitch.Port) bool { return row.TunnelType() != "" }
 
-// outputsOf returns the ports that a lookup's flow names for output, less those that the switch warns of.
-func (t *tracer) outputsOf(l *lookup) (rows []vswitch.Port) {
+// output is a port that a flow sends to and, for a tunnel port, the peer.
+type output struct {
+	vswitch.Port
+	peer netip.Addr
+}
+
+func (o output) String() string {
+	if o.peer.IsValid() {
+		return fmt.Sprintf("%s (%s)", o.Name, o.peer)
+	}
+	return o.Name
+}
+
+// outputsOf returns what a lookup's flow names for output, less the ports that the switch warns of.
+func (t *tracer) outputsOf(l *lookup) (outputs []output) {
+	var sets flow.Actions
+	rows := map[int]vswitch.Port{}
 	for i, line := range l.lines {
+		if strings.Contains(line, "->tun_") || strings.Contains(line, "->NXM_NX_TUN_") {
+			f, _ := flow.Parse("actions=" + line) // One that only the switch knows names no peer.
+			sets = append(sets[max(len(sets)-2, 0):], f.Actions...)
+		}
 		number, err := strconv.Atoi(strings.TrimPrefix(strings.TrimPrefix(line, "output:"), "-> output port is "))
 		if err != nil {
 			continue
@@ -185,23 +211,32 @@ func (t *tracer) outputsOf(l *lookup) (rows []vswitch.Port) {
 		if end := slices.IndexFunc(after, func(line string) bool { return !isRemark(line) }); end >= 0 {
 			after = after[:end]
 		}
-		if row, ok := t.rowAt(l.bridge, number); ok && !slices.ContainsFunc(after, isWarning) {
-			rows = append(rows, row)
+		if _, seen := rows[number]; !seen {
+			rows[number] = t.rowAt(l.bridge, number)
 		}
+		out := output{Port: rows[number]}
+		if out.Name == "" || slices.ContainsFunc(after, isWarning) {
+			continue
+		}
+		if isTunnel(out.Port) {
+			fixed, _ := netip.ParseAddr(out.Options["remote_ip"]) // It is "flow" on the agent's ports.
+			out.peer = cmp.Or(fixed, pipeline.TunnelDstOf(sets))
+		}
+		outputs = append(outputs, out)
 	}
-	return rows
+	return outputs
 }
 
 func isWarning(line string) bool { return strings.HasPrefix(line, ">>") }
 func isRemark(line string) bool  { return strings.HasPrefix(line, "->") || isWarning(line) }
 
-func (t *tracer) rowAt(bridge string, ofport int) (vswitch.Port, bool) {
+func (t *tracer) rowAt(bridge string, ofport int) vswitch.Port {
 	for _, row := range t.rows {
 		if row.OFPort == ofport && row.Bridge == bridge {
-			return row, true
+			return row
 		}
 	}
-	return vswitch.Port{}, false
+	return vswitch.Port{}
 }
 
 // identify finds the flow that a lookup hit, with its owner and scopes.

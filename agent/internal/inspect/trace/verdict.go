@@ -2,7 +2,6 @@ package trace
 
 import (
 	"fmt"
-	"net/netip"
 	"slices"
 	"strings"
 
@@ -25,6 +24,9 @@ func (t *tracer) verdict() (fate, why string) {
 	if port := p.from.port; port != nil && t.tooSmall(port.Interface) != "" {
 		return control.Dropped, fmt.Sprintf("%s cannot send it: %s", p.from, t.tooSmall(port.Interface))
 	}
+	if why := t.noWayIn(); why != "" {
+		return control.Dropped, why
+	}
 	if port := p.next.port; port != nil && t.reaches(port) {
 		if why := t.tooSmall(port.Interface); why != "" {
 			return control.Dropped, fmt.Sprintf("the flows lead it to %s, but %s", p.next, why)
@@ -46,6 +48,8 @@ func (t *tracer) verdict() (fate, why string) {
 			return control.Delivered, t.flooded() + ", but not to other hosts: " + why
 		case why != "":
 			return control.Dropped, why
+		case p.unlocated != "":
+			return control.Unknown, "it goes " + ways + ", but " + p.unlocated
 		case p.dstMAC == someReceiver:
 			return control.Sent, ways + ", but this host knows of no port that has " + p.next.String()
 		}
@@ -92,7 +96,7 @@ func (t *tracer) reaches(port *localPort) bool {
 		if l.parent.has("NORMAL") {
 			return t.packet.from.port == nil || t.packet.from.network() == port.binding.NetworkID && port.State == control.PortActive
 		}
-		return slices.ContainsFunc(t.outputsOf(l.parent), func(out vswitch.Port) bool { return out.Name == row.Name })
+		return slices.ContainsFunc(t.outputsOf(l.parent), func(out output) bool { return out.Name == row.Name })
 	}
 	return slices.ContainsFunc(t.lookups, crosses) && slices.ContainsFunc(t.outputs, func(name string) bool { return t.rows[name].Bridge == beyond })
 }
@@ -127,6 +131,43 @@ func (t *tracer) deadEnd(ways string) string {
 	return fmt.Sprintf("the flows lead it %s, but that link is down", ways)
 }
 
+// noWayIn says why a packet from another host does not get to the switch. It is empty if it may.
+func (t *tracer) noWayIn() string {
+	p := t.packet
+	if len(p.sentTo) > 0 && !slices.Contains(p.sentTo, t.LocalIP) {
+		return fmt.Sprintf("the sender's host does not send it to this host, at %s", t.LocalIP)
+	}
+	if p.from.port != nil || isTunnel(p.in) {
+		return ""
+	}
+	why := fmt.Sprintf(`%s has no uplink for it to arrive by; run "agentctl doctor"`, p.in.Bridge)
+	for _, uplink := range t.uplinks(p.in.Bridge) {
+		if len(t.Links[uplink.Name]) == 0 {
+			return ""
+		}
+		for _, link := range t.Links[uplink.Name] {
+			switch {
+			case link.State == vswitch.LinkDown || link.Error != "":
+				why = fmt.Sprintf("it cannot arrive, as the link of %s is down", link.Name)
+			case t.tooSmall(link.Name) != "":
+				why = "it cannot arrive: " + t.tooSmall(link.Name)
+			default:
+				return ""
+			}
+		}
+	}
+	if len(t.uplinks(p.in.Bridge)) == 0 && t.HasAddress(p.in.Bridge) {
+		return ""
+	}
+	return why
+}
+
+func (t *tracer) uplinks(bridge string) []vswitch.Port {
+	return slices.DeleteFunc(t.Switch.DB.Ports(bridge), func(row vswitch.Port) bool {
+		return row.Name == row.Bridge || t.rows[row.Options["peer"]].Bridge == t.brInt
+	})
+}
+
 // isDown is false for a bond's member, as the switch sends to none that is down.
 func (t *tracer) isDown(name string) bool {
 	link, _ := t.Links.One(name)
@@ -145,15 +186,6 @@ func (t *tracer) tooSmall(name string) string {
 	return ""
 }
 
-func (t *tracer) peersTaken() (peers []netip.Addr) {
-	for _, name := range t.outputs {
-		if peer, err := netip.ParseAddr(t.rows[name].Options["remote_ip"]); err == nil && t.isTunnel(name) {
-			peers = append(peers, peer)
-		}
-	}
-	return peers
-}
-
 func (t *tracer) uplinksTaken() []string {
 	return slices.DeleteFunc(slices.Clone(t.outputs), func(name string) bool {
 		row, known := t.rows[name] // A bond's members have no rows.
@@ -164,7 +196,7 @@ func (t *tracer) uplinksTaken() []string {
 
 func (t *tracer) exits() string {
 	var hosts []string
-	for _, peer := range t.peersTaken() {
+	for _, peer := range t.peers {
 		hosts = append(hosts, peer.String())
 	}
 	uplinks := t.uplinksTaken()
@@ -239,7 +271,7 @@ func (t *tracer) whyDropped(way []*lookup) string {
 	case p.from.port != nil && p.next.port != nil && p.from.network() != p.next.network():
 		return fmt.Sprintf("%s is on network %s and %s on network %s; if a router joins them, name it with --via",
 			p.from, p.from.network(), p.next, p.next.network())
-	case p.next.port == nil && !slices.ContainsFunc(last.lines, isWarning) && (last.has("NORMAL") || last.table == pipeline.Flood || last.table == pipeline.Uplink):
+	case p.next.port == nil && !slices.ContainsFunc(last.lines, isWarning) && (last.has("NORMAL") || last.table == pipeline.Flood || last.table == pipeline.ToAllPeers || last.table == pipeline.Uplink):
 		return fmt.Sprintf("no port on this host has %s, and network %s has no way to a host that might", p.next, p.from.network())
 	}
 	return fmt.Sprintf("in table %d of %s: %s", last.table, last.bridge, last.Reason)

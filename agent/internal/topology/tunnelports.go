@@ -1,0 +1,99 @@
+package topology
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/l2agent/l2agent/agent/internal/flows/forwarding"
+	"github.com/l2agent/l2agent/internal/ovs/vswitch"
+	"github.com/l2agent/l2agent/internal/pipeline"
+	"github.com/l2agent/l2agent/rpc/resource"
+)
+
+const defaultVXLANPort = 4789
+
+var tunnelTypes = []resource.NetworkType{resource.GRE, resource.VXLAN, resource.Geneve}
+
+func isTunnelPort(name string) bool {
+	return slices.ContainsFunc(tunnelTypes, func(kind resource.NetworkType) bool { return name == pipeline.TunnelPortName(kind) })
+}
+
+// Tunnel returns br-tun's port for a type.
+func (t *Topology) Tunnel(kind resource.NetworkType) forwarding.Tunnel {
+	cfg := t.opts.Config
+	return forwarding.Tunnel{Type: kind, Port: t.tunnelPorts[kind], LocalIP: cfg.OVS.LocalIP, Alone: len(cfg.Agent.TunnelTypes) == 1}
+}
+
+func (t *Topology) tunnels() (all []forwarding.Tunnel) {
+	for _, kind := range t.opts.Config.Agent.TunnelTypes {
+		all = append(all, t.Tunnel(kind))
+	}
+	return all
+}
+
+// SetOffload says whether the switch offloads to hardware, which the tunnel ports' options depend on.
+func (t *Topology) SetOffload(offload bool) {
+	if offload != t.offload {
+		t.offload = offload
+		t.Invalidate()
+	}
+}
+
+func (t *Topology) readTunnelPorts() {
+	var faults []error
+	for _, kind := range t.opts.Config.Agent.TunnelTypes {
+		name := pipeline.TunnelPortName(kind)
+		if row, _ := t.opts.DB.Port(name); row.Error != "" {
+			faults = append(faults, fmt.Errorf("%s: %s", name, row.Error))
+		}
+		if ofport := t.ofport(t.Tun.name, name); ofport != t.tunnelPorts[kind] {
+			t.tunnelPorts[kind] = ofport
+			t.opts.OnRenumbered(t.Tun)
+		}
+	}
+	t.opts.Tasks.Report("tunnel ports", errors.Join(faults...))
+}
+
+func (t *Topology) ensureTunnelPorts(tx *vswitch.Tx) {
+	for _, kind := range tunnelTypes {
+		if slices.Contains(t.opts.Config.Agent.TunnelTypes, kind) {
+			tx.EnsurePort(t.tunnelSpec(kind))
+		} else {
+			tx.DeletePort(pipeline.TunnelPortName(kind))
+		}
+	}
+}
+
+// tunnelSpec has Neutron's options, so that a packet looks on the wire as from its agent.
+func (t *Topology) tunnelSpec(kind resource.NetworkType) vswitch.PortSpec {
+	agent, ovs := t.opts.Config.Agent, t.opts.Config.OVS
+	spec := vswitch.PortSpec{Bridge: t.Tun.name, Name: pipeline.TunnelPortName(kind), Type: string(kind), Options: map[string]string{
+		"remote_ip": "flow", "local_ip": ovs.LocalIP.String(), "in_key": "flow", "out_key": "flow", "df_default": strconv.FormatBool(agent.DontFragment),
+	}}
+	if ovs.TunnelsFromAnyAddress {
+		delete(spec.Options, "local_ip")
+	}
+	if !t.offload {
+		// A mark on the inner packet must not steer the outer one. Offloading hardware cannot clear it.
+		spec.Options["egress_pkt_mark"] = "0"
+	}
+	if kind == resource.VXLAN && agent.VXLANUDPPort != defaultVXLANPort {
+		spec.Options["dst_port"] = strconv.Itoa(int(agent.VXLANUDPPort))
+	}
+	if kind == resource.GRE && ovs.LocalIP.Is6() {
+		spec.Type = "ip6gre"
+		spec.Options["packet_type"] = "legacy_l2"
+	}
+	// A host on the kernel datapath drops every GRE packet that has a checksum.
+	if agent.TunnelCsum && kind != resource.GRE {
+		spec.Options["csum"] = "true"
+	}
+	if agent.DSCPInherit {
+		spec.Options["tos"] = "inherit"
+	} else if agent.DSCP.Set {
+		spec.Options["tos"] = strconv.Itoa(int(agent.DSCP.Value) << 2)
+	}
+	return spec
+}
