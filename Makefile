@@ -6,7 +6,7 @@ CONTRIB := $(patsubst %/go.mod,./%,$(wildcard contrib/*/go.mod))
 PACKAGES := ./... $(CONTRIB:%=%/...)
 
 .DEFAULT_GOAL := help
-.PHONY: help build demo test test-unit test-kernel test-matrix test-upgrade bench bench-peer bench-trunk bench-metadata bench-monitor soak fuzz apidiff deb rpm image test-packages lint clean
+.PHONY: help build demo test test-unit test-kernel test-matrix test-upgrade bench bench-peer bench-forwarding bench-trunk bench-metadata bench-monitor soak fuzz apidiff deb rpm image test-packages lint clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -50,6 +50,13 @@ bench: build ## Measure against the targets; BENCH='...' passes arguments
 bench-peer: build ## Measure beside the Python agent, as root; BENCH='...' passes arguments
 	@scripts/setup test
 	go run ./test/bench/peer/l2 $(BENCH)
+
+FORWARDING := -count=1 -timeout 1h -run '^$$' -bench Forwarding -benchtime 1x ./test/e2e/neutron
+
+bench-forwarding: ## Measure packets through the firewall beside the Python agent, on both datapaths, as root
+	@scripts/setup test
+	go test $(FORWARDING)
+	go test -exec '$(CURDIR)/scripts/on-kernel --neutron' $(FORWARDING)
 
 bench-trunk: build ## Measure a trunk's wiring beside the Python agent, as root
 	@scripts/setup test

@@ -50,6 +50,9 @@ const (
 	DropWatch
 )
 
+// FirewallTuple is the firewall's too. It reads a connection's ports for the packets that do not show them.
+const FirewallTuple flow.Table = 95
+
 // The firewall's registers. The first two mean what they do in Neutron.
 const (
 	// RegPort is the OpenFlow number of the port whose filter the packet is in.

@@ -55,7 +55,7 @@ var tableNames = map[Role]map[flow.Table]string{
 		NeutronIngress: "hand-back-ingress", NeutronIngressRules: "hand-back-ingress-rules",
 		LocalDelivery: "local-delivery", Anchors: "anchors",
 		FirewallSource: "fw-source", FirewallUnaddressed: "fw-unaddressed", FirewallEgress: "fw-egress",
-		FirewallClaims: "fw-claims", FirewallOpener: "fw-opener", FirewallReassembled: "fw-reassembled",
+		FirewallClaims: "fw-claims", FirewallOpener: "fw-opener", FirewallReassembled: "fw-reassembled", FirewallTuple: "fw-tuple",
 		FirewallIngress: "fw-ingress", FirewallTrack: "fw-track", FirewallOrigin: "fw-origin",
 		FirewallState: "fw-state", FirewallGroups: "fw-groups", FirewallRules: "fw-rules",
 		FirewallRemoteRules: "fw-remote-rules", FirewallVerdict: "fw-verdict", FirewallPass: "fw-pass",

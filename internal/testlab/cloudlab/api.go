@@ -256,6 +256,16 @@ func (c *Controller) CreateRule(r Rule) Rule {
 	return Create(c, "security-group-rules", "security_group_rule", r)
 }
 
+// CreateRules adds rules in one request.
+func (c *Controller) CreateRules(rules []Rule) {
+	c.lab.t.Helper()
+	var all []map[string]json.RawMessage
+	for _, r := range rules {
+		all = append(all, c.owned(r))
+	}
+	exchange[[]Rule](c, http.MethodPost, "security-group-rules", "security_group_rules", all)
+}
+
 // CreateAddressGroup creates an address group.
 func (c *Controller) CreateAddressGroup(prefixes ...string) AddressGroup {
 	c.lab.t.Helper()

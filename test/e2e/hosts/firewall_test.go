@@ -108,7 +108,7 @@ func TestFirewallAcrossHosts(t *testing.T) {
 	c.filter(openPort, closedPort)
 	c.publish()
 	for _, h := range c.hosts {
-		testlab.Eventually(t, "the new rule", func() bool { return strings.Contains(h.Switch.Flows("br-int"), fmt.Sprint("ct_tp_dst=", closedPort)) })
+		testlab.Eventually(t, "the new rule", func() bool { return strings.Contains(h.Switch.Flows("br-int"), fmt.Sprint("tp_dst=", closedPort)) })
 	}
 	c.awaitDatapaths()
 	for _, v := range closed {
@@ -123,6 +123,25 @@ func advertisement(g *guest, target netip.Addr) []byte {
 }
 
 // One guest begins with the truth and the other with a lie, and the datapath's cache must not carry either verdict over.
+// Hardware takes no flow that matches a connection's original tuple.
+func TestOpenConnectionsCanBeOffloaded(t *testing.T) {
+	c := newCloud(t, 2, cloudlab.AgentConfig{Firewall: "openvswitch"})
+	c.filter(openPort)
+	n := c.add(network{kind: "vlan", physical: cloudlab.Physnet1, segment: 100}, 0, 1, 0)
+	c.publish()
+	for _, to := range n.guests[1:] {
+		conversation := c.converse(n.guests[0], to, openPort)
+		conversation.echo([]byte("first"))
+		conversation.echo([]byte("second"))
+	}
+	for _, h := range c.hosts {
+		dump := h.Switch.Appctl("dpctl/dump-flows")
+		if testlab.CountLines(dump, "+est", "proto=17") < 2 || testlab.CountLines(dump, "ct_tuple", "proto=17") > 0 {
+			t.Errorf("the datapath of %s has:\n%s", h.Name, dump)
+		}
+	}
+}
+
 func TestSpoofingWithAWarmCache(t *testing.T) {
 	for _, driver := range []string{"noop", "openvswitch"} {
 		t.Run(driver, func(t *testing.T) {

@@ -67,7 +67,7 @@ func deliver() flow.Actions {
 // removes them all at once, and no allowing flow outlives a dropping one above it.
 func baseFlows(v verdicts) []flow.Flow {
 	return slices.Concat(sourceFlows(), egressFlows(), ingressFlows(), v.baseFlows(),
-		trackFlows(), stateFlows(), verdictFlows(), fragmentFlows(), outputFlows(), handBackFlows())
+		trackFlows(), stateFlows(), verdictFlows(), fragmentFlows(), tupleFlows(), outputFlows(), handBackFlows())
 }
 
 // sourceFlows frames the ports' own flows in FirewallSource, and deals with what a guest may send from

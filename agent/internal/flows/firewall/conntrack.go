@@ -73,15 +73,20 @@ func stateFlows() []flow.Flow {
 		tryRules(50, ingressRules, when(0, toGuest), flow.CTState(valid|reply, flow.StateInvalid)),
 		refuse(table, 0, nil),
 	}
+	for _, ipv6 := range []bool{false, true} {
+		icmpReply := with(icmpOf(ipv6), flow.CTState(valid|reply, flow.StateInvalid))
+		for _, f := range []flow.Flow{tryRules(51, 0, with(icmpReply, when(toGuest, 0))...), tryRules(51, ingressRules, with(icmpReply, when(0, toGuest))...)} {
+			f.Actions = slices.Insert(f.Actions, 0, to(pipeline.FirewallTuple))
+			flows = append(flows, f)
+		}
+	}
 	// A DHCP server's answer in fragments got past FirewallEgress. The kernel's datapath has made it whole
 	// by now; the userspace one shows its ports only as those of the connection.
 	sent := when(fragmented, toGuest)
+	flows = append(flows, refuse(table, 100, match(when(fragmented|dhcpAnswer, toGuest))))
 	for _, d := range dhcpVersions {
-		udp := match(sent, family(d.ipv6), flow.CTProto(protoUDP))
 		flows = append(flows,
 			refuse(table, 100, with(d.answer(), sent)),
-			refuse(table, 100, with(udp, flow.CTState(valid, reply|flow.StateInvalid), flow.CTSrcPort(d.server), flow.CTDstPort(d.client))),
-			refuse(table, 100, with(udp, flow.CTState(valid|reply, flow.StateInvalid), flow.CTSrcPort(d.client), flow.CTDstPort(d.server))),
 			refuse(table, 100, match(sent, family(d.ipv6), flow.UDP(), flow.CTState(flow.StateInvalid, 0))))
 	}
 	// So did neighbour discovery, router advertisements among it, which a stateless port's rules may allow.

@@ -56,7 +56,7 @@ func fragmentFlows() []flow.Flow {
 	unmark := flow.Pop{Dst: flow.FieldPacketMark.All()}
 	flows := append(wrongMarkFlows(),
 		entry(table, 10, match(when(separated, stepBits), flow.CTState(flow.StateTracked, 0)), unmark, to(pipeline.FirewallTrack)),
-		entry(table, 10, match(when(lookedUp, stepBits), flow.CTState(flow.StateTracked, 0)), unmark, to(pipeline.FirewallOrigin)),
+		entry(table, 10, match(when(lookedUp, stepBits), flow.CTState(flow.StateTracked, 0)), unmark, to(pipeline.FirewallTuple), to(pipeline.FirewallOrigin)),
 		entry(table, 10, match(when(passed, stepBits), valid), unmark, to(pipeline.FirewallPass)),
 		entry(table, 0, nil))
 
@@ -69,6 +69,7 @@ func fragmentFlows() []flow.Flow {
 		fragment := match(ip, flow.IPFrag(flow.FragmentYes))
 		flows = append(flows,
 			entry(pipeline.FirewallTrack, 50, with(fragment, when(copied, 0)), onCopy(slices.Concat(apart, reassemble(separated, ownZone))...)),
+			entry(pipeline.FirewallTrack, 45, with(fragment, when(tracked, 0)), to(pipeline.FirewallTuple), to(pipeline.FirewallOrigin)),
 			// Even a stateless port's fragments are reassembled, as nothing else shows their ports.
 			entry(pipeline.FirewallTrack, 30, fragment, append(flow.Actions{setFlag(tracked)}, reassemble(lookedUp, zone())...)...),
 			entry(pipeline.FirewallOrigin, 50, with(fragment, when(0, fragmented))),

@@ -6,7 +6,6 @@ import (
 
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/pipeline"
-	"github.com/l2agent/l2agent/internal/source"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
@@ -46,17 +45,6 @@ func invalidFlows() []flow.Flow {
 	}
 }
 
-func (hybridVerdicts) invalidServices(r source.SecurityGroupRule) []flow.Match {
-	if r.Protocol == 0 {
-		return nil // Its flow matches them already.
-	}
-	var all []flow.Match
-	for _, byHeader := range services(r, true, false) {
-		all = append(all, with(byHeader, isInvalid()))
-	}
-	return all
-}
-
 // icmpv6EgressFlows stands for an egress rule that every port has. Each flow is just above those that try the rules.
 func icmpv6EgressFlows() []flow.Flow {
 	const table = pipeline.FirewallState
@@ -64,8 +52,8 @@ func icmpv6EgressFlows() []flow.Flow {
 	icmp := match(flow.IPv6(), flow.ICMPv6())
 	return []flow.Flow{
 		entry(table, 81, with(icmp, when(stateless, toGuest)), allow...),
-		entry(table, 51, with(icmp, when(0, toGuest)), allow...),
-		entry(table, 51, with(icmp, when(toGuest, 0), flow.CTState(flow.StateTracked|flow.StateReply, flow.StateInvalid)), allow...),
+		entry(table, 52, with(icmp, when(0, toGuest)), allow...),
+		entry(table, 52, with(icmp, when(toGuest, 0), flow.CTState(flow.StateTracked|flow.StateReply, flow.StateInvalid)), allow...),
 	}
 }
 

@@ -41,13 +41,17 @@ const (
 	unanswered
 	// answer asks for the connection to be recorded as answered by the sender.
 	answer
+	// byTuple says that tuple holds the service of the packet's connection.
+	byTuple
+	// dhcpAnswer is set for the fragments of what a DHCP server sends.
+	dhcpAnswer
 
 	// A fragment's step is kept above the flags.
 	stepShift       = 16
 	stepBits  flags = 3 << stepShift
 
 	// perPort are the flags that start afresh in each port's filter.
-	perPort = toGuest | stateless | opener | allowed | ingressRules | notOpener | copied | unanswered | stepBits
+	perPort = toGuest | stateless | opener | allowed | ingressRules | notOpener | copied | unanswered | byTuple | dhcpAnswer | stepBits
 )
 
 // Neutron's values of ct_mark.

@@ -83,43 +83,48 @@ func checkRule(r source.SecurityGroupRule) error {
 
 // ruleFlows returns the flows of a rule that has passed checkRule. c is that of its remote, if it has one.
 //
-// Addresses are read from the header, where the switch's prefix tries keep datapath flows broad, so a
-// prefix takes one flow for a connection's packets and one for its replies.
-func ruleFlows(v verdicts, g groupKey, r source.SecurityGroupRule, c conjunction) []flow.Flow {
+// Addresses and ports are read from the header, where the switch's prefix tries keep datapath flows broad. So a
+// rule that names either has flows for a connection's packets, and others for its replies.
+func ruleFlows(g groupKey, r source.SecurityGroupRule, c conjunction) []flow.Flow {
 	var direction, inbound flags
 	if r.Direction == resource.Ingress {
 		direction, inbound = ingressRules, toGuest
 	}
-	replies, mask := []bool{false}, ingressRules
-	if !g.stateless && (r.RemotePrefix.IsValid() || r.Protocol == protoSCTP && r.PortMax != 0) {
-		replies, mask = []bool{false, true}, ingressRules|toGuest
-	}
-
 	var flows []flow.Flow
-	for _, reply := range replies {
-		way := inbound
-		if reply {
-			way ^= toGuest
-		}
-		m := with(g.name().match(), family(r.IPv6), when((direction|way)&mask, mask))
+	add := func(set, mask flags, services []flow.Match) {
+		m := with(g.name().match(), family(r.IPv6), when((direction|set)&(ingressRules|mask), ingressRules|mask))
 		if r.RemotePrefix.IsValid() {
 			peer := flow.IPDstNet
-			if way == toGuest {
+			if (set|inbound&^mask)&toGuest != 0 {
 				peer = flow.IPSrcNet
 			}
 			m = with(m, peer(r.RemotePrefix.Masked()))
 		}
-		alternatives := services(r, g.stateless, reply)
-		if !g.stateless && !reply {
-			alternatives = append(alternatives, v.invalidServices(r)...)
-		}
-		for _, service := range alternatives {
+		for _, service := range services {
 			if c != 0 {
 				flows = append(flows, c.clause(serviceClause, with(m, service...)))
 			} else {
 				flows = append(flows, entry(pipeline.FirewallRules, rulePriority(r), with(m, service...), allow()...))
 			}
 		}
+	}
+
+	namesService := r.PortMax != 0 || r.ICMPType.Set || r.ICMPCode.Set
+	if g.stateless || !namesService && !r.RemotePrefix.IsValid() {
+		add(0, 0, headerServices(r, false))
+		return flows
+	}
+	outbound := inbound ^ toGuest
+	add(inbound, toGuest, headerServices(r, false))
+	add(outbound, toGuest, headerServices(r, true))
+	switch {
+	// Not every datapath's conntrack knows the ports of SCTP.
+	case !namesService || r.Protocol == protoSCTP:
+	case r.RemotePrefix.IsValid():
+		add(byTuple|inbound, byTuple|toGuest, tupleServices(r))
+		add(byTuple|outbound, byTuple|toGuest, tupleServices(r))
+	default:
+		add(byTuple, byTuple, tupleServices(r))
 	}
 	return flows
 }
@@ -138,55 +143,64 @@ func rulePriority(r source.SecurityGroupRule) uint16 {
 	return priority
 }
 
-// services returns the alternatives that make up a rule's protocol and ports.
-func services(r source.SecurityGroupRule, stateless, reply bool) []flow.Match {
+// headerServices returns the alternatives that make up a rule's protocol and ports, in a packet or in its reply.
+func headerServices(r source.SecurityGroupRule, reply bool) []flow.Match {
 	if r.Protocol == 0 {
 		return []flow.Match{nil}
 	}
-	// The connection's original tuple holds for replies and for fragments, which the header does not.
-	// Not every datapath's conntrack knows the ports of SCTP.
-	protocol := match(flow.CTState(flow.StateTracked, flow.StateInvalid), flow.CTProto(r.Protocol))
-	port := flow.CTDstPort
-	kind, code := flow.CTSrcPort(uint16(r.ICMPType.Value)), flow.CTDstPort(uint16(r.ICMPCode.Value))
-	if stateless || r.Protocol == protoSCTP && r.PortMax != 0 {
-		protocol = match(flow.IPProto(r.Protocol))
-		if r.PortMax != 0 || r.ICMPType.Set || r.ICMPCode.Set {
-			// In a fragment these fields read as zero, which a rule may allow.
-			protocol = with(protocol, flow.IPFrag(flow.FragmentNo))
-		}
-		port = headerPort(r.Protocol, reply)
-		kind, code = flow.ICMPType(r.ICMPType.Value), flow.ICMPCode(r.ICMPCode.Value)
-		if r.IPv6 {
-			kind, code = flow.ICMPv6Type(r.ICMPType.Value), flow.ICMPv6Code(r.ICMPCode.Value)
-		}
+	// In a fragment the ports read as zero, which a rule may allow.
+	whole := match(flow.IPProto(r.Protocol), flow.IPFrag(flow.FragmentNo))
+	switch {
+	case r.PortMax != 0:
+		return portServices(r, whole, headerPort(r.Protocol, reply))
+	case !r.ICMPType.Set && !r.ICMPCode.Set:
+		return []flow.Match{match(flow.IPProto(r.Protocol))}
+	case reply:
+		return nil
+	case r.IPv6:
+		return icmpServices(r, whole, flow.ICMPv6Type, flow.ICMPv6Code)
 	}
-	if r.ICMPType.Set {
-		protocol = with(protocol, kind)
+	return icmpServices(r, whole, flow.ICMPType, flow.ICMPCode)
+}
+
+// tupleServices is headerServices for what FirewallTuple has read.
+func tupleServices(r source.SecurityGroupRule) []flow.Match {
+	protocol := match(flow.IPProto(r.Protocol))
+	if r.PortMax != 0 {
+		return portServices(r, protocol, tuplePort)
 	}
-	if r.ICMPCode.Set {
-		protocol = with(protocol, code)
-	}
-	if r.PortMax == 0 {
-		return []flow.Match{protocol}
-	}
-	var all []flow.Match
+	return icmpServices(r, protocol, tupleType, tupleCode)
+}
+
+func portServices(r source.SecurityGroupRule, m flow.Match, port func(uint16) flow.Condition) (all []flow.Match) {
 	for _, b := range portBlocks(r.PortMin, r.PortMax) {
-		all = append(all, with(protocol, port(b.first).Masked(uint64(b.mask))))
+		all = append(all, with(m, port(b.first).Masked(uint64(b.mask))))
 	}
 	return all
 }
 
-func headerPort(protocol uint8, reply bool) func(uint16) flow.Condition {
-	switch {
-	case protocol == protoTCP:
-		return flow.TCPDst
-	case protocol == protoUDP:
-		return flow.UDPDst
-	case reply:
-		return flow.SCTPSrc
-	default:
-		return flow.SCTPDst
+func icmpServices(r source.SecurityGroupRule, m flow.Match, kind, code func(uint8) flow.Condition) []flow.Match {
+	if r.ICMPType.Set {
+		m = with(m, kind(r.ICMPType.Value))
 	}
+	if r.ICMPCode.Set {
+		m = with(m, code(r.ICMPCode.Value))
+	}
+	return []flow.Match{m}
+}
+
+func headerPort(protocol uint8, reply bool) func(uint16) flow.Condition {
+	src, dst := flow.SCTPSrc, flow.SCTPDst
+	switch protocol {
+	case protoTCP:
+		src, dst = flow.TCPSrc, flow.TCPDst
+	case protoUDP:
+		src, dst = flow.UDPSrc, flow.UDPDst
+	}
+	if reply {
+		return src
+	}
+	return dst
 }
 
 type portBlock struct{ first, mask uint16 }

@@ -166,7 +166,7 @@ func (d *Planner) planGroup(key groupKey) {
 		if changed {
 			added = 1
 		}
-		d.pending[key.scope("rule "+id)] = ruleFlows(d.verdicts, key, r, d.countRule(r, added))
+		d.pending[key.scope("rule "+id)] = ruleFlows(key, r, d.countRule(r, added))
 	}
 	g.rules = rules
 }

@@ -6,7 +6,6 @@ import (
 
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/pipeline"
-	"github.com/l2agent/l2agent/internal/source"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
@@ -17,8 +16,6 @@ type verdicts interface {
 	portFlows(portPlan) []flow.Flow
 	// sources returns the addresses that a port may send IP packets from.
 	sources(portPlan) []resource.AddressPair
-	// invalidServices is services for the packets that conntrack calls invalid, if a stateful rule can allow them.
-	invalidServices(source.SecurityGroupRule) []flow.Match
 }
 
 func (o Options) verdicts() verdicts {
@@ -88,5 +85,3 @@ func destinedFor(prefix netip.Prefix) flow.Match {
 }
 
 func (openvswitchVerdicts) sources(p portPlan) []resource.AddressPair { return p.addresses() }
-
-func (openvswitchVerdicts) invalidServices(source.SecurityGroupRule) []flow.Match { return nil }

@@ -85,7 +85,7 @@ func (l *lookup) isDeadEnd() bool {
 func (t *tracer) isSideLookup(l *lookup) bool {
 	for ; l != nil; l = l.parent {
 		if l.bridge == t.brInt && slices.Contains([]flow.Table{
-			pipeline.FirewallGroups, pipeline.FirewallCommit, pipeline.FirewallOpener, pipeline.FirewallAccepted, pipeline.FirewallDropped,
+			pipeline.FirewallGroups, pipeline.FirewallCommit, pipeline.FirewallOpener, pipeline.FirewallTuple, pipeline.FirewallAccepted, pipeline.FirewallDropped,
 			pipeline.LearnSource, pipeline.Learned, pipeline.OperatorPorts,
 		}, l.table) {
 			return true
