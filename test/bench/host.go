@@ -200,7 +200,7 @@ func (p port) name() string { return fmt.Sprintf("p%05d", int(p)) }
 func (p port) mac() string  { return fmt.Sprintf("fa:16:3e:00:%02x:%02x", byte(p>>8), byte(p)) }
 
 // ip is in the range that is set aside for benchmarks. Neighbours are apart, so that no two make a prefix.
-func (p port) ip() string { return fmt.Sprintf("198.18.%d.%d", byte(p>>6), byte(p<<2)+1) }
+func (p port) ip() string { return fmt.Sprintf("198.%d.%d.%d", 18+p>>14, byte(p>>6), byte(p<<2)+1) }
 
 // line is the port's item in a network file, with its security groups.
 func (p port) line(hostName string, groups ...string) string {

@@ -34,6 +34,7 @@ var benchmarks = []benchmark{
 	{"saving", "one more port with saved state, against none", saving},
 	{"firewall-rules", "400 ports in a group of 1,000 rules, and one more rule", firewallRules},
 	{"firewall-members", "one more member in a remote group, at two sizes", firewallMembers},
+	{"many-files", "one more member among 20,000 remote ports in many files, against 2,000", manyFiles},
 	{"removal", "the switch's CPU for taking things away, against adding them", removal},
 	{"stall", "memory while the switch is stopped and changes keep coming", stall},
 	{"firewall-datapath", "datapath flows beside the Python agent; needs root and Neutron", firewallDatapath},
