@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/l2agent/l2agent/internal/base/sorted"
 	"github.com/l2agent/l2agent/internal/daemon/control"
 	"github.com/l2agent/l2agent/internal/daemon/events"
 	"github.com/l2agent/l2agent/internal/source"
@@ -134,22 +135,11 @@ func (r *Recorder) add(e control.Event, was, now source.View) {
 
 // differing returns the first few items that only one of two sorted lists has, and adds the number of the rest to more.
 func differing[T comparable](was, now []T, compare func(a, b T) int, more *int) (gone, come []T) {
-	keep := func(list []T, item T) []T {
-		if len(list) == events.MaxChanges {
-			*more++
-			return list
-		}
-		return append(list, item)
+	keep := func(list []T) []T {
+		kept := min(len(list), events.MaxChanges)
+		*more += len(list) - kept
+		return list[:kept]
 	}
-	for len(was) > 0 || len(now) > 0 {
-		switch {
-		case len(was) > 0 && len(now) > 0 && was[0] == now[0]:
-			was, now = was[1:], now[1:]
-		case len(now) == 0 || len(was) > 0 && compare(was[0], now[0]) < 0:
-			gone, was = keep(gone, was[0]), was[1:]
-		default:
-			come, now = keep(come, now[0]), now[1:]
-		}
-	}
-	return gone, come
+	gone, come = sorted.Difference(was, now, compare)
+	return keep(gone), keep(come)
 }

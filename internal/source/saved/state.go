@@ -8,6 +8,7 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/l2agent/l2agent/internal/base/sorted"
 	"github.com/l2agent/l2agent/internal/source"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
@@ -74,8 +75,8 @@ type subport struct {
 
 func newState() state {
 	return state{
-		ports: newColumn("port", compareOnly[port]), groups: newColumn("security_group", compareOnly[group]),
-		trunks: newColumn("trunk", compareOnly[trunk]), rules: newColumn("rules", compareRules),
+		ports: newSingleColumn[port]("port"), groups: newSingleColumn[group]("security_group"),
+		trunks: newSingleColumn[trunk]("trunk"), rules: newColumn("rules", compareRules),
 		members: newColumn("members", source.ComparePairs), addressGroups: newColumn("address_group", netip.Prefix.Compare),
 		flood: newColumn("flood", netip.Addr.Compare), peers: newColumn("peers", netip.Addr.Compare),
 		fdb: newColumn(fdbKind, source.CompareEntries), dvrMACs: newColumn("dvr_macs", source.CompareMACs),
@@ -135,20 +136,26 @@ func (s state) restore(lists map[listKey][]json.RawMessage) ([]edit, error) {
 type column[T any] struct {
 	kind string
 	// compare is 0 only for items that are the same in all.
-	compare func(a, b T) int
+	compare    func(a, b T) int
+	difference func(old, next []T, compare func(a, b T) int) (removed, added []T)
 	// next is ahead of shown, which the agent reads, while an update is under way.
 	next, shown map[string][]T
 }
 
-func newColumn[T any](kind string, compare func(a, b T) int) *column[T] {
-	return &column[T]{kind: kind, compare: compare, next: map[string][]T{}, shown: map[string][]T{}}
+func newColumn[T comparable](kind string, compare func(a, b T) int) *column[T] {
+	return &column[T]{kind: kind, compare: compare, difference: sorted.Difference[T], next: map[string][]T{}, shown: map[string][]T{}}
+}
+
+// newSingleColumn is for lists of one item.
+func newSingleColumn[T any](kind string) *column[T] {
+	return &column[T]{kind: kind, compare: compareOnly[T], difference: sorted.DifferenceFunc[T], next: map[string][]T{}, shown: map[string][]T{}}
 }
 
 func (c *column[T]) has(id string) bool { return len(c.next[id]) > 0 }
 
 // set replaces a list as part of an update, and reports whether it differs.
 func (c *column[T]) set(u *update, id string, list ...T) bool {
-	removed, added := difference(c.next[id], list, c.compare)
+	removed, added := c.difference(c.next[id], list, c.compare)
 	put(c.next, id, list) // If it is the same, this spares the next comparison.
 	if len(removed)+len(added) == 0 {
 		return false
@@ -184,29 +191,6 @@ func put[T any](lists map[string][]T, id string, list []T) {
 	} else {
 		lists[id] = list
 	}
-}
-
-// difference returns what old has to lose and gain to become next. That is right in any order, and least if both are sorted.
-func difference[T any](old, next []T, compare func(a, b T) int) (removed, added []T) {
-	if len(old) > 0 && len(old) == len(next) && &old[0] == &next[0] {
-		return nil, nil
-	}
-	for len(old) > 0 && len(next) > 0 {
-		order := compare(old[0], next[0])
-		if order < 0 {
-			removed = append(removed, old[0])
-		}
-		if order > 0 {
-			added = append(added, next[0])
-		}
-		if order <= 0 {
-			old = old[1:]
-		}
-		if order >= 0 {
-			next = next[1:]
-		}
-	}
-	return append(removed, old...), append(added, next...)
 }
 
 // entry is how the files have a change to a list.
