@@ -72,6 +72,7 @@ linters:
             - github.com/l2agent/l2agent/agent/internal/flows/
             - github.com/l2agent/l2agent/bridge/flow$
             - github.com/l2agent/l2agent/internal/base/set$
+            - github.com/l2agent/l2agent/internal/base/sorted$
             - github.com/l2agent/l2agent/internal/flowmgr/cookie$
             - github.com/l2agent/l2agent/internal/pipeline$
             - github.com/l2agent/l2agent/internal/source$

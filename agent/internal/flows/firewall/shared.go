@@ -3,10 +3,12 @@ package firewall
 import (
 	"cmp"
 	"fmt"
+	"iter"
 	"slices"
 
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/base/set"
+	"github.com/l2agent/l2agent/internal/base/sorted"
 	"github.com/l2agent/l2agent/internal/flowmgr/cookie"
 	"github.com/l2agent/l2agent/internal/pipeline"
 	"github.com/l2agent/l2agent/internal/source"
@@ -77,13 +79,34 @@ func (k remoteKey) member(m resource.AddressPair) cookie.Scope {
 	return k.scope("member " + m.Prefix.String())
 }
 
+func (k remoteKey) covers(item resource.AddressPair) bool {
+	return item.Prefix.IsValid() && item.Prefix.Addr().Is6() == k.ipv6
+}
+
+// membersOf yields the member that each item of the remote's family makes.
+func (k remoteKey) membersOf(items []resource.AddressPair) iter.Seq[resource.AddressPair] {
+	return func(yield func(resource.AddressPair) bool) {
+		for _, m := range items {
+			if m.Prefix.Bits() != 0 {
+				m.MAC = resource.MAC{}
+			}
+			m.Prefix = m.Prefix.Masked()
+			if k.covers(m) && !yield(m) {
+				return
+			}
+		}
+	}
+}
+
 func (k remoteKey) name() name { return nameOf(k.head().Kind.String(), k.head().ID, k.head().Part) }
 
 type remote struct {
 	id    conjunction
 	rules int
-	// members holds what has been planned, and is nil until then. Only a prefix of length 0 has a MAC.
-	members set.Set[resource.AddressPair]
+	// listed is the source's list as it was last planned.
+	listed []resource.AddressPair
+	// members counts the items of that list that make each member, and is nil until then. Only a prefix of length 0 has a MAC.
+	members map[resource.AddressPair]int
 }
 
 // Shared returns, in a fixed order, the scopes of groups, rules and members that have changed since the
@@ -206,34 +229,84 @@ func (d *Planner) countRule(r source.SecurityGroupRule, n int) conjunction {
 // planRemote reports false if the source has forgotten the remote, whose members then stay as they were.
 func (d *Planner) planRemote(key remoteKey) (settled bool) {
 	rem := d.remotes[key]
-	settled = true
-	var members set.Set[resource.AddressPair]
 	if rem.rules == 0 {
 		delete(d.remotes, key)
 		d.ids.release(rem.id)
 		d.pending[key.head()] = nil
-		d.setProblem(key.head(), "")
-	} else {
-		members = d.readMembers(key)
-		if len(members) == 0 && len(rem.members) > 0 && !d.isReferenced(key) {
-			members, settled = rem.members, false
-		}
-		if rem.members == nil || d.resend {
-			d.pending[key.head()] = []flow.Flow{rem.id.flow(), anchor(key.name(), rem.id)}
-		}
+		d.planMembers(key, rem, nil)
+		return true
 	}
-	for m := range rem.members {
-		if !members.Has(m) {
+	if rem.members == nil || d.resend {
+		d.pending[key.head()] = []flow.Flow{rem.id.flow(), anchor(key.name(), rem.id)}
+	}
+	if rem.members == nil {
+		rem.members = map[resource.AddressPair]int{}
+	}
+	listed := d.readMembers(key)
+	forgotten := len(rem.members) > 0 && !slices.ContainsFunc(listed, key.covers) && !d.isReferenced(key)
+	if forgotten {
+		listed = rem.listed
+	}
+	d.planMembers(key, rem, listed)
+	return !forgotten
+}
+
+// planMembers plans the members in which a list differs from the last. A remote with too many has no flows for any.
+func (d *Planner) planMembers(key remoteKey, rem *remote, listed []resource.AddressPair) {
+	hadFlows := len(rem.members) <= maxMembers
+	gone, come := rem.relist(key, listed)
+	hasFlows := len(rem.members) <= maxMembers
+
+	var problem string
+	if !hasFlows {
+		problem = fmt.Sprintf("the rules that name group %s allow nothing, as it has %d addresses of one family; give it at most %d",
+			key.id, len(rem.members), maxMembers)
+	}
+	d.setProblem(key.head(), problem)
+
+	if hadFlows {
+		for m := range gone {
 			d.pending[key.member(m)] = nil
 		}
 	}
-	for m := range members {
-		if !rem.members.Has(m) || d.resend {
+	switch {
+	case hasFlows && hadFlows && !d.resend:
+		for m := range come {
 			d.pending[key.member(m)] = memberFlows(rem.id, m)
 		}
+	case hasFlows:
+		for m := range rem.members {
+			d.pending[key.member(m)] = memberFlows(rem.id, m)
+		}
+	case hadFlows:
+		for m := range rem.members {
+			if !come.Has(m) {
+				d.pending[key.member(m)] = nil
+			}
+		}
 	}
-	rem.members = members
-	return settled
+}
+
+// relist takes the source's new list, and returns the members that have gone and come with it.
+func (rem *remote) relist(key remoteKey, listed []resource.AddressPair) (gone, come set.Set[resource.AddressPair]) {
+	gone, come = set.Of[resource.AddressPair](), set.Of[resource.AddressPair]()
+	removed, added := sorted.Difference(rem.listed, listed, source.ComparePairs)
+	rem.listed = listed
+	// Additions come first, so that a member that only passes from one item to another is in neither set.
+	for m := range key.membersOf(added) {
+		rem.members[m]++
+		if rem.members[m] == 1 {
+			come.Add(m)
+		}
+	}
+	for m := range key.membersOf(removed) {
+		rem.members[m]--
+		if rem.members[m] == 0 {
+			delete(rem.members, m)
+			gone.Add(m)
+		}
+	}
+	return gone, come
 }
 
 // isReferenced tells a remote that is empty from one that the source has forgotten, ahead of the change that
@@ -251,31 +324,13 @@ func (d *Planner) isReferenced(key remoteKey) bool {
 	return false
 }
 
-func (d *Planner) readMembers(key remoteKey) set.Set[resource.AddressPair] {
-	members := make(set.Set[resource.AddressPair], len(d.remotes[key].members))
-	add := func(m resource.AddressPair) {
-		if m.Prefix.Bits() != 0 {
-			m.MAC = resource.MAC{}
-		}
-		m.Prefix = m.Prefix.Masked()
-		if m.Prefix.IsValid() && m.Prefix.Addr().Is6() == key.ipv6 {
-			members.Add(m)
-		}
+// readMembers returns the source's list, which has both families.
+func (d *Planner) readMembers(key remoteKey) (listed []resource.AddressPair) {
+	if !key.addressGroup {
+		return d.source.Members(key.id)
 	}
-	if key.addressGroup {
-		for _, prefix := range d.source.AddressGroup(key.id) {
-			add(resource.AddressPair{Prefix: prefix})
-		}
-	} else {
-		for _, m := range d.source.Members(key.id) {
-			add(m)
-		}
+	for _, prefix := range d.source.AddressGroup(key.id) {
+		listed = append(listed, resource.AddressPair{Prefix: prefix})
 	}
-	if len(members) > maxMembers {
-		d.setProblem(key.head(), fmt.Sprintf("the rules that name group %s allow nothing, as it has %d addresses of one family; give it at most %d",
-			key.id, len(members), maxMembers))
-		return set.Of[resource.AddressPair]()
-	}
-	d.setProblem(key.head(), "")
-	return members
+	return listed
 }
