@@ -3,6 +3,7 @@ package watchfile
 import (
 	"context"
 	"encoding/binary"
+	"maps"
 	"os"
 	"path/filepath"
 	"strings"
@@ -33,6 +34,12 @@ type watchedInode struct {
 	names map[string]bool
 }
 
+// fileWatch is the watch on a regular file of the folder, and the file as it was just after the watch was added.
+type fileWatch struct {
+	wd    int
+	stamp stamp
+}
+
 // notifier wraps inotify, which unlike portable libraries tells when a writer closes a file.
 // If the user's quota of instances is spent, it has no file and only waits, which leaves the poll.
 type notifier struct {
@@ -41,11 +48,13 @@ type notifier struct {
 	watches, next map[int]watchedInode
 	// writes is keyed by path without symbolic links.
 	writes map[string]write
-	buf    []byte
+	// quiet holds, by path, the files that have had no event since their watch was added.
+	quiet map[string]fileWatch
+	buf   []byte
 }
 
 func newNotifier() *notifier {
-	n := &notifier{writes: map[string]write{}, buf: make([]byte, 16<<10)}
+	n := &notifier{writes: map[string]write{}, quiet: map[string]fileWatch{}, buf: make([]byte, 16<<10)}
 	if fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK); err == nil {
 		n.fd = fd
 		n.file = os.NewFile(uintptr(fd), "inotify")
@@ -59,7 +68,7 @@ func (n *notifier) close() { _ = n.file.Close() }
 func (n *notifier) interrupt() { _ = n.file.SetReadDeadline(time.Unix(0, 1)) }
 
 // begin starts a new set of watches, and end drops those that were not added again.
-func (n *notifier) begin() { n.next = map[int]watchedInode{} }
+func (n *notifier) begin() { n.next = make(map[int]watchedInode, len(n.watches)) }
 
 func (n *notifier) end() {
 	for wd := range n.watches {
@@ -68,23 +77,42 @@ func (n *notifier) end() {
 		}
 	}
 	n.watches = n.next
+	maps.DeleteFunc(n.quiet, func(path string, f fileWatch) bool { return n.watches[f.wd].path != path })
 }
 
 // add watches a name in a folder. A failure leaves that name to the poll.
 func (n *notifier) add(path, name string) { n.addEvents(path, name, entryEvents|writeEvents) }
 
-func (n *notifier) addEvents(path, name string, mask uint32) {
+// addEvents returns the watch's descriptor, or 0 if there is none.
+func (n *notifier) addEvents(path, name string, mask uint32) (wd int) {
 	if n.file == nil {
-		return
+		return 0
 	}
 	wd, err := unix.InotifyAddWatch(n.fd, path, mask|unix.IN_MASK_ADD)
 	if err != nil {
-		return
+		return 0
 	}
 	if _, ok := n.next[wd]; !ok {
 		n.next[wd] = watchedInode{path, map[string]bool{}}
 	}
 	n.next[wd].names[name] = true
+	return wd
+}
+
+// addFile watches a regular file in a watched folder, and returns its stamp. A file that is as it was keeps its watch,
+// which makes a scan of a large folder several times cheaper.
+func (n *notifier) addFile(path string) (s stamp, found bool) {
+	if last, ok := n.quiet[path]; ok {
+		s, found = stampOf(path)
+		if found && s == last.stamp {
+			n.next[last.wd] = n.watches[last.wd]
+			return s, true
+		}
+	}
+	wd := n.addEvents(path, "", entryEvents|writeEvents)
+	s, found = stampOf(path)
+	n.quiet[path] = fileWatch{wd, s}
+	return s, found
 }
 
 // follow resolves path from dir as the kernel would, watching each step, and returns where it leads.
@@ -168,7 +196,10 @@ func (n *notifier) record(events []byte) (matters bool) {
 		}
 		matters = true
 		path := filepath.Join(watched.path, name)
+		delete(n.quiet, path)
 		switch {
+		case mask&unix.IN_Q_OVERFLOW != 0:
+			clear(n.quiet)
 		case mask&unix.IN_MODIFY != 0:
 			n.writes[path] = write{open: true, at: time.Now()}
 		case mask&(unix.IN_CLOSE_WRITE|unix.IN_MOVED_TO) != 0:

@@ -78,6 +78,15 @@ type stamp struct {
 	regular      bool
 }
 
+// stampOf finds no folder.
+func stampOf(target string) (s stamp, found bool) {
+	var st unix.Stat_t
+	if unix.Stat(target, &st) != nil || st.Mode&unix.S_IFMT == unix.S_IFDIR {
+		return stamp{}, false
+	}
+	return stamp{target, st.Dev, st.Ino, st.Size, st.Mtim, st.Ctim, st.Mode&unix.S_IFMT == unix.S_IFREG}, true
+}
+
 type watcher struct {
 	path   string
 	probe  func(string) writerState
@@ -91,11 +100,10 @@ type watcher struct {
 func (w *watcher) scan() map[string]stamp {
 	w.events.begin()
 	defer w.events.end()
-	files := map[string]stamp{}
+	files := make(map[string]stamp, len(w.announced))
 	note := func(name, target string) {
-		var st unix.Stat_t
-		if unix.Stat(target, &st) == nil && st.Mode&unix.S_IFMT != unix.S_IFDIR {
-			files[name] = stamp{target, st.Dev, st.Ino, st.Size, st.Mtim, st.Ctim, st.Mode&unix.S_IFMT == unix.S_IFREG}
+		if s, found := stampOf(target); found {
+			files[name] = s
 		}
 	}
 	root := w.events.follow("/", w.path)
@@ -110,8 +118,16 @@ func (w *watcher) scan() map[string]stamp {
 		files[w.path] = stamp{}
 	}
 	for _, entry := range entries {
-		if !strings.HasPrefix(entry.Name(), ".") {
-			note(entry.Name(), w.events.follow(root, entry.Name()))
+		name := entry.Name()
+		switch {
+		case strings.HasPrefix(name, "."):
+		case entry.Type().IsRegular():
+			s, found := w.events.addFile(filepath.Join(root, name))
+			if found {
+				files[name] = s
+			}
+		default:
+			note(name, w.events.follow(root, name))
 		}
 	}
 	return files

@@ -93,6 +93,24 @@ func TestEachWayOfSaving(t *testing.T) {
 	}
 }
 
+// A write through another name reaches only the watch on the file itself, which has to outlast scans and a replacement.
+func TestWriteThroughAHardLink(t *testing.T) {
+	dir, elsewhere := t.TempDir(), t.TempDir()
+	expect := observe(t, dir, dir+"/a", probeWriter)
+	expect("")
+	for _, name := range []string{"first", "second"} {
+		other := filepath.Join(elsewhere, name)
+		put(t, other, name)
+		must(t, os.Link(other, dir+"/.next"))
+		must(t, os.Rename(dir+"/.next", dir+"/a"))
+		expect(name)
+		put(t, dir+"/neighbour", name)
+		expect(name)
+		put(t, other, name+" edited")
+		expect(name + " edited")
+	}
+}
+
 func TestWaitsForTheWriter(t *testing.T) {
 	for name, probe := range map[string]func(string) writerState{
 		"with a lease": probeWriter,
