@@ -38,6 +38,9 @@ func Fits(text string) bool { return countItems(text) <= MaxItems }
 // Parser parses texts whose trees are kept together, and so share MaxItems. Its zero value is ready for use.
 type Parser struct{ items int }
 
+// Items returns how much of MaxItems the texts so far have taken.
+func (p *Parser) Items() int { return p.items }
+
 // Parse returns the root of each document of text that is not empty. The error is ErrTooLarge or a *SyntaxError.
 //
 // An alias stays one node, which may stand for a large tree or for its own parent. So whoever follows aliases
