@@ -12,7 +12,7 @@ import (
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
-// model is the whole description, for all hosts. It lives only until a view has been made of it.
+// model is the whole description, for all hosts. It lives only until a view and an index have been made of it.
 type model struct {
 	// hosts holds the tunnel endpoints, or zero values.
 	hosts         map[string]netip.Addr
@@ -83,7 +83,19 @@ func (m *model) refer(kind, name string, at place) {
 }
 
 // link checks the references, and gives each port what it takes from its network.
+// A check that bears on ports has to be made by index.update too.
 func (m *model) link(r *reader) {
+	m.checkReferences(r)
+	for _, id := range m.namedRules {
+		if m.derived.Has(id) {
+			r.fail(m.defined[symbol{kind: "rule", name: id}], "rule %q has the id that was derived for another; change it", id)
+		}
+	}
+	m.linkPorts(r)
+	m.linkRelated(r)
+}
+
+func (m *model) checkReferences(r *reader) {
 	for _, p := range m.ports {
 		// A lone host need not be listed.
 		if len(m.hosts) > 0 {
@@ -97,11 +109,9 @@ func (m *model) link(r *reader) {
 			r.fail(ref.at, "there is no %s %q; %s", ref.kind, ref.name, m.remedy(ref.symbol))
 		}
 	}
-	for _, id := range m.namedRules {
-		if m.derived.Has(id) {
-			r.fail(m.defined[symbol{kind: "rule", name: id}], "rule %q has the id that was derived for another; change it", id)
-		}
-	}
+}
+
+func (m *model) linkPorts(r *reader) {
 	for _, p := range m.ports {
 		n, ok := m.networks[p.NetworkID]
 		if !ok {
@@ -122,7 +132,6 @@ func (m *model) link(r *reader) {
 			}
 		}
 	}
-	m.linkRelated(r)
 }
 
 func (m *model) remedy(missing symbol) string {

@@ -21,19 +21,35 @@ const formatVersion = 1
 
 var sections = []string{"ports", "networks", "hosts", "security_groups", "address_groups", "subnets", "qos_policies", "logs", "local_ips", "version"}
 
+// content is what one file has added to a model.
+type content struct {
+	items []item
+	cost  cost
+}
+
+// item is an entry of one of a file's lists.
+type item struct {
+	section string
+	node    *yaml.Node
+	// port is nil in other sections than that of ports.
+	port *port
+}
+
 // parse reads the files as one description, and checks it whole.
 func parse(files []file) (*model, error) {
+	return parseEach(files, func(string, content) {})
+}
+
+// parseEach is parse for a caller who wants to see each file's content, which is not linked yet.
+func parseEach(files []file, see func(path string, c content)) (*model, error) {
 	r, m := &reader{}, newModel()
 	for _, f := range files {
 		if r.stopped() {
 			break
 		}
-		roots, lists := r.documents(f), 0
-		for _, root := range roots {
-			lists += m.readDocument(r, root)
-		}
-		if lists == 0 && len(r.faults) == 0 {
-			r.fail(place{f.path, 1}, emptyFile)
+		c := m.readFile(r, f)
+		if len(r.faults) == 0 {
+			see(f.path, c)
 		}
 	}
 	// After a fault, references to what it spoilt would only add noise.
@@ -43,8 +59,21 @@ func parse(files []file) (*model, error) {
 	return m, r.err()
 }
 
-// readDocument returns the number of lists that the document has.
-func (m *model) readDocument(r *reader, root *yaml.Node) (lists int) {
+func (m *model) readFile(r *reader, f file) (c content) {
+	before := r.cost()
+	lists := 0
+	for _, root := range r.documents(f) {
+		lists += m.readDocument(r, root, &c)
+	}
+	if lists == 0 && len(r.faults) == 0 {
+		r.fail(place{f.path, 1}, emptyFile)
+	}
+	c.cost = r.cost().minus(before)
+	return c
+}
+
+// readDocument adds the document's items to c, and returns the number of lists that it has.
+func (m *model) readDocument(r *reader, root *yaml.Node, c *content) (lists int) {
 	// The version comes first, since a later one may have any fields.
 	for i := 0; root.Kind == yaml.MappingNode && i+1 < len(root.Content); i += 2 {
 		if key, value := root.Content[i], r.visit(root.Content[i+1]); strings.EqualFold(key.Value, "version") {
@@ -65,7 +94,14 @@ func (m *model) readDocument(r *reader, root *yaml.Node) (lists int) {
 	} {
 		if o.get(section.name) != nil {
 			lists++
-			o.each(section.name, func(n *yaml.Node) { section.read(r, n) })
+			o.each(section.name, func(n *yaml.Node) {
+				section.read(r, n)
+				read := item{section: section.name, node: n}
+				if section.name == "ports" {
+					read.port = m.ports[len(m.ports)-1]
+				}
+				c.items = append(c.items, read)
+			})
 		}
 	}
 	return lists

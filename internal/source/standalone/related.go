@@ -63,12 +63,10 @@ func (m *model) linkRelated(r *reader) {
 			}
 		}
 	}
+	m.findSubnets(r)
 	ports := make(map[string]*port, len(m.ports))
 	for _, p := range m.ports {
 		ports[p.ID] = p
-		for i := range p.FixedIPs {
-			m.findSubnet(r, p, &p.FixedIPs[i])
-		}
 	}
 	for _, l := range m.logTargets {
 		if p := ports[l.port]; p != nil && !slices.Contains(p.SecurityGroups, l.group) {
@@ -78,6 +76,14 @@ func (m *model) linkRelated(r *reader) {
 	for _, a := range m.associations {
 		if p := ports[a.port]; p != nil {
 			m.associate(r, p, a)
+		}
+	}
+}
+
+func (m *model) findSubnets(r *reader) {
+	for _, p := range m.ports {
+		for i := range p.FixedIPs {
+			m.findSubnet(r, p, &p.FixedIPs[i])
 		}
 	}
 }

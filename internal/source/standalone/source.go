@@ -2,6 +2,9 @@
 // or a folder of them, and follows edits. The format is described in docs/reference/network-file.md.
 //
 // A change applies whole or not at all. While the files are wrong, the last good state stays in force.
+//
+// An edit that changes only ports of other hosts is applied from the files that it touches, with the help of an index.
+// Any other edit, and any fault, has all files read and checked together.
 package standalone
 
 import (
@@ -11,6 +14,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -48,6 +52,8 @@ type Source struct {
 	log  *logrus.Entry
 	// changed has Run read the files.
 	changed wake.Bell
+	// afresh has it read and check all of them, whatever it remembers.
+	afresh atomic.Bool
 
 	mu sync.RWMutex
 	// view is replaced, never changed. It is empty until health is Ready.
@@ -72,11 +78,8 @@ func (s *Source) Run(ctx context.Context, notify func(source.Change)) error {
 	group, ctx := errgroup.WithContext(ctx)
 	// The watch goes on during a reload, so that it sees each writer come and go.
 	group.Go(func() error { return watchfile.Watch(ctx, s.opts.Path, s.changed.Ring) })
-	var (
-		retry        <-chan time.Time
-		inForce      []file
-		missingSince time.Time
-	)
+	files := &loader{opts: s.opts, kinds: s.kinds}
+	var retry <-chan time.Time
 	for {
 		select {
 		case <-ctx.Done():
@@ -85,33 +88,25 @@ func (s *Source) Run(ctx context.Context, notify func(source.Change)) error {
 		case <-retry:
 		}
 		retry = nil
-		files, err := readFiles(s.opts.Path)
-		if err != nil {
+		afresh := s.afresh.Swap(false)
+		if afresh {
+			files.index = nil
+		}
+		next, err := files.load()
+		_, unreadable := errors.AsType[unreadableError](err)
+		switch {
+		case errors.Is(err, errUnconfirmed):
+			retry = time.After(confirmPause - time.Since(files.missingSince))
+		case unreadable:
 			retry = time.After(retryPause)
 			s.refuse(err)
-			continue
-		}
-		if lacksAny(files, inForce) {
-			if missingSince.IsZero() {
-				missingSince = time.Now()
-			}
-			if wait := confirmPause - time.Since(missingSince); wait > 0 {
-				retry = time.After(wait)
-				continue
-			}
-		}
-		missingSince = time.Time{}
-		m, err := parse(files)
-		if err != nil {
+		case err != nil:
 			s.refuse(err)
-			continue
-		}
-		inForce = files
-		for i := range inForce {
-			inForce[i].data = nil
-		}
-		if change, differs := s.adopt(newView(m, s.opts, s.kinds...)); differs {
-			notify(change)
+		default:
+			change, differs := s.adopt(next)
+			if differs {
+				notify(change)
+			}
 		}
 	}
 }

@@ -23,6 +23,7 @@ func (s *Source) Verify(ctx context.Context) ([]source.Difference, []string, err
 func (s *Source) Resync(ctx context.Context) ([]source.Difference, error) {
 	ids := s.followedPorts()
 	before := s.viewOf(ids)
+	s.afresh.Store(true)
 	s.changed.Ring()
 	for {
 		left, err := s.compareWithFiles(ids)

@@ -42,6 +42,15 @@ type reader struct {
 func (r *reader) at(n *yaml.Node) place { return place{r.file, n.Line} }
 func (r *reader) stopped() bool         { return len(r.faults) >= maxFaults || r.visited > maxValues }
 
+// cost is how much some files take of the limits that hold for all together.
+type cost struct{ items, values int }
+
+func (r *reader) cost() cost { return cost{r.parser.Items(), r.visited} }
+
+func (c cost) plus(d cost) cost   { return cost{c.items + d.items, c.values + d.values} }
+func (c cost) minus(d cost) cost  { return cost{c.items - d.items, c.values - d.values} }
+func (c cost) withinLimits() bool { return c.items <= yamlfile.MaxItems && c.values <= maxValues }
+
 func (r *reader) fail(at place, format string, args ...any) {
 	if r.stopped() {
 		return
