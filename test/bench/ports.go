@@ -3,6 +3,8 @@ package main
 import (
 	"fmt"
 	"time"
+
+	"github.com/l2agent/l2agent/internal/testlab"
 )
 
 // portHost is a host that is given one more port, again and again.
@@ -39,6 +41,25 @@ func onePort(b *bench) {
 	b.report(compare("wall time", median, large.wall, small.wall))
 }
 
+func manyPeers(b *bench) {
+	const target, size = 2, 10
+	extra := 6 * b.rounds
+	withPeers := func(count int) *portHost {
+		h := b.newPortHost(size, tunnelling+"[ovs]\nlocal_ip = "+localTunnelIP, farHosts(count)+oneNetwork+localPorts(size+extra))
+		testlab.Eventually(b, "the peers", func() bool { return len(h.TunnelPeers()) == count })
+		return h
+	}
+	few, many := withPeers(10), withPeers(2000)
+	for n := range extra {
+		inTurn(n, func() { few.addPort(n) }, func() { many.addPort(n) })
+	}
+	times := ratio(mean(many.daemons), mean(few.daemons))
+	b.report(row{
+		"one more port with 2,000 tunnel peers: switch's CPU", fmt.Sprintf("%s, %.2f× as long", short(mean(many.daemons)), times),
+		"with 10: " + short(mean(few.daemons)), fmt.Sprintf("at most %d×", target), times <= target,
+	})
+}
+
 func (b *bench) newPortHost(size int, config, network string) *portHost {
 	h := &portHost{host: b.newHost(b.agent, config), size: size}
 	h.Write("network.yaml", network)
@@ -56,14 +77,16 @@ func (h *portHost) addPort(n int) {
 	b := h.b
 	p := port(h.size + n)
 	daemons := func() time.Duration { return b.cpu(h.Vswitchd) + b.cpu(h.OVSDB) }
-	b.awaitQuiet(h.Agent)
+	b.awaitQuiet(h.Agent, h.Vswitchd)
 	agentBefore := b.cpu(h.Agent)
 	daemonsBefore := daemons()
 	began := time.Now()
 	h.Vsctl(append([]string{"--no-wait"}, p.plugArgs()...)...)
 	h.awaitLog("port wired interface=" + p.name())
-	h.wall, h.daemons = append(h.wall, time.Since(began)), append(h.daemons, daemons()-daemonsBefore)
-	b.awaitQuiet(h.Agent)
+	h.wall = append(h.wall, time.Since(began))
+	// The switch applies the tag after that.
+	b.awaitQuiet(h.Agent, h.Vswitchd)
+	h.daemons = append(h.daemons, daemons()-daemonsBefore)
 	h.agent = append(h.agent, b.cpu(h.Agent)-agentBefore)
 	h.Unplug(p.name())
 }

@@ -18,12 +18,20 @@ type cloudSize struct{ ports, networks, hosts int }
 // remotePorts is how many ports each network has elsewhere, all on different hosts.
 const remotePorts = 20
 
-func (s cloudSize) describe() string {
-	var hosts, networks, groups, ports strings.Builder
-	fmt.Fprintf(&hosts, "hosts:\n  - {name: %s, tunnel_ip: 198.19.255.254}\n", testlab.HostName)
-	for h := range s.hosts {
+const localTunnelIP = "198.19.255.254"
+
+// farHosts starts a network file with this host and that many others.
+func farHosts(count int) string {
+	var hosts strings.Builder
+	fmt.Fprintf(&hosts, "hosts:\n  - {name: %s, tunnel_ip: %s}\n", testlab.HostName, localTunnelIP)
+	for h := range count {
 		fmt.Fprintf(&hosts, "  - {name: far%d, tunnel_ip: 198.19.%d.%d}\n", h, h/250, 1+h%250)
 	}
+	return hosts.String()
+}
+
+func (s cloudSize) describe() string {
+	var networks, groups, ports strings.Builder
 	addPort := func(p port, network int, hostName string) {
 		fmt.Fprintf(&ports, "  - {id: %s, network_id: net%d, host: %s, mac_address: %q, fixed_ips: [%s], security_groups: [group%[2]d]}\n",
 			p.name(), network, hostName, p.mac(), p.ip())
@@ -39,7 +47,7 @@ func (s cloudSize) describe() string {
 			addPort(port(s.ports+r), n, fmt.Sprint("far", r%s.hosts))
 		}
 	}
-	return hosts.String() + "networks:\n" + networks.String() + "security_groups:\n" + groups.String() + "ports:\n" + ports.String()
+	return farHosts(s.hosts) + "networks:\n" + networks.String() + "security_groups:\n" + groups.String() + "ports:\n" + ports.String()
 }
 
 // scaleHost holds a host's samples of each figure.
@@ -82,7 +90,7 @@ func scale(b *bench) {
 
 func (s *scaleHost) measure(b *bench) {
 	h := b.newHost(b.agent, tunnelling+"l2_population = true\narp_responder = true\n"+
-		"[ovs]\nlocal_ip = 198.19.255.254\n[securitygroup]\nfirewall_driver = openvswitch\n")
+		"[ovs]\nlocal_ip = "+localTunnelIP+"\n[securitygroup]\nfirewall_driver = openvswitch\n")
 	defer h.remove()
 	h.Write("network.yaml", s.describe())
 	began := time.Now()
