@@ -19,6 +19,8 @@ import (
 
 const (
 	servicePort = 7000
+	// firstPort is the first of the client's, as on Linux.
+	firstPort = 32768
 	// A round sends this many frames, in bursts that fit every queue on the way.
 	roundFrames, burstFrames = 4000, 40
 	rounds                   = 9
@@ -43,7 +45,7 @@ func BenchmarkForwarding(b *testing.B) {
 		for _, load := range []struct {
 			name       string
 			sourcePort func(int) int
-		}{{"packets on an open connection", func(int) int { return 1 }}, {"new connections", func(n int) int { return 2 + n }}} {
+		}{{"packets on an open connection", func(int) int { return firstPort }}, {"new connections", func(n int) int { return firstPort + 1 + n }}} {
 			times := timeInTurn(load.sourcePort, us, them, unfiltered)
 			fmt.Printf("%d rules, %s: %v each, against %v: %.2f times the rate; with no filter %v\n",
 				rules, load.name, times[0], times[1], float64(times[1])/float64(times[0]), times[2])
@@ -106,13 +108,13 @@ func (c *circuit) receive(count int) {
 	}
 }
 
-// open leaves just one connection, from port 1, which the server has answered.
+// open leaves just one connection, from firstPort, which the server has answered.
 func (c *circuit) open() {
 	c.host.Switch.Appctl("dpctl/flush-conntrack")
-	c.send(c.frame(1, servicePort))
+	c.send(c.frame(firstPort, servicePort))
 	c.receive(1)
-	answers := c.client.ListenPacket("udp", ":1")
-	_, err := c.service.WriteTo(nil, net.UDPAddrFromAddrPort(netip.AddrPortFrom(c.client.IP, 1)))
+	answers := c.client.ListenPacket("udp", fmt.Sprint(":", firstPort))
+	_, err := c.service.WriteTo(nil, net.UDPAddrFromAddrPort(netip.AddrPortFrom(c.client.IP, firstPort)))
 	testlab.Check(c.b, err)
 	testlab.Check(c.b, answers.SetReadDeadline(time.Now().Add(testlab.Patience)))
 	_, _, err = answers.ReadFrom(make([]byte, 100))
@@ -178,7 +180,7 @@ func (c *circuit) loadOf(traffic func()) cacheLoad {
 // scan waits after each probe for an allowed datagram, so that no upcall is made only because a flow is yet to be installed.
 func (c *circuit) scan() cacheLoad {
 	c.host.Settle()
-	allowed := c.frame(1, servicePort)
+	allowed := c.frame(firstPort, servicePort)
 	return c.loadOf(func() {
 		for port := 1; port <= roundFrames; port++ {
 			c.send(c.frame(40000, port), allowed)
@@ -193,13 +195,13 @@ func afterNewRule(server *cloudlab.Controller, group string, us, them *circuit) 
 	pass := func() {
 		for n := range connections {
 			for _, c := range []*circuit{us, them} {
-				c.send(c.frame(2+n, servicePort))
+				c.send(c.frame(firstPort+1+n, servicePort))
 			}
 		}
 	}
 	for _, c := range []*circuit{us, them} {
 		c.host.Settle()
-		c.round(func(n int) int { return 2 + n%connections })
+		c.round(func(n int) int { return firstPort + 1 + n%connections })
 	}
 	var ours, theirs cacheLoad
 	ours = us.loadOf(func() {
