@@ -11,14 +11,3 @@ func (b *Bridge) Backlogged() bool {
 	b.inbox.Unlock()
 	return full && !b.Connected()
 }
-
-func (b *Bridge) takeChanges() []*Change {
-	b.inbox.Lock()
-	changes, full := b.inbox.changes, b.inbox.backlog > maxBacklog
-	b.inbox.changes, b.inbox.backlog = nil, 0
-	b.inbox.Unlock()
-	if full && b.opts.OnState != nil {
-		b.opts.OnState()
-	}
-	return changes
-}

@@ -19,7 +19,7 @@ func TestFlowsThatComeAndGoWhileTheSwitchIsAwayLeaveNothing(t *testing.T) {
 			t.Fatal(err)
 		}
 		b.Submit(c)
-		_ = b.flush(t.Context(), nil) // With no connection there is nothing to fail.
+		_ = b.flush(t.Context(), nil, b.takeChanges(everything), nil) // With no connection there is nothing to fail.
 	}
 	if len(b.tracker.entries) != 1 || len(b.tracker.dirty) != 1 || b.FlowCounts().Missing != 1 {
 		t.Errorf("%d entries are kept and %d are dirty, want only the last flow's", len(b.tracker.entries), len(b.tracker.dirty))

@@ -71,15 +71,22 @@ func (c *Change) awaitSwitch(ctx context.Context) error {
 // ended, the scope is nil, and Edit commits a change of its own.
 func (h Handle) Edit(ctx context.Context, edit func(*Change, *cookie.Scope) error) error {
 	if b, ok := ctx.Value(batchKey{}).(*Batch); ok {
-		if open, err := b.edit(h.Bridge, edit); open {
+		if open, err := b.edit(h, edit); open {
 			return err
 		}
 	}
-	c := h.Bridge.NewChange()
+	c := h.newChange()
 	if err := edit(c, nil); err != nil {
 		return err
 	}
 	return c.commitWhenConnected(ctx)
+}
+
+func (h Handle) newChange() *Change {
+	c := h.Bridge.NewChange()
+	c.byHandle = true
+	c.noteOwner(h.Owner)
+	return c
 }
 
 // Flush sends what the batch in ctx, if any, has gathered for the bridge.
@@ -90,17 +97,17 @@ func (h Handle) Flush(ctx context.Context) error {
 	return nil
 }
 
-func (b *Batch) edit(bridge *Bridge, edit func(*Change, *cookie.Scope) error) (open bool, err error) {
+func (b *Batch) edit(h Handle, edit func(*Change, *cookie.Scope) error) (open bool, err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.changes == nil {
 		return false, nil
 	}
-	if b.changes[bridge] == nil {
-		b.changes[bridge] = bridge.NewChange()
-		b.changes[bridge].callback = b.scope
+	if b.changes[h.Bridge] == nil {
+		b.changes[h.Bridge] = h.newChange()
+		b.changes[h.Bridge].callback = b.scope
 	}
-	return true, edit(b.changes[bridge], &b.scope)
+	return true, edit(b.changes[h.Bridge], &b.scope)
 }
 
 // Flush sends the edits gathered for these bridges, in order, stopping at the first that refuses.

@@ -64,7 +64,7 @@ type Bridge struct {
 	// inbox holds what other goroutines hand to Run, and is never locked for long.
 	inbox struct {
 		sync.Mutex
-		changes []*Change
+		changes queue
 		// backlog counts the flows and edits in changes.
 		backlog int
 		events  []openflow.FlowEvent
@@ -76,6 +76,8 @@ type Bridge struct {
 
 	held      held
 	restoring atomic.Bool
+	// prefill belongs to Run, and is nil unless a large write is under way.
+	prefill *prefill
 
 	// mu covers the rest. Only Run writes, and it does not hold mu while it waits for the switch.
 	mu       sync.RWMutex
@@ -111,13 +113,12 @@ func New(opts Options) *Bridge {
 // Name returns the bridge's name.
 func (b *Bridge) Name() string { return b.name }
 
-// Submit queues changes, which go out in one bundle but fail one by one.
+// Submit queues changes, which go out in one bundle but fail one by one. They are written after all that were
+// queued before, except that they may overtake another owner's that came through a Handle.
 func (b *Bridge) Submit(changes ...*Change) {
 	b.inbox.Lock()
-	b.inbox.changes = append(b.inbox.changes, changes...)
-	for _, c := range changes {
-		b.inbox.backlog += len(c.edits) + c.flows
-	}
+	b.inbox.changes = append(b.inbox.changes, slices.Clone(changes))
+	b.inbox.backlog += submission(changes).size()
 	b.inbox.Unlock()
 	b.work.Ring()
 }

@@ -36,12 +36,24 @@ type Change struct {
 	edits  []func(*transaction) error
 	// flows counts those that the edits hold.
 	flows int
+	// puts holds those flows, and owners all whose flows the edits may touch.
+	puts   []put
+	owners []cookie.Owner
+	// byHandle is true if the change was made through a Handle.
+	byHandle bool
 	// callback is the scope of the batch that the change belongs to, if any.
 	callback cookie.Scope
 
 	done     chan struct{}
 	err      error
 	conflict *Conflict
+}
+
+// put is the flows of one Set or Add.
+type put struct {
+	owner cookie.Owner
+	scope cookie.Scope
+	flows []encoded
 }
 
 // NewChange returns an empty change.
@@ -59,7 +71,7 @@ func (c *Change) Add(o *Owner, s cookie.Scope, flows []flow.Flow) error {
 
 // Drop ends a scope, with its groups and meters.
 func (c *Change) Drop(o *Owner, s cookie.Scope) {
-	c.edit(func(tx *transaction) {
+	c.editFor(o, func(tx *transaction) {
 		tx.set(tx.scope(o, s), nil)
 		tx.setObjects(objectScope{o.ID, s, openflow.Group}, nil)
 		tx.setObjects(objectScope{o.ID, s, openflow.Meter}, nil)
@@ -79,6 +91,7 @@ func (c *Change) put(o *Owner, s cookie.Scope, flows []flow.Flow, apply func(*tr
 		return err
 	}
 	c.flows += len(list)
+	c.puts = append(c.puts, put{o.ID, s, list})
 	return nil
 }
 
@@ -112,7 +125,7 @@ func (c *Change) Delete(o *Owner, s *cookie.Scope, sel flow.Selector) error {
 	if err != nil {
 		return err
 	}
-	c.edit(func(tx *transaction) {
+	c.editFor(o, func(tx *transaction) {
 		for _, sc := range tx.scopes(o, s) {
 			tx.removeIf(sc, func(e *entry) bool { return matcher.picks(sc, e) })
 		}
@@ -134,6 +147,7 @@ func (c *Change) Modify(o *Owner, s *cookie.Scope, patterns []flow.Flow) error {
 		}
 		edits = append(edits, func(tx *transaction) error { return tx.modify(tx.scopes(o, s), matcher, pattern.body) })
 	}
+	c.noteOwner(o)
 	c.edits = append(c.edits, edits...)
 	return nil
 }
@@ -146,14 +160,14 @@ func (c *Change) Unlearn(o *Owner, s cookie.Scope, table flow.Table, match flow.
 	}
 	mod := deleteCookie(cookie.Learned(cookie.For(o.ID, s)))
 	mod.Table, mod.Match = uint8(table), string(wire)
-	c.edit(func(tx *transaction) { tx.unlearn = append(tx.unlearn, mod) })
+	c.editFor(o, func(tx *transaction) { tx.unlearn = append(tx.unlearn, mod) })
 	return nil
 }
 
 // MarkStale makes stale at once those of an owner's flows from the last run whose tag is picked, even though
 // the owner has not synced. It is for flows of ports that are gone, whose numbers others will get.
 func (c *Change) MarkStale(o *Owner, picks func(cookie.Tag) bool) {
-	c.edit(func(tx *transaction) {
+	c.editFor(o, func(tx *transaction) {
 		state := tx.tracker.owners[o.ID]
 		if state.synced {
 			return
@@ -169,7 +183,7 @@ func (c *Change) MarkStale(o *Owner, picks func(cookie.Tag) bool) {
 
 // Synced says that all that the owner wants is now known, so its other installed flows are stale.
 func (c *Change) Synced(o *Owner) {
-	c.edit(func(tx *transaction) { tx.markSynced(&tx.tracker.owners[o.ID].synced) })
+	c.editFor(o, func(tx *transaction) { tx.markSynced(&tx.tracker.owners[o.ID].synced) })
 }
 
 // CoreSynced says that the flows of owners that are no longer configured may go.
@@ -190,6 +204,18 @@ func (c *Change) EnableWrites(remove CookieFilter) {
 
 func (c *Change) edit(f func(*transaction)) {
 	c.edits = append(c.edits, func(tx *transaction) error { f(tx); return nil })
+}
+
+// editFor adds an edit to one owner's flows.
+func (c *Change) editFor(o *Owner, f func(*transaction)) {
+	c.noteOwner(o)
+	c.edit(f)
+}
+
+func (c *Change) noteOwner(o *Owner) {
+	if !slices.Contains(c.owners, o.ID) {
+		c.owners = append(c.owners, o.ID)
+	}
 }
 
 // Wait returns once the switch has acknowledged a submitted change, or the change has failed.
@@ -230,7 +256,7 @@ func (c *Change) Commit(ctx context.Context) error {
 			return err
 		}
 		// Edits are idempotent, and going through them again finds out what the switch makes of them.
-		c = &Change{bridge: c.bridge, edits: c.edits, flows: c.flows, done: make(chan struct{})}
+		c = &Change{bridge: c.bridge, edits: c.edits, flows: c.flows, puts: c.puts, owners: c.owners, byHandle: c.byHandle, done: make(chan struct{})}
 	}
 }
 

@@ -15,10 +15,10 @@ import (
 	"github.com/l2agent/l2agent/internal/ovs/openflow"
 )
 
-// flush applies the waiting changes and, given a connection, writes the difference. If the switch refuses
+// flush applies changes and, given a connection, writes the difference. If the switch refuses
 // a flow, the change that brought it is undone and the rest are sent again. An error ends the connection.
-func (b *Bridge) flush(ctx context.Context, conn *openflow.Conn) error {
-	changes := b.takeChanges()
+// ahead, if not nil, has been filled for these changes.
+func (b *Bridge) flush(ctx context.Context, conn *openflow.Conn, changes []*Change, ahead *prefill) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	t := b.tracker
@@ -36,7 +36,7 @@ func (b *Bridge) flush(ctx context.Context, conn *openflow.Conn) error {
 			b.keepUnwritten(txs, conn == nil)
 			return nil
 		}
-		blame, err := b.attempt(ctx, conn, txs, skip)
+		blame, err := b.attempt(ctx, conn, txs, skip, ahead)
 		if err != nil {
 			b.keepUnwritten(txs, true)
 			return err
@@ -66,7 +66,7 @@ func (b *Bridge) flush(ctx context.Context, conn *openflow.Conn) error {
 
 // attempt writes what is dirty. If the switch refuses anything, blame is not nil and holds the transactions
 // that brought it. What none of them brought is set aside, so that the next attempt gets further.
-func (b *Bridge) attempt(ctx context.Context, conn *openflow.Conn, txs []*transaction, skip map[*entry]error) (map[*transaction]error, error) {
+func (b *Bridge) attempt(ctx context.Context, conn *openflow.Conn, txs []*transaction, skip map[*entry]error, ahead *prefill) (map[*transaction]error, error) {
 	if b.tracker.sweepStale {
 		b.tracker.touchDiffering()
 	}
@@ -90,7 +90,7 @@ func (b *Bridge) attempt(ctx context.Context, conn *openflow.Conn, txs []*transa
 		b.log.WithError(err).Debug("a wanted group or meter cannot be installed") // Its flows are reported.
 	}
 
-	refused, err := b.write(ctx, conn, txs, skip)
+	refused, err := b.write(ctx, conn, txs, skip, ahead)
 	if err != nil || len(refused) == 0 {
 		return nil, err
 	}
@@ -131,10 +131,11 @@ func (b *Bridge) flowError(e *entry, err error) error {
 }
 
 // write sends one bundle, and returns the flows that kept it from being applied. It is called with mu held.
-func (b *Bridge) write(ctx context.Context, conn *openflow.Conn, txs []*transaction, skip map[*entry]error) (map[*entry]error, error) {
+func (b *Bridge) write(ctx context.Context, conn *openflow.Conn, txs []*transaction, skip map[*entry]error, ahead *prefill) (map[*entry]error, error) {
 	cookies := b.cookiesToRemove()
 	restore := b.tracker.hide(cookies)
 	p := b.tracker.plan(txs, skip)
+	p.evicts = len(cookies) > 0
 	for c := range cookies {
 		p.deletes = append(p.deletes, deleteCookie(c))
 	}
@@ -142,7 +143,7 @@ func (b *Bridge) write(ctx context.Context, conn *openflow.Conn, txs []*transact
 		restore()
 		return p.invalid, nil
 	}
-	refused, err := b.commit(ctx, conn, p)
+	refused, err := b.commit(ctx, conn, p, ahead)
 	if err != nil || len(refused) > 0 {
 		restore()
 		return refused, err
@@ -154,11 +155,18 @@ func (b *Bridge) write(ctx context.Context, conn *openflow.Conn, txs []*transact
 }
 
 // commit sends p. It is called with mu held, and lets go of it while it waits.
-func (b *Bridge) commit(ctx context.Context, conn *openflow.Conn, p *plan) (map[*entry]error, error) {
+func (b *Bridge) commit(ctx context.Context, conn *openflow.Conn, p *plan, ahead *prefill) (map[*entry]error, error) {
 	if len(p.deletes)+len(p.adds) == 0 {
 		return nil, nil
 	}
-	err := b.unlocked(ctx, func(ctx context.Context) error { return conn.Commit(ctx, p.mods()) })
+	err := b.unlocked(ctx, func(ctx context.Context) error {
+		if ahead != nil {
+			if err := ahead.commit(ctx, p); !errors.Is(err, openflow.ErrNotApplied) {
+				return err
+			}
+		}
+		return conn.Commit(ctx, p.mods())
+	})
 
 	var rejected *openflow.RejectedError
 	if errors.As(err, &rejected) {
@@ -270,7 +278,7 @@ func (b *Bridge) retryRefused(ctx context.Context, conn *openflow.Conn) error {
 	for _, e := range slices.Collect(maps.Keys(b.tracker.refused)) {
 		p := &plan{invalid: map[*entry]error{}}
 		b.tracker.planWanted(p, e)
-		refused, err := b.commit(ctx, conn, p)
+		refused, err := b.commit(ctx, conn, p, nil)
 		if err != nil {
 			return err
 		}

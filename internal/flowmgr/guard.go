@@ -43,13 +43,13 @@ func (h Handle) BucketActions(actions flow.Actions) ([]byte, error) {
 func (c *Change) fill(o *Owner, s cookie.Scope, count int, edit func(*transaction)) error {
 	ownCallback := c.callback.Kind == cookie.Port && c.callback.ID == s.ID
 	if o.Guard == nil || s.Kind != cookie.Port || count == 0 || ownCallback {
-		c.edit(edit)
+		c.editFor(o, edit)
 		return nil
 	}
 	if !o.Guard.HasPort(s.ID) {
 		return fmt.Errorf("%s: port %s: %w", c.bridge.name, s.ID, ErrPortGone)
 	}
-	c.edit(func(tx *transaction) {
+	c.editFor(o, func(tx *transaction) {
 		// If the port has gone since, the outcome is as if the edit had come just before.
 		if o.Guard.HasPort(s.ID) {
 			edit(tx)

@@ -15,6 +15,8 @@ type plan struct {
 	deletes []openflow.FlowMod
 	adds    []write
 	removed []*entry
+	// evicts is true if some deletes go by a cookie that adds may have too.
+	evicts bool
 	// invalid holds flows that failed a check before they were sent.
 	invalid map[*entry]error
 }

@@ -48,7 +48,7 @@ func (b *Bridge) Run(ctx context.Context) {
 			lastErr = err.Error()
 			b.log.WithError(err).Warn("cannot reach the bridge; still trying")
 		}
-		_ = b.flush(ctx, nil) // With no connection there is nothing to fail.
+		_ = b.flush(ctx, nil, b.takeChanges(everything), nil) // With no connection there is nothing to fail.
 		redial.Sleep(ctx, failures)
 	}
 }
@@ -65,6 +65,7 @@ func (b *Bridge) connect(ctx context.Context) (reached bool, err error) {
 	defer func() {
 		_ = conn.Close()
 		prober.Wait()
+		b.abandonPrefill()
 		b.setConnection(nil, false)
 	}()
 
@@ -113,7 +114,7 @@ func (b *Bridge) serve(ctx context.Context, conn *openflow.Conn, auditEvery time
 	var retry, resume <-chan time.Time
 	events := b.events
 	for {
-		if err := b.flush(ctx, conn); err != nil {
+		if err := b.flushWaiting(ctx, conn); err != nil {
 			return err
 		}
 		if retry == nil && len(b.tracker.refused)+len(b.tracker.objects) > 0 && !conn.ReadOnly() {

@@ -81,10 +81,14 @@ func (c *conn) handleReceived() {
 	if c.bridge.stalled || !c.bridge.conns.Has(c) {
 		return
 	}
-	for _, m := range c.received {
-		c.handle(m)
+	for len(c.received) > 0 && !c.bridge.stalled {
+		c.handle(c.received[0])
+		c.received = c.received[1:]
+		if stall := c.bridge.stallsAt; stall != nil && stall(c.bridge.bundled, len(c.bridge.flows)) {
+			c.bridge.stalled = true
+			c.bridge.stallsAt = nil
+		}
 	}
-	c.received = nil
 }
 
 // handle accepts in silence what it does not know, such as the settings for packet-ins.
@@ -104,6 +108,7 @@ func (c *conn) handle(m message) {
 	case typeBundleAdd:
 		id := be.Uint32(body)
 		c.bundles[id] = append(c.bundles[id], body[8:])
+		c.bridge.bundled++
 	case typeBundleControl:
 		id := be.Uint32(body)
 		if be.Uint16(body[4:]) == bundleCommit && !c.commit(c.bundles[id]) {

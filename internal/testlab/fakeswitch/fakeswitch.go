@@ -29,12 +29,15 @@ type Bridge struct {
 	conns   set.Set[*conn]
 	log     []string
 	dials   int
+	// bundled counts the messages that were ever added to a bundle.
+	bundled int
 
 	stopped, stalled, noMonitor bool
 
 	refusesFlow   func(flow.Flow) bool
 	refusesObject func(openflow.ObjectID) bool
 	afterWrite    func([]flow.Flow)
+	stallsAt      func(bundled, flows int) bool
 }
 
 type key struct {
@@ -163,6 +166,18 @@ func (b *Bridge) RefuseMonitor() { b.locked(func() { b.noMonitor = true }) }
 
 // Stall leaves all messages unhandled until Resume.
 func (b *Bridge) Stall() { b.locked(func() { b.stalled = true }) }
+
+// StallAt calls Stall after the first message at which picks accepts Bundled and the number of flows.
+func (b *Bridge) StallAt(picks func(bundled, flows int) bool) {
+	b.locked(func() { b.stallsAt = picks })
+}
+
+// Bundled counts the messages that were ever added to a bundle, whether or not it was committed.
+func (b *Bridge) Bundled() int {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.bundled
+}
 
 // Resume handles what the connections that are still open have sent since Stall.
 func (b *Bridge) Resume() {
