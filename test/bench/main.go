@@ -31,6 +31,7 @@ var benchmarks = []benchmark{
 	{"one-port", "one more port on a host with 1,000, against one with 10", onePort},
 	{"port-floor", "one more port, against a program that writes one flow for it", portFloor},
 	{"peers", "the switch's CPU for one more port with 2,000 tunnel peers, against 10", manyPeers},
+	{"busy-extension", "one more port while an extension writes 100,000 flows, against an idle host", busyExtension},
 	{"scale", "2,000 ports, 500 networks and 1,000 hosts, against a tenth of each", scale},
 	{"extensions", "one more port with the four bundled extensions, against none", allExtensions},
 	{"saving", "one more port with saved state, against none", saving},
