@@ -24,6 +24,8 @@ type Options struct {
 	Name string
 	// Dial makes one attempt to reach the bridge.
 	Dial func(context.Context, openflow.Handlers) (*openflow.Conn, error)
+	// Lanes may be nil.
+	Lanes *Lanes
 	// Owners lists all who may write. Flows with other owners' cookies are stale.
 	Owners []*Owner
 	// DeleteForeign removes flows that are not ours, once the core has synced.
@@ -68,6 +70,8 @@ type Bridge struct {
 		// backlog counts the flows and edits in changes.
 		backlog int
 		events  []openflow.FlowEvent
+		// echoes counts the events that are expected about our own writes, on top of maxEvents.
+		echoes int
 		// overflow is true if events were dropped.
 		overflow bool
 		conn     *openflow.Conn
@@ -186,7 +190,7 @@ const maxEvents = 20000
 // queueEvent runs on the connection's reader.
 func (b *Bridge) queueEvent(ev openflow.FlowEvent) {
 	b.inbox.Lock()
-	if len(b.inbox.events) < maxEvents {
+	if len(b.inbox.events) < maxEvents+b.inbox.echoes {
 		ev.Flow.Match, ev.Flow.Instructions = slices.Clone(ev.Flow.Match), slices.Clone(ev.Flow.Instructions)
 		b.inbox.events = append(b.inbox.events, ev)
 	} else {
@@ -201,5 +205,6 @@ func (b *Bridge) takeEvents() (events []openflow.FlowEvent, overflow bool) {
 	defer b.inbox.Unlock()
 	events, overflow = b.inbox.events, b.inbox.overflow
 	b.inbox.events, b.inbox.overflow = nil, false
+	b.inbox.echoes = 0
 	return events, overflow
 }

@@ -7,7 +7,7 @@
 //
 // The tracker (tracker.go, transaction.go, plan.go, observer.go) does the planning, and no I/O. run.go and
 // flush.go talk to the switch. An extension's large write is sent ahead (prefill.go), and queue.go says which
-// changes may overtake it.
+// changes may overtake it. A bridge that serves no one is filled over several connections (lanes.go).
 //
 // A Bridge is safe for concurrent use. A Change belongs to one goroutine until it is submitted.
 package flowmgr

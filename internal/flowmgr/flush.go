@@ -159,14 +159,10 @@ func (b *Bridge) commit(ctx context.Context, conn *openflow.Conn, p *plan, ahead
 	if len(p.deletes)+len(p.adds) == 0 {
 		return nil, nil
 	}
-	err := b.unlocked(ctx, func(ctx context.Context) error {
-		if ahead != nil {
-			if err := ahead.commit(ctx, p); !errors.Is(err, openflow.ErrNotApplied) {
-				return err
-			}
-		}
-		return conn.Commit(ctx, p.mods())
-	})
+	err := b.commitQuickly(ctx, conn, p, ahead)
+	if errors.Is(err, openflow.ErrNotApplied) {
+		err = b.unlocked(ctx, func(ctx context.Context) error { return conn.Commit(ctx, p.mods()) })
+	}
 
 	var rejected *openflow.RejectedError
 	if errors.As(err, &rejected) {
@@ -187,6 +183,17 @@ func (b *Bridge) commit(ctx context.Context, conn *openflow.Conn, p *plan, ahead
 	b.counters.Added += uint64(len(p.adds))
 	b.counters.Deleted += uint64(len(p.removed))
 	return nil, nil
+}
+
+// commitQuickly tries the ways to send a large plan. If the error matches openflow.ErrNotApplied, p is still to be sent.
+func (b *Bridge) commitQuickly(ctx context.Context, conn *openflow.Conn, p *plan, ahead *prefill) error {
+	if ahead != nil {
+		return b.unlocked(ctx, func(ctx context.Context) error { return ahead.commit(ctx, p) })
+	}
+	if s := b.planSpread(conn, p); s != nil {
+		return b.unlocked(ctx, func(ctx context.Context) error { return b.commitSpread(ctx, conn, s) })
+	}
+	return openflow.ErrNotApplied
 }
 
 // cookiesToRemove returns the cookies that EnableWrites asked to have removed.

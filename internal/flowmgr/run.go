@@ -117,6 +117,9 @@ func (b *Bridge) serve(ctx context.Context, conn *openflow.Conn, auditEvery time
 		if err := b.flushWaiting(ctx, conn); err != nil {
 			return err
 		}
+		if err := b.takeInEchoes(ctx, conn); err != nil {
+			return err
+		}
 		if retry == nil && len(b.tracker.refused)+len(b.tracker.objects) > 0 && !conn.ReadOnly() {
 			retry = time.After(pollInterval)
 		}

@@ -104,6 +104,9 @@ func Handshake(ctx context.Context, socket net.Conn, h Handlers) (*Conn, error) 
 // DatapathID returns the bridge's datapath ID.
 func (c *Conn) DatapathID() uint64 { return c.datapath }
 
+// OverTCP reports whether this is the bridge's one connection to its controller, and not one to its management socket.
+func (c *Conn) OverTCP() bool { return c.socket.LocalAddr().Network() == "tcp" }
+
 // Close ends the connection, and returns nil once no handler is running.
 func (c *Conn) Close() error {
 	c.fail(ErrClosed)
