@@ -20,6 +20,7 @@ import (
 	"github.com/l2agent/l2agent/internal/base/wake"
 	"github.com/l2agent/l2agent/internal/daemon/config"
 	"github.com/l2agent/l2agent/internal/flowmgr"
+	"github.com/l2agent/l2agent/internal/flowmgr/cookie"
 	"github.com/l2agent/l2agent/internal/ovs/openflow"
 	"github.com/l2agent/l2agent/internal/ovs/vswitch"
 	"github.com/l2agent/l2agent/internal/pipeline"
@@ -151,6 +152,7 @@ func New(opts Options) (*Topology, error) {
 			Historian:       opts.Historian,
 			RunDir:          cfg.OVS.RunDir,
 			Log:             opts.Log,
+			Lanes:           t.lanes(br),
 			Dial: func(ctx context.Context, h openflow.Handlers) (*openflow.Conn, error) {
 				conn, err := t.dial(ctx, br.name, h)
 				if err == nil {
@@ -161,6 +163,38 @@ func New(opts Options) (*Topology, error) {
 		})
 	}
 	return t, nil
+}
+
+// lanes returns nil for a bridge that may carry other traffic than that of br-int's ports, such as the host's own.
+// Its functions run beside the loop.
+func (t *Topology) lanes(br *Bridge) *flowmgr.Lanes {
+	if br != t.Int && br != t.Tun {
+		return nil
+	}
+	return &flowmgr.Lanes{
+		Dial: func(ctx context.Context) (*openflow.Conn, error) {
+			return t.opts.Dial(ctx, br.name, openflow.Handlers{})
+		},
+		Ports:  t.ofports.count,
+		Unused: t.admitsNoPort,
+	}
+}
+
+// admitsNoPort reports whether br-int lets in nothing but what comes from the outer bridges.
+func (t *Topology) admitsNoPort() bool {
+	return t.Int.HasOnlyCoreFlows() && !slices.ContainsFunc(t.Int.Installed(pipeline.Entry), mayAdmitPort)
+}
+
+// mayAdmitPort is false for the flows of table 0 that only drop, or that belong to the host as a whole.
+func mayAdmitPort(f flow.Flow) bool {
+	hostWide := cookie.TagOf(f.Cookie).Kind() == cookie.Global && f.Priority != pipeline.PriorityPortEntry
+	return len(f.Actions) > 0 && !hostWide
+}
+
+func (o *ofports) count() int {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return len(o.planned)
 }
 
 // listBridges works out the bridges from the configuration. We create no physical bridge, since only the
