@@ -4,6 +4,7 @@ import (
 	"context"
 	"iter"
 	"slices"
+	"time"
 
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/base/set"
@@ -18,8 +19,10 @@ import (
 const (
 	// largeWrite is the least number of flows for which a bundle is filled ahead.
 	largeWrite = 1000
-	// chunkSize is how many flows another request may wait behind. With their barrier, they make five whole turns.
-	chunkSize = 249
+	// Another request may wait behind one chunk, and the switch idles between two. So a chunk grows from leastChunk
+	// flows for as long as the switch reads it within chunkTime.
+	leastChunk, mostChunk = 240, 16 * leastChunk
+	chunkTime             = 10 * time.Millisecond
 )
 
 // prefill is a bundle that is filled ahead for some changes of one owner.
@@ -102,22 +105,23 @@ func (f *prefill) close() {
 
 // fill sends the flows that the changes are likely to add. It runs beside Run.
 func (b *Bridge) fill(ctx context.Context, f *prefill) error {
-	seen := set.Of[key]()
-	chunk := make([]openflow.FlowMod, 0, chunkSize)
-	for s := range b.likelyAdds(f.changes) {
-		if seen.Has(s.key) {
-			continue
-		}
-		seen.Add(s.key)
+	puts, flows := b.changingPuts(f.changes)
+	f.sent = make([]stamped, 0, flows)
+	var chunk []openflow.FlowMod
+	size := leastChunk
+	began := time.Now()
+	for s := range b.likelyAdds(puts) {
 		f.sent = append(f.sent, s)
 		chunk = append(chunk, s.key.mod(openflow.Add, s.cookie, s.body))
-		if len(chunk) < chunkSize {
+		if len(chunk) < size {
 			continue
 		}
 		if err := f.bundle.Add(ctx, chunk); err != nil {
 			return err
 		}
 		chunk = chunk[:0]
+		size = nextChunkSize(size, time.Since(began))
+		began = time.Now()
 	}
 	if err := f.bundle.Add(ctx, chunk); err != nil {
 		return err
@@ -125,12 +129,36 @@ func (b *Bridge) fill(ctx context.Context, f *prefill) error {
 	return f.bundle.Sync(ctx)
 }
 
-// likelyAdds yields the flows that would be written just as they are, were the changes applied now.
-func (b *Bridge) likelyAdds(changes []*Change) iter.Seq[stamped] {
-	var puts []put
-	for _, c := range changes {
-		puts = append(puts, c.puts...)
+// nextChunkSize at most doubles, since took is about the chunk before the last.
+func nextChunkSize(size int, took time.Duration) int {
+	switch {
+	case took > chunkTime:
+		return max(size/2, leastChunk)
+	case took < chunkTime/4:
+		return min(size*2, mostChunk)
 	}
+	return size
+}
+
+// changingPuts leaves out the puts that, to judge by a sample, write next to nothing, as after a restart.
+func (b *Bridge) changingPuts(changes []*Change) (puts []put, flows int) {
+	const stride = 61 // A prime, as flows tend to come in regular groups.
+	for _, c := range changes {
+		for _, put := range c.puts {
+			for i := 0; i < len(put.flows); i += stride {
+				if b.wouldWrite(put, put.flows[i]) {
+					puts = append(puts, put)
+					flows += len(put.flows)
+					break
+				}
+			}
+		}
+	}
+	return puts, flows
+}
+
+// likelyAdds yields the flows that would be written just as they are, were the puts applied now.
+func (b *Bridge) likelyAdds(puts []put) iter.Seq[stamped] {
 	return func(yield func(stamped) bool) {
 		for _, put := range puts {
 			stamp := cookie.For(put.owner, put.scope)
@@ -160,20 +188,33 @@ func (b *Bridge) wouldWrite(put put, f encoded) bool {
 	return !contested && t.installer(e) == self && !sameBody(e.body, f.body)
 }
 
-// remainder returns what p has besides the flows that were sent. It reports false if p lacks one of those.
-// A plan has its adds in the order of the edits, so one walk over both is enough.
+// remainder returns what is left to send of p. It reports false if p lacks a flow that was sent.
 func (f *prefill) remainder(p *plan) (*plan, bool) {
 	rest := &plan{deletes: p.deletes}
+	// A plan has its adds in the order of the edits, so one walk over both is enough unless a flow was set twice.
 	sent := f.sent
 	for _, w := range p.adds {
-		if len(sent) > 0 && sent[0] == (stamped{w.entry.key, w.body, w.cookie}) {
+		if len(sent) > 0 && sent[0] == w.stamped() {
 			sent = sent[1:]
 		} else {
 			rest.adds = append(rest.adds, w)
 		}
 	}
-	return rest, len(sent) == 0
+	if len(sent) == 0 {
+		return rest, true
+	}
+	unplanned := set.Of(f.sent...)
+	rest.adds = nil
+	for _, w := range p.adds {
+		if !unplanned.Has(w.stamped()) {
+			rest.adds = append(rest.adds, w)
+		}
+		delete(unplanned, w.stamped())
+	}
+	return rest, len(unplanned) == 0
 }
+
+func (w write) stamped() stamped { return stamped{w.entry.key, w.body, w.cookie} }
 
 // commit completes the bundle to p, and commits it. If the error matches openflow.ErrNotApplied, p is still to be
 // written. The deletes of p come after some of its adds, which is the same as long as they pick other flows.
@@ -183,10 +224,8 @@ func (f *prefill) commit(ctx context.Context, p *plan) error {
 	if !ok || len(f.sent) == 0 || p.evicts {
 		return openflow.ErrNotApplied
 	}
-	for mods := range slices.Chunk(rest.mods(), chunkSize) {
-		if err := f.bundle.Add(ctx, mods); err != nil {
-			return err
-		}
+	if err := f.bundle.Add(ctx, rest.mods()); err != nil {
+		return err
 	}
 	return f.bundle.Commit(ctx)
 }

@@ -146,6 +146,15 @@ func TestLargeWriteKeepsTheLastFlowOfAKey(t *testing.T) {
 	})
 }
 
+func TestLargeWriteWithRepeatedFlowIsSentOnce(t *testing.T) {
+	test(t, func(r *rig) {
+		r.start()
+		r.must(r.setByHandle(port1, slices.Concat(numbered(1, "drop"), numbered(large, "drop"))...)())
+		expect(r, "flows sent in bundles", r.sw.Bundled(), large+1)
+		expect(r, "flows", len(r.sw.Flows()), large)
+	})
+}
+
 func TestRefusedLargeWriteLeavesNothing(t *testing.T) {
 	test(t, func(r *rig) {
 		r.start()

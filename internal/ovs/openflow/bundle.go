@@ -21,6 +21,8 @@ type Bundle struct {
 	op *call
 	// open is true while the switch may hold the bundle, and unanswered while it owes the reply to a barrier.
 	open, unanswered bool
+	// The writer may still have sent, but it was done with spare when it took that.
+	sent, spare []byte
 	// err is the first failure, after which some mods may be missing.
 	err error
 }
@@ -47,6 +49,7 @@ func (b *Bundle) Add(ctx context.Context, mods []FlowMod) error {
 	if err := b.conn.send(ctx, wire); err != nil {
 		return b.fail(err)
 	}
+	b.sent, b.spare = wire, b.sent
 	b.open = true
 	b.unanswered = true
 	return nil
@@ -60,7 +63,7 @@ func (b *Bundle) encode(mods []FlowMod) ([]byte, error) {
 		}
 		size += bundleSize + mods[i].size()
 	}
-	wire := make([]byte, 0, size)
+	wire := slices.Grow(b.spare[:0], size)
 	if !b.open {
 		wire = b.op.appendControl(wire, bundleOpen)
 	}
