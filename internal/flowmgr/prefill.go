@@ -19,7 +19,7 @@ import (
 const (
 	// largeWrite is the least number of flows for which a bundle is filled ahead.
 	largeWrite = 1000
-	// Another request may wait behind one chunk, and the switch idles between two. So a chunk grows from leastChunk
+	// Another request may wait behind a chunk and a half, and each chunk costs an exchange. So a chunk grows from leastChunk
 	// flows for as long as the switch reads it within chunkTime.
 	leastChunk, mostChunk = 240, 16 * leastChunk
 	chunkTime             = 10 * time.Millisecond

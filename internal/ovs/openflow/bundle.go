@@ -21,6 +21,8 @@ type Bundle struct {
 	op *call
 	// open is true while the switch may hold the bundle, and unanswered while it owes the reply to a barrier.
 	open, unanswered bool
+	// unchecked is true if mods have been sent behind the last barrier.
+	unchecked bool
 	// The writer may still have sent, but it was done with spare when it took that.
 	sent, spare []byte
 	// err is the first failure, after which some mods may be missing.
@@ -33,8 +35,8 @@ func (c *Conn) NewBundle() *Bundle {
 	return &Bundle{conn: c, op: c.begin(3, nil)}
 }
 
-// Add waits until the switch has read the mods of the last call, and sends these. So another call on the
-// connection waits behind no more than one call's mods. An error matches ErrNotApplied, and is final.
+// Add waits until the switch has read half of the last call's mods, and sends these. So the switch does not run dry,
+// and another call on the connection waits behind few mods. An error matches ErrNotApplied, and is final.
 func (b *Bundle) Add(ctx context.Context, mods []FlowMod) error {
 	if b.err != nil || len(mods) == 0 {
 		return b.err
@@ -43,7 +45,7 @@ func (b *Bundle) Add(ctx context.Context, mods []FlowMod) error {
 	if err != nil {
 		return b.fail(err)
 	}
-	if err := b.Sync(ctx); err != nil {
+	if err := b.awaitBarrier(ctx); err != nil {
 		return err
 	}
 	if err := b.conn.send(ctx, wire); err != nil {
@@ -52,6 +54,7 @@ func (b *Bundle) Add(ctx context.Context, mods []FlowMod) error {
 	b.sent, b.spare = wire, b.sent
 	b.open = true
 	b.unanswered = true
+	b.unchecked = true
 	return nil
 }
 
@@ -69,14 +72,34 @@ func (b *Bundle) encode(mods []FlowMod) ([]byte, error) {
 	}
 	xid := b.op.first + 1
 	for i := range mods {
+		if i == len(mods)/2 {
+			wire = b.appendBarrier(wire)
+		}
 		wire = b.op.appendBundle(wire, typeBundleAdd, 0, mods[i].size(), xid)
 		wire = mods[i].appendTo(wire, xid)
 	}
-	return appendHeader(wire, typeBarrierRequest, headerSize, b.op.last), nil
+	return wire, nil
+}
+
+func (b *Bundle) appendBarrier(wire []byte) []byte {
+	return appendHeader(wire, typeBarrierRequest, headerSize, b.op.last)
 }
 
 // Sync waits until the switch has taken all mods so far into the bundle. Its errors are like those of Add.
 func (b *Bundle) Sync(ctx context.Context) error {
+	if err := b.awaitBarrier(ctx); err != nil || !b.unchecked {
+		return err
+	}
+	if err := b.conn.send(ctx, b.appendBarrier(nil)); err != nil {
+		return b.fail(err)
+	}
+	b.unanswered = true
+	b.unchecked = false
+	return b.awaitBarrier(ctx)
+}
+
+// awaitBarrier waits for the reply that is due, if any, and fails if the switch has refused anything so far.
+func (b *Bundle) awaitBarrier(ctx context.Context) error {
 	if b.err != nil {
 		return b.err
 	}
