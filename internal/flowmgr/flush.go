@@ -95,7 +95,16 @@ func (b *Bridge) attempt(ctx context.Context, conn *openflow.Conn, txs []*transa
 		return nil, err
 	}
 	for _, tx := range txs {
-		if e := tx.culprit(refused); e != nil {
+		if e := tx.culprit(tx.oldClaims, refused); e != nil {
+			blame[tx] = b.flowError(e, refused[e])
+		}
+	}
+	if len(blame) > 0 {
+		return blame, nil
+	}
+	// The flow was wanted before, as during an outage. Whoever asks for it again must not take it for installed.
+	for _, tx := range txs {
+		if e := tx.culprit(tx.repeated, refused); e != nil {
 			blame[tx] = b.flowError(e, refused[e])
 		}
 	}

@@ -68,6 +68,39 @@ func TestCommitWaitsThroughAnOutageForTheVerdict(t *testing.T) {
 	})
 }
 
+// The flow is wanted since the outage, so the change that Commit submits again alters nothing.
+func TestCommitHearsOfARefusalInTheFirstWriteAfterAnOutage(t *testing.T) {
+	test(t, func(r *rig) {
+		// Run pauses once it has connected, so that Commit submits again before the first write.
+		r.opts.OnState = func() {
+			if r.br.Connected() {
+				time.Sleep(time.Nanosecond)
+			}
+		}
+		r.start()
+		r.stopSwitch()
+		r.sw.Refuse(inTable(1))
+		time.AfterFunc(time.Second, r.sw.Start)
+		expectError[*flowmgr.FlowError](r, r.wait(r.change(ext, port1, flowC)))
+	})
+}
+
+func TestRepeatingAClaimIsNotBlamedForAnothersRefusedConjunction(t *testing.T) {
+	const (
+		good = "table=1,priority=5,ip,actions=conjunction(1,1/2)"
+		bad  = "table=1,priority=5,ip,actions=conjunction(2,1/2)"
+	)
+	test(t, func(r *rig) {
+		r.start()
+		r.set(core, port1, good)
+		r.sw.Refuse(func(f flow.Flow) bool { return len(f.Actions) > 1 })
+		errs := r.submit(r.change(core, port2, bad), r.change(core, port1, good))
+		expectError[*flowmgr.FlowError](r, errs[0])
+		r.must(errs[1])
+		r.expectFlows(good)
+	})
+}
+
 func TestRedialsBackOff(t *testing.T) {
 	test(t, func(r *rig) {
 		r.start()

@@ -19,6 +19,8 @@ type transaction struct {
 	undos   []func()
 	objects []*object
 
+	// repeated holds the claims that were already as asked for here, but were still to be written.
+	repeated []entryClaim
 	// contested holds the claims made here on keys that others claim or have installed.
 	contested []entryClaim
 	unlearn   []openflow.FlowMod
@@ -134,6 +136,8 @@ func (tx *transaction) claim(s *scope, f encoded) *entry {
 	if !had || e.claims[i].body != f.body || tx.tracker.refused[e] != nil {
 		tx.noteNewLevels(e, c)
 		tx.replace(e, c)
+	} else if e.dirty {
+		tx.repeated = append(tx.repeated, entryClaim{e, c})
 	}
 	if len(e.claims) > 1 || tx.tracker.holder(e) != s.owner {
 		tx.contested = append(tx.contested, entryClaim{e, c})
@@ -185,10 +189,10 @@ func (tx *transaction) undo() {
 	}
 }
 
-// culprit returns an entry among the refused ones whose wanted flow this transaction had a hand in.
-func (tx *transaction) culprit(refused map[*entry]error) *entry {
-	for _, old := range tx.oldClaims {
-		e, s := old.entry, old.claim.scope
+// culprit returns an entry among the refused ones whose wanted flow one of these claims has a hand in.
+func (tx *transaction) culprit(among []entryClaim, refused map[*entry]error) *entry {
+	for _, made := range among {
+		e, s := made.entry, made.claim.scope
 		if refused[e] == nil {
 			continue
 		}
