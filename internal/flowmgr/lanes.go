@@ -116,7 +116,8 @@ func deletion(add openflow.FlowMod) openflow.FlowMod {
 // may be closed, and its flows have to be read anew.
 func (b *Bridge) commitSpread(ctx context.Context, conn *openflow.Conn, s *spread) error {
 	lanes := b.opts.Lanes
-	if !s.emptyBridge && !lanes.Unused() {
+	inUse := func() bool { return !s.emptyBridge && !lanes.Unused() }
+	if inUse() {
 		return openflow.ErrNotApplied
 	}
 	parts := slices.Collect(slices.Chunk(s.shared, (len(s.shared)+laneCount-1)/laneCount))
@@ -133,6 +134,10 @@ func (b *Bridge) commitSpread(ctx context.Context, conn *openflow.Conn, s *sprea
 	defer last.Close()
 	if err := fillAll(ctx, append(bundles, last), append(parts, s.last)); err != nil {
 		return err
+	}
+	// Filling can take seconds, in which a write to another bridge may have brought this one into use.
+	if inUse() {
+		return openflow.ErrNotApplied
 	}
 
 	// If conn still answers, the switch has not restarted, so the lanes lead to the bridge that it closes.

@@ -88,8 +88,12 @@ func TestWriteIsNotSpread(t *testing.T) {
 	for name, arrange := range map[string]func(*rig){
 		"the bridge is in use":   func(r *rig) { r.opts.Lanes.Unused = func() bool { return false } },
 		"the switch is small":    func(r *rig) { r.opts.Lanes.Ports = func() int { return 10 } },
+		"the switch is on TCP":   func(r *rig) { r.sw.PoseAsTCP() },
 		"a flow is foreign":      func(r *rig) { r.preinstall(7, otherFlow) },
 		"an extension has flows": func(r *rig) { r.preinstall(cookie.For(ext.ID, port2), otherFlow) },
+		"the bridge comes into use while the lanes fill": func(r *rig) {
+			r.opts.Lanes.Unused = func() bool { return r.sw.Bundled() < large }
+		},
 		"there is no other connection": func(r *rig) {
 			r.opts.Lanes.Dial = func(context.Context) (*openflow.Conn, error) { return nil, errors.New("out of reach") }
 		},
@@ -105,6 +109,25 @@ func TestWriteIsNotSpread(t *testing.T) {
 			})
 		})
 	}
+}
+
+// The lanes here could write, so a dry run that used them would change the switch.
+func TestDryRunIsNotSpread(t *testing.T) {
+	test(t, func(r *rig) {
+		r.useLanes()
+		r.opts.Dial = func(ctx context.Context, h openflow.Handlers) (*openflow.Conn, error) {
+			conn, err := r.sw.Dial(ctx, h)
+			if err == nil {
+				conn.SetReadOnly()
+			}
+			return conn, err
+		}
+		r.start()
+		r.syncCore()
+		r.must(r.wait(r.firstPorts()))
+		expect(r, "the dials", r.sw.Dials(), 1)
+		r.expectBundleSizes()
+	})
 }
 
 func TestWriteIsNotSpreadBeforeCoreHasSynced(t *testing.T) {

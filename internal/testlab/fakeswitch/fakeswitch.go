@@ -32,7 +32,7 @@ type Bridge struct {
 	// bundled counts the messages that were ever added to a bundle.
 	bundled int
 
-	stopped, stalled, noMonitor bool
+	stopped, stalled, noMonitor, overTCP bool
 
 	refusesFlow   func(flow.Flow) bool
 	refusesObject func(openflow.ObjectID) bool
@@ -65,6 +65,9 @@ func (b *Bridge) Dial(ctx context.Context, h openflow.Handlers) (*openflow.Conn,
 	b.mu.Lock()
 	b.dials++
 	stopped := b.stopped
+	if b.overTCP {
+		near = tcpPipe{near}
+	}
 	if !stopped {
 		b.conns.Add(c)
 	}
@@ -76,6 +79,13 @@ func (b *Bridge) Dial(ctx context.Context, h openflow.Handlers) (*openflow.Conn,
 	go c.write()
 	return openflow.Handshake(ctx, near, h)
 }
+
+// PoseAsTCP makes later connections pass for those that a switch makes to its controller.
+func (b *Bridge) PoseAsTCP() { b.locked(func() { b.overTCP = true }) }
+
+type tcpPipe struct{ net.Conn }
+
+func (tcpPipe) LocalAddr() net.Addr { return &net.TCPAddr{} }
 
 // Dials counts the calls of Dial, failed ones too.
 func (b *Bridge) Dials() int {
