@@ -182,6 +182,10 @@ func (t *Topology) lanes(br *Bridge) *flowmgr.Lanes {
 
 // admitsNoPort reports whether br-int lets in nothing but what comes from the outer bridges.
 func (t *Topology) admitsNoPort() bool {
+	// The switch may have committed a bundle that it could no longer acknowledge.
+	if !t.Int.Connected() {
+		return false
+	}
 	return t.Int.HasOnlyCoreFlows() && !slices.ContainsFunc(t.Int.Installed(pipeline.Entry), mayAdmitPort)
 }
 
