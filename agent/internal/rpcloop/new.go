@@ -167,7 +167,9 @@ func newFirewall(opts Options) firewall.Driver {
 			opts.Log.WithField("ethertype", flow.EthType(t).String()).Warn("permitted_ethertypes cannot exempt IP, ARP or tagged frames; remove the entry")
 		}
 	}
-	full := firewall.New(firewall.Options{PermittedEthertypes: sg.PermittedEthertypes, Hybrid: sg.Hybrid()}, opts.Source)
+	// A switch with dummy devices has a userspace datapath under the kernel's name.
+	kernel := opts.Config.OVS.DatapathType == "system" && !slices.Contains(opts.DB.System().DatapathTypes, "dummy")
+	full := firewall.New(firewall.Options{PermittedEthertypes: sg.PermittedEthertypes, Hybrid: sg.Hybrid(), Kernel: kernel}, opts.Source)
 	if sg.FirewallDriver == "" {
 		return firewall.ListedGroups{Driver: full}
 	}

@@ -60,14 +60,14 @@ func refuse(table flow.Table, priority uint16, m flow.Match, then ...flow.Action
 
 // deliver hands a packet to the port in RegPort.
 func deliver() flow.Actions {
-	return flow.Actions{to(pipeline.FirewallCommit), to(pipeline.Delivery)}
+	return flow.Actions{recordConnection(), to(pipeline.Delivery)}
 }
 
 // baseFlows returns the flows that depend on no port or group. They have one cookie, so the Python agent
 // removes them all at once, and no allowing flow outlives a dropping one above it.
-func baseFlows(v verdicts) []flow.Flow {
+func baseFlows(v verdicts, kernel bool) []flow.Flow {
 	return slices.Concat(sourceFlows(), egressFlows(), ingressFlows(), v.baseFlows(),
-		trackFlows(), stateFlows(), verdictFlows(), fragmentFlows(), tupleFlows(), outputFlows(), handBackFlows())
+		trackFlows(), stateFlows(), verdictFlows(kernel), fragmentFlows(), tupleFlows(), outputFlows(), handBackFlows())
 }
 
 // sourceFlows frames the ports' own flows in FirewallSource, and deals with what a guest may send from
@@ -145,7 +145,7 @@ func handBackFlows() []flow.Flow {
 func outputFlows() []flow.Flow {
 	return []flow.Flow{
 		entry(pipeline.LocalDelivery, 1, match(when(fromLocal, 0)), to(pipeline.FirewallOutput)),
-		entry(pipeline.FirewallOutput, 0, nil, to(pipeline.FirewallCommit), to(pipeline.Switch)),
+		entry(pipeline.FirewallOutput, 0, nil, recordConnection(), to(pipeline.Switch)),
 		entry(pipeline.Delivery, 0, nil, flow.OutputField{Src: flow.RegField(pipeline.RegPort).Bits(0, 15)}),
 		entry(pipeline.FirewallAccepted, 0, nil),
 		entry(pipeline.FirewallDropped, 0, nil),

@@ -9,10 +9,13 @@ import (
 
 func zone() flow.Subfield { return flow.RegField(pipeline.RegNetwork).Bits(0, 15) }
 
-func record(mark uint64, more ...flow.Action) flow.Action {
+func commitWith(mark uint64, more ...flow.Action) flow.Action {
 	exec := append(flow.Actions{flow.SetField{Field: flow.FieldCTMark, Value: flow.Uint(mark)}}, more...)
-	return onCopy(flow.CT{Commit: true, ZoneField: zone(), Exec: exec})
+	return flow.CT{Commit: true, ZoneField: zone(), Exec: exec}
 }
+
+// recordConnection leaves the connection's state to the flows that follow. By itself it makes no copy in the datapath.
+func recordConnection() flow.Action { return onCopy(to(pipeline.FirewallCommit)) }
 
 func labelSlot(n uint8) flow.Subfield { return flow.FieldCTLabel.Bits(n*labelBits, (n+1)*labelBits-1) }
 
@@ -99,7 +102,7 @@ func stateFlows() []flow.Flow {
 
 // verdictFlows acts on what the rules said. The mark follows the last verdict on a connection: it stops
 // related packets, and tells the Python agent after a hand-back that the connection has ended.
-func verdictFlows() []flow.Flow {
+func verdictFlows(kernel bool) []flow.Flow {
 	const table, pass = pipeline.FirewallVerdict, pipeline.FirewallPass
 	observe := to(pipeline.FirewallAccepted)
 	isNew := flow.CTState(flow.StateNew, 0)
@@ -121,6 +124,10 @@ func verdictFlows() []flow.Flow {
 		entry(pass, 10, match(when(toGuest, 0)), deliver()...),
 		entry(pass, 10, match(when(0, toGuest)), forward()),
 	}
+	record := commitWith
+	if !kernel {
+		record = func(mark uint64, more ...flow.Action) flow.Action { return onCopy(commitWith(mark, more...)) }
+	}
 	const allButOne = (senderSlots - 1) * labelBits
 	makeRoom := flow.Move{Src: flow.FieldCTLabel.Bits(0, allButOne-1), Dst: flow.FieldCTLabel.Bits(labelBits, labelBits+allButOne-1)}
 	sender := flow.Move{Src: flow.RegField(pipeline.RegSender).All(), Dst: labelSlot(0)}
@@ -131,7 +138,7 @@ func verdictFlows() []flow.Flow {
 		// A refused copy says nothing about the connection, which may be another port's.
 		live := match(ip, when(0, stateless|fragmented|copied), flow.CTState(flow.StateEstablished, 0), flow.CTMark(markLive))
 		flows = append(flows,
-			refuse(table, 10, live, record(markEnded)),
+			refuse(table, 10, live, onCopy(commitWith(markEnded))),
 			entry(pipeline.FirewallCommit, 20, match(ip, when(label, 0)), record(markLive, makeRoom, sender)),
 			entry(pipeline.FirewallCommit, 18, match(ip, when(answer, 0)), record(markLive, answerer)),
 			// The sender has no filter that tracks connections, or is on another host.

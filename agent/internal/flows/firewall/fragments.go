@@ -15,7 +15,7 @@ import (
 //     up anywhere else is dropped.
 //   - After a filter's verdict, the fragments are reassembled once more. The later ones get past that only together
 //     with their first.
-//   - No action follows conntrack, unless that runs on a copy.
+//   - No action follows conntrack, unless that runs on a copy, or the datapath is the kernel's.
 
 // The steps of a fragment's way through one filter.
 const (

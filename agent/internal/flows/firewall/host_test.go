@@ -23,6 +23,7 @@ import (
 	"github.com/l2agent/l2agent/internal/ovs/openflow"
 	"github.com/l2agent/l2agent/internal/pipeline"
 	"github.com/l2agent/l2agent/internal/source"
+	"github.com/l2agent/l2agent/internal/testlab"
 	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
@@ -162,6 +163,7 @@ func newHost(t *testing.T, opts Options) *host {
 
 func newHostWith(t *testing.T, opts hostOptions) *host {
 	t.Helper()
+	opts.Kernel = testlab.KernelDatapath.Present
 	h := &host{cloud: newCloud(), t: t, sw: cloudlab.NewDatapathSwitch(t), hostOptions: opts, ports: map[string]pipeline.Port{}, nextPort: 32768}
 	h.sw.AddBridge("br-int")
 	var args []string

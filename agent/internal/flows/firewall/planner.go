@@ -41,12 +41,15 @@ type Options struct {
 	PermittedEthertypes []uint16
 	// Hybrid gives the verdicts of Neutron's iptables_hybrid driver, under which every such ethertype passes.
 	Hybrid bool
+	// Kernel is true on the kernel's datapath, whose conntrack hands back no other packet's fragments. A new connection then needs no copy.
+	Kernel bool
 }
 
 // Planner plans the firewall of one integration bridge. The flows that SetPort and Shared return belong
 // in one bundle.
 type Planner struct {
 	verdicts verdicts
+	kernel   bool
 	source   Groups
 
 	// lastKnown holds each group in use as the source last gave it, and missing those that it no longer gives.
@@ -79,7 +82,7 @@ type usage struct {
 // New returns a Planner with no ports.
 func New(opts Options, groups Groups) *Planner {
 	return &Planner{
-		verdicts: opts.verdicts(), source: groups,
+		verdicts: opts.verdicts(), kernel: opts.Kernel, source: groups,
 		lastKnown: map[string]source.SecurityGroup{}, missing: set.Of[string](),
 		ports: map[string]portPlan{}, usage: map[string]*usage{},
 		groups: map[groupKey]*group{}, remotes: map[remoteKey]*remote{},
@@ -96,7 +99,7 @@ func (d *Planner) Adopt(installed func(...flow.Table) []flow.Flow) {
 }
 
 // Base returns the flows that depend on no port.
-func (d *Planner) Base() []flow.Flow { return baseFlows(d.verdicts) }
+func (d *Planner) Base() []flow.Flow { return baseFlows(d.verdicts, d.kernel) }
 
 // Stateful is true: these flows use conntrack, with the local VLAN as the zone.
 func (d *Planner) Stateful() bool { return true }
