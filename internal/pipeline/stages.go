@@ -19,6 +19,9 @@ const (
 // RegStages records which stages a packet has been through, and ArrivedTagged.
 const RegStages = 12
 
+// TupleShift is that of the upper half of RegStages, which is for what FirewallTuple has read.
+const TupleShift = 16
+
 // ReturnBits are those of RegStages that hold the table to which StageReturn leads.
 const ReturnBits = 0xff00
 

@@ -61,12 +61,15 @@ func (m *Manager) unlearn(c *flowmgr.Change, n *Network, r *forwarding.Remotes) 
 	if lostPeer {
 		return c.Unlearn(m.owner, n.scope(), pipeline.Unicast, nil)
 	}
+	if len(moved) == 0 {
+		return nil
+	}
 	return m.unlearnMACs(c, n, moved)
 }
 
-// unlearnMesh has the networks of a full mesh forget where addresses are, when a peer of their type has gone.
-func (m *Manager) unlearnMesh(w *reconcile.Writes, shrunk set.Set[resource.NetworkType]) {
-	if len(shrunk) == 0 || m.opts.Config.Agent.L2Population {
+// unlearnPeers has the networks forget where addresses are, when a peer of their type has gone.
+func (m *Manager) unlearnPeers(w *reconcile.Writes, shrunk set.Set[resource.NetworkType]) {
+	if len(shrunk) == 0 {
 		return
 	}
 	for _, n := range m.byKey {
@@ -76,6 +79,16 @@ func (m *Manager) unlearnMesh(w *reconcile.Writes, shrunk set.Set[resource.Netwo
 	}
 }
 
+// followTunnelPort has a network forget all that it has learned, if its tunnel port has a new number.
+func (m *Manager) followTunnelPort(n *Network) {
+	port := m.opts.Bridges.Tunnel(n.Key.Segment.Type).Port
+	if n.tunnelPort != 0 && n.tunnelPort != port {
+		n.learnedChecked = false
+		m.moved = append(m.moved, movedMACs{network: n, due: time.Now().Add(relearnTime)})
+	}
+	n.tunnelPort = port
+}
+
 // relearnTime is twice the period at which the switch reads its datapath's counters by default.
 const relearnTime = time.Second
 
@@ -83,8 +96,9 @@ const relearnTime = time.Second
 // under way, and from the counters of frames that it has already forwarded.
 type movedMACs struct {
 	network *Network
-	macs    []resource.MAC
-	due     time.Time
+	// macs is empty for all.
+	macs []resource.MAC
+	due  time.Time
 }
 
 // unlearnAgain needs no timer of its own, as each poll makes a pass.
@@ -101,7 +115,7 @@ func (m *Manager) unlearnAgain(w *reconcile.Writes) {
 func (m *Manager) unlearnMACs(c *flowmgr.Change, n *Network, macs []resource.MAC) error {
 	// Each delete makes the switch walk the network's flows, so past a few, one for all is cheaper.
 	const few = 16
-	if len(macs) > few {
+	if len(macs) == 0 || len(macs) > few {
 		return c.Unlearn(m.owner, n.scope(), pipeline.Unicast, nil)
 	}
 	for _, mac := range macs {

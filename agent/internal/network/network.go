@@ -56,6 +56,8 @@ type Network struct {
 	portLeaving bool
 	// learnedChecked is true once the flows that it may have learned before the agent started have been dealt with.
 	learnedChecked bool
+	// tunnelPort is the one that its learned flows output to.
+	tunnelPort flow.OFPort
 	remotes
 }
 
@@ -251,7 +253,7 @@ func (m *Manager) Sync(w *reconcile.Writes) {
 	}
 	shrunk := m.tunnels.sync(w)
 	m.writeRemotes(w)
-	m.unlearnMesh(w, shrunk)
+	m.unlearnPeers(w, shrunk)
 	m.syncOtherPorts(w)
 	m.unlearnAgain(w)
 }
@@ -271,6 +273,7 @@ func (m *Manager) write(w *reconcile.Writes, n *Network) {
 	}
 	if tunneled {
 		m.dirtyRemotes.Add(n)
+		m.followTunnelPort(n)
 	}
 
 	var outerErr error
@@ -294,11 +297,18 @@ func (m *Manager) written(n *Network, err error) {
 	if err == nil && !m.opts.Bridges.Linked(n.Uplink) {
 		err = fmt.Errorf("bridge %s %w", n.Uplink.Name(), errNotLinked)
 	}
+	if kind := n.Key.Segment.Type; err == nil && m.lacksTunnelPort(kind) {
+		err = fmt.Errorf("the switch has not made tunnel port %s; see \"agentctl status\"", pipeline.TunnelPortName(kind))
+	}
 	mended := n.Err != nil && err == nil
 	n.Err = err
 	if mended {
 		m.opts.OnMended(slices.Collect(maps.Keys(n.ports))...)
 	}
+}
+
+func (m *Manager) lacksTunnelPort(kind resource.NetworkType) bool {
+	return slices.Contains(m.opts.Config.Agent.TunnelTypes, kind) && m.opts.Bridges.Tunnel(kind).Port == 0
 }
 
 func (m *Manager) remove(w *reconcile.Writes, n *Network) {

@@ -69,7 +69,7 @@ func (m *Manager) syncOtherPorts(w *reconcile.Writes) {
 	var retiring []string
 	for name, p := range m.others.byName {
 		isAgents := p.peer.IP.IsValid()
-		if isAgents {
+		if isAgents && !m.lacksTunnelPort(p.peer.Type) {
 			retiring = append(retiring, name)
 		}
 		switch {

@@ -280,7 +280,7 @@ func (t *Topology) Create(ctx context.Context, intExternalIDs map[string]string)
 			err = t.opts.DB.AwaitApplied(ctx, cfg)
 		}
 		if err == nil {
-			return nil
+			return t.checkTunnelPorts()
 		}
 		alive := setUpRetries.Sleep(ctx, failures)
 		if !alive {

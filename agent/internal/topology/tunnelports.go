@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/l2agent/l2agent/agent/internal/flows/forwarding"
 	"github.com/l2agent/l2agent/internal/ovs/vswitch"
@@ -13,6 +14,9 @@ import (
 )
 
 const defaultVXLANPort = 4789
+
+// firstTunnelNumber is beyond those that the switch gives out. With a number of its own, a port that is made again fits the flows.
+const firstTunnelNumber = 65001
 
 var tunnelTypes = []resource.NetworkType{resource.GRE, resource.VXLAN, resource.Geneve}
 
@@ -56,6 +60,21 @@ func (t *Topology) readTunnelPorts() {
 	t.opts.Tasks.Report("tunnel ports", errors.Join(faults...))
 }
 
+// checkTunnelPorts fails if the switch has refused a port while tunnels of its type work, as the first pass would end those.
+func (t *Topology) checkTunnelPorts() error {
+	if t.Tun == nil {
+		return nil
+	}
+	for _, other := range t.opts.DB.Ports(t.Tun.name) {
+		kind := other.TunnelType()
+		ours, _ := t.opts.DB.Port(pipeline.TunnelPortName(kind))
+		if ours.Error != "" && other.OFPort > 0 && strings.HasPrefix(other.Name, string(kind)+"-") {
+			return fmt.Errorf("the switch refuses tunnel port %s: %s; remove any other %s port that has remote_ip=flow and key=flow", ours.Name, ours.Error, kind)
+		}
+	}
+	return nil
+}
+
 func (t *Topology) ensureTunnelPorts(tx *vswitch.Tx) {
 	for _, kind := range tunnelTypes {
 		if slices.Contains(t.opts.Config.Agent.TunnelTypes, kind) {
@@ -72,6 +91,7 @@ func (t *Topology) tunnelSpec(kind resource.NetworkType) vswitch.PortSpec {
 	spec := vswitch.PortSpec{Bridge: t.Tun.name, Name: pipeline.TunnelPortName(kind), Type: string(kind), Options: map[string]string{
 		"remote_ip": "flow", "local_ip": ovs.LocalIP.String(), "in_key": "flow", "out_key": "flow", "df_default": strconv.FormatBool(agent.DontFragment),
 	}}
+	spec.OFPortRequest = firstTunnelNumber + slices.Index(tunnelTypes, kind)
 	if ovs.TunnelsFromAnyAddress {
 		delete(spec.Options, "local_ip")
 	}

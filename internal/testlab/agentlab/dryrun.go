@@ -73,6 +73,7 @@ func (f DryRunResult) String() string {
 // Compare fails the test unless the switch has just the flows that were predicted, cookies and learned flows aside.
 func (f DryRunResult) Compare(t testlab.T, sw *testlab.Switch) {
 	t.Helper()
+	AwaitOwnTunnelPorts(t, sw)
 	if diff := cmp.Diff(f.flows, flowsOf(t, sw, false)); diff != "" {
 		t.Fatalf("the flows are not those that the dry run predicted:\n%s", diff)
 	}

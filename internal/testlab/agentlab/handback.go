@@ -4,6 +4,9 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
+
+	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/base/set"
@@ -60,4 +63,19 @@ func (h *Compute) AwaitHandBack() {
 			}
 		}
 	}
+}
+
+// IgnoreTunnelPorts is for comparing Rows across a change of agents, as each has tunnel ports of its own kind.
+var IgnoreTunnelPorts = cmpopts.IgnoreSliceElements(regexp.MustCompile(`^(l2agent-)?(gre|vxlan|geneve)\b`).MatchString)
+
+var peerPort = regexp.MustCompile(`(?m)^(gre|vxlan|geneve)-`)
+
+// AwaitOwnTunnelPorts waits until our agent has removed the ports for single peers, and its flows for them.
+func AwaitOwnTunnelPorts(t testlab.T, sw *testlab.Switch) {
+	t.Helper()
+	testlab.Eventually(t, "the ports for single peers to go", func() bool {
+		ports, noTunnels := sw.TryVsctl("list-ports", "br-tun")
+		return noTunnels != nil || !peerPort.MatchString(ports) &&
+			testlab.CountLines(sw.Flows("br-tun", "table=0"), "in_port=", "goto_table:123") == strings.Count(ports, "l2agent-")
+	})
 }

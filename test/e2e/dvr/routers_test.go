@@ -68,7 +68,7 @@ func (c *cloud) takesOver(t *testing.T) {
 	if _, left := agentlab.ByAuthor(c.b.AllFlows()); len(left) > 0 {
 		t.Errorf("flows of the Python agent are left:\n%s", strings.Join(left, "\n"))
 	}
-	if diff := cmp.Diff(rows, c.b.Rows()); diff != "" {
+	if diff := cmp.Diff(rows, c.b.Rows(), agentlab.IgnoreTunnelPorts); diff != "" {
 		t.Errorf("ports changed:\n%s", diff)
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/gopacket/gopacket/layers"
 
 	"github.com/l2agent/l2agent/internal/testlab"
+	"github.com/l2agent/l2agent/internal/testlab/agentlab"
 	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
 
@@ -138,6 +139,38 @@ func TestAFloodToThousandsOfPeers(t *testing.T) {
 			n.guests[0].AwaitPing(n.guests[1].IP)
 		})
 	}
+}
+
+func TestTheTunnelPortIsChangedByHand(t *testing.T) {
+	c := newCloud(t, 2, cloudlab.AgentConfig{TunnelTypes: []string{"vxlan"}})
+	n := c.add(network{kind: "vxlan", segment: 100}, 0, 1)
+	c.publish()
+	h, a, b := c.hosts[0], n.guests[0], n.guests[1]
+	addPort := func(name, remote string) []string {
+		return []string{"--", "add-port", "br-tun", name, "--", "set", "Interface", name, "type=vxlan", "options:key=flow", "options:local_ip=" + h.TunnelIP.String(), "options:remote_ip=" + remote}
+	}
+	for _, change := range [][]string{{"del-port", "l2agent-vxlan"}, {"set", "Interface", "l2agent-vxlan", "ofport_request=77"}} {
+		a.AwaitPing(b.IP)
+		h.Switch.Vsctl(change...)
+		testlab.Eventually(t, "unicast after "+change[0], func() bool {
+			p := a.sendTo(b.addr)
+			c.awaitDatapaths()
+			return len(b.heard.Matching(p.is)) > 0
+		})
+	}
+
+	// The operator's port keeps the switch from making the agent's.
+	h.agent.Stop()
+	h.Switch.Vsctl("del-port", "l2agent-vxlan")
+	h.Switch.Vsctl(slices.Concat(addPort("operators", "flow"), addPort("vxlan-peer", c.hosts[1].TunnelIP.String()))...)
+	flows := h.dump("--no-stats")
+	refused := h.Start("refused", agentlab.Self(t, agentlab.AgentName), h.Configure(cloudlab.AgentConfig{TunnelTypes: c.config.TunnelTypes, Standalone: h.WriteFile("network.yaml", c.description())})...)
+	if refused.Wait() == nil || !strings.Contains(refused.Log(), "refuses tunnel port l2agent-vxlan") || !slices.Equal(flows, h.dump("--no-stats")) {
+		t.Errorf("the agent has changed flows, or has not said why it cannot run:\n%s", refused.Log())
+	}
+	h.Switch.Vsctl("del-port", "operators")
+	h.agent.Start()
+	a.AwaitPing(b.IP)
 }
 
 // A port for one peer takes that peer's packets from the agent's port.

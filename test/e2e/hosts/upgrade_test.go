@@ -5,11 +5,8 @@ package hosts_test
 import (
 	"fmt"
 	"os"
-	"slices"
-	"strings"
 	"testing"
 
-	"github.com/l2agent/l2agent/internal/testlab"
 	"github.com/l2agent/l2agent/internal/testlab/agentlab"
 	"github.com/l2agent/l2agent/internal/testlab/cloudlab"
 )
@@ -34,9 +31,7 @@ func TestUpgradeUnderTraffic(t *testing.T) {
 				agentlab.CheckLog(t, h.agent)
 				h.control.AwaitSynced()
 				h.awaitIdle()
-				testlab.Eventually(t, "the ports for single peers to go", func() bool {
-					return slices.Equal(strings.Fields(h.Switch.Vsctl("list-ports", "br-tun")), []string{"l2agent-geneve", "l2agent-gre", "l2agent-vxlan", "patch-int"})
-				})
+				agentlab.AwaitOwnTunnelPorts(t, h.Switch)
 				c.checkBroadcasts()
 			}
 			c.checkNoLoss(pings)

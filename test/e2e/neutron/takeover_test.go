@@ -5,7 +5,6 @@ import (
 	"io"
 	"net"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -13,7 +12,6 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
-	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/l2agent/l2agent/internal/daemon/control"
 	"github.com/l2agent/l2agent/internal/testlab"
@@ -62,9 +60,6 @@ func (p *pair) tradePlaces(t *testing.T) {
 	})
 }
 
-// Each agent has tunnel ports of its own kind.
-var ignoreTunnelPorts = cmpopts.IgnoreSliceElements(regexp.MustCompile(`^(l2agent-)?(gre|vxlan|geneve)\b`).MatchString)
-
 func (p *pair) takeOver(t *testing.T) {
 	h := p.b
 	ping, rows := p.startPings(), h.Rows()
@@ -80,11 +75,7 @@ func (p *pair) finishTakeover(t *testing.T, ping pings, rows []string) {
 		deliver(s.b.Link(), s.a.Link(), broadcast(s.b))
 		deliver(s.a.Link(), s.b.Link(), broadcast(s.a))
 	}
-	testlab.Eventually(t, "the Python agent's tunnel ports to go", func() bool {
-		return !slices.ContainsFunc(strings.Fields(h.Switch.Vsctl("list-ports", "br-tun")), func(name string) bool {
-			return name != "patch-int" && !strings.HasPrefix(name, "l2agent-")
-		})
-	})
+	agentlab.AwaitOwnTunnelPorts(t, h.Switch)
 	ping.stop(t, 0)
 	if _, left := agentlab.ByAuthor(h.AllFlows()); len(left) > 0 {
 		t.Errorf("flows of the Python agent are left:\n%s", strings.Join(left, "\n"))
@@ -93,7 +84,7 @@ func (p *pair) finishTakeover(t *testing.T, ping pings, rows []string) {
 	if len(status.Problems) > 0 || slices.ContainsFunc(status.Bridges, func(b control.Bridge) bool { return b.Foreign+b.Stale > 0 }) {
 		t.Errorf("%+v", status)
 	}
-	if diff := cmp.Diff(rows, h.Rows(), ignoreTunnelPorts); diff != "" {
+	if diff := cmp.Diff(rows, h.Rows(), agentlab.IgnoreTunnelPorts); diff != "" {
 		t.Errorf("ports changed:\n%s", diff)
 	}
 }
@@ -109,7 +100,7 @@ func (p *pair) handBack(t *testing.T) {
 	h.AwaitHandBack()
 	p.awaitTraffic()
 	ping.stop(t, time.Second-pingInterval)
-	if diff := cmp.Diff(rows, h.Rows(), ignoreTunnelPorts); diff != "" {
+	if diff := cmp.Diff(rows, h.Rows(), agentlab.IgnoreTunnelPorts); diff != "" {
 		t.Errorf("ports changed:\n%s", diff)
 	}
 }

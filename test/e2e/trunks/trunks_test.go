@@ -360,7 +360,7 @@ func (tr *trunk) tradePlaces(t *testing.T) {
 	if lost := stop(); lost > int(time.Second/streamInterval) {
 		t.Errorf("the hand-back lost %d frames in a row", lost)
 	}
-	if diff := cmp.Diff(rows, withoutTagZero(h.Rows())); diff != "" {
+	if diff := cmp.Diff(rows, withoutTagZero(h.Rows()), agentlab.IgnoreTunnelPorts); diff != "" {
 		t.Errorf("the hand-back changed ports:\n%s", diff)
 	}
 
@@ -383,7 +383,7 @@ func (tr *trunk) tradePlaces(t *testing.T) {
 		t.Errorf("the takeover lost %d frames in a row", lost)
 	}
 	ownPort := func(row string) bool { return strings.HasPrefix(row, other.Bridge()) }
-	if diff := cmp.Diff(slices.DeleteFunc(rows, ownPort), slices.DeleteFunc(h.Rows(), ownPort)); diff != "" {
+	if diff := cmp.Diff(slices.DeleteFunc(rows, ownPort), slices.DeleteFunc(h.Rows(), ownPort), agentlab.IgnoreTunnelPorts); diff != "" {
 		t.Errorf("the takeover changed ports:\n%s", diff)
 	}
 	other.strayFrames(t)

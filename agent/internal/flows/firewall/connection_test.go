@@ -2,9 +2,13 @@ package firewall
 
 import (
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/l2agent/l2agent/bridge/flow"
+	"github.com/l2agent/l2agent/extensions"
+	"github.com/l2agent/l2agent/internal/pipeline"
 	"github.com/l2agent/l2agent/rpc/resource"
 )
 
@@ -41,6 +45,23 @@ func TestRepliesAndRelated(t *testing.T) {
 	for _, p := range open {
 		h.alive("the connection, with its rule back", p)
 		h.passes("an error about it", unreachable(p.dst, p))
+	}
+}
+
+// The log extension asks so. Here a first fragment for which the group says yes also goes to p5.
+func TestObserversGetAGroupsVerdictOnFragments(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, Options{})
+	h.setGroup("dns", udpIn(53, false))
+	h.wire(guest(1, "dns"))
+	observers, err := extensions.WithVerdicts(entry(pipeline.FirewallAccepted, 9, nil, to(200)), 0, "dns")
+	h.must(err)
+	for _, f := range append(observers, entry(200, 9, match(flow.Reg(0, 1)), flow.Output{Port: 5})) {
+		h.sw.Ofctl("add-flow", "br-int", f.String())
+	}
+	datagram := h.open(end4(20), end4(1), protoUDP, 53)
+	if got := h.receivers(uplink, datagram.fragments()...); !slices.Equal(got, []string{"p1", "p5 (1 frames)"}) {
+		t.Errorf("received by %v", got)
 	}
 }
 

@@ -152,7 +152,8 @@ func headerServices(r source.SecurityGroupRule, reply bool) []flow.Match {
 	whole := match(flow.IPProto(r.Protocol), flow.IPFrag(flow.FragmentNo))
 	switch {
 	case r.PortMax != 0:
-		return portServices(r, whole, headerPort(r.Protocol, reply))
+		port := headerPort(r.Protocol, reply)
+		return portServices(r, whole, func(first, mask uint16) flow.Condition { return port(first).Masked(uint64(mask)) })
 	case !r.ICMPType.Set && !r.ICMPCode.Set:
 		return []flow.Match{match(flow.IPProto(r.Protocol))}
 	case reply:
@@ -167,14 +168,14 @@ func headerServices(r source.SecurityGroupRule, reply bool) []flow.Match {
 func tupleServices(r source.SecurityGroupRule) []flow.Match {
 	protocol := match(flow.IPProto(r.Protocol))
 	if r.PortMax != 0 {
-		return portServices(r, protocol, tuplePort)
+		return portServices(r, protocol, tupleHas)
 	}
 	return icmpServices(r, protocol, tupleType, tupleCode)
 }
 
-func portServices(r source.SecurityGroupRule, m flow.Match, port func(uint16) flow.Condition) (all []flow.Match) {
+func portServices(r source.SecurityGroupRule, m flow.Match, ports func(first, mask uint16) flow.Condition) (all []flow.Match) {
 	for _, b := range portBlocks(r.PortMin, r.PortMax) {
-		all = append(all, with(m, port(b.first).Masked(uint64(b.mask))))
+		all = append(all, with(m, ports(b.first, b.mask)))
 	}
 	return all
 }
