@@ -77,7 +77,9 @@ type Topology struct {
 	// tunnelPorts holds the ofport for each type, and offload what their options depend on.
 	tunnelPorts map[resource.NetworkType]flow.OFPort
 	offload     bool
-	dirty       bool
+	// tunnelsTried is when the switch was last asked for a tunnel port that it had refused.
+	tunnelsTried time.Time
+	dirty        bool
 	// writable is true once the bridges that are not the Python agent's have been opened for writing.
 	writable        bool
 	admitExtensions func()

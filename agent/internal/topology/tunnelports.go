@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/l2agent/l2agent/agent/internal/flows/forwarding"
 	"github.com/l2agent/l2agent/internal/ovs/vswitch"
@@ -57,7 +58,7 @@ func (t *Topology) readTunnelPorts() {
 			t.opts.OnRenumbered(t.Tun)
 		}
 	}
-	t.opts.Tasks.Report("tunnel ports", errors.Join(faults...))
+	t.opts.Tasks.Done("tunnel ports", errors.Join(faults...), t.Invalidate)
 }
 
 // checkTunnelPorts fails if the switch has refused a port while tunnels of its type work, as the first pass would end those.
@@ -79,9 +80,18 @@ func (t *Topology) ensureTunnelPorts(tx *vswitch.Tx) {
 	for _, kind := range tunnelTypes {
 		if slices.Contains(t.opts.Config.Agent.TunnelTypes, kind) {
 			tx.EnsurePort(t.tunnelSpec(kind))
+			t.retryTunnelPort(tx, kind)
 		} else {
 			tx.DeletePort(pipeline.TunnelPortName(kind))
 		}
+	}
+}
+
+func (t *Topology) retryTunnelPort(tx *vswitch.Tx, kind resource.NetworkType) {
+	const interval = 30 * time.Second
+	if row, _ := t.opts.DB.Port(pipeline.TunnelPortName(kind)); row.Error != "" && time.Since(t.tunnelsTried) > interval {
+		t.tunnelsTried = time.Now()
+		tx.Reconfigure()
 	}
 }
 

@@ -17,10 +17,11 @@ import (
 // A request that cannot be met, such as a port on a missing bridge, is left out so
 // that it does not stop the others, and [Tx.Commit] reports it.
 type Tx struct {
-	s       *Switch
-	ops     []ovsdb.Op
-	refused []error
-	rows    int // inserted so far
+	s           *Switch
+	ops         []ovsdb.Op
+	refused     []error
+	rows        int // inserted so far
+	reconfigure bool
 
 	// The state that ops lead to, where it differs from the mirror. The UUID of
 	// a new row is its name within the transaction.
@@ -42,7 +43,10 @@ func (s *Switch) Begin() *Tx {
 // Empty reports whether Commit would have nothing to write or to report.
 func (tx *Tx) Empty() bool { return !tx.writes() && len(tx.refused) == 0 }
 
-func (tx *Tx) writes() bool { return len(tx.ops) > 0 || len(tx.leaving) > 0 }
+func (tx *Tx) writes() bool { return len(tx.ops) > 0 || len(tx.leaving) > 0 || tx.reconfigure }
+
+// Reconfigure has the switch go over all rows even if none changes. Only then does it try a refused port again.
+func (tx *Tx) Reconfigure() { tx.reconfigure = true }
 
 func (tx *Tx) refuse(format string, args ...any) {
 	tx.refused = append(tx.refused, fmt.Errorf(format, args...))
