@@ -39,7 +39,7 @@ func portFloor(b *bench) {
 
 func (b *bench) newFloorHost(h *portHost) *floorHost {
 	b.stop(h.Agent)
-	monitor := testlab.Command(context.Background(), h.Env(), "ovsdb-client", "--format=csv", "monitor", h.DB(), "Interface", "name,ofport", "!initial")
+	monitor := testlab.Command(context.Background(), h.Env(), "ovsdb-client", "--format=csv", "monitor", h.DB(), "Interface", "name,ofport,!initial")
 	rows, err := monitor.StdoutPipe()
 	b.Check(err)
 	b.Check(monitor.Start())
