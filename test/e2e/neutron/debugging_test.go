@@ -87,6 +87,7 @@ func TestEventsDropsAndTraceAcrossHosts(t *testing.T) {
 	expect(0, "delivered: on host "+h.Name+", to port "+near.PortID, "--size", "1450")
 	expect(4, "dropped: on host "+h.Name+", no ingress rule of group web", "--tcp", "22")
 	expect(4, "unknown: it is sent to host", "--exec", "false {host}")
+	expect(4, "unknown: it goes over vxlan", "--to", "203.0.113.254")
 	cable := h.Link(cloudlab.Underlay).Device
 	l.Fabric.Run("ip", "link", "set", cable, "mtu", "1450")
 	expect(0, "delivered", "--size", "1400")
