@@ -11,8 +11,8 @@ import (
 	"github.com/l2agent/l2agent/internal/ovs/ovsdb"
 )
 
-// localOFPort is the number of a bridge's own port.
-const localOFPort = 65534
+// lastFreeOFPort is the highest number that the switch gives a port that asks for none.
+const lastFreeOFPort = 32767
 
 // dryRun writes to a copy of the database, and does there what ovs-vswitchd would.
 type dryRun struct {
@@ -29,7 +29,9 @@ func (s *Switch) runDry(ctx context.Context, e endpoint) error {
 	}
 	d := &dryRun{db: db, found: newMirror(db.Contents())}
 	for _, row := range db.Rows {
-		d.lastOFPort = max(d.lastOFPort, int(row.Int("ofport"))%localOFPort)
+		if ofport := int(row.Int("ofport")); ofport <= lastFreeOFPort {
+			d.lastOFPort = max(d.lastOFPort, ofport)
+		}
 	}
 	s.change(func() {
 		s.replaceMirror(d.found)
@@ -63,7 +65,8 @@ func (d *dryRun) write(ops []ovsdb.Op, cfg int) error {
 	for _, uuid := range inserted {
 		if row := d.db.Rows[uuid]; row != nil && row.Table() == tableInterface {
 			d.lastOFPort++
-			applied = append(applied, ovsdb.Set(tableInterface, ovsdb.Columns{"ofport": ovsdb.Int(d.lastOFPort)}, byUUID(uuid)))
+			ofport := cmp.Or(int(row.Int("ofport_request")), d.lastOFPort)
+			applied = append(applied, ovsdb.Set(tableInterface, ovsdb.Columns{"ofport": ovsdb.Int(ofport)}, byUUID(uuid)))
 		}
 	}
 	_, err = d.db.Transact(applied...)

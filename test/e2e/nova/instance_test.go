@@ -211,7 +211,7 @@ func (c *cloud) changesAgents(t *testing.T) {
 	c.assertLimited(t)
 	remove()
 	testlab.Eventually(t, "the Python agent to end the limit", func() bool { return h.qosType(c.vm) == "" })
-	testlab.Eventually(t, "a flood to pass", c.flood)
+	testlab.Eventually(t, "a flood to pass", c.floodPasses)
 	remove = c.addLimit()
 	c.assertLimited(t)
 

@@ -97,17 +97,19 @@ func (c *cloud) addLimit() (remove func()) {
 }
 
 // flood sends two seconds' worth of the limit at once, and reports whether more arrived than the limit allows.
-// A busy machine can only make that false.
-func (c *cloud) flood() (exceeded bool) {
+// A busy machine can only make that false. Right after another flood, none may arrive.
+func (c *cloud) flood() (arrived int, exceeded bool) {
 	const size = 1000
 	// With no flow in the kernel's cache, the flood would wait for the switch while the ping behind it passes.
 	testlab.Eventually(c.t, "a first datagram", func() bool { return c.send(openPort, 1, 0) > 0 })
 	began := time.Now()
-	arrived := c.send(openPort, 2*limitKbps/8, size)
-	if arrived == 0 {
-		c.t.Fatalf("nothing arrived")
-	}
-	return float64(arrived*size*8/1000) > 1.1*(burstKb+limitKbps*time.Since(began).Seconds())
+	arrived = c.send(openPort, 2*limitKbps/8, size)
+	return arrived, float64(arrived*size*8/1000) > 1.1*(burstKb+limitKbps*time.Since(began).Seconds())
+}
+
+func (c *cloud) floodPasses() bool {
+	_, exceeded := c.flood()
+	return exceeded
 }
 
 // assertLimited waits for our agent's means on the platform, and then judges by packets.
@@ -121,8 +123,8 @@ func (c *cloud) assertLimited(t *testing.T) {
 		return strings.Contains(h.Switch.Ofctl("-OOpenFlow13", "dump-flows", "br-int"), "meter:")
 	})
 	h.Settle()
-	if c.flood() {
-		t.Error("the limit does not hold")
+	if arrived, exceeded := c.flood(); arrived == 0 || exceeded {
+		t.Errorf("%d datagrams arrived, which is none or too many", arrived)
 	}
 }
 
@@ -137,7 +139,7 @@ func (c *cloud) assertAsPlugged(t *testing.T) {
 	testlab.Eventually(t, "the port to have os-vif's QoS row and the host no other", func() bool {
 		return slices.Equal(h.qosTypes(), rows) && h.qosType(c.vm) == strings.Join(rows, "")
 	})
-	testlab.Eventually(t, "a flood to pass", c.flood)
+	testlab.Eventually(t, "a flood to pass", c.floodPasses)
 }
 
 // allow returns a rule for the open port.
