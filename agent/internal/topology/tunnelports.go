@@ -1,6 +1,7 @@
 package topology
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -101,7 +102,9 @@ func (t *Topology) tunnelSpec(kind resource.NetworkType) vswitch.PortSpec {
 	spec := vswitch.PortSpec{Bridge: t.Tun.name, Name: pipeline.TunnelPortName(kind), Type: string(kind), Options: map[string]string{
 		"remote_ip": "flow", "local_ip": ovs.LocalIP.String(), "in_key": "flow", "out_key": "flow", "df_default": strconv.FormatBool(agent.DontFragment),
 	}}
-	spec.OFPortRequest = firstTunnelNumber + slices.Index(tunnelTypes, kind)
+	// The operator's request stays. If two follow each other closely, the switch may record a number that the port does not have.
+	row, _ := t.opts.DB.Port(spec.Name)
+	spec.OFPortRequest = cmp.Or(row.OFPortRequest, firstTunnelNumber+slices.Index(tunnelTypes, kind))
 	if ovs.TunnelsFromAnyAddress {
 		delete(spec.Options, "local_ip")
 	}
