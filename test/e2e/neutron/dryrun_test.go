@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -53,7 +54,9 @@ func (p *pair) dryRun(t *testing.T) agentlab.DryRunResult {
 			t.Errorf("port %s would not keep its VLAN: %s", s.b.PortID, f)
 		}
 	}
-	if testlab.CountLines(f.Report, "sent to the server", "report_state") != 1 || testlab.CountLines(f.Report, "row - ")+testlab.CountLines(f.Report, "row + ") > 0 {
+	// Only the tunnel ports are replaced.
+	others := regexp.MustCompile(`(?m)^row (- \w+ |\+ \w+ l2agent-)(gre|vxlan|geneve)\b`).ReplaceAllString(f.Report, "")
+	if testlab.CountLines(f.Report, "sent to the server", "report_state") != 1 || testlab.CountLines(others, "row - ")+testlab.CountLines(others, "row + ") > 0 {
 		t.Errorf("%s", f)
 	}
 	t.Logf("%s", f)
