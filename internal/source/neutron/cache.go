@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"time"
 
 	"github.com/sirupsen/logrus"
 
@@ -89,6 +90,9 @@ type cache struct {
 	dirtyPorts, dirtyGroups set.Set[string]
 	// waiting holds the followed ports that are held back until a group is known.
 	waiting set.Set[string]
+	// tentative holds the plugged ports that are here only by an inactive binding, and tentativeSince is when they were last asked for.
+	tentative      set.Set[string]
+	tentativeSince time.Time
 	// relink is set when a port's groups, or the groups that rules name, may have changed.
 	relink bool
 	// pairsChanged is set when the MAC addresses of local ports' pairs may have changed.
@@ -109,6 +113,7 @@ func newCache(firewall bool, changes *changes, retryDue wake.Bell, log *logrus.E
 		dirtyPorts:    set.Of[string](),
 		dirtyGroups:   set.Of[string](),
 		waiting:       set.Of[string](),
+		tentative:     set.Of[string](),
 	}
 	c.needs = needs{clock: &c.clock, requests: &c.requests, open: map[needKey]*need{}, retries: workqueue.New[needKey](retryAfter, retryDue)}
 	return c
@@ -352,6 +357,9 @@ func (c *cache) publishPort(id string) {
 		return
 	}
 	delete(c.waiting, id)
+	if p := c.local[id]; p != nil && p.tentative {
+		c.tentative.Add(id)
+	}
 	was, now := fp.binding, source.Binding{}
 	switch p := c.local[id]; {
 	case p == nil && fp.absent == "":

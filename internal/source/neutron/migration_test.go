@@ -43,6 +43,20 @@ func TestAMigrationsTargetSpeaksOnceForEachAttempt(t *testing.T) {
 	})
 }
 
+func TestATargetLearnsThatItsBindingWasDeleted(t *testing.T) {
+	simulate(t, "", func(w *world) {
+		p := migrating(guest("p", 1, "there"), "")
+		w.find(p)
+		w.pass(time.Minute)
+		equal(t, w.Port("p").State, source.Bound)
+
+		p.bindings = p.bindings[:1]
+		w.do(func() { w.db.ports["p"] = p })
+		w.pass(tentativeInterval)
+		equal(t, w.Port("p").State, source.Unbound)
+	})
+}
+
 func TestAWiredTargetSpeaksWhenTheMigrationBegins(t *testing.T) {
 	simulate(t, "", func(w *world) {
 		p := migrating(guest("p", 1, "there"), "")

@@ -39,6 +39,8 @@ type placement struct {
 	target string
 	// migratingHere is true while that is this host, and the active binding is still another's.
 	migratingHere bool
+	// tentative is true if it is expected only because of an inactive binding.
+	tentative bool
 	// rebinding is true while the server binds anew a port that still belongs here.
 	rebinding bool
 	// active is true if the server has the port's status as ACTIVE, and down if as DOWN.
@@ -76,6 +78,7 @@ func (w *wirePort) place(details resource.Port, host string) *placement {
 	// Both ends of a migration have an inactive binding at some time, but the source's has been unbound.
 	incoming := p.target == host || ours != nil && own && ours.VIFType != vifUnbound
 	p.expected = p.boundHere || incoming
+	p.tentative = incoming && !p.boundHere && !p.migratingHere
 	if level != nil && level.Segment != nil {
 		p.Segment = level.Segment.Data.segment()
 		p.segmentID = level.Segment.Data.ID

@@ -83,7 +83,8 @@ type pulled struct {
 	addressGroups []decoded[[]netip.Prefix]
 }
 
-func (s *Source) nextPull(*alarm) job {
+func (s *Source) nextPull(a *alarm) job {
+	s.cache.needTentative(a)
 	p := s.cache.needs.next()
 	if p == nil {
 		return nil
