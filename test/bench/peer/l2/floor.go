@@ -72,12 +72,15 @@ func (c *cloud) connectBare() *bare {
 	c.Check(err)
 	quiet := logrus.New()
 	quiet.SetOutput(io.Discard)
-	b := &bare{cloud: c, rules: make(chan time.Time, 1)}
+	b := &bare{cloud: c, rules: make(chan time.Time, 2)}
 	b.bus, err = oslo.New(cfg, logrus.NewEntry(quiet))
 	c.Check(err)
-	b.bus.Serve(oslo.Endpoint{Topic: "neutron-vo-SecurityGroupRule-1.2", Queues: oslo.Fanout, Version: "1.1", Methods: map[string]oslo.Handler{
-		"push": func(context.Context, oslo.Request) (any, error) { b.rules <- time.Now(); return nil, nil },
-	}})
+	// The server pushes in its own version, which is 1.2 in Neutron 21 and 1.3 in 26.
+	for _, version := range []string{"1.2", "1.3"} {
+		b.bus.Serve(oslo.Endpoint{Topic: "neutron-vo-SecurityGroupRule-" + version, Queues: oslo.Fanout, Version: "1.1", Methods: map[string]oslo.Handler{
+			"push": func(context.Context, oslo.Request) (any, error) { b.rules <- time.Now(); return nil, nil },
+		}})
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	var running sync.WaitGroup
 	// Run dials from its own goroutine, and so from the host. If it cannot get there, no connection comes.
