@@ -126,7 +126,8 @@ func advertisement(g *guest, target netip.Addr) []byte {
 // Hardware takes no flow that matches a connection's original tuple.
 func TestOpenConnectionsCanBeOffloaded(t *testing.T) {
 	c := newCloud(t, 2, cloudlab.AgentConfig{Firewall: "openvswitch"})
-	c.filter(openPort)
+	c.filter()
+	c.rules += fmt.Sprintf(", {direction: ingress, protocol: udp, port_range_min: %d, port_range_max: %[1]d, remote_ip_prefix: 203.0.113.0/24}", openPort)
 	n := c.add(network{kind: "vlan", physical: cloudlab.Physnet1, segment: 100}, 0, 1, 0)
 	c.publish()
 	for _, to := range n.guests[1:] {

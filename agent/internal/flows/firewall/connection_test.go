@@ -65,6 +65,23 @@ func TestObserversGetAGroupsVerdictOnFragments(t *testing.T) {
 	}
 }
 
+func TestFragmentsMeetARulesPrefix(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, Options{})
+	in, out := udpIn(53, false), udpIn(53, false)
+	out.Direction = resource.Egress
+	in.RemotePrefix, out.RemotePrefix = netip.PrefixFrom(end4(20).ip, 32), netip.PrefixFrom(end4(21).ip, 32)
+	h.setGroup("dns", in, out)
+	h.wire(guest(1, "dns"))
+	for _, ends := range [][2]end{{end4(20), end4(1)}, {end4(1), end4(21)}} {
+		p := h.open(ends[0], ends[1], protoUDP, 53)
+		h.expectFrames("the rule's peer", ends[0].port, p.fragments(), ends[1].port)
+		h.expectFrames("the reply", ends[1].port, p.reply().fragments(), ends[0].port)
+	}
+	h.expectFrames("from another", uplink, h.open(end4(21), end4(1), protoUDP, 53).fragments())
+	h.expectFrames("to another", "p1", h.open(end4(1), end4(20), protoUDP, 53).fragments())
+}
+
 func TestFragments(t *testing.T) {
 	t.Parallel()
 	h := newHost(t, Options{})

@@ -3,6 +3,7 @@ package firewall
 import (
 	"errors"
 	"math/bits"
+	"slices"
 
 	"github.com/l2agent/l2agent/bridge/flow"
 	"github.com/l2agent/l2agent/internal/pipeline"
@@ -91,42 +92,54 @@ func ruleFlows(g groupKey, r source.SecurityGroupRule, c conjunction) []flow.Flo
 		direction, inbound = ingressRules, toGuest
 	}
 	var flows []flow.Flow
-	add := func(set, mask flags, services []flow.Match) {
-		m := with(g.name().match(), family(r.IPv6), when((direction|set)&(ingressRules|mask), ingressRules|mask))
-		if r.RemotePrefix.IsValid() {
-			peer := flow.IPDstNet
-			if (set|inbound&^mask)&toGuest != 0 {
-				peer = flow.IPSrcNet
-			}
-			m = with(m, peer(r.RemotePrefix.Masked()))
-		}
+	add := func(set, mask flags, peer flow.Match, services []flow.Match) {
+		m := with(g.name().match(), family(r.IPv6), when(direction|set, ingressRules|mask))
 		for _, service := range services {
+			whole := slices.Concat(m, peer, service)
 			if c != 0 {
-				flows = append(flows, c.clause(serviceClause, with(m, service...)))
+				flows = append(flows, c.clause(serviceClause, whole))
 			} else {
-				flows = append(flows, entry(pipeline.FirewallRules, rulePriority(r), with(m, service...), allow()...))
+				flows = append(flows, entry(pipeline.FirewallRules, rulePriority(r), whole, allow()...))
 			}
 		}
 	}
 
 	namesService := r.PortMax != 0 || r.ICMPType.Set || r.ICMPCode.Set
 	if g.stateless || !namesService && !r.RemotePrefix.IsValid() {
-		add(0, 0, headerServices(r, false))
+		add(0, 0, headerPeer(r, inbound), headerServices(r, false))
 		return flows
 	}
 	outbound := inbound ^ toGuest
-	add(inbound, toGuest, headerServices(r, false))
-	add(outbound, toGuest, headerServices(r, true))
-	switch {
+	add(inbound, toGuest, headerPeer(r, inbound), headerServices(r, false))
+	add(outbound, toGuest, headerPeer(r, outbound), headerServices(r, true))
 	// Not every datapath's conntrack knows the ports of SCTP.
-	case !namesService || r.Protocol == protoSCTP:
-	case r.RemotePrefix.IsValid():
-		add(byTuple|inbound, byTuple|toGuest, tupleServices(r))
-		add(byTuple|outbound, byTuple|toGuest, tupleServices(r))
-	default:
-		add(byTuple, byTuple, tupleServices(r))
+	if namesService && r.Protocol != protoSCTP {
+		add(byTuple, byTuple, tuplePeer(r), tupleServices(r))
 	}
 	return flows
+}
+
+// headerPeer matches a rule's prefix, if it has one, in a packet that is on its way to the guest or from it.
+func headerPeer(r source.SecurityGroupRule, way flags) flow.Match {
+	switch {
+	case !r.RemotePrefix.IsValid():
+		return nil
+	case way == toGuest:
+		return match(flow.IPSrcNet(r.RemotePrefix.Masked()))
+	}
+	return match(flow.IPDstNet(r.RemotePrefix.Masked()))
+}
+
+// tuplePeer matches it in the connection, and so both ways. The switch looks at addresses only once the registers have matched.
+func tuplePeer(r source.SecurityGroupRule) flow.Match {
+	valid := flow.CTState(flow.StateTracked, flow.StateInvalid)
+	switch {
+	case !r.RemotePrefix.IsValid():
+		return nil
+	case r.Direction == resource.Ingress:
+		return match(valid, flow.CTSrcNet(r.RemotePrefix.Masked()))
+	}
+	return match(valid, flow.CTDstNet(r.RemotePrefix.Masked()))
 }
 
 func rulePriority(r source.SecurityGroupRule) uint16 {
